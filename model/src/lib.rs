@@ -1,0 +1,4 @@
+//! The model: every decision about a cluster of sandboxes.
+
+pub mod recording;
+pub mod units;

@@ -1,0 +1,57 @@
+//! What the sandboxes of a trace asked for, with nothing left of the world that they ran in.
+
+use std::ops::Range;
+
+use crate::units::{Bytes, Cores, Span};
+
+/// The sandboxes of a trace in order of arrival. A sandbox's position here is its index.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recording {
+    pub sandboxes: Vec<Recorded>,
+    /// Every sandbox's steps; [`Recorded::steps`] points into it.
+    pub steps: Vec<Step>,
+    /// Every sandbox's name, end to end; [`Recorded::name`] points into it.
+    pub names: String,
+    /// Whether the trace says what its sandboxes did. A mere list leaves that to the workload.
+    pub has_operations: bool,
+}
+
+/// One sandbox of a [`Recording`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recorded {
+    /// Empty where the trace gives no name.
+    pub name: Range<u32>,
+    /// Counted from the recording's first arrival.
+    pub arrival: Span,
+    pub cpu: Option<Cores>,
+    pub memory: Option<Bytes>,
+    /// Counted from ready.
+    pub lifetime: Option<Span>,
+    pub steps: Range<u32>,
+    /// Whether the end of `lifetime` cuts the steps short, rather than waiting for them.
+    pub repeats: bool,
+    /// The idle time between its last step and its stop.
+    pub linger: Span,
+}
+
+/// A think, then a command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    pub think: Span,
+    pub cpu: Span,
+    pub wait: Span,
+    /// As asked for; the sandbox's reservation may allow fewer.
+    pub threads: u16,
+}
+
+impl Recording {
+    /// The name that the trace gave a sandbox, if any.
+    pub fn name(&self, sandbox: &Recorded) -> Option<&str> {
+        let name = &self.names[sandbox.name.start as usize..sandbox.name.end as usize];
+        (!name.is_empty()).then_some(name)
+    }
+
+    pub fn steps_of(&self, sandbox: &Recorded) -> &[Step] {
+        &self.steps[sandbox.steps.start as usize..sandbox.steps.end as usize]
+    }
+}

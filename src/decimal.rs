@@ -1,0 +1,119 @@
+//! Decimal numbers read and written exactly, since a float cannot hold a Unix time in nanoseconds.
+
+/// `digits × 10^exponent`, as it was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decimal {
+    digits: i128,
+    exponent: i32,
+}
+
+/// Digits beyond these are dropped, which leaves room to scale by any unit.
+const MOST_DIGITS: u128 = 10u128.pow(21);
+
+impl Decimal {
+    /// Reads forms such as `12`, `-0.5`, `.5` and `1.5e-3`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (number, mut exponent) = match text.split_once(['e', 'E']) {
+            Some((number, exponent)) => (number, i32::from(exponent.parse::<i16>().ok()?)),
+            None => (text, 0),
+        };
+        let negative = number.starts_with('-');
+        let number = number.strip_prefix(['-', '+']).unwrap_or(number);
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if whole.is_empty() && fraction.is_empty() {
+            return None;
+        }
+        let mut digits = 0u128;
+        for (position, byte) in whole.bytes().chain(fraction.bytes()).enumerate() {
+            let digit = char::from(byte).to_digit(10)?;
+            if digits < MOST_DIGITS {
+                digits = digits * 10 + u128::from(digit);
+                exponent -= i32::from(position >= whole.len());
+            } else {
+                exponent += i32::from(position < whole.len());
+            }
+        }
+        Some(Self { digits: if negative { -(digits as i128) } else { digits as i128 }, exponent })
+    }
+
+    pub fn is_negative(self) -> bool {
+        self.digits < 0
+    }
+
+    pub fn is_zero(self) -> bool {
+        self.digits == 0
+    }
+
+    /// This many of `unit`, rounded to the nearest whole number. `None` if that is vast.
+    pub fn times(self, unit: u64) -> Option<i128> {
+        let product = self.digits.checked_mul(unit.into())?;
+        let power = 10i128.checked_pow(self.exponent.unsigned_abs());
+        match power {
+            _ if product == 0 => Some(0),
+            _ if self.exponent >= 0 => product.checked_mul(power?),
+            Some(power) => Some(product.checked_add(product.signum() * (power / 2))? / power),
+            None => Some(0),
+        }
+    }
+}
+
+/// Appends `value / unit` with just enough places for [`Decimal::times`] to give `value` back.
+pub fn push_ratio(out: &mut String, value: u64, unit: u64) {
+    let mut buffer = itoa::Buffer::new();
+    out.push_str(buffer.format(value / unit));
+    let rest = value % unit;
+    if rest != 0 {
+        let places = (unit - 1).ilog10() + 1;
+        let scale = 10u128.pow(places);
+        let fraction = (u128::from(rest) * scale + u128::from(unit / 2)) / u128::from(unit);
+        // Adding `scale` keeps the leading zeros.
+        out.push('.');
+        out.push_str(buffer.format((scale + fraction) as u64)[1..].trim_end_matches('0'));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nanoseconds(text: &str) -> Option<i128> {
+        Decimal::parse(text)?.times(1_000_000_000)
+    }
+
+    #[test]
+    fn a_unix_time_keeps_its_last_nanosecond() {
+        assert_eq!(nanoseconds("1774745995.000000001"), Some(1_774_745_995_000_000_001));
+    }
+
+    #[test]
+    fn exponents_signs_and_rounding_follow_arithmetic() {
+        assert_eq!(nanoseconds("1.5e-3"), Some(1_500_000));
+        assert_eq!(nanoseconds("-.5"), Some(-500_000_000));
+        assert_eq!(nanoseconds("0.07949090003967285"), Some(79_490_900));
+        assert_eq!(nanoseconds("0.0000000005"), Some(1));
+        assert_eq!(nanoseconds("1e-300"), Some(0));
+        assert_eq!(nanoseconds("1e300"), None);
+    }
+
+    #[test]
+    fn what_is_not_a_number_is_refused() {
+        for text in ["", ".", "-", "1.2.3", "1e", "nan", "inf", "1 000", "0x10", "--1", "١"] {
+            assert_eq!(Decimal::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_written_ratio_reads_back_exactly() {
+        for unit in [1, 1_000_000, 1 << 20, 1_000_000_000] {
+            for value in [0, 1, 5, unit - 1, unit, 3 * unit + 7, u64::MAX] {
+                let mut text = String::new();
+                push_ratio(&mut text, value, unit);
+                assert_eq!(
+                    Decimal::parse(&text).unwrap().times(unit),
+                    Some(value.into()),
+                    "{text}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Sandtable simulates clusters of agent sandboxes.
+
+pub mod decimal;
+pub mod error;
