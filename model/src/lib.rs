@@ -1,4 +1,22 @@
-//! The model: every decision about a cluster of sandboxes.
+//! The model: every decision about a cluster of sandboxes, as a state machine with no clock,
+//! thread or I/O. A world hands it [`edge::Event`]s and carries out what it asks for.
+//!
+//! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
+#![doc(hidden)]
 
+pub mod clients;
+pub mod distribution;
+pub mod edge;
+pub mod facts;
+pub mod lifecycle;
+pub mod limits;
+mod model;
+pub mod placement;
+mod platform;
+pub mod prefetch;
+pub mod random;
 pub mod recording;
+pub mod scenario;
 pub mod units;
+
+pub use model::Model;

@@ -1,0 +1,183 @@
+//! When sandboxes are asked for. Each arrival is worked out only when the one before it is due.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::edge::{Timer, TimerKind, World};
+use crate::limits::{self, Limit};
+use crate::random::Stream;
+use crate::scenario::{Arrivals, Scenario, WorkloadId};
+use crate::units::{Span, Time};
+
+/// The next arrivals of every workload. Each cue has one timer, and each timer takes the first cue.
+pub(super) struct Calendar {
+    cues: BinaryHeap<Reverse<Cue>>,
+    sources: Vec<Source>,
+    end: Time,
+}
+
+/// The order of the fields is the order at one instant: by workload, then the older job first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Cue {
+    at: Time,
+    workload: WorkloadId,
+    job: u64,
+    /// When the job began.
+    began: Time,
+    /// Which of the job's sandboxes this is, and how many it has.
+    member: u64,
+    size: u64,
+}
+
+struct Source {
+    name: String,
+    arrivals: Arrivals,
+    start: Time,
+    count: u64,
+    stream: Stream,
+    /// How many sandboxes were asked for, which is the next one's index.
+    asked: u64,
+    /// How many sandboxes belong to jobs that were cued.
+    promised: u64,
+    /// The part of a nanosecond that Poisson gaps have left over.
+    carried: f64,
+    /// The latest instant with an arrival, and the index of its first.
+    instant: (Time, u64),
+}
+
+/// A closed loop with no `count` that goes round this often at one instant will never leave it.
+const ROUNDS_AT_ONE_INSTANT: u64 = 1_000_000;
+
+impl Calendar {
+    pub fn new(scenario: &Scenario) -> Self {
+        let sources = scenario.workloads.iter().map(|workload| Source {
+            name: workload.name.clone(),
+            arrivals: workload.arrivals.clone(),
+            start: workload.start,
+            count: match &workload.arrivals {
+                Arrivals::Trace(recording) => recording.sandboxes.len() as u64,
+                _ => workload.count.unwrap_or(u64::MAX),
+            },
+            stream: Stream::named(scenario.seed, &["arrivals", &workload.name]),
+            asked: 0,
+            promised: 0,
+            carried: 0.0,
+            instant: (Time::ZERO, 0),
+        });
+        Self { cues: BinaryHeap::new(), sources: sources.collect(), end: scenario.end() }
+    }
+
+    pub fn begin(&mut self, world: &mut impl World) {
+        for workload in (0..self.sources.len() as u32).map(WorkloadId) {
+            let source = &mut self.sources[workload.index()];
+            let first = source.job(workload, 0, source.start);
+            self.cue(first, world);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cues.is_empty()
+    }
+
+    /// The sandbox that is due, unless its workload has reached its count meanwhile.
+    pub fn next(&mut self, world: &mut impl World) -> Result<Option<(WorkloadId, u64)>, Limit> {
+        let Some(Reverse(cue)) = self.cues.pop() else { return Ok(None) };
+        let source = &mut self.sources[cue.workload.index()];
+        if source.asked == source.count {
+            return Ok(None);
+        }
+        let index = source.asked;
+        source.asked += 1;
+        source.check_progress(cue.at)?;
+        let member = source.member_after(cue);
+        let opens_job = cue.member == 0 && !matches!(source.arrivals, Arrivals::Closed { .. });
+        let job = opens_job.then(|| source.job(cue.workload, cue.job + 1, cue.at)).flatten();
+        self.cue(member, world);
+        self.cue(job, world);
+        Ok(Some((cue.workload, index)))
+    }
+
+    /// Lets the client of a closed loop ask again.
+    pub fn ended(
+        &mut self,
+        workload: WorkloadId,
+        rejected: bool,
+        now: Time,
+        world: &mut impl World,
+    ) {
+        let source = &mut self.sources[workload.index()];
+        if let Arrivals::Closed { retry, .. } = &source.arrivals
+            && source.asked < source.count
+        {
+            source.promised += 1;
+            let job = source.promised;
+            let at = if rejected { now + retry.draw(|| source.stream.child(job)) } else { now };
+            self.cue(Some(Cue { at, workload, job, began: at, member: 0, size: 1 }), world);
+        }
+    }
+
+    fn cue(&mut self, cue: Option<Cue>, world: &mut impl World) {
+        // A time that saturated is still cued where nothing ends the run, to meet the limit.
+        if let Some(cue) = cue.filter(|cue| cue.at < self.end || self.end == Time::NEVER) {
+            self.cues.push(Reverse(cue));
+            world.wake(cue.at, Timer::of(TimerKind::Arrival));
+        }
+    }
+}
+
+impl Source {
+    /// The first sandbox of job number `job`, given when the job before it began. Outside bursts
+    /// and closed loops, every sandbox is a job of its own.
+    fn job(&mut self, workload: WorkloadId, job: u64, previous: Time) -> Option<Cue> {
+        let left = self.count - self.promised;
+        if left == 0 {
+            return None;
+        }
+        let draw = |what: u64| self.stream.child(job).child(what);
+        let (at, size) = match &self.arrivals {
+            Arrivals::Every(_) if job == 0 => (previous, 1),
+            Arrivals::Every(gap) => (previous + gap.draw(|| draw(0)), 1),
+            Arrivals::Poisson { per_second } => {
+                let gap = self.carried - libm::log(draw(0).share()) * 1e9 / per_second;
+                let whole = gap as u64;
+                self.carried = (gap - whole as f64).min(1.0);
+                (previous + Span(whole), 1)
+            }
+            Arrivals::Bursts { every, size, .. } => {
+                let gap = if job == 0 { Span::ZERO } else { every.draw(|| draw(0)) };
+                (previous + gap, size.draw(|| draw(1)).max(1))
+            }
+            Arrivals::Closed { clients, .. } => (previous, *clients),
+            Arrivals::Trace(recording) => {
+                (self.start + recording.sandboxes[job as usize].arrival, 1)
+            }
+        };
+        let size = size.min(left);
+        self.promised += size;
+        Some(Cue { at, workload, job, began: at, member: 0, size })
+    }
+
+    fn member_after(&self, cue: Cue) -> Option<Cue> {
+        let member = cue.member + 1;
+        let offset = match self.arrivals {
+            Arrivals::Bursts { per_second: Some(rate), .. } => member as f64 * 1e9 / rate + 0.5,
+            _ => 0.0,
+        };
+        (member < cue.size).then(|| Cue { at: cue.began + Span(offset as u64), member, ..cue })
+    }
+
+    /// Refuses arrivals that nothing bounds and that have stopped the clock.
+    fn check_progress(&mut self, at: Time) -> Result<(), Limit> {
+        if at != self.instant.0 {
+            self.instant = (at, self.asked);
+        }
+        let most = match self.arrivals {
+            Arrivals::Closed { clients, .. } => clients + ROUNDS_AT_ONE_INSTANT,
+            _ => limits::SANDBOXES,
+        };
+        if self.count == u64::MAX && self.asked - self.instant.1 > most {
+            return Err(Limit::Frozen(self.name.clone()));
+        }
+        Ok(())
+    }
+}

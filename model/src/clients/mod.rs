@@ -1,0 +1,126 @@
+//! The platform's clients: workloads and traces. They reach it only through its requests
+//! (create, exec, stop), and learn of it only through its notices.
+
+mod arrivals;
+mod script;
+
+pub use script::{Plan, Script};
+
+use crate::edge::{SandboxId, Timer, TimerKind, World};
+use crate::lifecycle::Outcome;
+use crate::limits::Limit;
+use crate::model::Turn;
+use crate::platform::{Notice, Platform};
+use crate::scenario::Scenario;
+use crate::units::{Span, Time};
+use arrivals::Calendar;
+
+pub(crate) struct Clients {
+    calendar: Calendar,
+    scripts: Vec<Script>,
+}
+
+/// What a client remembers about one sandbox. The platform stores it in the sandbox's own row
+/// without looking at it, so that a step costs one cache line.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Session {
+    /// When its lifetime is over; zero if it has none.
+    until: Time,
+    steps: u32,
+    repeats: bool,
+}
+
+type Service = Platform<Session>;
+
+impl Clients {
+    pub fn new(scenario: &Scenario) -> Self {
+        Self { calendar: Calendar::new(scenario), scripts: Script::all(scenario) }
+    }
+
+    pub fn begin(&mut self, turn: &mut Turn<'_, impl World>) {
+        self.calendar.begin(turn.world);
+    }
+
+    pub fn are_done(&self) -> bool {
+        self.calendar.is_empty()
+    }
+
+    /// Asks for the sandbox that is due.
+    pub fn arrive(
+        &mut self,
+        platform: &mut Service,
+        turn: &mut Turn<'_, impl World>,
+    ) -> Result<(), Limit> {
+        match self.calendar.next(turn.world)? {
+            Some((workload, index)) => {
+                let request = self.scripts[workload.index()].request(index);
+                platform.create(workload, index, request, turn)
+            }
+            None => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn hear(
+        &mut self,
+        notice: Notice,
+        platform: &mut Service,
+        turn: &mut Turn<'_, impl World>,
+    ) {
+        match notice {
+            Notice::Ready(sandbox) => {
+                if let Some(seat) = platform.seat(sandbox) {
+                    let plan = self.scripts[seat.workload.index()].plan(seat.index);
+                    let until = plan.lifetime.map_or(Time::ZERO, |lifetime| turn.now + lifetime);
+                    *seat.session = Session { until, steps: plan.steps, repeats: plan.repeats };
+                }
+                self.go_on(sandbox, platform, turn);
+            }
+            Notice::Answered(sandbox) => self.go_on(sandbox, platform, turn),
+            Notice::Ended { workload, outcome } => {
+                let rejected = matches!(outcome, Outcome::Rejected(_));
+                self.calendar.ended(workload, rejected, turn.now, turn.world);
+            }
+        }
+    }
+
+    /// Issues the command that follows a think.
+    #[inline(always)]
+    pub fn issue(
+        &self,
+        sandbox: SandboxId,
+        platform: &mut Service,
+        turn: &mut Turn<'_, impl World>,
+    ) {
+        if let Some(seat) = platform.seat(sandbox) {
+            let command = self.scripts[seat.workload.index()].command(seat.index, seat.commands);
+            platform.exec(sandbox, command, turn);
+        }
+    }
+
+    /// Decides what a ready sandbox does next: another step, or wait out its life and stop.
+    #[inline(always)]
+    fn go_on(&self, sandbox: SandboxId, platform: &mut Service, turn: &mut Turn<'_, impl World>) {
+        let Some(seat) = platform.seat(sandbox) else { return };
+        let script = &self.scripts[seat.workload.index()];
+        let Session { until, steps, repeats } = *seat.session;
+        let leave = if steps == Plan::ENDLESS || seat.commands < steps.into() {
+            let think = script.think(seat.index, seat.commands);
+            let at = turn.now + think;
+            if repeats && at >= until {
+                until
+            } else if think == Span::ZERO {
+                return self.issue(sandbox, platform, turn);
+            } else {
+                return turn.world.wake(at, Timer { kind: TimerKind::Think, sandbox });
+            }
+        } else {
+            until.max(turn.now + script.linger(seat.index))
+        };
+        if leave <= turn.now {
+            platform.stop(sandbox, turn);
+        } else {
+            turn.world.wake(leave, Timer { kind: TimerKind::Leave, sandbox });
+        }
+    }
+}

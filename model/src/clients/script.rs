@@ -1,0 +1,159 @@
+//! What each sandbox asks for, as a pure function of the seed, its workload's name and its index.
+
+use crate::distribution::{Amount, Distribution};
+use crate::edge::Command;
+use crate::platform::Request;
+use crate::random::Stream;
+use crate::recording::{Recorded, Recording, Step};
+use crate::scenario::{Arrivals, Scenario, Workload};
+use crate::units::Span;
+
+/// The demands of one workload's sandboxes.
+#[derive(Clone, Debug)]
+pub struct Script {
+    workload: Workload,
+    stream: Stream,
+}
+
+/// How long a sandbox means to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub steps: u32,
+    pub lifetime: Option<Span>,
+    /// Whether the end of the lifetime cuts the steps short.
+    pub repeats: bool,
+}
+
+/// Each amount has its own address below the sandbox's stream, so that changing the distribution
+/// of one leaves the others as they were. The values are part of every digest: only add to them.
+#[derive(Clone, Copy)]
+enum Draw {
+    Cpu,
+    Memory,
+    Steps,
+    Lifetime,
+    Ttl,
+    IdleTimeout,
+    Think,
+    Work,
+    Wait,
+    Threads,
+}
+const DRAWS_PER_STEP: u64 = 64;
+
+impl Plan {
+    /// In place of a count of steps: as many as the lifetime allows.
+    pub const ENDLESS: u32 = u32::MAX;
+}
+
+impl Script {
+    /// One for each workload, in order.
+    pub fn all(scenario: &Scenario) -> Vec<Self> {
+        let script = |workload: &Workload| Self {
+            workload: workload.clone(),
+            stream: Stream::named(scenario.seed, &["sandboxes", &workload.name]),
+        };
+        scenario.workloads.iter().map(script).collect()
+    }
+
+    /// The name that a trace gave the sandbox, if any.
+    pub fn recorded_name(&self, index: u64) -> Option<&str> {
+        self.recorded(index).and_then(|(recording, sandbox)| recording.name(sandbox))
+    }
+
+    pub fn plan(&self, index: u64) -> Plan {
+        let lifetime = match self.recorded(index) {
+            Some((recording, sandbox)) if recording.has_operations => {
+                let Recorded { lifetime, repeats, .. } = *sandbox;
+                let repeats = repeats && lifetime.is_some();
+                return Plan { steps: sandbox.steps.len() as u32, lifetime, repeats };
+            }
+            Some((_, sandbox)) => sandbox.lifetime,
+            None => self.maybe(&self.workload.lifetime, index, Draw::Lifetime),
+        };
+        match self.maybe(&self.workload.steps, index, Draw::Steps) {
+            Some(steps) => Plan {
+                steps: steps.min((Plan::ENDLESS - 1).into()) as u32,
+                lifetime,
+                repeats: false,
+            },
+            None => Plan { steps: Plan::ENDLESS, lifetime, repeats: true },
+        }
+    }
+
+    #[inline(always)]
+    pub fn think(&self, index: u64, step: u64) -> Span {
+        match self.recorded_step(index, step) {
+            Some(recorded) => recorded.think,
+            None => self.draw(&self.workload.think, index, step, Draw::Think),
+        }
+    }
+
+    /// The command as it is asked for; the sandbox's reservation may allow it fewer threads.
+    #[inline(always)]
+    pub fn command(&self, index: u64, step: u64) -> Command {
+        if let Some(&Step { cpu, wait, threads, .. }) = self.recorded_step(index, step) {
+            return Command { cpu, wait, threads: threads.max(1) };
+        }
+        let exec = &self.workload.exec;
+        let threads = self.draw(&exec.threads, index, step, Draw::Threads);
+        Command {
+            cpu: self.draw(&exec.cpu, index, step, Draw::Work),
+            wait: self.draw(&exec.wait, index, step, Draw::Wait),
+            threads: threads.clamp(1, u16::MAX.into()) as u16,
+        }
+    }
+
+    /// The idle time between its last step and its stop.
+    pub fn linger(&self, index: u64) -> Span {
+        self.recorded(index).map_or(Span::ZERO, |(_, sandbox)| sandbox.linger)
+    }
+
+    pub fn ttl(&self, index: u64) -> Option<Span> {
+        self.maybe(&self.workload.ttl, index, Draw::Ttl)
+    }
+
+    pub(crate) fn request(&self, index: u64) -> Request {
+        let Workload { backend, cpu, memory, idle_timeout, .. } = &self.workload;
+        let recorded = self.recorded(index).map(|(_, sandbox)| sandbox);
+        Request {
+            backend: *backend,
+            cpu: recorded
+                .and_then(|r| r.cpu)
+                .unwrap_or_else(|| self.draw(cpu, index, 0, Draw::Cpu)),
+            memory: recorded
+                .and_then(|r| r.memory)
+                .unwrap_or_else(|| self.draw(memory, index, 0, Draw::Memory)),
+            ttl: self.ttl(index),
+            idle_timeout: self.maybe(idle_timeout, index, Draw::IdleTimeout),
+        }
+    }
+
+    #[inline(always)]
+    fn recorded(&self, index: u64) -> Option<(&Recording, &Recorded)> {
+        match &self.workload.arrivals {
+            Arrivals::Trace(recording) => Some((recording, &recording.sandboxes[index as usize])),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn recorded_step(&self, index: u64, step: u64) -> Option<&Step> {
+        let (recording, sandbox) = self.recorded(index)?;
+        recording.steps_of(sandbox).get(step as usize)
+    }
+
+    #[inline(always)]
+    fn draw<T: Amount>(&self, shape: &Distribution<T>, index: u64, step: u64, what: Draw) -> T {
+        shape.draw(|| self.stream.child(index).child(step * DRAWS_PER_STEP + what as u64))
+    }
+
+    fn maybe<T: Amount>(
+        &self,
+        shape: &Option<Distribution<T>>,
+        index: u64,
+        what: Draw,
+    ) -> Option<T> {
+        shape.as_ref().map(|shape| self.draw(shape, index, 0, what))
+    }
+}

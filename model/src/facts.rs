@@ -1,0 +1,92 @@
+//! What happened, as the model and its world tell it to whatever records the run.
+
+use crate::edge::{Phases, SandboxId};
+use crate::lifecycle::{Life, State};
+use crate::scenario::{NodeId, Usage, WorkloadId};
+use crate::units::{Span, Time};
+
+/// Takes in a run's facts, in order of time. It cannot change the run.
+pub trait Observer {
+    fn observe(&mut self, now: Time, fact: Fact<'_>);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fact<'a> {
+    /// A sandbox was asked for, and is `Queued`.
+    Arrived(Subject<'a>),
+    Moved {
+        sandbox: Subject<'a>,
+        from: State,
+        to: State,
+    },
+    /// A create succeeded; the sandbox is now `Ready`.
+    Created {
+        sandbox: Subject<'a>,
+        phases: Phases,
+    },
+    /// The sandbox's latest command finished, or was abandoned.
+    Command {
+        sandbox: Subject<'a>,
+        issued: Time,
+        alone: Span,
+        finished: bool,
+    },
+    /// A node turned a placement down.
+    Refused(NodeId),
+    /// What a node holds changed.
+    Held {
+        node: NodeId,
+        before: Usage,
+        after: Usage,
+    },
+    /// An action ended, having done this much CPU work.
+    Worked(Span),
+    /// The clock stopped. What follows only accounts for the sandboxes that had not ended.
+    Halted,
+    /// From the world: a node's busy cores and runnable threads changed by this much.
+    Cpu {
+        node: NodeId,
+        busy: i64,
+        runnable: i64,
+    },
+}
+
+/// The sandbox that a fact is about.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub id: SandboxId,
+    pub workload: WorkloadId,
+    pub index: u64,
+    pub node: Option<NodeId>,
+    /// How many commands it has issued.
+    pub commands: u64,
+    pub life: &'a Life,
+}
+
+impl Observer for () {
+    fn observe(&mut self, _: Time, _: Fact<'_>) {}
+}
+
+impl<O: Observer> Observer for &mut O {
+    #[inline(always)]
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        (**self).observe(now, fact);
+    }
+}
+
+impl<O: Observer> Observer for Option<O> {
+    #[inline(always)]
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        if let Some(observer) = self {
+            observer.observe(now, fact);
+        }
+    }
+}
+
+impl<A: Observer, B: Observer> Observer for (A, B) {
+    #[inline(always)]
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        self.0.observe(now, fact);
+        self.1.observe(now, fact);
+    }
+}

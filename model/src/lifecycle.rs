@@ -1,0 +1,185 @@
+//! The states of a sandbox, the moves between them, and how a life can end.
+//!
+//! ```text
+//! Queued ─► Admitted ─► Creating ─► Ready ⇄ Running
+//!    │         │           │          │        │
+//!    │         │           └──────────┴────────┴─► Stopping
+//!    ▼         ▼                                      │
+//!  Ended ◄─────┴──────────────────────────────────────┘
+//! ```
+//!
+//! When the clock stops, every state leads straight to `Ended`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::scenario::Usage;
+use crate::units::{Bytes, Cores, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    /// Asked for, and on no node yet.
+    Queued,
+    /// Holds its reservation, and waits for a start slot.
+    Admitted,
+    Creating,
+    Ready,
+    Running,
+    Stopping,
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Completed,
+    Rejected(Reason),
+    Failed(Reason),
+    Expired(Reason),
+    Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    NoCapacity,
+    QueueTimeout,
+    TooLarge,
+    Ttl,
+    Idle,
+    CreateFailed,
+    Crashed,
+}
+
+/// What a sandbox reserves, and when it reached each stage of its life.
+#[derive(Clone, Copy, Debug)]
+pub struct Life {
+    pub cpu: Cores,
+    pub memory: Bytes,
+    pub arrival: Time,
+    // `Time::NEVER` until reached: options would make this row half as large again.
+    admitted: Time,
+    creating: Time,
+    ready: Time,
+    stopping: Time,
+    /// `Unfinished` until its fate is settled, which may be before its stop.
+    pub outcome: Outcome,
+}
+
+impl State {
+    /// Whether the diagram above has this arrow.
+    pub fn leads_to(self, next: Self) -> bool {
+        use State::*;
+        matches!(
+            (self, next),
+            (Queued, Admitted)
+                | (Admitted, Creating)
+                | (Creating | Running, Ready)
+                | (Ready, Running)
+                | (Creating | Ready | Running, Stopping)
+                | (Queued | Admitted | Stopping, Ended)
+        )
+    }
+
+    /// Whether a sandbox in this state holds a reservation.
+    pub fn is_alive(self) -> bool {
+        !matches!(self, Self::Queued | Self::Ended)
+    }
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Rejected(_) => "rejected",
+            Self::Failed(_) => "failed",
+            Self::Expired(_) => "expired",
+            Self::Unfinished => "unfinished",
+        }
+    }
+
+    pub fn reason(self) -> Option<Reason> {
+        match self {
+            Self::Rejected(reason) | Self::Failed(reason) | Self::Expired(reason) => Some(reason),
+            Self::Completed | Self::Unfinished => None,
+        }
+    }
+}
+
+impl Reason {
+    pub const ALL: [Self; 7] = [
+        Self::NoCapacity,
+        Self::QueueTimeout,
+        Self::TooLarge,
+        Self::Ttl,
+        Self::Idle,
+        Self::CreateFailed,
+        Self::Crashed,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoCapacity => "no_capacity",
+            Self::QueueTimeout => "queue_timeout",
+            Self::TooLarge => "too_large",
+            Self::Ttl => "ttl",
+            Self::Idle => "idle",
+            Self::CreateFailed => "create_failed",
+            Self::Crashed => "crashed",
+        }
+    }
+
+    /// How a sandbox that ends for this reason is counted.
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::NoCapacity | Self::QueueTimeout | Self::TooLarge => Outcome::Rejected(self),
+            Self::Ttl | Self::Idle => Outcome::Expired(self),
+            Self::CreateFailed | Self::Crashed => Outcome::Failed(self),
+        }
+    }
+}
+
+impl Life {
+    pub fn new(cpu: Cores, memory: Bytes, arrival: Time) -> Self {
+        let never = Time::NEVER;
+        let outcome = Outcome::Unfinished;
+        Self {
+            cpu,
+            memory,
+            arrival,
+            admitted: never,
+            creating: never,
+            ready: never,
+            stopping: never,
+            outcome,
+        }
+    }
+
+    pub fn reserved(&self) -> Usage {
+        Usage::of(self.cpu, self.memory)
+    }
+
+    /// When it first entered `state`, for the states from `Queued` to `Ready`, and `Stopping`.
+    #[inline]
+    pub fn reached(&self, state: State) -> Option<Time> {
+        let at = match state {
+            State::Queued => self.arrival,
+            State::Admitted => self.admitted,
+            State::Creating => self.creating,
+            State::Ready => self.ready,
+            State::Stopping => self.stopping,
+            State::Running | State::Ended => Time::NEVER,
+        };
+        (at != Time::NEVER).then_some(at)
+    }
+
+    /// Steps between `Ready` and `Running` touch nothing here, and so miss no cache line.
+    #[inline(always)]
+    pub(crate) fn mark(&mut self, from: State, to: State, now: Time) {
+        match to {
+            State::Admitted => self.admitted = now,
+            State::Creating => self.creating = now,
+            State::Ready if from == State::Creating => self.ready = now,
+            State::Stopping => self.stopping = now,
+            _ => {}
+        }
+    }
+}

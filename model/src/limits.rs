@@ -1,0 +1,19 @@
+//! How large a run may be, and the error when one grows past that.
+
+pub const NODES: u64 = 1_000_000;
+/// Alive or queued at once.
+pub const SANDBOXES: u64 = 50_000_000;
+/// Nodes times scheduler replicas: each replica holds a view of every node.
+pub const VIEW_ENTRIES: u64 = 16_000_000;
+pub const REPLICAS: u64 = 10_000;
+
+/// A limit that a run reached. The run has no result.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Limit {
+    #[error("more than the limit of 50 million sandboxes would be alive or queued at once")]
+    Sandboxes,
+    #[error("the run would pass the limit of 100 years of simulated time")]
+    Time,
+    #[error("time could never pass: the sandboxes of `{0}` end at the instant when they arrive")]
+    Frozen(String),
+}

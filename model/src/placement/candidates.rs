@@ -1,0 +1,82 @@
+//! The questions that a policy may ask about one placement.
+
+use std::ops::ControlFlow;
+
+use super::index::Summary;
+use super::{Demand, View};
+use crate::random::Random;
+use crate::scenario::NodeId;
+
+/// The nodes as a replica sees them, for one sandbox. Every search returns only nodes that fit.
+pub struct Candidates<'a> {
+    view: &'a mut View,
+    demand: Demand,
+    random: &'a mut Random,
+}
+
+/// Blind draws for each node wanted, before it is cheaper to list the nodes that fit.
+const DRAWS_PER_NODE: usize = 24;
+
+impl<'a> Candidates<'a> {
+    pub fn new(view: &'a mut View, demand: Demand, random: &'a mut Random) -> Self {
+        Self { view, demand, random }
+    }
+
+    /// The first at or after `node`.
+    pub fn first_from(&mut self, node: NodeId) -> Option<NodeId> {
+        let demand = self.demand;
+        let (index, beliefs) = self.view.indexed(demand);
+        index.scan(demand, node, |node| match beliefs.fits(node, demand) {
+            true => ControlFlow::Break(node),
+            false => ControlFlow::Continue(()),
+        })
+    }
+
+    /// The one with the lowest load; among equals, the first.
+    pub fn least_loaded(&mut self) -> Option<NodeId> {
+        self.cheapest(Summary::least_load)
+    }
+
+    /// The one with the highest load; among equals, the first.
+    pub fn most_loaded(&mut self) -> Option<NodeId> {
+        self.cheapest(|range| -range.most_load())
+    }
+
+    /// Visits `k` distinct ones at random, or all if there are fewer, each with its load.
+    pub fn sample(&mut self, k: usize, mut visit: impl FnMut(NodeId, f64)) {
+        let Self { view, demand, random } = self;
+        let nodes = view.beliefs.len();
+        let draws = if k < nodes { (k * DRAWS_PER_NODE).min(2 * nodes) } else { 0 };
+        for _ in 0..draws {
+            let node = NodeId(random.draw().below(nodes) as u32);
+            if view.beliefs.fits(node, *demand) && view.drawn.insert(node) {
+                visit(node, view.beliefs.load(node));
+                if view.drawn.len() == k {
+                    break;
+                }
+            }
+        }
+        if view.drawn.len() < k {
+            let mut undrawn = std::mem::take(&mut view.undrawn);
+            let (index, beliefs) = view.indexed(*demand);
+            index.scan::<()>(*demand, NodeId(0), |node| {
+                undrawn.extend(beliefs.fits(node, *demand).then_some(node));
+                ControlFlow::Continue(())
+            });
+            undrawn.retain(|node| !view.drawn.contains(*node));
+            for _ in 0..undrawn.len().min(k - view.drawn.len()) {
+                let node = undrawn.swap_remove(random.draw().below(undrawn.len()));
+                visit(node, view.beliefs.load(node));
+            }
+            undrawn.clear();
+            view.undrawn = undrawn;
+        }
+        drop(view.drawn.drain());
+    }
+
+    fn cheapest(&mut self, cost: impl Fn(&Summary) -> f64) -> Option<NodeId> {
+        let demand = self.demand;
+        let (index, beliefs) = self.view.indexed(demand);
+        index.cheapest(demand, cost, |node| beliefs.fits(node, demand))
+    }
+}

@@ -1,0 +1,34 @@
+//! Placement: a replica's view of the nodes, and the policies that choose from it.
+
+mod candidates;
+mod index;
+mod node_set;
+mod policies;
+mod topology;
+mod view;
+
+use std::sync::Arc;
+
+pub use candidates::Candidates;
+pub use node_set::NodeSet;
+pub use policies::{BUILT_IN, BuiltIn};
+pub use topology::Topology;
+pub use view::View;
+
+use crate::scenario::{BackendId, NodeId, Usage};
+
+/// Chooses a node for each sandbox. Every replica has its own instance.
+pub trait Policy: Send {
+    /// One of the candidates that fit, or `None` if there is none.
+    fn choose(&mut self, candidates: &mut Candidates<'_>) -> Option<NodeId>;
+}
+
+/// Makes a replica's instance of a policy.
+pub type PolicyMaker = Arc<dyn Fn() -> Box<dyn Policy> + Send + Sync>;
+
+/// What a sandbox needs of a node.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    pub backend: BackendId,
+    pub reserved: Usage,
+}

@@ -1,0 +1,31 @@
+//! What never changes about the nodes: their sizes, and the backends that each may run.
+
+use super::Demand;
+use crate::scenario::{NodeGroup, NodeId};
+
+pub struct Topology {
+    groups: Vec<NodeGroup>,
+    group_of: Vec<u32>,
+}
+
+impl Topology {
+    pub fn new(groups: &[NodeGroup]) -> Self {
+        let group_of =
+            (0..).zip(groups).flat_map(|(n, g)| std::iter::repeat_n(n, g.count as usize));
+        Self { group_of: group_of.collect(), groups: groups.to_vec() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.group_of.len()
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, node: NodeId) -> &NodeGroup {
+        &self.groups[self.group_of[node.index()] as usize]
+    }
+
+    /// Whether some node would fit the sandbox if it were empty.
+    pub(crate) fn could_hold(&self, demand: Demand) -> bool {
+        self.groups.iter().any(|g| g.runs(demand.backend) && demand.reserved.within(g.capacity))
+    }
+}

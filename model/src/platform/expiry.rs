@@ -1,0 +1,57 @@
+//! The platform's two deadlines: `ttl` and `idle_timeout`.
+
+use super::Platform;
+use crate::edge::{SandboxId, Timer, TimerKind, World};
+use crate::lifecycle::{Reason, State};
+use crate::model::Turn;
+
+/// A sandbox has at most one idle timer, however many commands it runs. One that comes early, since
+/// there was a command meanwhile, is set again for the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum IdleWatch {
+    /// It has no `idle_timeout`.
+    Never,
+    Unset,
+    Set,
+}
+
+impl<S: Default> Platform<S> {
+    pub fn ttl_passed(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
+        if self.serves(id) {
+            self.cancel(id, turn);
+            self.begin_stop(id, Reason::Ttl.outcome(), turn);
+        }
+    }
+
+    pub fn idle_passed(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
+        if !self.serves(id) {
+            return;
+        }
+        self.sandboxes[id].idle = IdleWatch::Unset;
+        let sandbox = &self.sandboxes[id];
+        if sandbox.state == State::Running {
+            return;
+        }
+        if sandbox.since + self.sandboxes.details(id).idle_timeout <= turn.now {
+            self.begin_stop(id, Reason::Idle.outcome(), turn);
+        } else {
+            self.watch_idleness(id, turn);
+        }
+    }
+
+    pub(super) fn watch_ttl(&self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
+        if let Some(ttl) = self.sandboxes.details(id).ttl {
+            turn.world.wake(turn.now + ttl, Timer { kind: TimerKind::Ttl, sandbox: id });
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn watch_idleness(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
+        let sandbox = &mut self.sandboxes[id];
+        if sandbox.idle == IdleWatch::Unset {
+            sandbox.idle = IdleWatch::Set;
+            let at = sandbox.since + self.sandboxes.details(id).idle_timeout;
+            turn.world.wake(at, Timer { kind: TimerKind::Idle, sandbox: id });
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! From a request to a node: the replicas take turns, and what fits nowhere waits in one queue.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Platform;
+use super::replica::Replica;
+use super::watcher::Watcher;
+use crate::edge::{SandboxId, Timer, TimerKind, World};
+use crate::lifecycle::{Reason, State};
+use crate::model::Turn;
+use crate::placement::{Demand, Topology};
+use crate::scenario::{NodeId, Scenario, WhenFull};
+use crate::units::{Span, Time};
+
+pub(super) struct Scheduler {
+    topology: Arc<Topology>,
+    watcher: Watcher,
+    replicas: Vec<Replica>,
+    next_replica: u32,
+    when_full: WhenFull,
+    queue: VecDeque<SandboxId>,
+    queue_timeout: Option<Span>,
+    /// The queue is in order of deadline, so one timer serves all of it.
+    timeout_is_set: bool,
+}
+
+impl Scheduler {
+    pub fn new(scenario: &Scenario) -> Self {
+        let settings = &scenario.scheduler;
+        let topology = Arc::new(Topology::new(&scenario.nodes));
+        let watcher = Watcher::new(scenario);
+        let overlay = settings.overlay && !watcher.is_exact();
+        let replica = |number| Replica::new(number, topology.clone(), overlay, scenario);
+        Self {
+            replicas: (0..settings.replicas).map(replica).collect(),
+            topology,
+            watcher,
+            next_replica: 0,
+            when_full: settings.when_full,
+            queue: VecDeque::new(),
+            queue_timeout: settings.queue_timeout,
+            timeout_is_set: false,
+        }
+    }
+}
+
+impl<S: Default> Platform<S> {
+    pub fn probe(&mut self, turn: &mut Turn<'_, impl World>) {
+        let Scheduler { watcher, replicas, .. } = &mut self.scheduler;
+        let sample = |node| {
+            replicas.iter_mut().for_each(|replica| replica.sampled(node));
+            self.nodes.held(node)
+        };
+        watcher.probe(sample, turn.world);
+    }
+
+    pub fn pull(&mut self, turn: &mut Turn<'_, impl World>) {
+        let Scheduler { watcher, replicas, .. } = &mut self.scheduler;
+        for (node, sample) in watcher.pull() {
+            replicas.iter_mut().for_each(|replica| replica.copy(node, sample));
+        }
+        replicas.iter_mut().for_each(Replica::forget_refusals);
+        self.drain_queue(turn);
+    }
+
+    pub fn time_out_queue(&mut self, turn: &mut Turn<'_, impl World>) {
+        self.scheduler.timeout_is_set = false;
+        while let Some((head, deadline)) = self.queue_deadline()
+            && deadline <= turn.now
+        {
+            self.scheduler.queue.pop_front();
+            self.reject(head, Reason::QueueTimeout, turn);
+            // The next in line may be smaller.
+            self.drain_queue(turn);
+        }
+        self.set_queue_timeout(turn);
+    }
+
+    /// Places, queues or rejects a sandbox that has just arrived.
+    pub(super) fn schedule(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
+        let replica = self.scheduler.next_replica;
+        self.scheduler.next_replica = (replica + 1) % self.scheduler.replicas.len() as u32;
+        self.sandboxes.details_mut(id).replica = replica;
+        if !self.scheduler.topology.could_hold(self.demand(id)) {
+            self.reject(id, Reason::TooLarge, turn);
+        } else if !(self.scheduler.queue.is_empty() && self.place(id, turn)) {
+            match self.scheduler.when_full {
+                WhenFull::Reject => self.reject(id, Reason::NoCapacity, turn),
+                WhenFull::Queue => {
+                    self.scheduler.queue.push_back(id);
+                    self.set_queue_timeout(turn);
+                }
+            }
+        }
+    }
+
+    pub(super) fn room_freed(&mut self, node: NodeId, turn: &mut Turn<'_, impl World>) {
+        self.node_changed(node, turn);
+        if self.scheduler.watcher.is_exact() {
+            self.drain_queue(turn);
+        }
+    }
+
+    fn node_changed(&mut self, node: NodeId, turn: &mut Turn<'_, impl World>) {
+        let Scheduler { watcher, replicas, .. } = &mut self.scheduler;
+        if watcher.is_exact() {
+            replicas.iter_mut().for_each(|replica| replica.copy(node, self.nodes.held(node)));
+        } else {
+            watcher.changed(node, turn);
+        }
+    }
+
+    fn drain_queue(&mut self, turn: &mut Turn<'_, impl World>) {
+        while let Some(&head) = self.scheduler.queue.front()
+            && self.place(head, turn)
+        {
+            self.scheduler.queue.pop_front();
+        }
+    }
+
+    /// Offers the sandbox to nodes until one admits it, or its replica sees no other that fits.
+    fn place(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) -> bool {
+        let demand = self.demand(id);
+        let replica = &mut self.scheduler.replicas[self.sandboxes.details(id).replica as usize];
+        while let Some(node) = replica.choose(demand) {
+            if !self.nodes.admit(node, demand.reserved, turn.world) {
+                replica.refused(node);
+                self.scheduler.watcher.ask_for_pull(turn);
+                continue;
+            }
+            replica.admitted(node, demand.reserved);
+            self.node_changed(node, turn);
+            self.sandboxes[id].node = node;
+            self.sandboxes.shift(id, State::Admitted, turn);
+            if self.nodes.take_start_slot(node, id) {
+                self.begin_create(id, turn);
+            }
+            return true;
+        }
+        false
+    }
+
+    fn reject(&mut self, id: SandboxId, reason: Reason, turn: &mut Turn<'_, impl World>) {
+        self.sandboxes.settle(id, reason.outcome());
+        self.end(id, turn);
+    }
+
+    fn demand(&self, id: SandboxId) -> Demand {
+        let details = self.sandboxes.details(id);
+        Demand { backend: details.backend, reserved: details.life.reserved() }
+    }
+
+    fn queue_deadline(&self) -> Option<(SandboxId, Time)> {
+        let timeout = self.scheduler.queue_timeout?;
+        let head = *self.scheduler.queue.front()?;
+        Some((head, self.sandboxes[head].since + timeout))
+    }
+
+    fn set_queue_timeout(&mut self, turn: &mut Turn<'_, impl World>) {
+        if !self.scheduler.timeout_is_set
+            && let Some((_, deadline)) = self.queue_deadline()
+        {
+            self.scheduler.timeout_is_set = true;
+            turn.world.wake(deadline, Timer::of(TimerKind::QueueTimeout));
+        }
+    }
+}

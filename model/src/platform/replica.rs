@@ -1,0 +1,66 @@
+//! One replica of the scheduler: a policy, and what it believes about the nodes.
+
+use std::sync::Arc;
+
+use crate::placement::{Candidates, Demand, Policy, Topology, View};
+use crate::random::{Random, Stream};
+use crate::scenario::{NodeId, Scenario, Usage};
+
+pub(super) struct Replica {
+    policy: Box<dyn Policy>,
+    view: View,
+    random: Random,
+    /// For each node, this replica's placements since the node was last sampled. They are what a
+    /// new view still lacks, so no list of single placements is needed. Empty without an overlay.
+    unsampled: Vec<Usage>,
+    /// The nodes that refused since the last view.
+    refused: Vec<NodeId>,
+}
+
+impl Replica {
+    pub fn new(number: u32, topology: Arc<Topology>, overlay: bool, scenario: &Scenario) -> Self {
+        Self {
+            policy: (scenario.scheduler.policy)(),
+            unsampled: vec![Usage::default(); if overlay { topology.len() } else { 0 }],
+            view: View::new(topology),
+            random: Random::new(Stream::named(scenario.seed, &["placement"]).child(number.into())),
+            refused: Vec::new(),
+        }
+    }
+
+    /// A node that fits in this replica's view.
+    pub fn choose(&mut self, demand: Demand) -> Option<NodeId> {
+        self.policy.choose(&mut Candidates::new(&mut self.view, demand, &mut self.random))
+    }
+
+    pub fn admitted(&mut self, node: NodeId, reserved: Usage) {
+        if let Some(unsampled) = self.unsampled.get_mut(node.index()) {
+            *unsampled = *unsampled + reserved;
+            self.view.set_held(node, self.view.held(node) + reserved);
+        }
+    }
+
+    pub fn refused(&mut self, node: NodeId) {
+        self.view.set_full(node, true);
+        self.refused.push(node);
+    }
+
+    /// The watcher has just sampled `node`, so later views hold all earlier placements on it.
+    pub fn sampled(&mut self, node: NodeId) {
+        if let Some(unsampled) = self.unsampled.get_mut(node.index()) {
+            *unsampled = Usage::default();
+        }
+    }
+
+    pub fn copy(&mut self, node: NodeId, sample: Usage) {
+        let overlay = self.unsampled.get(node.index()).copied().unwrap_or_default();
+        self.view.set_held(node, sample + overlay);
+    }
+
+    /// A new view has arrived.
+    pub fn forget_refusals(&mut self) {
+        for node in self.refused.drain(..) {
+            self.view.set_full(node, false);
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The sandboxes that have not ended, in slots that are reused, and the one place where a
+//! sandbox's state changes.
+
+use std::ops::{Index, IndexMut};
+
+use super::Request;
+use super::expiry::IdleWatch;
+use crate::edge::{SandboxId, World};
+use crate::facts::{Fact, Subject};
+use crate::lifecycle::{Life, Outcome, State};
+use crate::limits::{self, Limit};
+use crate::model::Turn;
+use crate::prefetch::prefetch;
+use crate::scenario::{BackendId, NodeId, WorkloadId};
+use crate::units::{Span, Time};
+
+#[derive(Default)]
+pub(super) struct Sandboxes<S> {
+    rows: Vec<Sandbox<S>>,
+    details: Vec<Details>,
+    free: Vec<u32>,
+}
+
+/// All that a step of a sandbox touches: one cache line.
+#[repr(align(64))]
+pub(super) struct Sandbox<S> {
+    generation: u32,
+    pub state: State,
+    pub idle: IdleWatch,
+    /// The most that one command may use.
+    pub threads: u16,
+    pub workload: WorkloadId,
+    /// Meaningless while it is queued.
+    pub node: NodeId,
+    pub index: u64,
+    /// When it entered its state.
+    pub since: Time,
+    pub commands: u64,
+    /// How long its latest command would take alone.
+    pub alone: Span,
+    pub session: S,
+}
+
+/// What is needed only a few times in a life.
+pub(super) struct Details {
+    pub life: Life,
+    pub backend: BackendId,
+    pub replica: u32,
+    pub ttl: Option<Span>,
+    pub idle_timeout: Span,
+}
+
+const NO_NODE: NodeId = NodeId(u32::MAX);
+
+impl<S: Default> Sandboxes<S> {
+    pub fn add(
+        &mut self,
+        workload: WorkloadId,
+        index: u64,
+        request: Request,
+        turn: &mut Turn<'_, impl World>,
+    ) -> Result<SandboxId, Limit> {
+        let mut row = Sandbox {
+            generation: 0,
+            state: State::Queued,
+            idle: if request.idle_timeout.is_some() { IdleWatch::Unset } else { IdleWatch::Never },
+            threads: request.cpu.threads(),
+            workload,
+            node: NO_NODE,
+            index,
+            since: turn.now,
+            commands: 0,
+            alone: Span::ZERO,
+            session: S::default(),
+        };
+        let details = Details {
+            life: Life::new(request.cpu, request.memory, turn.now),
+            backend: request.backend,
+            replica: 0,
+            ttl: request.ttl,
+            idle_timeout: request.idle_timeout.unwrap_or_default(),
+        };
+        let id = match self.free.pop() {
+            Some(slot) => {
+                let generation = self.rows[slot as usize].generation.wrapping_add(1);
+                row.generation = generation;
+                self.rows[slot as usize] = row;
+                self.details[slot as usize] = details;
+                SandboxId { slot, generation }
+            }
+            None if self.rows.len() as u64 == limits::SANDBOXES => return Err(Limit::Sandboxes),
+            None => {
+                self.rows.push(row);
+                self.details.push(details);
+                SandboxId { slot: self.rows.len() as u32 - 1, generation: 0 }
+            }
+        };
+        turn.world.note(Fact::Arrived(self.subject(id)));
+        Ok(id)
+    }
+
+    /// Moves a sandbox to its next state.
+    #[inline(always)]
+    pub fn shift(&mut self, id: SandboxId, to: State, turn: &mut Turn<'_, impl World>) {
+        let sandbox = &mut self[id];
+        let from = std::mem::replace(&mut sandbox.state, to);
+        sandbox.since = turn.now;
+        self.details[id.slot as usize].life.mark(from, to, turn.now);
+        turn.world.note(Fact::Moved { sandbox: self.subject(id), from, to });
+        if to == State::Ended {
+            self.free.push(id.slot);
+        }
+    }
+
+    /// Says how the sandbox will be counted when it ends.
+    pub fn settle(&mut self, id: SandboxId, outcome: Outcome) {
+        self.details_mut(id).life.outcome = outcome;
+    }
+
+    /// Tells of the end of the command that is running.
+    #[inline(always)]
+    pub fn note_command(&self, id: SandboxId, finished: bool, turn: &mut Turn<'_, impl World>) {
+        let Sandbox { since: issued, alone, .. } = self[id];
+        turn.world.note(Fact::Command { sandbox: self.subject(id), issued, alone, finished });
+    }
+
+    /// `Ended` also once its slot has gone to another.
+    #[inline]
+    pub fn state(&self, id: SandboxId) -> State {
+        match self.rows.get(id.slot as usize) {
+            Some(row) if row.generation == id.generation => row.state,
+            _ => State::Ended,
+        }
+    }
+
+    #[inline(always)]
+    pub fn subject(&self, id: SandboxId) -> Subject<'_> {
+        let Sandbox { workload, index, node, commands, .. } = self[id];
+        let node = (node != NO_NODE).then_some(node);
+        Subject { id, workload, index, node, commands, life: &self.details(id).life }
+    }
+
+    #[inline]
+    pub fn details(&self, id: SandboxId) -> &Details {
+        &self.details[id.slot as usize]
+    }
+
+    pub fn details_mut(&mut self, id: SandboxId) -> &mut Details {
+        &mut self.details[id.slot as usize]
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.free.len() == self.rows.len()
+    }
+
+    /// Those that have not ended, in order of workload and then index.
+    pub fn ids(&self) -> Vec<SandboxId> {
+        let open = (0..).zip(&self.rows).filter(|(_, row)| row.state != State::Ended);
+        let mut open: Vec<_> = open
+            .map(|(slot, row)| {
+                (row.workload, row.index, SandboxId { slot, generation: row.generation })
+            })
+            .collect();
+        open.sort_unstable();
+        open.into_iter().map(|(_, _, id)| id).collect()
+    }
+
+    #[inline]
+    pub fn prefetch(&self, id: SandboxId) {
+        if let Some(row) = self.rows.get(id.slot as usize) {
+            prefetch(row);
+        }
+    }
+}
+
+impl<S> Index<SandboxId> for Sandboxes<S> {
+    type Output = Sandbox<S>;
+    #[inline]
+    fn index(&self, id: SandboxId) -> &Sandbox<S> {
+        &self.rows[id.slot as usize]
+    }
+}
+
+impl<S> IndexMut<SandboxId> for Sandboxes<S> {
+    #[inline]
+    fn index_mut(&mut self, id: SandboxId) -> &mut Sandbox<S> {
+        &mut self.rows[id.slot as usize]
+    }
+}
+
+const _: () = assert!(size_of::<Sandbox<crate::clients::Session>>() == 64);

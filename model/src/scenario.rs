@@ -1,0 +1,256 @@
+//! A scenario as the model takes it: checked, with names resolved and every list in name order.
+//! `None` stands for ideal: no limit, no cost, no delay.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::distribution::Distribution;
+use crate::placement::PolicyMaker;
+use crate::recording::Recording;
+use crate::units::{Bytes, Cores, Span, Time};
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub seed: u64,
+    pub duration: Option<Span>,
+    /// At least one.
+    pub nodes: Vec<NodeGroup>,
+    pub scheduler: Scheduler,
+    /// At least one.
+    pub backends: Vec<Backend>,
+    pub workloads: Vec<Workload>,
+}
+
+/// Some identical nodes.
+#[derive(Clone, Debug)]
+pub struct NodeGroup {
+    pub name: String,
+    /// At least one.
+    pub count: u32,
+    pub cores: Option<u32>,
+    pub memory: Option<Bytes>,
+    /// What may be reserved on one node, overcommit included.
+    pub capacity: Usage,
+    pub start_slots: Option<u32>,
+    /// The backends that may run here, in order.
+    pub backends: Option<Vec<BackendId>>,
+    /// Seconds of CPU work that one core does in a second.
+    pub speed: f64,
+}
+
+#[derive(Clone)]
+pub struct Scheduler {
+    pub policy: PolicyMaker,
+    pub replicas: u32,
+    /// Never zero.
+    pub probe_interval: Option<Span>,
+    /// Never zero.
+    pub pull_interval: Option<Span>,
+    pub overlay: bool,
+    pub when_full: WhenFull,
+    pub queue_timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Queue,
+    Reject,
+}
+
+/// What the hardware charges for each operation. Only a simulated world reads it.
+#[derive(Clone, Debug, Default)]
+pub struct Backend {
+    pub name: String,
+    pub create: Cost,
+    pub exec: Cost,
+    pub stop: Cost,
+}
+
+/// Paid in the order of its fields.
+#[derive(Clone, Debug, Default)]
+pub struct Cost {
+    pub cpu: Distribution<Span>,
+    pub lock: Distribution<Span>,
+    pub wait: Distribution<Span>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub backend: BackendId,
+    pub count: Option<u64>,
+    pub start: Time,
+    pub arrivals: Arrivals,
+    pub cpu: Distribution<Cores>,
+    pub memory: Distribution<Bytes>,
+    /// `None` repeats steps until the lifetime is over.
+    pub steps: Option<Distribution<u64>>,
+    pub think: Distribution<Span>,
+    pub exec: Exec,
+    pub lifetime: Option<Distribution<Span>>,
+    pub ttl: Option<Distribution<Span>>,
+    pub idle_timeout: Option<Distribution<Span>>,
+}
+
+/// The commands of a workload.
+#[derive(Clone, Debug)]
+pub struct Exec {
+    pub cpu: Distribution<Span>,
+    pub wait: Distribution<Span>,
+    pub threads: Distribution<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Arrivals {
+    /// A gap of zero asks for everything at once.
+    Every(Distribution<Span>),
+    Poisson {
+        per_second: f64,
+    },
+    Bursts {
+        every: Distribution<Span>,
+        size: Distribution<u64>,
+        per_second: Option<f64>,
+    },
+    Closed {
+        clients: u64,
+        retry: Distribution<Span>,
+    },
+    Trace(Arc<Recording>),
+}
+
+/// The three things that a node can run out of: what one sandbox reserves, or a node holds, or
+/// has room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub cpu: Cores,
+    pub memory: Bytes,
+    pub sandboxes: u64,
+}
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            #[inline]
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+id! {
+    /// A node's position, counting through the groups in order.
+    NodeId
+}
+id! {
+    /// A position in [`Scenario::backends`].
+    BackendId
+}
+id! {
+    /// A position in [`Scenario::workloads`].
+    WorkloadId
+}
+
+impl Scenario {
+    /// Each node's group, in the order of [`NodeId`].
+    pub fn each_node(&self) -> impl Iterator<Item = &NodeGroup> {
+        self.nodes.iter().flat_map(|group| std::iter::repeat_n(group, group.count as usize))
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.iter().map(|group| group.count as usize).sum()
+    }
+
+    /// Each node's name, in the order of [`NodeId`].
+    pub fn node_names(&self) -> impl Iterator<Item = String> {
+        self.nodes.iter().flat_map(|group| (0..group.count).map(|n| format!("{}-{n}", group.name)))
+    }
+
+    /// When the clock stops, if the work has not ended by then.
+    pub fn end(&self) -> Time {
+        self.duration.map_or(Time::NEVER, |duration| Time::ZERO + duration)
+    }
+}
+
+impl NodeGroup {
+    #[inline]
+    pub fn runs(&self, backend: BackendId) -> bool {
+        self.backends.as_ref().is_none_or(|allowed| allowed.binary_search(&backend).is_ok())
+    }
+}
+
+impl Cost {
+    pub fn is_zero(&self) -> bool {
+        self.cpu.is_zero() && self.lock.is_zero() && self.wait.is_zero()
+    }
+}
+
+impl Usage {
+    pub const UNLIMITED: Self =
+        Self { cpu: Cores(u64::MAX), memory: Bytes(u64::MAX), sandboxes: u64::MAX };
+
+    /// What one sandbox reserves.
+    pub fn of(cpu: Cores, memory: Bytes) -> Self {
+        Self { cpu, memory, sandboxes: 1 }
+    }
+
+    #[inline]
+    pub fn within(self, capacity: Self) -> bool {
+        (self.cpu <= capacity.cpu)
+            & (self.memory <= capacity.memory)
+            & (self.sandboxes <= capacity.sandboxes)
+    }
+
+    /// The share of `capacity` taken, for CPU, memory and sandboxes. What has no limit is 0.
+    #[inline]
+    pub fn shares(self, capacity: Self) -> [f64; 3] {
+        let share = |used: u64, most: u64| match most {
+            0 | u64::MAX => 0.0,
+            _ => used as f64 / most as f64,
+        };
+        [
+            share(self.cpu.0, capacity.cpu.0),
+            share(self.memory.0, capacity.memory.0),
+            share(self.sandboxes, capacity.sandboxes),
+        ]
+    }
+
+    /// The largest of the three shares.
+    #[inline]
+    pub fn load(self, capacity: Self) -> f64 {
+        let [cpu, memory, sandboxes] = self.shares(capacity);
+        cpu.max(memory).max(sandboxes)
+    }
+
+    /// Applies `join` to each of the three.
+    #[inline]
+    pub fn zip(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            cpu: Cores(join(self.cpu.0, other.cpu.0)),
+            memory: Bytes(join(self.memory.0, other.memory.0)),
+            sandboxes: join(self.sandboxes, other.sandboxes),
+        }
+    }
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+}
+
+impl std::ops::Sub for Usage {
+    type Output = Self;
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+}

@@ -1,0 +1,46 @@
+//! What the simulated hardware charges for an action.
+
+use sandtable_model::edge::{Action, Task};
+use sandtable_model::random::Stream;
+use sandtable_model::scenario::{Backend, Scenario};
+use sandtable_model::units::Span;
+
+/// An action is paid in this order: the backend's cost, and then a command's own work.
+pub(crate) const STAGES: [Stage; 5] =
+    [Stage::Cpu, Stage::Lock, Stage::Wait, Stage::Cpu, Stage::Wait];
+/// The stage that uses a command's threads. A cost runs on one.
+pub(crate) const COMMAND_CPU: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Cpu,
+    Lock,
+    Wait,
+}
+
+/// For each workload, its backend and the stream of its costs.
+pub(crate) struct Costs(Vec<(Backend, Stream)>);
+
+impl Costs {
+    pub fn new(scenario: &Scenario) -> Self {
+        let workloads = scenario.workloads.iter().map(|workload| {
+            let backend = scenario.backends[workload.backend.index()].clone();
+            (backend, Stream::named(scenario.seed, &["costs", &workload.name]))
+        });
+        Self(workloads.collect())
+    }
+
+    /// The length of each of the [`STAGES`]. It depends on the sandbox and the operation alone, so
+    /// two policies meet the same costs.
+    #[inline(always)]
+    pub fn draw(&self, action: Action) -> [Span; STAGES.len()] {
+        let (backend, stream) = &self.0[action.workload.index()];
+        let (cost, operation, cpu, wait) = match action.task {
+            Task::Create { .. } => (&backend.create, 0, Span::ZERO, Span::ZERO),
+            Task::Stop => (&backend.stop, 1, Span::ZERO, Span::ZERO),
+            Task::Exec { step, command } => (&backend.exec, 64 + step, command.cpu, command.wait),
+        };
+        let part = |part: u64| move || stream.child(action.index).child(operation * 4 + part);
+        [cost.cpu.draw(part(0)), cost.lock.draw(part(1)), cost.wait.draw(part(2)), cpu, wait]
+    }
+}

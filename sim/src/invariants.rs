@@ -1,0 +1,200 @@
+//! Watches a run for anything that must never happen. It keeps its own books from the facts, and
+//! shares no state with the model or the hardware.
+
+use std::collections::BTreeMap;
+
+use sandtable_model::facts::{Fact, Observer, Subject};
+use sandtable_model::lifecycle::{Outcome, State};
+use sandtable_model::scenario::{NodeGroup, NodeId, Scenario, Usage, WorkloadId};
+use sandtable_model::units::Time;
+
+/// The first invariant that a run broke.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("at {:.9} s: {what}", at.seconds())]
+pub struct Violation {
+    pub at: Time,
+    pub what: String,
+}
+
+pub struct Checker<'a> {
+    scenario: &'a Scenario,
+    now: Time,
+    halted: bool,
+    open: BTreeMap<(WorkloadId, u64), State>,
+    arrived: Vec<u64>,
+    nodes: Vec<Node<'a>>,
+    /// The nodes whose books changed at this instant.
+    touched: Vec<NodeId>,
+    /// Nanoseconds of work: what the actions report, and what busy cores could have done.
+    work_reported: f64,
+    work_offered: f64,
+    /// A job holds its cores until the next whole nanosecond.
+    work_slack: f64,
+    violation: Option<Violation>,
+}
+
+struct Node<'a> {
+    group: &'a NodeGroup,
+    /// The sum over the sandboxes that are alive on it, and what the node says it holds.
+    reserved: Usage,
+    claimed: Usage,
+    creating: u32,
+    awaiting_slot: u64,
+    busy: i64,
+    runnable: i64,
+    busy_since: Time,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        let nodes = scenario.each_node().map(|group| Node {
+            group,
+            reserved: Usage::default(),
+            claimed: Usage::default(),
+            creating: 0,
+            awaiting_slot: 0,
+            busy: 0,
+            runnable: 0,
+            busy_since: Time::ZERO,
+        });
+        Self {
+            scenario,
+            now: Time::ZERO,
+            halted: false,
+            open: BTreeMap::new(),
+            arrived: vec![0; scenario.workloads.len()],
+            nodes: nodes.collect(),
+            touched: Vec::new(),
+            work_reported: 0.0,
+            work_offered: 0.0,
+            work_slack: 0.0,
+            violation: None,
+        }
+    }
+
+    /// The verdict on a run that is over.
+    pub fn finish(mut self) -> Result<(), Violation> {
+        self.close_instant();
+        let open = self.open.len();
+        self.require(open == 0, || format!("{open} sandboxes never ended"));
+        let running = self.nodes.iter().any(|node| node.runnable != 0);
+        self.require(!running, || "threads still run after the end".into());
+        let (reported, offered) = (self.work_reported, self.work_offered);
+        self.require((reported - offered).abs() <= self.work_slack + offered * 1e-9, || {
+            format!("actions report {reported} ns of CPU work, but the cores did {offered} ns")
+        });
+        self.violation.map_or(Ok(()), Err)
+    }
+
+    fn require(&mut self, holds: bool, what: impl FnOnce() -> String) {
+        if !holds && self.violation.is_none() {
+            self.violation = Some(Violation { at: self.now, what: what() });
+        }
+    }
+
+    fn close_instant(&mut self) {
+        while let Some(id) = self.touched.pop().filter(|_| !self.halted) {
+            let Node { group, reserved, claimed, creating, awaiting_slot, .. } =
+                self.nodes[id.index()];
+            self.require(reserved == claimed, || {
+                format!("node {} holds {claimed:?}, but its sandboxes reserve {reserved:?}", id.0)
+            });
+            self.require(awaiting_slot == 0 || Some(creating) == group.start_slots, || {
+                format!("a sandbox waits on node {} beside a free start slot", id.0)
+            });
+        }
+    }
+
+    fn arrived(&mut self, sandbox: Subject<'_>) {
+        let expected = self.arrived[sandbox.workload.index()];
+        self.arrived[sandbox.workload.index()] += 1;
+        self.require(sandbox.index == expected, || format!("{sandbox:?} arrived out of turn"));
+        self.require(self.now < self.scenario.end(), || format!("{sandbox:?} arrived too late"));
+        self.open.insert((sandbox.workload, sandbox.index), State::Queued);
+    }
+
+    fn moved(&mut self, sandbox: Subject<'_>, from: State, to: State) {
+        let key = (sandbox.workload, sandbox.index);
+        let known =
+            if to == State::Ended { self.open.remove(&key) } else { self.open.insert(key, to) };
+        let cut_off = self.halted && to == State::Ended;
+        self.require(known == Some(from) && (from.leads_to(to) || cut_off), || {
+            format!("{sandbox:?} went from {from:?} to {to:?}, and was {known:?}")
+        });
+        let unfinished = sandbox.life.outcome == Outcome::Unfinished;
+        self.require(to != State::Ended || unfinished == cut_off, || {
+            format!("{sandbox:?} ended with the wrong outcome")
+        });
+        let Some(id) = sandbox.node else {
+            return self.require(!to.is_alive(), || format!("{sandbox:?} is alive on no node"));
+        };
+        let node = &mut self.nodes[id.index()];
+        match (from.is_alive(), to.is_alive()) {
+            (false, true) => node.reserved = node.reserved + sandbox.life.reserved(),
+            (true, false) => node.reserved = node.reserved - sandbox.life.reserved(),
+            _ => {}
+        }
+        let count = |state: State| i32::from(to == state) - i32::from(from == state);
+        node.creating = node.creating.wrapping_add_signed(count(State::Creating));
+        node.awaiting_slot = node.awaiting_slot.wrapping_add_signed(count(State::Admitted).into());
+        let within_limits = node.reserved.within(node.group.capacity)
+            && node.creating <= node.group.start_slots.unwrap_or(u32::MAX)
+            && node.group.runs(self.scenario.workloads[sandbox.workload.index()].backend);
+        self.require(within_limits, || format!("{sandbox:?} takes its node past a limit"));
+        self.touched.push(id);
+    }
+
+    fn cpu_changed(&mut self, id: NodeId, busy: i64, runnable: i64) {
+        let node = &mut self.nodes[id.index()];
+        let elapsed = self.now - std::mem::replace(&mut node.busy_since, self.now);
+        self.work_offered += node.busy as f64 * elapsed.0 as f64 * node.group.speed;
+        self.work_slack += runnable.abs() as f64 * node.group.speed.max(1.0);
+        node.busy += busy;
+        node.runnable += runnable;
+        let (busy, runnable) = (node.busy, node.runnable);
+        let due = runnable.min(node.group.cores.map_or(i64::MAX, i64::from));
+        self.require(busy == due && busy >= 0, || {
+            format!("node {} has {busy} cores busy for {runnable} threads", id.0)
+        });
+    }
+}
+
+impl Observer for Checker<'_> {
+    #[inline(never)]
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        if now != self.now {
+            self.require(now > self.now, || format!("the clock went back to {now:?}"));
+            self.close_instant();
+            self.now = now;
+        }
+        match fact {
+            Fact::Arrived(sandbox) => self.arrived(sandbox),
+            Fact::Moved { sandbox, from, to } => self.moved(sandbox, from, to),
+            Fact::Created { sandbox, phases } => {
+                let began = sandbox.life.reached(State::Creating);
+                let end = began.map(|began| began + phases.cpu + phases.lock + phases.wait);
+                self.require(end == Some(now), || {
+                    format!("{phases:?} is not the create of {sandbox:?}")
+                });
+            }
+            Fact::Command { sandbox, issued, alone, finished } => {
+                let speed = sandbox.node.map_or(1.0, |node| self.nodes[node.index()].group.speed);
+                let least = alone.0 as f64 / speed.max(1.0) * (1.0 - 1e-9) - 1.0;
+                self.require(!finished || (now - issued).0 as f64 >= least, || {
+                    format!("a command of {sandbox:?} beat its time alone")
+                });
+            }
+            Fact::Held { node, after, .. } => {
+                self.nodes[node.index()].claimed = after;
+                self.touched.push(node);
+            }
+            Fact::Worked(work) => self.work_reported += work.0 as f64,
+            Fact::Cpu { node, busy, runnable } => self.cpu_changed(node, busy, runnable),
+            Fact::Halted => {
+                self.close_instant();
+                self.halted = true;
+            }
+            Fact::Refused(_) => {}
+        }
+    }
+}

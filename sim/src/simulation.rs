@@ -1,0 +1,76 @@
+//! The loop that joins the model to the simulated hardware.
+
+use sandtable_model::Model;
+use sandtable_model::edge::Event;
+use sandtable_model::facts::Observer;
+use sandtable_model::limits::Limit;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::Time;
+
+use crate::hardware::{Due, Hardware};
+
+/// One run in virtual time.
+pub struct Simulation<O> {
+    model: Model,
+    hardware: Hardware<O>,
+    begun: bool,
+    /// The queue is swept of dead events whenever it has doubled, so it follows the sandboxes alive.
+    sweep_at: usize,
+}
+
+const SMALLEST_SWEEP: usize = 1 << 16;
+
+impl<O: Observer> Simulation<O> {
+    pub fn new(scenario: &Scenario, observer: O) -> Self {
+        let (model, hardware) = (Model::new(scenario), Hardware::new(scenario, observer));
+        Self { model, hardware, begun: false, sweep_at: SMALLEST_SWEEP }
+    }
+
+    /// Handles up to `events` more events, and returns whether the run is over.
+    pub fn advance(&mut self, events: u64) -> Result<bool, Limit> {
+        let Self { model, hardware, .. } = self;
+        if !std::mem::replace(&mut self.begun, true) {
+            model.handle(Time::ZERO, Event::Begin, hardware)?;
+        }
+        for _ in 0..events {
+            if let Some(completion) = hardware.done.pop_front() {
+                model.handle(hardware.queue.now(), Event::Done(completion), hardware)?;
+                continue;
+            }
+            if model.is_over() {
+                return Ok(true);
+            }
+            if hardware.queue.len() > self.sweep_at {
+                hardware.sweep(|timer| model.awaits(timer));
+                self.sweep_at = (2 * hardware.queue.len()).max(SMALLEST_SWEEP);
+            }
+            let due = hardware.pop(|sandbox| model.prefetch(sandbox));
+            let now = hardware.queue.now();
+            match due {
+                _ if now > Time::LIMIT => return Err(Limit::Time),
+                Some(Due::Timer(timer)) => model.handle(now, Event::Timer(timer), hardware)?,
+                Some(Due::Cpu { node, stamp }) => hardware.cpu_due(node, stamp),
+                Some(Due::Delay { op, stamp }) => hardware.delay_due(op, stamp),
+                None => model.handle(now, Event::Halt, hardware)?,
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn now(&self) -> Time {
+        self.hardware.queue.now()
+    }
+
+    /// How many events wait in the queue.
+    pub fn pending(&self) -> usize {
+        self.hardware.queue.len()
+    }
+
+    pub fn observer(&self) -> &O {
+        &self.hardware.observer
+    }
+
+    pub fn into_observer(self) -> O {
+        self.hardware.observer
+    }
+}
