@@ -1,0 +1,234 @@
+//! Gathers sandboxes in whatever order a file has them, and puts them in order of arrival.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use sandtable_model::recording::{Recorded, Recording, Step};
+use sandtable_model::units::{Bytes, Cores, Span, Time};
+
+use super::stats::Observed;
+use super::{DEFAULT_WORKLOAD, Format, Trace, natural};
+use crate::error::Error;
+
+/// A trace in the making.
+#[derive(Default)]
+pub(super) struct Collector {
+    pub observed: Observed,
+    pub notes: Vec<String>,
+    pub skipped_rows: u64,
+    recording: Recording,
+    keys: Vec<Key>,
+    workloads: IndexSet<Box<str>>,
+    names_workloads: bool,
+    window: Option<Window>,
+}
+
+/// A sandbox that only arrives and stays for a while. Times are as the file gives them.
+#[derive(Default)]
+pub(super) struct Stay<'a> {
+    pub workload: &'a str,
+    pub name: &'a str,
+    pub start: i128,
+    pub end: i128,
+    pub cpu: Option<Cores>,
+    pub memory: Option<Bytes>,
+}
+
+/// Sorted in place of the sandboxes themselves, which are five times the size.
+#[derive(Clone, Copy)]
+struct Key {
+    arrival: Time,
+    workload: u32,
+    index: u32,
+}
+
+/// The stretch of the file's clock seen so far.
+struct Window {
+    /// What [`Time::ZERO`] stands for. It lies a whole [`Span::LIMIT`] before the first time seen,
+    /// so that every time allowed fits in 64 bits before the earliest is known.
+    zero: i128,
+    earliest: i128,
+    latest: i128,
+}
+
+impl Collector {
+    pub fn has_operations(&mut self) {
+        self.recording.has_operations = true;
+    }
+
+    /// The number that stands for a workload in [`Self::add`]. The name may be empty.
+    pub fn workload(&mut self, name: &str) -> u32 {
+        self.names_workloads |= !name.is_empty();
+        let name = if name.is_empty() { DEFAULT_WORKLOAD } else { name };
+        intern(&mut self.workloads, name)
+    }
+
+    /// Moves an interval, which must not run backwards, from the file's clock to the collector's.
+    pub fn interval(&mut self, start: i128, end: i128) -> Result<(Time, Time), Error> {
+        let limit = i128::from(Span::LIMIT.0);
+        let first = Window { zero: start - limit, earliest: start, latest: end };
+        let window = self.window.get_or_insert(first);
+        window.earliest = window.earliest.min(start);
+        window.latest = window.latest.max(end);
+        if window.latest - window.earliest > limit {
+            return Err(Error::input(
+                "with this row, the trace spans more than the limit of 100 years",
+            )
+            .help(
+                "if its times are not in seconds, give their unit in the header, as in `start_ms`",
+            ));
+        }
+        Ok((Time((start - window.zero) as u64), Time((end - window.zero) as u64)))
+    }
+
+    pub fn add_stay(&mut self, stay: Stay<'_>) -> Result<(), Error> {
+        let (start, end) = self.interval(stay.start, stay.end)?;
+        self.observed.life(start, end);
+        let Stay { cpu, memory, .. } = stay;
+        let sandbox = Recorded { cpu, memory, lifetime: Some(end - start), ..Recorded::default() };
+        let workload = self.workload(stay.workload);
+        self.add(workload, stay.name, start, sandbox, &[])
+    }
+
+    /// Adds a sandbox, filling in its name, arrival and steps.
+    pub fn add(
+        &mut self,
+        workload: u32,
+        name: &str,
+        arrival: Time,
+        mut sandbox: Recorded,
+        steps: &[Step],
+    ) -> Result<(), Error> {
+        let all = &mut self.recording;
+        let sizes =
+            [all.sandboxes.len() + 1, all.names.len() + name.len(), all.steps.len() + steps.len()];
+        if sizes.into_iter().any(|size| u32::try_from(size).is_err()) {
+            return Err(Error::input(
+                "the trace is over the limit of 4 billion sandboxes, commands or bytes of names",
+            ));
+        }
+        self.keys.push(Key { arrival, workload, index: all.sandboxes.len() as u32 });
+        attach(all, &mut sandbox, name, steps);
+        all.sandboxes.push(sandbox);
+        Ok(())
+    }
+
+    /// `None` if there is no sandbox.
+    pub fn finish(self, format: Format) -> Option<Trace> {
+        let Self { mut recording, mut keys, mut notes, skipped_rows, .. } = self;
+        let stats = self.observed.into_stats(format, keys.len() as u64, skipped_rows);
+
+        let mut workloads: Vec<String> = self.workloads.iter().map(|w| w.to_string()).collect();
+        workloads.sort_unstable();
+        let rank = |name: &str| workloads.partition_point(|other| other.as_str() < name) as u32;
+        let ranks: Vec<u32> = self.workloads.iter().map(|name| rank(name)).collect();
+        keys.iter_mut().for_each(|key| key.workload = ranks[key.workload as usize]);
+        if !self.names_workloads {
+            workloads.clear();
+        }
+
+        keys.sort_unstable_by_key(|key| (key.arrival, key.workload));
+        for tied in keys.chunk_by_mut(|a, b| (a.arrival, a.workload) == (b.arrival, b.workload)) {
+            if tied.len() > 1 {
+                break_ties(&recording, tied);
+            }
+        }
+        let first = keys.first()?.arrival;
+        permute(&mut recording.sandboxes, &mut keys);
+        for (sandbox, key) in recording.sandboxes.iter_mut().zip(&keys) {
+            sandbox.arrival = key.arrival - first;
+        }
+        let workload_of = keys.iter().map(|key| key.workload).collect();
+        drop(keys);
+
+        notes.extend(missing("CPU", &recording, |sandbox| sandbox.cpu.is_none()));
+        notes.extend(missing("memory", &recording, |sandbox| sandbox.memory.is_none()));
+        Some(Trace {
+            format,
+            recording: Arc::new(repack(recording)),
+            origin: self.window?.zero + i128::from(first.0),
+            skipped_rows,
+            notes,
+            workloads,
+            workload_of,
+            stats,
+        })
+    }
+}
+
+/// The position of `name` in `set`, which gains it if need be.
+pub(super) fn intern(set: &mut IndexSet<Box<str>>, name: &str) -> u32 {
+    set.get_index_of(name).unwrap_or_else(|| set.insert_full(name.into()).0) as u32
+}
+
+/// Stores a name and steps in `recording`, and points `sandbox` at them.
+pub(super) fn attach(
+    recording: &mut Recording,
+    sandbox: &mut Recorded,
+    name: &str,
+    steps: &[Step],
+) {
+    let before = (recording.names.len() as u32, recording.steps.len() as u32);
+    recording.names.push_str(name);
+    recording.steps.extend_from_slice(steps);
+    sandbox.name = before.0..recording.names.len() as u32;
+    sandbox.steps = before.1..recording.steps.len() as u32;
+}
+
+/// Orders sandboxes of one workload that arrive together. A list may use a name twice.
+fn break_ties(recording: &Recording, tied: &mut [Key]) {
+    let sandbox = |index: u32| &recording.sandboxes[index as usize];
+    let name = |range: &Range<u32>| &recording.names[range.start as usize..range.end as usize];
+    let content = |index| {
+        let Recorded { name, lifetime, cpu, memory, .. } = sandbox(index);
+        (!name.is_empty()).then_some((lifetime, cpu, memory))
+    };
+    // With the names' positions at hand, a burst of millions takes half the cache misses.
+    let mut named: Vec<_> =
+        tied.iter().map(|key| (sandbox(key.index).name.clone(), key.index)).collect();
+    named.sort_unstable_by(|(p, a), (q, b)| {
+        natural::compare(name(p), name(q)).then_with(|| (content(*a), a).cmp(&(content(*b), b)))
+    });
+    for (key, (_, index)) in tied.iter_mut().zip(named) {
+        key.index = index;
+    }
+}
+
+/// Moves each sandbox to its key's position, cycle by cycle, so as to need no second copy.
+fn permute(sandboxes: &mut [Recorded], keys: &mut [Key]) {
+    for start in 0..keys.len() {
+        let mut at = start;
+        loop {
+            let from = std::mem::replace(&mut keys[at].index, at as u32) as usize;
+            if from == start {
+                break;
+            }
+            sandboxes.swap(at, from);
+            at = from;
+        }
+    }
+}
+
+/// Lays names and steps out in order of arrival, which leaves no sign of the file's order.
+fn repack(mut old: Recording) -> Recording {
+    let mut sandboxes = std::mem::take(&mut old.sandboxes);
+    let mut new = Recording { has_operations: old.has_operations, ..Recording::default() };
+    new.names.reserve_exact(old.names.len());
+    new.steps.reserve_exact(old.steps.len());
+    for sandbox in &mut sandboxes {
+        let (name, steps) = (old.name(sandbox).unwrap_or_default(), old.steps_of(sandbox));
+        attach(&mut new, sandbox, name, steps);
+    }
+    sandboxes.shrink_to_fit();
+    Recording { sandboxes, ..new }
+}
+
+fn missing(what: &str, recording: &Recording, lacks: fn(&Recorded) -> bool) -> Option<String> {
+    let all = recording.sandboxes.len();
+    match recording.sandboxes.iter().filter(|sandbox| lacks(sandbox)).count() {
+        0 => None,
+        some if some == all => Some(format!("The trace records no {what} reservations.")),
+        some => Some(format!("The trace has no {what} reservation for {some} of {all} sandboxes.")),
+    }
+}

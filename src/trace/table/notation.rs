@@ -1,0 +1,273 @@
+//! How one file writes its numbers, lengths of time and instants, and what that left to assume.
+
+use std::cell::{Cell, OnceCell};
+use std::path::Path;
+
+use sandtable_model::units::Span;
+
+use super::date::Stamp;
+use super::field::Measure;
+use super::header::{Column, Header};
+use super::number::{self, Readings};
+use super::survey::Survey;
+use crate::decimal::Decimal;
+use crate::error::Error;
+use crate::trace::DateOrder;
+
+const SECOND: u64 = Span::SECOND.0;
+/// Stands for any value too large to hold. It is past every limit, yet safe to add up.
+const VAST: i128 = 1 << 100;
+
+/// Why a cell has no value.
+pub(super) enum Problem {
+    /// It is not of the kind that its column holds.
+    Malformed,
+    /// It could mean two things: how so, and what would settle it.
+    Ambiguous(String, String),
+    Unreadable(Error),
+}
+
+/// What the file has been seen to do.
+#[derive(Clone, Copy)]
+pub(super) enum Habit {
+    /// Instants as numbers too small to be Unix times.
+    Elapsed,
+    Unix,
+    Zoned,
+    Unzoned,
+    UnixFractions,
+    BareSeconds,
+    AssumedPoint,
+}
+
+pub(super) struct Notation<'a> {
+    pub path: &'a Path,
+    pub header: Header,
+    dates: Option<DateOrder>,
+    survey: OnceCell<Result<Survey, Error>>,
+    /// One bit for each [`Habit`].
+    pub habits: Cell<u8>,
+}
+
+impl<'a> Notation<'a> {
+    pub fn new(path: &'a Path, header: Header, dates: Option<DateOrder>) -> Self {
+        Self { path, header, dates, survey: OnceCell::new(), habits: Cell::new(0) }
+    }
+
+    pub fn has(&self, habit: Habit) -> bool {
+        self.habits.get() & 1 << habit as u8 != 0
+    }
+
+    /// Two kinds of instant, both seen, that cannot be put on one clock.
+    pub fn clash(&self) -> Option<&'static str> {
+        if self.has(Habit::Elapsed) && (self.has(Habit::Zoned) || self.has(Habit::Unzoned)) {
+            Some("dates with times that count from an unknown start")
+        } else if self.has(Habit::Unzoned) && (self.has(Habit::Zoned) || self.has(Habit::Unix)) {
+            Some("times that have a time zone with times that have none")
+        } else {
+            None
+        }
+    }
+
+    pub fn number(&self, text: &str) -> Result<Decimal, Problem> {
+        // Once the mark is known to be a point, there is no other reading to work out.
+        if let Some(Ok(Survey { decimal_point: Some(_), decimal_comma: None, .. })) =
+            self.survey.get()
+            && let Some(number) = Decimal::parse(text)
+        {
+            return Ok(number);
+        }
+        let (point, comma) = match Readings::of(text) {
+            Readings { point: Some(point), comma: Some(comma) } if point != comma => (point, comma),
+            Readings { point, comma } => return point.or(comma).ok_or(Problem::Malformed),
+        };
+        let survey = self.survey()?;
+        match (survey.decimal_point, survey.decimal_comma, self.header.separator) {
+            (Some(_), None, _) => Ok(point),
+            (None, Some(_), _) => Ok(comma),
+            // A point is what our formats use. Semicolons, though, mark the locales that don't.
+            (None, None, separator) if text.contains('.') && separator != ';' => {
+                if separator != ',' {
+                    self.saw(Habit::AssumedPoint);
+                }
+                Ok(point)
+            }
+            _ => Err(Problem::Ambiguous(
+                "may have a decimal mark or a thousands separator, and the other rows do not settle which".into(),
+                format!("write `{}` for the whole number, or `{text}0` for the fraction", text.replace([',', '.'], "")),
+            )),
+        }
+    }
+
+    /// A number and its unit, which the cell gives or else the header, or else is `default`.
+    pub fn amount(
+        &self,
+        text: &str,
+        column: Column,
+        default: Option<u64>,
+    ) -> Result<i128, Problem> {
+        let (number, word) = number::split(text);
+        let number = self.number(number)?;
+        let unit = match word {
+            "" => column.unit.or(default).ok_or_else(|| {
+                let title = self.header.title(column);
+                Problem::Ambiguous(
+                    "has no unit".into(),
+                    format!("give one, as in --columns memory_mib={title}"),
+                )
+            })?,
+            word => column.field.measure.unit(word).ok_or(Problem::Malformed)?,
+        };
+        Ok(scale(number, unit))
+    }
+
+    /// Nanoseconds from `90`, `1.5min`, `1h30m`, `PT90S`, `00:01:30` or `2 days 00:01:30`.
+    pub fn length(&self, text: &str, column: Column) -> Result<i128, Problem> {
+        if let (number, "") = number::split(text) {
+            if column.unit.is_none() {
+                self.saw(Habit::BareSeconds);
+            }
+            return Ok(scale(self.number(number)?, column.unit.unwrap_or(SECOND)));
+        }
+        if let Some(iso) = text.strip_prefix('P') {
+            // Before the `T`, an `M` would be months, which have no fixed length.
+            let (days, time) = iso.split_once('T').unwrap_or((iso, ""));
+            if days.contains(['M', 'm']) || (days.is_empty() && time.is_empty()) {
+                return Err(Problem::Malformed);
+            }
+            return Ok(self.terms(days, Measure::Time)? + self.terms(time, Measure::Time)?);
+        }
+        match text.find(':') {
+            None => self.terms(text, column.field.measure),
+            Some(colon) => {
+                let days = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit());
+                let clock = clock(&text[days.len()..])?;
+                Ok(clock
+                    + match days.strip_suffix('-') {
+                        Some(count) => whole(count)? * i128::from(86_400 * SECOND),
+                        None => self.terms(days.trim_end_matches([',', ' ']), Measure::Time)?,
+                    })
+            }
+        }
+    }
+
+    /// Nanoseconds on the file's clock, from a date, a Unix time or a time elapsed.
+    pub fn instant(&self, text: &str, column: Column) -> Result<i128, Problem> {
+        let instant = match number::split(text) {
+            (number, "") if !is_dotted_date(number) => {
+                let number = self.number(number)?;
+                scale(number, column.unit.unwrap_or_else(|| self.unit_by_size(number)))
+            }
+            _ => match Stamp::parse(text) {
+                Some(stamp) => return self.date(stamp),
+                None => self.length(text, column)?,
+            },
+        };
+        // A billion seconds is 31 years elapsed, or the year 2001.
+        self.saw(if instant >= i128::from(SECOND).pow(2) { Habit::Unix } else { Habit::Elapsed });
+        Ok(instant)
+    }
+
+    fn unit_by_size(&self, number: Decimal) -> u64 {
+        let size = scale(number, 1);
+        let units = [(17, 1), (14, 1_000), (11, 1_000_000)];
+        let unit =
+            units.into_iter().find(|&(power, _)| size > 10i128.pow(power)).map(|(_, unit)| unit);
+        self.saw(if unit.is_some() { Habit::UnixFractions } else { Habit::BareSeconds });
+        unit.unwrap_or(SECOND)
+    }
+
+    fn date(&self, stamp: Stamp) -> Result<i128, Problem> {
+        let ambiguous = |how: String| {
+            Problem::Ambiguous(
+                how,
+                "say which with --dates day-first or --dates month-first".into(),
+            )
+        };
+        let [day, month] = [DateOrder::DayFirst, DateOrder::MonthFirst].map(|o| stamp.instant(o));
+        let instant = match self.dates {
+            Some(order) => stamp.instant(order),
+            None if day.or(month).is_none() => None,
+            None if stamp.needs_order && stamp.short_year => {
+                return Err(ambiguous("could start with the day, the month or the year".into()));
+            }
+            None if day == month => day,
+            None => match self.survey().map(|survey| (survey.day_first, survey.month_first))? {
+                (Some(_), None) => day,
+                (None, Some(_)) => month,
+                (None, None) => {
+                    return Err(ambiguous("could have the day or the month first".into()));
+                }
+                (Some(a), Some(b)) => {
+                    return Err(ambiguous(format!(
+                        "is in doubt, since line {a} has the day first and line {b} the month"
+                    )));
+                }
+            },
+        };
+        self.saw(if stamp.zoned { Habit::Zoned } else { Habit::Unzoned });
+        instant.ok_or(Problem::Malformed)
+    }
+
+    /// The sum of numbers that each have a unit, the largest first.
+    fn terms(&self, mut text: &str, measure: Measure) -> Result<i128, Problem> {
+        let (mut sum, mut larger) = (0, None);
+        while !text.is_empty() {
+            let (number, rest) = number::split(text);
+            let (word, rest) =
+                rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
+            let unit = measure.unit(word).ok_or(Problem::Malformed)?;
+            let term = scale(self.number(number)?, unit);
+            // In `-1h30m` it is unclear what the sign covers.
+            if larger.is_some_and(|larger| unit >= larger || term < 0 || sum < 0) {
+                return Err(Problem::Malformed);
+            }
+            (sum, larger, text) = (sum + term, Some(unit), rest.trim_start());
+        }
+        Ok(sum)
+    }
+
+    fn survey(&self) -> Result<Survey, Problem> {
+        let survey = self.survey.get_or_init(|| Survey::of(self.path, &self.header));
+        survey.clone().map_err(Problem::Unreadable)
+    }
+
+    fn saw(&self, habit: Habit) {
+        self.habits.set(self.habits.get() | 1 << habit as u8);
+    }
+}
+
+fn scale(number: Decimal, unit: u64) -> i128 {
+    let vast = if number.is_negative() { -VAST } else { VAST };
+    number.times(unit).map_or(vast, |scaled| scaled.clamp(-VAST, VAST))
+}
+
+/// Whether this is `29.03.2026` and not `29.032.026`, or `2026.03.29`.
+fn is_dotted_date(text: &str) -> bool {
+    let mut parts = text.split('.');
+    matches!((parts.nth(1), parts.next()), (Some(middle), Some(_)) if middle.len() < 3)
+}
+
+fn whole(digits: &str) -> Result<i128, Problem> {
+    digits.parse::<u32>().map(i128::from).map_err(|_| Problem::Malformed)
+}
+
+/// Nanoseconds from `H:MM:SS`, or from `M:SS.f`, whose fraction shows that it ends in seconds.
+fn clock(text: &str) -> Result<i128, Problem> {
+    let (hours, minutes, seconds) = match *text.splitn(4, ':').collect::<Vec<_>>() {
+        [hours, minutes, seconds] if whole(minutes)? < 60 => (hours, minutes, seconds),
+        [minutes, seconds] if seconds.contains(['.', ',']) => ("0", minutes, seconds),
+        [first, second] if whole(first).and(whole(second)).is_ok() => {
+            return Err(Problem::Ambiguous(
+                "could be hours and minutes, or minutes and seconds".into(),
+                "write all three, as in `00:01:30`".into(),
+            ));
+        }
+        _ => return Err(Problem::Malformed),
+    };
+    let seconds = Decimal::parse(&seconds.replace(',', ".")).map(|seconds| scale(seconds, SECOND));
+    let minute = i128::from(60 * SECOND);
+    let seconds =
+        seconds.filter(|seconds| (0..minute).contains(seconds)).ok_or(Problem::Malformed)?;
+    Ok((whole(hours)? * 60 + whole(minutes)?) * minute + seconds)
+}

@@ -1,0 +1,156 @@
+//! One row's cells as exact values, or as errors that name the column and quote the cell.
+
+use sandtable_model::units::{Bytes, Cores, Span};
+
+use super::Fault;
+use super::header::Column;
+use super::notation::{Notation, Problem};
+use super::record::{Record, trim};
+use crate::error::{Error, printable};
+
+/// What databases and data frames print for a value that is not there.
+const NULLS: [&str; 8] = ["", "-", "na", "n/a", "nan", "null", "none", "\\n"];
+/// The year 10000. Nothing later is a time, and nothing up to it can overflow.
+const LATEST: i128 = 253_402_300_800 * Span::SECOND.0 as i128;
+
+pub struct Row<'a> {
+    pub(super) record: &'a Record,
+    pub(super) notation: &'a Notation<'a>,
+    /// Whether blanks around a name are part of it, as in a file that Sandtable wrote.
+    pub(super) verbatim: bool,
+}
+
+impl<'a> Row<'a> {
+    pub fn line(&self) -> u64 {
+        self.record.line
+    }
+
+    /// Empty if there is no such column.
+    pub fn text(&self, column: Column) -> &'a str {
+        trim(self.untrimmed(column))
+    }
+
+    /// A name, without the `'` that keeps a spreadsheet from running it as a formula.
+    pub fn name(&self, column: Column) -> &'a str {
+        let name = if self.verbatim { self.untrimmed(column) } else { self.text(column) };
+        let guarded = |rest: &&str| rest.starts_with(['=', '+', '-', '@', '\'', '\t', '\r']);
+        name.strip_prefix('\'').filter(guarded).unwrap_or(name)
+    }
+
+    pub fn is_missing(&self, column: Column) -> bool {
+        self.present(column).is_none()
+    }
+
+    /// Nanoseconds on the file's own clock.
+    pub fn instant(&self, column: Column) -> Result<i128, Fault> {
+        let text = self.present(column).ok_or_else(|| self.empty(column))?;
+        match self.notation.instant(text, column) {
+            Ok(instant) if instant.abs() <= LATEST => Ok(instant),
+            Ok(_) => Err(self.wrong(column, "is far past the limit of 100 years")),
+            Err(problem) => Err(self.fault(column, problem, "a time")),
+        }
+    }
+
+    pub fn interval(&self, start: Column, end: Column) -> Result<(i128, i128), Fault> {
+        let (from, to) = (self.instant(start)?, self.instant(end)?);
+        if to < from {
+            Err(self.wrong(end, &format!("is before {}", self.quote(start))))
+        } else if to - from > Span::LIMIT.0.into() {
+            Err(self.wrong(end, "is later than the start by more than the limit of 100 years"))
+        } else {
+            Ok((from, to))
+        }
+    }
+
+    pub fn span(&self, column: Column) -> Result<Option<Span>, Fault> {
+        let length = self.value(column, "a length of time", |text| {
+            Ok(self.notation.length(text, column)?.min(i128::from(Span::LIMIT.0) + 1))
+        })?;
+        match length.map(Span) {
+            Some(span) if span > Span::LIMIT => {
+                Err(self.wrong(column, "is over the limit of 100 years"))
+            }
+            span => Ok(span),
+        }
+    }
+
+    pub fn required_span(&self, column: Column) -> Result<Span, Fault> {
+        self.span(column)?.ok_or_else(|| self.empty(column))
+    }
+
+    pub fn cores(&self, column: Column) -> Result<Option<Cores>, Fault> {
+        let read = |text| self.notation.amount(text, column, Some(Cores::ONE.0));
+        Ok(self.value(column, "a number of cores", read)?.map(Cores))
+    }
+
+    pub fn bytes(&self, column: Column) -> Result<Option<Bytes>, Fault> {
+        Ok(self
+            .value(column, "a size", |text| self.notation.amount(text, column, None))?
+            .map(Bytes))
+    }
+
+    pub fn count(&self, column: Column) -> Result<Option<u64>, Fault> {
+        const FINE: u64 = 1_000_000_000;
+        self.value(column, "a whole number", |text| {
+            let (parts, one) = (self.notation.amount(text, column, Some(FINE))?, i128::from(FINE));
+            if parts % one == 0 { Ok(parts / one) } else { Err(Problem::Malformed) }
+        })
+    }
+
+    /// False if it is missing.
+    pub fn flag(&self, column: Column) -> Result<bool, Fault> {
+        match self.present(column).map(str::to_ascii_lowercase).as_deref() {
+            Some("true" | "yes" | "1" | "1.0") => Ok(true),
+            Some("false" | "no" | "0" | "0.0") | None => Ok(false),
+            Some(_) => Err(self.wrong(column, "is not `true` or `false`")),
+        }
+    }
+
+    /// The fault of a cell that is required and missing.
+    pub fn empty(&self, column: Column) -> Fault {
+        Fault::Row(Error::input(format!("`{}` has no value", self.notation.header.title(column))))
+    }
+
+    /// The fault of a cell, where `how` completes the sentence.
+    pub fn wrong(&self, column: Column, how: &str) -> Fault {
+        Fault::Row(Error::input(format!("{} {how}", self.quote(column))))
+    }
+
+    fn untrimmed(&self, column: Column) -> &'a str {
+        column.index.map_or("", |index| self.record.cell(index))
+    }
+
+    fn present(&self, column: Column) -> Option<&'a str> {
+        Some(self.text(column))
+            .filter(|text| !NULLS.iter().any(|null| null.eq_ignore_ascii_case(text)))
+    }
+
+    /// A cell that may be missing, and cannot be negative.
+    fn value(
+        &self,
+        column: Column,
+        kind: &str,
+        read: impl FnOnce(&'a str) -> Result<i128, Problem>,
+    ) -> Result<Option<u64>, Fault> {
+        let Some(text) = self.present(column) else { return Ok(None) };
+        let value = read(text).map_err(|problem| self.fault(column, problem, kind))?;
+        let how = if value < 0 { "is negative" } else { "is too large" };
+        u64::try_from(value).map(Some).map_err(|_| self.wrong(column, how))
+    }
+
+    fn quote(&self, column: Column) -> String {
+        let title = printable(self.notation.header.title(column), 60);
+        format!("{title} `{}`", printable(self.text(column), 60))
+    }
+
+    fn fault(&self, column: Column, problem: Problem, kind: &str) -> Fault {
+        match problem {
+            Problem::Malformed => self.wrong(column, &format!("is not {kind}")),
+            // Such a row is not bad, so leaving it out would be a guess too.
+            Problem::Ambiguous(how, help) => {
+                Fault::File(Error::input(format!("{} {how}", self.quote(column))).help(help))
+            }
+            Problem::Unreadable(error) => Fault::File(error),
+        }
+    }
+}

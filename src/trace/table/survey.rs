@@ -1,0 +1,65 @@
+//! Settles what `1,234` or `03/04/2026` means from the file's other cells.
+//!
+//! The whole file is read again for this, so that the answer cannot depend on the order of rows.
+
+use std::path::Path;
+
+use super::date::Stamp;
+use super::field::Measure;
+use super::header::Header;
+use super::lines::Lines;
+use super::number::{self, Readings};
+use super::record::{Record, trim};
+use crate::decimal::Decimal;
+use crate::error::Error;
+use crate::trace::DateOrder;
+
+/// For each convention, the first line with a cell that can be read in no other way.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Survey {
+    pub decimal_point: Option<u64>,
+    pub decimal_comma: Option<u64>,
+    pub day_first: Option<u64>,
+    pub month_first: Option<u64>,
+}
+
+impl Survey {
+    pub fn of(path: &Path, header: &Header) -> Result<Self, Error> {
+        let mut lines = Lines::open(path)?;
+        while lines.number + 1 < header.record.line && lines.advance()? {}
+        let numeric = header.columns.iter().filter(|column| column.field.measure != Measure::Text);
+        let indexes: Vec<usize> = numeric.filter_map(|column| column.index).collect();
+        let (mut survey, mut record) = (Self::default(), Record::default());
+        while record.read(&mut lines, header.separator)? {
+            for &index in &indexes {
+                survey.weigh(trim(record.cell(index)), record.line);
+            }
+        }
+        Ok(survey)
+    }
+
+    fn weigh(&mut self, cell: &str, line: u64) {
+        // Most cells can only show again what is known.
+        if self.decimal_point.is_some() && Decimal::parse(cell).is_some() {
+            return;
+        }
+        let (number, unit) = number::split(cell);
+        let Readings { point, comma } = Readings::of(number);
+        let shown = if unit.chars().all(char::is_alphabetic) && point.or(comma).is_some() {
+            match (point, comma) {
+                (Some(_), None) => &mut self.decimal_point,
+                (None, Some(_)) => &mut self.decimal_comma,
+                _ => return,
+            }
+        } else if let Some(stamp) = Stamp::parse(cell).filter(|stamp| stamp.needs_order) {
+            match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| stamp.instant(order)) {
+                [Some(_), None] => &mut self.day_first,
+                [None, Some(_)] => &mut self.month_first,
+                _ => return,
+            }
+        } else {
+            return;
+        };
+        shown.get_or_insert(line);
+    }
+}

@@ -1,0 +1,135 @@
+//! What each format's rows mean.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use sandtable_model::recording::Step;
+use sandtable_model::units::{Bytes, Cores};
+
+use super::*;
+use crate::trace::Format;
+
+fn sample(name: &str) -> Trace {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/traces").join(name);
+    read(&path, &Options::default()).unwrap()
+}
+
+fn step(think: u64, cpu: u64, wait: u64, threads: u16) -> Step {
+    Step { think: ms(think), cpu: ms(cpu), wait: ms(wait), threads }
+}
+
+fn steps(trace: &Trace, index: usize) -> &[Step] {
+    trace.recording.steps_of(&trace.recording.sandboxes[index])
+}
+
+#[test]
+fn an_end_comes_before_a_start_and_a_life_of_no_length_is_never_alive() {
+    // [10, 14.5), [12, 20), [13, 13) and [14.5, 16).
+    let trace = sample("list.csv");
+    let expected = serde_json::json!({
+        "format": 1, "trace_format": "list", "sandboxes": 4, "span_s": 10.0,
+        "sandbox_seconds": 14.0, "peak_alive": 2, "commands": 0, "command_seconds": 0.0,
+        "skipped_rows": 0,
+    });
+    assert_eq!(serde_json::to_value(trace.stats()).unwrap(), expected);
+    assert!(!trace.recording.has_operations);
+}
+
+#[test]
+fn duration_wins_over_end_where_it_has_a_value() {
+    let trace = trace("start,end,duration\n0,9,1\n1,3,\n");
+    assert_eq!(stays(&trace), [(ms(0), ms(1_000)), (ms(1_000), ms(2_000))]);
+}
+
+#[test]
+fn ties_go_by_workload_then_by_name_or_else_as_in_the_file() {
+    let named = trace("workload,sandbox,start,end\nb,a,0,1\na,w-10,0,1\na,w-2,0,1\nc,z,-1,1\n");
+    assert_eq!(names(&named), ["z", "w-2", "w-10", "a"]);
+    let lifetimes: Vec<_> =
+        stays(&trace("start,end\n0,3\n0,1\n0,2\n")).iter().map(|s| s.1).collect();
+    assert_eq!(lifetimes, [3_000, 1_000, 2_000].map(ms));
+}
+
+#[test]
+fn each_workload_counts_from_its_own_first_arrival() {
+    let trace = trace("workload,sandbox,op,start,end\nb,x,exec,7,9\n,x,exec,5,6\nb,y,exec,8,11\n");
+    assert_eq!(trace.workloads(), ["b", "trace"]);
+    let parts = trace.split();
+    let (offset, b) = &parts["b"];
+    assert_eq!((parts["trace"].0, *offset), (ms(0), ms(2_000)));
+    let y = &b.sandboxes[1];
+    assert_eq!((b.name(y), y.arrival), (Some("y"), ms(1_000)));
+    assert_eq!(b.steps_of(y), [step(0, 0, 3_000, 1)]);
+    assert!(b.has_operations);
+}
+
+#[test]
+fn a_trace_without_workloads_is_split_without_a_copy() {
+    let trace = sample("list.csv");
+    assert!(trace.workloads().is_empty());
+    assert!(Arc::ptr_eq(&trace.split()["trace"].1, &trace.recording));
+}
+
+#[test]
+fn operations_keep_gaps_and_work_but_not_the_cost_of_create_and_stop() {
+    let trace = sample("operations.csv");
+    assert_eq!(names(&trace), ["build", "probe"]);
+    // The last two commands both start while the second is still running.
+    let expected = [
+        step(1_000, 3_000, 0, 4),
+        step(500, 0, 5_000, 1),
+        step(0, 0, 250, 1),
+        step(0, 0, 1_000, 1),
+    ];
+    assert_eq!(steps(&trace, 0), expected);
+    let [build, probe] = &trace.recording.sandboxes[..] else { panic!() };
+    assert_eq!(build.linger, ms(2_000));
+    assert_eq!((build.cpu, build.memory), (Some(Cores(2_000_000)), Some(Bytes(1 << 29))));
+    assert_eq!((probe.arrival, probe.linger), (ms(4_000), ms(0)));
+    assert_eq!(steps(&trace, 1), [step(0, 100, 400, 1)]);
+    let stats = trace.stats();
+    assert_eq!((stats.span_s, stats.sandbox_seconds, stats.peak_alive), (13.0, 13.5, 2));
+    assert_eq!((stats.commands, stats.command_seconds), (5, 9.0));
+    for note in ["no create (1)", "nor `wait_s` (2)", "no CPU reservation for 1 of 2"] {
+        assert!(trace.notes.iter().any(|sentence| sentence.contains(note)), "{note}");
+    }
+}
+
+#[test]
+fn our_own_trace_keeps_work_that_never_ran_and_leaves_it_out_of_the_figures() {
+    let trace = sample("trace.csv");
+    assert_eq!(trace.workloads(), ["=w"]);
+    assert_eq!(names(&trace), ["=w-0", "'tis-1"]);
+    let [ran, rejected] = &trace.recording.sandboxes[..] else { panic!() };
+    assert_eq!((ran.lifetime, ran.repeats, ran.linger), (Some(ms(60_000)), true, ms(250)));
+    assert_eq!(steps(&trace, 0), [step(750, 2_000, 0, 2), step(1_000, 3_000, 500, 1)]);
+    assert_eq!((rejected.lifetime, rejected.repeats, rejected.linger), (None, false, ms(4_000)));
+    assert_eq!(steps(&trace, 1), [step(1_000, 2_000, 0, 1), step(3_000, 1_000, 0, 1)]);
+    let stats = trace.stats();
+    assert_eq!((stats.sandboxes, stats.span_s, stats.sandbox_seconds), (2, 4.0, 4.0));
+    assert_eq!((stats.commands, stats.command_seconds), (1, 1.0));
+}
+
+#[test]
+fn our_own_list_leaves_out_a_sandbox_with_no_duration() {
+    let trace = sample("sandboxes.csv");
+    assert_eq!((names(&trace), trace.skipped_rows), (vec!["w-0"], 1));
+    let padded = include_str!("../../../tests/samples/traces/sandboxes.csv").replace(',', " , ");
+    assert_eq!(super::trace(padded).recording, trace.recording);
+}
+
+#[test]
+fn an_azure_invocation_is_stamped_with_its_end() {
+    let trace = sample("azure-functions.csv");
+    assert_eq!((trace.format, trace.origin), (Format::AzureFunctions, -500_000_000));
+    assert_eq!(stays(&trace), [(ms(0), ms(8_000)), (ms(2_500), ms(250)), (ms(4_500), ms(0))]);
+}
+
+#[test]
+fn an_alibaba_pod_lives_from_creation_to_deletion_scheduled_or_not() {
+    let trace = sample("alibaba-pods.csv");
+    assert_eq!((trace.format, names(&trace)), (Format::AlibabaPods, vec!["pod-a", "pod-b"]));
+    assert_eq!(stays(&trace), [(ms(0), ms(600_000)), (ms(30_000), ms(60_000))]);
+    let pod = &trace.recording.sandboxes[0];
+    assert_eq!((pod.cpu, pod.memory), (Some(Cores(2_500_000)), Some(Bytes(4 << 30))));
+}

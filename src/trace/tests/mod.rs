@@ -1,0 +1,47 @@
+//! The readers, tested from a file's bytes to the [`Trace`].
+
+mod formats;
+mod forms;
+mod properties;
+mod refusals;
+
+use sandtable_model::units::Span;
+
+use super::{Options, Trace, read};
+
+fn read_with(bytes: impl AsRef<[u8]>, options: &Options) -> Result<Trace, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t.csv");
+    std::fs::write(&path, bytes).unwrap();
+    read(&path, options).map_err(|error| error.to_string())
+}
+
+#[track_caller]
+fn trace(bytes: impl AsRef<[u8]>) -> Trace {
+    match read_with(&bytes, &Options::default()) {
+        Ok(trace) => trace,
+        Err(error) => panic!("{}\n{error}", String::from_utf8_lossy(bytes.as_ref())),
+    }
+}
+
+fn mapping(pairs: &[(&str, &str)]) -> Options {
+    let columns = pairs.iter().map(|&(ours, theirs)| (ours.into(), theirs.into())).collect();
+    Options { columns, ..Options::default() }
+}
+
+fn skipping() -> Options {
+    Options { skip_bad_rows: true, ..Options::default() }
+}
+
+fn ms(milliseconds: u64) -> Span {
+    Span(milliseconds * 1_000_000)
+}
+
+/// Each sandbox's arrival and lifetime.
+fn stays(trace: &Trace) -> Vec<(Span, Span)> {
+    trace.recording.sandboxes.iter().map(|s| (s.arrival, s.lifetime.unwrap())).collect()
+}
+
+fn names(trace: &Trace) -> Vec<&str> {
+    trace.recording.sandboxes.iter().map(|s| trace.recording.name(s).unwrap()).collect()
+}
