@@ -17,11 +17,13 @@ pub enum ErrorKind {
     Environment,
     /// The run was told to stop.
     Interrupted,
+    /// Sandtable broke one of its own invariants.
+    Internal,
 }
 
 /// A position in something that the user wrote.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub(crate) struct Place {
     /// A file's name, or a flag with its value.
     pub source: String,
     /// Counted from 1. A flag has no lines.
@@ -46,35 +48,39 @@ impl Error {
         self.0.kind
     }
 
-    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, message: message.into(), place: None, help: None }))
     }
 
-    pub fn input(message: impl Into<String>) -> Self {
+    pub(crate) fn input(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Input, message)
     }
 
-    pub fn unreadable(path: &Path, cause: &std::io::Error) -> Self {
+    pub(crate) fn unreadable(path: &Path, cause: &std::io::Error) -> Self {
         Self::input(format!("cannot read {}: {cause}", path.display()))
     }
 
-    pub fn unwritable(path: &Path, cause: &std::io::Error) -> Self {
+    pub(crate) fn unwritable(path: &Path, cause: &std::io::Error) -> Self {
         Self::new(ErrorKind::Environment, format!("cannot write {}: {cause}", path.display()))
     }
 
     /// Points at `place`, unless the error already points somewhere more exact.
-    pub fn at(mut self, place: Place) -> Self {
+    pub(crate) fn at(mut self, place: Place) -> Self {
         self.0.place.get_or_insert(place);
         self
     }
 
-    pub fn help(mut self, help: impl Into<String>) -> Self {
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
         self
     }
 
     /// Offers the nearest of `known` as the right spelling of `wrong`, or else lists them.
-    pub fn suggest<S: AsRef<str>>(self, wrong: &str, known: impl IntoIterator<Item = S>) -> Self {
+    pub(crate) fn suggest<S: AsRef<str>>(
+        self,
+        wrong: &str,
+        known: impl IntoIterator<Item = S>,
+    ) -> Self {
         let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
         let wrong: String = wrong.to_lowercase().chars().take(80).collect();
         let nearest = known

@@ -1,5 +1,40 @@
-//! Sandtable simulates clusters of agent sandboxes.
+//! Sandtable simulates a cluster of agent sandboxes: placement, lifecycle and shared CPU.
+//!
+//! The `sim` program does most jobs. This library runs the same scenarios from Rust:
+//!
+//! ```
+//! let scenario = sandtable::Layers::from_text(
+//!     r#"
+//!     [nodes.metal]
+//!     cores = 4
+//!
+//!     [workloads.rollouts]
+//!     count = 12
+//!     lifetime = "10s"
+//!     "#,
+//! )?
+//! .set("nodes.metal.cores=6")?
+//! .resolve()?;
+//!
+//! // Twelve sandboxes on six cores take two rounds.
+//! assert_eq!(scenario.simulate()?.figure("makespan_s"), Some(20.0));
+//! # Ok::<(), sandtable::Error>(())
+//! ```
+#![warn(missing_docs)]
 
-pub mod decimal;
-pub mod error;
-pub mod trace;
+mod answer;
+#[doc(hidden)]
+pub mod cli;
+mod decimal;
+mod error;
+mod folder;
+mod report;
+mod results;
+mod scenario;
+mod simulate;
+mod trace;
+mod words;
+
+pub use error::{Error, ErrorKind};
+pub use results::Summary;
+pub use scenario::{Layers, Scenario};

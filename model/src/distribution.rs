@@ -24,6 +24,11 @@ pub enum Distribution<T> {
     Quantiles(Vec<(f64, T)>),
     /// At least one, in rising order.
     Samples(Vec<T>),
+    /// A count, drawn in finer units so that its parameters may be fractions, and then rounded.
+    Rounded {
+        fine: Box<Self>,
+        per_unit: u64,
+    },
 }
 
 /// Something that is drawn as a whole number of its smallest unit.
@@ -77,6 +82,9 @@ impl<T: Amount> Distribution<T> {
                     })
                 }
             },
+            Self::Rounded { fine, per_unit } => {
+                T::from_raw(fine.quantile(share).raw().saturating_add(per_unit / 2) / per_unit)
+            }
             Self::Samples(values) => {
                 values[((share * values.len() as f64) as usize).min(values.len() - 1)]
             }
@@ -202,7 +210,8 @@ mod tests {
 
     #[test]
     fn drawn_counts_round_to_the_nearest() {
-        let shape = Distribution::Uniform { low: 1u64, high: 3 };
+        let fine = Box::new(Distribution::Uniform { low: 1_000u64, high: 3_000 });
+        let shape = Distribution::Rounded { fine, per_unit: 1_000 };
         assert_eq!([0.24, 0.26, 0.74, 0.76].map(|share| shape.quantile(share)), [1, 2, 2, 3]);
     }
 }

@@ -145,7 +145,6 @@ impl Collector {
         notes.extend(missing("CPU", &recording, |sandbox| sandbox.cpu.is_none()));
         notes.extend(missing("memory", &recording, |sandbox| sandbox.memory.is_none()));
         Some(Trace {
-            format,
             recording: Arc::new(repack(recording)),
             origin: self.window?.zero + i128::from(first.0),
             skipped_rows,

@@ -11,6 +11,7 @@ mod stats;
 mod table;
 #[cfg(test)]
 mod tests;
+mod writing;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,6 +22,7 @@ use sandtable_model::units::Span;
 
 pub use self::options::{DateOrder, Format, Options};
 pub use self::stats::Stats;
+pub use self::writing::{Cells, LIST_HEADER, OPERATIONS_HEADER, names_identify};
 use crate::error::Error;
 
 /// The workload of a row that names none.
@@ -29,7 +31,6 @@ const DEFAULT_WORKLOAD: &str = "trace";
 /// A trace that has been read. It has at least one sandbox.
 #[derive(Clone, Debug)]
 pub struct Trace {
-    pub format: Format,
     /// In order of arrival, then of workload, then of name, then as in the file.
     pub recording: Arc<Recording>,
     /// The first arrival as the file gave it, in nanoseconds; for a date, since 1970.

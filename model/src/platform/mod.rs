@@ -3,6 +3,7 @@
 mod expiry;
 mod nodes;
 mod placing;
+mod queue;
 mod replica;
 mod sandboxes;
 mod watcher;

@@ -1,9 +1,10 @@
-//! From a request to a node: the replicas take turns, and what fits nowhere waits in one queue.
+//! From a request to a node: the replicas take turns, and what fits nowhere waits in the queue.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Platform;
+use super::queue::Queue;
 use super::replica::Replica;
 use super::watcher::Watcher;
 use crate::edge::{SandboxId, Timer, TimerKind, World};
@@ -19,9 +20,9 @@ pub(super) struct Scheduler {
     replicas: Vec<Replica>,
     next_replica: u32,
     when_full: WhenFull,
-    queue: VecDeque<SandboxId>,
+    queue: Queue,
     queue_timeout: Option<Span>,
-    /// The queue is in order of deadline, so one timer serves all of it.
+    /// A newcomer's deadline is the latest of all, so one timer serves the whole queue.
     timeout_is_set: bool,
 }
 
@@ -38,7 +39,7 @@ impl Scheduler {
             watcher,
             next_replica: 0,
             when_full: settings.when_full,
-            queue: VecDeque::new(),
+            queue: Queue::new(scenario),
             queue_timeout: settings.queue_timeout,
             timeout_is_set: false,
         }
@@ -66,10 +67,10 @@ impl<S: Default> Platform<S> {
 
     pub fn time_out_queue(&mut self, turn: &mut Turn<'_, impl World>) {
         self.scheduler.timeout_is_set = false;
-        while let Some((head, deadline)) = self.queue_deadline()
+        while let Some((deadline, head)) = self.queue_deadline()
             && deadline <= turn.now
         {
-            self.scheduler.queue.pop_front();
+            self.line(head).pop_front();
             self.reject(head, Reason::QueueTimeout, turn);
             // The next in line may be smaller.
             self.drain_queue(turn);
@@ -84,11 +85,11 @@ impl<S: Default> Platform<S> {
         self.sandboxes.details_mut(id).replica = replica;
         if !self.scheduler.topology.could_hold(self.demand(id)) {
             self.reject(id, Reason::TooLarge, turn);
-        } else if !(self.scheduler.queue.is_empty() && self.place(id, turn)) {
+        } else if !(self.line(id).is_empty() && self.place(id, turn)) {
             match self.scheduler.when_full {
                 WhenFull::Reject => self.reject(id, Reason::NoCapacity, turn),
                 WhenFull::Queue => {
-                    self.scheduler.queue.push_back(id);
+                    self.line(id).push_back(id);
                     self.set_queue_timeout(turn);
                 }
             }
@@ -112,11 +113,17 @@ impl<S: Default> Platform<S> {
     }
 
     fn drain_queue(&mut self, turn: &mut Turn<'_, impl World>) {
-        while let Some(&head) = self.scheduler.queue.front()
-            && self.place(head, turn)
-        {
-            self.scheduler.queue.pop_front();
+        for line in 0..self.scheduler.queue.lines.len() {
+            while let Some(&head) = self.scheduler.queue.lines[line].front()
+                && self.place(head, turn)
+            {
+                self.scheduler.queue.lines[line].pop_front();
+            }
         }
+    }
+
+    fn line(&mut self, id: SandboxId) -> &mut VecDeque<SandboxId> {
+        self.scheduler.queue.line(self.sandboxes.details(id).backend)
     }
 
     /// Offers the sandbox to nodes until one admits it, or its replica sees no other that fits.
@@ -151,15 +158,16 @@ impl<S: Default> Platform<S> {
         Demand { backend: details.backend, reserved: details.life.reserved() }
     }
 
-    fn queue_deadline(&self) -> Option<(SandboxId, Time)> {
+    /// The earliest deadline in the queue, and whose it is.
+    fn queue_deadline(&self) -> Option<(Time, SandboxId)> {
         let timeout = self.scheduler.queue_timeout?;
-        let head = *self.scheduler.queue.front()?;
-        Some((head, self.sandboxes[head].since + timeout))
+        let heads = self.scheduler.queue.lines.iter().filter_map(VecDeque::front);
+        heads.map(|&head| (self.sandboxes[head].since + timeout, head)).min_by_key(|(at, _)| *at)
     }
 
     fn set_queue_timeout(&mut self, turn: &mut Turn<'_, impl World>) {
         if !self.scheduler.timeout_is_set
-            && let Some((_, deadline)) = self.queue_deadline()
+            && let Some((deadline, _)) = self.queue_deadline()
         {
             self.scheduler.timeout_is_set = true;
             turn.world.wake(deadline, Timer::of(TimerKind::QueueTimeout));

@@ -14,10 +14,7 @@ pub(super) const LAYOUT: Layout = Layout {
     fields: &[SANDBOX, WORKLOAD, ARRIVAL, DURATION, END, CPU, MEMORY],
     signs: &[&[ARRIVAL], &[DURATION, END]],
     required: &[&[ARRIVAL], &[DURATION, END]],
-    written_header: Some(
-        "sandbox,workload,arrival_s,duration_s,cpu,memory_mib,node,outcome,reason,ready_s,\
-         ended_s,queue_s,commands,format",
-    ),
+    written_header: Some(crate::trace::LIST_HEADER),
     read,
 };
 

@@ -33,10 +33,7 @@ pub(super) const LAYOUT: Layout = Layout {
     // Fewer than are required, so that a faulty operation trace is not taken for a list.
     signs: &[&[OP], &[START]],
     required: &[&[SANDBOX], &[OP], &[START], &[END]],
-    written_header: Some(
-        "sandbox,workload,op,start_s,end_s,think_s,cpu_s,wait_s,threads,cpu,memory_mib,\
-         lifetime_s,repeats,node,outcome,format",
-    ),
+    written_header: Some(crate::trace::OPERATIONS_HEADER),
     read,
 };
 

@@ -33,7 +33,7 @@ impl<'a> Row<'a> {
     /// A name, without the `'` that keeps a spreadsheet from running it as a formula.
     pub fn name(&self, column: Column) -> &'a str {
         let name = if self.verbatim { self.untrimmed(column) } else { self.text(column) };
-        let guarded = |rest: &&str| rest.starts_with(['=', '+', '-', '@', '\'', '\t', '\r']);
+        let guarded = |rest: &&str| rest.starts_with(crate::trace::writing::ESCAPED);
         name.strip_prefix('\'').filter(guarded).unwrap_or(name)
     }
 

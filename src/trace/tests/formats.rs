@@ -121,14 +121,17 @@ fn our_own_list_leaves_out_a_sandbox_with_no_duration() {
 #[test]
 fn an_azure_invocation_is_stamped_with_its_end() {
     let trace = sample("azure-functions.csv");
-    assert_eq!((trace.format, trace.origin), (Format::AzureFunctions, -500_000_000));
+    assert_eq!((trace.stats().trace_format, trace.origin), ("azure-functions", -500_000_000));
     assert_eq!(stays(&trace), [(ms(0), ms(8_000)), (ms(2_500), ms(250)), (ms(4_500), ms(0))]);
 }
 
 #[test]
 fn an_alibaba_pod_lives_from_creation_to_deletion_scheduled_or_not() {
     let trace = sample("alibaba-pods.csv");
-    assert_eq!((trace.format, names(&trace)), (Format::AlibabaPods, vec!["pod-a", "pod-b"]));
+    assert_eq!(
+        (trace.stats().trace_format, names(&trace)),
+        ("alibaba-pods", vec!["pod-a", "pod-b"])
+    );
     assert_eq!(stays(&trace), [(ms(0), ms(600_000)), (ms(30_000), ms(60_000))]);
     let pod = &trace.recording.sandboxes[0];
     assert_eq!((pod.cpu, pod.memory), (Some(Cores(2_500_000)), Some(Bytes(4 << 30))));

@@ -1,0 +1,178 @@
+//! The commands and their flags. A flag means the same wherever it applies.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::error::Error;
+use crate::scenario::Layers;
+use crate::trace::{self, DateOrder, Format};
+
+/// Sandtable simulates a cluster of agent sandboxes.
+#[derive(Parser)]
+#[command(name = "sim", version, max_term_width = 100)]
+#[command(after_help = "Exit status: 0 done, 2 bad input, 3 the machine is at fault.")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a scenario and write its results
+    Run(Run),
+    /// Run a trace, or the trace of an earlier run on that run's cluster
+    Replay(Replay),
+    /// Look at a trace
+    #[command(subcommand)]
+    Trace(TraceCommand),
+    /// Write a starter scenario
+    Init(Init),
+}
+
+#[derive(Subcommand)]
+pub enum TraceCommand {
+    /// Describe a trace
+    Stats(Stats),
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The scenario file
+    pub scenario: PathBuf,
+    #[command(flatten)]
+    pub changes: Changes,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// A trace file, or the folder of an earlier run. With no cluster given, nothing is ever short
+    pub source: PathBuf,
+    #[command(flatten)]
+    pub changes: Changes,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Stats {
+    /// The trace file
+    pub file: PathBuf,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Where to write it
+    #[arg(default_value = "scenario.toml")]
+    pub file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Changes {
+    /// Lay another scenario file or a preset over this one; repeats
+    #[arg(long, value_name = "FILE")]
+    pub with: Vec<PathBuf>,
+    /// Then set one dotted key; VALUE is read as TOML, else as text; repeats
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// The seed, in place of the scenario's
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// Where the model runs
+    #[arg(long, value_name = "WORLD", default_value = "sim")]
+    pub on: World,
+    /// Where results go [default: reports/NAME, with a suffix for each --with and --set]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Also write these per-sandbox files
+    #[arg(long, value_name = "FILES", value_delimiter = ',')]
+    pub record: Vec<Record>,
+    /// Print the summary as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    /// Check the model's invariants at every event; slower
+    #[arg(long)]
+    pub verify: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum World {
+    /// The simulator
+    Sim,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Record {
+    /// sandboxes.csv, a row for each sandbox
+    Sandboxes,
+    /// trace.csv, a row for each operation; `sim replay` needs it
+    Trace,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading a trace")]
+pub struct Reading {
+    /// list, operations, azure-functions or alibaba-pods [default: told by the content]
+    #[arg(long, value_name = "NAME")]
+    format: Option<String>,
+    /// Map other column names, as in arrival=created_at,duration_ms=ran_for
+    #[arg(long, value_name = "OURS=THEIRS", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// How to read 03/04/2026: day-first or month-first
+    #[arg(long, value_name = "ORDER")]
+    dates: Option<String>,
+    /// Leave out rows that cannot be right, and count them
+    #[arg(long)]
+    skip_bad_rows: bool,
+}
+
+impl Changes {
+    pub fn lay_files(&self, layers: Layers) -> Result<Layers, Error> {
+        self.with.iter().try_fold(layers, Layers::with)
+    }
+
+    pub fn set_keys(&self, layers: Layers) -> Result<Layers, Error> {
+        let layers =
+            self.set.iter().try_fold(layers, |layers, assignment| layers.set(assignment))?;
+        Ok(self.seed.into_iter().fold(layers, Layers::seed))
+    }
+
+    /// Each change in a few words, for the name of a folder.
+    pub fn names(&self) -> Vec<String> {
+        self.with.iter().map(|path| stem(path)).chain(self.set.iter().cloned()).collect()
+    }
+}
+
+impl Reading {
+    pub fn options(&self) -> Result<trace::Options, Error> {
+        let column = |pair: &String| match pair.split_once('=') {
+            Some((ours, theirs)) => Ok((ours.trim().to_owned(), theirs.trim().to_owned())),
+            None => Err(Error::input(format!("`--columns` takes OURS=THEIRS, not `{pair}`"))
+                .help("for example: --columns arrival=created_at,duration=ran_for")),
+        };
+        Ok(trace::Options {
+            format: self.format.as_deref().map(Format::parse).transpose()?,
+            columns: self.columns.iter().map(column).collect::<Result<_, _>>()?,
+            dates: self.dates.as_deref().map(DateOrder::parse).transpose()?,
+            skip_bad_rows: self.skip_bad_rows,
+        })
+    }
+}
+
+/// A file's name without its folder and extension.
+pub fn stem(path: &std::path::Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,72 @@
+//! A run's summary for a person to read at a glance.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::error::printable;
+use crate::results::{Results, Spread};
+use crate::scenario::Scenario;
+use crate::{answer, folder, words};
+
+pub fn run(
+    name: &str,
+    scenario: &Scenario,
+    results: &Results,
+    took: Duration,
+    out: &Path,
+) -> String {
+    let (summary, all) = (&results.summary, &results.summary.all);
+    let cluster = match scenario.model.nodes[0].cores {
+        Some(_) => words::several(scenario.model.node_count() as u64, "node"),
+        None => "an unlimited cluster".into(),
+    };
+    let (span, took) = (words::seconds(all.makespan_s), words::seconds(took.as_secs_f64()));
+    let mut lines = vec![
+        format!("{name}: {span} on {cluster}, seed {}, simulated in {took}", summary.seed),
+        String::new(),
+    ];
+
+    let peak = format!(
+        "{} alive, {} on one node, {} creates in one second",
+        words::count(all.sandboxes.peak_alive),
+        words::count(summary.nodes.peak_sandboxes),
+        words::count(summary.creates_per_s.peak),
+    );
+    let slowed = latency(summary.exec_slowdown, |ratio| format!("{ratio:.2}×"));
+    let facts = [
+        (
+            "sandboxes",
+            Some(format!(
+                "{}: {}",
+                words::count(all.sandboxes.requested),
+                answer::outcomes(summary)
+            )),
+        ),
+        ("at the peak", Some(peak)),
+        ("time to ready", latency(all.time_to_ready_s, words::seconds)),
+        ("  on average", answer::time_to_ready_parts(results, 1.0)),
+        ("  slowest 1%", answer::time_to_ready_parts(results, 0.01)),
+        ("commands", (all.exec_s.count > 0).then(|| words::count(all.exec_s.count))),
+        ("  took", latency(all.exec_s, words::seconds)),
+        ("  slowed", slowed),
+    ];
+    lines.extend(
+        facts.into_iter().filter_map(|(label, text)| Some(format!("  {label:<15}{}", text?))),
+    );
+
+    if let Some(headline) = answer::headline(summary) {
+        lines.extend([String::new(), headline]);
+        lines.extend(summary.goals.iter().map(|verdict| {
+            let (outcome, figure) =
+                (if verdict.met { "met" } else { "MISSED" }, &verdict.goal.figure);
+            format!("  {outcome:<8}{figure} {}: {}", answer::bound(verdict), answer::value(verdict))
+        }));
+    }
+    lines.extend([String::new(), format!("Report: {}", out.join(folder::REPORT).display())]);
+    lines.iter().map(|line| printable(line, 2000) + "\n").collect()
+}
+
+fn latency(spread: Spread, word: fn(f64) -> String) -> Option<String> {
+    let [p50, p90, p99, max] = [spread.p50?, spread.p90?, spread.p99?, spread.max?].map(word);
+    Some(format!("p50 {p50}, p90 {p90}, p99 {p99}, max {max}"))
+}

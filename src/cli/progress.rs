@@ -1,0 +1,81 @@
+//! Shows a run's progress on a terminal, and turns Ctrl-C into an error that unwinds cleanly.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sandtable_model::scenario::{Arrivals, Scenario};
+use sandtable_model::units::Time;
+
+use crate::error::{Error, ErrorKind};
+use crate::simulate::Progress;
+use crate::words;
+
+pub struct Meter {
+    bar: ProgressBar,
+    began: Instant,
+    end: Time,
+    /// How many sandboxes there will be, if every workload says.
+    total: Option<u64>,
+}
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+/// A run that is over sooner shows no bar at all.
+const QUIET: Duration = Duration::from_millis(200);
+const STEPS: u64 = 1000;
+
+impl Meter {
+    /// From here on a signal no longer ends the process at once, unless it comes twice.
+    pub fn start(scenario: &Scenario) -> Self {
+        // Without a handler the signal ends the process, which leaves only hidden staging files.
+        let _ = ctrlc::set_handler(|| {
+            if INTERRUPTED.swap(true, Ordering::Relaxed) {
+                std::process::exit(130);
+            }
+        });
+        let counts = scenario.workloads.iter().map(|workload| match &workload.arrivals {
+            Arrivals::Trace(recording) => Some(recording.sandboxes.len() as u64),
+            _ => workload.count,
+        });
+        let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {wide_msg}")
+            .expect("the template is valid");
+        Self {
+            bar: ProgressBar::new(STEPS).with_style(style).with_finish(ProgressFinish::AndClear),
+            began: Instant::now(),
+            end: scenario.end(),
+            total: counts.into_iter().try_fold(0u64, |total, count| total.checked_add(count?)),
+        }
+    }
+
+    pub fn show(&self, progress: &Progress) -> Result<(), Error> {
+        let Progress { now, requested, ended } = *progress;
+        if !self.bar.is_hidden() && self.elapsed() > QUIET {
+            let of_work =
+                self.total.map_or(0.0, |total| (requested + ended) as f64 / (2.0 * total as f64));
+            self.bar.set_position(
+                (of_work.max(now.0 as f64 / self.end.0 as f64) * STEPS as f64) as u64,
+            );
+            let (open, ended) = (words::count(requested - ended), words::count(ended));
+            self.bar.set_message(format!(
+                "at {}: {open} alive or queued, {ended} ended",
+                words::seconds(now.seconds())
+            ));
+        }
+        interruption()
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub fn finish(self) -> Result<(), Error> {
+        interruption()
+    }
+}
+
+fn interruption() -> Result<(), Error> {
+    match INTERRUPTED.load(Ordering::Relaxed) {
+        true => Err(Error::new(ErrorKind::Interrupted, "interrupted; nothing was written")),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,252 @@
+//! Writes `sandboxes.csv` and `trace.csv` while the run goes on.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+
+use sandtable_model::clients::{Plan, Script};
+use sandtable_model::edge::Command;
+use sandtable_model::facts::{Fact, Observer, Subject};
+use sandtable_model::lifecycle::{Outcome, State};
+use sandtable_model::scenario::{Arrivals, Scenario};
+use sandtable_model::units::{Bytes, Cores, Span, Time};
+
+use super::{Folder, SANDBOXES, TRACE};
+use crate::error::Error;
+use crate::trace::{self, Cells, LIST_HEADER, OPERATIONS_HEADER};
+
+/// Which of the two files to write.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wanted {
+    pub sandboxes: bool,
+    pub trace: bool,
+}
+
+pub struct Records<'a> {
+    scenario: &'a Scenario,
+    scripts: Vec<Script>,
+    /// For each workload, whether its sandboxes keep the names that their trace gave them.
+    keeps_names: Vec<bool>,
+    node_names: Vec<String>,
+    list: Option<Sheet>,
+    trace: Option<Sheet>,
+}
+
+/// A CSV file, and the first thing that went wrong with it.
+struct Sheet {
+    name: &'static str,
+    file: BufWriter<File>,
+    failure: Option<io::Error>,
+}
+
+/// One row of `trace.csv`. What is `None` stays empty.
+#[derive(Default)]
+struct Operation {
+    op: &'static str,
+    times: Option<(Time, Time)>,
+    think: Option<Span>,
+    command: Option<Command>,
+    plan: Option<Plan>,
+    outcome: &'static str,
+}
+
+/// How many more steps to write once they lie past the sandbox's `ttl` or the run's end, where a
+/// replay that keeps those cannot reach them. A lifetime of years must not fill the disk.
+const STEPS_BEYOND_REACH: u64 = 10_000;
+
+impl Wanted {
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        [self.sandboxes.then_some(SANDBOXES), self.trace.then_some(TRACE)].into_iter().flatten()
+    }
+}
+
+impl<'a> Records<'a> {
+    /// `None` if neither file is wanted.
+    pub fn open(
+        scenario: &'a Scenario,
+        wanted: Wanted,
+        folder: &Folder,
+    ) -> Result<Option<Self>, Error> {
+        if wanted.names().next().is_none() {
+            return Ok(None);
+        }
+        let sheet = |name, header: &str| -> Result<Sheet, Error> {
+            let file = BufWriter::with_capacity(1 << 16, folder.create(name)?);
+            let mut sheet = Sheet { name, file, failure: None };
+            sheet.write(&format!("{header}\n"));
+            Ok(sheet)
+        };
+        let keeps_names = scenario.workloads.iter().map(|workload| match &workload.arrivals {
+            Arrivals::Trace(recording) => trace::names_identify(recording),
+            _ => false,
+        });
+        Ok(Some(Self {
+            scenario,
+            scripts: Script::all(scenario),
+            keeps_names: keeps_names.collect(),
+            node_names: scenario.node_names().collect(),
+            list: wanted.sandboxes.then(|| sheet(SANDBOXES, LIST_HEADER)).transpose()?,
+            trace: wanted.trace.then(|| sheet(TRACE, OPERATIONS_HEADER)).transpose()?,
+        }))
+    }
+
+    /// Whether everything so far could be written.
+    pub fn check(&self, folder: &Folder) -> Result<(), Error> {
+        let mut sheets = self.list.iter().chain(&self.trace);
+        let failure =
+            sheets.find_map(|sheet| Some(folder.failed(sheet.name, sheet.failure.as_ref()?)));
+        failure.map_or(Ok(()), Err)
+    }
+
+    pub fn close(mut self, folder: &Folder) -> Result<(), Error> {
+        for sheet in self.list.iter_mut().chain(&mut self.trace) {
+            sheet.failure = sheet.failure.take().or_else(|| sheet.file.flush().err());
+        }
+        self.check(folder)
+    }
+
+    #[inline(never)]
+    fn created(&mut self, sandbox: Subject<'_>, end: Time, outcome: &'static str) {
+        let plan = Some(self.scripts[sandbox.workload.index()].plan(sandbox.index));
+        let times = Some((sandbox.life.arrival, end));
+        self.operation(
+            sandbox,
+            Operation { op: "create", times, plan, outcome, ..Operation::default() },
+        );
+    }
+
+    #[inline(never)]
+    fn step(
+        &mut self,
+        sandbox: Subject<'_>,
+        step: u64,
+        times: Option<(Time, Time)>,
+        outcome: &'static str,
+    ) {
+        let script = &self.scripts[sandbox.workload.index()];
+        let (think, command) =
+            (Some(script.think(sandbox.index, step)), Some(script.command(sandbox.index, step)));
+        self.operation(
+            sandbox,
+            Operation { op: "exec", times, think, command, plan: None, outcome },
+        );
+    }
+
+    #[inline(never)]
+    fn ended(&mut self, now: Time, sandbox: Subject<'_>) {
+        let life = sandbox.life;
+        let (ready, stopping) = (life.reached(State::Ready), life.reached(State::Stopping));
+        let (steps, ideal_length) = self.asked_for(sandbox);
+        if self.trace.is_some() {
+            if ready.is_none() {
+                self.created(sandbox, stopping.unwrap_or(now), life.outcome.name());
+            }
+            (sandbox.commands..steps).for_each(|step| self.step(sandbox, step, None, "not_run"));
+            let think = Some(self.scripts[sandbox.workload.index()].linger(sandbox.index));
+            let (times, outcome) =
+                stopping.map_or((None, "not_run"), |at| (Some((at, now)), life.outcome.name()));
+            self.operation(
+                sandbox,
+                Operation { op: "stop", times, think, outcome, ..Operation::default() },
+            );
+        }
+        if self.list.is_some() {
+            let lived = ready.map(|ready| stopping.unwrap_or(now) - ready).unwrap_or_default();
+            let duration =
+                if life.outcome == Outcome::Completed { lived } else { lived.max(ideal_length) };
+            let mut row = self.row(sandbox);
+            row.seconds(Some(life.arrival.0)).seconds(Some(duration.min(Span::LIMIT).0));
+            row.ratio(Some(life.cpu.0), Cores::ONE.0).ratio(Some(life.memory.0), Bytes::MIB.0);
+            row.text(self.node_name(sandbox)).text(life.outcome.name());
+            row.text(life.outcome.reason().map_or("", |reason| reason.name()));
+            row.seconds(ready.map(|ready| ready.0)).seconds(Some(now.0));
+            row.seconds(Some((life.reached(State::Admitted).unwrap_or(now) - life.arrival).0));
+            row.ratio(Some(sandbox.commands), 1);
+            self.list.iter_mut().for_each(|sheet| sheet.write(row.end()));
+        }
+    }
+
+    /// How many steps the sandbox asked for, and how long it would live on an ideal node. One that
+    /// repeats until its lifetime is over asks for as many as it did, or would do there.
+    fn asked_for(&self, sandbox: Subject<'_>) -> (u64, Span) {
+        let (script, index) = (&self.scripts[sandbox.workload.index()], sandbox.index);
+        let plan = script.plan(index);
+        let lifetime = plan.lifetime.unwrap_or_default();
+        let reach = (self.scenario.end() - sandbox.life.arrival)
+            .min(script.ttl(index).unwrap_or(Span::LIMIT));
+        let (mut steps, mut length, mut beyond_reach) = (0, Span::ZERO, 0);
+        while steps < plan.steps.into() && beyond_reach < STEPS_BEYOND_REACH {
+            let (think, command) = (script.think(index, steps), script.command(index, steps));
+            let took = think
+                + Command { threads: command.threads.min(sandbox.life.cpu.threads()), ..command }
+                    .alone();
+            if steps >= sandbox.commands {
+                if plan.steps == Plan::ENDLESS && length + think >= lifetime {
+                    break;
+                }
+                // Steps that only a backend's cost gives any length would never fill a lifetime.
+                beyond_reach += u64::from(length > reach || plan.repeats && took == Span::ZERO);
+            }
+            (steps, length) = (steps + 1, length + took);
+        }
+        (steps, if plan.repeats { lifetime } else { lifetime.max(length + script.linger(index)) })
+    }
+
+    fn operation(&mut self, sandbox: Subject<'_>, operation: Operation) {
+        if self.trace.is_none() {
+            return;
+        }
+        let Operation { op, times, think, command, plan, outcome } = operation;
+        let span = |span: Option<Span>| span.map(|span| span.min(Span::LIMIT).0);
+        let mut row = self.row(sandbox);
+        row.text(op).seconds(times.map(|(start, _)| start.0)).seconds(times.map(|(_, end)| end.0));
+        row.seconds(span(think))
+            .seconds(span(command.map(|c| c.cpu)))
+            .seconds(span(command.map(|c| c.wait)));
+        row.ratio(command.map(|command| command.threads.into()), 1);
+        row.ratio(plan.map(|_| sandbox.life.cpu.0), Cores::ONE.0);
+        row.ratio(plan.map(|_| sandbox.life.memory.0), Bytes::MIB.0);
+        row.seconds(span(plan.and_then(|plan| plan.lifetime)));
+        row.text(if plan.is_some_and(|plan| plan.repeats) { "true" } else { "" });
+        row.text(self.node_name(sandbox)).text(outcome);
+        self.trace.iter_mut().for_each(|sheet| sheet.write(row.end()));
+    }
+
+    /// A row that begins with the sandbox's name and its workload's.
+    fn row(&self, sandbox: Subject<'_>) -> Cells {
+        let at = sandbox.workload.index();
+        let (mut row, workload) = (Cells::default(), &self.scenario.workloads[at].name);
+        match self.scripts[at].recorded_name(sandbox.index).filter(|_| self.keeps_names[at]) {
+            Some(name) => row.text(name),
+            None => row.text(&format!("{workload}-{}", sandbox.index)),
+        };
+        row.text(workload);
+        row
+    }
+
+    fn node_name(&self, sandbox: Subject<'_>) -> &str {
+        sandbox.node.map_or("", |node| &self.node_names[node.index()])
+    }
+}
+
+impl Observer for Records<'_> {
+    #[inline(always)]
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        match fact {
+            Fact::Created { sandbox, .. } => self.created(sandbox, now, "ok"),
+            Fact::Command { sandbox, issued, finished, .. } => {
+                let outcome = if finished { "ok" } else { "abandoned" };
+                self.step(sandbox, sandbox.commands - 1, Some((issued, now)), outcome);
+            }
+            Fact::Moved { sandbox, to: State::Ended, .. } => self.ended(now, sandbox),
+            _ => {}
+        }
+    }
+}
+
+impl Sheet {
+    fn write(&mut self, text: &str) {
+        if self.failure.is_none() {
+            self.failure = self.file.write_all(text.as_bytes()).err();
+        }
+    }
+}

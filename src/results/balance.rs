@@ -1,0 +1,164 @@
+//! How full the nodes were: their peaks, and their loads when most sandboxes were alive.
+//! Peaks are read once an instant is over, so what comes and goes within one is never counted.
+
+use sandtable_model::placement::NodeSet;
+use sandtable_model::scenario::{NodeId, Scenario, Usage};
+use sandtable_model::units::Time;
+
+/// The cluster at its fullest.
+#[derive(Clone, Debug, Default)]
+pub struct Peak {
+    pub alive: u64,
+    /// When that many were first alive.
+    pub at: Time,
+    /// Each node's load then.
+    pub loads: Vec<f64>,
+    /// The most alive on one node, at any time.
+    pub on_one_node: u64,
+    /// In the order of the scenario's node groups.
+    pub groups: Vec<GroupPeak>,
+}
+
+/// The most that a node group ever had reserved, as shares of what it may. Each has its own time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GroupPeak {
+    pub cpu: f64,
+    pub memory: f64,
+    pub sandboxes: f64,
+}
+
+pub(super) struct Balance {
+    peak: Peak,
+    alive: u64,
+    nodes: Vec<Node>,
+    groups: Vec<Group>,
+    /// The instant of the latest change, and the nodes that changed in it.
+    instant: Time,
+    changed: NodeSet,
+    /// The nodes whose entry in `peak.loads` is out of date. A new peak copies only those.
+    changed_since_peak: NodeSet,
+    /// How many nodes have each load, in thousandths.
+    nodes_by_load: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    group: u32,
+    sandboxes: u64,
+    load: f64,
+}
+
+struct Group {
+    count: f64,
+    capacity: Usage,
+    held: [u128; 3],
+    most: [u128; 3],
+}
+
+impl Peak {
+    /// The fullest node's load over the mean.
+    pub fn imbalance(&self) -> Option<f64> {
+        let most = self.loads.iter().copied().fold(0.0, f64::max);
+        // Summing shares of the largest keeps equal loads at exactly 1.
+        (most > 0.0).then(|| {
+            self.loads.len() as f64 / self.loads.iter().map(|load| load / most).sum::<f64>()
+        })
+    }
+}
+
+impl Balance {
+    pub fn new(scenario: &Scenario) -> Self {
+        let count = scenario.node_count();
+        let nodes = (0..).zip(&scenario.nodes).flat_map(|(group, nodes)| {
+            std::iter::repeat_n(Node { group, sandboxes: 0, load: 0.0 }, nodes.count as usize)
+        });
+        let groups = scenario.nodes.iter().map(|group| Group {
+            count: group.count.into(),
+            capacity: group.capacity,
+            held: [0; 3],
+            most: [0; 3],
+        });
+        let mut nodes_by_load = vec![0; 1001];
+        nodes_by_load[0] = count as u32;
+        Self {
+            peak: Peak { loads: vec![0.0; count], ..Peak::default() },
+            alive: 0,
+            nodes: nodes.collect(),
+            groups: groups.collect(),
+            instant: Time::ZERO,
+            changed: NodeSet::new(count),
+            changed_since_peak: NodeSet::new(count),
+            nodes_by_load,
+        }
+    }
+
+    pub fn held(&mut self, now: Time, id: NodeId, before: Usage, after: Usage) {
+        if now > self.instant {
+            self.close_instant();
+            self.instant = now;
+        }
+        let node = &mut self.nodes[id.index()];
+        let group = &mut self.groups[node.group as usize];
+        for ((held, before), after) in
+            group.held.iter_mut().zip(amounts(before)).zip(amounts(after))
+        {
+            *held = *held + u128::from(after) - u128::from(before);
+        }
+        let load = after.load(group.capacity);
+        self.nodes_by_load[thousandths(node.load)] -= 1;
+        self.nodes_by_load[thousandths(load)] += 1;
+        (node.sandboxes, node.load) = (after.sandboxes, load);
+        self.alive = self.alive + after.sandboxes - before.sandboxes;
+        self.changed.insert(id);
+    }
+
+    /// The lowest, the median and the highest load of any node now.
+    pub fn loads(&self) -> [f64; 3] {
+        let nodes = self.nodes.len() as u32;
+        [1, nodes.div_ceil(2), nodes].map(|rank| {
+            let mut seen = 0;
+            let below = self.nodes_by_load.iter().take_while(|count| {
+                seen += **count;
+                seen < rank
+            });
+            below.count() as f64 / 1000.0
+        })
+    }
+
+    pub fn finish(mut self) -> Peak {
+        self.close_instant();
+        let groups = self.groups.iter().map(|group| {
+            let [cpu, memory, sandboxes] =
+                std::array::from_fn(|at| match amounts(group.capacity)[at] {
+                    0 | u64::MAX => 0.0,
+                    capacity => group.most[at] as f64 / (capacity as f64 * group.count),
+                });
+            GroupPeak { cpu, memory, sandboxes }
+        });
+        Peak { groups: groups.collect(), ..self.peak }
+    }
+
+    fn close_instant(&mut self) {
+        for id in self.changed.drain() {
+            let node = self.nodes[id.index()];
+            let Group { held, most, .. } = &mut self.groups[node.group as usize];
+            *most = std::array::from_fn(|at| most[at].max(held[at]));
+            self.peak.on_one_node = self.peak.on_one_node.max(node.sandboxes);
+            self.changed_since_peak.insert(id);
+        }
+        if self.alive > self.peak.alive {
+            (self.peak.alive, self.peak.at) = (self.alive, self.instant);
+            for id in self.changed_since_peak.drain() {
+                self.peak.loads[id.index()] = self.nodes[id.index()].load;
+            }
+        }
+    }
+}
+
+fn amounts(usage: Usage) -> [u64; 3] {
+    [usage.cpu.0, usage.memory.0, usage.sandboxes]
+}
+
+fn thousandths(load: f64) -> usize {
+    ((load * 1000.0 + 0.5) as usize).min(1000)
+}

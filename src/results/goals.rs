@@ -1,0 +1,178 @@
+//! Judges a run against its goals. A goal cannot be met by turning work away.
+
+use std::collections::BTreeMap;
+
+use sandtable_model::lifecycle::{Outcome, Reason};
+use serde::{Deserialize, Serialize};
+
+use super::{Spread, Summary, Tally};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub figure: String,
+    pub relation: Relation,
+    /// In the figure's own unit.
+    pub bound: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Relation {
+    #[serde(rename = "<")]
+    Below,
+    #[serde(rename = "<=")]
+    AtMost,
+    #[serde(rename = "=")]
+    Equal,
+    #[serde(rename = ">=")]
+    AtLeast,
+    #[serde(rename = ">")]
+    Above,
+}
+
+/// How one goal came out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    #[serde(flatten)]
+    pub goal: Goal,
+    /// What was judged. Null if the figure is, or if it is infinite.
+    pub value: Option<f64>,
+    pub met: bool,
+    /// How many sandboxes that never became ready were counted into `value`.
+    pub never_ready: u64,
+    /// The scenario did not state this goal: it follows from having any.
+    pub implied: bool,
+}
+
+/// What a figure is measured in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Seconds,
+    Share,
+    Bytes,
+    PerSecond,
+    CoreSeconds,
+    Plain,
+}
+
+/// What the goals need to know of a workload beyond its figures.
+pub(super) struct Lateness<'a> {
+    pub workload: &'a str,
+    pub time_to_ready: &'a Tally,
+    /// The waits so far of those that were not ready when the clock stopped.
+    pub still_waiting: &'a Tally,
+    /// Those that ended without ever being ready.
+    pub never_ready: &'a BTreeMap<Reason, u64>,
+}
+
+impl Relation {
+    pub fn holds(self, value: f64, bound: f64) -> bool {
+        match self {
+            Self::Below => value < bound,
+            Self::AtMost => value <= bound,
+            Self::Equal => value == bound,
+            Self::AtLeast => value >= bound,
+            Self::Above => value > bound,
+        }
+    }
+
+    pub fn sign(self) -> &'static str {
+        ["<", "≤", "=", "≥", ">"][self as usize]
+    }
+}
+
+impl Unit {
+    pub fn of(figure: &str) -> Self {
+        let mut keys = figure.rsplit('.');
+        match (keys.next().unwrap_or_default(), keys.next().unwrap_or_default()) {
+            ("count", _) => Self::Plain,
+            (_, "creates_per_s") => Self::PerSecond,
+            ("core_seconds", _) => Self::CoreSeconds,
+            (last, _) if last.ends_with("_share") => Self::Share,
+            (last, _) if last.ends_with("_bytes") => Self::Bytes,
+            (last, table) if last.ends_with("_s") || table.ends_with("_s") => Self::Seconds,
+            _ => Self::Plain,
+        }
+    }
+}
+
+pub(super) fn judge(goals: &[Goal], summary: &Summary, workloads: &[Lateness<'_>]) -> Vec<Verdict> {
+    if goals.is_empty() {
+        return Vec::new();
+    }
+    let figures = summary.figures();
+    let mut verdicts = Vec::new();
+    for goal in goals {
+        let (value, never_ready) = match lateness(goal, goals, workloads) {
+            Some(counted) => counted,
+            None => (figures.get(&goal.figure).copied().flatten(), 0),
+        };
+        let met = value.is_some_and(|value| goal.relation.holds(value, goal.bound));
+        let value = value.filter(|value| value.is_finite());
+        verdicts.push(Verdict { goal: goal.clone(), value, met, never_ready, implied: false });
+    }
+    let mut lost = BTreeMap::<&str, u64>::new();
+    for (name, figures) in &summary.workloads {
+        for (reason, count) in &figures.reasons {
+            let outcome = reason.outcome();
+            if !matches!(outcome, Outcome::Expired(_)) && !is_allowed(outcome, name, goals) {
+                *lost.entry(outcome.name()).or_default() += count;
+            }
+        }
+    }
+    verdicts.extend(lost.into_iter().map(|(outcome, count)| Verdict {
+        goal: Goal {
+            figure: format!("sandboxes.{outcome}"),
+            relation: Relation::Equal,
+            bound: 0.0,
+        },
+        value: Some(count as f64),
+        met: false,
+        never_ready: 0,
+        implied: true,
+    }));
+    verdicts
+}
+
+/// For a goal on the time to ready: its figure with the sandboxes that never were, and how many.
+fn lateness(goal: &Goal, goals: &[Goal], workloads: &[Lateness<'_>]) -> Option<(Option<f64>, u64)> {
+    let (scope, statistic) = goal.figure.rsplit_once("time_to_ready_s.")?;
+    let pick: fn(Spread) -> Option<f64> = match statistic {
+        "mean" => |spread| spread.mean,
+        "p50" => |spread| spread.p50,
+        "p90" => |spread| spread.p90,
+        "p99" => |spread| spread.p99,
+        "max" => |spread| spread.max,
+        _ => return None,
+    };
+    let (mut times, mut waiting, mut infinite) = (Tally::default(), 0, 0);
+    for late in workloads.iter().filter(|late| strip_scope(scope, late.workload).is_empty()) {
+        times.merge(late.time_to_ready);
+        if !is_allowed(Outcome::Unfinished, late.workload, goals) {
+            times.merge(late.still_waiting);
+            waiting += late.still_waiting.count();
+        }
+        let counted =
+            late.never_ready.iter().filter(|(r, _)| !is_allowed(r.outcome(), late.workload, goals));
+        infinite += counted.map(|(_, count)| count).sum::<u64>();
+    }
+    Some((pick(times.spread_with_infinite(infinite)), waiting + infinite))
+}
+
+/// Whether some goal says how many of a workload's sandboxes may end this way.
+fn is_allowed(outcome: Outcome, workload: &str, goals: &[Goal]) -> bool {
+    let caps =
+        goals.iter().filter(|goal| !matches!(goal.relation, Relation::AtLeast | Relation::Above));
+    caps.filter_map(|goal| strip_scope(&goal.figure, workload).split_once('.')).any(|keys| {
+        match keys {
+            ("sandboxes", key) => key.strip_suffix("_share").unwrap_or(key) == outcome.name(),
+            ("reasons", key) => outcome.reason().is_some_and(|reason| reason.name() == key),
+            _ => false,
+        }
+    })
+}
+
+/// `figure` without a leading `workloads.NAME.`.
+fn strip_scope<'a>(figure: &'a str, workload: &str) -> &'a str {
+    let within = figure.strip_prefix("workloads.").and_then(|rest| rest.strip_prefix(workload));
+    within.and_then(|rest| rest.strip_prefix('.')).unwrap_or(figure)
+}

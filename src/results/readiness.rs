@@ -1,0 +1,90 @@
+//! Where the time to ready went, for all sandboxes and for the slowest.
+
+use sandtable_model::edge::Phases;
+use sandtable_model::units::Span;
+use serde::{Deserialize, Serialize};
+
+/// The mean seconds that a sandbox spent on each part of becoming ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Parts {
+    /// Until a node admitted it.
+    pub queue: f64,
+    pub start_slot: f64,
+    pub cpu: f64,
+    pub lock: f64,
+    pub wait: f64,
+}
+
+/// The parts, summed in bands of the total time that are 3% wide or less.
+#[derive(Clone, Debug, Default)]
+pub struct Readiness(Vec<Band>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Band {
+    count: u64,
+    sums: [f64; 5],
+}
+
+impl Parts {
+    /// Each part's name in prose, and its seconds, in the order that they are paid.
+    pub fn named(&self) -> [(&'static str, f64); 5] {
+        let Self { queue, start_slot, cpu, lock, wait } = *self;
+        [("queue", queue), ("start slot", start_slot), ("CPU", cpu), ("lock", lock), ("wait", wait)]
+    }
+
+    pub fn total(&self) -> f64 {
+        self.named().iter().map(|(_, seconds)| seconds).sum()
+    }
+}
+
+impl Readiness {
+    pub(super) fn add(&mut self, queue: Span, start_slot: Span, phases: Phases) {
+        let parts =
+            [queue, start_slot, phases.cpu, phases.lock, phases.wait].map(|span| span.0 as f64);
+        // A float's exponent and first five bits are a logarithmic scale.
+        let band = |total: f64| (total.max(1.0).to_bits() >> (52 - 5)) as usize;
+        let band = band(parts.iter().sum()) - band(1.0);
+        if band >= self.0.len() {
+            self.0.resize(band + 1, Band::default());
+        }
+        self.0[band].count += 1;
+        self.0[band].sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+    }
+
+    /// The means over the slowest `share` of the sandboxes that became ready, if any did.
+    pub fn slowest(&self, share: f64) -> Option<Parts> {
+        let wanted = (self.0.iter().map(|band| band.count).sum::<u64>() as f64 * share).ceil();
+        let (mut left, mut sums) = (wanted, [0.0; 5]);
+        for band in self.0.iter().rev().filter(|band| band.count > 0) {
+            let taken = left.min(band.count as f64);
+            left -= taken;
+            sums.iter_mut()
+                .zip(band.sums)
+                .for_each(|(sum, part)| *sum += part * (taken / band.count as f64));
+        }
+        let [queue, start_slot, cpu, lock, wait] = sums.map(|sum| sum / wanted / 1e9);
+        (wanted > 0.0).then_some(Parts { queue, start_slot, cpu, lock, wait })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_slowest_can_have_another_bottleneck_than_the_rest() {
+        let mut readiness = Readiness::default();
+        let boot = Phases { wait: Span::SECOND, ..Phases::default() };
+        (0..99).for_each(|_| readiness.add(Span::ZERO, Span::ZERO, boot));
+        readiness.add(Span(50 * Span::SECOND.0), Span::ZERO, boot);
+        assert_eq!(
+            readiness.slowest(1.0),
+            Some(Parts { queue: 0.5, wait: 1.0, ..Parts::default() })
+        );
+        assert_eq!(
+            readiness.slowest(0.01),
+            Some(Parts { queue: 50.0, wait: 1.0, ..Parts::default() })
+        );
+        assert_eq!(Readiness::default().slowest(1.0), None);
+    }
+}

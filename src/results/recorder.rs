@@ -1,0 +1,287 @@
+//! Folds a run's facts into its results.
+
+use std::collections::BTreeMap;
+
+use sandtable_model::edge::Phases;
+use sandtable_model::facts::{Fact, Observer, Subject};
+use sandtable_model::lifecycle::{Outcome, Reason, State};
+use sandtable_model::random::Stream;
+use sandtable_model::scenario::{NodeId, Scenario, Usage};
+use sandtable_model::units::{Span, Time};
+
+use super::balance::Balance;
+use super::goals::{self, Lateness};
+use super::summary::{Cpu, CreateRate, Figures, Nodes, Placement, Sandboxes};
+use super::timeline::{Chronicle, Level};
+use super::{Goal, Readiness, Results, Summary, Tally};
+
+pub struct Recorder {
+    workloads: Vec<Account>,
+    chronicle: Chronicle,
+    balance: Balance,
+    readiness: Readiness,
+    time_to_first_result: Tally,
+    exec_slowdown: Tally,
+    /// A sum of hashes, so the order within an instant does not matter.
+    digest: u64,
+    work: u128,
+    refusals: u64,
+    /// The latest whole second in which a sandbox became ready, and how many did.
+    second: (u64, u64),
+    busiest_second: u64,
+}
+
+/// The books of one workload, or of all together.
+#[derive(Clone, Default)]
+struct Account {
+    hash: Stream,
+    sandboxes: Sandboxes,
+    reasons: BTreeMap<Reason, u64>,
+    last_end: Time,
+    time_to_ready: Tally,
+    exec: Tally,
+    still_waiting: Tally,
+    never_ready: BTreeMap<Reason, u64>,
+    /// How many are alive, since this instant.
+    alive: (u64, Time),
+}
+
+impl Observer for Recorder {
+    #[inline(always)]
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        if now >= self.chronicle.end {
+            self.next_row(now);
+        }
+        match fact {
+            Fact::Moved { sandbox, from, to } => {
+                self.chronicle.change(now, from as usize, -1);
+                self.chronicle.change(now, to as usize, 1);
+                match to {
+                    State::Admitted => self.workloads[sandbox.workload.index()].count_alive(now, 1),
+                    State::Ended => self.ended(now, sandbox, from),
+                    _ => {}
+                }
+            }
+            Fact::Command { sandbox, issued, alone, finished: true } => {
+                self.command(now, sandbox, now - issued, alone)
+            }
+            Fact::Command { .. } => {}
+            Fact::Cpu { busy, runnable, .. } => {
+                self.chronicle.change(now, Level::BusyCores as usize, busy.into());
+                self.chronicle.change(now, Level::RunnableThreads as usize, runnable.into());
+            }
+            Fact::Worked(work) => self.work += u128::from(work.0),
+            Fact::Arrived(sandbox) => {
+                self.workloads[sandbox.workload.index()].sandboxes.requested += 1;
+                self.chronicle.change(now, State::Queued as usize, 1);
+                self.chronicle.row.arrivals += 1;
+            }
+            Fact::Created { sandbox, phases } => self.created(now, sandbox, phases),
+            Fact::Held { node, before, after } => self.held(now, node, before, after),
+            Fact::Refused(_) => self.refusals += 1,
+            Fact::Halted => self.workloads.iter_mut().for_each(Account::close_instant),
+        }
+    }
+}
+
+impl Recorder {
+    pub fn new(scenario: &Scenario) -> Self {
+        let account = |name: &str| Account {
+            hash: Stream::named(0, &["digest", name]),
+            ..Account::default()
+        };
+        Self {
+            workloads: scenario.workloads.iter().map(|workload| account(&workload.name)).collect(),
+            chronicle: Chronicle::new(),
+            balance: Balance::new(scenario),
+            readiness: Readiness::default(),
+            time_to_first_result: Tally::default(),
+            exec_slowdown: Tally::default(),
+            digest: 0,
+            work: 0,
+            refusals: 0,
+            second: (0, 0),
+            busiest_second: 0,
+        }
+    }
+
+    /// How many sandboxes have been asked for so far, and how many have ended.
+    pub fn progress(&self) -> (u64, u64) {
+        let requested = self.workloads.iter().map(|account| account.sandboxes.requested).sum();
+        (requested, self.chronicle.level(State::Ended))
+    }
+
+    /// The results of a run that is over. `world` is where it ran.
+    pub fn finish(self, scenario: &Scenario, goals: &[Goal], world: &str) -> Results {
+        let mut all = Account::default();
+        self.workloads.iter().for_each(|account| all.merge(account));
+        let timeline = self.chronicle.finish(all.last_end, self.balance.loads());
+        let peak = self.balance.finish();
+        all.sandboxes.peak_alive = peak.alive;
+        let named =
+            || scenario.workloads.iter().map(|workload| &workload.name).zip(&self.workloads);
+        let mut summary = Summary {
+            format: Summary::FORMAT,
+            world: world.into(),
+            seed: scenario.seed,
+            digest: format!("{:016x}", self.digest),
+            all: all.figures(),
+            time_to_ready_parts_s: self.readiness.slowest(1.0),
+            exec_slowdown: self.exec_slowdown.spread(),
+            time_to_first_result_s: self.time_to_first_result.spread(),
+            placement: Placement { refusals: self.refusals, imbalance: peak.imbalance() },
+            creates_per_s: CreateRate { peak: self.busiest_second },
+            cpu: Cpu { core_seconds: self.work as f64 / 1e9 },
+            nodes: Nodes { peak_sandboxes: peak.on_one_node },
+            workloads: named().map(|(name, account)| (name.clone(), account.figures())).collect(),
+            ..Summary::default()
+        };
+        let lateness =
+            named().map(|(workload, Account { time_to_ready, still_waiting, never_ready, .. })| {
+                Lateness { workload, time_to_ready, still_waiting, never_ready }
+            });
+        summary.goals = goals::judge(goals, &summary, &lateness.collect::<Vec<_>>());
+        summary.goals_met =
+            (!goals.is_empty()).then(|| summary.goals.iter().all(|verdict| verdict.met));
+        Results {
+            summary,
+            timeline,
+            readiness: self.readiness,
+            peak,
+            time_to_ready: all.time_to_ready,
+            time_to_first_result: self.time_to_first_result,
+            exec: all.exec,
+            exec_slowdown: self.exec_slowdown,
+        }
+    }
+
+    #[cold]
+    fn next_row(&mut self, now: Time) {
+        self.chronicle.advance(now, self.balance.loads());
+    }
+
+    #[inline(always)]
+    fn command(&mut self, now: Time, sandbox: Subject<'_>, took: Span, alone: Span) {
+        let account = &mut self.workloads[sandbox.workload.index()];
+        account.exec.add(took.0);
+        self.digest = self.digest.wrapping_add(account.hash_of([sandbox.index, now.0]));
+        self.chronicle.row.commands += 1;
+        // A command that should take no time and takes some has no ratio.
+        if took == alone {
+            self.exec_slowdown.add(1_000_000_000);
+        } else if alone > Span::ZERO {
+            self.exec_slowdown.add((took.0 as f64 / alone.0 as f64 * 1e9 + 0.5) as u64);
+        }
+        if sandbox.commands == 1 {
+            self.time_to_first_result.add((now - sandbox.life.arrival).0);
+        }
+    }
+
+    fn created(&mut self, now: Time, sandbox: Subject<'_>, phases: Phases) {
+        let reached = |state| sandbox.life.reached(state).unwrap_or(now);
+        let (arrival, admitted) = (sandbox.life.arrival, reached(State::Admitted));
+        self.workloads[sandbox.workload.index()].time_to_ready.add((now - arrival).0);
+        self.readiness.add(admitted - arrival, reached(State::Creating) - admitted, phases);
+        let second = now.0 / Span::SECOND.0;
+        self.second = (second, if self.second.0 == second { self.second.1 + 1 } else { 1 });
+        self.busiest_second = self.busiest_second.max(self.second.1);
+        self.chronicle.row.add_create(now - arrival, self.second.1);
+    }
+
+    fn held(&mut self, now: Time, node: NodeId, before: Usage, after: Usage) {
+        let change = |before: u64, after: u64| i128::from(after) - i128::from(before);
+        self.chronicle.change(now, Level::ReservedCpu as usize, change(before.cpu.0, after.cpu.0));
+        self.chronicle.change(
+            now,
+            Level::ReservedMemory as usize,
+            change(before.memory.0, after.memory.0),
+        );
+        self.balance.held(now, node, before, after);
+    }
+
+    fn ended(&mut self, now: Time, sandbox: Subject<'_>, from: State) {
+        let (account, life) = (&mut self.workloads[sandbox.workload.index()], sandbox.life);
+        if from.is_alive() {
+            account.count_alive(now, -1);
+        }
+        account.last_end = now;
+        let counts = &mut account.sandboxes;
+        *match life.outcome {
+            Outcome::Completed => &mut counts.completed,
+            Outcome::Rejected(_) => &mut counts.rejected,
+            Outcome::Failed(_) => &mut counts.failed,
+            Outcome::Expired(_) => &mut counts.expired,
+            Outcome::Unfinished => &mut counts.unfinished,
+        } += 1;
+        self.chronicle.row.lost +=
+            u64::from(matches!(life.outcome, Outcome::Rejected(_) | Outcome::Failed(_)));
+        let (ready, reason) = (life.reached(State::Ready), life.outcome.reason());
+        match (ready, reason) {
+            (None, Some(reason)) => *account.never_ready.entry(reason).or_default() += 1,
+            (None, None) => account.still_waiting.add((now - life.arrival).0),
+            (Some(_), _) => {}
+        }
+        if let Some(reason) = reason {
+            *account.reasons.entry(reason).or_default() += 1;
+        }
+        let node = sandbox.node.map_or(u64::MAX, |node| node.0.into());
+        let outcome = reason
+            .map_or(u64::from(life.outcome == Outcome::Completed), |reason| 2 + reason as u64);
+        let story =
+            [sandbox.index, node, life.arrival.0, ready.unwrap_or(Time::NEVER).0, now.0, outcome];
+        self.digest = self.digest.wrapping_add(account.hash_of(story));
+    }
+}
+
+impl Account {
+    #[inline(always)]
+    fn hash_of<const N: usize>(&self, words: [u64; N]) -> u64 {
+        words.into_iter().fold(self.hash, Stream::child).bits()
+    }
+
+    fn count_alive(&mut self, now: Time, change: i64) {
+        if now > self.alive.1 {
+            self.close_instant();
+        }
+        self.alive = (self.alive.0.wrapping_add_signed(change), now);
+    }
+
+    fn close_instant(&mut self) {
+        self.sandboxes.peak_alive = self.sandboxes.peak_alive.max(self.alive.0);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        let (ours, theirs) = (&mut self.sandboxes, other.sandboxes);
+        ours.requested += theirs.requested;
+        ours.completed += theirs.completed;
+        ours.rejected += theirs.rejected;
+        ours.failed += theirs.failed;
+        ours.expired += theirs.expired;
+        ours.unfinished += theirs.unfinished;
+        other
+            .reasons
+            .iter()
+            .for_each(|(reason, count)| *self.reasons.entry(*reason).or_default() += count);
+        self.last_end = self.last_end.max(other.last_end);
+        self.time_to_ready.merge(&other.time_to_ready);
+        self.exec.merge(&other.exec);
+    }
+
+    fn figures(&self) -> Figures {
+        let counts = self.sandboxes;
+        let share =
+            |count: u64| (counts.requested > 0).then(|| count as f64 / counts.requested as f64);
+        Figures {
+            makespan_s: self.last_end.seconds(),
+            sandboxes: Sandboxes {
+                rejected_share: share(counts.rejected),
+                failed_share: share(counts.failed),
+                unfinished_share: share(counts.unfinished),
+                ..counts
+            },
+            reasons: self.reasons.clone(),
+            time_to_ready_s: self.time_to_ready.spread(),
+            exec_s: self.exec.spread(),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! `summary.json`: the figures of one run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sandtable_model::lifecycle::Reason;
+use sandtable_model::scenario::Scenario;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Parts, Spread, Verdict};
+
+/// The figures of one run. Each has a dotted name, the same as in `summary.json` and in `[goals]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub(crate) format: u32,
+    pub(crate) world: String,
+    pub(crate) seed: u64,
+    pub(crate) digest: String,
+    #[serde(flatten)]
+    pub(crate) all: Figures,
+    pub(crate) time_to_ready_parts_s: Option<Parts>,
+    pub(crate) exec_slowdown: Spread,
+    pub(crate) time_to_first_result_s: Spread,
+    pub(crate) placement: Placement,
+    pub(crate) creates_per_s: CreateRate,
+    pub(crate) cpu: Cpu,
+    pub(crate) nodes: Nodes,
+    pub(crate) memory: Memory,
+    pub(crate) storage: Storage,
+    pub(crate) workloads: BTreeMap<String, Figures>,
+    pub(crate) goals: Vec<Verdict>,
+    pub(crate) goals_met: Option<bool>,
+}
+
+/// What is given both for the whole run and for each workload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Figures {
+    pub makespan_s: f64,
+    pub sandboxes: Sandboxes,
+    pub reasons: BTreeMap<Reason, u64>,
+    pub time_to_ready_s: Spread,
+    pub exec_s: Spread,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sandboxes {
+    pub requested: u64,
+    pub completed: u64,
+    pub rejected: u64,
+    pub failed: u64,
+    pub expired: u64,
+    pub unfinished: u64,
+    pub rejected_share: Option<f64>,
+    pub failed_share: Option<f64>,
+    pub unfinished_share: Option<f64>,
+    pub peak_alive: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Placement {
+    pub refusals: u64,
+    pub imbalance: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CreateRate {
+    pub peak: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cpu {
+    pub core_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Nodes {
+    pub peak_sandboxes: u64,
+}
+
+/// Resident memory. A sandbox of this model has none, so both are 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    pub peak_bytes: u64,
+    pub byte_seconds: f64,
+}
+
+/// Image traffic. A sandbox of this model has no image, so both are 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Storage {
+    pub fetched_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Summary {
+    /// The version of `summary.json`.
+    pub(crate) const FORMAT: u32 = 1;
+
+    /// The figure with this name, such as `time_to_ready_s.p99`, unless it is null or unknown.
+    /// A reason that never occurred is 0.
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        self.figures().get(name).copied().flatten()
+    }
+
+    /// A hash over every sandbox's node, times and outcome.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// Whether every goal was met, if the scenario has any.
+    pub fn goals_met(&self) -> Option<bool> {
+        self.goals_met
+    }
+
+    /// The text of `summary.json`.
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", self.to_value())
+    }
+
+    /// Every figure by name; a null one is `None`.
+    pub(crate) fn figures(&self) -> BTreeMap<String, Option<f64>> {
+        let mut full = self.clone();
+        for figures in full.workloads.values_mut().chain([&mut full.all]) {
+            Reason::ALL.iter().for_each(|reason| _ = figures.reasons.entry(*reason).or_default());
+        }
+        let parts =
+            full.time_to_ready_parts_s.replace(self.time_to_ready_parts_s.unwrap_or_default());
+        let mut figures = BTreeMap::new();
+        flatten(String::new(), &full.to_value(), &mut figures);
+        figures.retain(|name, _| !["format", "seed", "goals_met"].contains(&name.as_str()));
+        for (name, value) in &mut figures {
+            *value =
+                value.filter(|_| parts.is_some() || !name.starts_with("time_to_ready_parts_s."));
+        }
+        figures
+    }
+
+    /// The names of the figures that a run of `scenario` has.
+    pub(crate) fn figure_names(scenario: &Scenario) -> BTreeSet<String> {
+        let workloads = scenario.workloads.iter().map(|w| (w.name.clone(), Figures::default()));
+        Self { workloads: workloads.collect(), ..Self::default() }.figures().into_keys().collect()
+    }
+
+    fn to_value(&self) -> Value {
+        serde_json::to_value(self).expect("every key of a summary is text")
+    }
+}
+
+fn flatten(name: String, value: &Value, figures: &mut BTreeMap<String, Option<f64>>) {
+    match value {
+        Value::Object(members) => {
+            let dot = if name.is_empty() { "" } else { "." };
+            members
+                .iter()
+                .for_each(|(key, value)| flatten(format!("{name}{dot}{key}"), value, figures));
+        }
+        Value::Number(_) | Value::Null => _ = figures.insert(name, value.as_f64()),
+        _ => {}
+    }
+}

@@ -1,0 +1,245 @@
+//! The run over time, in at most 1,200 rows however long it is: when they are used up, neighbours
+//! merge and the rows grow wider.
+
+use std::fmt::Write;
+
+use sandtable_model::lifecycle::State;
+use sandtable_model::units::{Cores, Span, Time};
+
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    /// Every row is this wide but the last, which ends with the run.
+    pub width: Span,
+    pub rows: Vec<Row>,
+}
+
+/// One stretch of the run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Row {
+    pub start: Time,
+    pub length: Span,
+    /// Each level's integral over the row, in unit-nanoseconds.
+    areas: [f64; LEVELS],
+    pub arrivals: u64,
+    /// Sandboxes that became ready.
+    pub creates: u64,
+    /// The most that became ready in one whole second of the clock, counted up to the row's end.
+    pub creates_in_busiest_second: u64,
+    /// Sandboxes that were rejected or failed.
+    pub lost: u64,
+    /// Commands that finished.
+    pub commands: u64,
+    /// The sum and the largest of the times to ready of `creates`, in seconds.
+    time_to_ready_sum: f64,
+    pub time_to_ready_max: f64,
+    /// The lowest, the median and the highest load of any node at the row's end.
+    pub loads: [f64; 3],
+}
+
+/// Something that has a value at every instant. The first six are the sandboxes in each state.
+#[derive(Clone, Copy)]
+pub(super) enum Level {
+    ReservedCpu = State::Ended as isize + 1,
+    ReservedMemory,
+    BusyCores,
+    RunnableThreads,
+}
+const LEVELS: usize = Level::RunnableThreads as usize + 1;
+
+/// Keeps the timeline while the run goes on.
+pub(super) struct Chronicle {
+    done: Timeline,
+    /// The row under way, which ends at `end`.
+    pub row: Row,
+    pub end: Time,
+    levels: [i128; LEVELS],
+    /// The sum of each change times its offset in the row. With the level at the row's end that
+    /// gives the integral, at one multiplication for each change.
+    moments: [i128; LEVELS],
+    widenings: usize,
+}
+
+const MOST_ROWS: usize = 1200;
+/// From 1 ms through 1 s, 1 min and 1 h to a day. After that the width doubles.
+const WIDENINGS: [usize; 18] = [2, 5, 2, 5, 2, 5, 2, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2];
+
+impl Row {
+    /// The mean number of sandboxes in `state`.
+    pub fn sandboxes(&self, state: State) -> f64 {
+        self.mean(state as usize)
+    }
+
+    pub fn reserved_cores(&self) -> f64 {
+        self.mean(Level::ReservedCpu as usize) / Cores::ONE.0 as f64
+    }
+
+    pub fn reserved_bytes(&self) -> f64 {
+        self.mean(Level::ReservedMemory as usize)
+    }
+
+    pub fn busy_cores(&self) -> f64 {
+        self.mean(Level::BusyCores as usize)
+    }
+
+    /// More than `busy_cores` where some node has more threads than cores.
+    pub fn runnable_threads(&self) -> f64 {
+        self.mean(Level::RunnableThreads as usize)
+    }
+
+    pub fn time_to_ready_mean(&self) -> Option<f64> {
+        (self.creates > 0).then(|| self.time_to_ready_sum / self.creates as f64)
+    }
+
+    pub(super) fn add_create(&mut self, time_to_ready: Span, this_second: u64) {
+        self.creates += 1;
+        self.creates_in_busiest_second = self.creates_in_busiest_second.max(this_second);
+        self.time_to_ready_sum += time_to_ready.seconds();
+        self.time_to_ready_max = self.time_to_ready_max.max(time_to_ready.seconds());
+    }
+
+    fn mean(&self, level: usize) -> f64 {
+        if self.length == Span::ZERO { 0.0 } else { self.areas[level] / self.length.0 as f64 }
+    }
+
+    fn join(self, next: Self) -> Self {
+        Self {
+            start: self.start,
+            length: self.length + next.length,
+            areas: std::array::from_fn(|level| self.areas[level] + next.areas[level]),
+            arrivals: self.arrivals + next.arrivals,
+            creates: self.creates + next.creates,
+            creates_in_busiest_second: self
+                .creates_in_busiest_second
+                .max(next.creates_in_busiest_second),
+            lost: self.lost + next.lost,
+            commands: self.commands + next.commands,
+            time_to_ready_sum: self.time_to_ready_sum + next.time_to_ready_sum,
+            time_to_ready_max: self.time_to_ready_max.max(next.time_to_ready_max),
+            loads: next.loads,
+        }
+    }
+}
+
+impl Timeline {
+    pub const HEADER: &str = "time_s,length_s,queued,awaiting_slot,creating,ready,running,stopping,\
+        arrivals,creates,lost,commands,time_to_ready_mean_s,time_to_ready_max_s,reserved_cores,\
+        reserved_bytes,busy_cores,runnable_threads,load_min,load_median,load_max,format";
+
+    pub fn to_csv(&self) -> String {
+        use State::*;
+        let mut out = format!("{}\n", Self::HEADER);
+        for row in &self.rows {
+            let cells = ([row.start.seconds(), row.length.seconds()].into_iter())
+                .chain(
+                    [Queued, Admitted, Creating, Ready, Running, Stopping]
+                        .map(|s| row.sandboxes(s)),
+                )
+                .chain(
+                    [row.arrivals, row.creates, row.lost, row.commands].map(|count| count as f64),
+                )
+                .map(Some)
+                .chain([
+                    row.time_to_ready_mean(),
+                    (row.creates > 0).then_some(row.time_to_ready_max),
+                ])
+                .chain([row.reserved_cores(), row.reserved_bytes().round()].map(Some))
+                .chain(
+                    [row.busy_cores(), row.runnable_threads()]
+                        .into_iter()
+                        .chain(row.loads)
+                        .map(Some),
+                );
+            for cell in cells {
+                let text = cell.map(|value| format!("{value:.6}")).unwrap_or_default();
+                let _ = write!(out, "{},", text.trim_end_matches('0').trim_end_matches('.'));
+            }
+            out.push_str("1\n");
+        }
+        out
+    }
+}
+
+impl Chronicle {
+    pub fn new() -> Self {
+        Self {
+            done: Timeline { width: Span::MILLISECOND, rows: Vec::new() },
+            row: Row::default(),
+            end: Time::ZERO + Span::MILLISECOND,
+            levels: [0; LEVELS],
+            moments: [0; LEVELS],
+            widenings: 0,
+        }
+    }
+
+    /// `level` is a [`State`] or a [`Level`], and `now` lies in the row under way.
+    #[inline(always)]
+    pub fn change(&mut self, now: Time, level: usize, by: i128) {
+        self.levels[level] += by;
+        self.moments[level] += by * i128::from(now.0 - self.row.start.0);
+    }
+
+    pub fn level(&self, state: State) -> u64 {
+        self.levels[state as usize] as u64
+    }
+
+    /// Closes every row that has ended by `now`.
+    pub fn advance(&mut self, now: Time, loads: [f64; 3]) {
+        while self.end <= now {
+            self.close_row(self.end, loads);
+            let Timeline { width, rows } = &mut self.done;
+            if rows.len() == MOST_ROWS {
+                let factor = WIDENINGS.get(self.widenings).copied().unwrap_or(2);
+                *rows = rows
+                    .chunks(factor)
+                    .filter_map(|rows| rows.iter().copied().reduce(Row::join))
+                    .collect();
+                width.0 *= factor as u64;
+                self.widenings += 1;
+            }
+            self.end += *width;
+        }
+    }
+
+    pub fn finish(mut self, end: Time, loads: [f64; 3]) -> Timeline {
+        // A cancelled action may have completed after the last sandbox ended.
+        let end = end.max(self.row.start);
+        self.advance(end, loads);
+        self.close_row(end, loads);
+        // What happened at the very last instant belongs to the row before it.
+        if let [.., before, last] = &mut self.done.rows[..]
+            && last.length == Span::ZERO
+        {
+            *before = before.join(*last);
+            self.done.rows.pop();
+        }
+        self.done
+    }
+
+    fn close_row(&mut self, end: Time, loads: [f64; 3]) {
+        let length = end - self.row.start;
+        let moments = std::mem::take(&mut self.moments);
+        let areas =
+            std::array::from_fn(|at| (self.levels[at] * i128::from(length.0) - moments[at]) as f64);
+        self.done.rows.push(Row { length, areas, loads, ..self.row });
+        self.row = Row { start: end, ..Row::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn widening_the_rows_keeps_every_integral() {
+        let (mut chronicle, second) = (Chronicle::new(), Span::SECOND.0);
+        for (at, by) in [(second / 4, 3), (100 * second, -1), (86_400 * second, -2)] {
+            chronicle.advance(Time(at), [0.0; 3]);
+            chronicle.change(Time(at), State::Ready as usize, by);
+        }
+        let timeline = chronicle.finish(Time(86_400 * second), [0.0; 3]);
+        assert_eq!((timeline.width, timeline.rows.len()), (Span(120 * second), 720));
+        let seconds = |row: &Row| row.sandboxes(State::Ready) * row.length.seconds();
+        assert_eq!(seconds(&timeline.rows[0]), 3.0 * 99.75 + 2.0 * 20.0);
+        assert_eq!(timeline.rows.iter().map(seconds).sum::<f64>(), 3.0 * 99.75 + 2.0 * 86_300.0);
+    }
+}

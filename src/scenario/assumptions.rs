@@ -1,0 +1,131 @@
+//! What a scenario assumes and what it leaves ideal, for its report.
+
+use sandtable_model::scenario::{NodeGroup, WhenFull};
+
+use super::Scenario;
+use super::document;
+
+/// One table of the resolved scenario.
+pub struct Section {
+    /// Such as `nodes.metal`; empty for the keys at the top.
+    pub heading: String,
+    pub settings: Vec<Setting>,
+}
+
+pub struct Setting {
+    pub key: String,
+    /// As TOML.
+    pub value: String,
+    /// Where it comes from, if the scenario says. It begins with published, measured or assumed.
+    pub label: Option<String>,
+}
+
+impl Scenario {
+    /// The settings in force, without the goals, and without the tables that take no part.
+    pub(crate) fn settings(&self) -> Vec<Section> {
+        let model = &self.model;
+        let used =
+            model.workloads.iter().map(|w| ("backends", &model.backends[w.backend.index()].name));
+        let named = (model.nodes.iter().map(|group| ("nodes", &group.name)))
+            .chain(model.workloads.iter().map(|workload| ("workloads", &workload.name)))
+            .chain(used);
+        let in_force: std::collections::BTreeSet<_> =
+            named.map(|(kind, name)| document::dotted(&[kind, name])).collect();
+        let (document, _) = self.portable_document();
+        let mut sections = document::sections(&document);
+        sections.retain(|(heading, _)| {
+            matches!(heading.as_str(), "" | "scheduler") || in_force.contains(heading)
+        });
+        let setting = |(key, entry): (String, &document::Entry)| Setting {
+            key,
+            value: entry.value.to_string(),
+            label: entry.label.clone(),
+        };
+        let section = |(heading, lines): (String, Vec<_>)| Section {
+            heading,
+            settings: lines.into_iter().map(setting).collect(),
+        };
+        sections.into_iter().map(section).collect()
+    }
+
+    /// What the scenario leaves out, and so has no limit, no cost or no delay: one sentence each.
+    pub(crate) fn left_ideal(&self) -> Vec<String> {
+        let model = &self.model;
+        let mut ideal = Vec::new();
+        let mut list = |what: &str, names: Vec<&str>| {
+            if !names.is_empty() {
+                let more =
+                    names.len().checked_sub(6).filter(|n| *n > 0).map(|n| format!(" and {n} more"));
+                ideal.push(format!(
+                    "{what} {}{}.",
+                    names[..names.len().min(6)].join(", "),
+                    more.unwrap_or_default()
+                ));
+            }
+        };
+        let groups = |lacks: fn(&NodeGroup) -> bool| {
+            model
+                .nodes
+                .iter()
+                .filter(|g| g.cores.is_some() && lacks(g))
+                .map(|g| g.name.as_str())
+                .collect()
+        };
+        list("Memory has no limit on the nodes of", groups(|group| group.memory.is_none()));
+        list(
+            "The number of sandboxes has no limit on the nodes of",
+            groups(|g| g.capacity.sandboxes == u64::MAX),
+        );
+        list(
+            "Any number of creates may run at once on the nodes of",
+            groups(|g| g.start_slots.is_none()),
+        );
+        let mut used: Vec<_> = model.workloads.iter().map(|workload| workload.backend).collect();
+        used.sort_unstable();
+        used.dedup();
+        let free = |cost: fn(&sandtable_model::scenario::Backend) -> bool| {
+            used.iter()
+                .map(|id| &model.backends[id.index()])
+                .filter(|b| cost(b))
+                .map(|b| b.name.as_str())
+                .collect()
+        };
+        if self.document.contains_key("backends") {
+            list("A create costs nothing on the backend", free(|backend| backend.create.is_zero()));
+            list(
+                "Starting a command costs nothing on the backend",
+                free(|backend| backend.exec.is_zero()),
+            );
+            list("A stop costs nothing on the backend", free(|backend| backend.stop.is_zero()));
+        } else {
+            ideal.push(
+                "Creates, stops and the start of a command cost nothing: there is no backend."
+                    .into(),
+            );
+        }
+        let scheduler = &model.scheduler;
+        let others = [
+            (
+                model.nodes[0].cores.is_none(),
+                "There is no cluster: CPU, memory and start slots are never short.",
+            ),
+            (
+                scheduler.probe_interval.or(scheduler.pull_interval).is_none(),
+                "The scheduler's view of the nodes is always exact.",
+            ),
+            (
+                scheduler.when_full == WhenFull::Queue && scheduler.queue_timeout.is_none(),
+                "A sandbox waits in the queue for as long as it takes.",
+            ),
+            (true, "Placement and messages take no time, and nothing fails."),
+            (
+                true,
+                "Images are already on every node, and a sandbox never uses more memory than its node has.",
+            ),
+        ];
+        ideal.extend(
+            others.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()),
+        );
+        ideal
+    }
+}

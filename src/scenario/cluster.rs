@@ -1,0 +1,175 @@
+//! Reads `[nodes]`, `[scheduler]` and `[backends]`.
+
+use sandtable_model::limits;
+use sandtable_model::placement::BUILT_IN;
+use sandtable_model::scenario::{Backend, BackendId, Cost, NodeGroup, Scheduler, Usage, WhenFull};
+use sandtable_model::units::{Bytes, Cores, Span};
+
+use super::field::{Field, Fields};
+use super::quantity;
+use crate::error::Error;
+
+const NODE_KEYS: [&str; 9] = [
+    "count",
+    "cores",
+    "memory",
+    "cpu_overcommit",
+    "memory_overcommit",
+    "max_sandboxes",
+    "start_slots",
+    "backends",
+    "speed",
+];
+const SCHEDULER_KEYS: [&str; 9] = [
+    "policy",
+    "k",
+    "replicas",
+    "probe_interval",
+    "pull_interval",
+    "overlay",
+    "when_full",
+    "queue_timeout",
+    "options",
+];
+
+pub fn backends(table: &Field<'_>) -> Result<Vec<Backend>, Error> {
+    let backend = |(name, field): (&str, Field<'_>)| {
+        let fields = field.fields(&["create", "exec", "stop"])?;
+        let cost = |key| fields.maybe(key, cost).map(Option::unwrap_or_default);
+        Ok(Backend {
+            name: name.into(),
+            create: cost("create")?,
+            exec: cost("exec")?,
+            stop: cost("stop")?,
+        })
+    };
+    table.named()?.into_iter().map(backend).collect()
+}
+
+/// The backend that `field` names.
+pub fn backend_id(field: &Field<'_>, backends: &[Backend]) -> Result<BackendId, Error> {
+    let name = field.text()?;
+    let found = backends.binary_search_by(|backend| backend.name.as_str().cmp(name));
+    found.map(|at| BackendId(at as u32)).map_err(|_| {
+        let error = field.error(format!("names the unknown backend `{name}`"));
+        error
+            .help(format!("add a table [backends.{name}]"))
+            .suggest(name, backends.iter().map(|b| &b.name))
+    })
+}
+
+pub fn node_groups(table: &Field<'_>, backends: &[Backend]) -> Result<Vec<NodeGroup>, Error> {
+    let (mut groups, mut total) = (Vec::new(), 0);
+    for (name, field) in table.named()? {
+        if field.entry.table().is_none() {
+            return Err(field
+                .error("must be a table")
+                .help("a node group has a name, as in [nodes.metal]"));
+        }
+        let fields = field.fields(&NODE_KEYS)?;
+        let count = fields.maybe("count", |f| f.whole(0..=limits::NODES))?.unwrap_or(1);
+        total += count;
+        if total > limits::NODES {
+            return Err(fields
+                .get("count")
+                .unwrap_or(field)
+                .error("takes the count of nodes over the limit of 1000000"));
+        }
+        if count > 0 {
+            groups.push(node_group(name, count as u32, &fields, backends)?);
+        }
+    }
+    Ok(groups)
+}
+
+/// One node on which nothing is ever short.
+pub fn ideal_node() -> NodeGroup {
+    NodeGroup {
+        name: "ideal".into(),
+        count: 1,
+        cores: None,
+        memory: None,
+        capacity: Usage::UNLIMITED,
+        start_slots: None,
+        backends: None,
+        speed: 1.0,
+    }
+}
+
+pub fn scheduler(
+    table: &Field<'_>,
+    nodes: usize,
+    notes: &mut Vec<String>,
+) -> Result<Scheduler, Error> {
+    let fields = table.fields(&SCHEDULER_KEYS)?;
+    let names: Vec<_> = BUILT_IN.iter().map(|policy| policy.name).collect();
+    let policy = &BUILT_IN[fields.maybe("policy", |f| f.choice("policy", &names))?.unwrap_or(0)];
+    let k = fields.maybe("k", |f| f.whole(1..=limits::NODES))?.unwrap_or(2);
+    if fields.maybe("options", Field::named)?.is_some_and(|options| !options.is_empty()) {
+        notes.push(format!("the policy {} takes no `scheduler.options`", policy.name));
+    }
+    let most_replicas = limits::REPLICAS.min(limits::VIEW_ENTRIES / nodes as u64);
+    let span = |key| fields.maybe(key, |f| f.parse(quantity::span));
+    let interval = |key| span(key).map(|span| span.filter(|span| *span > Span::ZERO));
+    let when_full = fields.maybe("when_full", |f| f.choice("answer", &["queue", "reject"]))?;
+    Ok(Scheduler {
+        policy: policy.with_k(k as usize),
+        replicas: fields.maybe("replicas", |f| f.whole(1..=most_replicas))?.unwrap_or(1) as u32,
+        probe_interval: interval("probe_interval")?,
+        pull_interval: interval("pull_interval")?,
+        overlay: fields.maybe("overlay", Field::flag)?.unwrap_or(true),
+        when_full: [WhenFull::Queue, WhenFull::Reject][when_full.unwrap_or(0)],
+        queue_timeout: span("queue_timeout")?,
+    })
+}
+
+fn cost(field: &Field<'_>) -> Result<Cost, Error> {
+    let fields = field.fields(&["cpu", "lock", "wait"])?;
+    Ok(Cost {
+        cpu: fields.maybe("cpu", |f| f.distribution(quantity::work))?.unwrap_or_default(),
+        lock: fields.maybe("lock", Field::spans)?.unwrap_or_default(),
+        wait: fields.maybe("wait", Field::spans)?.unwrap_or_default(),
+    })
+}
+
+fn node_group(
+    name: &str,
+    count: u32,
+    fields: &Fields<'_>,
+    backends: &[Backend],
+) -> Result<NodeGroup, Error> {
+    let cores = fields.require("cores")?.whole(1..=1_000_000_000)?;
+    let memory = fields.maybe("memory", |field| match field.parse(quantity::bytes)? {
+        Bytes::ZERO => Err(field.error("must be more than 0").help("leave it out for no limit")),
+        memory => Ok(memory),
+    })?;
+    // In millionths, so that 3 cores at 1.1 hold exactly 33 reservations of 0.1.
+    let overcommit = |key, amount: u64| -> Result<u64, Error> {
+        let factor = fields.maybe(key, |f| f.number(0.000_001..=1e9))?.unwrap_or(1.0);
+        let scaled = u128::from(amount) * (factor * 1e6).round() as u128 / 1_000_000;
+        Ok(u64::try_from(scaled).unwrap_or(u64::MAX))
+    };
+    let memory_capacity = overcommit("memory_overcommit", memory.unwrap_or_default().0)?;
+    let allowed = fields.maybe("backends", |field| {
+        let ids = field.list().into_iter().map(|name| backend_id(&name, backends));
+        ids.collect::<Result<std::collections::BTreeSet<_>, _>>()
+    })?;
+    Ok(NodeGroup {
+        name: name.into(),
+        count,
+        cores: Some(cores as u32),
+        memory,
+        capacity: Usage {
+            cpu: Cores(overcommit("cpu_overcommit", cores * Cores::ONE.0)?),
+            memory: Bytes(memory.map_or(u64::MAX, |_| memory_capacity)),
+            sandboxes: fields
+                .maybe("max_sandboxes", |f| f.whole(1..=u64::MAX))?
+                .unwrap_or(u64::MAX),
+        },
+        start_slots: fields
+            .maybe("start_slots", |f| f.whole(1..=u32::MAX.into()))?
+            .map(|n| n as u32),
+        backends: allowed.map(Vec::from_iter),
+        speed: fields.maybe("speed", |f| f.number(0.000_001..=1e6))?.unwrap_or(1.0),
+    })
+}

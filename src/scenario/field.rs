@@ -1,0 +1,166 @@
+//! Typed access to a document, with errors that name the key and point at its line.
+
+use std::ops::RangeInclusive;
+
+use super::document::{Entry, Table, Value, dotted};
+use super::quantity;
+use crate::error::Error;
+
+/// A value, and the dotted key that leads to it.
+#[derive(Clone)]
+pub struct Field<'a> {
+    pub path: String,
+    pub entry: &'a Entry,
+}
+
+/// A table that has no unknown key.
+pub struct Fields<'a> {
+    pub field: Field<'a>,
+    table: &'a Table,
+}
+
+/// Reads the text of a quantity, or says what is wrong with it.
+pub type Parse<T> = fn(&str) -> Result<T, String>;
+
+impl<'a> Field<'a> {
+    pub fn new(path: String, entry: &'a Entry) -> Self {
+        Self { path, entry }
+    }
+
+    /// `problem` completes a sentence that begins with the key.
+    pub fn error(&self, problem: impl std::fmt::Display) -> Error {
+        Error::input(format!("`{}` {problem}", self.path)).at(self.entry.origin.place())
+    }
+
+    pub fn parse<T>(&self, parse: Parse<T>) -> Result<T, Error> {
+        match &self.entry.value {
+            Value::Text(text) | Value::Number(text) => parse(text),
+            // Whatever the parser says of nothing describes what it expects.
+            _ => parse(""),
+        }
+        .map_err(|problem| self.error(problem))
+    }
+
+    pub fn whole(&self, range: RangeInclusive<u64>) -> Result<u64, Error> {
+        self.within(self.parse(quantity::whole)?, range)
+    }
+
+    pub fn number(&self, range: RangeInclusive<f64>) -> Result<f64, Error> {
+        self.within(self.parse(quantity::number)?, range)
+    }
+
+    pub fn text(&self) -> Result<&'a str, Error> {
+        match &self.entry.value {
+            Value::Text(text) => Ok(text),
+            _ => Err(self.error("must be text in quotes")),
+        }
+    }
+
+    pub fn flag(&self) -> Result<bool, Error> {
+        match self.entry.value {
+            Value::Flag(flag) => Ok(flag),
+            _ => Err(self.error("must be true or false")),
+        }
+    }
+
+    /// The position of the name that it gives among `names`, which are of this `kind`.
+    pub fn choice(&self, kind: &str, names: &[&str]) -> Result<usize, Error> {
+        let name = self.text()?;
+        names.iter().position(|known| *known == name).ok_or_else(|| {
+            self.error(format!("names the unknown {kind} `{name}`")).suggest(name, names)
+        })
+    }
+
+    /// A single value counts as a list of one.
+    pub fn list(&self) -> Vec<Field<'a>> {
+        match &self.entry.value {
+            Value::List(items) => {
+                items.iter().map(|item| Field::new(self.path.clone(), item)).collect()
+            }
+            _ => vec![self.clone()],
+        }
+    }
+
+    /// The entries of a table whose keys are the user's own names, in order.
+    pub fn named(&self) -> Result<Vec<(&'a str, Field<'a>)>, Error> {
+        Ok(self
+            .table()?
+            .iter()
+            .map(|(name, entry)| (name.as_str(), self.child(name, entry)))
+            .collect())
+    }
+
+    /// A table with no keys but `known`.
+    pub fn fields(&self, known: &[&str]) -> Result<Fields<'a>, Error> {
+        let table = self.table()?;
+        let Some((key, entry)) = table.iter().find(|(key, _)| !known.contains(&key.as_str()))
+        else {
+            return Ok(Fields { field: self.clone(), table });
+        };
+        let within =
+            if self.path.is_empty() { String::new() } else { format!(" in [{}]", self.path) };
+        let error = Error::input(format!("unknown key `{key}`{within}"));
+        Err(error.at(entry.origin.place()).suggest(key, known))
+    }
+
+    fn table(&self) -> Result<&'a Table, Error> {
+        self.entry.table().ok_or_else(|| self.error("must be a table"))
+    }
+
+    fn child(&self, key: &str, entry: &'a Entry) -> Self {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        Self::new(format!("{}{dot}{}", self.path, dotted(&[key])), entry)
+    }
+
+    fn within<T: PartialOrd + std::fmt::Display>(
+        &self,
+        value: T,
+        range: RangeInclusive<T>,
+    ) -> Result<T, Error> {
+        if value < *range.start() {
+            Err(self.error(format!("must be at least {}", range.start())))
+        } else if value > *range.end() {
+            Err(self.error(format!("is over the limit of {}", range.end())))
+        } else {
+            Ok(value)
+        }
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.table.get(key).map(|entry| self.field.child(key, entry))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
+    }
+
+    pub fn require(&self, key: &str) -> Result<Field<'a>, Error> {
+        self.get(key).ok_or_else(|| self.field.error(format!("needs `{key}`")))
+    }
+
+    /// Reads `key` if it is there.
+    pub fn maybe<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Field<'a>) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    /// The first key of the one form that the table is written in.
+    pub fn form(&self, forms: &[&[&'static str]]) -> Result<&'static str, Error> {
+        let mut used = forms.iter().filter(|form| form.iter().any(|key| self.has(key)));
+        match (used.next(), used.next()) {
+            (Some(form), None) => Ok(form[0]),
+            (Some(one), Some(other)) => {
+                Err(self.field.error(format!("cannot have both `{}` and `{}`", one[0], other[0])))
+            }
+            _ => {
+                let names: Vec<_> = forms.iter().map(|form| form[0]).collect();
+                Err(self.field.error(format!("needs one of `{}`", names.join("`, `"))))
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Reads `[goals]`.
+
+use sandtable_model::scenario::Scenario;
+
+use super::document::{self, Entry};
+use super::field::Field;
+use super::quantity;
+use crate::error::Error;
+use crate::results::{Goal, Relation, Summary, Unit};
+
+/// `dropped` names the workloads that have `count = 0`; their goals go with them.
+pub fn goals(
+    table: &Field<'_>,
+    scenario: &Scenario,
+    dropped: &[&str],
+    notes: &mut Vec<String>,
+) -> Result<Vec<Goal>, Error> {
+    table.named()?;
+    let leaves = table.entry.table().map(document::leaves).unwrap_or_default();
+    let known =
+        if leaves.is_empty() { Default::default() } else { Summary::figure_names(scenario) };
+    let mut goals = Vec::new();
+    for (path, entry) in leaves {
+        let figure = path.join(".");
+        if known.contains(&figure) {
+            goals.push(goal(figure, entry)?);
+        } else if dropped.iter().any(|name| figure.starts_with(&format!("workloads.{name}."))) {
+            notes.push(format!("the goal on {figure} is left out with its workload"));
+        } else {
+            let error = Error::input(format!("the goal `{figure}` is not a figure of the summary"));
+            return Err(error.at(entry.origin.place()).suggest(&figure, known));
+        }
+    }
+    Ok(goals)
+}
+
+fn goal(figure: String, entry: &Entry) -> Result<Goal, Error> {
+    let field = Field::new(format!("goals.{figure}"), entry);
+    let text = field.text().unwrap_or_default().trim();
+    let signs = [
+        ("<=", Relation::AtMost),
+        ("≤", Relation::AtMost),
+        (">=", Relation::AtLeast),
+        ("≥", Relation::AtLeast),
+        ("==", Relation::Equal),
+        ("=", Relation::Equal),
+        ("<", Relation::Below),
+        (">", Relation::Above),
+    ];
+    let Some((bound, relation)) =
+        signs.iter().find_map(|(sign, r)| Some((text.strip_prefix(sign)?, *r)))
+    else {
+        return Err(field.error("must be a comparison in quotes, such as \"<= 2s\""));
+    };
+    let seconds = |text| quantity::span(text).map(|span| span.seconds());
+    let bound = match Unit::of(&figure) {
+        Unit::Seconds => seconds(bound),
+        Unit::Share => quantity::share(bound),
+        Unit::Bytes => quantity::bytes(bound).map(|bytes| bytes.0 as f64),
+        Unit::PerSecond => quantity::number(bound).or_else(|_| quantity::rate(bound)),
+        Unit::CoreSeconds => quantity::number(bound).or_else(|_| seconds(bound)),
+        Unit::Plain => quantity::number(bound),
+    };
+    Ok(Goal { bound: bound.map_err(|problem| field.error(problem))?, figure, relation })
+}

@@ -1,0 +1,168 @@
+//! A scenario before it is checked: files, presets and single keys, laid one over another.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::document::{self, Entry, Origin, Source, Table, Value};
+use super::field::Field;
+use super::traces::Traces;
+use super::{FORMAT, merge, sources};
+use crate::error::Error;
+
+/// A scenario in the making. Each layer changes what lies below it, and [`Layers::resolve`] checks
+/// the result.
+#[derive(Clone, Debug, Default)]
+pub struct Layers {
+    pub(super) document: Table,
+    /// The start of the first file, for errors about the scenario as a whole.
+    pub(super) origin: Option<Origin>,
+    /// The first file's opening comment.
+    pub(super) about: String,
+    /// Each later layer that changes nothing but backends, with their names.
+    pub(super) backend_changes: Vec<(Origin, Vec<String>)>,
+    pub(super) notes: Vec<String>,
+    pub(super) traces: Traces,
+    /// Every file that was read.
+    pub(super) files: Vec<PathBuf>,
+}
+
+const LONGEST_CHAIN: usize = 32;
+
+impl Layers {
+    /// Starts from a scenario file and all that it `extends`.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::start(sources::file(path)?, Some(path.into()))
+    }
+
+    /// Starts from the text of a scenario. Its paths are relative to the working directory.
+    pub fn from_text(text: &str) -> Result<Self, Error> {
+        let source = Source { name: "scenario".into(), text: text.into(), folder: PathBuf::new() };
+        Self::start(Arc::new(source), None)
+    }
+
+    /// Lays a preset or another file on top, as `--with` does.
+    pub fn with(mut self, preset_or_file: impl AsRef<Path>) -> Result<Self, Error> {
+        let name = preset_or_file.as_ref();
+        let (source, path) = sources::preset_or_file(name, name.into())?;
+        let layer = self.read_chain(&source, path, &mut Vec::new())?;
+        if let (1, Some(backends)) = (layer.len(), layer.get("backends").and_then(Entry::table)) {
+            let origin = Origin::flag(format!("--with {}", name.display()));
+            self.backend_changes.push((origin, backends.keys().cloned().collect()));
+        }
+        merge::overlay(&mut self.document, layer);
+        Ok(self)
+    }
+
+    /// Sets one dotted key, as `--set` does: `"nodes.metal.count=120"`. The value is read as TOML,
+    /// or else as text.
+    pub fn set(mut self, assignment: &str) -> Result<Self, Error> {
+        let origin = Origin::flag(format!("--set {assignment}"));
+        let parse = |text: String| document::parse_as(&text, origin.source()).ok();
+        // A quoted key may itself hold `=`.
+        let split = assignment.match_indices('=').take(8).find_map(|(at, _)| {
+            let key = parse(format!("{} = 0", &assignment[..at]))?;
+            let [(path, _)] = &document::leaves(&key)[..] else { return None };
+            let path: Vec<String> = path.iter().map(|key| (*key).to_owned()).collect();
+            Some((path, assignment[at + 1..].trim()))
+        });
+        let Some((mut path, text)) = split else {
+            let error = Error::input("`--set` takes KEY=VALUE").at(origin.place());
+            return Err(error.help("for example: --set nodes.metal.count=120"));
+        };
+        let entry = parse(format!("value = {text}"))
+            .filter(|table| table.len() == 1)
+            .and_then(|mut table| table.remove("value"))
+            .unwrap_or_else(|| Entry::new(Value::Text(text.into()), &origin));
+        match &path[..] {
+            [kind, name, ..] if kind == "backends" => {
+                self.backend_changes.push((origin, vec![name.clone()]));
+            }
+            [kind, name, ..] if kind == "nodes" || kind == "workloads" => {
+                let known = self.document.get(kind).and_then(Entry::table);
+                if known.is_some_and(|known| !known.contains_key(name)) {
+                    self.notes.push(format!(
+                        "--set adds [{kind}.{name}], which the scenario did not have"
+                    ));
+                }
+            }
+            [kind, ..] if kind == "goals" => path = split_dots(&path),
+            _ => {}
+        }
+        merge::set(&mut self.document, &path, entry);
+        Ok(self)
+    }
+
+    /// Sets the seed, as `--seed` does.
+    #[must_use]
+    pub fn seed(mut self, seed: u64) -> Self {
+        let entry = Entry::new(Value::Number(seed.to_string()), &Origin::flag("--seed".into()));
+        self.document.insert("seed".into(), entry);
+        self
+    }
+
+    fn start(source: Arc<Source>, path: Option<PathBuf>) -> Result<Self, Error> {
+        let opening = source.text.lines().map_while(|line| line.strip_prefix('#'));
+        let prose = opening.filter(|line| !line.starts_with(':') && !super::is_our_heading(line));
+        let about =
+            prose.map(|line| line.strip_prefix(' ').unwrap_or(line)).collect::<Vec<_>>().join("\n");
+        let mut layers =
+            Self { origin: Some(Origin::flag(source.name.clone())), about, ..Self::default() };
+        layers.document = layers.read_chain(&source, path, &mut Vec::new())?;
+        Ok(layers)
+    }
+
+    /// The document of `source`, laid over all that it extends. `chain` holds those that extend it.
+    fn read_chain(
+        &mut self,
+        source: &Arc<Source>,
+        path: Option<PathBuf>,
+        chain: &mut Vec<PathBuf>,
+    ) -> Result<Table, Error> {
+        let identity = path.as_ref().and_then(|path| path.canonicalize().ok());
+        let identity = identity.unwrap_or_else(|| source.name.clone().into());
+        if chain.contains(&identity) {
+            return Err(Error::input(format!(
+                "`extends` leads in a circle back to {}",
+                source.name
+            )));
+        }
+        if chain.len() == LONGEST_CHAIN {
+            return Err(Error::input("the chain of `extends` is over the limit of 32 files"));
+        }
+        chain.push(identity);
+        self.files.extend(path);
+        let mut layer = document::parse(source)?;
+        if let Some(entry) = layer.remove("format") {
+            let field = Field::new("format".into(), &entry);
+            if field.whole(1..=u64::MAX)? > FORMAT {
+                return Err(field
+                    .error("is from a newer Sandtable than this one")
+                    .help("upgrade Sandtable"));
+            }
+        }
+        split_goal_keys(&mut layer);
+        let Some(entry) = layer.remove("extends") else { return Ok(layer) };
+        let name = Path::new(Field::new("extends".into(), &entry).text()?);
+        let mut lower = sources::preset_or_file(name, entry.origin.resolve(name))
+            .and_then(|(source, path)| self.read_chain(&source, path, chain))
+            .map_err(|error| error.at(entry.origin.place()))?;
+        merge::overlay(&mut lower, layer);
+        Ok(lower)
+    }
+}
+
+/// Makes `"exec_s.p99"` in quotes the same goal as `exec_s.p99`, so that one can replace the other.
+fn split_goal_keys(layer: &mut Table) {
+    let Some(goals) = layer.get("goals").and_then(Entry::table).cloned() else { return };
+    layer.remove("goals");
+    for (path, entry) in document::leaves(&goals) {
+        merge::set(layer, &split_dots(&[&["goals"], &path[..]].concat()), entry.clone());
+    }
+}
+
+/// Splits at most 64 times, which keeps tables shallow.
+fn split_dots(path: &[impl AsRef<str>]) -> Vec<String> {
+    let joined = path.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(".");
+    joined.splitn(64, '.').map(str::to_owned).collect()
+}

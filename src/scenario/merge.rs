@@ -1,0 +1,73 @@
+//! How one scenario is laid over another, and how `--set` changes one key.
+
+use super::document::{Entry, Table, Value};
+
+/// The ways to write a distribution, and to write `arrivals`. A table holds just one.
+pub const DISTRIBUTION_FORMS: [&[&str]; 5] =
+    [&["exp"], &["uniform"], &["p50", "p99"], &["quantiles"], &["samples"]];
+pub const ARRIVAL_FORMS: [&[&str]; 4] =
+    [&["every"], &["poisson"], &["bursts"], &["closed", "retry"]];
+
+/// Lays `upper` over `document`.
+pub fn overlay(document: &mut Table, upper: Table) {
+    overlay_at(document, upper, &mut Vec::new());
+}
+
+/// Sets the key at `path`, and leaves its neighbours unless they belong to another form.
+pub fn set(document: &mut Table, path: &[String], entry: Entry) {
+    let mut table = document;
+    for (depth, key) in path.iter().enumerate() {
+        make_room(table, &path[..depth], key);
+        if depth + 1 == path.len() {
+            table.insert(key.clone(), entry);
+            return;
+        }
+        let empty = || Entry::new(Value::Table(Table::new()), &entry.origin);
+        let inner = table.entry(key.clone()).or_insert_with(empty);
+        if inner.table().is_none() {
+            *inner = empty();
+        }
+        // Whatever the label vouched for has changed.
+        inner.label = None;
+        let Some(inner) = inner.table_mut() else { return };
+        table = inner;
+    }
+}
+
+fn overlay_at(lower: &mut Table, upper: Table, path: &mut Vec<String>) {
+    upper.keys().for_each(|key| make_room(lower, path, key));
+    // A key of a node group, backend or workload is one thing, even where it is written as a table.
+    let whole = path.len() == 2 && is_named(path);
+    for (key, entry) in upper {
+        match (lower.get_mut(&key).and_then(Entry::table_mut), entry) {
+            (Some(lower), Entry { value: Value::Table(upper), .. }) if !whole => {
+                path.push(key);
+                overlay_at(lower, upper, path);
+                path.pop();
+            }
+            (_, entry) => drop(lower.insert(key, entry)),
+        }
+    }
+}
+
+/// Removes from the table at `path` whatever cannot stand beside `key`.
+fn make_room(table: &mut Table, path: &[String], key: &str) {
+    let keys: Vec<&str> = path.iter().map(String::as_str).collect();
+    let forms: &[&[&str]] = match keys[..] {
+        ["workloads", _] if key == "count" => return,
+        ["workloads", _] => &[&["trace"], &["count", "arrivals"]],
+        ["workloads", _, "arrivals"] => &ARRIVAL_FORMS,
+        [.., "quantiles"] if keys.len() > 3 => return,
+        [_, _, _, ..] if is_named(path) => &DISTRIBUTION_FORMS,
+        _ => return,
+    };
+    if forms.iter().any(|form| form.contains(&key)) {
+        for other in forms.iter().filter(|form| !form.contains(&key)).copied().flatten() {
+            table.remove(*other);
+        }
+    }
+}
+
+fn is_named(path: &[String]) -> bool {
+    matches!(path[0].as_str(), "nodes" | "backends" | "workloads")
+}

@@ -1,0 +1,103 @@
+//! From scenario files to the model's types: layering, units, and errors that point at the line.
+
+mod assumptions;
+mod bounds;
+mod cluster;
+mod distributions;
+mod document;
+mod field;
+mod goals;
+mod layers;
+mod merge;
+pub(crate) mod quantity;
+mod replay;
+mod resolve;
+mod sources;
+mod traces;
+mod workloads;
+
+use std::path::PathBuf;
+
+pub use layers::Layers;
+
+use crate::results::Goal;
+use document::{Entry, Table, Value};
+
+/// A scenario that has been checked, and is ready to run. [`Layers`] makes one.
+#[derive(Clone)]
+pub struct Scenario {
+    pub(crate) model: sandtable_model::scenario::Scenario,
+    pub(crate) goals: Vec<Goal>,
+    document: Table,
+    /// The opening comment of its file.
+    pub(crate) about: String,
+    /// What the user should know of how it was read.
+    pub(crate) notes: Vec<String>,
+    /// The scenario files that it was read from.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+/// A scenario as a result folder holds it.
+pub(crate) struct Resolved {
+    pub text: String,
+    /// The traces to copy beside it, each with the name that `text` knows it by.
+    pub traces: Vec<(PathBuf, String)>,
+}
+
+/// The version of the scenario format.
+const FORMAT: u64 = 1;
+/// The first line of a resolved scenario.
+pub(crate) const HEADING: &str =
+    "# Written by Sandtable, with every layer applied. `sim run` on it repeats the run.";
+/// How the copies of a resolved scenario's traces are named.
+pub(crate) const TRACE_COPY: &str = "replayed-";
+
+impl Scenario {
+    /// The scenario as one file that needs no other but its traces.
+    pub(crate) fn resolved(&self) -> Resolved {
+        let (document, traces) = self.portable_document();
+        let about = self.about.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n");
+        let text = format!(
+            "{HEADING}\n{}format = {FORMAT}\n{}",
+            about.collect::<String>(),
+            document::print(&document)
+        );
+        Resolved { text, traces }
+    }
+
+    /// The document with each trace renamed to its copy, and those copies.
+    fn portable_document(&self) -> (Table, Vec<(PathBuf, String)>) {
+        let (mut document, mut copies) = (self.document.clone(), Vec::<(PathBuf, String)>::new());
+        let workloads =
+            document.get_mut("workloads").and_then(Entry::table_mut).into_iter().flatten();
+        for (name, keys) in workloads.filter_map(|(name, entry)| Some((name, entry.table_mut()?))) {
+            if self.model.workloads.binary_search_by(|workload| workload.name.cmp(name)).is_err() {
+                keys.remove("trace");
+            }
+            let Some(file) = keys.get_mut("trace").and_then(traces::file_entry) else { continue };
+            let Value::Text(written) = &mut file.value else { continue };
+            let path = file.origin.resolve(&*written);
+            let at = copies.iter().position(|(known, _)| *known == path).unwrap_or(copies.len());
+            if at == copies.len() {
+                let extension = path.extension().and_then(|e| e.to_str());
+                let extension = extension.filter(|e| e.bytes().all(|b| b.is_ascii_alphanumeric()));
+                copies.push((
+                    path.clone(),
+                    format!("{TRACE_COPY}{}.{}", at + 1, extension.unwrap_or("txt")),
+                ));
+            }
+            written.clone_from(&copies[at].1);
+        }
+        (document, copies)
+    }
+}
+
+impl std::fmt::Debug for Scenario {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&document::print(&self.document))
+    }
+}
+
+fn is_our_heading(comment: &str) -> bool {
+    HEADING.strip_prefix('#') == Some(comment)
+}

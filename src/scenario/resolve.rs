@@ -1,0 +1,124 @@
+//! Checks the layers as a whole, and turns them into a scenario that cannot be wrong.
+
+use sandtable_model::scenario::{self as model, Arrivals, Backend, Usage};
+use sandtable_model::units::Span;
+
+use super::document::{Entry, Origin, Table, Value};
+use super::field::Field;
+use super::{Layers, Scenario, bounds, cluster, goals, quantity, workloads};
+use crate::error::Error;
+
+const KEYS: [&str; 8] =
+    ["extends", "seed", "duration", "nodes", "scheduler", "backends", "workloads", "goals"];
+
+impl Layers {
+    /// Checks every key and value, and reads the traces that the scenario names.
+    pub fn resolve(mut self) -> Result<Scenario, Error> {
+        let origin = self.origin.take().unwrap_or_else(|| Origin::flag("scenario".into()));
+        self.document
+            .entry("seed".into())
+            .or_insert_with(|| Entry::new(Value::Number("1".into()), &origin));
+        let root = Entry::new(Value::Table(self.document.clone()), &origin);
+        let top = Field::new(String::new(), &root).fields(&KEYS)?;
+        if let Some(field) = top.get("extends") {
+            return Err(field.error("can stand only in a file").help("use --with"));
+        }
+        let empty = Entry::new(Value::Table(Table::new()), &origin);
+        let section = |key: &str| top.get(key).unwrap_or_else(|| Field::new(key.into(), &empty));
+        let duration = top.maybe("duration", |field| match field.parse(quantity::span)? {
+            Span::ZERO => Err(field.error("must be more than 0, or nothing could arrive")),
+            duration => Ok(duration),
+        })?;
+
+        let mut backends = cluster::backends(&section("backends"))?;
+        let mut nodes = cluster::node_groups(&section("nodes"), &backends)?;
+        let (mut workloads, mut dropped) = (Vec::new(), Vec::new());
+        let ideal = Backend { name: "ideal".into(), ..Backend::default() };
+        for (name, field) in section("workloads").named()? {
+            if field.entry.table().is_none() {
+                return Err(field
+                    .error("must be a table")
+                    .help("a workload has a name, as in [workloads.rollouts]"));
+            }
+            let fields = field.fields(&workloads::KEYS)?;
+            match workloads::workload(name, &fields, &backends, &mut self.traces, &mut self.notes)?
+            {
+                None => dropped.push(name),
+                Some(workload) => {
+                    let backend = backends.get(workload.backend.index()).unwrap_or(&ideal);
+                    bounds::check(&workload, backend, duration, &fields)?;
+                    workloads.push(workload);
+                }
+            }
+        }
+        if workloads.is_empty() {
+            let error = Error::input("the scenario has no workload to run").at(origin.place());
+            return Err(
+                error.help("add a table such as [workloads.rollouts], with a `count` above 0")
+            );
+        }
+        if nodes.is_empty() {
+            // A trace can be asked what it needs. Anything else without nodes is a slip.
+            if top.has("nodes")
+                || !workloads.iter().all(|w| matches!(w.arrivals, Arrivals::Trace(_)))
+            {
+                let error = Error::input("the scenario has no nodes")
+                    .at(section("nodes").entry.origin.place());
+                return Err(error.help(
+                    "add a table such as [nodes.metal], with `cores` and a `count` above 0",
+                ));
+            }
+            nodes.push(cluster::ideal_node());
+        }
+        if backends.is_empty() {
+            backends.push(ideal);
+        }
+
+        let node_count = nodes.iter().map(|group| group.count as usize).sum();
+        let model = model::Scenario {
+            seed: top.require("seed")?.whole(0..=u64::MAX)?,
+            duration,
+            scheduler: cluster::scheduler(&section("scheduler"), node_count, &mut self.notes)?,
+            nodes,
+            backends,
+            workloads,
+        };
+        self.refuse_idle_changes(&model)?;
+        self.note_the_unplaceable(&model);
+        let goals = goals::goals(&section("goals"), &model, &dropped, &mut self.notes)?;
+        let Self { document, about, notes, files, .. } = self;
+        Ok(Scenario { model, goals, document, about, notes, files })
+    }
+
+    /// A layer that changes only backends that nothing uses would seem to have no effect.
+    fn refuse_idle_changes(&self, model: &model::Scenario) -> Result<(), Error> {
+        let used = model.workloads.iter().map(|w| model.backends[w.backend.index()].name.as_str());
+        let used: std::collections::BTreeSet<&str> = used.collect();
+        for (origin, names) in &self.backend_changes {
+            if let Some(name) =
+                names.first().filter(|_| !names.iter().any(|n| used.contains(n.as_str())))
+            {
+                let error = Error::input(format!(
+                    "this changes only the backend `{name}`, which no workload uses"
+                ));
+                return Err(error.at(origin.place()).suggest(name, used));
+            }
+        }
+        Ok(())
+    }
+
+    fn note_the_unplaceable(&mut self, model: &model::Scenario) {
+        for workload in model.workloads.iter().filter(|w| !matches!(w.arrivals, Arrivals::Trace(_)))
+        {
+            let smallest = Usage::of(workload.cpu.smallest(), workload.memory.smallest());
+            if !model
+                .nodes
+                .iter()
+                .any(|group| group.runs(workload.backend) && smallest.within(group.capacity))
+            {
+                self.notes
+                    .push(format!("no node could ever hold a sandbox of `{}`", workload.name));
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Reads `[workloads]`.
+
+use sandtable_model::clients::Plan;
+use sandtable_model::distribution::Distribution;
+use sandtable_model::limits;
+use sandtable_model::scenario::{Arrivals, Backend, BackendId, Exec, Workload};
+use sandtable_model::units::{Cores, Span, Time};
+
+use super::field::{Field, Fields};
+use super::merge::ARRIVAL_FORMS;
+use super::traces::Traces;
+use super::{cluster, quantity};
+use crate::error::Error;
+
+pub const KEYS: [&str; 13] = [
+    "backend",
+    "count",
+    "start",
+    "arrivals",
+    "trace",
+    "cpu",
+    "memory",
+    "steps",
+    "think",
+    "exec",
+    "lifetime",
+    "ttl",
+    "idle_timeout",
+];
+
+/// The keys whose job a trace does, with or without operations.
+pub fn keys_of_a_trace(has_operations: bool) -> &'static [&'static str] {
+    let keys = &["count", "arrivals", "lifetime", "steps", "think", "exec"];
+    if has_operations { keys } else { &keys[..3] }
+}
+
+/// The workload, unless `count = 0` drops it.
+pub fn workload(
+    name: &str,
+    fields: &Fields<'_>,
+    backends: &[Backend],
+    traces: &mut Traces,
+    notes: &mut Vec<String>,
+) -> Result<Option<Workload>, Error> {
+    let count = fields.maybe("count", |f| f.whole(0..=u64::MAX - 1))?;
+    if count == Some(0) {
+        return Ok(None);
+    }
+    let arrivals = match fields.maybe("trace", |field| traces.recording(field, notes))? {
+        Some(recording) => {
+            if let Some(field) =
+                keys_of_a_trace(recording.has_operations).iter().find_map(|k| fields.get(k))
+            {
+                return Err(field.error("cannot stand beside `trace`, which gives that itself"));
+            }
+            Arrivals::Trace(recording)
+        }
+        None => {
+            fields.maybe("arrivals", arrivals)?.unwrap_or(Arrivals::Every(Distribution::default()))
+        }
+    };
+    let has_lifetime = fields.has("lifetime") || fields.has("trace");
+    let steps = match fields.maybe("steps", |f| f.counts(0, (Plan::ENDLESS - 1).into()))? {
+        None if fields.has("exec") && has_lifetime => None,
+        steps => Some(steps.unwrap_or(Distribution::Fixed(fields.has("exec").into()))),
+    };
+    if fields.has("think") && !fields.has("exec") && !fields.has("steps") {
+        notes.push(format!("`{}.think` does nothing without `exec` or `steps`", fields.field.path));
+    }
+    let exec = fields.maybe("exec", |field| field.fields(&["cpu", "wait", "threads"]))?;
+    let exec = |key| exec.as_ref().and_then(|exec| exec.get(key));
+    Ok(Some(Workload {
+        name: name.into(),
+        backend: backend(fields, backends)?,
+        count,
+        start: Time::ZERO + fields.maybe("start", |f| f.parse(quantity::span))?.unwrap_or_default(),
+        arrivals,
+        cpu: fields
+            .maybe("cpu", |f| f.distribution(quantity::cores))?
+            .unwrap_or(Distribution::Fixed(Cores::ONE)),
+        memory: fields.maybe("memory", |f| f.distribution(quantity::bytes))?.unwrap_or_default(),
+        steps,
+        think: fields.maybe("think", Field::spans)?.unwrap_or_default(),
+        exec: Exec {
+            cpu: exec("cpu")
+                .map_or(Ok(Distribution::default()), |f| f.distribution(quantity::work))?,
+            wait: exec("wait").map_or(Ok(Distribution::default()), |f| f.spans())?,
+            threads: exec("threads")
+                .map_or(Ok(Distribution::Fixed(1)), |f| f.counts(1, u16::MAX.into()))?,
+        },
+        lifetime: fields.maybe("lifetime", Field::spans)?,
+        ttl: fields.maybe("ttl", Field::spans)?,
+        idle_timeout: fields.maybe("idle_timeout", Field::spans)?,
+    }))
+}
+
+fn backend(fields: &Fields<'_>, backends: &[Backend]) -> Result<BackendId, Error> {
+    match fields.get("backend") {
+        Some(field) => cluster::backend_id(&field, backends),
+        None if backends.len() <= 1 => Ok(BackendId(0)),
+        None => {
+            let names: Vec<_> = backends.iter().map(|backend| backend.name.as_str()).collect();
+            let error =
+                fields.field.error(format!("needs a `backend`, one of `{}`", names.join("`, `")));
+            Err(error
+                .help(format!("for example: --set {}.backend={}", fields.field.path, names[0])))
+        }
+    }
+}
+
+fn arrivals(field: &Field<'_>) -> Result<Arrivals, Error> {
+    let fields = field.fields(&ARRIVAL_FORMS.concat())?;
+    let form = fields.form(&ARRIVAL_FORMS)?;
+    let field = fields.require(form)?;
+    Ok(match form {
+        "every" => Arrivals::Every(field.spans()?),
+        "poisson" => Arrivals::Poisson { per_second: rate(&field)? },
+        "bursts" => {
+            let fields = field.fields(&["every", "size", "rate"])?;
+            Arrivals::Bursts {
+                every: fields.require("every")?.spans()?,
+                size: fields.require("size")?.counts(1, u64::MAX)?,
+                per_second: fields.maybe("rate", rate)?,
+            }
+        }
+        _ => Arrivals::Closed {
+            clients: field.whole(1..=limits::SANDBOXES)?,
+            retry: fields
+                .maybe("retry", Field::spans)?
+                .unwrap_or(Distribution::Fixed(Span::SECOND)),
+        },
+    })
+}
+
+fn rate(field: &Field<'_>) -> Result<f64, Error> {
+    match field.parse(quantity::rate)? {
+        0.0 => Err(field.error("must be more than 0")),
+        rate if rate > 1e9 => Err(field.error("is over the limit of one a nanosecond")),
+        rate => Ok(rate),
+    }
+}

@@ -1,0 +1,69 @@
+//! Rows of our two formats, written so that the readers give every value back exactly.
+
+use std::collections::HashSet;
+
+use sandtable_model::recording::Recording;
+use sandtable_model::units::Span;
+
+use super::natural;
+use crate::decimal::push_ratio;
+
+pub const LIST_HEADER: &str = "sandbox,workload,arrival_s,duration_s,cpu,memory_mib,node,outcome,\
+    reason,ready_s,ended_s,queue_s,commands,format";
+pub const OPERATIONS_HEADER: &str = "sandbox,workload,op,start_s,end_s,think_s,cpu_s,wait_s,threads,\
+    cpu,memory_mib,lifetime_s,repeats,node,outcome,format";
+
+/// A spreadsheet would run a cell that starts with one of these, or drop its first character.
+pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
+
+/// One row. `None` makes an empty cell.
+pub struct Cells(String);
+
+impl Default for Cells {
+    fn default() -> Self {
+        Self(String::with_capacity(160))
+    }
+}
+
+impl Cells {
+    pub fn text(&mut self, text: &str) -> &mut Self {
+        let guard = if text.starts_with(ESCAPED) { "'" } else { "" };
+        let plain = |byte: u8| !b"\",;\t\r\n#".contains(&byte);
+        if text.bytes().all(plain) && text.trim().len() == text.len() {
+            self.0.extend([guard, text, ","]);
+        } else {
+            self.0.extend(["\"", guard, &text.replace('"', "\"\""), "\","]);
+        }
+        self
+    }
+
+    pub fn seconds(&mut self, nanoseconds: Option<u64>) -> &mut Self {
+        self.ratio(nanoseconds, Span::SECOND.0)
+    }
+
+    /// `value / unit`, as a decimal.
+    pub fn ratio(&mut self, value: Option<u64>, unit: u64) -> &mut Self {
+        if let Some(value) = value {
+            push_ratio(&mut self.0, value, unit);
+        }
+        self.0.push(',');
+        self
+    }
+
+    /// Adds the format's version and the line's end.
+    pub fn end(&mut self) -> &str {
+        self.0.push_str("1\n");
+        &self.0
+    }
+}
+
+/// Whether a trace written with the recording's own names would read back as the same sandboxes
+/// in the same order. A list may repeat a name, or leave some out.
+pub fn names_identify(recording: &Recording) -> bool {
+    let name = |sandbox| recording.name(sandbox).unwrap_or_default();
+    let mut seen = HashSet::from([""]);
+    recording.sandboxes.iter().all(|sandbox| seen.insert(name(sandbox)))
+        && recording.sandboxes.is_sorted_by(|a, b| {
+            a.arrival < b.arrival || natural::compare(name(a), name(b)).is_le()
+        })
+}
