@@ -7,7 +7,6 @@ use sandtable_model::recording::Step;
 use sandtable_model::units::{Bytes, Cores};
 
 use super::*;
-use crate::trace::Format;
 
 fn sample(name: &str) -> Trace {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/traces").join(name);

@@ -1,0 +1,108 @@
+//! The three hot parts on their own: the event queue, placement and CPU sharing.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
+use sandtable_model::distribution::Distribution;
+use sandtable_model::edge::Rank;
+use sandtable_model::placement::{BUILT_IN, Candidates, Demand, Topology, View};
+use sandtable_model::random::{Random, Stream};
+use sandtable_model::scenario::{BackendId, NodeGroup, Usage};
+use sandtable_model::units::{Bytes, Cores, Span, Time};
+use sandtable_sim::cpu::Cpu;
+use sandtable_sim::queue::{Queue, Ranked};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Tick([u32; 3]);
+
+impl Ranked for Tick {
+    fn rank(&self) -> Rank {
+        Rank::Work
+    }
+}
+
+/// Exponential delays without end, drawn beforehand so that drawing is not measured.
+fn delays(mean: Span) -> impl FnMut() -> Span {
+    let (shape, stream) = (Distribution::Exponential { mean }, Stream::named(1, &["delays"]));
+    let drawn: Vec<_> = (0..65_521).map(|n| shape.draw(|| stream.child(n))).collect();
+    let mut drawn = drawn.into_iter().cycle();
+    move || drawn.next().unwrap_or_default()
+}
+
+/// Take the earliest event and add one, with a steady number pending, beside a binary heap.
+fn event_queue(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("event queue");
+    for pending in [1_000, 380_000] {
+        let mut delay = delays(Span::SECOND);
+        let (mut queue, mut heap) = (Queue::default(), BinaryHeap::new());
+        for n in 0..pending {
+            let at = Time(n) + delay();
+            queue.push(at, Tick([0; 3]));
+            heap.push(Reverse((at, Tick([0; 3]))));
+        }
+        group.bench_function(BenchmarkId::new("ours", pending), |bencher| {
+            bencher.iter(|| queue.pop(|_| {}).map(|tick| queue.push(queue.now() + delay(), tick)));
+        });
+        group.bench_function(BenchmarkId::new("binary heap", pending), |bencher| {
+            bencher.iter(|| {
+                heap.pop().map(|Reverse((at, tick))| heap.push(Reverse((at + delay(), tick))))
+            });
+        });
+    }
+}
+
+/// Place one sandbox and release the oldest, on a cluster that is 90% full.
+fn placement(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("placement");
+    let demand = Demand { backend: BackendId(0), reserved: Usage::of(Cores::ONE, Bytes::MIB) };
+    for (policy, count) in BUILT_IN.iter().flat_map(|policy| [(policy, 160), (policy, 16_000)]) {
+        let nodes = NodeGroup {
+            name: String::new(),
+            count,
+            cores: Some(20),
+            memory: None,
+            capacity: Usage { cpu: Cores(20 * Cores::ONE.0), ..Usage::UNLIMITED },
+            start_slots: None,
+            backends: None,
+            speed: 1.0,
+        };
+        let mut view = View::new(Arc::new(Topology::new(&[nodes])));
+        let (mut chooser, mut random) = (policy.with_k(2)(), Random::new(Stream::default()));
+        let (mut placed, alive) = (VecDeque::new(), count as usize * 18);
+        let mut turn = move || {
+            let node = chooser.choose(&mut Candidates::new(&mut view, demand, &mut random));
+            let node = node.expect("a tenth of the cluster is free");
+            view.set_held(node, view.held(node) + demand.reserved);
+            placed.push_back(node);
+            if let Some(oldest) = (placed.len() > alive).then(|| placed.pop_front()).flatten() {
+                view.set_held(oldest, view.held(oldest) - demand.reserved);
+            }
+        };
+        (0..alive).for_each(|_| turn());
+        group.bench_function(BenchmarkId::new(policy.name, count), |bencher| {
+            bencher.iter(&mut turn)
+        });
+    }
+}
+
+/// End the next job and start another, on 192 cores: with cores to spare, and with too few.
+fn cpu_sharing(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("CPU sharing");
+    for jobs in [100, 3_000, 100_000] {
+        let (mut cpu, mut work) = (Cpu::new(Some(192), 1.0), delays(Span::SECOND));
+        (0..jobs).for_each(|number| _ = cpu.start(Time::ZERO, number, work(), 1));
+        group.bench_function(BenchmarkId::from_parameter(jobs), |bencher| {
+            bencher.iter(|| {
+                let (_, now) = cpu.next_end()?;
+                let job = cpu.take_finished(now)?;
+                cpu.leave(1);
+                Some(cpu.start(now, job.number(), work(), 1))
+            });
+        });
+    }
+}
+
+criterion_group!(parts, event_queue, placement, cpu_sharing);
+criterion_main!(parts);
