@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use sandtable_model::distribution::Distribution;
-use sandtable_model::edge::Rank;
 use sandtable_model::placement::{BUILT_IN, Candidates, Demand, Topology, View};
 use sandtable_model::random::{Random, Stream};
 use sandtable_model::scenario::{BackendId, NodeGroup, Usage};
@@ -15,11 +14,11 @@ use sandtable_sim::cpu::Cpu;
 use sandtable_sim::queue::{Queue, Ranked};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Tick([u32; 3]);
+struct Tick([u64; 2]);
 
 impl Ranked for Tick {
-    fn rank(&self) -> Rank {
-        Rank::Work
+    fn rank(&self) -> u8 {
+        0
     }
 }
 
@@ -39,8 +38,8 @@ fn event_queue(criterion: &mut Criterion) {
         let (mut queue, mut heap) = (Queue::default(), BinaryHeap::new());
         for n in 0..pending {
             let at = Time(n) + delay();
-            queue.push(at, Tick([0; 3]));
-            heap.push(Reverse((at, Tick([0; 3]))));
+            queue.push(at, Tick([0; 2]));
+            heap.push(Reverse((at, Tick([0; 2]))));
         }
         group.bench_function(BenchmarkId::new("ours", pending), |bencher| {
             bencher.iter(|| queue.pop(|_| {}).map(|tick| queue.push(queue.now() + delay(), tick)));
@@ -87,18 +86,23 @@ fn placement(criterion: &mut Criterion) {
     }
 }
 
-/// End the next job and start another, on 192 cores: with cores to spare, and with too few.
+/// End the next job and start another, with more jobs than the 192 cores.
 fn cpu_sharing(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("CPU sharing");
-    for jobs in [100, 3_000, 100_000] {
+    for jobs in [300, 3_000, 100_000] {
         let (mut cpu, mut work) = (Cpu::new(Some(192), 1.0), delays(Span::SECOND));
-        (0..jobs).for_each(|number| _ = cpu.start(Time::ZERO, number, work(), 1));
+        let mut start = |cpu: &mut Cpu, now, number| {
+            let (job, _) = cpu.join(now, number, work(), 1);
+            cpu.watch(job);
+        };
+        (0..jobs).for_each(|number| start(&mut cpu, Time::ZERO, number));
         group.bench_function(BenchmarkId::from_parameter(jobs), |bencher| {
             bencher.iter(|| {
-                let (_, now) = cpu.next_end()?;
+                let now = cpu.end_of(cpu.next_job()?);
                 let job = cpu.take_finished(now)?;
-                cpu.leave(1);
-                Some(cpu.start(now, job.number(), work(), 1))
+                cpu.leave(now, 1);
+                start(&mut cpu, now, job.number());
+                Some(now)
             });
         });
     }

@@ -1,8 +1,9 @@
 //! The distributions that a scenario may give in place of a number.
 //!
-//! Each turns one uniform share into a value through its quantile function, using `libm`, so every
-//! platform draws the same value and a larger parameter never gives a sandbox a smaller one.
+//! Each turns one uniform share into a value through its quantile function, so a larger parameter
+//! never gives a sandbox a smaller value. None uses the platform's `ln` or `exp`, which differ.
 
+use crate::logarithm::ln;
 use crate::random::Stream;
 use crate::units::{Bytes, Cores, Span};
 
@@ -48,10 +49,11 @@ impl<T: Amount> Distribution<T> {
     }
 
     /// `stream` is lazy because most amounts are fixed, and then no stream need be derived.
-    #[inline]
+    #[inline(always)]
     pub fn draw(&self, stream: impl FnOnce() -> Stream) -> T {
         match self {
             Self::Fixed(value) => *value,
+            Self::Exponential { mean } => exponential(*mean, stream().share()),
             _ => self.quantile(stream().share()),
         }
     }
@@ -59,10 +61,10 @@ impl<T: Amount> Distribution<T> {
     /// The value below which `share` of the draws lie, for a share between 0 and 1.
     pub fn quantile(&self, share: f64) -> T {
         let float = |value: &T| value.raw() as f64;
-        let nearest = |value: f64| T::from_raw((value + 0.5) as u64);
+        let nearest = nearest::<T>;
         match self {
             Self::Fixed(value) => *value,
-            Self::Exponential { mean } => nearest(-float(mean) * libm::log(1.0 - share)),
+            Self::Exponential { mean } => exponential(*mean, share),
             Self::Uniform { low, high } => {
                 let above = nearest((high.raw() - low.raw()) as f64 * share);
                 T::from_raw(low.raw().saturating_add(above.raw())).min(*high)
@@ -134,6 +136,16 @@ macro_rules! amounts {
     )*};
 }
 amounts!(Span, Bytes, Cores);
+
+#[inline(always)]
+fn nearest<T: Amount>(value: f64) -> T {
+    T::from_raw((value + 0.5) as u64)
+}
+
+#[inline(always)]
+fn exponential<T: Amount>(mean: T, share: f64) -> T {
+    nearest(-(mean.raw() as f64) * ln(1.0 - share))
+}
 
 /// The standard normal quantile function, by Acklam's rational approximation (error under 1e-8).
 fn normal_quantile(share: f64) -> f64 {

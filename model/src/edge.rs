@@ -141,6 +141,14 @@ pub struct Phases {
     pub wait: Span,
 }
 
+impl TimerKind {
+    /// In the order of their discriminants.
+    pub const ALL: [Self; 9] = {
+        use TimerKind::*;
+        [Think, Leave, Ttl, Idle, Probe, Pull, QueueTimeout, End, Arrival]
+    };
+}
+
 impl Timer {
     pub(crate) fn of(kind: TimerKind) -> Self {
         Self { kind, sandbox: SandboxId::default() }

@@ -10,6 +10,7 @@ pub mod edge;
 pub mod facts;
 pub mod lifecycle;
 pub mod limits;
+mod logarithm;
 mod model;
 pub mod placement;
 mod platform;

@@ -1,15 +1,16 @@
 //! The one cache prefetch. With 380,000 sandboxes alive, most of an event's cost is a cache miss.
 
-/// Starts loading `value` into the processor's cache. It has no other effect.
+/// Starts loading `address` into the processor's cache. It has no other effect, so the address
+/// need not be valid.
 #[inline(always)]
-#[allow(unsafe_code)]
-pub fn prefetch<T>(value: &T) {
+#[allow(unsafe_code, clippy::not_unsafe_ptr_arg_deref)]
+pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch cannot fault, and SSE is part of every x86-64 processor.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    let _ = address;
 }

@@ -57,12 +57,19 @@ impl Cpu {
     }
 
     #[inline]
-    pub fn busy(&self) -> u64 {
-        self.runnable.min(self.cores)
+    pub fn runnable(&self) -> u64 {
+        self.runnable
     }
 
+    /// Whether the threads outnumber the cores.
     #[inline]
-    pub fn start(&mut self, now: Time, number: u32, work: Span, threads: u16) -> Job {
+    pub fn is_contended(&self) -> bool {
+        self.runnable > self.cores
+    }
+
+    /// Starts a job, and returns it with the number of idle cores that it took.
+    #[inline(always)]
+    pub fn join(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (Job, u16) {
         self.advance(now);
         let (mut need, pace) = (u128::from(work.0) << FRACTION, self.speed * u64::from(threads));
         if pace != FULL_SPEED {
@@ -70,13 +77,51 @@ impl Cpu {
         }
         // Twice the longest run: such a job never ends, and the mark cannot overflow.
         let need = need.min(u128::from(2 * Span::LIMIT.0) << FRACTION);
-        let job = Job((self.served + need) << u32::BITS | u128::from(number));
+        let taken = self.idle_cores(threads);
         self.runnable += u64::from(threads);
-        self.jobs.push(Reverse(job));
-        job
+        (Job((self.served + need) << u32::BITS | u128::from(number)), taken)
     }
 
-    /// Takes a job that has had all its service. The caller must then [`Self::leave`].
+    /// Ends a job's threads, and returns the number of cores that fall idle.
+    #[inline(always)]
+    pub fn leave(&mut self, now: Time, threads: u16) -> u16 {
+        self.advance(now);
+        self.runnable -= u64::from(threads);
+        self.idle_cores(threads)
+    }
+
+    /// When the job ends if nothing changes.
+    #[inline(always)]
+    pub fn end_of(&self, job: Job) -> Time {
+        let mut left = job.mark().saturating_sub(self.served);
+        if self.is_contended() {
+            left = left.saturating_mul(self.runnable.into()).div_ceil(self.cores.into());
+        }
+        self.updated + Span(u64::try_from(left.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
+    }
+
+    pub fn work_left(&mut self, now: Time, job: Job, threads: u16) -> Span {
+        self.advance(now);
+        let left = job.mark().saturating_sub(self.served);
+        let work =
+            left.saturating_mul((self.speed * u64::from(threads)).into()) / u128::from(FULL_SPEED);
+        Span(u64::try_from(work.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
+    }
+
+    /// Adds the job to those that [`Self::next_job`] and [`Self::take_finished`] look at.
+    pub fn watch(&mut self, job: Job) {
+        self.jobs.push(Reverse(job));
+    }
+
+    pub fn unwatch(&mut self, job: Job) {
+        self.cancelled.push(Reverse(job));
+        self.drop_cancelled();
+        if self.cancelled.len() > self.jobs.len() / 2 {
+            self.compact();
+        }
+    }
+
+    /// Takes a watched job that has had all its service.
     #[inline]
     pub fn take_finished(&mut self, now: Time) -> Option<Job> {
         self.advance(now);
@@ -86,48 +131,22 @@ impl Cpu {
         Some(job)
     }
 
-    /// Frees the threads of a job that was just taken or cancelled.
-    #[inline]
-    pub fn leave(&mut self, threads: u16) {
-        self.runnable -= u64::from(threads);
-    }
-
-    /// Abandons a job, and returns the work that it had left. The caller must then [`Self::leave`].
-    pub fn cancel(&mut self, now: Time, job: Job, threads: u16) -> Span {
-        self.advance(now);
-        self.cancelled.push(Reverse(job));
-        self.drop_cancelled();
-        if self.cancelled.len() > self.jobs.len() / 2 {
-            self.compact();
-        }
-        let left = job.mark().saturating_sub(self.served);
-        let work =
-            left.saturating_mul((self.speed * u64::from(threads)).into()) / u128::from(FULL_SPEED);
-        Span(u64::try_from(work.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
-    }
-
-    /// The job that ends first, and when it will if nothing changes.
-    #[inline]
-    pub fn next_end(&self) -> Option<(Job, Time)> {
-        let job = self.next_job()?;
-        let mut left = job.mark().saturating_sub(self.served);
-        if self.runnable > self.cores {
-            left = left.saturating_mul(self.runnable.into()).div_ceil(self.cores.into());
-        }
-        let left = u64::try_from(left.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX);
-        Some((job, self.updated + Span(left)))
-    }
-
+    /// The watched job that ends first.
     #[inline]
     pub fn next_job(&self) -> Option<Job> {
         self.jobs.peek().map(|job| job.0)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn idle_cores(&self, at_most: u16) -> u16 {
+        self.cores.saturating_sub(self.runnable).min(at_most.into()) as u16
+    }
+
+    #[inline(always)]
     fn advance(&mut self, now: Time) {
         let elapsed = u128::from((now - self.updated).0) << FRACTION;
         self.updated = now;
-        self.served += if self.runnable > self.cores && elapsed > 0 {
+        self.served += if self.is_contended() && elapsed > 0 {
             (elapsed * u128::from(self.cores)).div_ceil(self.runnable.into())
         } else {
             elapsed
@@ -159,14 +178,20 @@ mod tests {
     const S: u64 = Span::SECOND.0;
 
     fn end(cpu: &Cpu) -> Option<(u32, u64)> {
-        cpu.next_end().map(|(job, at)| (job.number(), at.0))
+        cpu.next_job().map(|job| (job.number(), cpu.end_of(job).0))
+    }
+
+    fn start(cpu: &mut Cpu, now: Time, number: u32, work: Span, threads: u16) -> Job {
+        let (job, _) = cpu.join(now, number, work, threads);
+        cpu.watch(job);
+        job
     }
 
     #[test]
     fn thirds_of_a_core_add_up_exactly() {
         let mut cpu = Cpu::new(Some(1), 1.0);
         for number in 0..3 {
-            cpu.start(Time::ZERO, number, Span(S), 1);
+            start(&mut cpu, Time::ZERO, number, Span(S), 1);
         }
         // Looking at the clock must not lose service to rounding.
         assert!((1..1000).all(|ms| cpu.take_finished(Time(ms * 1_000_001)).is_none()));
@@ -176,11 +201,11 @@ mod tests {
     #[test]
     fn a_late_command_slows_the_running_one() {
         let mut cpu = Cpu::new(Some(1), 1.0);
-        cpu.start(Time::ZERO, 0, Span(100 * S), 1);
-        cpu.start(Time(35 * S), 1, Span(10 * S), 1);
+        start(&mut cpu, Time::ZERO, 0, Span(100 * S), 1);
+        start(&mut cpu, Time(35 * S), 1, Span(10 * S), 1);
         assert_eq!(end(&cpu), Some((1, 55 * S)));
         assert_eq!(cpu.take_finished(Time(55 * S)).map(Job::number), Some(1));
-        cpu.leave(1);
+        cpu.leave(Time(55 * S), 1);
         assert_eq!(end(&cpu), Some((0, 110 * S)));
     }
 
@@ -188,8 +213,8 @@ mod tests {
     fn a_microsecond_is_exact_on_a_node_that_was_busy_for_ninety_years() {
         let mut cpu = Cpu::new(Some(1), 1.0);
         let late = Span::LIMIT.0 / 10 * 9;
-        cpu.start(Time::ZERO, 0, Span::LIMIT, 1);
-        cpu.start(Time(late), 1, Span(1_000), 1);
+        start(&mut cpu, Time::ZERO, 0, Span::LIMIT, 1);
+        start(&mut cpu, Time(late), 1, Span(1_000), 1);
         assert_eq!(end(&cpu), Some((1, late + 2_000)));
     }
 
@@ -197,10 +222,11 @@ mod tests {
     fn a_cancelled_job_reports_what_it_had_left_and_never_ends() {
         // Five threads share two cores of speed 2: each does 0.8 s of work a second.
         let mut cpu = Cpu::new(Some(2), 2.0);
-        let wide = cpu.start(Time::ZERO, 0, Span(40 * S), 4);
-        cpu.start(Time::ZERO, 1, Span(6 * S), 1);
-        assert_eq!(cpu.cancel(Time(5 * S), wide, 4), Span(24 * S));
-        cpu.leave(4);
+        let wide = start(&mut cpu, Time::ZERO, 0, Span(40 * S), 4);
+        start(&mut cpu, Time::ZERO, 1, Span(6 * S), 1);
+        assert_eq!(cpu.work_left(Time(5 * S), wide, 4), Span(24 * S));
+        cpu.unwatch(wide);
+        assert_eq!(cpu.leave(Time(5 * S), 4), 1);
         assert_eq!(end(&cpu), Some((1, 6 * S)));
         assert!(cpu.take_finished(Time(6 * S)).is_some());
         assert_eq!(end(&cpu), None);
@@ -209,11 +235,11 @@ mod tests {
     #[test]
     fn cancelled_jobs_do_not_pile_up_behind_a_running_one() {
         let mut cpu = Cpu::new(None, 1.0);
-        cpu.start(Time::ZERO, 0, Span(S), 1);
+        start(&mut cpu, Time::ZERO, 0, Span(S), 1);
         for _ in 0..1000 {
-            let job = cpu.start(Time::ZERO, 1, Span(100 * S), 1);
-            cpu.cancel(Time::ZERO, job, 1);
-            cpu.leave(1);
+            let job = start(&mut cpu, Time::ZERO, 1, Span(100 * S), 1);
+            cpu.unwatch(job);
+            cpu.leave(Time::ZERO, 1);
         }
         assert!(cpu.jobs.len() <= 3);
         assert_eq!(end(&cpu), Some((0, S)));

@@ -5,8 +5,10 @@
 
 mod costs;
 pub mod cpu;
+mod due;
 mod hardware;
 pub mod invariants;
+mod ops;
 pub mod queue;
 mod simulation;
 mod wheel;

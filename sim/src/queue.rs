@@ -1,18 +1,18 @@
 //! The event queue: by time, then by rank, then first in, first out.
 //!
-//! Only the next few dozen events are ever sorted. The rest lie in the buckets of a wheel, and a
+//! Only the next hundred or so events are ever sorted. The rest lie in the buckets of a wheel, and a
 //! bucket is split only while it holds too many, so the width of a batch follows event density.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use sandtable_model::edge::Rank;
 use sandtable_model::units::Time;
 
 use crate::wheel::{Entry, Wheel};
 
 pub trait Ranked: Copy {
-    fn rank(&self) -> Rank;
+    /// At one instant, the lowest goes first.
+    fn rank(&self) -> u8;
 }
 
 pub struct Queue<T> {
@@ -31,11 +31,15 @@ pub struct Queue<T> {
 
 struct Late<T> {
     entry: Entry<T>,
-    order: (Time, Rank, u64),
+    order: (Time, u8, u64),
 }
 
-/// Large enough for the cache misses of one batch to overlap, small enough to sort cheaply.
-const BATCH: usize = 48;
+/// A bucket with more is split rather than sorted.
+const SORTED_AT_ONCE: usize = 48;
+/// Long enough that few events begin a batch, where nothing was prefetched for them.
+const BATCH: usize = 128;
+/// How many events ahead the caller hears of one: about the length of a cache miss.
+const LOOKAHEAD: usize = 8;
 
 impl<T: Ranked> Queue<T> {
     #[inline]
@@ -66,12 +70,14 @@ impl<T: Ranked> Queue<T> {
     /// Takes the next event and moves the clock to it. `coming` hears of most events a little
     /// before they are due.
     #[inline(always)]
-    pub fn pop(&mut self, coming: impl FnMut(&T)) -> Option<T> {
+    pub fn pop(&mut self, mut coming: impl FnMut(&T)) -> Option<T> {
         if self.next == self.batch.len() && self.late.is_empty() {
-            self.refill(coming);
+            self.refill();
+            self.batch.iter().take(LOOKAHEAD).for_each(|entry| coming(&entry.item));
         }
         let entry = match (self.batch.get(self.next), self.late.peek()) {
             (Some(entry), late) if late.is_none_or(|late| order(entry) <= order(&late.entry)) => {
+                self.batch.get(self.next + LOOKAHEAD).inspect(|ahead| coming(&ahead.item));
                 self.next += 1;
                 *entry
             }
@@ -90,7 +96,7 @@ impl<T: Ranked> Queue<T> {
     fn push_late(&mut self, entry: Entry<T>) {
         self.late_count += 1;
         self.late.push(Late { entry, order: (entry.at, entry.item.rank(), self.late_count) });
-        if self.late.len() > BATCH && self.horizon > self.now {
+        if self.late.len() > SORTED_AT_ONCE && self.horizon > self.now {
             self.narrow();
         }
     }
@@ -112,27 +118,25 @@ impl<T: Ranked> Queue<T> {
     }
 
     #[inline(never)]
-    fn refill(&mut self, mut coming: impl FnMut(&T)) {
+    fn refill(&mut self) {
         self.batch.clear();
         self.next = 0;
         let level = loop {
             let Some((place, len)) = self.wheel.first() else { return };
             self.wheel.enter(place);
-            if len <= BATCH || place.level() == 0 {
+            if len <= SORTED_AT_ONCE || place.level() == 0 {
                 break place.level();
             }
             self.wheel.drain(place, Wheel::insert);
         };
         while let Some((place, len)) = self.wheel.first()
-            && (self.batch.is_empty() || place.level() == level && self.batch.len() + len <= BATCH)
+            && (self.batch.is_empty()
+                || place.level() == level && len <= SORTED_AT_ONCE && self.batch.len() < BATCH)
         {
             let start = self.batch.len();
             self.horizon = self.wheel.bounds(place).1;
-            self.wheel.drain(place, |_, entry| {
-                coming(&entry.item);
-                self.batch.push(entry);
-            });
-            self.batch[start..].sort_by_key(order);
+            self.wheel.drain(place, |_, entry| self.batch.push(entry));
+            sort(&mut self.batch[start..]);
         }
     }
 }
@@ -152,8 +156,24 @@ impl<T: Copy> Default for Queue<T> {
     }
 }
 
+/// A stable sort. Most buckets hold a handful, for which insertion is the quickest.
 #[inline(always)]
-fn order<T: Ranked>(entry: &Entry<T>) -> (Time, Rank) {
+fn sort<T: Ranked>(entries: &mut [Entry<T>]) {
+    if entries.len() > 16 {
+        return entries.sort_by_key(order);
+    }
+    for next in 1..entries.len() {
+        let (entry, mut at) = (entries[next], next);
+        while at > 0 && order(&entry) < order(&entries[at - 1]) {
+            entries[at] = entries[at - 1];
+            at -= 1;
+        }
+        entries[at] = entry;
+    }
+}
+
+#[inline(always)]
+fn order<T: Ranked>(entry: &Entry<T>) -> (Time, u8) {
     (entry.at, entry.item.rank())
 }
 
@@ -186,8 +206,8 @@ mod tests {
 
     use super::*;
 
-    impl Ranked for (Rank, u64) {
-        fn rank(&self) -> Rank {
+    impl Ranked for (u8, u64) {
+        fn rank(&self) -> u8 {
             self.0
         }
     }
@@ -205,8 +225,7 @@ mod tests {
                 for _ in 0..random.draw().below(200) {
                     let at =
                         Time(queue.now().0 + (random.draw().below(scale) / grain * grain) as u64);
-                    let item =
-                        ([Rank::Work, Rank::Ttl, Rank::Arrival][random.draw().below(3)], serial);
+                    let item = ([0, 1, 7][random.draw().below(3)], serial);
                     serial += 1;
                     queue.push(at, item);
                     sorted.insert((at, item));
@@ -232,8 +251,8 @@ mod tests {
     #[test]
     fn the_last_instant_of_the_clock_can_be_reached() {
         let mut queue = Queue::default();
-        (0..100).for_each(|n| queue.push(Time::NEVER, (Rank::Work, n)));
-        assert!((0..100).all(|n| queue.pop(|_| {}) == Some((Rank::Work, n))));
+        (0..100).for_each(|n| queue.push(Time::NEVER, (0, n)));
+        assert!((0..100).all(|n| queue.pop(|_| {}) == Some((0, n))));
         assert_eq!((queue.now(), queue.pop(|_| {}), queue.len()), (Time::NEVER, None, 0));
     }
 }

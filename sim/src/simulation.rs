@@ -7,7 +7,8 @@ use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 
-use crate::hardware::{Due, Hardware};
+use crate::due::Due;
+use crate::hardware::Hardware;
 
 /// One run in virtual time.
 pub struct Simulation<O> {
@@ -33,7 +34,7 @@ impl<O: Observer> Simulation<O> {
             model.handle(Time::ZERO, Event::Begin, hardware)?;
         }
         for _ in 0..events {
-            if let Some(completion) = hardware.done.pop_front() {
+            if let Some(completion) = hardware.next_completion() {
                 model.handle(hardware.queue.now(), Event::Done(completion), hardware)?;
                 continue;
             }
@@ -49,8 +50,8 @@ impl<O: Observer> Simulation<O> {
             match due {
                 _ if now > Time::LIMIT => return Err(Limit::Time),
                 Some(Due::Timer(timer)) => model.handle(now, Event::Timer(timer), hardware)?,
-                Some(Due::Cpu { node, stamp }) => hardware.cpu_due(node, stamp),
-                Some(Due::Delay { op, stamp }) => hardware.delay_due(op, stamp),
+                Some(Due::Cpu { node, stamp, .. }) => hardware.cpu_due(node, stamp),
+                Some(Due::Stage { op, stamp, .. }) => hardware.stage_due(op, stamp),
                 None => model.handle(now, Event::Halt, hardware)?,
             }
         }

@@ -4,6 +4,7 @@
 //! is that byte's value. A bucket keeps the order in which its events came. Buckets are chains of
 //! chunks from one pool, so memory follows the number of events and not where they once stood.
 
+use sandtable_model::prefetch::prefetch;
 use sandtable_model::units::Time;
 
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +32,9 @@ pub(crate) struct Place(usize);
 
 #[derive(Clone, Copy, Default)]
 struct Bucket {
+    /// Its first chunk, and the position in `entries` after its last event.
     first: u32,
-    last: u32,
+    end: u32,
     len: usize,
 }
 
@@ -62,13 +64,16 @@ impl<T: Copy> Wheel<T> {
     pub fn insert(&mut self, entry: Entry<T>) {
         let level = ((entry.at.0 ^ self.cursor) | 1).ilog2() as usize / 8;
         let place = level * 256 + (entry.at.0 >> (8 * level)) as u8 as usize;
-        let offset = self.buckets[place].len % CHUNK;
-        if offset == 0 {
+        let bucket = &mut self.buckets[place];
+        bucket.len += 1;
+        if bucket.end % CHUNK as u32 == 0 {
             self.extend(place, entry);
         }
-        let bucket = &mut self.buckets[place];
-        self.entries[bucket.last as usize * CHUNK + offset] = entry;
-        bucket.len += 1;
+        let end = &mut self.buckets[place].end;
+        self.entries[*end as usize] = entry;
+        *end += 1;
+        // The bucket's next event is many events away, and will find its line in the cache.
+        prefetch(self.entries.as_ptr().wrapping_add(*end as usize + 2));
     }
 
     /// The earliest bucket that holds anything, and how much.
@@ -104,14 +109,17 @@ impl<T: Copy> Wheel<T> {
             self.occupied_words &= !(1 << word);
         }
         while left > 0 {
-            let start = chunk as usize * CHUNK;
-            for at in start..start + left.min(CHUNK) {
-                let entry = self.entries[at];
+            let (start, next) = (chunk as usize * CHUNK, self.links[chunk as usize]);
+            // The next chunk lies anywhere, so it is fetched while this one is read.
+            let ahead = if left > CHUNK { next as usize * CHUNK } else { start };
+            for offset in 0..left.min(CHUNK) {
+                prefetch(self.entries.as_ptr().wrapping_add(ahead + offset));
+                let entry = self.entries[start + offset];
                 visit(self, entry);
             }
             left = left.saturating_sub(CHUNK);
             self.free_chunks.push(chunk);
-            chunk = self.links[chunk as usize];
+            chunk = next;
         }
     }
 
@@ -135,13 +143,13 @@ impl<T: Copy> Wheel<T> {
             self.links.len() as u32 - 1
         });
         let bucket = &mut self.buckets[place];
-        if bucket.len == 0 {
+        if bucket.len == 1 {
             bucket.first = chunk;
             self.occupied[place / 64] |= 1 << (place % 64);
             self.occupied_words |= 1 << (place / 64);
         } else {
-            self.links[bucket.last as usize] = chunk;
+            self.links[bucket.end as usize / CHUNK - 1] = chunk;
         }
-        bucket.last = chunk;
+        bucket.end = chunk * CHUNK as u32;
     }
 }

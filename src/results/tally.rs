@@ -107,9 +107,11 @@ impl Tally {
     fn flush(&mut self) -> &mut Histogram<u64> {
         let histogram =
             self.histogram.get_or_insert_with(|| Histogram::new(3).expect("3 digits are allowed"));
-        for value in self.recent.drain(..) {
-            histogram.record(value.min(LARGEST)).expect("the histogram grows to hold any value");
+        for equal in self.recent.chunk_by(u64::eq) {
+            let recorded = histogram.record_n(equal[0].min(LARGEST), equal.len() as u64);
+            recorded.expect("the histogram grows to hold any value");
         }
+        self.recent.clear();
         histogram
     }
 

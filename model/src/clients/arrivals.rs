@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use crate::edge::{Timer, TimerKind, World};
 use crate::limits::{self, Limit};
+use crate::logarithm::ln;
 use crate::random::Stream;
 use crate::scenario::{Arrivals, Scenario, WorkloadId};
 use crate::units::{Span, Time};
@@ -138,7 +139,7 @@ impl Source {
             Arrivals::Every(_) if job == 0 => (previous, 1),
             Arrivals::Every(gap) => (previous + gap.draw(|| draw(0)), 1),
             Arrivals::Poisson { per_second } => {
-                let gap = self.carried - libm::log(draw(0).share()) * 1e9 / per_second;
+                let gap = self.carried - ln(draw(0).share()) * 1e9 / per_second;
                 let whole = gap as u64;
                 self.carried = (gap - whole as f64).min(1.0);
                 (previous + Span(whole), 1)

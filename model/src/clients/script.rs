@@ -145,7 +145,10 @@ impl Script {
 
     #[inline(always)]
     fn draw<T: Amount>(&self, shape: &Distribution<T>, index: u64, step: u64, what: Draw) -> T {
-        shape.draw(|| self.stream.child(index).child(step * DRAWS_PER_STEP + what as u64))
+        shape.draw(
+            #[inline(always)]
+            || self.stream.child(index).child(step * DRAWS_PER_STEP + what as u64),
+        )
     }
 
     fn maybe<T: Amount>(

@@ -168,9 +168,7 @@ impl<S: Default> Sandboxes<S> {
 
     #[inline]
     pub fn prefetch(&self, id: SandboxId) {
-        if let Some(row) = self.rows.get(id.slot as usize) {
-            prefetch(row);
-        }
+        prefetch(self.rows.as_ptr().wrapping_add(id.slot as usize));
     }
 }
 
