@@ -1,0 +1,106 @@
+//! Runs every file under `tests/cases` that has lines starting with `#:`.
+//!
+//! | line | meaning |
+//! |---|---|
+//! | `sim ARGS` | A command, run in the file's folder. `{}` is the file and `{out}` a scratch folder. |
+//! | `KEY = 12 ± 3%` | A figure of its JSON. The margin is a share or an amount; default 1e-6 of it. |
+//! | `exit 2`, `says WORDS` | Its exit status, and what its standard error holds. |
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+use crate::program::{SIM, in_project};
+
+const DEFAULT: &str = "sim run {} --json --out {out}";
+
+macro_rules! folders {
+    ($($test:ident: $folder:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            check_folder($folder);
+        }
+    )*};
+}
+
+folders! {
+    the_model_gives_the_known_answers: "core",
+    bad_input_is_refused: "refusals",
+    traces_replay_to_the_known_answers: "replay",
+    the_benchmark_does_the_stated_work: "speed",
+    a_trace_reads_the_same_however_it_was_saved: "traces",
+}
+
+fn check_folder(folder: &str) {
+    let files = std::fs::read_dir(in_project("tests/cases").join(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let cases = files.filter(|path| path.extension().is_some_and(|e| e == "toml" || e == "case"));
+    let verdicts: Vec<_> = cases.flat_map(|path| check(&path)).collect();
+    assert!(!verdicts.is_empty(), "no claims in {folder}");
+    let faults: Vec<_> = verdicts.into_iter().filter_map(Result::err).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// One verdict for each claim.
+fn check(path: &Path) -> Vec<Result<(), String>> {
+    let text = std::fs::read_to_string(path).unwrap();
+    let mut steps: Vec<(&str, Vec<&str>)> = Vec::new();
+    for line in text.lines().filter_map(|line| line.strip_prefix("#:")).map(str::trim) {
+        match steps.last_mut() {
+            _ if line.starts_with("sim ") => steps.push((line, Vec::new())),
+            Some((_, claims)) => claims.push(line),
+            None => steps.push((DEFAULT, vec![line])),
+        }
+    }
+    let (out, name) = (tempfile::tempdir().unwrap(), path.file_name().unwrap().to_str().unwrap());
+    let mut verdicts = Vec::new();
+    for (command, mut claims) in steps {
+        let fill =
+            |word: &str| word.replace("{}", name).replace("{out}", out.path().to_str().unwrap());
+        let arguments = command.split_whitespace().skip(1).map(fill);
+        let output =
+            Command::new(SIM).args(arguments).current_dir(path.parent().unwrap()).output().unwrap();
+        if !claims.iter().any(|claim| claim.starts_with("exit ")) {
+            claims.push("exit 0");
+        }
+        let place = |claim, got| format!("{name}: {command}: expected {claim}, got {got}");
+        verdicts.extend(
+            claims.iter().map(|claim| judge(claim, &output).map_err(|got| place(*claim, got))),
+        );
+    }
+    verdicts
+}
+
+fn judge(claim: &str, output: &Output) -> Result<(), String> {
+    let errors = String::from_utf8_lossy(&output.stderr);
+    let (holds, got) = match claim.split_whitespace().collect::<Vec<_>>()[..] {
+        ["exit", status] => {
+            (output.status.code() == status.parse().ok(), format!("{}: {errors}", output.status))
+        }
+        ["says", ..] => {
+            (errors.to_lowercase().contains(&claim[5..].to_lowercase()), errors.into_owned())
+        }
+        [key, relation, wanted, ref margin @ ..] => {
+            let json: Value = serde_json::from_slice(&output.stdout).map_err(|_| "no JSON")?;
+            let got = json.pointer(&format!("/{}", key.replace('.', "/"))).and_then(Value::as_f64);
+            let (got, wanted) = (got.ok_or("no such number")?, wanted.parse::<f64>().unwrap());
+            let slack = margin.last().map_or(wanted.abs() * 1e-6, |margin| {
+                match margin.strip_suffix('%') {
+                    Some(percent) => wanted.abs() * percent.parse::<f64>().unwrap() / 100.0,
+                    None => margin.parse().unwrap(),
+                }
+            });
+            let holds = match relation {
+                "=" => (got - wanted).abs() <= slack,
+                "<=" => got <= wanted,
+                ">=" => got >= wanted,
+                other => panic!("`{other}` is no relation"),
+            };
+            (holds, got.to_string())
+        }
+        _ => panic!("`{claim}` is no claim"),
+    };
+    if holds { Ok(()) } else { Err(got) }
+}

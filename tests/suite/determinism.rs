@@ -1,0 +1,75 @@
+//! A result depends on the scenario and the seed, and what a sandbox asks for on even less.
+
+use std::collections::BTreeMap;
+
+use crate::program::Desk;
+
+const EVERYTHING: &str = include_str!("../samples/everything.toml");
+const FILES: [&str; 4] = ["summary.json", "timeline.csv", "report.html", "scenario.toml"];
+
+/// This guards only against change, on every platform and in every build. A change to the model
+/// that is meant to alter results also changes this value.
+#[test]
+fn the_digest_is_the_golden_one() {
+    let desk = Desk::with(&[("s.toml", EVERYTHING)]);
+    assert_eq!(desk.json("run s.toml")["digest"], "94918c714c5f1647");
+    assert_ne!(desk.json("run s.toml --seed 2")["digest"], desk.json("run s.toml")["digest"]);
+}
+
+#[test]
+fn recording_and_checking_change_no_byte() {
+    let desk = Desk::with(&[("s.toml", EVERYTHING)]);
+    desk.json("run s.toml --out plain");
+    desk.json("run s.toml --out watched --record sandboxes,trace --verify");
+    for file in FILES {
+        assert!(
+            desk.read(&format!("plain/{file}")) == desk.read(&format!("watched/{file}")),
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn the_resolved_scenario_repeats_the_run() {
+    let desk = Desk::with(&[("s.toml", EVERYTHING), ("less.toml", "nodes.big.count = 2")]);
+    let first = desk.json(
+        "run s.toml --with less.toml --set scheduler.k=3 --seed 18446744073709551615 --out a",
+    );
+    assert_eq!(desk.json("run a/scenario.toml --out b"), first);
+    assert_eq!(desk.read("a/scenario.toml"), desk.read("b/scenario.toml"));
+}
+
+#[test]
+fn another_policy_or_another_workload_leaves_every_request_as_it_was() {
+    let desk = Desk::with(&[("s.toml", EVERYTHING)]);
+    let asked = |changes: &str| {
+        let digest =
+            desk.json(&format!("run s.toml --record trace --out o{changes}"))["digest"].clone();
+        let mut asked = BTreeMap::<String, Vec<String>>::new();
+        // When a closed loop asks again does depend on what happened.
+        for row in desk
+            .rows("o/trace.csv")
+            .iter()
+            .filter(|row| ["agents", "builds"].contains(&&*row["workload"]))
+        {
+            let columns: &[&str] = match &*row["op"] {
+                "create" => &["start_s", "cpu", "memory_mib", "lifetime_s"],
+                "exec" => &["think_s", "cpu_s", "wait_s", "threads"],
+                _ => &[],
+            };
+            asked
+                .entry(row["sandbox"].clone())
+                .or_default()
+                .extend(columns.iter().map(|c| row[*c].clone()));
+        }
+        (digest, asked)
+    };
+    let (digest, before) = asked("");
+    assert!(before.len() > 200);
+    let added = " --set workloads.aaa={backend='microvm',count=9,lifetime={exp='1m'}}";
+    for changes in [" --set scheduler.policy=best-fit", " --set nodes.big.count=1", added] {
+        let (other_digest, after) = asked(changes);
+        assert_ne!(other_digest, digest, "{changes} changed nothing");
+        assert_eq!(after, before, "{changes}");
+    }
+}

@@ -1,0 +1,107 @@
+//! A replay keeps what was asked for, and works out again what happened.
+
+use crate::program::{Desk, in_project};
+
+const LIST: &str = "sandbox,arrival_s,duration_s\nb,100,10\na,102,4\na,103,20\n";
+
+#[test]
+fn the_folder_of_a_replay_stands_on_its_own() {
+    let desk = Desk::with(&[("t.csv", "id;at;took\nx;5;2\nbad;;\ny;6;3\n")]);
+    let first =
+        desk.json("replay t.csv --columns arrival=at,duration=took --skip-bad-rows --out a");
+    std::fs::remove_file(desk.path("t.csv")).unwrap();
+    std::fs::rename(desk.path("a"), desk.path("moved")).unwrap();
+    assert_eq!(first["makespan_s"], 4.0);
+    assert_eq!(desk.json("run moved/scenario.toml --out b"), first);
+}
+
+#[test]
+fn a_list_that_repeats_a_name_is_recorded_as_distinct_sandboxes() {
+    let desk = Desk::with(&[("t.csv", LIST)]);
+    let first = desk.json("replay t.csv --record trace --out a");
+    assert_eq!(first["sandboxes"]["completed"], 3);
+    assert_eq!(desk.json("replay a --out b"), first);
+}
+
+#[test]
+fn a_scenario_lends_a_replay_its_cluster_but_not_its_workloads() {
+    let scenario = "nodes.n.cores = 1\nworkloads.own = { count = 5, lifetime = '1h' }";
+    let desk = Desk::with(&[("t.csv", LIST), ("s.toml", scenario)]);
+    let summary = desk.json("replay t.csv --with s.toml");
+    assert_eq!(
+        (&summary["sandboxes"]["requested"], &summary["makespan_s"]),
+        (&3.into(), &34.0.into())
+    );
+}
+
+#[test]
+fn a_workload_gives_the_sandboxes_of_a_list_their_commands_and_start() {
+    let scenario =
+        "[workloads.w]\ntrace = '../t.csv'\nstart = '1m'\nthink = '2s'\nexec.wait = '1s'";
+    let summary = Desk::with(&[("t.csv", LIST), ("in/s.toml", scenario)]).json("run in/s.toml");
+    // A step takes 3 s: three in 10 s, one in 4 s, and six in 20 s.
+    assert_eq!((&summary["exec_s"]["count"], &summary["makespan_s"]), (&10.into(), &83.0.into()));
+}
+
+#[test]
+fn rejected_sandboxes_repeat_their_steps_for_their_whole_lifetime_where_there_is_room() {
+    let scenario = "nodes.n.cores = 1\nscheduler.when_full = 'reject'\n\
+        workloads.w = { count = 5, lifetime = { exp = '1m' }, think = { exp = '2s' }, exec.cpu = { exp = '1s' } }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    assert_eq!(desk.json("run s.toml --record trace --out small")["sandboxes"]["rejected"], 4);
+    assert_eq!(
+        desk.json("replay small --set nodes.n.cores=5"),
+        desk.json("run s.toml --set nodes.n.cores=5")
+    );
+}
+
+#[test]
+fn names_stay_text_in_the_records_and_come_back_unchanged() {
+    let scenario = "nodes.'@n,1'.cores = 2\nworkloads.\"=cmd|\\\"x\\\",\\n<b>\" = { count = 2, exec.cpu = '1s' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    let first = desk.json("run s.toml --record trace,sandboxes --out a");
+    let row = &desk.rows("a/sandboxes.csv")[0];
+    assert_eq!((&*row["sandbox"], &*row["node"]), ("'=cmd|\"x\",\n<b>-0", "'@n,1-0"));
+    assert_eq!(desk.json("replay a --out b"), first);
+    assert_eq!(
+        desk.json("replay a/sandboxes.csv")["workloads"]["=cmd|\"x\",\n<b>"]["makespan_s"],
+        1.0
+    );
+}
+
+#[test]
+fn a_folder_without_a_trace_says_how_to_get_one() {
+    let desk = Desk::with(&[("t.csv", LIST)]);
+    desk.json("replay t.csv --out a");
+    assert!(desk.error("replay a", 2).contains("sim run a/scenario.toml --record trace --out a"));
+    desk.json("run a/scenario.toml --record trace --out a");
+    assert_eq!(desk.json("replay a")["makespan_s"], 23.0);
+}
+
+/// The sample is never written again. Of its three sandboxes, two share a core from 6 s and take
+/// 1 + 4 s for each of their two steps, and one is rejected.
+#[test]
+fn a_folder_of_format_1_still_opens() {
+    let desk = Desk::with(&[]);
+    std::fs::create_dir(desk.path("old")).unwrap();
+    for file in std::fs::read_dir(in_project("tests/samples/folder-1")).unwrap().map(Result::unwrap)
+    {
+        std::fs::copy(file.path(), desk.path("old").join(file.file_name())).unwrap();
+    }
+    let stored: sandtable::Summary = serde_json::from_str(&desk.read("old/summary.json")).unwrap();
+    assert_eq!(
+        (stored.figure("makespan_s"), stored.figure("reasons.no_capacity")),
+        (Some(16.0), Some(1.0))
+    );
+    for command in ["replay old", "run old/scenario.toml"] {
+        let summary = desk.json(command);
+        assert_eq!(
+            (&summary["makespan_s"], &summary["sandboxes"]["rejected"]),
+            (&16.0.into(), &1.into())
+        );
+    }
+    // The rejected one asked for 2 × 3 s.
+    assert_eq!(desk.json("trace stats old/sandboxes.csv")["sandbox_seconds"], 10.0 + 10.0 + 6.0);
+    // Every file is known for ours, and so may be replaced.
+    desk.json("run old/scenario.toml --record sandboxes,trace --out old");
+}
