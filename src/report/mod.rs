@@ -1,8 +1,7 @@
-//! `report.html`.
+//! Reports: single HTML files that open offline. `page` and `chart` serve every kind of report.
 
-use crate::results::Results;
-use crate::scenario::Scenario;
+mod chart;
+mod page;
+mod run;
 
-pub fn run(name: &str, _scenario: &Scenario, _results: &Results) -> String {
-    format!("<meta name=\"generator\" content=\"Sandtable\">{}", name.len())
-}
+pub use run::run;

@@ -12,6 +12,7 @@ pub use balance::{GroupPeak, Peak};
 pub use goals::{Goal, Relation, Unit, Verdict};
 pub use readiness::{Parts, Readiness};
 pub use recorder::Recorder;
+pub(crate) use summary::Figures;
 pub use summary::Summary;
 pub use tally::{Spread, Tally};
 pub use timeline::{Row, Timeline};

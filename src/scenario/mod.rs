@@ -18,6 +18,7 @@ mod workloads;
 
 use std::path::PathBuf;
 
+pub(crate) use assumptions::Setting;
 pub use layers::Layers;
 
 use crate::results::Goal;

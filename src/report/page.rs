@@ -1,0 +1,61 @@
+//! What every report's page has, and the caps that keep users' text from swelling it.
+
+use crate::error::printable;
+use crate::words;
+
+/// The version of the reports' format.
+const FORMAT: u32 = 1;
+
+/// What `base.html` needs. A report's template extends that, and has this as its field `frame`.
+pub struct Frame {
+    /// The kind of report, above the title.
+    pub kind: &'static str,
+    pub title: String,
+    pub subtitle: String,
+    /// How far the figures can be trusted, and what identifies them.
+    pub footer: String,
+}
+
+/// A table whose first column names the rows, and whose others hold figures.
+#[derive(askama::Template)]
+#[template(path = "table.html", config = "src/report/askama.toml")]
+pub struct Table {
+    pub columns: Vec<&'static str>,
+    pub rows: Capped<Vec<String>>,
+}
+
+/// The first items of a list, and a sentence on those left out, if any are.
+pub struct Capped<T> {
+    pub items: Vec<T>,
+    pub left_out: Option<String>,
+}
+
+impl Frame {
+    pub fn version(&self) -> &'static str {
+        env!("CARGO_PKG_VERSION")
+    }
+
+    pub fn format(&self) -> u32 {
+        FORMAT
+    }
+}
+
+impl<T> Capped<T> {
+    /// `rest` follows "Not shown: 3 more `noun`s", and says which they are or where to find them.
+    pub fn new(all: impl ExactSizeIterator<Item = T>, most: usize, noun: &str, rest: &str) -> Self {
+        let more = all.len().saturating_sub(most) as u64;
+        let left_out = (more > 0).then(|| {
+            format!("Not shown: {}{rest}.", words::several(more, &format!("more {noun}")))
+        });
+        Self { items: all.take(most).collect(), left_out }
+    }
+}
+
+/// A name that a user chose, short enough for a sentence or a table.
+pub fn name(name: &str) -> String {
+    printable(name, 60)
+}
+
+pub fn render(template: &impl askama::Template) -> String {
+    template.render().expect("writing to a string cannot fail")
+}

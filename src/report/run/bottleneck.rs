@@ -1,0 +1,249 @@
+//! Names the bottleneck from where the time to ready went, and says what that points to.
+
+use sandtable_model::scenario::Scenario;
+
+use super::create_cost::{self, Split};
+use super::outcomes;
+use super::room::{self, stranded};
+use crate::report::chart::{Bar, Bars, Colour, Measure};
+use crate::results::{Parts, Results};
+use crate::{answer, words};
+
+pub struct Bottleneck {
+    pub headline: String,
+    /// Paragraphs.
+    pub findings: Vec<String>,
+    pub bars: Option<Bars>,
+}
+
+/// What took the most of some sandboxes' time to ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    Queue,
+    StartSlots,
+    Cores,
+    Lock,
+    /// The create's CPU, lock and wait, with no waiting for others.
+    OwnCost,
+    /// Time on the CPU or at the lock that may be either of the above.
+    Create,
+}
+
+/// The slowest `share` of the sandboxes that became ready.
+struct Cohort {
+    parts: Parts,
+    cpu: Split,
+    lock: Split,
+    is_all: bool,
+}
+
+const SLOWEST: f64 = 0.01;
+/// A share of the time to ready that is not worth naming as a cause.
+const NEGLIGIBLE: f64 = 0.02;
+
+impl Bottleneck {
+    pub fn new(model: &Scenario, results: &Results) -> Self {
+        let cohorts = Cohort::new(model, results, 1.0).zip(Cohort::new(model, results, SLOWEST));
+        let mut bottleneck = match &cohorts {
+            Some((all, slowest)) if all.parts.total() > 0.0 => {
+                Self::of_delay(all, slowest, model, results)
+            }
+            _ => {
+                let headline = match results.summary.all.sandboxes.requested {
+                    0 => "No sandbox arrived, so there is nothing to judge.",
+                    _ if cohorts.is_none() => "No sandbox became ready.",
+                    _ => "Each sandbox that became ready did so at once.",
+                };
+                Self { headline: headline.into(), findings: Vec::new(), bars: None }
+            }
+        };
+        // Those that never found a node are in no time to ready, and matter more than any delay.
+        if let Some(stranded) = stranded(results) {
+            let is_told = cohorts.is_some_and(|(all, slowest)| {
+                all.parts.total() > 0.0 && [all.cause(), slowest.cause()].contains(&Cause::Queue)
+            });
+            if is_told {
+                bottleneck.headline += &format!(" {stranded}.");
+            } else {
+                bottleneck.headline = format!("The bottleneck was room on the nodes. {stranded}.");
+                let finding = "Sandboxes that never found a node have no time to ready.";
+                bottleneck.findings.push(format!("{finding} {}", room::explain(model, results)));
+            }
+        }
+        bottleneck.headline += &outcomes::warnings(results);
+        bottleneck
+    }
+
+    fn of_delay(all: &Cohort, slowest: &Cohort, model: &Scenario, results: &Results) -> Self {
+        let (usual, worst) = (all.cause(), slowest.cause());
+        let headline = match (usual, worst) {
+            _ if all.is_own_cost() && slowest.is_own_cost() => {
+                "No shortage held up starts: the time to ready is about the create’s own cost."
+                    .into()
+            }
+            (Cause::OwnCost | Cause::Create, Cause::OwnCost | Cause::Create) => {
+                format!("The largest part of the time to ready was {}.", usual.name())
+            }
+            _ if usual == worst => format!("The bottleneck was {}.", usual.name()),
+            _ => format!(
+                "The largest part of the time to ready was {} on average, and {} for the slowest 1%.",
+                usual.name(),
+                worst.name()
+            ),
+        };
+        let went = |cohort: &Cohort, share| {
+            let parts = answer::time_to_ready_parts(results, share).unwrap_or_default();
+            format!("{}: {parts}", words::seconds(cohort.parts.total()))
+        };
+        let mut findings = vec![
+            format!(
+                "On average a sandbox was ready after {}. The slowest 1% averaged {}.",
+                went(all, 1.0),
+                went(slowest, SLOWEST)
+            ),
+            all.explain(model, results),
+        ];
+        if worst != usual {
+            findings.push(format!("Now the slowest 1%. {}", slowest.explain(model, results)));
+        }
+        let bars = vec![all.bar("On average"), slowest.bar("The slowest 1%")];
+        Self { headline, findings, bars: Some(Bars { measure: Measure::Seconds, bars }) }
+    }
+}
+
+impl Cause {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Queue => "waiting for a node with room",
+            Self::StartSlots => "waiting for a start slot",
+            Self::Cores => "creates competing for CPU",
+            Self::Lock => "waiting for the node’s lock",
+            Self::OwnCost => "the create’s own cost",
+            Self::Create => "the create itself",
+        }
+    }
+}
+
+impl Cohort {
+    fn new(model: &Scenario, results: &Results, share: f64) -> Option<Self> {
+        let parts = results.readiness.slowest(share)?;
+        Some(Self {
+            parts,
+            cpu: create_cost::cpu(model, results, share, parts.cpu),
+            lock: create_cost::lock(model, results, share, parts.lock),
+            is_all: share == 1.0,
+        })
+    }
+
+    fn is_own_cost(&self) -> bool {
+        self.causes()[Cause::OwnCost as usize].1 >= (1.0 - NEGLIGIBLE) * self.parts.total()
+    }
+
+    /// The time to ready by cause, in the order of [`Cause`].
+    fn causes(&self) -> [(Cause, f64); 6] {
+        use Cause::*;
+        let Parts { queue, start_slot, cpu, lock, wait } = self.parts;
+        let mut seconds = [queue, start_slot, 0.0, 0.0, wait, 0.0];
+        for (split, spent, contention) in [(self.cpu, cpu, Cores), (self.lock, lock, Lock)] {
+            match split {
+                Split::Own => seconds[OwnCost as usize] += spent,
+                Split::Contended { own } => {
+                    seconds[OwnCost as usize] += own;
+                    seconds[contention as usize] += spent - own;
+                }
+                Split::Unknown => seconds[Create as usize] += spent,
+            }
+        }
+        [Queue, StartSlots, Cores, Lock, OwnCost, Create].map(|c| (c, seconds[c as usize]))
+    }
+
+    fn cause(&self) -> Cause {
+        largest(&self.causes())
+    }
+
+    fn explain(&self, model: &Scenario, results: &Results) -> String {
+        let contended = |split, spent: f64| {
+            let own = if let Split::Contended { own } = split { own } else { spent };
+            let about = if self.is_all { "about" } else { "at most" };
+            (words::seconds(spent), format!("{about} {}", words::seconds(own)))
+        };
+        match self.cause() {
+            Cause::Queue => room::explain(model, results),
+            Cause::StartSlots => {
+                // A slot is held for the whole create, so what slows creates also fills the slots.
+                let cure = match largest(&self.causes()[Cause::Cores as usize..]) {
+                    Cause::Lock => {
+                        "The creates that held the slots were mostly waiting for the node’s lock, \
+                         so more slots would only move the wait there. That points to a shorter \
+                         lock, or more nodes."
+                    }
+                    Cause::Cores => {
+                        "The creates that held the slots were mostly waiting for a core, so more \
+                         slots would help little. That points to more cores, or a cheaper create."
+                    }
+                    _ => "That points to more start slots, more nodes, or a quicker create.",
+                };
+                format!(
+                    "Sandboxes had a node, but its start slots were taken{}. {cure}",
+                    slots(model)
+                )
+            }
+            Cause::Cores => {
+                let (spent, own) = contended(self.cpu, self.parts.cpu);
+                format!(
+                    "A create spent {spent} on CPU work that takes {own} alone, because its node \
+                     had more to run than cores. That points to more cores, or less work on each node."
+                )
+            }
+            Cause::Lock => {
+                let (spent, own) = contended(self.lock, self.parts.lock);
+                format!(
+                    "A create spent {spent} at its node’s lock and held it for {own}: the rest \
+                     was waiting for its turn. That points to a shorter lock, or to spreading \
+                     creates over more nodes."
+                )
+            }
+            Cause::OwnCost => {
+                let waits = &self.causes()[..Cause::OwnCost as usize];
+                let share =
+                    waits.iter().map(|(_, seconds)| seconds).sum::<f64>() / self.parts.total();
+                let rest = (share >= NEGLIGIBLE).then(|| {
+                    let (percent, name) = (share * 100.0, largest(waits).name());
+                    format!(
+                        " About {percent:.0}% was lost to other sandboxes, above all by {name}."
+                    )
+                });
+                format!(
+                    "The largest part is what a create costs even on an idle node: only a quicker \
+                     create would shorten that.{}",
+                    rest.unwrap_or_default()
+                )
+            }
+            Cause::Create => "The largest part was spent in the create, on the CPU or at the \
+                              node’s lock. This run cannot tell how much of that is the create’s \
+                              own cost, and how much is waiting for others."
+                .into(),
+        }
+    }
+
+    fn bar(&self, name: &str) -> Bar {
+        let colours = [Colour::RED, Colour::ORANGE, Colour::BLUE, Colour::PINK, Colour::GREY];
+        let parts = self.parts.named().into_iter().zip(colours);
+        let parts = parts.map(|((name, seconds), colour)| (name, colour, seconds)).collect();
+        Bar { name: name.into(), parts }
+    }
+}
+
+fn largest(causes: &[(Cause, f64)]) -> Cause {
+    causes.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(Cause::OwnCost, |(cause, _)| *cause)
+}
+
+/// The setting `start_slots` in brackets.
+fn slots(model: &Scenario) -> String {
+    let slots = || model.nodes.iter().filter_map(|group| group.start_slots);
+    match slots().min().zip(slots().max()) {
+        Some((least, most)) if least == most => format!(" (start_slots = {most})"),
+        Some((least, most)) => format!(" (start_slots = {least} to {most})"),
+        None => String::new(),
+    }
+}

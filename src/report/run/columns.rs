@@ -1,0 +1,70 @@
+//! The timeline's rows, joined into no more columns than a chart can show.
+
+use crate::report::chart::{Chart, Measure, Point, Scale};
+use crate::results::{Row, Timeline};
+
+pub struct Columns<'a> {
+    /// Each has a row at least, and some length.
+    columns: Vec<&'a [Row]>,
+    /// The seconds in each but the last.
+    pub width: f64,
+}
+
+const MOST: f64 = 400.0;
+
+impl<'a> Columns<'a> {
+    /// Columns of a round width, no less than `least` seconds. `None` if no time passed.
+    pub fn new(timeline: &'a Timeline, least: f64) -> Option<Self> {
+        let (rows, row) = (&timeline.rows, timeline.width.seconds());
+        if length(rows) == 0.0 {
+            return None;
+        }
+        let width = Measure::Seconds.round_up((length(rows) / MOST).max(least));
+        let joined = (width / row - 1e-6).ceil().max(1.0);
+        Some(Self { columns: rows.chunks(joined as usize).collect(), width: joined * row })
+    }
+
+    /// A chart with the run's time along it.
+    pub fn chart(&self, title: &str, y: &'static str, measure: Measure) -> Chart {
+        let end = self.columns.last().map_or(0.0, |rows| end(rows));
+        Chart::new(title, ("time", Scale::UpTo(Measure::Seconds, end)), (y, Scale::Linear(measure)))
+    }
+
+    /// A line that is level across each column.
+    pub fn steps(&self, value: impl Fn(&[Row]) -> f64) -> Vec<Point> {
+        let step = |rows: &&[Row]| [rows[0].start.seconds(), end(rows)].map(|x| (x, value(rows)));
+        self.columns.iter().flat_map(step).collect()
+    }
+
+    /// A point in the middle of each column in which some sandbox became ready.
+    pub fn with_creates(&self, value: impl Fn(&[Row]) -> f64) -> Vec<Point> {
+        let columns = self.columns.iter().filter(|rows| rows.iter().any(|row| row.creates > 0));
+        columns.map(|rows| (end(rows) - length(rows) / 2.0, value(rows))).collect()
+    }
+
+    /// The mean over time of a level, in each column.
+    pub fn means(&self, level: impl Fn(&Row) -> f64) -> Vec<Point> {
+        self.steps(|rows| sum(rows, |row| level(row) * row.length.seconds()) / length(rows))
+    }
+}
+
+pub fn sum(rows: &[Row], value: impl Fn(&Row) -> f64) -> f64 {
+    rows.iter().map(value).sum()
+}
+
+pub fn most(rows: &[Row], value: impl Fn(&Row) -> f64) -> f64 {
+    rows.iter().map(value).fold(0.0, f64::max)
+}
+
+pub fn length(rows: &[Row]) -> f64 {
+    sum(rows, |row| row.length.seconds())
+}
+
+/// The largest y.
+pub fn top(points: &[Point]) -> f64 {
+    points.iter().map(|(_, y)| *y).fold(0.0, f64::max)
+}
+
+fn end(rows: &[Row]) -> f64 {
+    rows.last().map_or(0.0, |row| (row.start + row.length).seconds())
+}

@@ -1,0 +1,91 @@
+//! The goals and how they came out, with each figure's name in plain words.
+
+use crate::answer;
+use crate::error::printable;
+use crate::report::page::{self, Capped};
+use crate::results::Summary;
+
+pub struct Goals {
+    pub headline: Option<String>,
+    /// For the style sheet.
+    pub class: &'static str,
+    /// The missed ones first.
+    pub lines: Capped<Line>,
+}
+
+pub struct Line {
+    pub met: bool,
+    pub meaning: String,
+    pub figure: String,
+    pub bound: String,
+    pub value: String,
+}
+
+impl Goals {
+    pub fn new(summary: &Summary) -> Self {
+        let mut verdicts: Vec<_> = summary.goals.iter().collect();
+        verdicts.sort_by_key(|verdict| verdict.met);
+        let lines = verdicts.into_iter().map(|verdict| Line {
+            met: verdict.met,
+            meaning: meaning(&verdict.goal.figure, summary),
+            figure: printable(&verdict.goal.figure, 120),
+            bound: printable(&answer::bound(verdict), 40),
+            value: answer::value(verdict),
+        });
+        Self {
+            headline: answer::headline(summary),
+            class: summary.goals_met.map_or("", |met| if met { "met" } else { "missed" }),
+            lines: Capped::new(lines, 30, "goal", ", which summary.json has"),
+        }
+    }
+}
+
+/// A figure of the summary as a person would say it. Empty for one that has no such words.
+pub fn meaning(figure: &str, summary: &Summary) -> String {
+    // A workload's name may hold dots, and a figure's own name has one at most.
+    let scoped = figure.strip_prefix("workloads.").and_then(|rest| {
+        let splits = rest.rmatch_indices('.').take(2).map(|(at, _)| (&rest[..at], &rest[at + 1..]));
+        splits.filter(|(workload, _)| summary.workloads.contains_key(*workload)).last()
+    });
+    match scoped {
+        Some((workload, own)) => format!("{}, in “{}”", own_meaning(own), page::name(workload)),
+        None => own_meaning(figure),
+    }
+}
+
+fn own_meaning(figure: &str) -> String {
+    let (table, key) = figure.split_once('.').unwrap_or((figure, ""));
+    let spread = |what: &str, of: &str| match key {
+        "count" => format!("{what}: how many {of} have one"),
+        "mean" => format!("{what}, on average"),
+        "max" => format!("{what}, at worst"),
+        "p50" => format!("{what}, for half of the {of}"),
+        _ => format!("{what}, for {}% of {of}", key.trim_start_matches('p')),
+    };
+    match (table, key) {
+        ("time_to_ready_s", _) => spread("Time to ready", "sandboxes"),
+        ("time_to_first_result_s", _) => spread("Time to the first result", "sandboxes"),
+        ("exec_s", _) => spread("Time that a command takes", "commands"),
+        ("exec_slowdown", _) => spread("Slowdown against running alone", "commands"),
+        ("time_to_ready_parts_s", _) => {
+            format!("Mean time to ready spent on: {}", key.replace('_', " "))
+        }
+        ("makespan_s", _) => "Length of the run".into(),
+        ("sandboxes", "peak_alive") => "Most sandboxes alive at once".into(),
+        ("sandboxes", _) => match key.strip_suffix("_share") {
+            Some(outcome) => format!("Share of sandboxes {outcome}"),
+            None => format!("Sandboxes {key}"),
+        },
+        ("reasons", _) => format!("Sandboxes that ended with the reason “{key}”"),
+        ("placement", "refusals") => "Placements that a node turned down".into(),
+        ("placement", "imbalance") => "The fullest node’s load over the mean, at the peak".into(),
+        ("creates_per_s", "peak") => "Most sandboxes made ready in one second".into(),
+        ("cpu", "core_seconds") => "CPU work done, in core-seconds".into(),
+        ("nodes", "peak_sandboxes") => "Most sandboxes on one node".into(),
+        ("memory", "peak_bytes") => "Most memory resident at once".into(),
+        ("memory", "byte_seconds") => "Resident memory over time, in byte-seconds".into(),
+        ("storage", "fetched_bytes") => "Data fetched from the image store".into(),
+        ("storage", "written_bytes") => "Data written to the nodes’ disks".into(),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,117 @@
+//! The report of one run: the answer in words, then charts, then what was assumed.
+
+mod assumptions;
+mod bottleneck;
+mod capacity;
+mod columns;
+mod create_cost;
+mod goals;
+mod latency;
+mod outcomes;
+mod over_time;
+mod room;
+#[cfg(test)]
+mod tests;
+
+use super::chart::Chart;
+use super::page::{self, Frame, Table};
+use crate::error::printable;
+use crate::results::{Results, Summary};
+use crate::scenario::Scenario;
+use crate::words;
+use assumptions::Assumptions;
+use bottleneck::Bottleneck;
+use goals::Goals;
+
+#[derive(askama::Template)]
+#[template(path = "run.html", config = "src/report/askama.toml")]
+struct Report {
+    frame: Frame,
+    question: String,
+    goals: Goals,
+    headlines: Vec<(&'static str, String)>,
+    bottleneck: Bottleneck,
+    outcomes: Vec<String>,
+    workloads: Option<Table>,
+    parts: Vec<Part>,
+    assumptions: Assumptions,
+}
+
+/// Some charts under one heading. It is left out if it has none.
+struct Part {
+    heading: &'static str,
+    charts: Vec<Chart>,
+    table: Option<Table>,
+}
+
+/// The text of `report.html`. It depends on the arguments alone, and stays under 1 MB.
+pub fn run(name: &str, scenario: &Scenario, results: &Results) -> String {
+    let (model, summary) = (&scenario.model, &results.summary);
+    let parts = [
+        ("Over time", over_time::charts(results), None),
+        ("Latency", latency::charts(results), None),
+        ("Use against capacity", capacity::usage(model, results), capacity::groups(model, results)),
+        ("Balance over nodes", capacity::balance(model, results), None),
+    ];
+    let parts = parts.map(|(heading, charts, table)| Part { heading, charts, table });
+    page::render(&Report {
+        frame: frame(name, scenario, summary),
+        question: question(&scenario.about),
+        goals: Goals::new(summary),
+        headlines: headlines(summary),
+        bottleneck: Bottleneck::new(model, results),
+        outcomes: outcomes::sentences(results),
+        workloads: outcomes::workloads(summary),
+        parts: parts.into_iter().filter(|part| !part.charts.is_empty()).collect(),
+        assumptions: Assumptions::new(scenario),
+    })
+}
+
+fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
+    let cluster = match scenario.model.nodes[0].cores {
+        Some(_) => words::several(scenario.model.node_count() as u64, "node"),
+        None => "an unlimited cluster".into(),
+    };
+    let (kind, trust) = match summary.world.as_str() {
+        "sim" => (
+            "Simulated run",
+            "This is one seed of a simulation, not a measurement: another seed may give other \
+             figures, and all of them rest on the assumptions above."
+                .into(),
+        ),
+        world => (
+            "Measured run",
+            format!(
+                "This is one measurement in the world “{}”: another run will give other figures.",
+                page::name(world)
+            ),
+        ),
+    };
+    Frame {
+        kind,
+        title: printable(name, 120),
+        subtitle: format!("{} on {cluster}", words::seconds(summary.all.makespan_s)),
+        footer: format!("{trust} Seed {}, digest {}.", summary.seed, page::name(&summary.digest)),
+    }
+}
+
+/// The first paragraph of the scenario's opening comment.
+fn question(about: &str) -> String {
+    let lines = about.lines().map(str::trim).skip_while(|line| line.is_empty());
+    printable(&lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" "), 700)
+}
+
+fn headlines(summary: &Summary) -> Vec<(&'static str, String)> {
+    let all = &summary.all;
+    let count = |count: u64| (count > 0).then(|| words::count(count));
+    let figures = [
+        ("sandboxes asked for", count(all.sandboxes.requested)),
+        ("alive at the peak", count(all.sandboxes.peak_alive)),
+        ("peak creates in 1 s", count(summary.creates_per_s.peak)),
+        ("time to ready, median", all.time_to_ready_s.p50.map(words::seconds)),
+        ("time to ready, p99", all.time_to_ready_s.p99.map(words::seconds)),
+        ("rejected or failed", count(all.sandboxes.rejected + all.sandboxes.failed)),
+        ("commands finished", count(all.exec_s.count)),
+    ];
+    figures.into_iter().filter_map(|(label, value)| Some((label, value?))).take(6).collect()
+}

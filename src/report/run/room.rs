@@ -1,0 +1,60 @@
+//! Whether sandboxes lacked room on the nodes, and why.
+
+use sandtable_model::lifecycle::{Reason, State};
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::Span;
+
+use super::{capacity, outcomes};
+use crate::report::page;
+use crate::results::Results;
+use crate::words;
+
+/// A node group counts as full from this share on: the last bit of each node seldom fits anything.
+const FULL: f64 = 0.95;
+
+/// Says that sandboxes never found a node, though an empty one would have held them.
+pub fn stranded(results: &Results) -> Option<String> {
+    let all = &results.summary.all;
+    let reasons = [Reason::NoCapacity, Reason::QueueTimeout];
+    let rejected: u64 = reasons.iter().filter_map(|reason| all.reasons.get(reason)).sum();
+    if rejected > 0 {
+        return Some(format!("For lack of room, {} turned away", outcomes::were(rejected)));
+    }
+    let unready = all.sandboxes.requested - all.time_to_ready_s.count;
+    let queued = results.timeline.rows.last().map_or(0.0, |row| row.sandboxes(State::Queued));
+    (all.sandboxes.unfinished > 0 && unready > 0 && queued >= 1.0)
+        .then(|| "Sandboxes were still in the queue as the run ended".into())
+}
+
+/// Why sandboxes found no node: what was full, or that nothing was.
+pub fn explain(model: &Scenario, results: &Results) -> String {
+    let groups = capacity::fullest_first(model, results);
+    let reached: Vec<_> = (groups.iter().take(3))
+        .map(|(group, peak)| {
+            let (resource, share) = capacity::tightest(peak);
+            let (name, percent) = (page::name(&group.name), words::percent(share));
+            (share, format!("{resource} on the “{name}” nodes reached {percent} of the limit"))
+        })
+        .collect();
+    let full: Vec<_> =
+        reached.iter().filter(|(share, _)| *share >= FULL).map(|(_, text)| text.as_str()).collect();
+    let intervals = [model.scheduler.probe_interval, model.scheduler.pull_interval];
+    let age = intervals.into_iter().flatten().reduce(|a, b| a + b).map(Span::seconds);
+    let age = age.map(words::seconds);
+    if !full.is_empty() {
+        let late = age.map(|age| format!(" The scheduler also sees freed room up to {age} late."));
+        return format!(
+            "Nodes were full: {}. That points to more such nodes, a higher limit, or less asked \
+             of them.{}",
+            full.join("; "),
+            late.unwrap_or_default()
+        );
+    }
+    let stale = age.map(|age| format!("stale views (up to {age} old), or to "));
+    format!(
+        "No node group was full: at most, {}. That points to {}fragmentation: room in pieces too \
+         small for the next sandbox, or on nodes that cannot run it.",
+        reached[0].1,
+        stale.unwrap_or_default()
+    )
+}
