@@ -139,6 +139,8 @@ pub struct Phases {
     /// Waiting for the node's lock, or holding it.
     pub lock: Span,
     pub wait: Span,
+    /// How much of `cpu`, and of `lock`, was lost to other actions, where the world can tell.
+    pub contention: Option<[Span; 2]>,
 }
 
 impl TimerKind {

@@ -100,6 +100,12 @@ impl Cpu {
         self.updated + Span(u64::try_from(left.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
     }
 
+    /// How long one thread takes for `work` on a core of its own.
+    pub fn time_alone(&self, work: Span) -> Span {
+        let time = (u128::from(work.0) * u128::from(FULL_SPEED)).div_ceil(self.speed.into());
+        Span(u64::try_from(time).unwrap_or(u64::MAX))
+    }
+
     pub fn work_left(&mut self, now: Time, job: Job, threads: u16) -> Span {
         self.advance(now);
         let left = job.mark().saturating_sub(self.served);

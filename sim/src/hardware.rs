@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use sandtable_model::edge::{Action, Completion, OpId, Phases, SandboxId, Task, Timer, World};
+use sandtable_model::edge::{
+    Action, Completion, OpId, OpKind, Phases, SandboxId, Task, Timer, World,
+};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::prefetch::prefetch;
 use sandtable_model::scenario::{NodeId, Scenario};
@@ -107,12 +109,13 @@ impl<O: Observer> Hardware<O> {
     pub fn next_completion(&mut self) -> Option<Completion> {
         let op = self.ops.remove(self.done.pop_front()?);
         let [cpu, lock, wait] = op.spent;
-        Some(Completion {
-            op: op.id,
-            phases: Phases { cpu, lock, wait },
-            work: op.work(),
-            failure: None,
-        })
+        // Only a create's phases are looked into, and only its one thread makes this sum right.
+        let contention = (op.id.kind == OpKind::Create).then(|| {
+            let alone = self.nodes[op.node.index()].cpu.time_alone(op.lengths[0]);
+            [cpu - alone, lock - op.lengths[1]]
+        });
+        let phases = Phases { cpu, lock, wait, contention };
+        Some(Completion { op: op.id, phases, work: op.work(), failure: None })
     }
 
     /// Takes the next event, having told the caches of those that follow.

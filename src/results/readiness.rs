@@ -13,6 +13,9 @@ pub struct Parts {
     pub cpu: f64,
     pub lock: f64,
     pub wait: f64,
+    /// How much of `cpu`, and of `lock`, was lost to others, where the world could tell.
+    #[serde(skip)]
+    pub contention: Option<[f64; 2]>,
 }
 
 /// The parts, summed in bands of the total time that are 3% wide or less.
@@ -22,13 +25,14 @@ pub struct Readiness(Vec<Band>);
 #[derive(Clone, Copy, Debug, Default)]
 struct Band {
     count: u64,
-    sums: [f64; 5],
+    /// The five parts, then the two of contention, which are NaN if any was unknown.
+    sums: [f64; 7],
 }
 
 impl Parts {
     /// Each part's name in prose, and its seconds, in the order that they are paid.
     pub fn named(&self) -> [(&'static str, f64); 5] {
-        let Self { queue, start_slot, cpu, lock, wait } = *self;
+        let Self { queue, start_slot, cpu, lock, wait, .. } = *self;
         [("queue", queue), ("start slot", start_slot), ("CPU", cpu), ("lock", lock), ("wait", wait)]
     }
 
@@ -48,13 +52,19 @@ impl Readiness {
             self.0.resize(band + 1, Band::default());
         }
         self.0[band].count += 1;
-        self.0[band].sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+        let contention =
+            phases.contention.map_or([f64::NAN; 2], |lost| lost.map(|span| span.0 as f64));
+        self.0[band]
+            .sums
+            .iter_mut()
+            .zip(parts.into_iter().chain(contention))
+            .for_each(|(sum, part)| *sum += part);
     }
 
     /// The means over the slowest `share` of the sandboxes that became ready, if any did.
     pub fn slowest(&self, share: f64) -> Option<Parts> {
         let wanted = (self.0.iter().map(|band| band.count).sum::<u64>() as f64 * share).ceil();
-        let (mut left, mut sums) = (wanted, [0.0; 5]);
+        let (mut left, mut sums) = (wanted, [0.0; 7]);
         for band in self.0.iter().rev().filter(|band| band.count > 0) {
             let taken = left.min(band.count as f64);
             left -= taken;
@@ -62,8 +72,9 @@ impl Readiness {
                 .zip(band.sums)
                 .for_each(|(sum, part)| *sum += part * (taken / band.count as f64));
         }
-        let [queue, start_slot, cpu, lock, wait] = sums.map(|sum| sum / wanted / 1e9);
-        (wanted > 0.0).then_some(Parts { queue, start_slot, cpu, lock, wait })
+        let [queue, start_slot, cpu, lock, wait, cores, turn] = sums.map(|sum| sum / wanted / 1e9);
+        let contention = (!cores.is_nan()).then_some([cores, turn]);
+        (wanted > 0.0).then_some(Parts { queue, start_slot, cpu, lock, wait, contention })
     }
 }
 

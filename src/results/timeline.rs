@@ -125,6 +125,11 @@ impl Timeline {
         arrivals,creates,lost,commands,time_to_ready_mean_s,time_to_ready_max_s,reserved_cores,\
         reserved_bytes,busy_cores,runnable_threads,load_min,load_median,load_max,format";
 
+    /// Whether some node ever had more runnable threads than cores.
+    pub fn cores_ran_short(&self) -> bool {
+        self.rows.iter().any(|row| row.runnable_threads() > row.busy_cores())
+    }
+
     pub fn to_csv(&self) -> String {
         use State::*;
         let mut out = format!("{}\n", Self::HEADER);

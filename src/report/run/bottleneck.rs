@@ -2,7 +2,6 @@
 
 use sandtable_model::scenario::Scenario;
 
-use super::create_cost::{self, Split};
 use super::outcomes;
 use super::room::{self, stranded};
 use crate::report::chart::{Bar, Bars, Colour, Measure};
@@ -25,16 +24,13 @@ enum Cause {
     Lock,
     /// The create's CPU, lock and wait, with no waiting for others.
     OwnCost,
-    /// Time on the CPU or at the lock that may be either of the above.
+    /// The whole create, in a world that cannot tell its cost from its waiting.
     Create,
 }
 
 /// The slowest `share` of the sandboxes that became ready.
 struct Cohort {
     parts: Parts,
-    cpu: Split,
-    lock: Split,
-    is_all: bool,
 }
 
 const SLOWEST: f64 = 0.01;
@@ -43,7 +39,7 @@ const NEGLIGIBLE: f64 = 0.02;
 
 impl Bottleneck {
     pub fn new(model: &Scenario, results: &Results) -> Self {
-        let cohorts = Cohort::new(model, results, 1.0).zip(Cohort::new(model, results, SLOWEST));
+        let cohorts = Cohort::new(results, 1.0).zip(Cohort::new(results, SLOWEST));
         let mut bottleneck = match &cohorts {
             Some((all, slowest)) if all.parts.total() > 0.0 => {
                 Self::of_delay(all, slowest, model, results)
@@ -125,14 +121,8 @@ impl Cause {
 }
 
 impl Cohort {
-    fn new(model: &Scenario, results: &Results, share: f64) -> Option<Self> {
-        let parts = results.readiness.slowest(share)?;
-        Some(Self {
-            parts,
-            cpu: create_cost::cpu(model, results, share, parts.cpu),
-            lock: create_cost::lock(model, results, share, parts.lock),
-            is_all: share == 1.0,
-        })
+    fn new(results: &Results, share: f64) -> Option<Self> {
+        results.readiness.slowest(share).map(|parts| Self { parts })
     }
 
     fn is_own_cost(&self) -> bool {
@@ -142,18 +132,12 @@ impl Cohort {
     /// The time to ready by cause, in the order of [`Cause`].
     fn causes(&self) -> [(Cause, f64); 6] {
         use Cause::*;
-        let Parts { queue, start_slot, cpu, lock, wait } = self.parts;
-        let mut seconds = [queue, start_slot, 0.0, 0.0, wait, 0.0];
-        for (split, spent, contention) in [(self.cpu, cpu, Cores), (self.lock, lock, Lock)] {
-            match split {
-                Split::Own => seconds[OwnCost as usize] += spent,
-                Split::Contended { own } => {
-                    seconds[OwnCost as usize] += own;
-                    seconds[contention as usize] += spent - own;
-                }
-                Split::Unknown => seconds[Create as usize] += spent,
-            }
-        }
+        let Parts { queue, start_slot, cpu, lock, wait, contention } = self.parts;
+        let create = cpu + lock + wait;
+        let seconds = match contention {
+            Some([cores, turn]) => [queue, start_slot, cores, turn, create - cores - turn, 0.0],
+            None => [queue, start_slot, 0.0, 0.0, 0.0, create],
+        };
         [Queue, StartSlots, Cores, Lock, OwnCost, Create].map(|c| (c, seconds[c as usize]))
     }
 
@@ -162,10 +146,8 @@ impl Cohort {
     }
 
     fn explain(&self, model: &Scenario, results: &Results) -> String {
-        let contended = |split, spent: f64| {
-            let own = if let Split::Contended { own } = split { own } else { spent };
-            let about = if self.is_all { "about" } else { "at most" };
-            (words::seconds(spent), format!("{about} {}", words::seconds(own)))
+        let contended = |cause: Cause, spent: f64| {
+            (words::seconds(spent), words::seconds(spent - self.causes()[cause as usize].1))
         };
         match self.cause() {
             Cause::Queue => room::explain(model, results),
@@ -189,14 +171,14 @@ impl Cohort {
                 )
             }
             Cause::Cores => {
-                let (spent, own) = contended(self.cpu, self.parts.cpu);
+                let (spent, own) = contended(Cause::Cores, self.parts.cpu);
                 format!(
                     "A create spent {spent} on CPU work that takes {own} alone, because its node \
                      had more to run than cores. That points to more cores, or less work on each node."
                 )
             }
             Cause::Lock => {
-                let (spent, own) = contended(self.lock, self.parts.lock);
+                let (spent, own) = contended(Cause::Lock, self.parts.lock);
                 format!(
                     "A create spent {spent} at its node’s lock and held it for {own}: the rest \
                      was waiting for its turn. That points to a shorter lock, or to spreading \
@@ -219,9 +201,9 @@ impl Cohort {
                     rest.unwrap_or_default()
                 )
             }
-            Cause::Create => "The largest part was spent in the create, on the CPU or at the \
-                              node’s lock. This run cannot tell how much of that is the create’s \
-                              own cost, and how much is waiting for others."
+            Cause::Create => "The largest part was spent in the create. A real host does not say how much \
+                              of that is the create’s own cost, and how much is waiting for others: \
+                              there, CPU is the time that it ran, and all the rest counts as wait."
                 .into(),
         }
     }

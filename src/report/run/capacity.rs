@@ -51,7 +51,7 @@ pub fn usage(model: &Scenario, results: &Results) -> Vec<Chart> {
         [Row::reserved_cores, Row::reserved_bytes, alive, Row::busy_cores]
             .map(|of| columns.means(of));
     let mut busy = chart("Busy cores", "cores", Measure::Number, "busy", busy, cores);
-    if super::create_cost::cores_ran_short(results) {
+    if results.timeline.cores_ran_short() {
         let threads = columns.means(Row::runnable_threads);
         busy = busy.map(|chart| chart.line("threads that want a core", Colour::RED, threads));
     }

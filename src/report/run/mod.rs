@@ -4,7 +4,6 @@ mod assumptions;
 mod bottleneck;
 mod capacity;
 mod columns;
-mod create_cost;
 mod goals;
 mod latency;
 mod outcomes;

@@ -2,7 +2,6 @@
 
 use sandtable_model::lifecycle::{Reason, State};
 
-use super::create_cost;
 use crate::report::chart::Measure;
 use crate::report::page::{self, Capped, Table};
 use crate::results::{Figures, Results, Summary};
@@ -64,7 +63,7 @@ pub fn warnings(results: &Results) -> String {
         text += &format!(" {} failed.", words::several(count, "sandbox"));
     }
     if let Some(p99) = summary.exec_slowdown.p99.filter(|p99| *p99 >= 1.5) {
-        let why = match create_cost::cores_ran_short(results) {
+        let why = match results.timeline.cores_ran_short() {
             _ if summary.world != "sim" => "",
             true => ", and nodes ran short of cores",
             false => ", but not from sharing CPU",
@@ -100,7 +99,7 @@ fn commands(results: &Results) -> String {
         format!("{finished} finished, and none took longer than it would alone.")
     } else if summary.world != "sim" {
         format!("{finished} finished. {took}.")
-    } else if create_cost::cores_ran_short(results) {
+    } else if results.timeline.cores_ran_short() {
         format!(
             "{finished} finished. At times a node had more to run than cores, which slows every \
              command on it. {took}, any cost of starting it included."

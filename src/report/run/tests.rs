@@ -76,20 +76,20 @@ fn more_start_slots_are_not_advised_when_their_holders_wait_for_the_lock() {
 fn waiting_for_the_lock_is_told_from_holding_it() {
     // The nine are ready after 1 to 9 s.
     let text = verdict(&one_node("cores = 9", "lock = '1s'", "count = 9"));
-    assert_has(&text, &["was waiting for the node’s lock", "spent 5 s", "held it for about 1 s"]);
+    assert_has(&text, &["was waiting for the node’s lock", "spent 5 s", "held it for 1 s"]);
 }
 
 #[test]
 fn competing_for_cores_is_told_from_the_creates_own_work() {
     let on = |node| verdict(&one_node(node, "cpu = '1s'", "count = 8, cpu = 0.1"));
-    assert_has(&on("cores = 2"), &["creates competing for CPU", "spent 4 s", "about 1 s alone"]);
+    assert_has(&on("cores = 2"), &["creates competing for CPU", "spent 4 s", "takes 1 s alone"]);
     assert_has(&on("cores = 8, speed = 0.25"), &["No shortage held up starts", "4 s: 100% CPU"]);
 }
 
 #[test]
 fn a_few_random_costs_are_not_taken_for_contention() {
     let text = verdict(&one_node("cores = 1", "lock = { exp = '1s' }", "count = 1"));
-    assert_has(&text, &["cannot tell"]);
+    assert_has(&text, &["No shortage held up starts"]);
 }
 
 #[test]
