@@ -66,7 +66,7 @@ impl<T: Copy> Wheel<T> {
         let place = level * 256 + (entry.at.0 >> (8 * level)) as u8 as usize;
         let bucket = &mut self.buckets[place];
         bucket.len += 1;
-        if bucket.end % CHUNK as u32 == 0 {
+        if bucket.end.is_multiple_of(CHUNK as u32) {
             self.extend(place, entry);
         }
         let end = &mut self.buckets[place].end;
