@@ -1,0 +1,50 @@
+//! Firecracker's API: HTTP over a Unix socket.
+
+use firecracker_rs_sdk::models::InternalError;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::header::CONTENT_TYPE;
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio::net::UnixStream;
+
+pub struct Api(http1::SendRequest<Full<Bytes>>);
+
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// Makes `calls` over one connection. That is driven here, not in a task of its own, so that it
+/// ends with the calls and its CPU time counts towards the caller's sandbox.
+pub async fn session(
+    socket: UnixStream,
+    calls: impl AsyncFnOnce(Api) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+    let connection = async {
+        // Its errors reach the call that is waiting.
+        let _ = connection.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        result = calls(Api(sender)) => result,
+        never = connection => never,
+    }
+}
+
+impl Api {
+    pub async fn put(&mut self, path: &str, body: &impl Serialize) -> Result<(), Error> {
+        let request = hyper::Request::put(path).header(CONTENT_TYPE, "application/json");
+        let request = request.body(Full::from(serde_json::to_vec(body)?))?;
+        self.0.ready().await?;
+        let response = self.0.send_request(request).await?;
+        let status = response.status();
+        let body = Limited::new(response.into_body(), 64 << 10).collect().await?.to_bytes();
+        if status.is_success() {
+            return Ok(());
+        }
+        let fault = serde_json::from_slice::<InternalError>(&body);
+        let why = fault.map_or_else(|_| status.to_string(), |fault| fault.fault_message);
+        Err(format!("PUT {path}: {why}").into())
+    }
+}

@@ -1,0 +1,168 @@
+//! A sandbox's process as the event loop sees it, from its launch until it is reaped. Every wait
+//! here may be abandoned and taken up again.
+
+use std::fs;
+use std::io::{self, PipeWriter, Write};
+use std::os::fd::OwnedFd;
+
+use rustix::process::Pid;
+use sandtable_model::units::Span;
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncReadExt, Interest};
+use tokio::net::unix::pipe;
+
+use super::clock::{process_cpu, settle};
+use super::launcher::{Launch, Launched, Process};
+use super::readiness::watch;
+use crate::protocol::printable;
+
+/// How much of its latest output is kept, to say why a process died.
+const KEPT: usize = 600;
+
+pub struct Child {
+    state: State,
+    said: Vec<u8>,
+}
+
+enum State {
+    Launching(Launch),
+    Running(Running),
+    Gone { cpu: Span, how: String },
+}
+
+struct Running {
+    process: Process,
+    exit: AsyncFd<OwnedFd>,
+    input: PipeWriter,
+    output: pipe::Receiver,
+    launch_cpu: Span,
+    /// The threads that run the guest.
+    workers: Vec<Pid>,
+}
+
+/// The process has ended, or is of no more use. [`Child::destroy`] says how.
+pub struct Gone;
+
+impl Child {
+    pub fn new(launch: Launch) -> Self {
+        Self { state: State::Launching(launch), said: Vec::new() }
+    }
+
+    /// Waits for the process to write something, and gives that.
+    pub async fn output(&mut self) -> Result<&[u8], Gone> {
+        let running = self.running().await?;
+        let mut chunk = [0; 2048];
+        let count = tokio::select! {
+            biased;
+            count = running.output.read(&mut chunk) => count.unwrap_or(0),
+            _ = running.exit.readable() => 0,
+        };
+        if count == 0 {
+            return Err(Gone);
+        }
+        Ok(self.keep(&chunk[..count]))
+    }
+
+    /// Waits for the guest to write `signal`.
+    pub async fn expect(&mut self, signal: u8) -> Result<(), Gone> {
+        while !self.output().await?.contains(&signal) {}
+        Ok(())
+    }
+
+    pub async fn ended(&mut self) {
+        while self.output().await.is_ok() {}
+    }
+
+    /// Never blocks: a guest reads each command before it answers, so the pipe is empty.
+    pub async fn send(&mut self, command: &[u8]) -> Result<(), Gone> {
+        self.running().await?.input.write_all(command).map_err(|_| Gone)
+    }
+
+    /// Notes that the guest runs not in the main thread, but in those whose names start with `name`.
+    pub fn find_workers(&mut self, name: &str) {
+        let State::Running(running) = &mut self.state else { return };
+        let threads = fs::read_dir(format!("/proc/{}/task", running.process.id().as_raw_nonzero()));
+        let worker = |thread: fs::DirEntry| {
+            let named = fs::read_to_string(thread.path().join("comm")).ok()?.starts_with(name);
+            Pid::from_raw(thread.file_name().to_str()?.parse().ok()?).filter(|_| named)
+        };
+        running.workers = threads.into_iter().flatten().flatten().filter_map(worker).collect();
+    }
+
+    /// The CPU time that it has cost so far, its launch included.
+    pub fn cpu(&self) -> Span {
+        match &self.state {
+            State::Launching(_) => Span::ZERO,
+            State::Running(running) => {
+                running.workers.iter().copied().for_each(settle);
+                running.cpu()
+            }
+            State::Gone { cpu, .. } => *cpu,
+        }
+    }
+
+    pub fn kill(&mut self) {
+        match &mut self.state {
+            State::Launching(launch) => launch.withdraw(),
+            State::Running(running) => running.process.kill(),
+            State::Gone { .. } => {}
+        }
+    }
+
+    /// Kills the process and waits until the kernel has torn it down. Gives how it ended, with its
+    /// last words.
+    pub async fn destroy(&mut self) -> String {
+        self.kill();
+        if let Ok(running) = self.running().await {
+            running.process.kill();
+            let _ = running.exit.readable().await;
+            let cpu = running.cpu();
+            let how = running.process.reap().map_or_else(|e| e.to_string(), |end| end.to_string());
+            let mut rest = [0; 8192];
+            let count = rustix::io::read(&running.output, &mut rest).unwrap_or(0);
+            self.keep(&rest[..count]);
+            self.state = State::Gone { cpu, how };
+        }
+        let State::Gone { how, .. } = &self.state else { unreachable!("it was reaped above") };
+        let said = &self.said[self.said.len().saturating_sub(KEPT)..];
+        match printable(&String::from_utf8_lossy(said)).trim() {
+            "" => how.clone(),
+            said => format!("{how}; its last output: {said}"),
+        }
+    }
+
+    async fn running(&mut self) -> Result<&mut Running, Gone> {
+        if let State::Launching(launch) = &mut self.state {
+            self.state = match launch.started().await.and_then(Running::new) {
+                Ok(running) => State::Running(running),
+                Err(error) => State::Gone { cpu: Span::ZERO, how: format!("no process: {error}") },
+            };
+        }
+        match &mut self.state {
+            State::Running(running) => Ok(running),
+            _ => Err(Gone),
+        }
+    }
+
+    fn keep(&mut self, output: &[u8]) -> &[u8] {
+        self.said.drain(..self.said.len().saturating_sub(KEPT));
+        self.said.extend_from_slice(output);
+        &self.said[self.said.len() - output.len()..]
+    }
+}
+
+impl Running {
+    fn new(launched: Launched) -> io::Result<Self> {
+        let Launched { process, exit, input, output, cpu } = launched;
+        // Were a guest to answer without reading, the pipe would fill. That must fail, not block.
+        rustix::io::ioctl_fionbio(&input, true)?;
+        rustix::io::ioctl_fionbio(&output, true)?;
+        let exit = watch(exit, Interest::READABLE)?;
+        let output = pipe::Receiver::from_owned_fd_unchecked(output.into())?;
+        Ok(Self { workers: vec![process.id()], process, exit, input, output, launch_cpu: cpu })
+    }
+
+    fn cpu(&self) -> Span {
+        self.launch_cpu + process_cpu(self.process.id()).unwrap_or_default()
+    }
+}

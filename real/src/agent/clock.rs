@@ -1,0 +1,113 @@
+//! CPU time, exact waits, and the rate of the fixed work.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use rustix::process::Pid;
+use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+use sandtable_model::units::Span;
+use tokio::io::Interest;
+
+use super::readiness::watch;
+use super::work::work;
+
+pub fn span(duration: Duration) -> Span {
+    Span(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX))
+}
+
+/// What the calling thread has used.
+pub fn thread_cpu() -> Span {
+    let now = time::clock_gettime(ClockId::ThreadCPUTime);
+    span(Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
+}
+
+/// What a process has used, in threads alive or ended. It can be read until the process is reaped.
+pub fn process_cpu(process: Pid) -> Option<Span> {
+    let mut clock = 0;
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: each call writes one value, through a pointer to a local of its type.
+    let read = unsafe {
+        libc::clock_getcpuclockid(process.as_raw_nonzero().get(), &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut now) == 0
+    };
+    read.then(|| span(Duration::new(now.tv_sec as u64, now.tv_nsec as u32)))
+}
+
+/// Brings another process's thread up to date in [`process_cpu`].
+///
+/// The kernel books a running thread's time only at a tick or when it is rescheduled, and a vCPU
+/// is often still running when its answer arrives: up to a tick of one command would be charged to
+/// the next. A change of policy books the time, needs no privilege, and is undone at once.
+pub fn settle(thread: Pid) {
+    // A `sched_param`: the priority, which is 0 for both policies.
+    let priority: libc::c_int = 0;
+    for policy in [libc::SCHED_BATCH, libc::SCHED_OTHER] {
+        let thread = thread.as_raw_nonzero().get();
+        // SAFETY: the kernel only reads the one integer.
+        unsafe { libc::syscall(libc::SYS_sched_setscheduler, thread, policy, &raw const priority) };
+    }
+}
+
+/// Waits on a timer of the kernel's, because tokio's rounds up to a millisecond.
+pub async fn wait(span: Span) -> io::Result<()> {
+    if span == Span::ZERO {
+        return Ok(());
+    }
+    let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+    let second = Span::SECOND.0;
+    let it_value =
+        time::Timespec { tv_sec: (span.0 / second) as _, tv_nsec: (span.0 % second) as _ };
+    let once = Itimerspec { it_interval: time::Timespec::default(), it_value };
+    time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once)?;
+    let timer = watch(timer, Interest::READABLE)?;
+    // Tokio allows a spurious wake-up, so the timer itself has the last word.
+    let expired = |timer: &_| match time::timerfd_gettime(timer)?.it_value {
+        time::Timespec { tv_sec: 0, tv_nsec: 0 } => Ok(()),
+        _ => Err(io::ErrorKind::WouldBlock.into()),
+    };
+    timer.async_io(Interest::READABLE, expired).await
+}
+
+/// Rounds of work in a second of CPU time: the median of 15 samples of about 3 ms. It outvotes a
+/// core that is still speeding up, and each sample is long enough to pay its share of interrupts.
+pub fn work_rate() -> u64 {
+    let rate = |rounds: u64| {
+        let before = thread_cpu();
+        work(rounds);
+        rounds as f64 / (thread_cpu() - before).max(Span(1000)).seconds()
+    };
+    let rounds = (rate(20_000) * 0.003).clamp(1e3, 1e5) as u64;
+    let mut rates = [0; 15].map(|_| rate(rounds) as u64);
+    rates.sort_unstable();
+    rates[rates.len() / 2]
+}
+
+/// Counts the CPU time that the event loop spends in one task.
+#[derive(Default)]
+pub struct Meter {
+    spent: Cell<Span>,
+    since: Cell<Span>,
+}
+
+impl Meter {
+    pub async fn run<T>(&self, task: impl Future<Output = T>) -> T {
+        let mut task = pin!(task);
+        poll_fn(|context| {
+            self.since.set(thread_cpu());
+            let poll = task.as_mut().poll(context);
+            self.spent.set(self.total());
+            poll
+        })
+        .await
+    }
+
+    /// The time so far. Only the task itself may ask.
+    pub fn total(&self) -> Span {
+        self.spent.get() + (thread_cpu() - self.since.get())
+    }
+}

@@ -1,0 +1,73 @@
+//! Reads what the kernel says of this host.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use sandtable_model::units::Bytes;
+
+use super::requirements::Equipment;
+use crate::doctor::Host;
+use crate::protocol::Facts;
+
+pub fn host() -> Host {
+    let most_sandboxes = room_in_files().min(room_in_processes());
+    Host { cpus: cpus(), available_memory: available_memory(), most_sandboxes }
+}
+
+pub fn facts(equipment: &Equipment) -> Facts {
+    let firecracker = equipment.firecracker.as_ref();
+    Facts {
+        kernel: kernel(),
+        cpu_model: field("/proc/cpuinfo", "model name").unwrap_or_else(|| "unknown".into()),
+        runtime_version: firecracker.map_or(env!("CARGO_PKG_VERSION"), |it| &it.version).into(),
+        work_rate: equipment.work_rate,
+    }
+}
+
+pub fn kernel() -> String {
+    format!("Linux {}", rustix::system::uname().release().to_string_lossy())
+}
+
+pub fn cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+}
+
+/// A sandbox takes two pipes, a pidfd, and an API connection or a timer.
+pub fn room_in_files() -> u64 {
+    getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).saturating_sub(32) / 4
+}
+
+/// A microVM has three threads of its own and two of the kernel's. The user's other processes
+/// count against the same limits, so this is an upper bound.
+pub fn room_in_processes() -> u64 {
+    let system = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"];
+    let system = system.into_iter().filter_map(|file| number(Path::new(file)));
+    let limits = system.chain(getrlimit(Resource::Nproc).current).chain(cgroup_limit("pids.max"));
+    limits.min().unwrap_or(u64::MAX) / 5
+}
+
+fn available_memory() -> Option<Bytes> {
+    let kib: u64 = field("/proc/meminfo", "MemAvailable")?.strip_suffix(" kB")?.parse().ok()?;
+    Some(Bytes((kib << 10).min(cgroup_limit("memory.max").unwrap_or(u64::MAX))))
+}
+
+/// The least of one limit over this process's cgroup (version 2) and those above it.
+fn cgroup_limit(file: &str) -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let group = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    let root = Path::new("/sys/fs/cgroup");
+    group.ancestors().filter_map(|group| number(&root.join(group).join(file))).min()
+}
+
+fn number(file: &Path) -> Option<u64> {
+    fs::read_to_string(file).ok()?.trim().parse().ok()
+}
+
+fn field(file: &str, name: &str) -> Option<String> {
+    let text = fs::read_to_string(file).ok()?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into())
+}

@@ -1,0 +1,151 @@
+//! Hands each request to its sandbox's task, and answers those that have no sandbox to go to.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use sandtable_model::units::{Bytes, Span};
+use tokio::sync::mpsc::{self, UnboundedSender};
+
+use super::clock::span;
+use super::requirements::Equipment;
+use super::sandbox::{self, Command, Order};
+use crate::protocol::{Outcome, Reason, Report, Request, printable};
+
+pub struct Node {
+    shared: Rc<Shared>,
+    /// Closes when `shared` is dropped, so once every sandbox's task has ended.
+    all_gone: mpsc::Receiver<()>,
+}
+
+/// What the sandboxes' tasks have of the node.
+pub struct Shared {
+    pub equipment: Equipment,
+    reports: UnboundedSender<Report>,
+    sandboxes: RefCell<HashMap<u64, UnboundedSender<Order>>>,
+    /// The sandbox of each create and exec that is not done.
+    under_way: RefCell<HashMap<u64, u64>>,
+    _alive: mpsc::Sender<()>,
+}
+
+/// An operation that is not done yet. It cannot be copied, and [`Shared::done`] takes it.
+#[must_use]
+pub struct Op {
+    pub id: u64,
+    received: Instant,
+}
+
+impl Node {
+    pub fn new(equipment: Equipment, reports: UnboundedSender<Report>) -> Self {
+        let (_alive, all_gone) = mpsc::channel(1);
+        let (sandboxes, under_way) = Default::default();
+        let shared = Rc::new(Shared { equipment, reports, sandboxes, under_way, _alive });
+        Self { shared, all_gone }
+    }
+
+    pub fn handle(&self, request: Request, received: Instant) {
+        let shared = &self.shared;
+        let op = |id| Op { id, received };
+        match request {
+            Request::Hello { .. } => {}
+            Request::Create { op: id, sandbox, threads, memory } => {
+                self.create(op(id), sandbox, threads, memory);
+            }
+            Request::Exec { op: id, sandbox, cpu, wait, threads } => {
+                shared.under_way.borrow_mut().insert(id, sandbox);
+                shared.pass(sandbox, Order::Exec(op(id), Command { cpu, wait, threads }));
+            }
+            Request::Stop { op: id, sandbox } => {
+                shared.pass(sandbox, Order::Stop(op(id)));
+                shared.sandboxes.borrow_mut().remove(&sandbox);
+            }
+            Request::Cancel { op } => {
+                let sandbox = shared.under_way.borrow().get(&op).copied();
+                if let Some(sandbox) = sandbox {
+                    shared.pass(sandbox, Order::Cancel(op));
+                }
+            }
+        }
+    }
+
+    /// Cancels what is under way, and waits until every process and file is gone.
+    pub async fn close(self) {
+        let Self { shared, mut all_gone } = self;
+        shared.sandboxes.borrow_mut().clear();
+        drop(shared);
+        all_gone.recv().await;
+    }
+
+    fn create(&self, op: Op, id: u64, threads: u16, memory: Bytes) {
+        let shared = &self.shared;
+        let runtime = shared.equipment.runtime();
+        let (most, largest) = (runtime.most_threads(), runtime.footprint().largest);
+        let why = if shared.sandboxes.borrow().contains_key(&id) {
+            format!("sandbox {id} exists")
+        } else if !(1..=most).contains(&threads) {
+            format!("the `{runtime}` runtime cannot give {threads} threads: from 1 to {most}")
+        } else if memory > largest {
+            format!("the `{runtime}` runtime gives at most {} GiB of memory", largest.0 >> 30)
+        } else {
+            let (sender, orders) = mpsc::unbounded_channel();
+            shared.sandboxes.borrow_mut().insert(id, sender);
+            shared.under_way.borrow_mut().insert(op.id, id);
+            tokio::task::spawn_local(sandbox::live(
+                shared.clone(),
+                id,
+                orders,
+                op,
+                threads,
+                memory,
+            ));
+            return;
+        };
+        shared.done(op, Span::ZERO, failed(Reason::BadRequest, &why));
+    }
+}
+
+impl Shared {
+    pub fn done(&self, op: Op, cpu: Span, outcome: Outcome) {
+        self.under_way.borrow_mut().remove(&op.id);
+        self.report(Report::Done { op: op.id, wall: span(op.received.elapsed()), cpu, outcome });
+    }
+
+    pub fn report(&self, report: Report) {
+        // With the output closed, the agent is already on its way out.
+        let _ = self.reports.send(report);
+    }
+
+    /// Answers an order for a sandbox that is not running.
+    pub fn turn_down(&self, order: Order) {
+        match order {
+            Order::Exec(op, _) => {
+                self.done(op, Span::ZERO, failed(Reason::Crashed, "the sandbox is not running"));
+            }
+            Order::Stop(op) => self.done(op, Span::ZERO, Outcome::Ok),
+            Order::Cancel(_) => {}
+        }
+    }
+
+    /// Drops a sandbox that has closed its orders, but not a newer one that has its id.
+    pub fn forget(&self, id: u64) {
+        let mut sandboxes = self.sandboxes.borrow_mut();
+        if sandboxes.get(&id).is_some_and(UnboundedSender::is_closed) {
+            sandboxes.remove(&id);
+        }
+    }
+
+    fn pass(&self, id: u64, order: Order) {
+        let undelivered = match self.sandboxes.borrow().get(&id) {
+            Some(orders) => orders.send(order).err().map(|error| error.0),
+            None => Some(order),
+        };
+        if let Some(order) = undelivered {
+            self.turn_down(order);
+        }
+    }
+}
+
+pub fn failed(reason: Reason, detail: &str) -> Outcome {
+    Outcome::Failed { reason, detail: printable(detail) }
+}

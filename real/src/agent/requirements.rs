@@ -1,0 +1,215 @@
+//! Gathers what a runtime needs from the host. The agent and the doctor make the same checks, so
+//! they cannot disagree.
+
+use std::env;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::Access;
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use sandtable_model::units::{Bytes, Span};
+
+use super::child::Child;
+use super::firecracker::{Firecracker, OLDEST, PROBE};
+use super::launcher::{Launcher, Program};
+use super::node::Node;
+use super::scratch::{self, Scratch};
+use super::{Refusal, clock, host};
+use crate::Runtime;
+use crate::doctor::Finding;
+use crate::protocol::{Outcome, Report, Request};
+
+const BOOT_TIMEOUT: &str = "SANDTABLE_BOOT_TIMEOUT";
+
+/// All that a node needs to run sandboxes.
+pub struct Equipment {
+    pub launcher: Launcher,
+    /// `None` for the `process` runtime.
+    pub firecracker: Option<Firecracker>,
+    pub boot_timeout: Duration,
+    pub work_rate: u64,
+}
+
+impl Equipment {
+    pub fn runtime(&self) -> Runtime {
+        if self.firecracker.is_some() { Runtime::Firecracker } else { Runtime::Process }
+    }
+}
+
+pub fn examine(runtime: Runtime) -> Vec<Finding> {
+    let examine = async move || {
+        let (mut findings, equipment) = equip(runtime).await;
+        if let Ok(equipment) = equipment {
+            let fix = match runtime {
+                Runtime::Process => "allow this user to start processes, and to run a memfd",
+                Runtime::Firecracker => {
+                    "check that Firecracker's own getting-started guide works here"
+                }
+            };
+            findings.push(Finding::new("trial", trial(equipment).await, fix));
+        }
+        findings
+    };
+    // The caller's thread may belong to another tokio runtime.
+    let thread = std::thread::Builder::new().spawn(move || super::run(examine()));
+    let joined = thread.and_then(|t| t.join().unwrap_or_else(|p| std::panic::resume_unwind(p)));
+    joined.unwrap_or_else(|error| {
+        vec![Finding::new("limits", Err(error.to_string()), "raise `ulimit -n` and `ulimit -u`")]
+    })
+}
+
+/// Makes every check. The refusal is the first that failed.
+pub(super) async fn equip(runtime: Runtime) -> (Vec<Finding>, Result<Equipment, Refusal>) {
+    scratch::sweep();
+    let mut checks = Checks(Vec::new());
+    let launcher = checks.note("platform", platform());
+    checks.note("open files", room(host::room_in_files(), "raise the hard limit, `ulimit -Hn`"));
+    checks.note("processes", room(host::room_in_processes(), "raise `ulimit -u`, or `pids.max`"));
+    let boot_timeout = checks.note("boot time-out", boot_timeout());
+    let mut firecracker = None;
+    if let (Runtime::Firecracker, Some(launcher)) = (runtime, &launcher) {
+        checks.note("kvm", kvm());
+        let found = checks.note("firecracker", find_firecracker(launcher).await);
+        let scratch = checks.note("scratch folder", make_scratch());
+        let parts = found.zip(scratch);
+        firecracker =
+            parts.map(|((binary, version), scratch)| Firecracker { binary, version, scratch });
+    }
+    let equipment = match (checks.0.iter().find(|finding| !finding.ok), launcher, boot_timeout) {
+        (Some(Finding { detail, fix, .. }), ..) => {
+            let message = format!("the `{runtime}` runtime cannot run here: {detail}");
+            Err(Refusal::host(message, fix.clone().unwrap_or_default()))
+        }
+        (None, Some(launcher), Some(boot_timeout)) => {
+            Ok(Equipment { launcher, firecracker, boot_timeout, work_rate: clock::work_rate() })
+        }
+        (None, ..) => unreachable!("a check that gives nothing notes a failure"),
+    };
+    (checks.0, equipment)
+}
+
+/// A thing and what to say of it; or what is wrong and how to put it right.
+type Check<T> = Result<(T, String), (String, &'static str)>;
+
+struct Checks(Vec<Finding>);
+
+impl Checks {
+    fn note<T>(&mut self, what: &'static str, check: Check<T>) -> Option<T> {
+        let (thing, found, fix) = match check {
+            Ok((thing, detail)) => (Some(thing), Ok(detail), ""),
+            Err((detail, fix)) => (None, Err(detail), fix),
+        };
+        self.0.push(Finding::new(what, found, fix));
+        thing
+    }
+}
+
+fn platform() -> Check<Launcher> {
+    let kernel = host::kernel();
+    pidfd_open(getpid(), PidfdFlags::empty())
+        .map_err(|error| (format!("{kernel} gives no pidfd: {error}"), "use Linux 5.3 or later"))?;
+    let fix = "set vm.memfd_noexec below 2, and check `ulimit -u`";
+    let launcher = Launcher::new().map_err(|e| (format!("no guest can be started: {e}"), fix))?;
+    Ok((launcher, format!("x86-64 {kernel}")))
+}
+
+fn room(sandboxes: u64, fix: &'static str) -> Check<()> {
+    match sandboxes {
+        0 => Err(("the limit leaves room for no sandbox".into(), fix)),
+        _ => Ok(((), format!("room for {sandboxes} sandboxes"))),
+    }
+}
+
+/// The default outlasts a burst of a thousand creates on a few cores.
+fn boot_timeout() -> Check<Duration> {
+    let text = env::var_os(BOOT_TIMEOUT).unwrap_or("120".into());
+    let seconds = text.to_str().and_then(|text| text.trim().parse::<f64>().ok());
+    match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+        Some(limit) if !limit.is_zero() => Ok((limit, format!("{limit:?}"))),
+        _ => Err((format!("{BOOT_TIMEOUT} is {text:?}"), "set it to a number of seconds above 0")),
+    }
+}
+
+fn kvm() -> Check<()> {
+    let error = match File::options().read(true).write(true).open("/dev/kvm") {
+        Ok(_) => return Ok(((), "/dev/kvm opens".into())),
+        Err(error) => error,
+    };
+    let fix = match error.kind() {
+        ErrorKind::PermissionDenied => "run `sudo usermod -aG kvm $USER` and log in again",
+        _ => {
+            "turn on virtualization in the firmware, or nested virtualization for a VM, and load \
+             kvm_intel or kvm_amd; give a container `--device /dev/kvm`; or use `--on process`"
+        }
+    };
+    Err((format!("/dev/kvm does not open: {error}"), fix))
+}
+
+async fn find_firecracker(launcher: &Launcher) -> Check<(PathBuf, String)> {
+    let fix = "put a current release from https://github.com/firecracker-microvm/firecracker/releases \
+               on PATH, under the name `firecracker`";
+    let runs = |path: &Path| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    let binary = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .filter_map(|folder| std::path::absolute(folder.join("firecracker")).ok())
+        .find(|path| runs(path))
+        .ok_or(("`firecracker` is not on PATH".into(), fix))?;
+
+    let words = vec![binary.clone().into(), "--version".into()];
+    let mut child = Child::new(launcher.launch(Program { words, folder: None }));
+    let _ = tokio::time::timeout(Duration::from_secs(30), child.ended()).await;
+    let said = child.destroy().await;
+    let path = binary.display();
+    let version = said.split_once("Firecracker v").and_then(|(_, rest)| rest.split(' ').next());
+    let version = version.ok_or_else(|| (format!("{path} gives no version ({said})"), fix))?;
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    if numbers.next().flatten().zip(numbers.next().flatten()) < Some(OLDEST) {
+        let (major, minor) = OLDEST;
+        return Err((format!("{path} is version {version}, older than {major}.{minor}"), fix));
+    }
+    let detail = format!("{path} is version {version}");
+    Ok(((binary, version.into()), detail))
+}
+
+fn make_scratch() -> Check<Scratch> {
+    let parent = scratch::parent();
+    let parent = parent.display();
+    let fix = "free some space there, or set TMPDIR to a local folder that you can write to";
+    let scratch =
+        Scratch::new(PROBE).map_err(|e| (format!("cannot write in {parent}: {e}"), fix))?;
+    Ok((scratch, format!("{parent} is writable")))
+}
+
+/// Takes one sandbox through its life, as a coordinator would.
+async fn trial(equipment: Equipment) -> Result<String, String> {
+    let limit = equipment.boot_timeout.saturating_add(Duration::from_secs(10));
+    let (reports, mut inbox) = tokio::sync::mpsc::unbounded_channel();
+    let node = Node::new(equipment, reports);
+    let mut step = async |name, request| {
+        node.handle(request, Instant::now());
+        match tokio::time::timeout(limit, inbox.recv()).await {
+            Ok(Some(Report::Done { wall, outcome: Outcome::Ok, .. })) => {
+                Ok(format!("{name} took {:.1} ms", wall.seconds() * 1e3))
+            }
+            Ok(Some(
+                Report::Done { outcome: Outcome::Failed { detail, .. }, .. }
+                | Report::Died { detail, .. },
+            )) => Err(format!("{name} failed: {detail}")),
+            _ => Err(format!("{name} did not end within {limit:?}")),
+        }
+    };
+    let (sandbox, threads, cpu, wait) = (0, 1, Span(10 * Span::MILLISECOND.0), Span::ZERO);
+    let steps = async {
+        Ok([
+            step("a create", Request::Create { op: 0, sandbox, threads, memory: Bytes::ZERO })
+                .await?,
+            step("10 ms of work", Request::Exec { op: 1, sandbox, cpu, wait, threads }).await?,
+            step("a stop", Request::Stop { op: 2, sandbox }).await?,
+        ]
+        .join(", "))
+    };
+    let result = steps.await;
+    node.close().await;
+    result
+}

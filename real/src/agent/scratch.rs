@@ -1,0 +1,149 @@
+//! An agent's private folder under `$TMPDIR`, and the sweeping of those that dead agents left.
+//!
+//! An agent holds an `flock` on its folder, which the kernel drops however the agent ends. A sweep
+//! takes only a folder that it can lock, with our name, owner and mode, and none but our files.
+
+use std::cell::Cell;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+pub const PROBE_FILE: &str = "probe.elf";
+
+pub struct Scratch {
+    path: PathBuf,
+    folder: File,
+    sockets: Cell<u64>,
+}
+
+/// The place for one socket, which is removed with this value. It must not outlive its folder.
+pub struct Socket {
+    name: String,
+    address: PathBuf,
+}
+
+impl Scratch {
+    pub fn new(probe: &[u8]) -> io::Result<Self> {
+        let parent = std::path::absolute(parent())?;
+        // Another agent's sweep may take a folder between its making and its locking.
+        for _ in 0..100 {
+            let mut random = [0; 8];
+            getrandom(&mut random, GetRandomFlags::empty())?;
+            let path = parent.join(format!("{}{:016x}", prefix(), u64::from_ne_bytes(random)));
+            DirBuilder::new().mode(0o700).create(&path)?;
+            match lock(&path) {
+                Ok(folder) => {
+                    let scratch = Self { path, folder, sockets: Cell::new(0) };
+                    fs::write(scratch.path.join(PROBE_FILE), probe)?;
+                    return Ok(scratch);
+                }
+                Err(e)
+                    if matches!(e.kind(), io::ErrorKind::NotFound | io::ErrorKind::WouldBlock) => {}
+                Err(error) => {
+                    let _ = fs::remove_dir(&path);
+                    return Err(error);
+                }
+            }
+        }
+        Err(io::Error::other("something keeps removing new folders"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn socket(&self) -> Socket {
+        let name = format!("{}.sock", self.sockets.replace(self.sockets.get() + 1));
+        Socket { address: short_path(&self.folder).join(&name), name }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = remove(&self.path, &self.folder);
+    }
+}
+
+impl Socket {
+    /// Its path from within the folder.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A path to it for this process, within the 108 bytes of a socket's address.
+    pub fn address(&self) -> &Path {
+        &self.address
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.address);
+    }
+}
+
+/// Where the folders go.
+pub fn parent() -> PathBuf {
+    std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).unwrap_or("/tmp".into()).into()
+}
+
+/// Removes dead agents' folders. One that resists harms no run, and is left for the next sweep.
+pub fn sweep() {
+    let prefix = prefix();
+    let is_ours = |name: &str| {
+        let random = name.strip_prefix(&prefix);
+        random.is_some_and(|hex| hex.len() == 16 && hex.bytes().all(|b| b.is_ascii_hexdigit()))
+    };
+    for entry in fs::read_dir(parent()).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(is_ours) {
+            let _ = sweep_one(&entry.path());
+        }
+    }
+}
+
+fn sweep_one(path: &Path) -> io::Result<()> {
+    let folder = lock(path)?;
+    let metadata = folder.metadata()?;
+    if metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o077 == 0 {
+        remove(path, &folder)?;
+    }
+    Ok(())
+}
+
+/// The host's name is in it because hosts may share `$TMPDIR`, and not see each other's locks.
+fn prefix() -> String {
+    let mut host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    host.retain(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
+    format!("sandtable-node-{host}-")
+}
+
+fn lock(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    flock(&folder, FlockOperation::NonBlockingLockExclusive)?;
+    // Whoever had the lock before may have removed it.
+    fs::symlink_metadata(path)?;
+    Ok(folder)
+}
+
+/// Goes through the open `folder`, so that a link put in the place of `path` leads nowhere.
+fn remove(path: &Path, folder: &File) -> io::Result<()> {
+    let entries = fs::read_dir(short_path(folder))?.collect::<io::Result<Vec<_>>>()?;
+    let is_ours = |entry: &fs::DirEntry| {
+        entry.file_name() == PROBE_FILE || entry.file_type().is_ok_and(|kind| kind.is_socket())
+    };
+    if entries.iter().all(is_ours) {
+        entries.iter().try_for_each(|entry| fs::remove_file(entry.path()))?;
+        fs::remove_dir(path)?;
+    }
+    Ok(())
+}
+
+fn short_path(folder: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
+}

@@ -1,0 +1,148 @@
+//! What a coordinator and a node's agent say to each other: one JSON object a line, named by its
+//! `type`. Times are nanoseconds and sizes are bytes.
+//!
+//! The coordinator opens with [`Request::Hello`] and need not wait for [`Report::Ready`]. From
+//! then on every create, exec and stop gets exactly one [`Report::Done`]. A line that is not a
+//! request names no operation to answer, so it gets [`Report::Refused`] and ends the agent.
+
+use sandtable_model::units::{Bytes, Span};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Runtime;
+
+/// Both ends must have the same. `hello`'s `version` and the form of `refused` never change.
+pub const VERSION: u32 = 1;
+
+/// The most bytes in a line, with its newline.
+pub const LONGEST_LINE: usize = 64 << 10;
+
+/// From the coordinator. It chooses the ids; a sandbox does one operation at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Request {
+    /// The agent and its sandboxes are pinned to the host's `cpus`.
+    Hello { version: u32, runtime: Runtime, cpus: Vec<usize> },
+    /// `threads` is the most that a command may use, and `memory` is the reservation, within
+    /// [`Runtime::most_threads`] and [`Runtime::footprint`].
+    Create { op: u64, sandbox: u64, threads: u16, memory: Bytes },
+    /// A fixed amount of work that takes `cpu` on an idle core, split over `threads`; then `wait`.
+    Exec { op: u64, sandbox: u64, cpu: Span, wait: Span, threads: u16 },
+    /// Cancels what the sandbox is doing, and is done when its process is gone. It always succeeds.
+    Stop { op: u64, sandbox: u64 },
+    /// Kills the sandbox of a create or exec under way; a stop must follow. Otherwise does nothing.
+    Cancel { op: u64 },
+}
+
+/// From the agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Report {
+    Ready {
+        version: u32,
+        host: Facts,
+    },
+    /// The agent cannot go on. It cancels what is under way, cleans up and exits.
+    Refused {
+        message: String,
+        help: String,
+    },
+    Done {
+        op: u64,
+        /// From reading the request to finishing it, by the agent's monotonic clock.
+        wall: Span,
+        /// What the sandbox's process has used since its last `Done`, in all threads, plus what
+        /// the agent spent on that sandbox. Kernel threads are not in it.
+        cpu: Span,
+        outcome: Outcome,
+    },
+    /// A sandbox ended by itself between two operations. It needs no stop.
+    Died {
+        sandbox: u64,
+        detail: String,
+    },
+}
+
+/// What a measurement was taken on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Facts {
+    pub kernel: String,
+    pub cpu_model: String,
+    /// Firecracker's version, or ours for the `process` runtime.
+    pub runtime_version: String,
+    /// Rounds of the fixed work in one second of CPU time.
+    pub work_rate: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    Ok,
+    Cancelled,
+    /// The sandbox is gone and needs no stop, unless the reason is [`Reason::BadRequest`].
+    Failed {
+        reason: Reason,
+        detail: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    CreateFailed,
+    BootTimeout,
+    /// The sandbox died during the command, or was not running.
+    Crashed,
+    DiskFull,
+    /// The request broke a rule of this protocol, and changed nothing.
+    BadRequest,
+}
+
+/// One line, with its newline.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages are plain data");
+    line.push(b'\n');
+    line
+}
+
+/// Reads one line. The error is short and printable, whatever the line held.
+pub fn decode<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    if line.len() > LONGEST_LINE {
+        return Err(format!("it is longer than {LONGEST_LINE} bytes"));
+    }
+    serde_json::from_slice(line).map_err(|error| printable(&error.to_string()))
+}
+
+/// Makes others' text fit for a line and for a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.trim().chars().take(1000).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_spelled_like_this() {
+        let exec = br#"{"type":"exec","op":1,"sandbox":2,"cpu":3,"wait":4,"threads":5}"#;
+        let meant = Request::Exec { op: 1, sandbox: 2, cpu: Span(3), wait: Span(4), threads: 5 };
+        assert_eq!(decode(exec), Ok(meant));
+
+        let outcome = Outcome::Failed { reason: Reason::DiskFull, detail: "a\nb".into() };
+        let done = encode(&Report::Done { op: 1, wall: Span(2), cpu: Span(3), outcome });
+        let spelled = r#"{"type":"done","op":1,"wall":2,"cpu":3,"outcome":{"failed":{"reason":"disk_full","detail":"a\nb"}}}"#;
+        assert_eq!(String::from_utf8(done).unwrap(), format!("{spelled}\n"));
+    }
+
+    #[test]
+    fn an_error_quotes_neither_escapes_nor_a_whole_line() {
+        let line = format!(r#"{{"type":"\u001b[2J{}"}}"#, "x".repeat(50_000));
+        let error = decode::<Request>(line.as_bytes()).unwrap_err();
+        assert!(error.len() <= 1000 && !error.contains('\x1b'), "{error}");
+    }
+}

@@ -1,0 +1,80 @@
+//! The runtimes by name, and what each can hold. A coordinator asks here before it starts a run.
+
+use std::fmt;
+
+use sandtable_model::units::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// What a node runs its sandboxes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Runtime {
+    /// One child process each. It isolates nothing.
+    Process,
+    /// One Firecracker microVM each, running the probe guest.
+    Firecracker,
+}
+
+/// What a runtime's sandboxes ask of the host's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// What one idle sandbox of the smallest size takes, in the kernel and outside it.
+    pub idle: Bytes,
+    /// What it takes besides for each GiB of guest memory, although the guest touches none of it.
+    pub per_gib: Bytes,
+    /// The least guest memory. A smaller reservation is raised to this.
+    pub smallest: Bytes,
+    /// The most guest memory. A larger reservation is refused.
+    pub largest: Bytes,
+}
+
+impl Runtime {
+    /// The most threads that a sandbox may be created with.
+    pub fn most_threads(self) -> u16 {
+        match self {
+            Self::Process => 1024,
+            // The probe guest starts no second vCPU.
+            Self::Firecracker => 1,
+        }
+    }
+
+    /// The figures are what `/proc/meminfo` showed over hundreds of sandboxes, rounded up. They are
+    /// from Firecracker 1.16 on a KVM with shadow paging, which keeps a record for each guest page;
+    /// with nested paging `per_gib` errs on the safe side.
+    pub fn footprint(self) -> Footprint {
+        const KIB: u64 = 1 << 10;
+        match self {
+            Self::Process => Footprint {
+                idle: Bytes(128 * KIB),
+                per_gib: Bytes::ZERO,
+                smallest: Bytes::ZERO,
+                largest: Bytes(u64::MAX),
+            },
+            Self::Firecracker => Footprint {
+                idle: Bytes(1280 * KIB),
+                per_gib: Bytes(2600 * KIB),
+                smallest: Bytes(16 << 20),
+                largest: Bytes(256 << 30),
+            },
+        }
+    }
+}
+
+impl Footprint {
+    /// The host memory that one idle sandbox takes when `memory` is reserved for it.
+    pub fn of(&self, memory: Bytes) -> Bytes {
+        let growth = (u128::from(self.per_gib.0) * u128::from(memory.0)) >> 30;
+        self.idle + Bytes(u64::try_from(growth).unwrap_or(u64::MAX))
+    }
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Process => "process",
+            Self::Firecracker => "firecracker",
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Drives real agent processes. Run with the one argument `--serve`, this program is the agent.
+
+#![allow(clippy::unwrap_used)]
+
+#[cfg(runtimes)]
+mod driver;
+#[cfg(runtimes)]
+mod leftovers;
+#[cfg(runtimes)]
+mod operations;
+#[cfg(runtimes)]
+mod refusals;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+use sandtable_real::Runtime::{self, Firecracker, Process};
+
+fn main() -> ExitCode {
+    if std::env::args().skip(1).eq(["--serve"]) {
+        return sandtable_real::serve();
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials()).exit_code()
+}
+
+/// Each of the tests, on each of the runtimes.
+macro_rules! on {
+    ($runtimes:expr => $($test:path),+ $(,)?) => {
+        $runtimes.into_iter().flat_map(|runtime| [$(trial(stringify!($test), $test, runtime)),+])
+    };
+}
+
+#[cfg(runtimes)]
+fn trials() -> Vec<Trial> {
+    let both = on!([Process, Firecracker] =>
+        operations::a_command_does_its_work_and_then_waits,
+        operations::contention_lengthens_a_command,
+        operations::an_idle_sandbox_is_never_scheduled,
+        operations::sandboxes_are_pinned_below_the_agent_in_its_session,
+        operations::a_cancel_ends_a_command_and_reports_its_cpu,
+        operations::every_operation_of_a_random_run_is_done_once,
+        operations::a_bad_request_changes_nothing,
+        operations::the_doctor_runs_a_sandbox,
+        leftovers::closing_the_input_cancels_and_destroys_everything,
+        leftovers::closing_the_output_destroys_everything,
+        leftovers::sigterm_and_sighup_destroy_everything,
+        leftovers::ctrl_c_touches_nothing,
+        leftovers::a_killed_agent_takes_its_sandboxes_along,
+        leftovers::a_death_is_reported_once,
+    );
+    let process = on!([Process] =>
+        operations::threads_split_the_work,
+        refusals::garbage_is_refused_and_nothing_is_left,
+        refusals::a_bad_hello_is_refused,
+        refusals::a_missing_firecracker_is_named,
+        refusals::running_out_of_files_fails_creates_not_the_agent,
+    );
+    let firecracker = on!([Firecracker] =>
+        leftovers::a_sweep_takes_only_dead_agents_folders,
+        leftovers::a_vm_that_dies_in_boot_fails_with_its_last_words,
+        leftovers::a_vm_that_hangs_in_boot_times_out,
+        leftovers::a_hanging_create_can_be_cancelled,
+        leftovers::a_disk_that_fills_fails_creates_until_there_is_room,
+        leftovers::a_full_disk_is_refused,
+        operations::a_long_tmpdir_is_no_obstacle,
+        operations::the_largest_guest_boots,
+        refusals::an_old_firecracker_is_refused,
+    );
+    both.chain(process).chain(firecracker).collect()
+}
+
+#[cfg(not(runtimes))]
+fn trials() -> Vec<Trial> {
+    fn is_refused_by_name(runtime: Runtime) {
+        let findings = sandtable_real::doctor::examine(runtime);
+        assert!(!findings[0].ok && findings[0].detail.contains(&format!("`{runtime}`")));
+    }
+    on!([Process, Firecracker] => is_refused_by_name).collect()
+}
+
+fn trial(name: &str, test: fn(Runtime), runtime: Runtime) -> Trial {
+    let name = format!("{name}::{runtime}");
+    Trial::test(name.clone(), move || {
+        match lack(runtime) {
+            Some(lack) => eprintln!("skipped: {name}: {lack}"),
+            None => test(runtime),
+        }
+        Ok(())
+    })
+}
+
+/// Not the doctor's word, or a fault in the doctor would skip the tests that could find it.
+fn lack(runtime: Runtime) -> Option<&'static str> {
+    if runtime == Process || cfg!(not(runtimes)) {
+        None
+    } else if std::fs::File::options().read(true).write(true).open("/dev/kvm").is_err() {
+        Some("/dev/kvm does not open")
+    } else if std::process::Command::new("firecracker").arg("--version").output().is_err() {
+        Some("firecracker is not on PATH")
+    } else {
+        None
+    }
+}
