@@ -25,7 +25,13 @@ pub fn bound(verdict: &Verdict) -> String {
 
 /// What the run gave for a goal, and why if that is not the plain figure.
 pub fn value(verdict: &Verdict) -> String {
-    let value = verdict.value.map(|value| words::figure(&verdict.goal.figure, value));
+    let said = |value| words::figure(&verdict.goal.figure, value);
+    // A miss that rounding would hide is given in full.
+    let is_hidden = |value| {
+        !verdict.met && value != verdict.goal.bound && said(value) == said(verdict.goal.bound)
+    };
+    let value =
+        verdict.value.map(|value| if is_hidden(value) { value.to_string() } else { said(value) });
     let never = words::count(verdict.never_ready);
     match (value, verdict.never_ready) {
         (Some(value), _) if verdict.implied => format!("{value}, and no goal allows any"),

@@ -15,6 +15,8 @@ pub enum ErrorKind {
     Input,
     /// The machine is at fault, as when its disk is full.
     Environment,
+    /// A check ran, and its answer is no.
+    Gate,
     /// The run was told to stop.
     Interrupted,
     /// Sandtable broke one of its own invariants.
@@ -40,6 +42,17 @@ struct Details {
     message: String,
     place: Option<Place>,
     help: Option<String>,
+}
+
+impl Place {
+    pub fn line(path: &Path, line: u64) -> Self {
+        Self {
+            source: path.display().to_string(),
+            line: Some(line),
+            column: None,
+            text: String::new(),
+        }
+    }
 }
 
 impl Error {

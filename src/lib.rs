@@ -33,6 +33,7 @@ mod results;
 mod scenario;
 mod simulate;
 mod trace;
+mod twin;
 mod words;
 
 pub use error::{Error, ErrorKind};

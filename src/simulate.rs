@@ -2,20 +2,13 @@
 
 use sandtable_model::facts::Observer;
 use sandtable_model::limits::Limit;
-use sandtable_model::units::Time;
+use sandtable_real::coordinator::Progress;
 use sandtable_sim::Simulation;
 use sandtable_sim::invariants::Checker;
 
 use crate::error::{Error, ErrorKind};
 use crate::results::{Recorder, Results, Summary};
 use crate::scenario::Scenario;
-
-/// How far a run has come.
-pub(crate) struct Progress {
-    pub now: Time,
-    pub requested: u64,
-    pub ended: u64,
-}
 
 /// A few milliseconds' worth.
 const EVENTS_BETWEEN_LOOKS: u64 = 50_000;
@@ -63,7 +56,7 @@ pub(crate) fn refusal(limit: Limit) -> Error {
         Limit::Sandboxes => "add nodes, slow the arrivals, or set `scheduler.queue_timeout`",
         Limit::Time => "set a `duration`",
         Limit::Frozen(_) => {
-            "give the workload a `count`, or its sandboxes something that takes time"
+            "give the workload a small `count`, a `retry` above 0, or something that takes time"
         }
     })
 }

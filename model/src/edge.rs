@@ -30,8 +30,12 @@ pub enum Event {
     Begin,
     Timer(Timer),
     Done(Completion),
-    /// Ends the run early. Whatever has not ended is counted unfinished.
-    Halt,
+    /// A sandbox ended by itself, between two actions.
+    Died(SandboxId),
+    /// A node is gone with all that it held, and does not come back.
+    NodeLost(NodeId),
+    /// Ends the run early. Whatever has not ended fails for this reason, or else is unfinished.
+    Halt(Option<Reason>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@
 //!  Ended ◄─────┴──────────────────────────────────────┘
 //! ```
 //!
-//! When the clock stops, every state leads straight to `Ended`.
+//! When the run is cut short or a node is lost, every state leads straight to `Ended`.
 
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,12 @@ pub enum Reason {
     Ttl,
     Idle,
     CreateFailed,
+    BootTimeout,
     Crashed,
+    DiskFull,
+    NodeLost,
+    Interrupted,
+    CoordinatorLost,
 }
 
 /// What a sandbox reserves, and when it reached each stage of its life.
@@ -105,14 +110,19 @@ impl Outcome {
 }
 
 impl Reason {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 12] = [
         Self::NoCapacity,
         Self::QueueTimeout,
         Self::TooLarge,
         Self::Ttl,
         Self::Idle,
         Self::CreateFailed,
+        Self::BootTimeout,
         Self::Crashed,
+        Self::DiskFull,
+        Self::NodeLost,
+        Self::Interrupted,
+        Self::CoordinatorLost,
     ];
 
     pub fn name(self) -> &'static str {
@@ -123,7 +133,12 @@ impl Reason {
             Self::Ttl => "ttl",
             Self::Idle => "idle",
             Self::CreateFailed => "create_failed",
+            Self::BootTimeout => "boot_timeout",
             Self::Crashed => "crashed",
+            Self::DiskFull => "disk_full",
+            Self::NodeLost => "node_lost",
+            Self::Interrupted => "interrupted",
+            Self::CoordinatorLost => "coordinator_lost",
         }
     }
 
@@ -132,7 +147,7 @@ impl Reason {
         match self {
             Self::NoCapacity | Self::QueueTimeout | Self::TooLarge => Outcome::Rejected(self),
             Self::Ttl | Self::Idle => Outcome::Expired(self),
-            Self::CreateFailed | Self::Crashed => Outcome::Failed(self),
+            _ => Outcome::Failed(self),
         }
     }
 }

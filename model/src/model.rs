@@ -3,6 +3,7 @@
 
 use crate::clients::{Clients, Session};
 use crate::edge::{Event, Rank, SandboxId, Timer, TimerKind, World};
+use crate::lifecycle::{Outcome, Reason};
 use crate::limits::Limit;
 use crate::platform::Platform;
 use crate::scenario::Scenario;
@@ -46,7 +47,9 @@ impl Model {
             Event::Done(completion) => self.platform.complete(completion, turn),
             _ if self.halted => {}
             Event::Begin => self.begin(turn),
-            Event::Halt => self.halt(turn),
+            Event::Died(sandbox) => self.platform.died(sandbox, turn),
+            Event::NodeLost(node) => self.platform.lose(node, turn),
+            Event::Halt(reason) => self.halt(reason, turn),
             Event::Timer(Timer { kind, sandbox }) => match kind {
                 TimerKind::Think => self.clients.issue(sandbox, &mut self.platform, turn),
                 TimerKind::Leave => self.platform.stop(sandbox, turn),
@@ -55,7 +58,7 @@ impl Model {
                 TimerKind::Probe => self.platform.probe(turn),
                 TimerKind::Pull => self.platform.pull(turn),
                 TimerKind::QueueTimeout => self.platform.time_out_queue(turn),
-                TimerKind::End => self.halt(turn),
+                TimerKind::End => self.halt(None, turn),
                 TimerKind::Arrival => self.clients.arrive(&mut self.platform, turn)?,
             },
         }
@@ -92,8 +95,8 @@ impl Model {
         self.clients.begin(turn);
     }
 
-    fn halt(&mut self, turn: &mut Turn<'_, impl World>) {
+    fn halt(&mut self, reason: Option<Reason>, turn: &mut Turn<'_, impl World>) {
         self.halted = true;
-        self.platform.halt(turn);
+        self.platform.halt(reason.map_or(Outcome::Unfinished, Reason::outcome), turn);
     }
 }

@@ -1,8 +1,15 @@
-//! The real world: the node agent, the runtimes that it runs sandboxes in, and the checks of a host.
+//! The real world: a coordinator that runs the model by the wall clock, its journal, the node agent,
+//! and the runtimes that sandboxes run in.
 //!
 //! Sandboxes run on x86-64 Linux only. Elsewhere the crate builds, and refuses each runtime by name.
+//!
+//! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
+#![doc(hidden)]
 
+pub mod coordinator;
 pub mod doctor;
+pub mod journal;
+mod link;
 pub mod protocol;
 
 #[cfg(runtimes)]

@@ -33,6 +33,11 @@ pub(crate) fn host() -> Host {
     Host { cpus: (0..cpus).collect(), available_memory: None, most_sandboxes: 0 }
 }
 
+pub(crate) async fn wait(span: sandtable_model::units::Span) -> io::Result<()> {
+    tokio::time::sleep(std::time::Duration::from_nanos(span.0)).await;
+    Ok(())
+}
+
 fn refusal(runtime: Runtime) -> String {
     format!("the `{runtime}` runtime needs x86-64 Linux, and this is {ARCH} {OS}")
 }

@@ -37,8 +37,8 @@ struct Node {
     /// the others sets no new one.
     cpu_due: Time,
     stamp: u32,
-    /// The first holds the lock, and the rest wait for it.
-    lock: VecDeque<u32>,
+    /// Actions and their stamps. The first holds the lock, and the rest wait or were cancelled.
+    lock: VecDeque<(u32, u32)>,
 }
 
 #[derive(Clone, Copy)]
@@ -174,7 +174,7 @@ impl<O: Observer> Hardware<O> {
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
             Stage::Lock => {
                 let lock = &mut self.nodes[op.node.index()].lock;
-                lock.push_back(number);
+                lock.push_back((number, op.stamp));
                 if lock.len() == 1 {
                     self.end_stage_at(number, self.queue.now() + length);
                 }
@@ -209,9 +209,13 @@ impl<O: Observer> Hardware<O> {
 
     fn leave_lock(&mut self, node: NodeId, number: u32) {
         let lock = &mut self.nodes[node.index()].lock;
-        let Some(place) = lock.iter().position(|&other| other == number) else { return };
-        lock.remove(place);
-        if let (0, Some(&next)) = (place, lock.front()) {
+        if lock.front().is_none_or(|(holder, _)| *holder != number) {
+            return;
+        }
+        while lock.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
+            lock.pop_front();
+        }
+        if let Some(&(next, _)) = lock.front() {
             let op = &self.ops[next];
             self.end_stage_at(next, self.queue.now() + op.lengths[op.stage as usize]);
         }

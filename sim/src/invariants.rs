@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use sandtable_model::facts::{Fact, Observer, Subject};
-use sandtable_model::lifecycle::{Outcome, State};
+use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::scenario::{NodeGroup, NodeId, Scenario, Usage, WorkloadId};
 use sandtable_model::units::Time;
 
@@ -20,6 +20,8 @@ pub struct Checker<'a> {
     scenario: &'a Scenario,
     now: Time,
     halted: bool,
+    /// Whether the world tells of its cores, and runs them at a known speed.
+    is_simulated: bool,
     open: BTreeMap<(WorkloadId, u64), State>,
     arrived: Vec<u64>,
     nodes: Vec<Node<'a>>,
@@ -61,6 +63,7 @@ impl<'a> Checker<'a> {
             scenario,
             now: Time::ZERO,
             halted: false,
+            is_simulated: true,
             open: BTreeMap::new(),
             arrived: vec![0; scenario.workloads.len()],
             nodes: nodes.collect(),
@@ -70,6 +73,11 @@ impl<'a> Checker<'a> {
             work_slack: 0.0,
             violation: None,
         }
+    }
+
+    /// For a real run, whose hardware is not ours to check.
+    pub fn of_the_model_alone(scenario: &'a Scenario) -> Self {
+        Self { is_simulated: false, ..Self::new(scenario) }
     }
 
     /// The verdict on a run that is over.
@@ -117,12 +125,13 @@ impl<'a> Checker<'a> {
         let key = (sandbox.workload, sandbox.index);
         let known =
             if to == State::Ended { self.open.remove(&key) } else { self.open.insert(key, to) };
-        let cut_off = self.halted && to == State::Ended;
+        let lost = sandbox.life.outcome == Reason::NodeLost.outcome();
+        let cut_off = (self.halted || lost) && to == State::Ended;
         self.require(known == Some(from) && (from.leads_to(to) || cut_off), || {
             format!("{sandbox:?} went from {from:?} to {to:?}, and was {known:?}")
         });
         let unfinished = sandbox.life.outcome == Outcome::Unfinished;
-        self.require(to != State::Ended || unfinished == cut_off, || {
+        self.require(to != State::Ended || !unfinished || self.halted, || {
             format!("{sandbox:?} ended with the wrong outcome")
         });
         let Some(id) = sandbox.node else {
@@ -177,6 +186,7 @@ impl Observer for Checker<'_> {
                     format!("{phases:?} is not the create of {sandbox:?}")
                 });
             }
+            Fact::Command { .. } | Fact::Worked(_) if !self.is_simulated => {}
             Fact::Command { sandbox, issued, alone, finished } => {
                 let speed = sandbox.node.map_or(1.0, |node| self.nodes[node.index()].group.speed);
                 let least = alone.0 as f64 / speed.max(1.0) * (1.0 - 1e-9) - 1.0;

@@ -52,7 +52,7 @@ impl<O: Observer> Simulation<O> {
                 Some(Due::Timer(timer)) => model.handle(now, Event::Timer(timer), hardware)?,
                 Some(Due::Cpu { node, stamp, .. }) => hardware.cpu_due(node, stamp),
                 Some(Due::Stage { op, stamp, .. }) => hardware.stage_due(op, stamp),
-                None => model.handle(now, Event::Halt, hardware)?,
+                None => model.handle(now, Event::Halt(None), hardware)?,
             }
         }
         Ok(false)

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use sandtable_real::Runtime;
 
 use crate::error::Error;
 use crate::scenario::Layers;
@@ -11,7 +12,9 @@ use crate::trace::{self, DateOrder, Format};
 /// Sandtable simulates a cluster of agent sandboxes.
 #[derive(Parser)]
 #[command(name = "sim", version, max_term_width = 100)]
-#[command(after_help = "Exit status: 0 done, 2 bad input, 3 the machine is at fault.")]
+#[command(
+    after_help = "Exit status: 0 done, 1 a gate failed, 2 bad input, 3 the machine is at fault."
+)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -28,6 +31,40 @@ pub enum Command {
     Trace(TraceCommand),
     /// Write a starter scenario
     Init(Init),
+    /// Say what this machine lacks for real runs, and how to get it
+    Doctor(Doctor),
+    /// Work with the journal of a real run
+    #[command(subcommand)]
+    Journal(JournalCommand),
+    /// Be a node's agent, on standard input and output; real runs start this themselves
+    Node,
+}
+
+#[derive(Subcommand)]
+pub enum JournalCommand {
+    /// Feed it to a fresh model, which must give the same actions
+    Check(Journal),
+    /// Write the results of a run that was killed
+    Recover(Journal),
+}
+
+#[derive(Args)]
+pub struct Journal {
+    /// The folder of a real run
+    pub folder: PathBuf,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Check only this world, and fail if it cannot run
+    #[arg(long, value_name = "WORLD")]
+    pub on: Option<RealWorld>,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -94,10 +131,10 @@ pub struct Output {
     /// Where the model runs
     #[arg(long, value_name = "WORLD", default_value = "sim")]
     pub on: World,
-    /// Where results go [default: reports/NAME, with a suffix for each --with and --set]
+    /// Where results go [default: reports/NAME, with a suffix for each --with, --set and --on]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Also write these per-sandbox files
+    /// Also write these per-sandbox files; a real run always writes both
     #[arg(long, value_name = "FILES", value_delimiter = ',')]
     pub record: Vec<Record>,
     /// Print the summary as JSON, and nothing else
@@ -106,12 +143,27 @@ pub struct Output {
     /// Check the model's invariants at every event; slower
     #[arg(long)]
     pub verify: bool,
+    /// Replace the results of an earlier real run
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum World {
     /// The simulator
     Sim,
+    /// Real microVMs on this machine
+    Firecracker,
+    /// A child process for each sandbox on this machine
+    Process,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum RealWorld {
+    /// Real microVMs on this machine
+    Firecracker,
+    /// A child process for each sandbox on this machine
+    Process,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -139,6 +191,25 @@ pub struct Reading {
     skip_bad_rows: bool,
 }
 
+impl World {
+    pub fn runtime(self) -> Option<Runtime> {
+        match self {
+            Self::Sim => None,
+            Self::Firecracker => Some(Runtime::Firecracker),
+            Self::Process => Some(Runtime::Process),
+        }
+    }
+}
+
+impl From<RealWorld> for Runtime {
+    fn from(world: RealWorld) -> Self {
+        match world {
+            RealWorld::Firecracker => Self::Firecracker,
+            RealWorld::Process => Self::Process,
+        }
+    }
+}
+
 impl Changes {
     pub fn lay_files(&self, layers: Layers) -> Result<Layers, Error> {
         self.with.iter().try_fold(layers, Layers::with)
@@ -151,8 +222,13 @@ impl Changes {
     }
 
     /// Each change in a few words, for the name of a folder.
-    pub fn names(&self) -> Vec<String> {
-        self.with.iter().map(|path| stem(path)).chain(self.set.iter().cloned()).collect()
+    pub fn names(&self, world: Option<Runtime>) -> Vec<String> {
+        self.with
+            .iter()
+            .map(|path| stem(path))
+            .chain(self.set.iter().cloned())
+            .chain(world.map(|world| world.to_string()))
+            .collect()
     }
 }
 
@@ -175,4 +251,10 @@ impl Reading {
 /// A file's name without its folder and extension.
 pub fn stem(path: &std::path::Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// A folder's own name, also where it is given as `.`.
+pub fn folder_name(path: &std::path::Path) -> String {
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -8,11 +8,12 @@ use crate::results::{Results, Spread};
 use crate::scenario::Scenario;
 use crate::{answer, folder, words};
 
+/// `took` is the time that a simulation took.
 pub fn run(
     name: &str,
     scenario: &Scenario,
     results: &Results,
-    took: Duration,
+    took: Option<Duration>,
     out: &Path,
 ) -> String {
     let (summary, all) = (&results.summary, &results.summary.all);
@@ -20,18 +21,20 @@ pub fn run(
         Some(_) => words::several(scenario.model.node_count() as u64, "node"),
         None => "an unlimited cluster".into(),
     };
-    let (span, took) = (words::seconds(all.makespan_s), words::seconds(took.as_secs_f64()));
-    let mut lines = vec![
-        format!("{name}: {span} on {cluster}, seed {}, simulated in {took}", summary.seed),
-        String::new(),
-    ];
+    let how = took.map_or(format!("measured on {}", summary.world), |took| {
+        format!("simulated in {}", words::seconds(took.as_secs_f64()))
+    });
+    let span = words::seconds(all.makespan_s);
+    let mut lines =
+        vec![format!("{name}: {span} on {cluster}, seed {}, {how}", summary.seed), String::new()];
 
     let peak = format!(
-        "{} alive, {} on one node, {} creates in one second",
+        "{} alive, {} on one node, {} in one second",
         words::count(all.sandboxes.peak_alive),
         words::count(summary.nodes.peak_sandboxes),
-        words::count(summary.creates_per_s.peak),
+        words::several(summary.creates_per_s.peak, "create"),
     );
+    let unready = all.sandboxes.requested - all.time_to_ready_s.count;
     let slowed = latency(summary.exec_slowdown, |ratio| format!("{ratio:.2}×"));
     let facts = [
         (
@@ -44,6 +47,10 @@ pub fn run(
         ),
         ("at the peak", Some(peak)),
         ("time to ready", latency(all.time_to_ready_s, words::seconds)),
+        (
+            "  leaves out",
+            (unready > 0).then(|| format!("{} that never became ready", words::count(unready))),
+        ),
         ("  on average", answer::time_to_ready_parts(results, 1.0)),
         ("  slowest 1%", answer::time_to_ready_parts(results, 0.01)),
         ("commands", (all.exec_s.count > 0).then(|| words::count(all.exec_s.count))),

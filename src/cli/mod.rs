@@ -1,8 +1,11 @@
 //! The command line.
 
 mod arguments;
+mod doctor;
 mod glance;
 mod init;
+mod journal;
+mod produce;
 mod progress;
 mod run;
 mod trace_stats;
@@ -13,7 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::error::{Error, ErrorKind, printable};
-use arguments::{Arguments, Command, TraceCommand};
+use arguments::{Arguments, Command, JournalCommand, TraceCommand};
 
 /// The whole of the `sim` program.
 pub fn main() -> ExitCode {
@@ -22,10 +25,15 @@ pub fn main() -> ExitCode {
         Command::Replay(arguments) => run::replay(&arguments),
         Command::Trace(TraceCommand::Stats(arguments)) => trace_stats::describe(&arguments),
         Command::Init(arguments) => init::init(&arguments),
+        Command::Doctor(arguments) => doctor::examine(&arguments),
+        Command::Journal(JournalCommand::Check(arguments)) => journal::check(&arguments),
+        Command::Journal(JournalCommand::Recover(arguments)) => journal::recover(&arguments),
+        Command::Node => return sandtable_real::serve(),
     };
     let Err(error) = done else { return ExitCode::SUCCESS };
     let _ = writeln!(std::io::stderr(), "error: {error}");
     ExitCode::from(match error.kind() {
+        ErrorKind::Gate => 1,
         ErrorKind::Input => 2,
         ErrorKind::Environment => 3,
         ErrorKind::Internal => 70,

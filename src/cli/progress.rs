@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sandtable_model::scenario::{Arrivals, Scenario};
 use sandtable_model::units::Time;
+use sandtable_real::coordinator::Progress;
 
 use crate::error::{Error, ErrorKind};
-use crate::simulate::Progress;
 use crate::words;
 
 pub struct Meter {
@@ -47,9 +47,9 @@ impl Meter {
         }
     }
 
-    pub fn show(&self, progress: &Progress) -> Result<(), Error> {
-        let Progress { now, requested, ended } = *progress;
-        if !self.bar.is_hidden() && self.elapsed() > QUIET {
+    pub fn show(&self, progress: Progress) -> Result<(), Error> {
+        let Progress { now, requested, ended } = progress;
+        if !self.bar.is_hidden() && self.began.elapsed() > QUIET {
             let of_work =
                 self.total.map_or(0.0, |total| (requested + ended) as f64 / (2.0 * total as f64));
             self.bar.set_position(
@@ -64,16 +64,12 @@ impl Meter {
         interruption()
     }
 
-    pub fn elapsed(&self) -> Duration {
-        self.began.elapsed()
-    }
-
     pub fn finish(self) -> Result<(), Error> {
         interruption()
     }
 }
 
-fn interruption() -> Result<(), Error> {
+pub fn interruption() -> Result<(), Error> {
     match INTERRUPTED.load(Ordering::Relaxed) {
         true => Err(Error::new(ErrorKind::Interrupted, "interrupted; nothing was written")),
         false => Ok(()),

@@ -1,15 +1,16 @@
 //! `sim run` and `sim replay`.
 
 use std::path::Path;
+use std::time::Instant;
 
-use sandtable_sim::invariants::Checker;
+use sandtable_model::lifecycle::Reason;
 
-use super::arguments::{Changes, Output, Record, Replay, Run, stem};
-use super::progress::Meter;
+use super::arguments::{Changes, Output, Record, Replay, Run, folder_name, stem};
+use super::produce::Job;
 use super::{glance, print, tell};
-use crate::error::Error;
-use crate::folder::{self, Folder, Records, Wanted};
-use crate::report;
+use crate::error::{Error, ErrorKind};
+use crate::folder::{self, Wanted};
+use crate::results::Summary;
 use crate::scenario::{Layers, Scenario};
 use crate::trace::Options;
 
@@ -20,19 +21,21 @@ pub fn run(arguments: &Run) -> Result<(), Error> {
         return Err(Error::input(format!("{} is a folder", path.display())).help(help));
     }
     let scenario = changes.set_keys(changes.lay_files(Layers::from_file(path)?)?)?.resolve()?;
-    carry_out(&stem(path), &scenario, changes, output)
+    let beside = Path::new(".").join(path.with_file_name(""));
+    let repeats_a_run = path.ends_with(folder::SCENARIO) && beside.join(folder::SUMMARY).is_file();
+    let name = if repeats_a_run { format!("{}-again", folder_name(&beside)) } else { stem(path) };
+    carry_out(&name, &scenario, changes, output)
 }
 
 pub fn replay(arguments: &Replay) -> Result<(), Error> {
     let Replay { source, changes, output, reading } = arguments;
     let (name, layers) = if source.is_dir() {
-        let name = source.canonicalize().ok().and_then(|path| Some(path.file_name()?.to_owned()));
-        let name = format!("{}-replay", name.unwrap_or_default().to_string_lossy());
+        let name = format!("{}-replay", folder_name(source));
         (name, replay_of_folder(source, changes, &reading.options()?)?)
     } else {
         (
             stem(source),
-            changes.lay_files(Layers::default())?.replaying(source, &reading.options()?, false)?,
+            changes.lay_files(Layers::default())?.replaying(source, &reading.options()?, None)?,
         )
     };
     carry_out(&name, &changes.set_keys(layers)?.resolve()?, changes, output)
@@ -45,14 +48,7 @@ pub fn replay_of_folder(
     options: &Options,
 ) -> Result<Layers, Error> {
     let (scenario, trace) = (source.join(folder::SCENARIO), source.join(folder::TRACE));
-    if !scenario.is_file() {
-        let message = format!(
-            "{} is not the folder of a run: it has no {}",
-            source.display(),
-            folder::SCENARIO
-        );
-        return Err(Error::input(message));
-    }
+    let summary = folder::read_summary(source)?;
     if !trace.is_file() {
         let help = format!(
             "`sim run {} --record trace --out {}` adds it",
@@ -63,7 +59,17 @@ pub fn replay_of_folder(
             Error::input(format!("{} has no {}", source.display(), folder::TRACE)).help(help)
         );
     }
-    changes.lay_files(Layers::from_file(scenario)?)?.replaying(&trace, options, true)
+    changes.lay_files(Layers::from_file(scenario)?)?.replaying(&trace, options, Some(&summary))
+}
+
+/// A real run that was cut short has its results, but did not do what was asked.
+pub fn require_whole(summary: &Summary) -> Result<(), Error> {
+    let (kind, what) = match summary.real.as_ref().and_then(|real| real.cut_short) {
+        None => return Ok(()),
+        Some(Reason::Interrupted) => (ErrorKind::Interrupted, "interrupted"),
+        Some(_) => (ErrorKind::Environment, "every node was lost"),
+    };
+    Err(Error::new(kind, format!("{what}; what was measured until then is kept")))
 }
 
 fn carry_out(
@@ -73,37 +79,22 @@ fn carry_out(
     output: &Output,
 ) -> Result<(), Error> {
     tell(&scenario.notes);
-    let path = output.out.clone().unwrap_or_else(|| folder::default_path(name, &changes.names()));
-    let wanted = Wanted {
-        sandboxes: output.record.contains(&Record::Sandboxes),
-        trace: output.record.contains(&Record::Trace),
+    let (runtime, began) = (output.on.runtime(), Instant::now());
+    let out =
+        output.out.clone().unwrap_or_else(|| folder::default_path(name, &changes.names(runtime)));
+    let job = Job { name, scenario, out: &out, verify: output.verify, force: output.force };
+    let results = match runtime {
+        Some(runtime) => job.run_for_real(runtime)?,
+        None => job.simulate(Wanted {
+            sandboxes: output.record.contains(&Record::Sandboxes),
+            trace: output.record.contains(&Record::Trace),
+        })?,
     };
-    let files: Vec<_> = [folder::SUMMARY, folder::TIMELINE, folder::REPORT]
-        .into_iter()
-        .chain(wanted.names())
-        .collect();
-    let meter = Meter::start(&scenario.model);
-    let folder = Folder::open(&path, &files, &scenario.resolved(), &scenario.files)?;
-    let records = Records::open(&scenario.model, wanted, &folder)?;
-    let checker = output.verify.then(|| Checker::new(&scenario.model));
-    // The plain run gets a loop of its own, in which the other observers cost nothing.
-    let results = if records.is_none() && checker.is_none() {
-        scenario.simulate_watched((), |progress, ()| meter.show(&progress))?.0
+    let took = runtime.is_none().then(|| began.elapsed());
+    print(&if output.json {
+        results.summary.to_json()
     } else {
-        let (results, (records, checker)) =
-            scenario.simulate_watched((records, checker), |progress, (records, _)| {
-                records.iter().try_for_each(|records| records.check(&folder))?;
-                meter.show(&progress)
-            })?;
-        records.map(|records| records.close(&folder)).transpose()?;
-        checker.map(|checker| scenario.verdict(checker)).transpose()?;
-        results
-    };
-    let (json, took) = (results.summary.to_json(), meter.elapsed());
-    folder.write(folder::SUMMARY, &json)?;
-    folder.write(folder::TIMELINE, &results.timeline.to_csv())?;
-    folder.write(folder::REPORT, &report::run(name, scenario, &results))?;
-    meter.finish()?;
-    folder.commit()?;
-    print(&if output.json { json } else { glance::run(name, scenario, &results, took, &path) })
+        glance::run(name, scenario, &results, took, &out)
+    })?;
+    require_whole(&results.summary)
 }

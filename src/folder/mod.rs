@@ -2,6 +2,7 @@
 //! is never replaced or removed.
 
 mod naming;
+mod ownership;
 mod records;
 
 use std::fs::{self, File};
@@ -9,12 +10,12 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 pub use naming::default_path;
+pub use ownership::begins_with;
 pub use records::{Records, Wanted};
 
-use crate::error::Error;
-use crate::results::Timeline;
-use crate::scenario::{HEADING, Resolved, TRACE_COPY};
-use crate::trace::{LIST_HEADER, OPERATIONS_HEADER};
+use crate::error::{Error, Place};
+use crate::results::Summary;
+use crate::scenario::Resolved;
 
 pub const SUMMARY: &str = "summary.json";
 pub const TIMELINE: &str = "timeline.csv";
@@ -22,23 +23,14 @@ pub const REPORT: &str = "report.html";
 pub const SCENARIO: &str = "scenario.toml";
 pub const SANDBOXES: &str = "sandboxes.csv";
 pub const TRACE: &str = "trace.csv";
+pub const JOURNAL: &str = "journal.jsonl";
 
-/// Each file that a run may write, with text that ours has near its start.
-const SIGNATURES: [(&str, &str); 6] = [
-    (SUMMARY, "\n  \"digest\": \""),
-    (TIMELINE, Timeline::HEADER),
-    (REPORT, "<meta name=\"generator\" content=\"Sandtable"),
-    (SCENARIO, HEADING),
-    (SANDBOXES, LIST_HEADER),
-    (TRACE, OPERATIONS_HEADER),
-];
 const STAGING: &str = ".sandtable-partial";
 
-/// A folder that is being written. Dropped before [`Folder::commit`], it leaves no trace.
+/// A folder that is being written. Whatever was not committed goes when it is dropped.
 pub struct Folder {
     path: PathBuf,
-    /// The names of the files that it will have, and of an earlier run's.
-    new: Vec<String>,
+    /// The files of an earlier run, which the first commit replaces or removes.
     old: Vec<String>,
     /// The folders that had to be made, innermost first.
     made: Vec<PathBuf>,
@@ -47,36 +39,35 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Prepares to write the files `names` and the scenario. `inputs` are the files being read.
+    /// Prepares to write the scenario and the files `names` in place of an earlier run's. `inputs`
+    /// are the files being read, and `force` allows a real run to be replaced.
     pub fn open(
         path: &Path,
         names: &[&str],
         scenario: &Resolved,
         inputs: &[PathBuf],
+        force: bool,
     ) -> Result<Self, Error> {
-        if path.is_file() {
-            return Err(
-                Error::input(format!("{} is a file", path.display())).help("give --out a folder")
-            );
-        }
-        let missing =
-            path.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists());
-        let made = missing.map(Path::to_owned).collect();
-        let unwritable = |cause| Error::unwritable(path, &cause);
-        fs::create_dir_all(path).map_err(unwritable)?;
-        let lock = File::open(path).ok().filter(|folder| folder.lock().is_ok());
+        let mut folder = Self::lock(path)?;
+        folder.old = ownership::earlier_files(path);
+        refuse_to_lose_a_real_run(path, force)?;
         let copies = scenario.traces.iter().map(|(_, name)| name.as_str());
-        let new =
-            names.iter().copied().chain([SCENARIO]).chain(copies).map(str::to_owned).collect();
-        let folder = Self { path: path.into(), new, old: earlier_files(path), made, _lock: lock };
-        folder.refuse_to_lose(scenario, inputs)?;
-        // Under the lock, whatever is there was left by a run that was killed.
-        let _ = fs::remove_dir_all(path.join(STAGING));
-        fs::create_dir_all(path.join(STAGING)).map_err(unwritable)?;
+        folder.refuse_to_replace(
+            names.iter().copied().chain([SCENARIO]).chain(copies),
+            &folder.old,
+        )?;
+        folder.refuse_to_lose_inputs(scenario, inputs)?;
         folder.write(SCENARIO, &scenario.text)?;
         for (source, name) in &scenario.traces {
             fs::copy(source, folder.staged(name)).map_err(|cause| folder.failed(name, &cause))?;
         }
+        Ok(folder)
+    }
+
+    /// Prepares to add the files `names`, or to write them again, and leaves all others.
+    pub fn reopen(path: &Path, names: &[&str]) -> Result<Self, Error> {
+        let folder = Self::lock(path)?;
+        folder.refuse_to_replace(names.iter().copied(), &ownership::earlier_files(path))?;
         Ok(folder)
     }
 
@@ -92,47 +83,82 @@ impl Folder {
         Error::unwritable(&self.path.join(name), cause)
     }
 
-    /// Puts the files in place of the earlier run's. The summary goes first and comes last, so a
-    /// folder that has one is all of one run.
-    pub fn commit(mut self) -> Result<(), Error> {
-        self.new.sort_by_key(|name| name == SUMMARY);
-        for name in &self.old {
-            if name == SUMMARY || !self.new.contains(name) {
-                fs::remove_file(self.path.join(name)).map_err(|cause| self.failed(name, &cause))?;
+    /// Puts the files written so far in place of the earlier run's. The summary goes first and
+    /// comes last, so a folder that has one is all of one run.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        let staged = fs::read_dir(self.staged("")).map_err(|cause| self.failed(STAGING, &cause))?;
+        let mut new: Vec<String> =
+            staged.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        new.sort_by_key(|name| name == SUMMARY);
+        for name in std::mem::take(&mut self.old) {
+            if name == SUMMARY || !new.contains(&name) {
+                fs::remove_file(self.path.join(&name))
+                    .map_err(|cause| self.failed(&name, &cause))?;
             }
         }
-        for name in &self.new {
+        new.iter().try_for_each(|name| {
             fs::rename(self.staged(name), self.path.join(name))
-                .map_err(|cause| self.failed(name, &cause))?;
+                .map_err(|cause| self.failed(name, &cause))
+        })
+    }
+
+    fn lock(path: &Path) -> Result<Self, Error> {
+        if path.is_file() {
+            return Err(
+                Error::input(format!("{} is a file", path.display())).help("give --out a folder")
+            );
         }
-        Ok(())
+        let missing =
+            path.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists());
+        let made = missing.map(Path::to_owned).collect();
+        let unwritable = |cause| Error::unwritable(path, &cause);
+        fs::create_dir_all(path).map_err(unwritable)?;
+        let lock = File::open(path).ok().filter(|folder| folder.lock().is_ok());
+        let folder = Self { path: path.into(), old: Vec::new(), made, _lock: lock };
+        // Under the lock, whatever is there was left by a run that was killed.
+        let _ = fs::remove_dir_all(path.join(STAGING));
+        fs::create_dir_all(path.join(STAGING)).map_err(unwritable)?;
+        Ok(folder)
     }
 
     fn staged(&self, name: &str) -> PathBuf {
         self.path.join(STAGING).join(name)
     }
 
-    fn refuse_to_lose(&self, scenario: &Resolved, inputs: &[PathBuf]) -> Result<(), Error> {
-        let refuse = |path: &Path, why: &str| {
-            let error =
-                Error::input(format!("the results would replace {}, {why}", path.display()));
-            Err(error.help("choose another folder with --out"))
-        };
-        for name in self.new.iter().filter(|name| !self.old.contains(name)) {
-            if self.path.join(name).symlink_metadata().is_ok() {
-                return refuse(&self.path.join(name), "which Sandtable did not write");
+    fn refuse_to_replace<'a>(
+        &self,
+        mut names: impl Iterator<Item = &'a str>,
+        ours: &[String],
+    ) -> Result<(), Error> {
+        match names.find(|name| {
+            !ours.iter().any(|our| our == name) && self.path.join(name).symlink_metadata().is_ok()
+        }) {
+            Some(name) => {
+                Err(would_replace(&self.path.join(name), "which Sandtable did not write"))
             }
+            None => Ok(()),
         }
-        let read = inputs.iter().chain(scenario.traces.iter().map(|(source, _)| source));
-        let read: Vec<_> = read.filter_map(|path| path.canonicalize().ok()).collect();
+    }
+
+    fn refuse_to_lose_inputs(&self, scenario: &Resolved, inputs: &[PathBuf]) -> Result<(), Error> {
+        let is_same = |one: &Path, other: &Path| {
+            one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+        };
         for name in &self.old {
             let path = self.path.join(name);
-            let unchanged = match name.as_str() {
+            let is_read = inputs
+                .iter()
+                .chain(scenario.traces.iter().map(|(source, _)| source))
+                .any(|read| is_same(read, &path));
+            let is_kept = match name.as_str() {
                 SCENARIO => fs::read(&path).is_ok_and(|old| old == scenario.text.as_bytes()),
-                name => name.starts_with(TRACE_COPY),
+                _ => scenario
+                    .traces
+                    .iter()
+                    .any(|(source, copy)| copy == name && is_same(source, &path)),
             };
-            if !unchanged && path.canonicalize().is_ok_and(|path| read.contains(&path)) {
-                return refuse(&path, "which this run reads");
+            if is_read && !is_kept {
+                return Err(would_replace(&path, "which this run reads"));
             }
         }
         Ok(())
@@ -147,28 +173,52 @@ impl Drop for Folder {
     }
 }
 
-/// The files that an earlier run left in `folder`, the summary first.
-fn earlier_files(folder: &Path) -> Vec<String> {
-    let is_ours = |(name, signature): &(&str, &str)| {
-        let (path, mut start) = (folder.join(name), Vec::new());
-        let read = path.is_file()
-            && File::open(path).and_then(|f| f.take(1024).read_to_end(&mut start)).is_ok();
-        read && String::from_utf8_lossy(&start).contains(signature)
-    };
-    let mut names: Vec<String> =
-        SIGNATURES.into_iter().filter(is_ours).map(|(name, _)| name.into()).collect();
-    if !names.iter().any(|name| name == SCENARIO) {
-        // No run was written here, so a trace in our format is one that the user brought.
-        names.retain(|name| name != TRACE && name != SANDBOXES);
-        return names;
+/// A real run cannot be repeated from its seed.
+pub fn refuse_to_lose_a_real_run(path: &Path, force: bool) -> Result<(), Error> {
+    if force || !begins_with(&path.join(JOURNAL), sandtable_real::journal::SIGNATURE) {
+        return Ok(());
     }
-    let scenario = fs::read_to_string(folder.join(SCENARIO)).unwrap_or_default();
-    let present = fs::read_dir(folder).into_iter().flatten().flatten();
-    let present = present.filter_map(|entry| entry.file_name().into_string().ok());
-    names.extend(
-        present.filter(|name| {
-            name.starts_with(TRACE_COPY) && scenario.contains(&format!("\"{name}\""))
-        }),
-    );
-    names
+    let error = Error::input(format!("{} holds the results of a real run", path.display()));
+    Err(error.help("choose another folder with --out, or replace them with --force"))
+}
+
+/// The summary of the run in a folder.
+pub fn read_summary(folder: &Path) -> Result<Summary, Error> {
+    let (path, mut text) = (folder.join(SUMMARY), Vec::new());
+    if !path.is_file() {
+        let error = Error::input(format!(
+            "{} is not the folder of a run: it has no {SUMMARY}",
+            folder.display()
+        ));
+        return Err(match folder.join(JOURNAL).is_file() {
+            true => error.help(format!(
+                "`sim journal recover {}` writes the results of a run that was killed",
+                folder.display()
+            )),
+            false => error,
+        });
+    }
+    File::open(&path)
+        .and_then(|mut file| file.read_to_end(&mut text))
+        .map_err(|cause| Error::unreadable(&path, &cause))?;
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let version = serde_json::from_slice::<serde_json::Value>(text)
+        .ok()
+        .and_then(|json| json["format"].as_u64());
+    if version > Some(Summary::FORMAT.into()) {
+        return Err(Error::input(format!(
+            "{} is from a newer Sandtable than this one",
+            path.display()
+        ))
+        .help("upgrade Sandtable"));
+    }
+    serde_json::from_slice(text).map_err(|why| {
+        Error::input(format!("this is not the summary of a run: {why}"))
+            .at(Place::line(&path, why.line() as u64))
+    })
+}
+
+pub fn would_replace(path: &Path, why: &str) -> Error {
+    Error::input(format!("the results would replace {}, {why}", path.display()))
+        .help("choose another place with --out")
 }

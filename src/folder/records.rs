@@ -49,7 +49,7 @@ struct Operation {
     outcome: &'static str,
 }
 
-/// How many more steps to write once they lie past the sandbox's `ttl` or the run's end, where a
+/// How many more steps to write once they lie past a deadline of the sandbox or the run's end, where a
 /// replay that keeps those cannot reach them. A lifetime of years must not fill the disk.
 const STEPS_BEYOND_REACH: u64 = 10_000;
 
@@ -171,14 +171,20 @@ impl<'a> Records<'a> {
         let (script, index) = (&self.scripts[sandbox.workload.index()], sandbox.index);
         let plan = script.plan(index);
         let lifetime = plan.lifetime.unwrap_or_default();
-        let reach = (self.scenario.end() - sandbox.life.arrival)
+        let idle_timeout = script.idle_timeout(index).unwrap_or(Span::LIMIT);
+        let mut reach = (self.scenario.end() - sandbox.life.arrival)
             .min(script.ttl(index).unwrap_or(Span::LIMIT));
         let (mut steps, mut length, mut beyond_reach) = (0, Span::ZERO, 0);
-        while steps < plan.steps.into() && beyond_reach < STEPS_BEYOND_REACH {
+        // The list alone needs only the length, which a lifetime gives.
+        let needs_steps = self.trace.is_some() || !plan.repeats;
+        while needs_steps && steps < plan.steps.into() && beyond_reach < STEPS_BEYOND_REACH {
             let (think, command) = (script.think(index, steps), script.command(index, steps));
             let took = think
                 + Command { threads: command.threads.min(sandbox.life.cpu.threads()), ..command }
                     .alone();
+            if think > idle_timeout {
+                reach = reach.min(length);
+            }
             if steps >= sandbox.commands {
                 if plan.steps == Plan::ENDLESS && length + think >= lifetime {
                     break;

@@ -12,8 +12,8 @@ pub use balance::{GroupPeak, Peak};
 pub use goals::{Goal, Relation, Unit, Verdict};
 pub use readiness::{Parts, Readiness};
 pub use recorder::Recorder;
-pub(crate) use summary::Figures;
 pub use summary::Summary;
+pub(crate) use summary::{Figures, Real};
 pub use tally::{Spread, Tally};
 pub use timeline::{Row, Timeline};
 
@@ -23,6 +23,10 @@ pub struct Results {
     pub timeline: Timeline,
     pub readiness: Readiness,
     pub peak: Peak,
+    /// For each workload, whether a sandbox of it waited for a node or was turned away for lack of one.
+    pub lacked_a_node: Vec<bool>,
+    /// How many were queued, awaiting a start slot and being created when the clock stopped.
+    pub cut_off: [u64; 3],
     pub time_to_ready: Tally,
     pub time_to_first_result: Tally,
     pub exec: Tally,

@@ -11,7 +11,7 @@ use sandtable_model::units::{Span, Time};
 
 use super::balance::Balance;
 use super::goals::{self, Lateness};
-use super::summary::{Cpu, CreateRate, Figures, Nodes, Placement, Sandboxes};
+use super::summary::{Cpu, CreateRate, Figures, Nodes, Percentiles, Placement, Sandboxes};
 use super::timeline::{Chronicle, Level};
 use super::{Goal, Readiness, Results, Summary, Tally};
 
@@ -22,10 +22,14 @@ pub struct Recorder {
     readiness: Readiness,
     time_to_first_result: Tally,
     exec_slowdown: Tally,
+    stop: Tally,
+    /// The creates under way on each node, and the most there ever were on one.
+    creating: Vec<Gauge>,
     /// A sum of hashes, so the order within an instant does not matter.
     digest: u64,
     work: u128,
     refusals: u64,
+    cut_off: [u64; 3],
     /// The latest whole second in which a sandbox became ready, and how many did.
     second: (u64, u64),
     busiest_second: u64,
@@ -42,8 +46,16 @@ struct Account {
     exec: Tally,
     still_waiting: Tally,
     never_ready: BTreeMap<Reason, u64>,
-    /// How many are alive, since this instant.
-    alive: (u64, Time),
+    alive: Gauge,
+    lacked_a_node: bool,
+}
+
+/// A count, and its peak over the instants that are over.
+#[derive(Clone, Copy, Default)]
+struct Gauge {
+    count: u64,
+    since: Time,
+    peak: u64,
 }
 
 impl Observer for Recorder {
@@ -56,8 +68,14 @@ impl Observer for Recorder {
             Fact::Moved { sandbox, from, to } => {
                 self.chronicle.change(now, from as usize, -1);
                 self.chronicle.change(now, to as usize, 1);
+                if let (Some(node), true) = (sandbox.node, [from, to].contains(&State::Creating)) {
+                    self.creating[node.index()]
+                        .change(now, if to == State::Creating { 1 } else { -1 });
+                }
                 match to {
-                    State::Admitted => self.workloads[sandbox.workload.index()].count_alive(now, 1),
+                    State::Admitted => {
+                        self.workloads[sandbox.workload.index()].alive.change(now, 1)
+                    }
                     State::Ended => self.ended(now, sandbox, from),
                     _ => {}
                 }
@@ -79,7 +97,12 @@ impl Observer for Recorder {
             Fact::Created { sandbox, phases } => self.created(now, sandbox, phases),
             Fact::Held { node, before, after } => self.held(now, node, before, after),
             Fact::Refused(_) => self.refusals += 1,
-            Fact::Halted => self.workloads.iter_mut().for_each(Account::close_instant),
+            Fact::Halted => {
+                self.cut_off = [State::Queued, State::Admitted, State::Creating]
+                    .map(|state| self.chronicle.level(state));
+                let alive = self.workloads.iter_mut().map(|account| &mut account.alive);
+                alive.chain(&mut self.creating).for_each(Gauge::close_instant);
+            }
         }
     }
 }
@@ -97,9 +120,12 @@ impl Recorder {
             readiness: Readiness::default(),
             time_to_first_result: Tally::default(),
             exec_slowdown: Tally::default(),
+            stop: Tally::default(),
+            creating: vec![Gauge::default(); scenario.node_count()],
             digest: 0,
             work: 0,
             refusals: 0,
+            cut_off: [0; 3],
             second: (0, 0),
             busiest_second: 0,
         }
@@ -117,7 +143,7 @@ impl Recorder {
         self.workloads.iter().for_each(|account| all.merge(account));
         let timeline = self.chronicle.finish(all.last_end, self.balance.loads());
         let peak = self.balance.finish();
-        all.sandboxes.peak_alive = peak.alive;
+        all.alive.peak = peak.alive;
         let named =
             || scenario.workloads.iter().map(|workload| &workload.name).zip(&self.workloads);
         let mut summary = Summary {
@@ -132,7 +158,12 @@ impl Recorder {
             placement: Placement { refusals: self.refusals, imbalance: peak.imbalance() },
             creates_per_s: CreateRate { peak: self.busiest_second },
             cpu: Cpu { core_seconds: self.work as f64 / 1e9 },
-            nodes: Nodes { peak_sandboxes: peak.on_one_node },
+            nodes: Nodes {
+                peak_sandboxes: peak.on_one_node,
+                peak_creates: self.creating.iter().map(|gauge| gauge.peak).max().unwrap_or(0),
+            },
+            stop_s: self.stop.spread(),
+            percentiles: Percentiles::of(&all.time_to_ready, &all.exec),
             workloads: named().map(|(name, account)| (name.clone(), account.figures())).collect(),
             ..Summary::default()
         };
@@ -148,6 +179,8 @@ impl Recorder {
             timeline,
             readiness: self.readiness,
             peak,
+            lacked_a_node: self.workloads.iter().map(|account| account.lacked_a_node).collect(),
+            cut_off: self.cut_off,
             time_to_ready: all.time_to_ready,
             time_to_first_result: self.time_to_first_result,
             exec: all.exec,
@@ -202,9 +235,14 @@ impl Recorder {
     fn ended(&mut self, now: Time, sandbox: Subject<'_>, from: State) {
         let (account, life) = (&mut self.workloads[sandbox.workload.index()], sandbox.life);
         if from.is_alive() {
-            account.count_alive(now, -1);
+            account.alive.change(now, -1);
         }
         account.last_end = now;
+        if let Some(began) =
+            life.reached(State::Stopping).filter(|_| life.outcome != Outcome::Unfinished)
+        {
+            self.stop.add((now - began).0);
+        }
         let counts = &mut account.sandboxes;
         *match life.outcome {
             Outcome::Completed => &mut counts.completed,
@@ -216,6 +254,8 @@ impl Recorder {
         self.chronicle.row.lost +=
             u64::from(matches!(life.outcome, Outcome::Rejected(_) | Outcome::Failed(_)));
         let (ready, reason) = (life.reached(State::Ready), life.outcome.reason());
+        let waited = life.reached(State::Admitted).is_none_or(|admitted| admitted > life.arrival);
+        account.lacked_a_node |= waited && reason != Some(Reason::TooLarge);
         match (ready, reason) {
             (None, Some(reason)) => *account.never_ready.entry(reason).or_default() += 1,
             (None, None) => account.still_waiting.add((now - life.arrival).0),
@@ -233,21 +273,23 @@ impl Recorder {
     }
 }
 
+impl Gauge {
+    fn change(&mut self, now: Time, by: i64) {
+        if now > self.since {
+            self.close_instant();
+        }
+        (self.count, self.since) = (self.count.wrapping_add_signed(by), now);
+    }
+
+    fn close_instant(&mut self) {
+        self.peak = self.peak.max(self.count);
+    }
+}
+
 impl Account {
     #[inline(always)]
     fn hash_of<const N: usize>(&self, words: [u64; N]) -> u64 {
         words.into_iter().fold(self.hash, Stream::child).bits()
-    }
-
-    fn count_alive(&mut self, now: Time, change: i64) {
-        if now > self.alive.1 {
-            self.close_instant();
-        }
-        self.alive = (self.alive.0.wrapping_add_signed(change), now);
-    }
-
-    fn close_instant(&mut self) {
-        self.sandboxes.peak_alive = self.sandboxes.peak_alive.max(self.alive.0);
     }
 
     fn merge(&mut self, other: &Self) {
@@ -277,6 +319,7 @@ impl Account {
                 rejected_share: share(counts.rejected),
                 failed_share: share(counts.failed),
                 unfinished_share: share(counts.unfinished),
+                peak_alive: self.alive.peak,
                 ..counts
             },
             reasons: self.reasons.clone(),

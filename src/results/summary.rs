@@ -7,7 +7,7 @@ use sandtable_model::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Parts, Spread, Verdict};
+use super::{Parts, Spread, Tally, Verdict};
 
 /// The figures of one run. Each has a dotted name, the same as in `summary.json` and in `[goals]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub struct Summary {
     pub(crate) time_to_ready_parts_s: Option<Parts>,
     pub(crate) exec_slowdown: Spread,
     pub(crate) time_to_first_result_s: Spread,
+    pub(crate) stop_s: Spread,
     pub(crate) placement: Placement,
     pub(crate) creates_per_s: CreateRate,
     pub(crate) cpu: Cpu,
@@ -28,8 +29,30 @@ pub struct Summary {
     pub(crate) memory: Memory,
     pub(crate) storage: Storage,
     pub(crate) workloads: BTreeMap<String, Figures>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) real: Option<Real>,
     pub(crate) goals: Vec<Verdict>,
     pub(crate) goals_met: Option<bool>,
+    pub(crate) percentiles: Percentiles,
+}
+
+/// What only a real run has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Real {
+    /// How late the coordinator was for its timers.
+    pub lag_s: Spread,
+    /// Why the run was cut short, if it was.
+    pub cut_short: Option<Reason>,
+    pub host: String,
+}
+
+/// Two latencies in enough detail to draw them. A list is empty if its count is 0.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Percentiles {
+    /// In percent.
+    pub at: Vec<f64>,
+    pub time_to_ready_s: Vec<f64>,
+    pub exec_s: Vec<f64>,
 }
 
 /// What is given both for the whole run and for each workload.
@@ -75,6 +98,7 @@ pub(crate) struct Cpu {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Nodes {
     pub peak_sandboxes: u64,
+    pub peak_creates: u64,
 }
 
 /// Resident memory. A sandbox of this model has none, so both are 0.
@@ -89,6 +113,15 @@ pub(crate) struct Memory {
 pub(crate) struct Storage {
     pub fetched_bytes: u64,
     pub written_bytes: u64,
+}
+
+impl Percentiles {
+    pub fn of(time_to_ready: &Tally, exec: &Tally) -> Self {
+        let tail = [85.0, 90.0, 93.0, 95.0, 97.0, 98.0, 99.0, 99.5, 99.9, 99.99];
+        let at: Vec<f64> = (0..9).map(|tenth| f64::from(tenth * 10)).chain(tail).collect();
+        let of = |tally: &Tally| tally.quantiles(at.iter().map(|percent| percent / 100.0));
+        Self { time_to_ready_s: of(time_to_ready), exec_s: of(exec), at }
+    }
 }
 
 impl Summary {

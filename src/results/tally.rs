@@ -95,7 +95,9 @@ impl Tally {
     /// The nearest-rank value for each share between 0 and 1. Empty if the tally is.
     pub fn quantiles(&self, shares: impl IntoIterator<Item = f64>) -> Vec<f64> {
         let ranked = self.ranked();
-        let rank = |share: f64| ((share * self.count as f64).ceil() as u64).clamp(1, self.count);
+        let rank = |share: f64| {
+            ((share * self.count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, self.count)
+        };
         shares
             .into_iter()
             .take_while(|_| self.count > 0)
@@ -129,10 +131,21 @@ impl Tally {
             let exact = [self.most, self.least]
                 .into_iter()
                 .find(|&v| histogram.equivalent(v.min(LARGEST), bucket.value_iterated_to()));
-            (rank, exact.unwrap_or_else(|| histogram.median_equivalent(bucket.value_iterated_to())))
+            (rank, exact.unwrap_or_else(|| roundest(histogram, bucket.value_iterated_to())))
         });
         Ranked(buckets.collect())
     }
+}
+
+/// The number with the fewest digits in the bucket of `value`. Many values are often exactly some
+/// round number, and a goal of "at most" that number must then be met.
+fn roundest(histogram: &Histogram<u64>, value: u64) -> u64 {
+    let (low, high) = (histogram.lowest_equivalent(value), histogram.highest_equivalent(value));
+    (0..19)
+        .rev()
+        .map(|zeros| high - high % 10u64.pow(zeros))
+        .find(|round| *round >= low)
+        .unwrap_or(high)
 }
 
 /// Rising values, each with the highest rank that it holds.
@@ -171,6 +184,11 @@ mod tests {
         for (got, exact) in [(spread.p50, 5e4), (spread.p90, 9e4), (spread.p99, 9.9e4)] {
             assert!((got.unwrap() / exact - 1.0).abs() <= 0.001);
         }
+    }
+
+    #[test]
+    fn a_round_value_that_is_common_comes_back_exactly() {
+        assert_eq!(seconds([1, 2, 2, 2, 3].repeat(10_000)).spread().p50, Some(2.0));
     }
 
     #[test]

@@ -130,7 +130,8 @@ impl Timeline {
         self.rows.iter().any(|row| row.runnable_threads() > row.busy_cores())
     }
 
-    pub fn to_csv(&self) -> String {
+    /// A real world does not tell of its cores, so `with_cpu` leaves their columns empty.
+    pub fn to_csv(&self, with_cpu: bool) -> String {
         use State::*;
         let mut out = format!("{}\n", Self::HEADER);
         for row in &self.rows {
@@ -148,12 +149,8 @@ impl Timeline {
                     (row.creates > 0).then_some(row.time_to_ready_max),
                 ])
                 .chain([row.reserved_cores(), row.reserved_bytes().round()].map(Some))
-                .chain(
-                    [row.busy_cores(), row.runnable_threads()]
-                        .into_iter()
-                        .chain(row.loads)
-                        .map(Some),
-                );
+                .chain([row.busy_cores(), row.runnable_threads()].map(|n| with_cpu.then_some(n)))
+                .chain(row.loads.map(Some));
             for cell in cells {
                 let text = cell.map(|value| format!("{value:.6}")).unwrap_or_default();
                 let _ = write!(out, "{},", text.trim_end_matches('0').trim_end_matches('.'));

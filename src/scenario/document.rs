@@ -150,6 +150,10 @@ impl Origin {
         Self::new(&Arc::new(Source { name, text: String::new(), folder: PathBuf::new() }), 0)
     }
 
+    pub fn is_flag(&self) -> bool {
+        self.source.text.is_empty()
+    }
+
     pub fn source(&self) -> &Arc<Source> {
         &self.source
     }

@@ -83,6 +83,9 @@ impl<'a> Field<'a> {
 
     /// The entries of a table whose keys are the user's own names, in order.
     pub fn named(&self) -> Result<Vec<(&'a str, Field<'a>)>, Error> {
+        if let Some(entry) = self.table()?.get("") {
+            return Err(self.child("", entry).error("needs a name"));
+        }
         Ok(self
             .table()?
             .iter()

@@ -36,9 +36,10 @@ pub fn set(document: &mut Table, path: &[String], entry: Entry) {
 
 fn overlay_at(lower: &mut Table, upper: Table, path: &mut Vec<String>) {
     upper.keys().for_each(|key| make_room(lower, path, key));
-    // A key of a node group, backend or workload is one thing, even where it is written as a table.
-    let whole = path.len() == 2 && is_named(path);
     for (key, entry) in upper {
+        // A key of a node group, backend or workload is one thing, even where it is written as a
+        // table. But a workload's `exec` is no cost: it holds settings that stand on their own.
+        let whole = path.len() >= 2 && is_named(path) && (path[0] != "workloads" || key != "exec");
         match (lower.get_mut(&key).and_then(Entry::table_mut), entry) {
             (Some(lower), Entry { value: Value::Table(upper), .. }) if !whole => {
                 path.push(key);
@@ -61,6 +62,10 @@ fn make_room(table: &mut Table, path: &[String], key: &str) {
         [_, _, _, ..] if is_named(path) => &DISTRIBUTION_FORMS,
         _ => return,
     };
+    // New arrivals revive a workload that was dropped, or that a preset holds only as a shape.
+    if key == "arrivals" && table.get("count").is_some_and(|count| count.value.to_string() == "0") {
+        table.remove("count");
+    }
     if forms.iter().any(|form| form.contains(&key)) {
         for other in forms.iter().filter(|form| !form.contains(&key)).copied().flatten() {
             table.remove(*other);

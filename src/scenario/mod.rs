@@ -19,6 +19,7 @@ mod workloads;
 use std::path::PathBuf;
 
 pub(crate) use assumptions::Setting;
+pub(crate) use document::dotted;
 pub use layers::Layers;
 
 use crate::results::Goal;

@@ -8,29 +8,37 @@ use super::document::{self, Entry, Origin, Value};
 use super::{Layers, merge, workloads};
 use crate::decimal::push_ratio;
 use crate::error::Error;
+use crate::results::Summary;
 use crate::trace::Options;
 
 impl Layers {
     /// Puts the workloads of a trace in place of the scenario's own. One of the same name keeps
     /// the settings that a trace does not give, such as its backend and `ttl`.
     ///
-    /// With `own_clock`, the trace's times count from the start of the run that recorded it.
+    /// With the summary of the `run` that recorded it, the trace's times count from that run's start.
     /// Otherwise its first arrival becomes time 0.
     pub(crate) fn replaying(
         mut self,
         path: &Path,
         options: &Options,
-        own_clock: bool,
+        run: Option<&Summary>,
     ) -> Result<Self, Error> {
         let mut options = options.clone();
         options.columns.sort();
         let loaded = self.traces.load(path, &options, &mut self.notes)?;
         let origin = Origin::flag(path.display().to_string());
-        let first = u64::try_from(loaded.trace.origin).ok().filter(|_| own_clock).unwrap_or(0);
+        let first = u64::try_from(loaded.trace.origin).ok().filter(|_| run.is_some()).unwrap_or(0);
         let mut own =
             self.document.get("workloads").and_then(Entry::table).cloned().unwrap_or_default();
-        for (name, workload) in own.iter_mut().filter(|(name, _)| !loaded.parts.contains_key(*name))
-        {
+        // A workload whose turn never came asks for nothing again, and keeps its figures and goals.
+        let whole_run =
+            run.filter(|run| run.real.as_ref().is_none_or(|real| real.cut_short.is_none()));
+        let stays = |name: &str| {
+            let figures = whole_run.and_then(|run| run.workloads.get(name));
+            loaded.parts.contains_key(name)
+                || figures.is_some_and(|figures| figures.sandboxes.requested == 0)
+        };
+        for (name, workload) in own.iter_mut().filter(|(name, _)| !stays(name)) {
             let zero = Entry::new(Value::Number("0".into()), &origin);
             let old = workload.table_mut().and_then(|keys| keys.insert("count".into(), zero));
             if old.is_none_or(|count| count.value.to_string() != "0") {
@@ -40,9 +48,7 @@ impl Layers {
         }
         for (name, (offset, recording)) in &loaded.parts {
             let mut keys = own.get(name).and_then(Entry::table).cloned().unwrap_or_default();
-            keys.retain(|key, _| {
-                !workloads::keys_of_a_trace(recording.has_operations).contains(&key.as_str())
-            });
+            keys.retain(|key, _| !workloads::is_given_by(recording, key));
             let mut start = String::new();
             push_ratio(&mut start, (Span(first) + *offset).0, Span::SECOND.0);
             keys.insert("start".into(), Entry::new(Value::Text(start + "s"), &origin));

@@ -3,6 +3,7 @@
 use sandtable_model::clients::Plan;
 use sandtable_model::distribution::Distribution;
 use sandtable_model::limits;
+use sandtable_model::recording::Recording;
 use sandtable_model::scenario::{Arrivals, Backend, BackendId, Exec, Workload};
 use sandtable_model::units::{Cores, Span, Time};
 
@@ -28,10 +29,15 @@ pub const KEYS: [&str; 13] = [
     "idle_timeout",
 ];
 
-/// The keys whose job a trace does, with or without operations.
-pub fn keys_of_a_trace(has_operations: bool) -> &'static [&'static str] {
-    let keys = &["count", "arrivals", "lifetime", "steps", "think", "exec"];
-    if has_operations { keys } else { &keys[..3] }
+/// Whether a trace does the job of this key of its workload, for every sandbox.
+pub fn is_given_by(recording: &Recording, key: &str) -> bool {
+    match key {
+        "count" | "arrivals" | "lifetime" => true,
+        "steps" | "think" | "exec" => recording.has_operations,
+        "cpu" => recording.sandboxes.iter().all(|sandbox| sandbox.cpu.is_some()),
+        "memory" => recording.sandboxes.iter().all(|sandbox| sandbox.memory.is_some()),
+        _ => false,
+    }
 }
 
 /// The workload, unless `count = 0` drops it.
@@ -48,10 +54,15 @@ pub fn workload(
     }
     let arrivals = match fields.maybe("trace", |field| traces.recording(field, notes))? {
         Some(recording) => {
-            if let Some(field) =
-                keys_of_a_trace(recording.has_operations).iter().find_map(|k| fields.get(k))
-            {
-                return Err(field.error("cannot stand beside `trace`, which gives that itself"));
+            let overruled =
+                KEYS.into_iter().filter(|key| fields.has(key) && is_given_by(&recording, key));
+            for key in overruled {
+                let field = fields.require(key)?;
+                // A file may have inherited the key, and has no way to unset it.
+                if field.entry.origin.is_flag() || ["count", "arrivals"].contains(&key) {
+                    return Err(field.error("cannot stand beside `trace`, which gives that itself"));
+                }
+                notes.push(format!("`{}` does nothing: the trace gives that itself", field.path));
             }
             Arrivals::Trace(recording)
         }

@@ -19,7 +19,7 @@ fn a_layer_merges_tables_but_replaces_a_cost_a_distribution_or_arrivals_whole() 
     let changes = [
         ("workloads.w.count = 1", -200.0),
         ("backends.vm.create = { lock = '5s' }", 2.0),
-        ("workloads.w.exec.cpu = '1s'", -11.0),
+        ("workloads.w.exec.cpu = '1s'", -3.0),
         ("workloads.w.think = { samples = ['30s'] }", 20.0),
         ("workloads.w.arrivals = { closed = 3 }", -200.0),
     ];

@@ -167,7 +167,7 @@ impl Source {
         (member < cue.size).then(|| Cue { at: cue.began + Span(offset as u64), member, ..cue })
     }
 
-    /// Refuses arrivals that nothing bounds and that have stopped the clock.
+    /// Refuses arrivals that have stopped the clock, with no end in sight.
     fn check_progress(&mut self, at: Time) -> Result<(), Limit> {
         if at != self.instant.0 {
             self.instant = (at, self.asked);
@@ -176,7 +176,7 @@ impl Source {
             Arrivals::Closed { clients, .. } => clients + ROUNDS_AT_ONE_INSTANT,
             _ => limits::SANDBOXES,
         };
-        if self.count == u64::MAX && self.asked - self.instant.1 > most {
+        if self.count - self.asked > limits::SANDBOXES && self.asked - self.instant.1 > most {
             return Err(Limit::Frozen(self.name.clone()));
         }
         Ok(())

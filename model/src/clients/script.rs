@@ -5,7 +5,7 @@ use crate::edge::Command;
 use crate::platform::Request;
 use crate::random::Stream;
 use crate::recording::{Recorded, Recording, Step};
-use crate::scenario::{Arrivals, Scenario, Workload};
+use crate::scenario::{Arrivals, Scenario, Usage, Workload};
 use crate::units::Span;
 
 /// The demands of one workload's sandboxes.
@@ -113,8 +113,18 @@ impl Script {
         self.maybe(&self.workload.ttl, index, Draw::Ttl)
     }
 
+    pub fn idle_timeout(&self, index: u64) -> Option<Span> {
+        self.maybe(&self.workload.idle_timeout, index, Draw::IdleTimeout)
+    }
+
+    /// What the sandbox reserves.
+    pub fn reserved(&self, index: u64) -> Usage {
+        let request = self.request(index);
+        Usage::of(request.cpu, request.memory)
+    }
+
     pub(crate) fn request(&self, index: u64) -> Request {
-        let Workload { backend, cpu, memory, idle_timeout, .. } = &self.workload;
+        let Workload { backend, cpu, memory, .. } = &self.workload;
         let recorded = self.recorded(index).map(|(_, sandbox)| sandbox);
         Request {
             backend: *backend,
@@ -125,7 +135,7 @@ impl Script {
                 .and_then(|r| r.memory)
                 .unwrap_or_else(|| self.draw(memory, index, 0, Draw::Memory)),
             ttl: self.ttl(index),
-            idle_timeout: self.maybe(idle_timeout, index, Draw::IdleTimeout),
+            idle_timeout: self.idle_timeout(index),
         }
     }
 

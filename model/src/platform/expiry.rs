@@ -17,10 +17,7 @@ pub(super) enum IdleWatch {
 
 impl<S: Default> Platform<S> {
     pub fn ttl_passed(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
-        if self.serves(id) {
-            self.cancel(id, turn);
-            self.begin_stop(id, Reason::Ttl.outcome(), turn);
-        }
+        self.abandon(id, Reason::Ttl, turn);
     }
 
     pub fn idle_passed(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {

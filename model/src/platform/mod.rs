@@ -1,6 +1,7 @@
 //! The platform: it takes clients' requests and leads each sandbox through its life.
 
 mod expiry;
+mod faults;
 mod nodes;
 mod placing;
 mod queue;
@@ -163,19 +164,6 @@ impl<S: Default> Platform<S> {
         }
     }
 
-    /// Ends every sandbox as unfinished.
-    pub fn halt(&mut self, turn: &mut Turn<'_, impl World>) {
-        turn.world.note(Fact::Halted);
-        for id in self.sandboxes.ids() {
-            self.cancel(id, turn);
-            if self.sandboxes[id].state == State::Running {
-                self.sandboxes.note_command(id, false, turn);
-            }
-            self.sandboxes.settle(id, Outcome::Unfinished);
-            self.sandboxes.shift(id, State::Ended, turn);
-        }
-    }
-
     /// The action whose completion the sandbox waits for.
     #[inline]
     fn awaited(&self, id: SandboxId) -> Option<OpKind> {
@@ -232,7 +220,7 @@ impl<S: Default> Platform<S> {
             (self.sandboxes[id].node, self.sandboxes.details(id).life.reserved());
         self.end(id, turn);
         self.nodes.release(node, reserved, turn.world);
-        self.room_freed(node, turn);
+        self.room_changed(node, turn);
     }
 
     fn end(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {

@@ -11,6 +11,7 @@ pub(super) struct Nodes(Vec<Node>);
 struct Node {
     held: Usage,
     capacity: Usage,
+    is_lost: bool,
     free_slots: u32,
     /// Admitted, and waiting for a start slot.
     waiting: VecDeque<SandboxId>,
@@ -21,21 +22,28 @@ impl Nodes {
         let nodes = scenario.each_node().map(|group| Node {
             held: Usage::default(),
             capacity: group.capacity,
+            is_lost: false,
             free_slots: group.start_slots.unwrap_or(u32::MAX),
             waiting: VecDeque::new(),
         });
         Self(nodes.collect())
     }
 
-    /// The answer to a probe.
-    pub fn held(&self, node: NodeId) -> Usage {
-        self.0[node.index()].held
+    /// The answer to a probe. A node that is lost has no room for anything.
+    pub fn sample(&self, node: NodeId) -> Usage {
+        let node = &self.0[node.index()];
+        if node.is_lost { Usage::UNLIMITED } else { node.held }
+    }
+
+    pub fn lose(&mut self, node: NodeId) {
+        self.0[node.index()].is_lost = true;
     }
 
     /// Takes the reservation if there is room for it.
     pub fn admit(&mut self, node: NodeId, reserved: Usage, world: &mut impl World) -> bool {
-        let after = self.held(node) + reserved;
-        let fits = after.within(self.0[node.index()].capacity);
+        let Node { held, capacity, is_lost, .. } = self.0[node.index()];
+        let after = held + reserved;
+        let fits = !is_lost && after.within(capacity);
         if fits {
             self.hold(node, after, world);
         } else {
@@ -45,7 +53,7 @@ impl Nodes {
     }
 
     pub fn release(&mut self, node: NodeId, reserved: Usage, world: &mut impl World) {
-        self.hold(node, self.held(node) - reserved, world);
+        self.hold(node, self.0[node.index()].held - reserved, world);
     }
 
     /// Gives the sandbox a start slot, or else a place in the line for one.

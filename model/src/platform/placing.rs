@@ -51,7 +51,7 @@ impl<S: Default> Platform<S> {
         let Scheduler { watcher, replicas, .. } = &mut self.scheduler;
         let sample = |node| {
             replicas.iter_mut().for_each(|replica| replica.sampled(node));
-            self.nodes.held(node)
+            self.nodes.sample(node)
         };
         watcher.probe(sample, turn.world);
     }
@@ -96,7 +96,7 @@ impl<S: Default> Platform<S> {
         }
     }
 
-    pub(super) fn room_freed(&mut self, node: NodeId, turn: &mut Turn<'_, impl World>) {
+    pub(super) fn room_changed(&mut self, node: NodeId, turn: &mut Turn<'_, impl World>) {
         self.node_changed(node, turn);
         if self.scheduler.watcher.is_exact() {
             self.drain_queue(turn);
@@ -106,7 +106,7 @@ impl<S: Default> Platform<S> {
     fn node_changed(&mut self, node: NodeId, turn: &mut Turn<'_, impl World>) {
         let Scheduler { watcher, replicas, .. } = &mut self.scheduler;
         if watcher.is_exact() {
-            replicas.iter_mut().for_each(|replica| replica.copy(node, self.nodes.held(node)));
+            replicas.iter_mut().for_each(|replica| replica.copy(node, self.nodes.sample(node)));
         } else {
             watcher.changed(node, turn);
         }

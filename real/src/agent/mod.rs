@@ -33,6 +33,7 @@ use crate::protocol::{self, Report, Request, VERSION};
 use node::Node;
 use stdio::Input;
 
+pub(crate) use clock::wait;
 pub(crate) use host::host;
 pub(crate) use requirements::examine;
 

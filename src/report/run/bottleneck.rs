@@ -53,6 +53,18 @@ impl Bottleneck {
                 Self { headline: headline.into(), findings: Vec::new(), bars: None }
             }
         };
+        // If many were still starting, the few that got through say little.
+        let [_, awaiting, creating] = results.cut_off;
+        if (awaiting + creating) as f64
+            > NEGLIGIBLE * results.summary.all.time_to_ready_s.count as f64
+        {
+            let [awaiting, creating] = [awaiting, creating].map(words::count);
+            bottleneck.headline = format!(
+                "Starts were still under way as the run ended: {awaiting} waited for a start slot and \
+                 {creating} were being created. The time to ready leaves those out."
+            );
+            bottleneck.findings.truncate(1);
+        }
         // Those that never found a node are in no time to ready, and matter more than any delay.
         if let Some(stranded) = stranded(results) {
             let is_told = cohorts.is_some_and(|(all, slowest)| {
@@ -61,7 +73,8 @@ impl Bottleneck {
             if is_told {
                 bottleneck.headline += &format!(" {stranded}.");
             } else {
-                bottleneck.headline = format!("The bottleneck was room on the nodes. {stranded}.");
+                bottleneck.headline =
+                    format!("The bottleneck was finding a node with room. {stranded}.");
                 let finding = "Sandboxes that never found a node have no time to ready.";
                 bottleneck.findings.push(format!("{finding} {}", room::explain(model, results)));
             }

@@ -66,6 +66,7 @@ fn own_meaning(figure: &str) -> String {
         ("time_to_ready_s", _) => spread("Time to ready", "sandboxes"),
         ("time_to_first_result_s", _) => spread("Time to the first result", "sandboxes"),
         ("exec_s", _) => spread("Time that a command takes", "commands"),
+        ("stop_s", _) => spread("Time that a stop takes", "sandboxes"),
         ("exec_slowdown", _) => spread("Slowdown against running alone", "commands"),
         ("time_to_ready_parts_s", _) => {
             format!("Mean time to ready spent on: {}", key.replace('_', " "))
@@ -82,6 +83,7 @@ fn own_meaning(figure: &str) -> String {
         ("creates_per_s", "peak") => "Most sandboxes made ready in one second".into(),
         ("cpu", "core_seconds") => "CPU work done, in core-seconds".into(),
         ("nodes", "peak_sandboxes") => "Most sandboxes on one node".into(),
+        ("nodes", "peak_creates") => "Most creates under way on one node".into(),
         ("memory", "peak_bytes") => "Most memory resident at once".into(),
         ("memory", "byte_seconds") => "Resident memory over time, in byte-seconds".into(),
         ("storage", "fetched_bytes") => "Data fetched from the image store".into(),

@@ -1,6 +1,6 @@
 //! Whether sandboxes lacked room on the nodes, and why.
 
-use sandtable_model::lifecycle::{Reason, State};
+use sandtable_model::lifecycle::Reason;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Span;
 
@@ -18,17 +18,21 @@ pub fn stranded(results: &Results) -> Option<String> {
     let reasons = [Reason::NoCapacity, Reason::QueueTimeout];
     let rejected: u64 = reasons.iter().filter_map(|reason| all.reasons.get(reason)).sum();
     if rejected > 0 {
-        return Some(format!("For lack of room, {} turned away", outcomes::were(rejected)));
+        return Some(format!("Finding no room, {} turned away", outcomes::were(rejected)));
     }
-    let unready = all.sandboxes.requested - all.time_to_ready_s.count;
-    let queued = results.timeline.rows.last().map_or(0.0, |row| row.sandboxes(State::Queued));
-    (all.sandboxes.unfinished > 0 && unready > 0 && queued >= 1.0)
-        .then(|| "Sandboxes were still in the queue as the run ended".into())
+    let queued = results.cut_off[0];
+    (queued > 0).then(|| format!("{} still in the queue as the run ended", outcomes::were(queued)))
 }
 
 /// Why sandboxes found no node: what was full, or that nothing was.
 pub fn explain(model: &Scenario, results: &Results) -> String {
-    let groups = capacity::fullest_first(model, results);
+    let lacking = model.workloads.iter().zip(&results.lacked_a_node).filter(|(_, lacked)| **lacked);
+    let backends: std::collections::BTreeSet<_> =
+        lacking.map(|(workload, _)| workload.backend).collect();
+    let mut groups = capacity::fullest_first(model, results);
+    groups.retain(|(group, _)| {
+        backends.is_empty() || backends.iter().any(|backend| group.runs(*backend))
+    });
     let reached: Vec<_> = (groups.iter().take(3))
         .map(|(group, peak)| {
             let (resource, share) = capacity::tightest(peak);
@@ -52,7 +56,7 @@ pub fn explain(model: &Scenario, results: &Results) -> String {
     }
     let stale = age.map(|age| format!("stale views (up to {age} old), or to "));
     format!(
-        "No node group was full: at most, {}. That points to {}fragmentation: room in pieces too \
+        "No node group that they could use was full: at most, {}. That points to {}fragmentation: room in pieces too \
          small for the next sandbox, or on nodes that cannot run it.",
         reached[0].1,
         stale.unwrap_or_default()

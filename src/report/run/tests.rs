@@ -53,7 +53,7 @@ fn a_queue_is_traced_to_the_group_and_resource_that_were_full() {
 #[test]
 fn a_queue_beside_free_room_points_to_fragmentation_and_only_stale_views_are_blamed() {
     let scenario = one_node("cores = 4", "", "count = 2, cpu = 3, lifetime = '10s'");
-    assert_has(&verdict(&scenario), &["No node group was full", "75%", "points to fragmentation"]);
+    assert_has(&verdict(&scenario), &["they could use was full", "75%", "points to fragmentation"]);
     let stale =
         verdict(&(scenario + "scheduler = { probe_interval = '7s', pull_interval = '1s' }"));
     assert_has(&stale, &["points to stale views (up to 8 s old), or to fragmentation"]);
@@ -93,6 +93,25 @@ fn a_few_random_costs_are_not_taken_for_contention() {
 }
 
 #[test]
+fn starts_that_never_finished_are_not_passed_off_as_no_shortage() {
+    let scenario = one_node("cores = 100, start_slots = 1", "wait = '10s'", "count = 100");
+    let text = verdict(&(scenario + "duration = '15s'"));
+    assert_has(&text, &["98 waited for a start slot and 1 were being created"]);
+    assert!(!text.contains("No shortage") && !text.contains("quicker create"));
+}
+
+#[test]
+fn a_full_group_is_not_blamed_for_another_groups_queue() {
+    let text = verdict(
+        "nodes = { a = { cores = 1, backends = 'a' }, b = { cores = 3, backends = 'b' } }
+         backends = { a = {}, b = {} }
+         workloads.a = { backend = 'a', count = 1, lifetime = '1m' }
+         workloads.b = { backend = 'b', count = 5, cpu = 2, lifetime = '1s' }",
+    );
+    assert_has(&text, &["“b” nodes reached 66.7%", "fragmentation"]);
+}
+
+#[test]
 fn the_slowest_may_have_a_bottleneck_of_their_own() {
     // One in a hundred waits 11 s for room, which is 0.11 s on average beside a create of 1 s.
     let text = verdict(&one_node("cores = 99", "wait = '1s'", "count = 100, lifetime = '10s'"));
@@ -103,7 +122,10 @@ fn the_slowest_may_have_a_bottleneck_of_their_own() {
 fn turning_work_away_is_not_passed_off_as_speed() {
     let scenario = one_node("cores = 1", "", "count = 4, lifetime = '10s'");
     let rejecting = report(&format!("{scenario}scheduler.when_full = 'reject'"));
-    assert_has(&rejecting, &["room on the nodes", "leave out the 3 sandboxes (75%) that never"]);
+    assert_has(
+        &rejecting,
+        &["finding a node with room", "leave out the 3 sandboxes (75%) that never"],
+    );
     let cut_short = report(&format!("{scenario}duration = '5s'"));
     assert_has(&cut_short, &["still in the queue", "4 sandboxes (100%) were unfinished"]);
 }

@@ -1,0 +1,251 @@
+//! One run, from its first event until every action has been answered.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{BufWriter, Write};
+use std::time::Instant;
+
+use sandtable_model::Model;
+use sandtable_model::edge::{Completion, Event, OpId, Phases, Rank, SandboxId, Task, Timer};
+use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::lifecycle::{Reason, State};
+use sandtable_model::scenario::{NodeId, Scenario};
+use sandtable_model::units::{Span, Time};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::{Fault, Progress};
+use crate::agent;
+use crate::journal::{Call, Entry, Header, Tape};
+use crate::link::{GRACE, Heard, Link};
+use crate::protocol::{self, Outcome, Report, Request};
+
+pub(super) struct Session<'a, W: Write> {
+    tape: Tape<Progress>,
+    threads: &'a [u16],
+    links: &'a mut [Link],
+    is_lost: Vec<bool>,
+    journal: BufWriter<W>,
+    began: Instant,
+    /// The time of the latest event.
+    now: Time,
+    timers: BTreeMap<(Time, Rank, u64), Timer>,
+    /// The actions under way, by the number that their agent knows them by, and the other way round.
+    pending: BTreeMap<u64, Pending>,
+    numbers: HashMap<OpId, u64>,
+    /// Counts timers and actions.
+    serial: u64,
+}
+
+struct Pending {
+    op: OpId,
+    node: NodeId,
+    started: Time,
+}
+
+const LONGEST_SLEEP: Span = Span(100 * Span::MILLISECOND.0);
+
+impl<'a, W: Write> Session<'a, W> {
+    pub fn begin(
+        scenario: &Scenario,
+        threads: &'a [u16],
+        links: &'a mut [Link],
+        mut journal: W,
+        header: &Header,
+    ) -> Result<Self, Fault> {
+        journal.write_all(&protocol::encode(header)).map_err(Fault::Journal)?;
+        Ok(Self {
+            tape: Tape { model: Model::new(scenario), observer: Progress::default() },
+            threads,
+            is_lost: vec![false; links.len()],
+            links,
+            journal: BufWriter::new(journal),
+            began: Instant::now(),
+            now: Time::ZERO,
+            timers: BTreeMap::new(),
+            pending: BTreeMap::new(),
+            numbers: HashMap::new(),
+            serial: 0,
+        })
+    }
+
+    pub async fn run(
+        mut self,
+        inbox: &mut UnboundedReceiver<Heard>,
+        mut go_on: impl FnMut(Progress) -> bool,
+    ) -> Result<(), Fault> {
+        self.give(Event::Begin, None, None)?;
+        self.catch_up()?;
+        while !self.tape.model.is_over() {
+            self.journal.flush().map_err(Fault::Journal)?;
+            let next = self.timers.keys().next().map_or(Time::NEVER, |(at, ..)| *at);
+            let heard = tokio::select! {
+                biased;
+                heard = inbox.recv() => heard,
+                // Never no time at all, or requests would not get their turn to be written.
+                slept = agent::wait((next - self.clock()).clamp(Span(1), LONGEST_SLEEP)) => {
+                    slept.map(|()| None).map_err(Fault::Timer)?
+                }
+            };
+            self.catch_up()?;
+            heard.into_iter().try_for_each(|heard| self.hear(heard))?;
+            if !go_on(Progress { now: self.now, ..self.tape.observer }) {
+                self.halt(Some(Reason::Interrupted))?;
+            } else if !self.is_lost.contains(&false) {
+                self.halt(Some(Reason::NodeLost))?;
+            } else if self.pending.is_empty()
+                && !self.timers.values().any(|timer| self.tape.model.awaits(*timer))
+            {
+                self.halt(None)?;
+            }
+        }
+        self.journal.flush().map_err(Fault::Journal)?;
+        // What was cancelled still reports the CPU time that it had used.
+        self.links.iter_mut().for_each(Link::hang_up);
+        while !self.pending.is_empty()
+            && let Ok(Some(heard)) = tokio::time::timeout(GRACE, inbox.recv()).await
+        {
+            self.hear(heard)?;
+        }
+        self.journal.flush().map_err(Fault::Journal)
+    }
+
+    fn clock(&self) -> Time {
+        Time(self.began.elapsed().as_nanos() as u64)
+    }
+
+    /// Gives the model every timer that is due, each at its own time and not the clock's. So ties
+    /// fall as in the simulator, and any lateness of ours counts into the latencies that follow.
+    fn catch_up(&mut self) -> Result<(), Fault> {
+        let until = self.clock();
+        while !self.tape.model.is_over() {
+            let Some(first) = self.timers.first_entry().filter(|first| first.key().0 <= until)
+            else {
+                self.now = until;
+                break;
+            };
+            self.now = self.now.max(first.key().0);
+            let timer = first.remove();
+            self.give(Event::Timer(timer), Some(self.clock() - self.now), None)?;
+        }
+        Ok(())
+    }
+
+    fn halt(&mut self, reason: Option<Reason>) -> Result<(), Fault> {
+        if self.tape.model.is_over() { Ok(()) } else { self.give(Event::Halt(reason), None, None) }
+    }
+
+    fn hear(&mut self, (node, heard): Heard) -> Result<(), Fault> {
+        match heard {
+            _ if self.is_lost[node.index()] => Ok(()),
+            Ok(Report::Done { op, cpu, outcome, .. }) => {
+                let (failure, detail) = match outcome {
+                    Outcome::Ok => (None, None),
+                    // Unless the model asked for that, and so ignores it, the agent is going down.
+                    Outcome::Cancelled => (Some(Reason::NodeLost), None),
+                    Outcome::Failed { reason, detail } => (Some(reason.into()), Some(detail)),
+                };
+                self.complete(op, cpu, failure, detail)
+            }
+            Ok(Report::Died { sandbox, detail }) => {
+                let sandbox =
+                    SandboxId { slot: (sandbox >> 32) as u32, generation: sandbox as u32 };
+                self.give(Event::Died(sandbox), None, Some(detail))
+            }
+            Ok(Report::Ready { .. }) => self.lose(node, "its agent started again".into()),
+            Ok(Report::Refused { message, .. }) | Err(message) => self.lose(node, message),
+        }
+    }
+
+    fn lose(&mut self, node: NodeId, why: String) -> Result<(), Fault> {
+        self.is_lost[node.index()] = true;
+        self.links[node.index()].hang_up();
+        if !self.tape.model.is_over() {
+            self.give(Event::NodeLost(node), None, Some(why))?;
+        }
+        let owed: Vec<u64> =
+            self.pending.iter().filter(|(_, p)| p.node == node).map(|(n, _)| *n).collect();
+        owed.into_iter()
+            .try_for_each(|number| self.complete(number, Span::ZERO, Some(Reason::NodeLost), None))
+    }
+
+    fn complete(
+        &mut self,
+        number: u64,
+        work: Span,
+        failure: Option<Reason>,
+        detail: Option<String>,
+    ) -> Result<(), Fault> {
+        let Some(Pending { op, started, .. }) = self.pending.remove(&number) else { return Ok(()) };
+        self.numbers.remove(&op);
+        // A host tells how long the action ran, but not what it waited for meanwhile.
+        let (took, cpu) = (self.now - started, work.min(self.now - started));
+        let phases = Phases { cpu, lock: Span::ZERO, wait: took - cpu, contention: None };
+        self.give(Event::Done(Completion { op, phases, work, failure }), None, detail)
+    }
+
+    /// The one way in to the model.
+    fn give(
+        &mut self,
+        event: Event,
+        lag: Option<Span>,
+        detail: Option<String>,
+    ) -> Result<(), Fault> {
+        let actions = self.tape.play(self.now, event)?;
+        actions.iter().for_each(|call| self.carry_out(*call));
+        let entry = Entry { now: self.now, event, lag, detail, actions };
+        self.journal.write_all(&protocol::encode(&entry)).map_err(Fault::Journal)
+    }
+
+    fn carry_out(&mut self, call: Call) {
+        self.serial += 1;
+        match call {
+            Call::Wake { at, timer } => {
+                _ = self.timers.insert((at, timer.rank(), self.serial), timer)
+            }
+            Call::Cancel { node, op } => {
+                self.numbers
+                    .get(&op)
+                    .inspect(|&&op| self.links[node.index()].send(Request::Cancel { op }));
+            }
+            Call::Start { node, op: id, action } => {
+                let (op, sandbox) = (
+                    self.serial,
+                    u64::from(id.sandbox.slot) << 32 | u64::from(id.sandbox.generation),
+                );
+                self.pending.insert(op, Pending { op: id, node, started: self.now });
+                self.numbers.insert(id, op);
+                self.links[node.index()].send(match action.task {
+                    Task::Create { cpu, memory } => {
+                        let threads = cpu.threads().min(self.threads[action.workload.index()]);
+                        Request::Create { op, sandbox, threads, memory }
+                    }
+                    Task::Exec { command, .. } => Request::Exec {
+                        op,
+                        sandbox,
+                        cpu: command.cpu,
+                        wait: command.wait,
+                        threads: command.threads,
+                    },
+                    Task::Stop => Request::Stop { op, sandbox },
+                });
+            }
+        }
+    }
+}
+
+impl Observer for Progress {
+    fn observe(&mut self, _: Time, fact: Fact<'_>) {
+        self.requested += u64::from(matches!(fact, Fact::Arrived(_)));
+        self.ended += u64::from(matches!(fact, Fact::Moved { to: State::Ended, .. }));
+    }
+}
+
+impl From<protocol::Reason> for Reason {
+    fn from(reason: protocol::Reason) -> Self {
+        match reason {
+            protocol::Reason::CreateFailed => Self::CreateFailed,
+            protocol::Reason::BootTimeout => Self::BootTimeout,
+            protocol::Reason::DiskFull => Self::DiskFull,
+            protocol::Reason::Crashed | protocol::Reason::BadRequest => Self::Crashed,
+        }
+    }
+}

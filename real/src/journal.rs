@@ -1,0 +1,188 @@
+//! The journal of a real run: every event that the model was given, and all that it asked for in
+//! return, as one JSON object a line.
+//!
+//! It is the only thing that a run writes while it goes on. All results come from feeding it to a
+//! fresh model afterwards, so a run that was killed loses nothing that it had measured.
+
+use std::io::{self, BufRead, Read};
+
+use sandtable_model::Model;
+use sandtable_model::edge::{Action, Event, OpId, Timer, World};
+use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::lifecycle::Reason;
+use sandtable_model::limits::Limit;
+use sandtable_model::scenario::{NodeId, Scenario};
+use sandtable_model::units::{Span, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::Runtime;
+use crate::protocol::{Facts, printable};
+
+pub const FORMAT: u32 = 1;
+/// How the first line of every journal begins.
+pub const SIGNATURE: &str = "{\"sandtable_journal\":";
+
+/// A halt cancels every action under way, all on one line.
+const LONGEST_LINE: u64 = 64 << 20;
+
+/// The first line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    #[serde(rename = "sandtable_journal")]
+    pub format: u32,
+    /// Of the program that wrote it.
+    pub version: String,
+    pub runtime: Runtime,
+    /// For each node, the host's CPUs that it had, and that host.
+    pub nodes: Vec<(Vec<usize>, Facts)>,
+}
+
+/// Each later line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub now: Time,
+    pub event: Event,
+    /// For a timer, how long after `now` it was really handled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag: Option<Span>,
+    /// For a failure, the host's own words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    pub actions: Vec<Call>,
+}
+
+/// One call of the model to its world.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    Wake { at: Time, timer: Timer },
+    Start { node: NodeId, op: OpId, action: Action },
+    Cancel { node: NodeId, op: OpId },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Unreadable(#[from] io::Error),
+    #[error("this is not a line of a journal: {why}")]
+    Garbled { line: u64, why: String },
+    #[error("the journal is from a newer Sandtable than this one")]
+    Newer,
+    #[error("the model now answers this event with {now}, but the journal has {then}")]
+    Diverged { line: u64, now: String, then: String },
+    #[error(transparent)]
+    Limit(#[from] Limit),
+}
+
+/// A model, and a world that only writes down what it is asked.
+pub(crate) struct Tape<O> {
+    pub model: Model,
+    pub observer: O,
+}
+
+struct Pen<'a, O> {
+    now: Time,
+    calls: Vec<Call>,
+    observer: &'a mut O,
+}
+
+/// Feeds a journal to a fresh model, and requires the same actions. `each` sees every entry that
+/// passed. If the journal ends before the run did, what was left fails with `coordinator_lost`.
+///
+/// Returns the header, and why the run was cut short, if it was.
+pub fn replay(
+    scenario: &Scenario,
+    mut journal: impl BufRead,
+    observer: impl Observer,
+    mut each: impl FnMut(&Entry),
+) -> Result<(Header, Option<Reason>), Fault> {
+    let mut text = Vec::new();
+    let header = header(next_line(&mut journal, &mut text, 1)?.unwrap_or_default())?;
+    let mut tape = Tape { model: Model::new(scenario), observer };
+    let (mut now, mut cut_short, mut line) = (Time::ZERO, None, 2);
+    while let Some(text) = next_line(&mut journal, &mut text, line)? {
+        let entry: Entry = serde_json::from_slice(text).map_err(|why| garbled(line, why))?;
+        let is_known =
+            !matches!(entry.event, Event::NodeLost(node) if node.index() >= scenario.node_count());
+        if !is_known
+            || !(now..=Time::LIMIT).contains(&entry.now)
+            || (line == 2) != (entry.event == Event::Begin)
+        {
+            return Err(garbled(line, "it cannot follow the line before it"));
+        }
+        now = entry.now;
+        let calls = tape.play(now, entry.event)?;
+        if let Some(at) = (0..calls.len().max(entry.actions.len()))
+            .find(|&at| calls.get(at) != entry.actions.get(at))
+        {
+            let [now, then] = [&calls, &entry.actions].map(|calls| match calls.get(at) {
+                Some(call) => serde_json::json!(call).to_string(),
+                None => "nothing more".into(),
+            });
+            return Err(Fault::Diverged { line, now, then });
+        }
+        if let Event::Halt(reason) = entry.event {
+            cut_short = reason;
+        }
+        each(&entry);
+        line += 1;
+    }
+    if line == 2 || !tape.model.is_over() {
+        cut_short = Some(Reason::CoordinatorLost);
+        tape.play(now, Event::Halt(cut_short))?;
+    }
+    Ok((header, cut_short))
+}
+
+impl<O: Observer> Tape<O> {
+    pub fn play(&mut self, now: Time, event: Event) -> Result<Vec<Call>, Limit> {
+        let mut pen = Pen { now, calls: Vec::new(), observer: &mut self.observer };
+        self.model.handle(now, event, &mut pen)?;
+        Ok(pen.calls)
+    }
+}
+
+impl<O: Observer> World for Pen<'_, O> {
+    fn wake(&mut self, at: Time, timer: Timer) {
+        self.calls.push(Call::Wake { at, timer });
+    }
+
+    fn start(&mut self, node: NodeId, op: OpId, action: Action) {
+        self.calls.push(Call::Start { node, op, action });
+    }
+
+    fn cancel(&mut self, node: NodeId, op: OpId) {
+        self.calls.push(Call::Cancel { node, op });
+    }
+
+    fn note(&mut self, fact: Fact<'_>) {
+        self.observer.observe(self.now, fact);
+    }
+}
+
+fn header(text: &[u8]) -> Result<Header, Fault> {
+    let json: serde_json::Value = serde_json::from_slice(text).map_err(|why| garbled(1, why))?;
+    if json["sandtable_journal"].as_u64().is_some_and(|format| format > FORMAT.into()) {
+        return Err(Fault::Newer);
+    }
+    serde_json::from_value(json).map_err(|why| garbled(1, why))
+}
+
+/// A last line with no end was cut off by a kill or a full disk, and is passed over.
+fn next_line<'a>(
+    journal: &mut impl BufRead,
+    text: &'a mut Vec<u8>,
+    line: u64,
+) -> Result<Option<&'a [u8]>, Fault> {
+    text.clear();
+    if journal.take(LONGEST_LINE).read_until(b'\n', text)? as u64 == LONGEST_LINE {
+        return Err(garbled(line, "it is over the limit of 64 MiB"));
+    }
+    let is_whole =
+        text.ends_with(b"\n") || serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok();
+    Ok(is_whole.then_some(text))
+}
+
+fn garbled(line: u64, why: impl ToString) -> Fault {
+    Fault::Garbled { line, why: printable(&why.to_string()) }
+}

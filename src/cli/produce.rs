@@ -1,0 +1,112 @@
+//! Runs a scenario in either world, and writes its result folder.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+
+use sandtable_real::Runtime;
+use sandtable_sim::invariants::Checker;
+
+use super::progress::Meter;
+use super::tell;
+use crate::error::{Error, ErrorKind};
+use crate::folder::{self, Folder, Records, Wanted};
+use crate::report;
+use crate::results::Results;
+use crate::scenario::Scenario;
+use crate::twin::hosting::Hosting;
+use crate::twin::reading;
+
+/// A run to be made, and where it goes.
+pub struct Job<'a> {
+    pub name: &'a str,
+    pub scenario: &'a Scenario,
+    pub out: &'a Path,
+    pub verify: bool,
+    /// Whether the results of a real run may be replaced.
+    pub force: bool,
+}
+
+const RESULTS: [&str; 3] = [folder::SUMMARY, folder::TIMELINE, folder::REPORT];
+const BOTH: Wanted = Wanted { sandboxes: true, trace: true };
+
+impl Job<'_> {
+    pub fn simulate(&self, wanted: Wanted) -> Result<Results, Error> {
+        let scenario = self.scenario;
+        let meter = Meter::start(&scenario.model);
+        let folder = self.open(wanted.names())?;
+        let records = Records::open(&scenario.model, wanted, &folder)?;
+        let checker = self.verify.then(|| Checker::new(&scenario.model));
+        // The plain run gets a loop of its own, in which the other observers cost nothing.
+        let (results, watchers) = if records.is_none() && checker.is_none() {
+            (scenario.simulate_watched((), |progress, ()| meter.show(progress))?.0, (None, None))
+        } else {
+            scenario.simulate_watched((records, checker), |progress, (records, _)| {
+                records.iter().try_for_each(|records| records.check(&folder))?;
+                meter.show(progress)
+            })?
+        };
+        meter.finish()?;
+        self.write(folder, results, watchers)
+    }
+
+    /// Ctrl-C is no error here: the results say that the run was cut short.
+    pub fn run_for_real(&self, runtime: Runtime) -> Result<Results, Error> {
+        let hosting = Hosting::new(&self.scenario.model, runtime)?;
+        let meter = Meter::start(&self.scenario.model);
+        let mut folder = self.open(BOTH.names().chain([folder::JOURNAL]))?;
+        // Earlier results go only once nothing is left that could stop this run from starting.
+        let started = hosting.start()?;
+        let journal = folder.create(folder::JOURNAL)?;
+        folder.commit()?;
+        let ran = started.run(journal, |progress| meter.show(progress).is_ok());
+        drop(meter);
+        let recover = format!(
+            "what was measured is in the journal: `sim journal recover {}` reads it",
+            self.out.display()
+        );
+        ran.and_then(|()| self.write_from_journal(folder)).map_err(|error| match error.kind() {
+            ErrorKind::Environment => error.help(recover),
+            _ => error,
+        })
+    }
+
+    /// Writes the results of the real run whose journal lies in the folder.
+    pub fn recover(&self) -> Result<Results, Error> {
+        let names: Vec<_> = RESULTS.into_iter().chain(BOTH.names()).collect();
+        self.write_from_journal(Folder::reopen(self.out, &names)?)
+    }
+
+    fn open(&self, more: impl Iterator<Item = &'static str>) -> Result<Folder, Error> {
+        let names: Vec<_> = RESULTS.into_iter().chain(more).collect();
+        Folder::open(self.out, &names, &self.scenario.resolved(), &self.scenario.files, self.force)
+    }
+
+    fn write_from_journal(&self, folder: Folder) -> Result<Results, Error> {
+        let (model, path) = (&self.scenario.model, self.out.join(folder::JOURNAL));
+        let journal =
+            BufReader::new(File::open(&path).map_err(|cause| Error::unreadable(&path, &cause))?);
+        let mut watchers = (
+            Records::open(model, BOTH, &folder)?,
+            self.verify.then(|| Checker::of_the_model_alone(model)),
+        );
+        let reading = reading::read(self.scenario, (&path, journal), &mut watchers, |_| {})?;
+        tell(&reading.details);
+        self.write(folder, reading.results, watchers)
+    }
+
+    fn write(
+        &self,
+        mut folder: Folder,
+        results: Results,
+        (records, checker): (Option<Records<'_>>, Option<Checker<'_>>),
+    ) -> Result<Results, Error> {
+        records.map(|records| records.close(&folder)).transpose()?;
+        checker.map(|checker| self.scenario.verdict(checker)).transpose()?;
+        folder.write(folder::SUMMARY, &results.summary.to_json())?;
+        folder.write(folder::TIMELINE, &results.timeline.to_csv(results.summary.real.is_none()))?;
+        folder.write(folder::REPORT, &report::run(self.name, self.scenario, &results))?;
+        folder.commit()?;
+        Ok(results)
+    }
+}

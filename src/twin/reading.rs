@@ -1,0 +1,71 @@
+//! From a real run's journal to its results.
+
+use std::io::BufRead;
+use std::path::Path;
+
+use sandtable_model::facts::Observer;
+use sandtable_real::journal::{self, Entry, Fault, Header};
+
+use crate::error::{Error, ErrorKind, Place};
+use crate::results::{Real, Recorder, Results, Tally};
+use crate::scenario::Scenario;
+use crate::{simulate, words};
+
+/// What a fresh model made of a journal, having given the same actions.
+pub struct Reading {
+    pub results: Results,
+    pub events: u64,
+    pub actions: u64,
+    /// The host's own words on the first few failures.
+    pub details: Vec<String>,
+}
+
+const MOST_DETAILS: usize = 3;
+
+/// `path` names the journal in errors.
+pub fn read(
+    scenario: &Scenario,
+    (path, journal): (&Path, impl BufRead),
+    observer: impl Observer,
+    mut each: impl FnMut(&Entry),
+) -> Result<Reading, Error> {
+    let (mut recorder, mut lag) = (Recorder::new(&scenario.model), Tally::default());
+    let (mut events, mut actions, mut details) = (0, 0, Vec::new());
+    let (header, cut_short) =
+        journal::replay(&scenario.model, journal, (&mut recorder, observer), |entry| {
+            (events, actions) = (events + 1, actions + entry.actions.len() as u64);
+            entry.lag.inspect(|late| lag.add(late.0));
+            let detail = entry.detail.as_ref().filter(|_| details.len() < MOST_DETAILS);
+            details.extend(
+                detail
+                    .map(|detail| format!("at {}: {detail}", words::seconds(entry.now.seconds()))),
+            );
+            each(entry);
+        })
+        .map_err(|fault| explain(path, fault))?;
+    let mut results =
+        recorder.finish(&scenario.model, &scenario.goals, &header.runtime.to_string());
+    results.summary.real = Some(Real { lag_s: lag.spread(), cut_short, host: host(&header) });
+    Ok(Reading { results, events, actions, details })
+}
+
+fn host(header: &Header) -> String {
+    let Some((_, facts)) = header.nodes.first() else { return String::new() };
+    format!(
+        "{}, Linux {}, {} {}",
+        facts.cpu_model, facts.kernel, header.runtime, facts.runtime_version
+    )
+}
+
+fn explain(path: &Path, fault: Fault) -> Error {
+    let place = |line| Place::line(path, line);
+    match fault {
+        Fault::Unreadable(cause) => Error::unreadable(path, &cause),
+        Fault::Limit(limit) => simulate::refusal(limit),
+        Fault::Newer => Error::input(fault.to_string()).at(place(1)).help("upgrade Sandtable"),
+        Fault::Garbled { line, .. } => Error::input(fault.to_string()).at(place(line)),
+        Fault::Diverged { line, .. } => Error::new(ErrorKind::Gate, fault.to_string())
+            .at(place(line))
+            .help("the journal or its scenario.toml was changed, or another version of Sandtable wrote them"),
+    }
+}
