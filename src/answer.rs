@@ -1,6 +1,8 @@
 //! A run's answer in words, the same in the terminal and in the report.
 
 use crate::results::{Results, Summary, Verdict};
+use crate::scenario::Scenario;
+use crate::twin::hosting::Extremes;
 use crate::words;
 
 /// Whether the goals were met, if there are any.
@@ -75,4 +77,64 @@ pub fn outcomes(summary: &Summary) -> String {
     let described: Vec<_> =
         outcomes.into_iter().filter(|(_, count)| *count > 0).map(describe).collect();
     if described.is_empty() { "none arrived".into() } else { described.join(", ") }
+}
+
+/// What a reader must know before trusting the figures: one sentence each.
+pub fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
+    let Some(real) = &summary.real else { return beyond_calibration(scenario, summary) };
+    let mut cautions = Vec::from_iter(real.cut_short.map(|reason| {
+        format!(
+            "The run was cut short, and the sandboxes that were left count as failed ({}).",
+            reason.name()
+        )
+    }));
+    let latencies = [summary.all.time_to_ready_s.p99, summary.all.exec_s.p99];
+    let shortest = latencies.into_iter().flatten().fold(f64::INFINITY, f64::min);
+    if let Some(lag) = real.lag_s.p99.filter(|lag| *lag > (0.1 * shortest).clamp(0.001, 0.05)) {
+        let lag = words::seconds(lag);
+        cautions.push(format!("The coordinator fell behind its schedule, by {lag} at p99, and that is in the latencies."));
+    }
+    cautions
+}
+
+fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
+    let model = &scenario.model;
+    let mut beyond = std::collections::BTreeSet::new();
+    for workload in &model.workloads {
+        let Some(range) = &scenario.calibrations[workload.backend.index()] else { continue };
+        let mut groups = model.nodes.iter().filter(|group| group.runs(workload.backend));
+        let memory = Extremes::of(workload).memory;
+        let (creates, alive) = (summary.nodes.peak_creates, summary.nodes.peak_sandboxes);
+        let [count, size] = [|n| words::count(n), |n| words::bytes(n as f64)];
+        let excesses = [
+            (creates > range.creates_at_once).then(|| {
+                ("creates at once on a node", count(creates), count(range.creates_at_once))
+            }),
+            (alive > range.alive)
+                .then(|| ("sandboxes alive on a node", count(alive), count(range.alive))),
+            range
+                .memory
+                .filter(|most| memory > *most)
+                .map(|most| ("of memory for a sandbox", size(memory.0), size(most.0))),
+            groups.find(|group| group.cores != Some(range.cores)).map(|group| {
+                (
+                    "cores on a node",
+                    group.cores.map_or("unlimited".into(), |n| count(n.into())),
+                    count(range.cores.into()),
+                )
+            }),
+        ];
+        beyond.extend(
+            excesses
+                .into_iter()
+                .flatten()
+                .map(|(what, here, measured)| format!("{here} {what}, against {measured}")),
+        );
+    }
+    let beyond: Vec<_> = beyond.into_iter().take(4).collect();
+    let caution = format!(
+        "This run goes beyond the range that its calibration measured: {}.",
+        beyond.join("; ")
+    );
+    Vec::from_iter((!beyond.is_empty()).then_some(caution))
 }

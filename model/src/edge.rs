@@ -140,7 +140,7 @@ pub struct Completion {
 pub struct Phases {
     /// Running, or runnable and waiting for a core.
     pub cpu: Span,
-    /// Waiting for the node's lock, or holding it.
+    /// Waiting for the node's launcher or its lock, or having either.
     pub lock: Span,
     pub wait: Span,
     /// How much of `cpu`, and of `lock`, was lost to other actions, where the world can tell.

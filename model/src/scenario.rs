@@ -70,6 +70,7 @@ pub struct Backend {
 /// Paid in the order of its fields.
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
+    pub launch: Distribution<Span>,
     pub cpu: Distribution<Span>,
     pub lock: Distribution<Span>,
     pub wait: Distribution<Span>,
@@ -187,7 +188,7 @@ impl NodeGroup {
 
 impl Cost {
     pub fn is_zero(&self) -> bool {
-        self.cpu.is_zero() && self.lock.is_zero() && self.wait.is_zero()
+        [&self.launch, &self.cpu, &self.lock, &self.wait].into_iter().all(Distribution::is_zero)
     }
 }
 

@@ -42,13 +42,23 @@ pub struct Header {
 pub struct Entry {
     pub now: Time,
     pub event: Event,
-    /// For a timer, how long after `now` it was really handled.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub lag: Option<Span>,
-    /// For a failure, the host's own words.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub detail: Option<String>,
+    #[serde(default, skip_serializing_if = "Aside::is_empty")]
+    pub aside: Aside,
     pub actions: Vec<Call>,
+}
+
+/// What the world knew of an event besides. The model is not told.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Aside {
+    /// For a timer, how long after `now` it was really handled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<Span>,
+    /// For a create, how long it had its node's launcher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Span>,
+    /// For a failure, the host's own words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
 }
 
 /// One call of the model to its world.
@@ -132,6 +142,16 @@ pub fn replay(
         tape.play(now, Event::Halt(cut_short))?;
     }
     Ok((header, cut_short))
+}
+
+impl Aside {
+    pub(crate) fn detail(detail: String) -> Self {
+        Self { detail: Some(detail), ..Self::default() }
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl<O: Observer> Tape<O> {

@@ -56,6 +56,8 @@ pub enum Report {
         /// What the sandbox's process has used since its last `Done`, in all threads, plus what
         /// the agent spent on that sandbox. Kernel threads are not in it.
         cpu: Span,
+        /// For a create, how long it had the agent's one thread that starts processes.
+        launch: Span,
         outcome: Outcome,
     },
     /// A sandbox ended by itself between two operations. It needs no stop.
@@ -134,8 +136,9 @@ mod tests {
         assert_eq!(decode(exec), Ok(meant));
 
         let outcome = Outcome::Failed { reason: Reason::DiskFull, detail: "a\nb".into() };
-        let done = encode(&Report::Done { op: 1, wall: Span(2), cpu: Span(3), outcome });
-        let spelled = r#"{"type":"done","op":1,"wall":2,"cpu":3,"outcome":{"failed":{"reason":"disk_full","detail":"a\nb"}}}"#;
+        let done =
+            encode(&Report::Done { op: 1, wall: Span(2), cpu: Span(3), launch: Span(4), outcome });
+        let spelled = r#"{"type":"done","op":1,"wall":2,"cpu":3,"launch":4,"outcome":{"failed":{"reason":"disk_full","detail":"a\nb"}}}"#;
         assert_eq!(String::from_utf8(done).unwrap(), format!("{spelled}\n"));
     }
 

@@ -6,16 +6,26 @@ use sandtable_model::scenario::{Backend, Scenario};
 use sandtable_model::units::Span;
 
 /// An action is paid in this order: the backend's cost, and then a command's own work.
-pub(crate) const STAGES: [Stage; 5] =
-    [Stage::Cpu, Stage::Lock, Stage::Wait, Stage::Cpu, Stage::Wait];
-/// The stage that uses a command's threads. A cost runs on one.
-pub(crate) const COMMAND_CPU: usize = 3;
+pub(crate) const STAGES: [Stage; 6] = {
+    use Stage::*;
+    [Turn(Server::Launcher), Cpu, Turn(Server::Lock), Wait, Cpu, Wait]
+};
+/// The stage of a cost's CPU work, which runs on one thread, and that of a command's.
+pub(crate) const COST_CPU: usize = 1;
+pub(crate) const COMMAND_CPU: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     Cpu,
-    Lock,
+    Turn(Server),
     Wait,
+}
+
+/// What a node has one of, and gives to one action at a time, first come, first served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Server {
+    Launcher,
+    Lock,
 }
 
 /// For each workload, its backend and the stream of its costs.
@@ -41,6 +51,13 @@ impl Costs {
             Task::Exec { step, command } => (&backend.exec, 64 + step, command.cpu, command.wait),
         };
         let part = |part: u64| move || stream.child(action.index).child(operation * 4 + part);
-        [cost.cpu.draw(part(0)), cost.lock.draw(part(1)), cost.wait.draw(part(2)), cpu, wait]
+        [
+            cost.launch.draw(part(3)),
+            cost.cpu.draw(part(0)),
+            cost.lock.draw(part(1)),
+            cost.wait.draw(part(2)),
+            cpu,
+            wait,
+        ]
     }
 }

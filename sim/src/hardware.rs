@@ -10,7 +10,7 @@ use sandtable_model::prefetch::prefetch;
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
 
-use crate::costs::{Costs, STAGES, Stage};
+use crate::costs::{COST_CPU, Costs, STAGES, Server, Stage};
 use crate::cpu::Cpu;
 use crate::due::{Due, Packed};
 use crate::ops::Ops;
@@ -37,8 +37,8 @@ struct Node {
     /// the others sets no new one.
     cpu_due: Time,
     stamp: u32,
-    /// Actions and their stamps. The first holds the lock, and the rest wait or were cancelled.
-    lock: VecDeque<(u32, u32)>,
+    /// For each server, actions and their stamps. The first has it; the rest wait or were cancelled.
+    lines: [VecDeque<(u32, u32)>; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -91,7 +91,7 @@ impl<O: Observer> Hardware<O> {
             unshared: Vec::new(),
             cpu_due: Time::NEVER,
             stamp: 0,
-            lock: VecDeque::new(),
+            lines: Default::default(),
         });
         Self {
             queue: Queue::default(),
@@ -111,8 +111,8 @@ impl<O: Observer> Hardware<O> {
         let [cpu, lock, wait] = op.spent;
         // Only a create's phases are looked into, and only its one thread makes this sum right.
         let contention = (op.id.kind == OpKind::Create).then(|| {
-            let alone = self.nodes[op.node.index()].cpu.time_alone(op.lengths[0]);
-            [cpu - alone, lock - op.lengths[1]]
+            let alone = self.nodes[op.node.index()].cpu.time_alone(op.lengths[COST_CPU]);
+            [cpu - alone, lock - op.turns()]
         });
         let phases = Phases { cpu, lock, wait, contention };
         Some(Completion { op: op.id, phases, work: op.work(), failure: None })
@@ -172,10 +172,10 @@ impl<O: Observer> Hardware<O> {
         match stage {
             Stage::Cpu => self.start_job(number, length),
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
-            Stage::Lock => {
-                let lock = &mut self.nodes[op.node.index()].lock;
-                lock.push_back((number, op.stamp));
-                if lock.len() == 1 {
+            Stage::Turn(server) => {
+                let line = &mut self.nodes[op.node.index()].lines[server as usize];
+                line.push_back((number, op.stamp));
+                if line.len() == 1 {
                     self.end_stage_at(number, self.queue.now() + length);
                 }
             }
@@ -194,7 +194,7 @@ impl<O: Observer> Hardware<O> {
                     runnable: -i64::from(threads),
                 });
             }
-            Stage::Lock => self.leave_lock(node, number),
+            Stage::Turn(server) => self.leave_line(node, server, number),
             Stage::Wait => {}
         }
         self.enter_stage(number);
@@ -207,15 +207,15 @@ impl<O: Observer> Hardware<O> {
             .push(at, Due::Stage { op: number, stamp: op.stamp, slot: op.id.sandbox.slot }.pack());
     }
 
-    fn leave_lock(&mut self, node: NodeId, number: u32) {
-        let lock = &mut self.nodes[node.index()].lock;
-        if lock.front().is_none_or(|(holder, _)| *holder != number) {
+    fn leave_line(&mut self, node: NodeId, server: Server, number: u32) {
+        let line = &mut self.nodes[node.index()].lines[server as usize];
+        if line.front().is_none_or(|(holder, _)| *holder != number) {
             return;
         }
-        while lock.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
-            lock.pop_front();
+        while line.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
+            line.pop_front();
         }
-        if let Some(&(next, _)) = lock.front() {
+        if let Some(&(next, _)) = line.front() {
             let op = &self.ops[next];
             self.end_stage_at(next, self.queue.now() + op.lengths[op.stage as usize]);
         }

@@ -7,7 +7,7 @@ use sandtable_model::prefetch::prefetch;
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
 
-use crate::costs::{COMMAND_CPU, STAGES, Stage};
+use crate::costs::{COMMAND_CPU, COST_CPU, STAGES, Stage};
 use crate::cpu::Job;
 
 #[derive(Default)]
@@ -34,9 +34,9 @@ pub(crate) struct Op {
     stage_began: Time,
     /// The time that it has spent in each kind of stage.
     pub spent: [Span; 3],
-    pub job: Job,
     /// Jobs that end at one instant go on in the order that they started.
     pub job_order: u64,
+    pub job: Job,
 }
 
 impl Ops {
@@ -119,7 +119,12 @@ impl Op {
     #[inline(always)]
     pub fn end_stage(&mut self, now: Time) -> Stage {
         let stage = STAGES[usize::from(self.stage)];
-        self.spent[stage as usize] += now - std::mem::replace(&mut self.stage_began, now);
+        let kind = match stage {
+            Stage::Cpu => 0,
+            Stage::Turn(_) => 1,
+            Stage::Wait => 2,
+        };
+        self.spent[kind] += now - std::mem::replace(&mut self.stage_began, now);
         self.stamp = self.stamp.wrapping_add(1);
         self.stage += 1;
         stage
@@ -134,10 +139,17 @@ impl Op {
         usize::from(self.stage) < STAGES.len()
     }
 
+    /// The length of its turns at the launcher and the lock.
+    pub fn turns(&self) -> Span {
+        let turns =
+            STAGES.iter().zip(self.lengths).filter(|(stage, _)| matches!(stage, Stage::Turn(_)));
+        turns.fold(Span::ZERO, |sum, (_, length)| sum + length)
+    }
+
     /// The CPU work of an action that has ended.
     #[inline]
     pub fn work(&self) -> Span {
-        self.lengths[0] + self.lengths[COMMAND_CPU]
+        self.lengths[COST_CPU] + self.lengths[COMMAND_CPU]
     }
 }
 
@@ -163,3 +175,5 @@ fn remember(latest: &mut Vec<u32>, id: OpId, number: u32) {
     }
     latest[slot] = number;
 }
+
+const _: () = assert!(size_of::<Op>() == 128);

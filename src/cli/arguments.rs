@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use sandtable_model::units::Bytes;
 use sandtable_real::Runtime;
 
 use crate::error::Error;
-use crate::scenario::Layers;
+use crate::scenario::{Layers, quantity};
 use crate::trace::{self, DateOrder, Format};
 
 /// Sandtable simulates a cluster of agent sandboxes.
@@ -31,6 +32,12 @@ pub enum Command {
     Trace(TraceCommand),
     /// Write a starter scenario
     Init(Init),
+    /// Measure this machine, and write its costs as a fragment for --with
+    Calibrate(Calibrate),
+    /// Show two runs side by side
+    Compare(Compare),
+    /// Calibrate, predict, run for real, and say how far to trust the simulator
+    Twin(Twin),
     /// Say what this machine lacks for real runs, and how to get it
     Doctor(Doctor),
     /// Work with the journal of a real run
@@ -52,6 +59,80 @@ pub enum JournalCommand {
 pub struct Journal {
     /// The folder of a real run
     pub folder: PathBuf,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Calibrate {
+    /// What to measure
+    #[arg(long, value_name = "WORLD")]
+    pub on: RealWorld,
+    /// The file to write
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// The backend that the costs are for
+    #[arg(long, value_name = "NAME", default_value = "microvm")]
+    pub backend: String,
+    /// The cores of the node to measure [default: all]
+    #[arg(long, value_name = "N")]
+    pub cores: Option<std::num::NonZeroU32>,
+    /// The memory of each sandbox, as in 512MiB [default: the least]
+    #[arg(long, value_name = "SIZE", value_parser = quantity::bytes)]
+    pub memory: Option<Bytes>,
+    /// Take fewer samples, in under 20 s
+    #[arg(long)]
+    pub quick: bool,
+    /// Replace an earlier calibration
+    #[arg(long)]
+    pub force: bool,
+    /// Print the mean costs as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// The folder of a run
+    pub a: PathBuf,
+    /// The folder of the run to hold it against; where only one is real, that is the reference
+    pub b: PathBuf,
+    /// Where the report goes [default: reports/A-vs-B]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Twin {
+    /// The scenario file
+    pub scenario: PathBuf,
+    /// Where it really runs
+    #[arg(long, value_name = "WORLD")]
+    pub on: RealWorld,
+    #[command(flatten)]
+    pub changes: Changes,
+    /// How many real runs to make
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub repeats: u32,
+    /// Fail unless every figure's error is within this, as in 10%
+    #[arg(long, value_name = "SHARE", value_parser = quantity::tolerance)]
+    pub within: Option<f64>,
+    /// Use this file from `sim calibrate`, and do not calibrate again
+    #[arg(long, value_name = "FILE")]
+    pub calibration: Option<PathBuf>,
+    /// Calibrate with fewer samples
+    #[arg(long)]
+    pub quick: bool,
+    /// Where results go [default: reports/NAME-twin, with a suffix for each --with, --set and --on]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replace the results of an earlier twin
+    #[arg(long)]
+    pub force: bool,
     /// Print the result as JSON, and nothing else
     #[arg(long)]
     pub json: bool,

@@ -61,6 +61,11 @@ pub fn run(
         facts.into_iter().filter_map(|(label, text)| Some(format!("  {label:<15}{}", text?))),
     );
 
+    lines.extend(
+        answer::cautions(scenario, summary)
+            .into_iter()
+            .flat_map(|caution| [String::new(), caution]),
+    );
     if let Some(headline) = answer::headline(summary) {
         lines.extend([String::new(), headline]);
         lines.extend(summary.goals.iter().map(|verdict| {

@@ -1,6 +1,8 @@
 //! The command line.
 
 mod arguments;
+mod calibrate;
+mod compare;
 mod doctor;
 mod glance;
 mod init;
@@ -9,6 +11,7 @@ mod produce;
 mod progress;
 mod run;
 mod trace_stats;
+mod twin;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -25,6 +28,9 @@ pub fn main() -> ExitCode {
         Command::Replay(arguments) => run::replay(&arguments),
         Command::Trace(TraceCommand::Stats(arguments)) => trace_stats::describe(&arguments),
         Command::Init(arguments) => init::init(&arguments),
+        Command::Calibrate(arguments) => calibrate::calibrate(&arguments),
+        Command::Compare(arguments) => compare::compare(&arguments),
+        Command::Twin(arguments) => twin::twin(&arguments),
         Command::Doctor(arguments) => doctor::examine(&arguments),
         Command::Journal(JournalCommand::Check(arguments)) => journal::check(&arguments),
         Command::Journal(JournalCommand::Recover(arguments)) => journal::recover(&arguments),
@@ -52,8 +58,8 @@ fn print(text: &str) -> Result<(), Error> {
     }
 }
 
-fn tell(notes: &[String]) {
+fn tell(kind: &str, notes: &[String]) {
     for note in notes {
-        let _ = writeln!(std::io::stderr(), "note: {}", printable(note, 500));
+        let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(note, 500));
     }
 }

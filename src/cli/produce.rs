@@ -91,7 +91,7 @@ impl Job<'_> {
             self.verify.then(|| Checker::of_the_model_alone(model)),
         );
         let reading = reading::read(self.scenario, (&path, journal), &mut watchers, |_| {})?;
-        tell(&reading.details);
+        tell("note", &reading.details);
         self.write(folder, reading.results, watchers)
     }
 

@@ -26,40 +26,50 @@ const STEPS: u64 = 1000;
 
 impl Meter {
     /// From here on a signal no longer ends the process at once, unless it comes twice.
-    pub fn start(scenario: &Scenario) -> Self {
+    pub fn new() -> Self {
         // Without a handler the signal ends the process, which leaves only hidden staging files.
         let _ = ctrlc::set_handler(|| {
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
                 std::process::exit(130);
             }
         });
-        let counts = scenario.workloads.iter().map(|workload| match &workload.arrivals {
-            Arrivals::Trace(recording) => Some(recording.sandboxes.len() as u64),
-            _ => workload.count,
-        });
         let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {wide_msg}")
             .expect("the template is valid");
         Self {
             bar: ProgressBar::new(STEPS).with_style(style).with_finish(ProgressFinish::AndClear),
             began: Instant::now(),
-            end: scenario.end(),
-            total: counts.into_iter().try_fold(0u64, |total, count| total.checked_add(count?)),
+            end: Time::NEVER,
+            total: None,
         }
+    }
+
+    /// For a run of `scenario`.
+    pub fn start(scenario: &Scenario) -> Self {
+        let counts = scenario.workloads.iter().map(|workload| match &workload.arrivals {
+            Arrivals::Trace(recording) => Some(recording.sandboxes.len() as u64),
+            _ => workload.count,
+        });
+        let total = counts.into_iter().try_fold(0u64, |total, count| total.checked_add(count?));
+        Self { end: scenario.end(), total, ..Self::new() }
     }
 
     pub fn show(&self, progress: Progress) -> Result<(), Error> {
         let Progress { now, requested, ended } = progress;
-        if !self.bar.is_hidden() && self.began.elapsed() > QUIET {
-            let of_work =
-                self.total.map_or(0.0, |total| (requested + ended) as f64 / (2.0 * total as f64));
-            self.bar.set_position(
-                (of_work.max(now.0 as f64 / self.end.0 as f64) * STEPS as f64) as u64,
-            );
-            let (open, ended) = (words::count(requested - ended), words::count(ended));
-            self.bar.set_message(format!(
-                "at {}: {open} alive or queued, {ended} ended",
-                words::seconds(now.seconds())
-            ));
+        if self.bar.is_hidden() {
+            return interruption();
+        }
+        let of_work =
+            self.total.map_or(0.0, |total| (requested + ended) as f64 / (2.0 * total as f64));
+        let (open, ended) = (words::count(requested - ended), words::count(ended));
+        let message =
+            format!("at {}: {open} alive or queued, {ended} ended", words::seconds(now.seconds()));
+        self.show_share(of_work.max(now.0 as f64 / self.end.0 as f64), &message)
+    }
+
+    pub fn show_share(&self, share: f64, message: &str) -> Result<(), Error> {
+        if self.began.elapsed() > QUIET {
+            self.bar.set_position((share * STEPS as f64) as u64);
+            self.bar.set_message(message.to_owned());
         }
         interruption()
     }
@@ -69,7 +79,7 @@ impl Meter {
     }
 }
 
-pub fn interruption() -> Result<(), Error> {
+fn interruption() -> Result<(), Error> {
     match INTERRUPTED.load(Ordering::Relaxed) {
         true => Err(Error::new(ErrorKind::Interrupted, "interrupted; nothing was written")),
         false => Ok(()),

@@ -78,7 +78,7 @@ fn carry_out(
     changes: &Changes,
     output: &Output,
 ) -> Result<(), Error> {
-    tell(&scenario.notes);
+    tell("note", &scenario.notes);
     let (runtime, began) = (output.on.runtime(), Instant::now());
     let out =
         output.out.clone().unwrap_or_else(|| folder::default_path(name, &changes.names(runtime)));

@@ -8,9 +8,9 @@ use crate::{trace, words};
 pub fn describe(arguments: &Stats) -> Result<(), Error> {
     let trace = trace::read(&arguments.file, &arguments.reading.options()?)?;
     let stats = trace.stats();
-    tell(&trace.notes);
+    tell("note", &trace.notes);
     if stats.skipped_rows > 0 {
-        tell(&[format!("left out {}", words::several(stats.skipped_rows, "row"))]);
+        tell("note", &[format!("left out {}", words::several(stats.skipped_rows, "row"))]);
     }
     if arguments.json {
         return print(&format!("{:#}\n", serde_json::json!(stats)));

@@ -24,6 +24,7 @@ pub const SCENARIO: &str = "scenario.toml";
 pub const SANDBOXES: &str = "sandboxes.csv";
 pub const TRACE: &str = "trace.csv";
 pub const JOURNAL: &str = "journal.jsonl";
+pub const COMPARISON: &str = "comparison.json";
 
 const STAGING: &str = ".sandtable-partial";
 
@@ -67,8 +68,19 @@ impl Folder {
     /// Prepares to add the files `names`, or to write them again, and leaves all others.
     pub fn reopen(path: &Path, names: &[&str]) -> Result<Self, Error> {
         let folder = Self::lock(path)?;
-        folder.refuse_to_replace(names.iter().copied(), &ownership::earlier_files(path))?;
+        let mut ours = ownership::earlier_files(path);
+        ours.extend(
+            begins_with(&path.join(COMPARISON), "\n  \"subject\": {").then(|| COMPARISON.into()),
+        );
+        folder.refuse_to_replace(names.iter().copied(), &ours)?;
         Ok(folder)
+    }
+
+    /// Removes the files of the run in a folder, and the folder if that empties it.
+    pub fn clear(path: &Path) -> Result<(), Error> {
+        let mut folder = Self::lock(path)?;
+        (folder.old, folder.made) = (ownership::earlier_files(path), vec![path.into()]);
+        folder.commit()
     }
 
     pub fn create(&self, name: &str) -> Result<File, Error> {
@@ -216,6 +228,20 @@ pub fn read_summary(folder: &Path) -> Result<Summary, Error> {
         Error::input(format!("this is not the summary of a run: {why}"))
             .at(Place::line(&path, why.line() as u64))
     })
+}
+
+/// Writes one file outside any result folder, whole or not at all.
+pub fn write_whole(path: &Path, text: &str) -> Result<(), Error> {
+    let mut name = path.file_name().unwrap_or_default().to_owned();
+    name.push(format!("{STAGING}-{}", std::process::id()));
+    let staged = path.with_file_name(name);
+    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+    folder.and_then(|()| fs::write(&staged, text)).and_then(|()| fs::rename(&staged, path)).map_err(
+        |cause| {
+            let _ = fs::remove_file(&staged);
+            Error::unwritable(path, &cause)
+        },
+    )
 }
 
 pub fn would_replace(path: &Path, why: &str) -> Error {

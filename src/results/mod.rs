@@ -13,7 +13,7 @@ pub use goals::{Goal, Relation, Unit, Verdict};
 pub use readiness::{Parts, Readiness};
 pub use recorder::Recorder;
 pub use summary::Summary;
-pub(crate) use summary::{Figures, Real};
+pub(crate) use summary::{Figures, Percentiles, Real};
 pub use tally::{Spread, Tally};
 pub use timeline::{Row, Timeline};
 

@@ -49,7 +49,7 @@ impl Scenario {
     }
 
     /// What the scenario leaves out, and so has no limit, no cost or no delay: one sentence each.
-    pub(crate) fn left_ideal(&self) -> Vec<String> {
+    pub(crate) fn left_ideal(&self, is_real: bool) -> Vec<String> {
         let model = &self.model;
         let mut ideal = Vec::new();
         let mut list = |what: &str, names: Vec<&str>| {
@@ -90,7 +90,9 @@ impl Scenario {
                 .map(|b| b.name.as_str())
                 .collect()
         };
-        if self.document.contains_key("backends") {
+        if is_real {
+            ideal.push("Costs are not among them: this run ignored its backends', and paid what the host charged.".into());
+        } else if self.has_backends() {
             list("A create costs nothing on the backend", free(|backend| backend.create.is_zero()));
             list(
                 "Starting a command costs nothing on the backend",
@@ -106,7 +108,7 @@ impl Scenario {
         let scheduler = &model.scheduler;
         let others = [
             (
-                model.nodes[0].cores.is_none(),
+                model.nodes[0].cores.is_none() && !is_real,
                 "There is no cluster: CPU, memory and start slots are never short.",
             ),
             (
@@ -117,7 +119,7 @@ impl Scenario {
                 scheduler.when_full == WhenFull::Queue && scheduler.queue_timeout.is_none(),
                 "A sandbox waits in the queue for as long as it takes.",
             ),
-            (true, "Placement and messages take no time, and nothing fails."),
+            (!is_real, "Placement and messages take no time, and nothing fails."),
             (
                 true,
                 "Images are already on every node, and a sandbox never uses more memory than its node has.",

@@ -34,7 +34,7 @@ const SCHEDULER_KEYS: [&str; 9] = [
 
 pub fn backends(table: &Field<'_>) -> Result<Vec<Backend>, Error> {
     let backend = |(name, field): (&str, Field<'_>)| {
-        let fields = field.fields(&["create", "exec", "stop"])?;
+        let fields = field.fields(&["create", "exec", "stop", "calibration"])?;
         let cost = |key| fields.maybe(key, cost).map(Option::unwrap_or_default);
         Ok(Backend {
             name: name.into(),
@@ -124,8 +124,9 @@ pub fn scheduler(
 }
 
 fn cost(field: &Field<'_>) -> Result<Cost, Error> {
-    let fields = field.fields(&["cpu", "lock", "wait"])?;
+    let fields = field.fields(&["launch", "cpu", "lock", "wait"])?;
     Ok(Cost {
+        launch: fields.maybe("launch", Field::spans)?.unwrap_or_default(),
         cpu: fields.maybe("cpu", |f| f.distribution(quantity::work))?.unwrap_or_default(),
         lock: fields.maybe("lock", Field::spans)?.unwrap_or_default(),
         wait: fields.maybe("wait", Field::spans)?.unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 mod assumptions;
 mod bounds;
+mod calibration;
 mod cluster;
 mod distributions;
 mod document;
@@ -19,6 +20,7 @@ mod workloads;
 use std::path::PathBuf;
 
 pub(crate) use assumptions::Setting;
+pub(crate) use calibration::Range;
 pub(crate) use document::dotted;
 pub use layers::Layers;
 
@@ -30,6 +32,8 @@ use document::{Entry, Table, Value};
 pub struct Scenario {
     pub(crate) model: sandtable_model::scenario::Scenario,
     pub(crate) goals: Vec<Goal>,
+    /// For each backend, what its costs were measured on, if they were.
+    pub(crate) calibrations: Vec<Option<Range>>,
     document: Table,
     /// The opening comment of its file.
     pub(crate) about: String,
@@ -47,7 +51,7 @@ pub(crate) struct Resolved {
 }
 
 /// The version of the scenario format.
-const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 1;
 /// The first line of a resolved scenario.
 pub(crate) const HEADING: &str =
     "# Written by Sandtable, with every layer applied. `sim run` on it repeats the run.";
@@ -65,6 +69,13 @@ impl Scenario {
             document::print(&document)
         );
         Resolved { text, traces }
+    }
+
+    pub(crate) fn has_backends(&self) -> bool {
+        self.document
+            .get("backends")
+            .and_then(Entry::table)
+            .is_some_and(|backends| !backends.is_empty())
     }
 
     /// The document with each trace renamed to its copy, and those copies.

@@ -94,13 +94,19 @@ pub fn rate(text: &str) -> Result<f64, String> {
 
 /// A share, as `0.1%` or as a plain number up to 1.
 pub fn share(text: &str) -> Result<f64, String> {
-    let share = match text.trim().strip_suffix('%') {
+    let share = tolerance(text)?;
+    if share <= 1.0 { Ok(share) } else { Err("must be a share of at most \"100%\"".into()) }
+}
+
+/// As [`share`], but a percentage may be above 100.
+pub fn tolerance(text: &str) -> Result<f64, String> {
+    match text.trim().strip_suffix('%') {
         // Moving the point, unlike dividing, gives the float nearest to what was written.
         Some(percent) => number(&format!("{}e-2", percent.trim()))
-            .or_else(|_| number(percent).map(|n| n / 100.0))?,
-        None => number(text)?,
-    };
-    if share <= 1.0 { Ok(share) } else { Err("must be a share of at most \"100%\"".into()) }
+            .or_else(|_| number(percent).map(|n| n / 100.0)),
+        None if number(text)? > 1.0 => Err("needs a `%`, or else must be at most 1".into()),
+        None => number(text),
+    }
 }
 
 /// A finite number that is not negative.

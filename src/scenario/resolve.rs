@@ -5,7 +5,7 @@ use sandtable_model::units::Span;
 
 use super::document::{Entry, Origin, Table, Value};
 use super::field::Field;
-use super::{Layers, Scenario, bounds, cluster, goals, quantity, workloads};
+use super::{Layers, Scenario, bounds, calibration, cluster, goals, quantity, workloads};
 use crate::error::Error;
 
 const KEYS: [&str; 8] =
@@ -86,8 +86,10 @@ impl Layers {
         self.refuse_idle_changes(&model)?;
         self.note_the_unplaceable(&model);
         let goals = goals::goals(&section("goals"), &model, &dropped, &mut self.notes)?;
+        let mut calibrations = calibration::ranges(&section("backends"))?;
+        calibrations.resize(model.backends.len(), None);
         let Self { document, about, notes, files, .. } = self;
-        Ok(Scenario { model, goals, document, about, notes, files })
+        Ok(Scenario { model, goals, calibrations, document, about, notes, files })
     }
 
     /// A layer that changes only backends that nothing uses would seem to have no effect.

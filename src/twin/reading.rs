@@ -34,8 +34,8 @@ pub fn read(
     let (header, cut_short) =
         journal::replay(&scenario.model, journal, (&mut recorder, observer), |entry| {
             (events, actions) = (events + 1, actions + entry.actions.len() as u64);
-            entry.lag.inspect(|late| lag.add(late.0));
-            let detail = entry.detail.as_ref().filter(|_| details.len() < MOST_DETAILS);
+            entry.aside.lag.inspect(|late| lag.add(late.0));
+            let detail = entry.aside.detail.as_ref().filter(|_| details.len() < MOST_DETAILS);
             details.extend(
                 detail
                     .map(|detail| format!("at {}: {detail}", words::seconds(entry.now.seconds()))),

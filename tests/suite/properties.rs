@@ -90,7 +90,12 @@ fn scenario() -> impl Strategy<Value = String> {
             ("queue_timeout", span()),
         ],
     );
-    let cost = || table(vec![], vec![("cpu", spans()), ("lock", spans()), ("wait", spans())]);
+    let cost = || {
+        table(
+            vec![],
+            vec![("launch", spans()), ("cpu", spans()), ("lock", spans()), ("wait", spans())],
+        )
+    };
     let backend = || table(vec![], vec![("create", cost()), ("exec", cost()), ("stop", cost())]);
     let arrivals = one_of(&[
         "{ every = '500ms' }",

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::edge::{Timer, TimerKind, World};
 use crate::limits::{self, Limit};
 use crate::logarithm::ln;
 use crate::random::Stream;
@@ -49,6 +48,19 @@ struct Source {
 /// A closed loop with no `count` that goes round this often at one instant will never leave it.
 const ROUNDS_AT_ONE_INSTANT: u64 = 1_000_000;
 
+/// The workload and time of each arrival, but for those of closed loops, which depend on the world.
+pub fn open_arrivals(scenario: &Scenario) -> impl Iterator<Item = (WorkloadId, Time)> {
+    let mut calendar = Calendar::new(scenario);
+    calendar.begin(&mut |_| {});
+    calendar.cues.retain(|cue| {
+        !matches!(scenario.workloads[cue.0.workload.index()].arrivals, Arrivals::Closed { .. })
+    });
+    std::iter::from_fn(move || {
+        let at = calendar.cues.peek()?.0.at;
+        calendar.next(&mut |_| {}).ok()?.map(|(workload, _)| (workload, at))
+    })
+}
+
 impl Calendar {
     pub fn new(scenario: &Scenario) -> Self {
         let sources = scenario.workloads.iter().map(|workload| Source {
@@ -68,11 +80,11 @@ impl Calendar {
         Self { cues: BinaryHeap::new(), sources: sources.collect(), end: scenario.end() }
     }
 
-    pub fn begin(&mut self, world: &mut impl World) {
+    pub fn begin(&mut self, wake: &mut impl FnMut(Time)) {
         for workload in (0..self.sources.len() as u32).map(WorkloadId) {
             let source = &mut self.sources[workload.index()];
             let first = source.job(workload, 0, source.start);
-            self.cue(first, world);
+            self.cue(first, wake);
         }
     }
 
@@ -81,7 +93,10 @@ impl Calendar {
     }
 
     /// The sandbox that is due, unless its workload has reached its count meanwhile.
-    pub fn next(&mut self, world: &mut impl World) -> Result<Option<(WorkloadId, u64)>, Limit> {
+    pub fn next(
+        &mut self,
+        wake: &mut impl FnMut(Time),
+    ) -> Result<Option<(WorkloadId, u64)>, Limit> {
         let Some(Reverse(cue)) = self.cues.pop() else { return Ok(None) };
         let source = &mut self.sources[cue.workload.index()];
         if source.asked == source.count {
@@ -93,8 +108,8 @@ impl Calendar {
         let member = source.member_after(cue);
         let opens_job = cue.member == 0 && !matches!(source.arrivals, Arrivals::Closed { .. });
         let job = opens_job.then(|| source.job(cue.workload, cue.job + 1, cue.at)).flatten();
-        self.cue(member, world);
-        self.cue(job, world);
+        self.cue(member, wake);
+        self.cue(job, wake);
         Ok(Some((cue.workload, index)))
     }
 
@@ -104,7 +119,7 @@ impl Calendar {
         workload: WorkloadId,
         rejected: bool,
         now: Time,
-        world: &mut impl World,
+        wake: &mut impl FnMut(Time),
     ) {
         let source = &mut self.sources[workload.index()];
         if let Arrivals::Closed { retry, .. } = &source.arrivals
@@ -113,15 +128,15 @@ impl Calendar {
             source.promised += 1;
             let job = source.promised;
             let at = if rejected { now + retry.draw(|| source.stream.child(job)) } else { now };
-            self.cue(Some(Cue { at, workload, job, began: at, member: 0, size: 1 }), world);
+            self.cue(Some(Cue { at, workload, job, began: at, member: 0, size: 1 }), wake);
         }
     }
 
-    fn cue(&mut self, cue: Option<Cue>, world: &mut impl World) {
+    fn cue(&mut self, cue: Option<Cue>, wake: &mut impl FnMut(Time)) {
         // A time that saturated is still cued where nothing ends the run, to meet the limit.
         if let Some(cue) = cue.filter(|cue| cue.at < self.end || self.end == Time::NEVER) {
             self.cues.push(Reverse(cue));
-            world.wake(cue.at, Timer::of(TimerKind::Arrival));
+            wake(cue.at);
         }
     }
 }

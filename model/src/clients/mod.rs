@@ -4,6 +4,7 @@
 mod arrivals;
 mod script;
 
+pub use arrivals::open_arrivals;
 pub use script::{Plan, Script};
 
 use crate::edge::{SandboxId, Timer, TimerKind, World};
@@ -38,7 +39,7 @@ impl Clients {
     }
 
     pub fn begin(&mut self, turn: &mut Turn<'_, impl World>) {
-        self.calendar.begin(turn.world);
+        self.calendar.begin(&mut alarm(turn.world));
     }
 
     pub fn are_done(&self) -> bool {
@@ -51,7 +52,8 @@ impl Clients {
         platform: &mut Service,
         turn: &mut Turn<'_, impl World>,
     ) -> Result<(), Limit> {
-        match self.calendar.next(turn.world)? {
+        let due = self.calendar.next(&mut alarm(turn.world))?;
+        match due {
             Some((workload, index)) => {
                 let request = self.scripts[workload.index()].request(index);
                 platform.create(workload, index, request, turn)
@@ -79,7 +81,7 @@ impl Clients {
             Notice::Answered(sandbox) => self.go_on(sandbox, platform, turn),
             Notice::Ended { workload, outcome } => {
                 let rejected = matches!(outcome, Outcome::Rejected(_));
-                self.calendar.ended(workload, rejected, turn.now, turn.world);
+                self.calendar.ended(workload, rejected, turn.now, &mut alarm(turn.world));
             }
         }
     }
@@ -123,4 +125,9 @@ impl Clients {
             turn.world.wake(leave, Timer { kind: TimerKind::Leave, sandbox });
         }
     }
+}
+
+/// Sets the timer for an arrival.
+fn alarm(world: &mut impl World) -> impl FnMut(Time) {
+    |at| world.wake(at, Timer::of(TimerKind::Arrival))
 }

@@ -36,6 +36,7 @@ struct Running {
     input: PipeWriter,
     output: pipe::Receiver,
     launch_cpu: Span,
+    launch: Span,
     /// The threads that run the guest.
     workers: Vec<Pid>,
 }
@@ -46,6 +47,14 @@ pub struct Gone;
 impl Child {
     pub fn new(launch: Launch) -> Self {
         Self { state: State::Launching(launch), said: Vec::new() }
+    }
+
+    /// How long its start took the launcher. Only the first answer is more than zero.
+    pub fn take_launch(&mut self) -> Span {
+        match &mut self.state {
+            State::Running(running) => std::mem::take(&mut running.launch),
+            _ => Span::ZERO,
+        }
     }
 
     /// Waits for the process to write something, and gives that.
@@ -153,13 +162,21 @@ impl Child {
 
 impl Running {
     fn new(launched: Launched) -> io::Result<Self> {
-        let Launched { process, exit, input, output, cpu } = launched;
+        let Launched { process, exit, input, output, cpu, took } = launched;
         // Were a guest to answer without reading, the pipe would fill. That must fail, not block.
         rustix::io::ioctl_fionbio(&input, true)?;
         rustix::io::ioctl_fionbio(&output, true)?;
         let exit = watch(exit, Interest::READABLE)?;
         let output = pipe::Receiver::from_owned_fd_unchecked(output.into())?;
-        Ok(Self { workers: vec![process.id()], process, exit, input, output, launch_cpu: cpu })
+        Ok(Self {
+            workers: vec![process.id()],
+            process,
+            exit,
+            input,
+            output,
+            launch_cpu: cpu,
+            launch: took,
+        })
     }
 
     fn cpu(&self) -> Span {

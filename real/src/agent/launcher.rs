@@ -19,7 +19,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use sandtable_model::units::Span;
 use tokio::sync::oneshot;
 
-use super::clock::thread_cpu;
+use super::clock::{span, thread_cpu};
 
 const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/process"));
 
@@ -50,6 +50,8 @@ pub struct Launched {
     pub output: PipeReader,
     /// What the launcher's thread spent on it.
     pub cpu: Span,
+    /// How long it kept that thread from the next.
+    pub took: Span,
 }
 
 /// The leader of a process group, which does not outlive this value.
@@ -132,7 +134,7 @@ impl Drop for Process {
 }
 
 fn spawn(guest: &File, program: Program) -> io::Result<Launched> {
-    let before = thread_cpu();
+    let (before, began) = (thread_cpu(), std::time::Instant::now());
     let (stdin, input) = io::pipe()?;
     let (output, stdout) = io::pipe()?;
     let mut command = Command::new(format!("/proc/self/fd/{}", guest.as_raw_fd()));
@@ -146,5 +148,12 @@ fn spawn(guest: &File, program: Program) -> io::Result<Launched> {
     let process = Process { child: command.spawn()?, reaped: false };
     drop(command);
     let exit = pidfd_open(process.id(), PidfdFlags::empty())?;
-    Ok(Launched { process, exit, input, output, cpu: thread_cpu() - before })
+    Ok(Launched {
+        process,
+        exit,
+        input,
+        output,
+        cpu: thread_cpu() - before,
+        took: span(began.elapsed()),
+    })
 }

@@ -101,14 +101,25 @@ impl Node {
             ));
             return;
         };
-        shared.done(op, Span::ZERO, failed(Reason::BadRequest, &why));
+        shared.done(op, failed(Reason::BadRequest, &why));
     }
 }
 
 impl Shared {
-    pub fn done(&self, op: Op, cpu: Span, outcome: Outcome) {
+    /// Ends an operation that cost nothing.
+    pub fn done(&self, op: Op, outcome: Outcome) {
+        self.done_at_a_cost(op, Span::ZERO, Span::ZERO, outcome);
+    }
+
+    pub fn done_at_a_cost(&self, op: Op, cpu: Span, launch: Span, outcome: Outcome) {
         self.under_way.borrow_mut().remove(&op.id);
-        self.report(Report::Done { op: op.id, wall: span(op.received.elapsed()), cpu, outcome });
+        self.report(Report::Done {
+            op: op.id,
+            wall: span(op.received.elapsed()),
+            cpu,
+            launch,
+            outcome,
+        });
     }
 
     pub fn report(&self, report: Report) {
@@ -120,9 +131,9 @@ impl Shared {
     pub fn turn_down(&self, order: Order) {
         match order {
             Order::Exec(op, _) => {
-                self.done(op, Span::ZERO, failed(Reason::Crashed, "the sandbox is not running"));
+                self.done(op, failed(Reason::Crashed, "the sandbox is not running"));
             }
-            Order::Stop(op) => self.done(op, Span::ZERO, Outcome::Ok),
+            Order::Stop(op) => self.done(op, Outcome::Ok),
             Order::Cancel(_) => {}
         }
     }

@@ -118,7 +118,7 @@ impl Sandbox<'_> {
             match order {
                 Some(Order::Exec(op, command)) => match self.word(&command) {
                     Ok(word) => return Ok((op, word, command.wait)),
-                    Err(why) => self.node.done(op, Span::ZERO, failed(Reason::BadRequest, &why)),
+                    Err(why) => self.node.done(op, failed(Reason::BadRequest, &why)),
                 },
                 Some(Order::Cancel(_)) => {}
                 Some(Order::Stop(op)) => return Err(End::Stopped(Some(op))),
@@ -176,7 +176,7 @@ impl Sandbox<'_> {
     fn done(&mut self, op: Op, outcome: Outcome) {
         let cpu = self.child.cpu() + self.meter.total() - self.charged;
         self.charged += cpu;
-        self.node.done(op, cpu, outcome);
+        self.node.done_at_a_cost(op, cpu, self.child.take_launch(), outcome);
     }
 }
 
@@ -197,7 +197,7 @@ async fn attend(
         match order {
             Some(Order::Exec(other, _)) => {
                 let why = format!("the sandbox is busy with operation {}", op.id);
-                node.done(other, Span::ZERO, failed(Reason::BadRequest, &why));
+                node.done(other, failed(Reason::BadRequest, &why));
             }
             Some(Order::Cancel(id)) if id == op.id => return Err(End::Killed),
             Some(Order::Cancel(_)) => {}

@@ -14,7 +14,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{Fault, Progress};
 use crate::agent;
-use crate::journal::{Call, Entry, Header, Tape};
+use crate::journal::{Aside, Call, Entry, Header, Tape};
 use crate::link::{GRACE, Heard, Link};
 use crate::protocol::{self, Outcome, Report, Request};
 
@@ -72,7 +72,7 @@ impl<'a, W: Write> Session<'a, W> {
         inbox: &mut UnboundedReceiver<Heard>,
         mut go_on: impl FnMut(Progress) -> bool,
     ) -> Result<(), Fault> {
-        self.give(Event::Begin, None, None)?;
+        self.give(Event::Begin, Aside::default())?;
         self.catch_up()?;
         while !self.tape.model.is_over() {
             self.journal.flush().map_err(Fault::Journal)?;
@@ -124,31 +124,37 @@ impl<'a, W: Write> Session<'a, W> {
             };
             self.now = self.now.max(first.key().0);
             let timer = first.remove();
-            self.give(Event::Timer(timer), Some(self.clock() - self.now), None)?;
+            let lag = Some(self.clock() - self.now);
+            self.give(Event::Timer(timer), Aside { lag, ..Aside::default() })?;
         }
         Ok(())
     }
 
     fn halt(&mut self, reason: Option<Reason>) -> Result<(), Fault> {
-        if self.tape.model.is_over() { Ok(()) } else { self.give(Event::Halt(reason), None, None) }
+        if self.tape.model.is_over() {
+            Ok(())
+        } else {
+            self.give(Event::Halt(reason), Aside::default())
+        }
     }
 
     fn hear(&mut self, (node, heard): Heard) -> Result<(), Fault> {
         match heard {
             _ if self.is_lost[node.index()] => Ok(()),
-            Ok(Report::Done { op, cpu, outcome, .. }) => {
+            Ok(Report::Done { op, cpu, launch, outcome, .. }) => {
                 let (failure, detail) = match outcome {
                     Outcome::Ok => (None, None),
                     // Unless the model asked for that, and so ignores it, the agent is going down.
                     Outcome::Cancelled => (Some(Reason::NodeLost), None),
                     Outcome::Failed { reason, detail } => (Some(reason.into()), Some(detail)),
                 };
-                self.complete(op, cpu, failure, detail)
+                let launch = (launch > Span::ZERO).then_some(launch);
+                self.complete(op, cpu, failure, Aside { lag: None, launch, detail })
             }
             Ok(Report::Died { sandbox, detail }) => {
                 let sandbox =
                     SandboxId { slot: (sandbox >> 32) as u32, generation: sandbox as u32 };
-                self.give(Event::Died(sandbox), None, Some(detail))
+                self.give(Event::Died(sandbox), Aside::detail(detail))
             }
             Ok(Report::Ready { .. }) => self.lose(node, "its agent started again".into()),
             Ok(Report::Refused { message, .. }) | Err(message) => self.lose(node, message),
@@ -159,12 +165,13 @@ impl<'a, W: Write> Session<'a, W> {
         self.is_lost[node.index()] = true;
         self.links[node.index()].hang_up();
         if !self.tape.model.is_over() {
-            self.give(Event::NodeLost(node), None, Some(why))?;
+            self.give(Event::NodeLost(node), Aside::detail(why))?;
         }
         let owed: Vec<u64> =
             self.pending.iter().filter(|(_, p)| p.node == node).map(|(n, _)| *n).collect();
-        owed.into_iter()
-            .try_for_each(|number| self.complete(number, Span::ZERO, Some(Reason::NodeLost), None))
+        owed.into_iter().try_for_each(|number| {
+            self.complete(number, Span::ZERO, Some(Reason::NodeLost), Aside::default())
+        })
     }
 
     fn complete(
@@ -172,26 +179,21 @@ impl<'a, W: Write> Session<'a, W> {
         number: u64,
         work: Span,
         failure: Option<Reason>,
-        detail: Option<String>,
+        aside: Aside,
     ) -> Result<(), Fault> {
         let Some(Pending { op, started, .. }) = self.pending.remove(&number) else { return Ok(()) };
         self.numbers.remove(&op);
         // A host tells how long the action ran, but not what it waited for meanwhile.
         let (took, cpu) = (self.now - started, work.min(self.now - started));
         let phases = Phases { cpu, lock: Span::ZERO, wait: took - cpu, contention: None };
-        self.give(Event::Done(Completion { op, phases, work, failure }), None, detail)
+        self.give(Event::Done(Completion { op, phases, work, failure }), aside)
     }
 
     /// The one way in to the model.
-    fn give(
-        &mut self,
-        event: Event,
-        lag: Option<Span>,
-        detail: Option<String>,
-    ) -> Result<(), Fault> {
+    fn give(&mut self, event: Event, aside: Aside) -> Result<(), Fault> {
         let actions = self.tape.play(self.now, event)?;
         actions.iter().for_each(|call| self.carry_out(*call));
-        let entry = Entry { now: self.now, event, lag, detail, actions };
+        let entry = Entry { now: self.now, event, aside, actions };
         self.journal.write_all(&protocol::encode(&entry)).map_err(Fault::Journal)
     }
 

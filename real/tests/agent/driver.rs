@@ -119,7 +119,7 @@ impl Agent {
 
     pub fn done(&mut self, expected: u64) -> Done {
         match self.next() {
-            Some(Report::Done { op, wall, cpu, outcome }) if op == expected => {
+            Some(Report::Done { op, wall, cpu, outcome, .. }) if op == expected => {
                 Done { wall, cpu, outcome }
             }
             other => panic!("operation {expected} is not done: {other:?}"),

@@ -31,7 +31,7 @@ const MOST_OF_A_KIND: usize = 12;
 const BYTES_OF_A_KIND: usize = 10_000;
 
 impl Assumptions {
-    pub fn new(scenario: &Scenario) -> Self {
+    pub fn new(scenario: &Scenario, is_real: bool) -> Self {
         let (mut sections, mut hidden, mut counts) = (Vec::new(), 0, [0; 4]);
         let all = scenario.settings();
         let kind = |heading: &str| heading.split('.').next().map(str::to_owned);
@@ -61,7 +61,11 @@ impl Assumptions {
                 format!("Not shown: {more}, which scenario.toml has.")
             }),
             notes: Capped::new(notes, 20, "note", ""),
-            ideal: scenario.left_ideal().iter().map(|sentence| printable(sentence, 500)).collect(),
+            ideal: scenario
+                .left_ideal(is_real)
+                .iter()
+                .map(|sentence| printable(sentence, 500))
+                .collect(),
         }
     }
 }

@@ -28,6 +28,7 @@ struct Report {
     frame: Frame,
     question: String,
     goals: Goals,
+    cautions: Vec<String>,
     headlines: Vec<(&'static str, String)>,
     bottleneck: Bottleneck,
     outcomes: Vec<String>,
@@ -57,12 +58,13 @@ pub fn run(name: &str, scenario: &Scenario, results: &Results) -> String {
         frame: frame(name, scenario, summary),
         question: question(&scenario.about),
         goals: Goals::new(summary),
+        cautions: crate::answer::cautions(scenario, summary),
         headlines: headlines(summary),
         bottleneck: Bottleneck::new(model, results),
         outcomes: outcomes::sentences(results),
         workloads: outcomes::workloads(summary),
         parts: parts.into_iter().filter(|part| !part.charts.is_empty()).collect(),
-        assumptions: Assumptions::new(scenario),
+        assumptions: Assumptions::new(scenario, summary.real.is_some()),
     })
 }
 
@@ -81,8 +83,9 @@ fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
         world => (
             "Measured run",
             format!(
-                "This is one measurement in the world “{}”: another run will give other figures.",
-                page::name(world)
+                "This is one measurement in the world “{}” ({}): another run will give other figures.",
+                page::name(world),
+                printable(summary.real.as_ref().map_or("", |real| &real.host), 200)
             ),
         ),
     };

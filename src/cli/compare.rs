@@ -1,0 +1,85 @@
+//! `sim compare`.
+
+use std::path::Path;
+
+use super::arguments::{Compare, folder_name};
+use super::{print, tell};
+use crate::error::{Error, printable};
+use crate::folder::{self, Folder};
+use crate::report;
+use crate::twin::comparison::{Comparison, Row, Run};
+
+pub fn compare(arguments: &Compare) -> Result<(), Error> {
+    let load = |path: &Path| Run::load(folder_name(path), path);
+    let (mut subject, mut reference) = (load(&arguments.a)?, load(&arguments.b)?);
+    let title = format!("{}-vs-{}", subject.name, reference.name);
+    if subject.summary.real.is_some() && reference.summary.real.is_none() {
+        std::mem::swap(&mut subject, &mut reference);
+    }
+    let out = arguments.out.clone().unwrap_or_else(|| folder::default_path(&title, &[]));
+    show(&title, &subject, &[reference], &out, arguments.json).map(drop)
+}
+
+/// Refuses a folder in which a comparison's report would replace some other.
+pub fn open(out: &Path) -> Result<Folder, Error> {
+    if [folder::SUMMARY, folder::JOURNAL].iter().any(|name| out.join(name).exists()) {
+        return Err(folder::would_replace(&out.join(folder::REPORT), "which belongs to a run"));
+    }
+    Folder::reopen(out, &[folder::COMPARISON, folder::REPORT])
+}
+
+/// Compares the runs, writes that into `out`, and prints it.
+pub fn show(
+    title: &str,
+    subject: &Run,
+    references: &[Run],
+    out: &Path,
+    as_json: bool,
+) -> Result<Comparison, Error> {
+    let comparison = Comparison::new(subject, references);
+    let (mut folder, json) = (open(out)?, format!("{:#}\n", serde_json::json!(comparison)));
+    folder.write(folder::COMPARISON, &json)?;
+    folder.write(folder::REPORT, &report::comparison(title, &comparison, subject, references))?;
+    folder.commit()?;
+    tell("warning", &comparison.warnings);
+    print(&if as_json { json } else { text(&comparison, out) })?;
+    Ok(comparison)
+}
+
+fn text(comparison: &Comparison, out: &Path) -> String {
+    let Comparison { subject, reference, .. } = comparison;
+    let columns = comparison.columns();
+    let line = |cells: Vec<String>| {
+        cells[1..]
+            .iter()
+            .fold(format!("  {:<20}", cells[0]), |line, cell| format!("{line}{cell:>12}"))
+    };
+    let rows =
+        |rows: &[Row]| rows.iter().map(|row| line(row.cells(columns.len()))).collect::<Vec<_>>();
+    let against = match reference.runs {
+        1 => format!("{} ({})", reference.name, reference.world),
+        runs => format!("the median of {runs} runs on {}", reference.world),
+    };
+    let paragraphs = [
+        vec![format!("{} ({}) against {against}", subject.name, subject.world)],
+        [line(columns.iter().map(|head| (*head).into()).collect())]
+            .into_iter()
+            .chain(rows(&comparison.figures))
+            .collect(),
+        rows(&comparison.outcomes),
+        ["  mean time in".into()].into_iter().chain(rows(&comparison.phases)).collect(),
+        comparison
+            .explanation
+            .iter()
+            .cloned()
+            .chain(comparison.provenance().map(String::from))
+            .collect(),
+        vec![format!("Report: {}", out.join(folder::REPORT).display())],
+        vec![comparison.verdict.clone()],
+    ];
+    let paragraphs = paragraphs.iter().filter(|lines| !lines.is_empty());
+    let paragraph = |lines: &Vec<String>| {
+        lines.iter().map(|line| printable(line, 500) + "\n").collect::<String>()
+    };
+    paragraphs.map(paragraph).collect::<Vec<_>>().join("\n")
+}

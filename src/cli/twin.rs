@@ -1,0 +1,105 @@
+//! `sim twin`: calibrate, predict, run for real, compare.
+
+use std::path::Path;
+
+use sandtable_real::Runtime;
+
+use super::arguments::{Twin, stem};
+use super::produce::Job;
+use super::{calibrate, compare, run, tell};
+use crate::error::{Error, ErrorKind};
+use crate::folder::{self, Folder, Wanted};
+use crate::scenario::{Layers, Scenario};
+use crate::twin::calibration::Setup;
+use crate::twin::comparison::Run;
+use crate::twin::hosting::{Extremes, Hosting};
+use crate::words;
+
+pub fn twin(arguments: &Twin) -> Result<(), Error> {
+    let Twin { scenario: path, changes, repeats, force, .. } = arguments;
+    let (name, runtime) = (stem(path), Runtime::from(arguments.on));
+    let out = arguments.out.clone().unwrap_or_else(|| {
+        folder::default_path(&format!("{name}-twin"), &changes.names(Some(runtime)))
+    });
+    let real_run = |number: u32| format!("real-{number}");
+    let layers = changes.lay_files(Layers::from_file(path)?)?;
+
+    // All that can be refused is refused before anything is measured.
+    let uncalibrated = changes.set_keys(layers.clone())?.resolve()?;
+    tell("note", &uncalibrated.notes);
+    Hosting::new(&uncalibrated.model, runtime)?;
+    (1..=*repeats).try_for_each(|number| {
+        folder::refuse_to_lose_a_real_run(&out.join(real_run(number)), *force)
+    })?;
+    drop(compare::open(&out)?);
+
+    let calibration = arguments.calibration.clone().unwrap_or_else(|| out.join("calibration.toml"));
+    if arguments.calibration.is_none() {
+        measure(&uncalibrated, arguments, &calibration)?;
+    }
+    let scenario = changes.set_keys(layers.with(&calibration)?)?.resolve()?;
+    let make = |part: String, runtime: Option<Runtime>| -> Result<Run, Error> {
+        let job = Job {
+            name: &name,
+            scenario: &scenario,
+            out: &out.join(&part),
+            verify: false,
+            force: *force,
+        };
+        let results = runtime
+            .map_or_else(|| job.simulate(Wanted::default()), |runtime| job.run_for_real(runtime))?;
+        run::require_whole(&results.summary)?;
+        Ok(Run { name: part, scenario: scenario.clone(), summary: results.summary })
+    };
+    let predicted = make("predicted".into(), None)?;
+    let each = words::seconds(predicted.summary.all.makespan_s);
+    tell(
+        "note",
+        &[format!(
+            "now {} on {runtime}, predicted to take {each} each",
+            words::several((*repeats).into(), "run")
+        )],
+    );
+    let measured = (1..=*repeats)
+        .map(|number| make(real_run(number), Some(runtime)))
+        .collect::<Result<Vec<_>, _>>()?;
+    let earlier = (repeats + 1..).map(|number| out.join(real_run(number)));
+    earlier.take_while(|path| *force && path.is_dir()).try_for_each(|path| Folder::clear(&path))?;
+
+    let comparison = compare::show(&name, &predicted, &measured, &out, arguments.json)?;
+    let Some(tolerance) = arguments.within else { return Ok(()) };
+    let beyond: Vec<_> = comparison.beyond(tolerance).map(|row| row.label).collect();
+    if beyond.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Gate,
+        format!("the error is over {} on: {}", words::percent(tolerance), beyond.join("; ")),
+    ))
+}
+
+/// Calibrates on a node like the scenario's largest, with its largest sandboxes.
+fn measure(scenario: &Scenario, arguments: &Twin, out: &Path) -> Result<(), Error> {
+    let model = &scenario.model;
+    let all_cores = || sandtable_real::doctor::host().cpus.len() as u32;
+    let setup = Setup {
+        runtime: arguments.on.into(),
+        cores: model.nodes.iter().filter_map(|group| group.cores).max().unwrap_or_else(all_cores),
+        memory: model
+            .workloads
+            .iter()
+            .map(|workload| Extremes::of(workload).memory)
+            .max()
+            .unwrap_or_default(),
+        quick: arguments.quick,
+    };
+    // A scenario with no backend has a nameless one, which the calibration's becomes.
+    let named = model
+        .backends
+        .iter()
+        .map(|backend| if scenario.has_backends() { backend.name.as_str() } else { "microvm" });
+    let calibration =
+        calibrate::measure_into(out, setup, &named.collect::<Vec<_>>(), arguments.force)?;
+    tell("note", &[calibration.finding()]);
+    Ok(())
+}

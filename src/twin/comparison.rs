@@ -1,0 +1,326 @@
+//! One run held against one or more others: the error of each figure, beside their own spread.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::inference::median;
+use super::same_work;
+use crate::error::Error;
+use crate::results::Summary;
+use crate::scenario::{Layers, Scenario};
+use crate::{answer, folder, words};
+
+pub struct Run {
+    pub name: String,
+    pub scenario: Scenario,
+    pub summary: Summary,
+}
+
+/// `comparison.json`.
+#[derive(Serialize)]
+pub struct Comparison {
+    format: u32,
+    pub subject: Side,
+    pub reference: Side,
+    pub verdict: String,
+    /// The largest of the errors of `figures`, without its sign.
+    pub largest_error: Option<f64>,
+    pub figures: Vec<Row>,
+    pub outcomes: Vec<Row>,
+    /// Mean seconds.
+    pub phases: Vec<Row>,
+    pub explanation: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Side {
+    pub name: String,
+    pub world: String,
+    pub runs: usize,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub figure: &'static str,
+    #[serde(skip)]
+    pub label: &'static str,
+    pub subject: Option<f64>,
+    /// The median of the reference runs.
+    pub reference: Option<f64>,
+    /// The subject over the reference, less 1. Null where that has no value.
+    pub error: Option<f64>,
+    /// The reference runs' highest less their lowest, over their median.
+    pub spread: Option<f64>,
+    /// False where the costs come from a calibration, which never sees the runs that it is judged
+    /// on. Null where nothing says where they come from.
+    pub fitted: Option<bool>,
+}
+
+const FIGURES: [(&str, &str); 7] = [
+    ("time_to_ready_s.p50", "time to ready, p50"),
+    ("time_to_ready_s.p90", "time to ready, p90"),
+    ("time_to_ready_s.p99", "time to ready, p99"),
+    ("exec_s.p50", "command, p50"),
+    ("exec_s.p90", "command, p90"),
+    ("exec_s.p99", "command, p99"),
+    ("makespan_s", "makespan"),
+];
+const OUTCOMES: [(&str, &str); 5] = [
+    ("sandboxes.completed", "completed"),
+    ("sandboxes.rejected", "rejected"),
+    ("sandboxes.failed", "failed"),
+    ("sandboxes.expired", "expired"),
+    ("sandboxes.unfinished", "unfinished"),
+];
+/// A real host does not say what a create waited for, so its parts are compared as one.
+const CREATE: &str = "create_s.mean";
+const PHASES: [(&str, &str); 5] = [
+    ("time_to_ready_parts_s.queue", "queue"),
+    ("time_to_ready_parts_s.start_slot", "start slot"),
+    (CREATE, "create"),
+    ("exec_s.mean", "command"),
+    ("stop_s.mean", "stop"),
+];
+
+impl Run {
+    pub fn load(name: String, path: &Path) -> Result<Self, Error> {
+        let summary = folder::read_summary(path)?;
+        Ok(Self {
+            name,
+            summary,
+            scenario: Layers::from_file(path.join(folder::SCENARIO))?.resolve()?,
+        })
+    }
+
+    /// The worlds in which its costs were measured, if all were.
+    fn calibrated_on(&self) -> Option<Vec<&str>> {
+        let backends =
+            self.scenario.model.workloads.iter().map(|workload| workload.backend.index());
+        backends
+            .map(|backend| Some(self.scenario.calibrations[backend].as_ref()?.world.as_str()))
+            .collect()
+    }
+}
+
+impl Comparison {
+    /// `references` are repeats of one run; there is at least one.
+    pub fn new(subject: &Run, references: &[Run]) -> Self {
+        let figures = |run: &Run| {
+            let mut figures = run.summary.figures();
+            figures.insert(
+                CREATE.into(),
+                run.summary.time_to_ready_parts_s.map(|p| p.cpu + p.lock + p.wait),
+            );
+            figures
+        };
+        let (ours, theirs) = (figures(subject), references.iter().map(figures).collect::<Vec<_>>());
+        let fitted =
+            (subject.summary.real.is_some() || subject.calibrated_on().is_some()).then_some(false);
+        let rows = |names: &[(&'static str, &'static str)]| -> Vec<Row> {
+            let row = |&(figure, label)| {
+                let repeats: Vec<f64> =
+                    theirs.iter().filter_map(|figures| figures[figure]).collect();
+                Row::new(figure, label, ours[figure], &repeats, fitted)
+            };
+            names
+                .iter()
+                .map(row)
+                .filter(|row| {
+                    [row.subject, row.reference].iter().flatten().any(|n| *n > 0.0)
+                        || row.spread > Some(0.0)
+                })
+                .collect()
+        };
+        let (figures, phases) = (rows(&FIGURES), rows(&PHASES));
+        let side = |run: &Run, runs| Side {
+            name: run.name.clone(),
+            world: run.summary.world.clone(),
+            runs,
+        };
+        let mut comparison = Self {
+            format: 1,
+            subject: side(subject, 1),
+            reference: side(&references[0], references.len()),
+            verdict: String::new(),
+            largest_error: figures
+                .iter()
+                .filter_map(|row| row.error)
+                .map(f64::abs)
+                .reduce(f64::max),
+            figures,
+            outcomes: rows(&OUTCOMES),
+            explanation: explanation(&phases),
+            phases,
+            warnings: warnings(subject, references),
+        };
+        comparison.verdict = comparison.verdict();
+        comparison
+    }
+
+    /// Whether a simulation is held against real runs.
+    pub fn is_prediction(&self) -> bool {
+        self.subject.world == "sim" && self.reference.world != "sim"
+    }
+
+    /// The figures and counts of outcomes whose error is over `tolerance`, or has no value.
+    pub fn beyond(&self, tolerance: f64) -> impl Iterator<Item = &Row> {
+        let requested: f64 = self.outcomes.iter().filter_map(|row| row.reference).sum();
+        // One sandbox more in a rare outcome is a small error, though it may be twice as many.
+        let outcomes =
+            self.outcomes.iter().filter(move |row| row.gap().abs() > tolerance * requested);
+        self.figures
+            .iter()
+            .filter(move |row| row.error.is_none_or(|error| error.abs() > tolerance))
+            .chain(outcomes)
+    }
+
+    /// The heads of the columns of [`Row::cells`].
+    pub fn columns(&self) -> Vec<&'static str> {
+        let heads = if self.is_prediction() {
+            ["", "predicted", "measured", "error"]
+        } else {
+            ["", "A", "B", "A over B"]
+        };
+        heads.into_iter().chain((self.reference.runs > 1).then_some("spread")).collect()
+    }
+
+    /// Where the subject's costs come from.
+    pub fn provenance(&self) -> Option<&'static str> {
+        let is_calibrated = self.figures.iter().all(|row| row.fitted == Some(false));
+        self.is_prediction().then_some(match is_calibrated {
+            true => "No figure was fitted: the costs come from a calibration that never saw these runs.",
+            false => "The costs do not come from a calibration, so nothing says whether they were fitted to these runs.",
+        })
+    }
+
+    fn verdict(&self) -> String {
+        let size = |row: &&Row| row.error.map_or(f64::INFINITY, f64::abs);
+        let largest = |rows: &mut dyn Iterator<Item = &Row>| {
+            rows.max_by(|a, b| size(a).total_cmp(&size(b)))
+                .map(|row| (size(&row), row.label, row.spread))
+        };
+        let Some((error, label, spread)) = largest(&mut self.figures.iter()) else {
+            return "Neither run has a figure to compare.".into();
+        };
+        let percent = |share: f64| format!("{}%", (share * 100.0).ceil());
+        let mut verdict = match (self.is_prediction(), error) {
+            (_, f64::INFINITY) => format!(
+                "The runs cannot be compared on “{label}”: only one has a figure above zero."
+            ),
+            (_, 0.0) => "Every figure is the same.".into(),
+            (false, _) => {
+                format!("The runs differ by up to {}, most on “{label}”.", percent(error))
+            }
+            (true, _) => {
+                let medians =
+                    largest(&mut self.figures.iter().filter(|row| row.figure.ends_with("p50")));
+                let medians = medians
+                    .map(|(error, ..)| format!("{} at the median and ", percent(error)))
+                    .unwrap_or_default();
+                format!(
+                    "For work like this on this host, trust the simulator to {medians}{} on any figure. It is furthest off on “{label}”.",
+                    percent(error)
+                )
+            }
+        };
+        if let Some(spread) = spread.filter(|_| error > 0.0 && error.is_finite()) {
+            let lead = if error <= spread { "That is within the noise: there" } else { "There" };
+            verdict +=
+                &format!(" {lead} the real runs differ from each other by {}.", percent(spread));
+        }
+        if self.beyond(0.01).any(|row| row.figure.starts_with("sandboxes.")) {
+            verdict += " The sandboxes did not end alike: see the outcomes.";
+        }
+        verdict
+    }
+}
+
+impl Row {
+    fn new(
+        figure: &'static str,
+        label: &'static str,
+        subject: Option<f64>,
+        repeats: &[f64],
+        fitted: Option<bool>,
+    ) -> Self {
+        let reference = (!repeats.is_empty()).then(|| median(repeats));
+        let over_reference = |gap: f64| {
+            if gap == 0.0 {
+                Some(0.0)
+            } else {
+                Some(gap / reference?).filter(|share| share.is_finite())
+            }
+        };
+        let range = repeats.iter().copied().fold(0.0, f64::max)
+            - repeats.iter().copied().fold(f64::INFINITY, f64::min);
+        let error = subject.zip(reference).and_then(|(ours, theirs)| over_reference(ours - theirs));
+        Self {
+            figure,
+            label,
+            subject,
+            reference,
+            error,
+            spread: over_reference(range).filter(|_| repeats.len() > 1),
+            fitted,
+        }
+    }
+
+    /// Its label, both values, the error and the spread.
+    pub fn cells(&self, columns: usize) -> Vec<String> {
+        let value = |value: Option<f64>| value.map(|value| words::figure(self.figure, value));
+        let error = self
+            .error
+            .map(|error| if error == 0.0 { "0".into() } else { format!("{:+.1}%", error * 100.0) });
+        let spread = self.spread.map(|spread| format!("{:.1}%", spread * 100.0));
+        let cells =
+            [Some(self.label.into()), value(self.subject), value(self.reference), error, spread];
+        cells.into_iter().take(columns).map(|cell| cell.unwrap_or("–".into())).collect()
+    }
+
+    fn gap(&self) -> f64 {
+        self.subject.unwrap_or(0.0) - self.reference.unwrap_or(0.0)
+    }
+}
+
+/// Which phase explains the gap in the mean time to ready.
+fn explanation(phases: &[Row]) -> Option<String> {
+    let before_ready =
+        || phases.iter().filter(|row| PHASES[..3].iter().any(|(figure, _)| *figure == row.figure));
+    let total: f64 = before_ready().map(Row::gap).sum();
+    let chief = before_ready()
+        .max_by(|a, b| (a.gap() * total).total_cmp(&(b.gap() * total)))
+        .filter(|_| total.abs() > 1e-9)?;
+    let (direction, whole, part) = (
+        if total > 0.0 { "longer" } else { "shorter" },
+        words::seconds(total.abs()),
+        words::seconds(chief.gap().abs()),
+    );
+    Some(format!(
+        "The mean time to ready is {whole} {direction} than the reference’s. The phase that explains most of that is the {}, by {part}.",
+        chief.label
+    ))
+}
+
+fn warnings(subject: &Run, references: &[Run]) -> Vec<String> {
+    let difference =
+        references.iter().find_map(|reference| same_work::difference(subject, reference));
+    let mut warnings =
+        Vec::from_iter(difference.map(|how| format!("The runs did not do the same work: {how}.")));
+    let world = references[0].summary.world.as_str();
+    let other = subject.calibrated_on().into_iter().flatten().find(|measured| *measured != world);
+    if let Some(other) = other.filter(|_| subject.summary.real.is_none() && world != "sim") {
+        warnings.push(format!(
+            "The costs were calibrated on {other}, but the real run was on {world}."
+        ));
+    }
+    for run in std::iter::once(subject).chain(references) {
+        warnings.extend(
+            answer::cautions(&run.scenario, &run.summary)
+                .iter()
+                .map(|caution| format!("{}: {caution}", run.name)),
+        );
+    }
+    warnings
+}

@@ -1,0 +1,205 @@
+//! From measurements to costs. Nothing here is fitted to a workload: each cost follows from how
+//! long an operation takes alone, and from how many a saturated node finishes in a second.
+
+/// One operation as it was measured, in seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sample {
+    pub wall: f64,
+    pub cpu: f64,
+    pub launch: f64,
+}
+
+/// The samples of one experiment.
+#[derive(Clone, Debug, Default)]
+pub struct Samples {
+    pub create: Vec<Sample>,
+    pub exec: Vec<Sample>,
+    pub stop: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Measurements {
+    pub cores: f64,
+    /// Sandboxes that come seldom, and run empty commands.
+    pub alone: Samples,
+    /// For each burst, its creates, which all began at once.
+    pub bursts: Vec<Vec<Sample>>,
+    /// Clients that create and stop as fast as they can, and each such run's seconds for one life.
+    pub churn: Samples,
+    pub seconds_per_life: Vec<f64>,
+}
+
+/// Each part as its samples, in seconds. One that has none is not paid.
+#[derive(Clone, Debug, Default)]
+pub struct Cost {
+    pub launch: Vec<f64>,
+    pub cpu: Vec<f64>,
+    pub lock: Vec<f64>,
+    pub wait: Vec<f64>,
+}
+
+/// What holds a saturated node back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    Launcher,
+    Cores,
+    /// Neither of those is busy enough, so something else lets only one through at a time.
+    Lock,
+}
+
+pub struct Inference {
+    pub create: Cost,
+    pub exec: Cost,
+    pub stop: Cost,
+    pub bound: Bound,
+    /// What one more create adds to a burst.
+    pub seconds_per_create: f64,
+}
+
+/// A resource that is seen to be this busy is the one that binds. The rest of its time goes to
+/// work that no sandbox is charged for, as in the kernel's own threads.
+const SATURATED: f64 = 0.7;
+
+impl Measurements {
+    pub fn infer(&self) -> Inference {
+        let in_bursts = self.bursts.concat();
+        let (mut launch, mut cpu) =
+            (column(&in_bursts, |s| s.launch), column(&in_bursts, |s| s.cpu));
+        let seconds_per_create = self.seconds_per_create();
+        let (launcher_use, cores_use) =
+            (mean(&launch) / seconds_per_create, mean(&cpu) / self.cores / seconds_per_create);
+        let mut lock = Vec::new();
+        let bound = if launcher_use.max(cores_use) < SATURATED {
+            lock.push(seconds_per_create);
+            Bound::Lock
+        } else if launcher_use > cores_use {
+            launch = with_mean(&launch, seconds_per_create);
+            Bound::Launcher
+        } else {
+            cpu = with_mean(&cpu, seconds_per_create * self.cores);
+            Bound::Cores
+        };
+        let create = Cost { launch, cpu, lock, wait: Vec::new() }.with_wait(&self.alone.create);
+
+        let (life, mut stop) = (median(&self.seconds_per_life), Cost::default());
+        stop.cpu = column(&self.churn.stop, |s| s.cpu);
+        let seen = (mean(&column(&self.churn.create, |s| s.cpu)) + mean(&stop.cpu)) / self.cores;
+        let is_serial = mean(&create.launch).max(mean(&create.lock)) >= SATURATED * life;
+        if !is_serial && seen >= SATURATED * life {
+            stop.cpu = with_mean(&stop.cpu, mean(&stop.cpu) + (life - seen).max(0.0) * self.cores);
+        } else if !is_serial {
+            stop.lock.push(life - mean(&create.lock));
+        }
+        let exec = Cost { cpu: column(&self.alone.exec, |s| s.cpu), ..Cost::default() };
+        Inference {
+            create,
+            exec: exec.with_wait(&self.alone.exec),
+            stop: stop.with_wait(&self.alone.stop),
+            bound,
+            seconds_per_create,
+        }
+    }
+
+    /// The slope of a burst's length over its size: the median over all pairs of sizes, which a
+    /// burst that something else disturbed cannot move.
+    fn seconds_per_create(&self) -> f64 {
+        let point = |burst: &Vec<Sample>| {
+            (burst.len() as f64, burst.iter().map(|s| s.wall).fold(0.0, f64::max))
+        };
+        let points: Vec<_> = self.bursts.iter().map(point).collect();
+        let pairs = points.iter().flat_map(|a| {
+            points.iter().filter(|b| b.0 > a.0).map(move |b| (b.1 - a.1) / (b.0 - a.0))
+        });
+        let overall =
+            || median(&points.iter().map(|(size, length)| length / size).collect::<Vec<_>>());
+        Some(median(&pairs.collect::<Vec<_>>()))
+            .filter(|slope| *slope > 0.0)
+            .unwrap_or_else(overall)
+    }
+}
+
+impl Cost {
+    /// Whatever an operation takes alone beyond its other parts is a wait.
+    fn with_wait(self, alone: &[Sample]) -> Self {
+        let rest = mean(&self.launch) + mean(&self.cpu) + mean(&self.lock);
+        Self { wait: column(alone, |sample| (sample.wall - rest).max(0.0)), ..self }
+    }
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}
+
+/// 0 if there are no values.
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let middle = sorted.len().saturating_sub(1) / 2..=sorted.len() / 2;
+    sorted.get(middle).map_or(0.0, mean)
+}
+
+fn column(samples: &[Sample], of: impl Fn(&Sample) -> f64) -> Vec<f64> {
+    samples.iter().map(of).collect()
+}
+
+fn with_mean(values: &[f64], wanted: f64) -> Vec<f64> {
+    let factor = wanted / mean(values);
+    values.iter().map(|value| value * factor).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A host of four cores that reports these times for a create and 1 s of CPU for a stop, and
+    /// on which each further create lengthens a burst by `slope`.
+    fn host(launch: f64, cpu: f64, slope: f64, life: f64) -> Inference {
+        let (create, stop) = (
+            |wall| Sample { wall, cpu, launch },
+            vec![Sample { wall: 9.0, cpu: 1.0, launch: 0.0 }],
+        );
+        Measurements {
+            cores: 4.0,
+            alone: Samples { create: vec![create(20.0)], exec: Vec::new(), stop: stop.clone() },
+            bursts: [10, 20, 40].map(|size| vec![create(7.0 + slope * size as f64); size]).into(),
+            churn: Samples { create: vec![create(0.0)], exec: Vec::new(), stop },
+            seconds_per_life: vec![life],
+        }
+        .infer()
+    }
+
+    fn means(cost: &Cost) -> [f64; 4] {
+        [&cost.launch, &cost.cpu, &cost.lock, &cost.wait].map(|part| mean(part))
+    }
+
+    #[test]
+    fn on_busy_cores_a_cost_includes_the_work_that_nobody_was_charged_for() {
+        let inference = host(0.5, 7.0, 2.0, 2.5);
+        assert_eq!(
+            (inference.bound, means(&inference.create)),
+            (Bound::Cores, [0.5, 8.0, 0.0, 11.5])
+        );
+        // A life takes 10 core-seconds, of which 7 + 1 were reported.
+        assert_eq!(means(&inference.stop), [0.0, 3.0, 0.0, 6.0]);
+    }
+
+    #[test]
+    fn a_limit_that_neither_cores_nor_launcher_explain_is_a_lock() {
+        let inference = host(0.5, 4.0, 3.0, 5.0);
+        assert_eq!(
+            (inference.bound, means(&inference.create)),
+            (Bound::Lock, [0.5, 4.0, 3.0, 12.5])
+        );
+        assert_eq!(means(&inference.stop), [0.0, 1.0, 2.0, 6.0]);
+    }
+
+    #[test]
+    fn a_busy_launcher_is_no_lock() {
+        let inference = host(1.75, 2.0, 2.0, 2.0);
+        assert_eq!(
+            (inference.bound, means(&inference.create)),
+            (Bound::Launcher, [2.0, 2.0, 0.0, 16.0])
+        );
+        assert_eq!(means(&inference.stop), [0.0, 1.0, 0.0, 8.0]);
+    }
+}

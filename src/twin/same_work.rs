@@ -1,0 +1,100 @@
+//! Whether two scenarios ask for the same work, however each spells it: a workload and the trace
+//! that it left are the same.
+
+use std::collections::BTreeMap;
+
+use sandtable_model::clients::{Plan, Script, open_arrivals};
+use sandtable_model::scenario::{Arrivals, Scenario};
+use sandtable_model::units::Time;
+
+use super::comparison::Run;
+
+/// Enough to tell any two workloads apart, and quick at any scale.
+const SANDBOXES: u64 = 20_000;
+const STEPS: u32 = 50;
+
+/// The first way in which the work of two runs differs, if it does.
+pub fn difference(a: &Run, b: &Run) -> Option<String> {
+    let models = [&a.scenario.model, &b.scenario.model];
+    let [ours, theirs] =
+        models.map(|model| model.workloads.iter().map(|w| &w.name).collect::<Vec<_>>());
+    if ours != theirs {
+        return Some("they have other workloads".into());
+    }
+    let ([our_scripts, their_scripts], [our_times, their_times]) =
+        (models.map(Script::all), models.map(arrivals));
+    ours.into_iter().enumerate().find_map(|(at, name)| {
+        let counts = [a, b].map(|run| {
+            run.summary.workloads.get(name).map_or(0, |figures| figures.sandboxes.requested)
+        });
+        let arrive_alike = match models.map(|model| &model.workloads[at].arrivals) {
+            [Arrivals::Closed { clients: ours, .. }, Arrivals::Closed { clients: theirs, .. }] => {
+                ours == theirs
+            }
+            [Arrivals::Closed { .. }, other] | [other, Arrivals::Closed { .. }] => {
+                matches!(other, Arrivals::Trace(_))
+            }
+            _ => our_times
+                .get(&at)
+                .into_iter()
+                .flatten()
+                .zip(their_times.get(&at).into_iter().flatten())
+                .all(|(a, b)| a == b),
+        };
+        let sandboxes = counts
+            .into_iter()
+            .chain(models.map(|model| length(&model.workloads[at].arrivals)))
+            .min();
+        if counts[0] != counts[1] {
+            Some(format!(
+                "`{name}` asked for {} sandboxes in one and {} in the other",
+                counts[0], counts[1]
+            ))
+        } else if !arrive_alike {
+            Some(format!("the sandboxes of `{name}` arrive at other times"))
+        } else {
+            let differs = |index: &u64| !ask_alike([&our_scripts[at], &their_scripts[at]], *index);
+            (0..sandboxes?.min(SANDBOXES))
+                .find(differs)
+                .map(|index| format!("sandbox {index} of `{name}` asks for other work"))
+        }
+    })
+}
+
+fn length(arrivals: &Arrivals) -> u64 {
+    if let Arrivals::Trace(recording) = arrivals {
+        recording.sandboxes.len() as u64
+    } else {
+        u64::MAX
+    }
+}
+
+fn arrivals(model: &Scenario) -> BTreeMap<usize, Vec<Time>> {
+    let mut times = BTreeMap::<_, Vec<_>>::new();
+    for (workload, at) in open_arrivals(model).take(50 * SANDBOXES as usize) {
+        times.entry(workload.index()).or_default().push(at);
+    }
+    times
+}
+
+fn ask_alike(scripts: [&Script; 2], index: u64) -> bool {
+    let [ours, theirs] = scripts.map(|script| script.plan(index));
+    // A trace holds only so many of the steps that a lifetime could have.
+    let steps = 0..u64::from(ours.steps.min(theirs.steps).min(STEPS));
+    let [ours, theirs] = [(scripts[0], ours), (scripts[1], theirs)].map(
+        |(script, Plan { steps: count, lifetime, repeats })| {
+            let steps: Vec<_> = steps
+                .clone()
+                .map(|step| (script.think(index, step), script.command(index, step)))
+                .collect();
+            (
+                script.reserved(index),
+                lifetime,
+                (!repeats).then_some(count),
+                script.linger(index),
+                steps,
+            )
+        },
+    );
+    ours == theirs
+}
