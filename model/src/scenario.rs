@@ -71,6 +71,8 @@ pub struct Backend {
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
     pub launch: Distribution<Span>,
+    /// Paid only for as long as no core of the node is idle.
+    pub dispatch: Distribution<Span>,
     pub cpu: Distribution<Span>,
     pub lock: Distribution<Span>,
     pub wait: Distribution<Span>,
@@ -188,7 +190,9 @@ impl NodeGroup {
 
 impl Cost {
     pub fn is_zero(&self) -> bool {
-        [&self.launch, &self.cpu, &self.lock, &self.wait].into_iter().all(Distribution::is_zero)
+        [&self.launch, &self.dispatch, &self.cpu, &self.lock, &self.wait]
+            .into_iter()
+            .all(Distribution::is_zero)
     }
 }
 

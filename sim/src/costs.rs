@@ -6,16 +6,18 @@ use sandtable_model::scenario::{Backend, Scenario};
 use sandtable_model::units::Span;
 
 /// An action is paid in this order: the backend's cost, and then a command's own work.
-pub(crate) const STAGES: [Stage; 6] = {
+pub(crate) const STAGES: [Stage; 7] = {
     use Stage::*;
-    [Turn(Server::Launcher), Cpu, Turn(Server::Lock), Wait, Cpu, Wait]
+    [Turn(Server::Launcher), Dispatch, Cpu, Turn(Server::Lock), Wait, Cpu, Wait]
 };
 /// The stage of a cost's CPU work, which runs on one thread, and that of a command's.
-pub(crate) const COST_CPU: usize = 1;
-pub(crate) const COMMAND_CPU: usize = 4;
+pub(crate) const COST_CPU: usize = 2;
+pub(crate) const COMMAND_CPU: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
+    /// The wait for others' time slices to end. A core that falls idle cuts it short.
+    Dispatch,
     Cpu,
     Turn(Server),
     Wait,
@@ -50,9 +52,10 @@ impl Costs {
             Task::Stop => (&backend.stop, 1, Span::ZERO, Span::ZERO),
             Task::Exec { step, command } => (&backend.exec, 64 + step, command.cpu, command.wait),
         };
-        let part = |part: u64| move || stream.child(action.index).child(operation * 4 + part);
+        let part = |part: u64| move || stream.child(action.index).child(operation * 16 + part);
         [
             cost.launch.draw(part(3)),
+            cost.dispatch.draw(part(4)),
             cost.cpu.draw(part(0)),
             cost.lock.draw(part(1)),
             cost.wait.draw(part(2)),

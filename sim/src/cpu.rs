@@ -67,6 +67,11 @@ impl Cpu {
         self.runnable > self.cores
     }
 
+    #[inline]
+    pub fn has_idle_core(&self) -> bool {
+        self.runnable < self.cores
+    }
+
     /// Starts a job, and returns it with the number of idle cores that it took.
     #[inline(always)]
     pub fn join(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (Job, u16) {

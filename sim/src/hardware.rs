@@ -39,6 +39,8 @@ struct Node {
     stamp: u32,
     /// For each server, actions and their stamps. The first has it; the rest wait or were cancelled.
     lines: [VecDeque<(u32, u32)>; 2],
+    /// Likewise those that wait to be dispatched, among some that no longer do.
+    undispatched: VecDeque<(u32, u32)>,
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +94,7 @@ impl<O: Observer> Hardware<O> {
             cpu_due: Time::NEVER,
             stamp: 0,
             lines: Default::default(),
+            undispatched: VecDeque::new(),
         });
         Self {
             queue: Queue::default(),
@@ -108,11 +111,11 @@ impl<O: Observer> Hardware<O> {
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         let op = self.ops.remove(self.done.pop_front()?);
-        let [cpu, lock, wait] = op.spent;
+        let ([cpu, lock], wait) = (op.spent, op.length_of(|stage| stage == Stage::Wait));
         // Only a create's phases are looked into, and only its one thread makes this sum right.
         let contention = (op.id.kind == OpKind::Create).then(|| {
             let alone = self.nodes[op.node.index()].cpu.time_alone(op.lengths[COST_CPU]);
-            [cpu - alone, lock - op.turns()]
+            [cpu - alone, lock - op.length_of(|stage| matches!(stage, Stage::Turn(_)))]
         });
         let phases = Phases { cpu, lock, wait, contention };
         Some(Completion { op: op.id, phases, work: op.work(), failure: None })
@@ -170,6 +173,7 @@ impl<O: Observer> Hardware<O> {
         let op = &mut self.ops[number];
         let Some((stage, length)) = op.skip_to_stage() else { return self.done.push_back(number) };
         match stage {
+            Stage::Dispatch => self.await_dispatch(number, length),
             Stage::Cpu => self.start_job(number, length),
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
             Stage::Turn(server) => {
@@ -185,7 +189,8 @@ impl<O: Observer> Hardware<O> {
     fn end_stage(&mut self, number: u32) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (node, threads) = (op.node, op.threads_now());
-        match op.end_stage(now) {
+        let stage = op.end_stage(now);
+        match stage {
             Stage::Cpu => {
                 let busy = self.nodes[node.index()].cpu.leave(now, threads);
                 self.note(Fact::Cpu {
@@ -195,9 +200,35 @@ impl<O: Observer> Hardware<O> {
                 });
             }
             Stage::Turn(server) => self.leave_line(node, server, number),
-            Stage::Wait => {}
+            Stage::Dispatch | Stage::Wait => {}
         }
         self.enter_stage(number);
+        if stage == Stage::Cpu && !self.nodes[node.index()].undispatched.is_empty() {
+            self.dispatch(node);
+        }
+    }
+
+    #[inline(never)]
+    fn await_dispatch(&mut self, number: u32, length: Span) {
+        let Node { cpu, undispatched, .. } = &mut self.nodes[self.ops[number].node.index()];
+        if cpu.has_idle_core() {
+            return self.end_stage(number);
+        }
+        while undispatched.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
+            undispatched.pop_front();
+        }
+        undispatched.push_back((number, self.ops[number].stamp));
+        self.end_stage_at(number, self.queue.now() + length);
+    }
+
+    /// Gives the node's idle cores to those that wait for one.
+    #[inline(never)]
+    fn dispatch(&mut self, node: NodeId) {
+        while self.nodes[node.index()].cpu.has_idle_core()
+            && let Some((op, stamp)) = self.nodes[node.index()].undispatched.pop_front()
+        {
+            self.stage_due(op, stamp);
+        }
     }
 
     #[inline(always)]

@@ -32,8 +32,8 @@ pub(crate) struct Op {
     pub is_shared: bool,
     pub lengths: [Span; STAGES.len()],
     stage_began: Time,
-    /// The time that it has spent in each kind of stage.
-    pub spent: [Span; 3],
+    /// The time that it has spent on the CPU or waiting for it, and likewise on turns.
+    pub spent: [Span; 2],
     /// Jobs that end at one instant go on in the order that they started.
     pub job_order: u64,
     pub job: Job,
@@ -52,7 +52,7 @@ impl Ops {
         let number = self.free.pop().unwrap_or_else(|| self.grow());
         let op = &mut self[number];
         (op.id, op.node, op.threads, op.stage) = (id, node, threads, 0);
-        (op.lengths, op.stage_began, op.spent) = (lengths, now, [Span::ZERO; 3]);
+        (op.lengths, op.stage_began, op.spent) = (lengths, now, [Span::ZERO; 2]);
         if let Some(latest) = &mut self.latest {
             remember(latest, id, number);
         }
@@ -119,12 +119,12 @@ impl Op {
     #[inline(always)]
     pub fn end_stage(&mut self, now: Time) -> Stage {
         let stage = STAGES[usize::from(self.stage)];
-        let kind = match stage {
-            Stage::Cpu => 0,
-            Stage::Turn(_) => 1,
-            Stage::Wait => 2,
-        };
-        self.spent[kind] += now - std::mem::replace(&mut self.stage_began, now);
+        let spent = now - std::mem::replace(&mut self.stage_began, now);
+        match stage {
+            Stage::Dispatch | Stage::Cpu => self.spent[0] += spent,
+            Stage::Turn(_) => self.spent[1] += spent,
+            Stage::Wait => {}
+        }
         self.stamp = self.stamp.wrapping_add(1);
         self.stage += 1;
         stage
@@ -139,11 +139,11 @@ impl Op {
         usize::from(self.stage) < STAGES.len()
     }
 
-    /// The length of its turns at the launcher and the lock.
-    pub fn turns(&self) -> Span {
-        let turns =
-            STAGES.iter().zip(self.lengths).filter(|(stage, _)| matches!(stage, Stage::Turn(_)));
-        turns.fold(Span::ZERO, |sum, (_, length)| sum + length)
+    /// The length of its stages of one kind.
+    #[inline(always)]
+    pub fn length_of(&self, kind: impl Fn(Stage) -> bool) -> Span {
+        let stages = STAGES.into_iter().zip(self.lengths).filter(|(stage, _)| kind(*stage));
+        stages.fold(Span::ZERO, |sum, (_, length)| sum + length)
     }
 
     /// The CPU work of an action that has ended.

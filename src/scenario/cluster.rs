@@ -124,9 +124,10 @@ pub fn scheduler(
 }
 
 fn cost(field: &Field<'_>) -> Result<Cost, Error> {
-    let fields = field.fields(&["launch", "cpu", "lock", "wait"])?;
+    let fields = field.fields(&["launch", "dispatch", "cpu", "lock", "wait"])?;
     Ok(Cost {
         launch: fields.maybe("launch", Field::spans)?.unwrap_or_default(),
+        dispatch: fields.maybe("dispatch", Field::spans)?.unwrap_or_default(),
         cpu: fields.maybe("cpu", |f| f.distribution(quantity::work))?.unwrap_or_default(),
         lock: fields.maybe("lock", Field::spans)?.unwrap_or_default(),
         wait: fields.maybe("wait", Field::spans)?.unwrap_or_default(),

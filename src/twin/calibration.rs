@@ -1,14 +1,18 @@
-//! Measures a host by running three small scenarios on it, and writes what it charges as a backend.
+//! Measures a host by running four small scenarios on it, and writes what it charges as a backend.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::Path;
 
 use sandtable_model::edge::{Completion, Event, OpKind};
 use sandtable_model::units::Bytes;
+use sandtable_real::journal::Call;
 use sandtable_real::{Runtime, doctor};
 
 use super::hosting::Hosting;
-use super::inference::{Bound, Cost, Inference, Measurements, Sample, Samples, mean, median};
+use super::inference::{
+    Bound, Cost, HOGS_PER_CORE, Inference, Measurements, Sample, Samples, mean, median, sorted,
+};
 use super::reading;
 use crate::error::{Error, ErrorKind};
 use crate::results::Summary;
@@ -34,8 +38,8 @@ pub struct Calibration {
     inference: Inference,
 }
 
-/// Rounds of all three experiments in turn, so that a host whose speed drifts affects each alike.
-const ROUNDS: u32 = 7;
+/// Rounds of all four experiments in turn, so that a host whose speed drifts affects each alike.
+const ROUNDS: u32 = 8;
 const QUICK_ROUNDS: u32 = 2;
 /// About how long the seldom arrivals, and the churn, go on in a round.
 const SECONDS_ALONE: f64 = 1.5;
@@ -69,9 +73,17 @@ impl Setup {
             .max(4);
 
         let rate = (0.2 / create_alone).min(30.0);
+        let count = (rate * SECONDS_ALONE).ceil().max(4.0);
         let alone = format!(
-            "count = {}\narrivals.poisson = '{rate}/s'\nsteps = 3\nthink.uniform = ['5ms', '25ms']",
-            (rate * SECONDS_ALONE).ceil().max(4.0)
+            "count = {count}\narrivals.every.uniform = ['{}s', '{}s']\nsteps = 3\nthink.uniform = ['5ms', '25ms']",
+            0.5 / rate,
+            1.5 / rate
+        );
+        // The hogs' commands never finish, so the expiry of the first ends the samples.
+        let (hogs, lead) = (HOGS_PER_CORE * self.cores, 8.0 * create_alone);
+        let crowded = format!(
+            "{alone}\nstart = '{lead}s'\n[workloads.hogs]\ncount = {hogs}\ncpu = 0\nexec.cpu = '1h'\nttl = '{}s'",
+            lead + count / rate
         );
         // They stay until the whole burst is ready, so that no stop falls into it.
         let burst = |size: u64| {
@@ -91,6 +103,7 @@ impl Setup {
                 self.run(round, workload, || progress(f64::from(round) / f64::from(rounds)))
             };
             measured.alone.append(run(&alone)?.0);
+            measured.crowded.append(run(&crowded)?.0);
             for size in [largest_burst / 4, largest_burst / 2, largest_burst] {
                 measured.bursts.push(run(&burst(size))?.0.create);
             }
@@ -120,10 +133,22 @@ impl Setup {
             .map_err(|error| error.help("ask for less with --cores or --memory"))?;
         hosting.start()?.run(&mut journal, |_| go_on().is_ok())?;
         go_on()?;
-        let mut samples = Samples::default();
+        let (mut samples, mut hogs, mut is_over) = (Samples::default(), BTreeSet::new(), false);
         let reading =
             reading::read(&scenario, (Path::new("journal"), &journal[..]), (), |entry| {
-                if let Event::Done(Completion { op, phases, work, .. }) = entry.event {
+                for call in &entry.actions {
+                    match call {
+                        Call::Start { op, action, .. } if action.workload.index() > 0 => {
+                            _ = hogs.insert(op.sandbox)
+                        }
+                        Call::Cancel { .. } => is_over = true,
+                        _ => {}
+                    }
+                }
+                if let Event::Done(Completion { op, phases, work, .. }) = entry.event
+                    && !is_over
+                    && !hogs.contains(&op.sandbox)
+                {
                     let launch = entry.aside.launch.unwrap_or_default().seconds();
                     let kind = match op.kind {
                         OpKind::Create => &mut samples.create,
@@ -138,7 +163,7 @@ impl Setup {
                 }
             })?;
         let summary = reading.results.summary;
-        if summary.all.sandboxes.completed < summary.all.sandboxes.requested {
+        if summary.all.sandboxes.failed > 0 {
             let (outcomes, detail) =
                 (crate::answer::outcomes(&summary), reading.details.join("; "));
             return Err(Error::new(
@@ -156,8 +181,12 @@ impl Calibration {
         let Self { setup: Setup { runtime, cores, memory, .. }, largest_burst, .. } = self;
         let host = crate::error::printable(&self.host, 200);
         let mut text = format!("{HEADING} on {host}.\n# {}\nformat = {FORMAT}\n", self.finding());
-        let memory = (*runtime != Runtime::Process)
-            .then(|| format!(", memory = \"{}B\"", memory.0.max(runtime.footprint().smallest.0)));
+        let memory = (*runtime != Runtime::Process).then(|| {
+            format!(
+                ", memory = \"{}MiB\"",
+                memory.0.max(runtime.footprint().smallest.0).div_ceil(Bytes::MIB.0)
+            )
+        });
         for backend in backends {
             let _ = writeln!(text, "\n[{}]", dotted(&["backends", backend]));
             for (name, cost) in self.costs() {
@@ -177,7 +206,7 @@ impl Calibration {
     }
 
     /// The mean of each part of each cost, in seconds.
-    pub fn means(&self) -> [(&'static str, [(&'static str, f64); 4]); 3] {
+    pub fn means(&self) -> [(&'static str, [(&'static str, f64); 5]); 3] {
         self.costs()
             .map(|(name, cost)| (name, parts(cost).map(|(part, samples)| (part, mean(samples)))))
     }
@@ -209,14 +238,19 @@ impl Samples {
     }
 }
 
-fn parts(cost: &Cost) -> [(&'static str, &[f64]); 4] {
-    [("launch", &cost.launch), ("cpu", &cost.cpu), ("lock", &cost.lock), ("wait", &cost.wait)]
+fn parts(cost: &Cost) -> [(&'static str, &[f64]); 5] {
+    [
+        ("launch", &cost.launch),
+        ("dispatch", &cost.dispatch),
+        ("cpu", &cost.cpu),
+        ("lock", &cost.lock),
+        ("wait", &cost.wait),
+    ]
 }
 
 /// The samples' nearest-rank percentiles, as TOML.
 fn distribution(samples: &[f64]) -> String {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
+    let sorted = sorted(samples);
     let at = |percent: f64| {
         let rank = (percent / 100.0 * sorted.len() as f64).ceil().max(1.0) as usize;
         format!("\"{:.0}us\"", sorted[rank - 1] * 1e6)

@@ -1,5 +1,5 @@
 //! From measurements to costs. Nothing here is fitted to a workload: each cost follows from how
-//! long an operation takes alone, and from how many a saturated node finishes in a second.
+//! long an operation takes alone and in a crowd, and from how many a saturated node finishes in a second.
 
 /// One operation as it was measured, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +22,8 @@ pub struct Measurements {
     pub cores: f64,
     /// Sandboxes that come seldom, and run empty commands.
     pub alone: Samples,
+    /// The same, beside [`HOGS_PER_CORE`] threads for each core that never rest.
+    pub crowded: Samples,
     /// For each burst, its creates, which all began at once.
     pub bursts: Vec<Vec<Sample>>,
     /// Clients that create and stop as fast as they can, and each such run's seconds for one life.
@@ -33,6 +35,7 @@ pub struct Measurements {
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
     pub launch: Vec<f64>,
+    pub dispatch: Vec<f64>,
     pub cpu: Vec<f64>,
     pub lock: Vec<f64>,
     pub wait: Vec<f64>,
@@ -59,6 +62,7 @@ pub struct Inference {
 /// A resource that is seen to be this busy is the one that binds. The rest of its time goes to
 /// work that no sandbox is charged for, as in the kernel's own threads.
 const SATURATED: f64 = 0.7;
+pub const HOGS_PER_CORE: u32 = 2;
 
 impl Measurements {
     pub fn infer(&self) -> Inference {
@@ -79,7 +83,7 @@ impl Measurements {
             cpu = with_mean(&cpu, seconds_per_create * self.cores);
             Bound::Cores
         };
-        let create = Cost { launch, cpu, lock, wait: Vec::new() }.with_wait(&self.alone.create);
+        let create = self.complete(Cost { launch, cpu, lock, ..Cost::default() }, |of| &of.create);
 
         let (life, mut stop) = (median(&self.seconds_per_life), Cost::default());
         stop.cpu = column(&self.churn.stop, |s| s.cpu);
@@ -93,10 +97,29 @@ impl Measurements {
         let exec = Cost { cpu: column(&self.alone.exec, |s| s.cpu), ..Cost::default() };
         Inference {
             create,
-            exec: exec.with_wait(&self.alone.exec),
-            stop: stop.with_wait(&self.alone.stop),
+            exec: self.complete(exec, |of| &of.exec),
+            stop: self.complete(stop, |of| &of.stop),
             bound,
             seconds_per_create,
+        }
+    }
+
+    /// Whatever an operation takes alone beyond its other parts is a wait. Whatever it takes in a
+    /// crowd beyond that, and beyond what even sharing would add, is the wait for a core.
+    fn complete(&self, cost: Cost, operation: fn(&Samples) -> &Vec<Sample>) -> Cost {
+        let [alone, crowded] =
+            [&self.alone, &self.crowded].map(|of| sorted(&column(operation(of), |s| s.wall)));
+        let own = mean(&cost.launch) + mean(&cost.cpu) + mean(&cost.lock);
+        let sharing = mean(&cost.cpu) * (f64::from(HOGS_PER_CORE) + 1.0 / self.cores - 1.0);
+        // Rank by rank, so that the spread of the time alone is not counted twice.
+        let excess = |(rank, wall): (usize, &f64)| {
+            (wall - alone[(2 * rank + 1) * alone.len() / (2 * crowded.len())].max(own) - sharing)
+                .max(0.0)
+        };
+        Cost {
+            dispatch: crowded.iter().enumerate().map(excess).collect(),
+            wait: alone.iter().map(|wall| (wall - own).max(0.0)).collect(),
+            ..cost
         }
     }
 
@@ -118,24 +141,21 @@ impl Measurements {
     }
 }
 
-impl Cost {
-    /// Whatever an operation takes alone beyond its other parts is a wait.
-    fn with_wait(self, alone: &[Sample]) -> Self {
-        let rest = mean(&self.launch) + mean(&self.cpu) + mean(&self.lock);
-        Self { wait: column(alone, |sample| (sample.wall - rest).max(0.0)), ..self }
-    }
-}
-
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
 }
 
 /// 0 if there are no values.
 pub fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
+    let sorted = sorted(values);
     let middle = sorted.len().saturating_sub(1) / 2..=sorted.len() / 2;
     sorted.get(middle).map_or(0.0, mean)
+}
+
+pub fn sorted(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted
 }
 
 fn column(samples: &[Sample], of: impl Fn(&Sample) -> f64) -> Vec<f64> {
@@ -161,6 +181,7 @@ mod tests {
         Measurements {
             cores: 4.0,
             alone: Samples { create: vec![create(20.0)], exec: Vec::new(), stop: stop.clone() },
+            crowded: Samples { create: vec![create(33.0)], ..Samples::default() },
             bursts: [10, 20, 40].map(|size| vec![create(7.0 + slope * size as f64); size]).into(),
             churn: Samples { create: vec![create(0.0)], exec: Vec::new(), stop },
             seconds_per_life: vec![life],
@@ -179,6 +200,8 @@ mod tests {
             (inference.bound, means(&inference.create)),
             (Bound::Cores, [0.5, 8.0, 0.0, 11.5])
         );
+        // As one of nine threads on four cores, its 8 s of work take 18: that explains 30 s of 33.
+        assert_eq!(inference.create.dispatch, [3.0]);
         // A life takes 10 core-seconds, of which 7 + 1 were reported.
         assert_eq!(means(&inference.stop), [0.0, 3.0, 0.0, 6.0]);
     }

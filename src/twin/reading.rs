@@ -51,10 +51,7 @@ pub fn read(
 
 fn host(header: &Header) -> String {
     let Some((_, facts)) = header.nodes.first() else { return String::new() };
-    format!(
-        "{}, Linux {}, {} {}",
-        facts.cpu_model, facts.kernel, header.runtime, facts.runtime_version
-    )
+    format!("{}, {}, {} {}", facts.cpu_model, facts.kernel, header.runtime, facts.runtime_version)
 }
 
 fn explain(path: &Path, fault: Fault) -> Error {

@@ -93,7 +93,13 @@ fn scenario() -> impl Strategy<Value = String> {
     let cost = || {
         table(
             vec![],
-            vec![("launch", spans()), ("cpu", spans()), ("lock", spans()), ("wait", spans())],
+            vec![
+                ("launch", spans()),
+                ("dispatch", spans()),
+                ("cpu", spans()),
+                ("lock", spans()),
+                ("wait", spans()),
+            ],
         )
     };
     let backend = || table(vec![], vec![("create", cost()), ("exec", cost()), ("stop", cost())]);
