@@ -104,7 +104,7 @@ impl Setup {
             };
             measured.alone.append(run(&alone)?.0);
             measured.crowded.append(run(&crowded)?.0);
-            for size in [largest_burst / 4, largest_burst / 2, largest_burst] {
+            for size in [largest_burst / 2, largest_burst * 3 / 4, largest_burst] {
                 measured.bursts.push(run(&burst(size))?.0.create);
             }
             let (samples, summary) = run(&churn)?;

@@ -123,21 +123,15 @@ impl Measurements {
         }
     }
 
-    /// The slope of a burst's length over its size: the median over all pairs of sizes, which a
-    /// burst that something else disturbed cannot move.
+    /// A burst's length over its size, less the one wait that overlaps with no other's work. It is
+    /// the median over all bursts, which one that something else disturbed cannot move.
     fn seconds_per_create(&self) -> f64 {
-        let point = |burst: &Vec<Sample>| {
-            (burst.len() as f64, burst.iter().map(|s| s.wall).fold(0.0, f64::max))
+        let wait = median(&column(&self.alone.create, |sample| sample.wall - sample.cpu));
+        let each = |burst: &Vec<Sample>| {
+            let length = burst.iter().map(|sample| sample.wall).fold(0.0, f64::max);
+            (length - wait).max(length / 2.0) / burst.len() as f64
         };
-        let points: Vec<_> = self.bursts.iter().map(point).collect();
-        let pairs = points.iter().flat_map(|a| {
-            points.iter().filter(|b| b.0 > a.0).map(move |b| (b.1 - a.1) / (b.0 - a.0))
-        });
-        let overall =
-            || median(&points.iter().map(|(size, length)| length / size).collect::<Vec<_>>());
-        Some(median(&pairs.collect::<Vec<_>>()))
-            .filter(|slope| *slope > 0.0)
-            .unwrap_or_else(overall)
+        median(&self.bursts.iter().map(each).collect::<Vec<_>>())
     }
 }
 
@@ -182,7 +176,9 @@ mod tests {
             cores: 4.0,
             alone: Samples { create: vec![create(20.0)], exec: Vec::new(), stop: stop.clone() },
             crowded: Samples { create: vec![create(33.0)], ..Samples::default() },
-            bursts: [10, 20, 40].map(|size| vec![create(7.0 + slope * size as f64); size]).into(),
+            bursts: [10, 20, 40]
+                .map(|size| vec![create(20.0 - cpu + slope * size as f64); size])
+                .into(),
             churn: Samples { create: vec![create(0.0)], exec: Vec::new(), stop },
             seconds_per_life: vec![life],
         }

@@ -12,7 +12,7 @@ const FILES: [&str; 4] = ["summary.json", "timeline.csv", "report.html", "scenar
 #[test]
 fn the_digest_is_the_golden_one() {
     let desk = Desk::with(&[("s.toml", EVERYTHING)]);
-    assert_eq!(desk.json("run s.toml")["digest"], "94918c714c5f1647");
+    assert_eq!(desk.json("run s.toml")["digest"], "bb52a77ee7666f5f");
     assert_ne!(desk.json("run s.toml --seed 2")["digest"], desk.json("run s.toml")["digest"]);
 }
 

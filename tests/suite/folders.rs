@@ -137,3 +137,12 @@ fn a_signal_leaves_no_half_written_file() {
         assert_eq!(desk.list("o"), ALWAYS, "{signal}");
     }
 }
+
+#[test]
+fn the_copy_of_a_trace_is_not_replaced_while_it_is_read() {
+    let list = "arrival_s,duration_s\n0,1\n";
+    let both = "workloads = { a.trace = 'u.csv', b.trace = 'o/replayed-1.csv' }";
+    let desk = Desk::with(&[("t.csv", list), ("u.csv", list), ("both.toml", both)]);
+    desk.json("replay t.csv --out o");
+    assert!(desk.error("run both.toml --out o", 2).contains("which this run reads"));
+}

@@ -110,3 +110,12 @@ fn a_file_from_a_newer_release_or_over_the_size_limit_is_refused() {
     assert!(desk.error("run new.toml", 2).contains("newer"));
     assert!(desk.error("run big.toml", 2).contains("16 MiB"));
 }
+
+#[test]
+fn arrivals_revive_a_workload_that_a_preset_holds_as_a_shape() {
+    let summary = simulate(
+        "extends = 'dsec'\nduration = '10s'\nworkloads.containers.arrivals.every = '1s'",
+        &[],
+    );
+    assert_eq!(summary.figure("sandboxes.requested"), Some(10.0));
+}

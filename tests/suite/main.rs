@@ -2,12 +2,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod cases;
+mod comparing;
 mod determinism;
 mod folders;
 mod goals;
 mod layering;
 mod program;
 mod properties;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod real;
 mod replay;
 mod scenarios;
 mod sharing;

@@ -65,6 +65,14 @@ impl Desk {
         message
     }
 
+    /// Copies a folder of the project to `name`.
+    pub fn bring(&self, folder: &str, name: &str) {
+        std::fs::create_dir(self.path(name)).unwrap();
+        for file in std::fs::read_dir(in_project(folder)).unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), self.path(name).join(file.file_name())).unwrap();
+        }
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
     }

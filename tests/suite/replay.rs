@@ -1,6 +1,6 @@
 //! A replay keeps what was asked for, and works out again what happened.
 
-use crate::program::{Desk, in_project};
+use crate::program::Desk;
 
 const LIST: &str = "sandbox,arrival_s,duration_s\nb,100,10\na,102,4\na,103,20\n";
 
@@ -83,11 +83,7 @@ fn a_folder_without_a_trace_says_how_to_get_one() {
 #[test]
 fn a_folder_of_format_1_still_opens() {
     let desk = Desk::with(&[]);
-    std::fs::create_dir(desk.path("old")).unwrap();
-    for file in std::fs::read_dir(in_project("tests/samples/folder-1")).unwrap().map(Result::unwrap)
-    {
-        std::fs::copy(file.path(), desk.path("old").join(file.file_name())).unwrap();
-    }
+    desk.bring("tests/samples/folder-1", "old");
     let stored: sandtable::Summary = serde_json::from_str(&desk.read("old/summary.json")).unwrap();
     assert_eq!(
         (stored.figure("makespan_s"), stored.figure("reasons.no_capacity")),
@@ -104,4 +100,33 @@ fn a_folder_of_format_1_still_opens() {
     assert_eq!(desk.json("trace stats old/sandboxes.csv")["sandbox_seconds"], 10.0 + 10.0 + 6.0);
     // Every file is known for ours, and so may be replaced.
     desk.json("run old/scenario.toml --record sandboxes,trace --out old");
+}
+
+#[test]
+fn a_key_that_the_trace_overrules_is_refused_as_a_change() {
+    let desk = Desk::with(&[(
+        "s.toml",
+        "nodes.n.cores = 4\nworkloads.w = { count = 4, lifetime = '1s' }",
+    )]);
+    desk.json("run s.toml --record trace --out a");
+    assert!(desk.error("replay a --set workloads.w.cpu=4", 2).contains("gives that itself"));
+}
+
+#[test]
+fn a_workload_whose_turn_never_came_keeps_its_figures_and_goals() {
+    let scenario = "duration = '10s'\nnodes.n.cores = 1\nworkloads = { a.count = 1, late = { count = 1, start = '20s' } }\n\
+        goals.workloads.late.time_to_ready_s.p99 = '<= 1s'";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    let first = desk.json("run s.toml --record trace --out a");
+    assert_eq!((&first["goals_met"], desk.json("replay a")), (&false.into(), first.clone()));
+}
+
+#[test]
+fn steps_that_an_idle_timeout_puts_out_of_reach_do_not_fill_the_disk() {
+    let scenario = "nodes.n.cores = 1\n\
+        workloads.w = { count = 1, lifetime = '365d', idle_timeout = '1ms', think = '10ms', exec.cpu = '1ms' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    desk.json("run s.toml --record trace,sandboxes --out a");
+    // The create, the step within reach, 10,000 more, and the stop.
+    assert_eq!(desk.rows("a/trace.csv").len(), 10_003);
 }
