@@ -24,7 +24,7 @@ const LONG: &str = r#"
 
 fn skip(test: &str, why: &str) {
     // The harness would swallow `eprintln!`.
-    writeln!(std::io::stderr(), "skipped: {test}: {why}").unwrap();
+    let _ = writeln!(std::io::stderr(), "skipped: {test}: {why}");
 }
 
 fn has_firecracker(test: &str) -> bool {
