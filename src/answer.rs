@@ -118,7 +118,7 @@ fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
                 .map(|most| ("of memory for a sandbox", size(memory.0), size(most.0))),
             groups.find(|group| group.cores != Some(range.cores)).map(|group| {
                 (
-                    "cores on a node",
+                    "as a node’s cores",
                     group.cores.map_or("unlimited".into(), |n| count(n.into())),
                     count(range.cores.into()),
                 )

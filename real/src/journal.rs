@@ -110,6 +110,7 @@ pub fn replay(
     let header = header(next_line(&mut journal, &mut text, 1)?.unwrap_or_default())?;
     let mut tape = Tape { model: Model::new(scenario), observer };
     let (mut now, mut cut_short, mut line) = (Time::ZERO, None, 2);
+    let mut nodes_left = scenario.node_count();
     while let Some(text) = next_line(&mut journal, &mut text, line)? {
         let entry: Entry = serde_json::from_slice(text).map_err(|why| garbled(line, why))?;
         let is_known =
@@ -131,8 +132,13 @@ pub fn replay(
             });
             return Err(Fault::Diverged { line, now, then });
         }
-        if let Event::Halt(reason) = entry.event {
-            cut_short = reason;
+        match entry.event {
+            Event::Halt(reason) => cut_short = reason,
+            Event::NodeLost(_) => {
+                nodes_left = nodes_left.saturating_sub(1);
+                cut_short = cut_short.or((nodes_left == 0).then_some(Reason::NodeLost));
+            }
+            _ => {}
         }
         each(&entry);
         line += 1;

@@ -21,7 +21,7 @@ pub(crate) struct Link {
 }
 
 /// How long an agent may take to clean up before it is killed, which takes its sandboxes along.
-pub(crate) const GRACE: Duration = Duration::from_secs(20);
+pub(crate) const GRACE: Duration = Duration::from_secs(10);
 
 impl Link {
     pub fn open(

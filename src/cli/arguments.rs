@@ -52,7 +52,16 @@ pub enum JournalCommand {
     /// Feed it to a fresh model, which must give the same actions
     Check(Journal),
     /// Write the results of a run that was killed
-    Recover(Journal),
+    Recover(Recover),
+}
+
+#[derive(Args)]
+pub struct Recover {
+    #[command(flatten)]
+    pub journal: Journal,
+    /// Replace results that differ from the journal's
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Args)]

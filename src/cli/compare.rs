@@ -67,7 +67,13 @@ fn text(comparison: &Comparison, out: &Path) -> String {
             .chain(rows(&comparison.figures))
             .collect(),
         rows(&comparison.outcomes),
-        ["  mean time in".into()].into_iter().chain(rows(&comparison.phases)).collect(),
+        comparison
+            .phases
+            .first()
+            .map(|_| "  mean time in".into())
+            .into_iter()
+            .chain(rows(&comparison.phases))
+            .collect(),
         comparison
             .explanation
             .iter()

@@ -1,24 +1,33 @@
 //! `sim journal check` and `sim journal recover`.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use super::arguments::{Journal, folder_name};
+use sandtable_model::lifecycle::Reason;
+
+use super::arguments::{Journal, Recover, folder_name};
 use super::produce::Job;
-use super::{glance, print};
-use crate::error::Error;
+use super::{glance, print, tell};
+use crate::error::{Error, ErrorKind};
+use crate::results::Results;
 use crate::scenario::{Layers, Scenario};
-use crate::twin::reading;
+use crate::twin::reading::{self, Reading};
 use crate::{folder, words};
+
+const DISAGREES: &str =
+    "the journal does not give the summary beside it: one was cut off or changed";
 
 pub fn check(arguments: &Journal) -> Result<(), Error> {
     let (out, scenario) = open(&arguments.folder)?;
-    let path = out.join(folder::JOURNAL);
-    let journal =
-        BufReader::new(File::open(&path).map_err(|cause| Error::unreadable(&path, &cause))?);
-    let reading::Reading { results, events, actions, .. } =
-        reading::read(&scenario, (&path, journal), (), |_| {})?;
+    let Reading { results, events, actions, .. } = read(&out, &scenario)?;
+    if !agrees(&out, &results) {
+        return Err(Error::new(ErrorKind::Gate, DISAGREES));
+    }
+    let ends_early = results
+        .summary
+        .real
+        .as_ref()
+        .is_some_and(|real| real.cut_short == Some(Reason::CoordinatorLost));
+    tell("note", &Vec::from_iter(ends_early.then(|| "the journal ends before its run did".into())));
     print(&if arguments.json {
         let digest = results.summary.digest;
         format!(
@@ -32,8 +41,11 @@ pub fn check(arguments: &Journal) -> Result<(), Error> {
     })
 }
 
-pub fn recover(arguments: &Journal) -> Result<(), Error> {
+pub fn recover(Recover { journal: arguments, force }: &Recover) -> Result<(), Error> {
     let (out, scenario) = open(&arguments.folder)?;
+    if !force && !agrees(&out, &read(&out, &scenario)?.results) {
+        return Err(Error::input(DISAGREES).help("--force replaces the results with the journal's"));
+    }
     let name = folder_name(&out);
     let results = Job { name: &name, scenario: &scenario, out: &out, verify: false, force: false }
         .recover()?;
@@ -42,6 +54,15 @@ pub fn recover(arguments: &Journal) -> Result<(), Error> {
     } else {
         glance::run(&name, &scenario, &results, None, &out)
     })
+}
+
+fn read(out: &Path, scenario: &Scenario) -> Result<Reading, Error> {
+    reading::read(scenario, reading::open(&out.join(folder::JOURNAL))?, (), |_| {})
+}
+
+/// Whether the folder's summary, if it has one, is of the same run.
+fn agrees(out: &Path, results: &Results) -> bool {
+    folder::read_summary(out).map_or(true, |stored| stored.digest == results.summary.digest)
 }
 
 /// The folder that holds a journal, given either, and the scenario that was run.

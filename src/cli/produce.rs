@@ -1,7 +1,5 @@
 //! Runs a scenario in either world, and writes its result folder.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::Path;
 
 use sandtable_real::Runtime;
@@ -46,7 +44,8 @@ impl Job<'_> {
                 meter.show(progress)
             })?
         };
-        meter.finish()?;
+        meter.check()?;
+        drop(meter);
         self.write(folder, results, watchers)
     }
 
@@ -57,6 +56,7 @@ impl Job<'_> {
         let mut folder = self.open(BOTH.names().chain([folder::JOURNAL]))?;
         // Earlier results go only once nothing is left that could stop this run from starting.
         let started = hosting.start()?;
+        meter.check()?;
         let journal = folder.create(folder::JOURNAL)?;
         folder.commit()?;
         let ran = started.run(journal, |progress| meter.show(progress).is_ok());
@@ -84,13 +84,11 @@ impl Job<'_> {
 
     fn write_from_journal(&self, folder: Folder) -> Result<Results, Error> {
         let (model, path) = (&self.scenario.model, self.out.join(folder::JOURNAL));
-        let journal =
-            BufReader::new(File::open(&path).map_err(|cause| Error::unreadable(&path, &cause))?);
         let mut watchers = (
             Records::open(model, BOTH, &folder)?,
             self.verify.then(|| Checker::of_the_model_alone(model)),
         );
-        let reading = reading::read(self.scenario, (&path, journal), &mut watchers, |_| {})?;
+        let reading = reading::read(self.scenario, reading::open(&path)?, &mut watchers, |_| {})?;
         tell("note", &reading.details);
         self.write(folder, reading.results, watchers)
     }

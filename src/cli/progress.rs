@@ -28,8 +28,11 @@ impl Meter {
     /// From here on a signal no longer ends the process at once, unless it comes twice.
     pub fn new() -> Self {
         // Without a handler the signal ends the process, which leaves only hidden staging files.
-        let _ = ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Ordering::Relaxed) {
+        let mut first = None;
+        let _ = ctrlc::set_handler(move || {
+            INTERRUPTED.store(true, Ordering::Relaxed);
+            // `timeout` signals a process and then its group, which is no second request.
+            if first.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(1) {
                 std::process::exit(130);
             }
         });
@@ -74,7 +77,8 @@ impl Meter {
         interruption()
     }
 
-    pub fn finish(self) -> Result<(), Error> {
+    /// Fails if the run was told to stop.
+    pub fn check(&self) -> Result<(), Error> {
         interruption()
     }
 }

@@ -50,11 +50,14 @@ pub fn replay_of_folder(
     let (scenario, trace) = (source.join(folder::SCENARIO), source.join(folder::TRACE));
     let summary = folder::read_summary(source)?;
     if !trace.is_file() {
-        let help = format!(
-            "`sim run {} --record trace --out {}` adds it",
-            scenario.display(),
-            source.display()
-        );
+        let help = match summary.real {
+            Some(_) => format!("`sim journal recover {}` writes it again", source.display()),
+            None => format!(
+                "`sim run {} --record trace --out {}` adds it",
+                scenario.display(),
+                source.display()
+            ),
+        };
         return Err(
             Error::input(format!("{} has no {}", source.display(), folder::TRACE)).help(help)
         );

@@ -37,7 +37,13 @@ pub fn twin(arguments: &Twin) -> Result<(), Error> {
     if arguments.calibration.is_none() {
         measure(&uncalibrated, arguments, &calibration)?;
     }
-    let scenario = changes.set_keys(layers.with(&calibration)?)?.resolve()?;
+    let hint = "the calibration must name the scenario's backend: see `sim calibrate --backend`";
+    let scenario = changes
+        .set_keys(layers.with(&calibration)?)?
+        .resolve()
+        .map_err(|error| error.help(hint))?;
+    // A verdict must not outlive the runs that it was about.
+    drop([folder::COMPARISON, folder::REPORT].map(|name| std::fs::remove_file(out.join(name))));
     let make = |part: String, runtime: Option<Runtime>| -> Result<Run, Error> {
         let job = Job {
             name: &name,

@@ -246,5 +246,5 @@ pub fn write_whole(path: &Path, text: &str) -> Result<(), Error> {
 
 pub fn would_replace(path: &Path, why: &str) -> Error {
     Error::input(format!("the results would replace {}, {why}", path.display()))
-        .help("choose another place with --out")
+        .help("move it away, or choose another place for the results")
 }

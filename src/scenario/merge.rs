@@ -55,6 +55,8 @@ fn overlay_at(lower: &mut Table, upper: Table, path: &mut Vec<String>) {
 fn make_room(table: &mut Table, path: &[String], key: &str) {
     let keys: Vec<&str> = path.iter().map(String::as_str).collect();
     let forms: &[&[&str]] = match keys[..] {
+        // Costs that were changed are no longer the ones that were measured.
+        ["backends", _] => return drop(table.remove("calibration")),
         ["workloads", _] if key == "count" => return,
         ["workloads", _] => &[&["trace"], &["count", "arrivals"]],
         ["workloads", _, "arrivals"] => &ARRIVAL_FORMS,

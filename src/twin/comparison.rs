@@ -139,6 +139,8 @@ impl Comparison {
             world: run.summary.world.clone(),
             runs,
         };
+        let difference =
+            references.iter().find_map(|reference| same_work::difference(subject, reference));
         let mut comparison = Self {
             format: 1,
             subject: side(subject, 1),
@@ -153,9 +155,20 @@ impl Comparison {
             outcomes: rows(&OUTCOMES),
             explanation: explanation(&phases),
             phases,
-            warnings: warnings(subject, references),
+            warnings: warnings(subject, references, difference.as_deref()),
         };
-        comparison.verdict = comparison.verdict();
+        let is_sound = |run: &Run| {
+            run.summary.real.as_ref().is_none_or(|real| real.cut_short.is_none())
+                && run.summary.all.sandboxes.failed == 0
+        };
+        comparison.verdict = match comparison.is_prediction()
+            && (difference.is_some() || !references.iter().all(is_sound))
+        {
+            true => {
+                "These runs do not say how far to trust the simulator: see the warnings.".into()
+            }
+            false => comparison.verdict(),
+        };
         comparison
     }
 
@@ -288,6 +301,7 @@ impl Row {
 fn explanation(phases: &[Row]) -> Option<String> {
     let before_ready =
         || phases.iter().filter(|row| PHASES[..3].iter().any(|(figure, _)| *figure == row.figure));
+    before_ready().try_for_each(|row| row.subject.and(row.reference).map(drop))?;
     let total: f64 = before_ready().map(Row::gap).sum();
     let chief = before_ready()
         .max_by(|a, b| (a.gap() * total).total_cmp(&(b.gap() * total)))
@@ -303,9 +317,7 @@ fn explanation(phases: &[Row]) -> Option<String> {
     ))
 }
 
-fn warnings(subject: &Run, references: &[Run]) -> Vec<String> {
-    let difference =
-        references.iter().find_map(|reference| same_work::difference(subject, reference));
+fn warnings(subject: &Run, references: &[Run], difference: Option<&str>) -> Vec<String> {
     let mut warnings =
         Vec::from_iter(difference.map(|how| format!("The runs did not do the same work: {how}.")));
     let world = references[0].summary.world.as_str();
@@ -316,6 +328,13 @@ fn warnings(subject: &Run, references: &[Run]) -> Vec<String> {
         ));
     }
     for run in std::iter::once(subject).chain(references) {
+        if run.summary.all.sandboxes.failed > 0 {
+            warnings.push(format!(
+                "{}: Not every sandbox lived: {}.",
+                run.name,
+                answer::outcomes(&run.summary)
+            ));
+        }
         warnings.extend(
             answer::cautions(&run.scenario, &run.summary)
                 .iter()

@@ -2,6 +2,7 @@
 
 pub mod calibration;
 pub mod comparison;
+mod fit;
 pub mod hosting;
 mod inference;
 pub mod reading;

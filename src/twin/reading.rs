@@ -1,6 +1,7 @@
 //! From a real run's journal to its results.
 
-use std::io::BufRead;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use sandtable_model::facts::Observer;
@@ -21,6 +22,11 @@ pub struct Reading {
 }
 
 const MOST_DETAILS: usize = 3;
+
+pub fn open(path: &Path) -> Result<(&Path, impl BufRead), Error> {
+    let file = File::open(path).map_err(|cause| Error::unreadable(path, &cause))?;
+    Ok((path, BufReader::new(file)))
+}
 
 /// `path` names the journal in errors.
 pub fn read(

@@ -45,7 +45,13 @@ pub fn difference(a: &Run, b: &Run) -> Option<String> {
             .into_iter()
             .chain(models.map(|model| length(&model.workloads[at].arrivals)))
             .min();
-        if counts[0] != counts[1] {
+        // How often a closed loop gets to ask within a `duration` is an outcome.
+        let [our_loop, their_loop] = models.map(|model| {
+            let workload = &model.workloads[at];
+            matches!(workload.arrivals, Arrivals::Closed { .. })
+                .then_some((workload.count, model.duration))
+        });
+        if counts[0] != counts[1] && (our_loop.is_none() || our_loop != their_loop) {
             Some(format!(
                 "`{name}` asked for {} sandboxes in one and {} in the other",
                 counts[0], counts[1]

@@ -108,11 +108,41 @@ fn a_journal_cut_off_anywhere_accounts_for_every_sandbox() {
     let journal = desk.read("old/journal.jsonl");
     for length in (journal.find('\n').unwrap()..journal.len()).step_by(397) {
         std::fs::write(desk.path("old/journal.jsonl"), &journal[..length]).unwrap();
-        let counts = desk.json("journal recover old")["sandboxes"].clone();
+        let counts = desk.json("journal recover old --force")["sandboxes"].clone();
         let ended: u64 = ["completed", "failed", "expired"]
             .map(|key| counts[key].as_u64().unwrap())
             .iter()
             .sum();
         assert_eq!(counts["requested"], ended, "after {length} bytes");
+    }
+}
+
+#[test]
+fn a_journal_that_lost_its_end_neither_passes_nor_replaces_whole_results() {
+    let desk = Desk::with(&[]);
+    desk.bring("tests/samples/real-1", "old");
+    let start: String = desk.read("old/journal.jsonl").split_inclusive('\n').take(8).collect();
+    std::fs::write(desk.path("old/journal.jsonl"), start).unwrap();
+    assert!(desk.error("journal check old", 1).contains("does not give the summary"));
+    assert!(desk.error("journal recover old", 2).contains("--force"));
+    desk.json("journal recover old --force");
+    desk.json("run old/scenario.toml --out predicted");
+    assert!(
+        desk.json("compare predicted old")["verdict"]
+            .as_str()
+            .unwrap()
+            .contains("do not say how far")
+    );
+}
+
+#[test]
+fn costs_that_were_changed_after_their_calibration_are_not_vouched_for() {
+    let desk = Desk::with(&[("c.toml", include_str!("../samples/calibration-1.toml"))]);
+    desk.bring("tests/samples/real-1", "real");
+    for (change, fitted) in
+        [("seed=1", false.into()), ("backends.microvm.create.wait=3ms", Value::Null)]
+    {
+        desk.json(&format!("run real/scenario.toml --with c.toml --set {change} --out predicted"));
+        assert_eq!(desk.json("compare predicted real")["figures"][0]["fitted"], fitted);
     }
 }

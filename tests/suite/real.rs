@@ -182,7 +182,7 @@ fn what_the_host_cannot_hold_is_refused_with_a_change_that_fits() {
         "--set nodes.n.memory=99PB",
         "--set nodes.n.speed=2",
         "--set nodes.n.cpu_overcommit=1e9 --set workloads.w.count=1e9 --set duration=50ms",
-        "--set workloads.w.cpu=2000 --set workloads.w.exec.threads=2000",
+        "--set workloads.w.cpu=2000 --set workloads.w.exec.threads=2000 --set nodes.n.cores=4000",
     ];
     for excess in excesses {
         let command = format!("run s.toml --on process --force {excess}");
@@ -220,7 +220,7 @@ fn a_killed_agent_fails_its_sandboxes_and_the_next_start_sweeps_up() {
     for world in worlds("a_killed_agent_fails_its_sandboxes_and_the_next_start_sweeps_up") {
         let mut run = UnderWay::start(world, "");
         signal("KILL", run.agents[0]);
-        run.end(Some(0));
+        run.end(Some(3));
         let mut next = run.desk.command("run s.toml --set workloads.stay.count=0 --on process");
         assert!(next.env("TMPDIR", run.desk.path("tmp")).output().unwrap().status.success());
         run.has_failed("node_lost", 3);

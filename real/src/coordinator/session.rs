@@ -165,7 +165,10 @@ impl<'a, W: Write> Session<'a, W> {
         self.is_lost[node.index()] = true;
         self.links[node.index()].hang_up();
         if !self.tape.model.is_over() {
-            self.give(Event::NodeLost(node), Aside::detail(why))?;
+            self.give(
+                Event::NodeLost(node),
+                Aside::detail(format!("node {} was lost: {why}", node.0)),
+            )?;
         }
         let owed: Vec<u64> =
             self.pending.iter().filter(|(_, p)| p.node == node).map(|(n, _)| *n).collect();

@@ -1,0 +1,163 @@
+//! Refuses a scenario that the host cannot hold, with all the changes that would make it fit.
+
+use sandtable_model::scenario::{Arrivals, NodeGroup, Scenario, Usage};
+use sandtable_model::units::Bytes;
+use sandtable_real::Runtime;
+use sandtable_real::doctor::Host;
+
+use super::hosting::Extremes;
+use crate::error::Error;
+use crate::scenario::dotted;
+use crate::words;
+
+#[derive(Default)]
+struct Misfits {
+    reasons: Vec<String>,
+    flags: Vec<String>,
+    /// A trace asks for too much, which no key can change.
+    is_hopeless: bool,
+}
+
+pub fn check(host: &Host, scenario: &Scenario, runtime: Runtime) -> Result<(), Error> {
+    let mut misfits = Misfits::default();
+    misfits.find_in_nodes(host, scenario);
+    misfits.find_in_workloads(scenario, runtime);
+    misfits.find_in_numbers(host, scenario, runtime);
+    match misfits {
+        Misfits { reasons, .. } if reasons.is_empty() => Ok(()),
+        Misfits { reasons, is_hopeless: true, .. } => Err(Error::input(reasons.join("; "))),
+        Misfits { reasons, flags, .. } => {
+            Err(Error::input(reasons.join("; "))
+                .help(format!("this would fit: {}", flags.join(" "))))
+        }
+    }
+}
+
+impl Misfits {
+    fn set(&mut self, path: &[&str], value: impl std::fmt::Display) {
+        self.flags.push(format!("--set {}={value}", dotted(path)));
+    }
+
+    /// Nodes never share a core, and together have no more memory than the host has free.
+    fn find_in_nodes(&mut self, host: &Host, scenario: &Scenario) {
+        for NodeGroup { name, speed, .. } in
+            scenario.nodes.iter().filter(|group| group.speed != 1.0)
+        {
+            self.reasons.push(format!(
+                "a real node has the speed of its host, not the `speed` {speed} of `{name}`"
+            ));
+            self.set(&["nodes", name, "speed"], 1);
+        }
+        let total = |each: fn(&NodeGroup) -> u64| -> u128 {
+            scenario.each_node().map(|g| u128::from(each(g))).sum()
+        };
+        let (cores, memory) =
+            (total(|g| g.cores.unwrap_or(0).into()), total(|g| g.memory.unwrap_or_default().0));
+        let (cpus, free) =
+            (host.cpus.len() as u32, host.available_memory.map_or(u64::MAX, |free| free.0));
+        self.reasons.push(if cores > cpus.into() {
+            format!("the scenario's nodes have {cores} cores in all, but this machine has {cpus}")
+        } else if memory > free.into() {
+            let [memory, free] = [memory as f64, free as f64].map(words::bytes);
+            format!("the scenario's nodes have {memory} of memory in all, but this machine has {free} free")
+        } else {
+            return;
+        });
+        let (mut left, share) = (cpus, (cpus / scenario.nodes.len() as u32).max(1));
+        for group @ NodeGroup { name, capacity, .. } in &scenario.nodes {
+            let cores = group.cores.unwrap_or(1).min(share);
+            let count = group.count.min(share.min(left) / cores);
+            left -= count * cores;
+            if count != group.count {
+                self.set(&["nodes", name, "count"], count);
+            }
+            // A node that shrinks overcommits more, so that it still admits the same sandboxes.
+            if count > 0 && Some(cores) != group.cores {
+                self.set(&["nodes", name, "cores"], cores);
+                self.set(
+                    &["nodes", name, "cpu_overcommit"],
+                    (capacity.cpu.count() / f64::from(cores)).ceil().min(1e9),
+                );
+            }
+            // Half of what is free, since that changes from moment to moment.
+            let mib = (free / 2 / u64::from(cpus) * u64::from(cores) / Bytes::MIB.0).max(1);
+            if count > 0 && group.memory > Some(Bytes(mib * Bytes::MIB.0)) {
+                self.set(&["nodes", name, "memory"], format!("{mib}MiB"));
+                self.set(
+                    &["nodes", name, "memory_overcommit"],
+                    capacity.memory.0.div_ceil(mib * Bytes::MIB.0).min(1_000_000_000),
+                );
+            }
+        }
+    }
+
+    fn find_in_workloads(&mut self, scenario: &Scenario, runtime: Runtime) {
+        let (most_threads, most_memory) = (runtime.most_threads(), runtime.footprint().largest);
+        for workload in &scenario.workloads {
+            let (Extremes { memory, threads, .. }, name) =
+                (Extremes::of(workload), workload.name.as_str());
+            let mut excess = |what: String, key: &[&str], most: String| {
+                self.reasons.push(format!("a sandbox of `{name}` may ask for {what}, but the `{runtime}` runtime has at most {most}"));
+                self.set(&[&["workloads", name], key].concat(), most);
+                self.is_hopeless |= matches!(workload.arrivals, Arrivals::Trace(_));
+            };
+            if threads > most_threads {
+                excess(
+                    format!("{threads} `threads`"),
+                    &["exec", "threads"],
+                    most_threads.to_string(),
+                );
+            }
+            if memory > most_memory {
+                excess(
+                    format!("{} of `memory`", words::bytes(memory.0 as f64)),
+                    &["memory"],
+                    format!("{}MiB", most_memory.0 / Bytes::MIB.0),
+                );
+            }
+        }
+    }
+
+    /// However slow the host turns out to be, what admission lets in must fit into it.
+    fn find_in_numbers(&mut self, host: &Host, scenario: &Scenario, runtime: Runtime) {
+        let extremes: Vec<_> = scenario.workloads.iter().map(Extremes::of).collect();
+        let least =
+            extremes.iter().fold(Usage::UNLIMITED, |least, each| least.zip(each.least, u64::min));
+        let footprint = runtime.footprint();
+        let each = footprint.of(extremes
+            .iter()
+            .map(|each| each.memory)
+            .max()
+            .unwrap_or_default()
+            .min(footprint.largest));
+        let room =
+            host.available_memory.map_or(u64::MAX, |free| free.0 / each.0).min(host.most_sandboxes);
+        let asked = scenario.workloads.iter().map(|workload| match &workload.arrivals {
+            Arrivals::Trace(trace) => {
+                trace.sandboxes.partition_point(|s| workload.start + s.arrival < scenario.end())
+                    as u64
+            }
+            Arrivals::Closed { clients, .. } => workload.count.unwrap_or(u64::MAX).min(*clients),
+            _ => workload.count.unwrap_or(u64::MAX),
+        });
+        let admitted = scenario.each_node().map(|group| {
+            let Usage { cpu, memory, sandboxes } =
+                group.capacity.zip(least, |most, each| most.checked_div(each).unwrap_or(u64::MAX));
+            cpu.0.min(memory.0).min(sandboxes)
+        });
+        let most = asked.fold(0, u64::saturating_add).min(admitted.fold(0, u64::saturating_add));
+        if most <= room {
+            return;
+        }
+        let many = if most == u64::MAX { "any number of".into() } else { words::count(most) };
+        self.reasons.push(format!("nothing keeps {many} sandboxes from being alive at once, but this machine has room for {}", words::count(room)));
+        let cap = (room / 2 / scenario.node_count().min(host.cpus.len()) as u64).max(1);
+        for NodeGroup { name, cores, capacity, .. } in &scenario.nodes {
+            if cores.is_none() {
+                self.set(&["nodes", name, "cores"], host.cpus.len());
+                self.set(&["nodes", name, "cpu_overcommit"], "1e6");
+            }
+            self.set(&["nodes", name, "max_sandboxes"], cap.min(capacity.sandboxes));
+        }
+    }
+}
