@@ -60,3 +60,58 @@ pub(crate) fn refusal(limit: Limit) -> Error {
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use sandtable_model::facts::Fact;
+    use sandtable_model::lifecycle::State;
+    use sandtable_model::units::Time;
+
+    use super::*;
+    use crate::Layers;
+
+    type Pick = fn(&Fact<'_>) -> bool;
+
+    /// Hides from the checker the first fact that `hidden` picks, as a bug might.
+    struct Forgetful<'a> {
+        checker: Checker<'a>,
+        hidden: Option<Pick>,
+    }
+
+    impl Observer for Forgetful<'_> {
+        fn observe(&mut self, now: Time, fact: Fact<'_>) {
+            if self.hidden.take_if(|hidden| hidden(&fact)).is_none() {
+                self.checker.observe(now, fact);
+            }
+        }
+    }
+
+    #[test]
+    fn the_checker_notices_each_kind_of_fault() {
+        let text = "nodes.n.cores = 1\nworkloads.w = { count = 1, exec.cpu = '1s' }";
+        let scenario = Layers::from_text(text).unwrap().resolve().unwrap();
+        let faults: [(Pick, &str); 5] = [
+            (|fact| matches!(fact, Fact::Moved { to: State::Stopping, .. }), "and was Some(Ready)"),
+            (|fact| matches!(fact, Fact::Moved { to: State::Ended, .. }), "its sandboxes reserve"),
+            (
+                |fact| matches!(fact, Fact::Held { after, .. } if after.sandboxes == 0),
+                "its sandboxes reserve",
+            ),
+            (|fact| matches!(fact, Fact::Worked(work) if work.0 > 0), "of CPU work"),
+            (|fact| matches!(fact, Fact::Cpu { busy: -1, .. }), "threads still run"),
+        ];
+        for (hidden, message) in faults {
+            let forgetful =
+                Forgetful { checker: Checker::new(&scenario.model), hidden: Some(hidden) };
+            let (_, forgetful) = scenario.simulate_watched(forgetful, |_, _| Ok(())).unwrap();
+            let error = scenario.verdict(forgetful.checker).unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+        // Room for one, so a second beside it is over the limit.
+        let roomy = Layers::from_text(text).unwrap().set("nodes.n.cores=2").unwrap();
+        let roomy = roomy.set("workloads.w.count=2").unwrap().resolve().unwrap();
+        let (_, checker) =
+            roomy.simulate_watched(Checker::new(&scenario.model), |_, _| Ok(())).unwrap();
+        assert!(scenario.verdict(checker).unwrap_err().to_string().contains("past a limit"));
+    }
+}
