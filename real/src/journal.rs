@@ -109,19 +109,23 @@ pub fn replay(
     let mut text = Vec::new();
     let header = header(next_line(&mut journal, &mut text, 1)?.unwrap_or_default())?;
     let mut tape = Tape { model: Model::new(scenario), observer };
-    let (mut now, mut cut_short, mut line) = (Time::ZERO, None, 2);
+    let (mut now, mut cut_short, mut line, mut has_begun) = (Time::ZERO, None, 1, false);
     let mut nodes_left = scenario.node_count();
-    while let Some(text) = next_line(&mut journal, &mut text, line)? {
+    while let Some(text) = next_line(&mut journal, &mut text, line + 1)? {
+        line += 1;
+        if text.trim_ascii().is_empty() {
+            continue;
+        }
         let entry: Entry = serde_json::from_slice(text).map_err(|why| garbled(line, why))?;
         let is_known =
             !matches!(entry.event, Event::NodeLost(node) if node.index() >= scenario.node_count());
         if !is_known
             || !(now..=Time::LIMIT).contains(&entry.now)
-            || (line == 2) != (entry.event == Event::Begin)
+            || has_begun == (entry.event == Event::Begin)
         {
             return Err(garbled(line, "it cannot follow the line before it"));
         }
-        now = entry.now;
+        (now, has_begun) = (entry.now, true);
         let calls = tape.play(now, entry.event)?;
         if let Some(at) = (0..calls.len().max(entry.actions.len()))
             .find(|&at| calls.get(at) != entry.actions.get(at))
@@ -141,9 +145,8 @@ pub fn replay(
             _ => {}
         }
         each(&entry);
-        line += 1;
     }
-    if line == 2 || !tape.model.is_over() {
+    if !has_begun || !tape.model.is_over() {
         cut_short = Some(Reason::CoordinatorLost);
         tape.play(now, Event::Halt(cut_short))?;
     }

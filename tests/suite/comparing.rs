@@ -71,6 +71,8 @@ fn a_run_beyond_its_calibration_is_flagged() {
 fn a_journal_of_format_1_gives_the_same_actions_and_its_results_again() {
     let desk = Desk::with(&[]);
     desk.bring("tests/samples/real-1", "old");
+    // An editor may have added a blank line.
+    std::fs::write(desk.path("old/journal.jsonl"), desk.read("old/journal.jsonl") + "\n").unwrap();
     let stored: Value = desk.read("old/summary.json").parse().unwrap();
     assert_eq!(desk.json("journal check old")["digest"], stored["digest"]);
     let recovered = desk.json("journal recover old");
