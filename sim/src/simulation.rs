@@ -62,11 +62,6 @@ impl<O: Observer> Simulation<O> {
         self.hardware.queue.now()
     }
 
-    /// How many events wait in the queue.
-    pub fn pending(&self) -> usize {
-        self.hardware.queue.len()
-    }
-
     pub fn observer(&self) -> &O {
         &self.hardware.observer
     }

@@ -22,11 +22,7 @@ pub fn check(arguments: &Journal) -> Result<(), Error> {
     if !agrees(&out, &results) {
         return Err(Error::new(ErrorKind::Gate, DISAGREES));
     }
-    let ends_early = results
-        .summary
-        .real
-        .as_ref()
-        .is_some_and(|real| real.cut_short == Some(Reason::CoordinatorLost));
+    let ends_early = results.summary.cut_short() == Some(Reason::CoordinatorLost);
     tell("note", &Vec::from_iter(ends_early.then(|| "the journal ends before its run did".into())));
     print(&if arguments.json {
         let digest = results.summary.digest;

@@ -67,7 +67,7 @@ pub fn replay_of_folder(
 
 /// A real run that was cut short has its results, but did not do what was asked.
 pub fn require_whole(summary: &Summary) -> Result<(), Error> {
-    let (kind, what) = match summary.real.as_ref().and_then(|real| real.cut_short) {
+    let (kind, what) = match summary.cut_short() {
         None => return Ok(()),
         Some(Reason::Interrupted) => (ErrorKind::Interrupted, "interrupted"),
         Some(_) => (ErrorKind::Environment, "every node was lost"),

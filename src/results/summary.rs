@@ -149,6 +149,11 @@ impl Summary {
         format!("{:#}\n", self.to_value())
     }
 
+    /// Why a real run ended before its work did, if it did.
+    pub(crate) fn cut_short(&self) -> Option<Reason> {
+        self.real.as_ref()?.cut_short
+    }
+
     /// Every figure by name; a null one is `None`.
     pub(crate) fn figures(&self) -> BTreeMap<String, Option<f64>> {
         let mut full = self.clone();

@@ -31,8 +31,7 @@ impl Layers {
         let mut own =
             self.document.get("workloads").and_then(Entry::table).cloned().unwrap_or_default();
         // A workload whose turn never came asks for nothing again, and keeps its figures and goals.
-        let whole_run =
-            run.filter(|run| run.real.as_ref().is_none_or(|real| real.cut_short.is_none()));
+        let whole_run = run.filter(|run| run.cut_short().is_none());
         let stays = |name: &str| {
             let figures = whole_run.and_then(|run| run.workloads.get(name));
             loaded.parts.contains_key(name)

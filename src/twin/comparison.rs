@@ -157,10 +157,8 @@ impl Comparison {
             phases,
             warnings: warnings(subject, references, difference.as_deref()),
         };
-        let is_sound = |run: &Run| {
-            run.summary.real.as_ref().is_none_or(|real| real.cut_short.is_none())
-                && run.summary.all.sandboxes.failed == 0
-        };
+        let is_sound =
+            |run: &Run| run.summary.cut_short().is_none() && run.summary.all.sandboxes.failed == 0;
         comparison.verdict = match comparison.is_prediction()
             && (difference.is_some() || !references.iter().all(is_sound))
         {
