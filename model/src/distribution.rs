@@ -7,7 +7,9 @@ use crate::logarithm::ln;
 use crate::random::Stream;
 use crate::units::{Bytes, Cores, Span};
 
+// A tag of its own is quicker to read than one that is hidden in a field.
 #[derive(Clone, Debug, PartialEq)]
+#[repr(u8)]
 pub enum Distribution<T> {
     Fixed(T),
     Exponential {

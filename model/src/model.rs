@@ -2,13 +2,14 @@
 //! the platform's notices back to the clients.
 
 use crate::clients::{Clients, Session};
-use crate::edge::{Event, Rank, SandboxId, Timer, TimerKind, World};
+use crate::edge::{Completion, Event, OpId, OpKind, Rank, SandboxId, Timer, TimerKind, World};
+use crate::facts::Fact;
 use crate::lifecycle::{Outcome, Reason, State};
 use crate::limits::Limit;
 use crate::platform::Platform;
 use crate::scenario::{NodeId, Scenario};
 use crate::schedule::Schedule;
-use crate::units::Time;
+use crate::units::{Span, Time};
 
 pub struct Model {
     clients: Clients,
@@ -46,15 +47,20 @@ impl Model {
     /// Takes one event. `now` must never go back.
     #[inline(always)]
     pub fn handle(&mut self, now: Time, event: Event, world: &mut impl World) -> Result<(), Limit> {
-        let rank = if let Event::Timer(timer) = event { timer.rank() } else { Rank::Work };
-        self.reached = self.reached.max((now, rank));
-        if !self.is_plain || !matches!(event, Event::Timer(_) | Event::Done(_)) {
-            return self.handle_in_full(now, event, world);
-        }
-        let turn = &mut Turn { now, rank: self.reached.1, world };
-        self.dispatch(event, turn)?;
-        while let Some(notice) = self.platform.next_notice() {
-            self.clients.hear(notice, &mut self.platform, turn);
+        // A sandbox's steps are nine events in ten, and take a way of their own.
+        match event {
+            Event::Timer(Timer { kind: TimerKind::Think, sandbox }) if self.is_plain => {
+                self.begin_step(now, sandbox, world)
+            }
+            Event::Done(Completion {
+                op: OpId { sandbox, kind: OpKind::Exec },
+                work,
+                failure: None,
+                ..
+            }) if self.is_plain && self.platform.state(sandbox) == State::Running => {
+                self.end_step(now, sandbox, work, world)
+            }
+            _ => return self.handle_other(now, event, world),
         }
         Ok(())
     }
@@ -86,8 +92,60 @@ impl Model {
         self.platform.prefetch(sandbox, is_near, Session::may_end);
     }
 
-    /// The events that every run has.
     #[inline(always)]
+    fn turn<'a, W>(&mut self, now: Time, rank: Rank, world: &'a mut W) -> Turn<'a, W> {
+        let rank = if now > self.reached.0 { rank } else { rank.max(self.reached.1) };
+        self.reached = (now, rank);
+        Turn { now, rank, world }
+    }
+
+    #[inline(never)]
+    fn begin_step(&mut self, now: Time, sandbox: SandboxId, world: &mut impl World) {
+        let mut turn = self.turn(now, Rank::Work, world);
+        self.clients.issue(sandbox, &mut self.platform, &mut turn);
+        if self.platform.has_notices() {
+            self.pass_notices(&mut turn);
+        }
+    }
+
+    #[inline(never)]
+    fn end_step(&mut self, now: Time, sandbox: SandboxId, work: Span, world: &mut impl World) {
+        let mut turn = self.turn(now, Rank::Work, world);
+        turn.world.note(Fact::Worked(work, OpId { sandbox, kind: OpKind::Exec }));
+        self.platform.end_command(sandbox, &mut turn);
+        self.clients.go_on(sandbox, &mut self.platform, &mut turn);
+        if self.platform.has_notices() {
+            self.pass_notices(&mut turn);
+        }
+    }
+
+    #[inline(never)]
+    fn handle_other(
+        &mut self,
+        now: Time,
+        event: Event,
+        world: &mut impl World,
+    ) -> Result<(), Limit> {
+        let rank = if let Event::Timer(timer) = event { timer.rank() } else { Rank::Work };
+        let turn = &mut self.turn(now, rank, world);
+        if !self.is_plain || !matches!(event, Event::Timer(_) | Event::Done(_)) {
+            return self.handle_in_full(event, turn);
+        }
+        self.dispatch(event, turn)?;
+        self.pass_notices(turn);
+        Ok(())
+    }
+
+    /// For a scenario that is plain.
+    #[inline(never)]
+    fn pass_notices(&mut self, turn: &mut Turn<'_, impl World>) {
+        while let Some(notice) = self.platform.next_notice() {
+            self.clients.hear(notice, &mut self.platform, turn);
+        }
+    }
+
+    /// The events that every run has.
+    #[inline(never)]
     fn dispatch(&mut self, event: Event, turn: &mut Turn<'_, impl World>) -> Result<(), Limit> {
         match event {
             Event::Done(completion) => {
@@ -119,11 +177,9 @@ impl Model {
     #[inline(never)]
     fn handle_in_full(
         &mut self,
-        now: Time,
         event: Event,
-        world: &mut impl World,
+        turn: &mut Turn<'_, impl World>,
     ) -> Result<(), Limit> {
-        let turn = &mut Turn { now, rank: self.reached.1, world };
         let mut next = Some(event);
         while let Some(event) = next {
             if let Some(event) = self.intercept(event, turn)? {

@@ -15,6 +15,7 @@ pub(crate) const STAGES: [Stage; 7] = {
 pub(crate) const COST_CPU: usize = 2;
 pub(crate) const COMMAND_CPU: usize = 5;
 pub(crate) const COST_WAIT: usize = 4;
+pub(crate) const COMMAND_WAIT: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -32,6 +33,28 @@ pub(crate) enum Server {
     Lock,
 }
 
+/// What one action is to pay.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stages {
+    pub lengths: [Span; STAGES.len()],
+    /// A bit for each that has any length.
+    pub pending: u8,
+}
+
+impl Stages {
+    #[inline(always)]
+    pub fn add(&mut self, position: usize, length: Span) {
+        self.lengths[position] += length;
+        self.pending |= u8::from(length != Span::ZERO) << position;
+    }
+
+    fn of(lengths: impl IntoIterator<Item = Span>) -> Self {
+        let mut stages = Self::default();
+        lengths.into_iter().enumerate().for_each(|(position, length)| stages.add(position, length));
+        stages
+    }
+}
+
 /// For each workload and each pool's members.
 pub(crate) struct Costs(Vec<Prices>);
 
@@ -39,7 +62,7 @@ struct Prices {
     backend: Backend,
     stream: Stream,
     /// The cost of every command, if none of its parts is drawn.
-    fixed_exec: Option<[Span; 5]>,
+    fixed_exec: Option<Stages>,
     /// Those of its pool, if it has one.
     lease: Cost,
     reset: Cost,
@@ -59,7 +82,7 @@ impl Costs {
                 let parts = [launch, dispatch, cpu, lock, wait];
                 let is_fixed = parts.iter().all(|part| matches!(part, Distribution::Fixed(_)));
                 Prices {
-                    fixed_exec: is_fixed.then(|| parts.map(Distribution::largest)),
+                    fixed_exec: is_fixed.then(|| Stages::of(parts.map(Distribution::largest))),
                     backend,
                     stream: Stream::named(scenario.seed, &["costs", &workload.name]),
                     lease: pool.map(|pool| pool.lease.clone()).unwrap_or_default(),
@@ -70,14 +93,18 @@ impl Costs {
         Self(workloads.collect())
     }
 
-    /// The length of each of the [`STAGES`]. It depends on the sandbox and the operation alone, so
+    /// It depends on the sandbox and the operation alone, so
     /// two policies meet the same costs.
     #[inline(always)]
-    pub fn draw(&self, action: Action, now: Time) -> [Span; STAGES.len()] {
+    pub fn draw(&self, action: Action, now: Time) -> Stages {
         let prices = &self.0[action.workload.index()];
-        match (action.task, prices.fixed_exec) {
-            (Task::Exec { command, .. }, Some([launch, dispatch, cpu, lock, wait])) => {
-                [launch, dispatch, cpu, lock, wait, command.cpu, command.wait]
+        match (action.task, &prices.fixed_exec) {
+            (Task::Exec { command, .. }, Some(cost)) => {
+                let mut stages = *cost;
+                stages.lengths[COMMAND_CPU..].fill(Span::ZERO);
+                stages.add(COMMAND_CPU, command.cpu);
+                stages.add(COMMAND_WAIT, command.wait);
+                stages
             }
             _ => prices.draw(action, now),
         }
@@ -86,7 +113,7 @@ impl Costs {
 
 impl Prices {
     #[inline(never)]
-    fn draw(&self, action: Action, now: Time) -> [Span; STAGES.len()] {
+    fn draw(&self, action: Action, now: Time) -> Stages {
         let Self { backend, stream, .. } = self;
         let (cost, operation, cpu, wait) = match action.task {
             Task::Create { .. } => (&backend.create, 0, Span::ZERO, Span::ZERO),
@@ -99,7 +126,7 @@ impl Prices {
         };
         let part =
             |part: u64| move || stream.child(action.index).child(operation.wrapping_mul(16) + part);
-        [
+        Stages::of([
             cost.launch.draw(part(3)),
             cost.dispatch.draw(part(4)),
             cost.cpu.draw(part(0)),
@@ -107,7 +134,7 @@ impl Prices {
             cost.wait.draw(part(2)),
             cpu,
             wait,
-        ]
+        ])
     }
 
     /// What a sandbox may do many times is told apart by when it does.

@@ -35,6 +35,11 @@ const FRACTION: u32 = 32;
 const FULL_SPEED: u64 = 1_000_000;
 
 impl Job {
+    #[inline(always)]
+    fn new(mark: u128, number: u32) -> Self {
+        Self(mark << u32::BITS | u128::from(number))
+    }
+
     pub fn number(self) -> u32 {
         self.0 as u32
     }
@@ -91,23 +96,41 @@ impl Cpu {
     }
 
     /// Starts a job, and returns it with the number of idle cores that it took.
-    #[inline(always)]
+    #[inline]
     pub fn join(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (Job, u16) {
         self.advance(now);
-        let (mut need, pace) = (u128::from(work.0) << FRACTION, self.speed * u64::from(threads));
-        if pace != FULL_SPEED {
-            need = need * u128::from(FULL_SPEED) / u128::from(pace);
-        }
-        // Twice the longest run: such a job never ends, and the mark cannot overflow.
-        let need = need.min(u128::from(2 * Span::LIMIT.0) << FRACTION);
         let taken = self.idle_cores(threads);
         self.runnable += u64::from(threads);
-        (Job((self.served + need) << u32::BITS | u128::from(number)), taken)
+        (Job::new(self.served + self.need(work, threads), number), taken)
+    }
+
+    /// Likewise, if all its threads find idle cores of a steady speed. Returns the job and its end.
+    #[inline(always)]
+    pub fn join_alone(
+        &mut self,
+        now: Time,
+        number: u32,
+        work: Span,
+        threads: u16,
+    ) -> Option<(Job, Time)> {
+        if self.runnable + u64::from(threads) > self.cores || self.pace.is_some() {
+            return None;
+        }
+        self.runnable += u64::from(threads);
+        // The rate of service stays as it is, so the counter need not be brought up to date.
+        let served = self.served + (u128::from(now.0 - self.updated.0) << FRACTION);
+        let need = self.need(work, threads);
+        let length = Span(((need + ((1 << FRACTION) - 1)) >> FRACTION) as u64);
+        Some((Job::new(served + need, number), now + length))
     }
 
     /// Ends a job's threads, and returns the number of cores that fall idle.
     #[inline(always)]
     pub fn leave(&mut self, now: Time, threads: u16) -> u16 {
+        if !self.is_contended() {
+            self.runnable -= u64::from(threads);
+            return threads;
+        }
         self.advance(now);
         self.runnable -= u64::from(threads);
         self.idle_cores(threads)
@@ -169,12 +192,26 @@ impl Cpu {
         self.jobs.peek().map(|job| job.0)
     }
 
+    /// The service that each thread needs.
+    #[inline(always)]
+    fn need(&self, work: Span, threads: u16) -> u128 {
+        // Twice the longest run: such a job never ends, and its mark cannot overflow.
+        const MOST: u64 = 2 * Span::LIMIT.0;
+        match self.speed * u64::from(threads) {
+            FULL_SPEED => u128::from(work.0.min(MOST)) << FRACTION,
+            pace => {
+                let need = (u128::from(work.0) << FRACTION) * u128::from(FULL_SPEED);
+                (need / u128::from(pace)).min(u128::from(MOST) << FRACTION)
+            }
+        }
+    }
+
     #[inline(always)]
     fn idle_cores(&self, at_most: u16) -> u16 {
         self.cores.saturating_sub(self.runnable).min(at_most.into()) as u16
     }
 
-    #[inline(always)]
+    #[inline]
     fn advance(&mut self, now: Time) {
         let elapsed = u128::from((now - self.updated).0) << FRACTION;
         self.updated = now;

@@ -40,6 +40,8 @@ pub(crate) struct Packed {
     op_and_kind: u64,
 }
 
+/// The commonest timer, which is told without a look at a table.
+const THINK: u8 = TimerKind::Think as u8;
 /// These follow the kinds of timer.
 const REQUEST: u8 = 0xfc;
 const FLOW: u8 = 0xfd;
@@ -72,6 +74,7 @@ impl Packed {
         let SandboxId { slot, generation: stamp } = sandbox;
         match (self.op_and_kind >> 32) as u8 {
             STAGE => Due::Stage { op, stamp, slot },
+            THINK => Due::Timer(Timer { kind: TimerKind::Think, sandbox }),
             CPU => Due::Cpu { node: NodeId(slot), stamp, op },
             REQUEST => Due::Request { transfer: stamp },
             FLOW => Due::Flow { flow: slot, stamp },

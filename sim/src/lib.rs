@@ -16,6 +16,7 @@ mod oversight;
 mod paging;
 pub mod queue;
 mod simulation;
+mod sorter;
 mod transfers;
 mod wheel;
 

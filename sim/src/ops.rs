@@ -7,7 +7,7 @@ use sandtable_model::prefetch::prefetch;
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
 
-use crate::costs::{COMMAND_CPU, COST_CPU, STAGES, Stage};
+use crate::costs::{COMMAND_CPU, COST_CPU, STAGES, Stage, Stages};
 use crate::cpu::Job;
 
 #[derive(Default)]
@@ -19,15 +19,16 @@ pub(crate) struct Ops {
     latest: Option<Vec<u32>>,
 }
 
-#[repr(C, align(64))]
+#[repr(align(64))]
 pub(crate) struct Op {
-    pub id: OpId,
+    pub sandbox: SandboxId,
+    pub kind: OpKind,
     pub node: NodeId,
     /// Changes whenever the event that would end its stage no longer should.
     pub stamp: u32,
     threads: u16,
-    /// `STAGES.len()` once it has ended.
-    pub stage: u8,
+    /// A bit for the stage that it is in, and for each later one that has any length.
+    pending: u8,
     pub lane: Lane,
     pub lengths: [Span; STAGES.len()],
     pub stage_began: Time,
@@ -56,13 +57,14 @@ impl Ops {
         id: OpId,
         node: NodeId,
         (threads, lane): (u16, Lane),
-        lengths: [Span; STAGES.len()],
+        stages: Stages,
         now: Time,
     ) -> u32 {
         let number = self.free.pop().unwrap_or_else(|| self.grow());
         let op = &mut self[number];
-        (op.id, op.node, op.threads, op.lane, op.stage) = (id, node, threads, lane, 0);
-        (op.lengths, op.stage_began, op.spent) = (lengths, now, [Span::ZERO; 2]);
+        (op.sandbox, op.kind, op.node) = (id.sandbox, id.kind, node);
+        (op.threads, op.lane, op.pending) = (threads, lane, stages.pending);
+        (op.lengths, op.stage_began, op.spent) = (stages.lengths, now, [Span::ZERO; 2]);
         if let Some(latest) = &mut self.latest {
             remember(latest, id, number);
         }
@@ -80,11 +82,11 @@ impl Ops {
         let latest = self.latest.get_or_insert_with(|| {
             let mut latest = Vec::new();
             let under_way = (0..).zip(&self.rows).filter(|(_, op)| op.is_under_way());
-            under_way.for_each(|(number, op)| remember(&mut latest, op.id, number));
+            under_way.for_each(|(number, op)| remember(&mut latest, op.id(), number));
             latest
         });
         let number = *latest.get(place(id))?;
-        (self[number].id == id && self[number].is_under_way()).then_some(number)
+        (self[number].id() == id && self[number].is_under_way()).then_some(number)
     }
 
     #[inline(always)]
@@ -97,11 +99,12 @@ impl Ops {
     #[cold]
     fn grow(&mut self) -> u32 {
         self.rows.push(Op {
-            id: OpId { sandbox: SandboxId::default(), kind: OpKind::Stop },
+            sandbox: SandboxId::default(),
+            kind: OpKind::Stop,
             node: NodeId(0),
             stamp: 0,
             threads: 0,
-            stage: 0,
+            pending: 0,
             lane: Lane::Alone,
             lengths: Default::default(),
             stage_began: Time::ZERO,
@@ -114,46 +117,79 @@ impl Ops {
 }
 
 impl Op {
-    /// Passes over the stages of no length, and returns the one that it then stands at.
-    #[inline(always)]
-    pub fn skip_to_stage(&mut self) -> Option<(Stage, Span)> {
-        let pending = (0..STAGES.len()).fold(1 << STAGES.len(), |set: u32, stage| {
-            set | u32::from(self.lengths[stage] != Span::ZERO) << stage
-        });
-        self.stage += (pending >> self.stage).trailing_zeros() as u8;
-        let stage = usize::from(self.stage);
-        Some((*STAGES.get(stage)?, self.lengths[stage]))
+    #[inline]
+    pub fn id(&self) -> OpId {
+        OpId { sandbox: self.sandbox, kind: self.kind }
     }
 
-    /// Closes its stage, and returns which kind that was.
+    /// The position of its stage among the [`STAGES`], while it is under way.
     #[inline(always)]
-    pub fn end_stage(&mut self, now: Time) -> Stage {
-        let stage = STAGES[usize::from(self.stage)];
+    pub fn position(&self) -> usize {
+        (self.pending | 1 << (STAGES.len() - 1)).trailing_zeros() as usize
+    }
+
+    #[inline(always)]
+    pub fn stage(&self) -> Stage {
+        STAGES[self.position()]
+    }
+
+    /// That of its stage.
+    #[inline(always)]
+    pub fn length(&self) -> Span {
+        self.lengths[self.position()]
+    }
+
+    #[inline(always)]
+    pub fn is_under_way(&self) -> bool {
+        self.pending != 0
+    }
+
+    /// Closes its stage, and passes over those that have no length.
+    #[inline(always)]
+    pub fn end_stage(&mut self, now: Time) {
         let spent = now - std::mem::replace(&mut self.stage_began, now);
-        match stage {
+        match self.stage() {
             Stage::Dispatch | Stage::Cpu => self.spent[0] += spent,
             Stage::Turn(_) => self.spent[1] += spent,
             Stage::Wait => {}
         }
         self.stamp = self.stamp.wrapping_add(1);
-        self.stage += 1;
-        stage
+        self.pending &= self.pending.wrapping_sub(1);
     }
 
-    #[inline]
+    /// Changes what it is to pay, before it has begun.
+    pub fn reprice(&mut self, change: impl FnOnce(&mut Stages)) {
+        let mut stages = Stages { lengths: self.lengths, pending: self.pending };
+        change(&mut stages);
+        (self.lengths, self.pending) = (stages.lengths, stages.pending);
+    }
+
+    /// Makes its stage the last one, and `undone` shorter.
+    pub fn cut_short(&mut self, undone: Span) {
+        let position = self.position();
+        self.lengths[position] -= undone;
+        self.lengths[position + 1..].fill(Span::ZERO);
+        self.pending = 1 << position;
+    }
+
+    /// Ends it with no word of the time that it spent in its stage.
+    pub fn give_up(&mut self) {
+        self.pending = 0;
+    }
+
+    #[inline(always)]
     pub fn threads_now(&self) -> u16 {
-        if usize::from(self.stage) == COMMAND_CPU { self.threads } else { 1 }
-    }
-
-    fn is_under_way(&self) -> bool {
-        usize::from(self.stage) < STAGES.len()
+        if self.position() == COMMAND_CPU { self.threads } else { 1 }
     }
 
     /// The length of its stages of one kind.
     #[inline(always)]
     pub fn length_of(&self, kind: impl Fn(Stage) -> bool) -> Span {
-        let stages = STAGES.into_iter().zip(self.lengths).filter(|(stage, _)| kind(*stage));
-        stages.fold(Span::ZERO, |sum, (_, length)| sum + length)
+        let mut sum = Span::ZERO;
+        for (at, length) in self.lengths.iter().enumerate() {
+            sum += if kind(STAGES[at]) { *length } else { Span::ZERO };
+        }
+        sum
     }
 
     /// The CPU work of an action that has ended.

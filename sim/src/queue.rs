@@ -1,6 +1,6 @@
 //! The event queue: by time, then by rank, then first in, first out.
 //!
-//! Only the next hundred or so events are ever sorted. The rest lie in the buckets of a wheel, and a
+//! Only the next few hundred events are ever sorted. The rest lie in the buckets of a wheel, and a
 //! bucket is split only while it holds too many, so the width of a batch follows event density.
 
 use std::cmp::Ordering;
@@ -8,6 +8,7 @@ use std::collections::BinaryHeap;
 
 use sandtable_model::units::Time;
 
+use crate::sorter::{Sorter, order};
 use crate::wheel::{Entry, Wheel};
 
 pub trait Ranked: Copy {
@@ -26,6 +27,7 @@ pub struct Queue<T> {
     late: BinaryHeap<Late<T>>,
     late_count: u64,
     wheel: Wheel<T>,
+    sorter: Sorter<T>,
     len: usize,
 }
 
@@ -35,7 +37,9 @@ struct Late<T> {
 }
 
 /// A bucket with more is split rather than sorted.
-const SORTED_AT_ONCE: usize = 48;
+const SORTED_AT_ONCE: usize = 2048;
+/// With more late events than this, the batch is too long a time.
+const MOST_LATE: usize = 128;
 /// Long enough that few events begin a batch, where nothing was prefetched for them.
 const BATCH: usize = 128;
 /// The caller hears of so many events at once. A prefetch holds up the processor until its address is
@@ -71,25 +75,15 @@ impl<T: Ranked> Queue<T> {
     /// Takes the next event and moves the clock to it. `coming` hears of most events twice before they
     /// are due: first with `false`, and a little later with `true`.
     #[inline(always)]
-    pub fn pop(&mut self, mut coming: impl FnMut(&T, bool)) -> Option<T> {
-        if self.next == self.batch.len() && self.late.is_empty() {
-            self.refill();
-            self.batch.iter().take(GROUP).for_each(|entry| coming(&entry.item, false));
-        }
-        let entry = match (self.batch.get(self.next), self.late.peek()) {
-            (Some(entry), late) if late.is_none_or(|late| order(entry) <= order(&late.entry)) => {
-                if self.next.is_multiple_of(GROUP) {
-                    let rest = self.batch[self.next..].iter();
-                    rest.clone()
-                        .skip(GROUP)
-                        .take(GROUP)
-                        .for_each(|entry| coming(&entry.item, false));
-                    rest.take(GROUP).for_each(|entry| coming(&entry.item, true));
-                }
+    pub fn pop(&mut self, coming: impl Fn(&T, bool)) -> Option<T> {
+        let is_clear =
+            |entry: &Entry<T>| self.late.peek().is_none_or(|late| entry.at < late.entry.at);
+        let entry = match self.batch.get(self.next) {
+            Some(entry) if is_clear(entry) && !self.next.is_multiple_of(GROUP) => {
                 self.next += 1;
                 *entry
             }
-            _ => self.late.pop()?.entry,
+            _ => self.pop_and_look_ahead(coming)?,
         };
         self.len -= 1;
         self.now = entry.at;
@@ -104,13 +98,40 @@ impl<T: Ranked> Queue<T> {
 
     /// Drops the events that `keep` refuses, except for the few that are about to be due.
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
-        self.len -= self.wheel.retain(keep);
+        self.wheel.retain(|item| {
+            let is_kept = keep(item);
+            self.len -= usize::from(!is_kept);
+            is_kept
+        });
     }
 
+    #[inline(never)]
+    fn pop_and_look_ahead(&mut self, coming: impl Fn(&T, bool)) -> Option<Entry<T>> {
+        if self.next == self.batch.len() && self.late.is_empty() {
+            self.refill();
+            self.batch.iter().take(GROUP).for_each(|entry| coming(&entry.item, false));
+        }
+        let rest = &self.batch[self.next..];
+        let is_first = |entry: &&Entry<T>| {
+            self.late.peek().is_none_or(|late| order(entry) <= order(&late.entry))
+        };
+        let Some(entry) = rest.first().filter(is_first) else {
+            return self.late.pop().map(|late| late.entry);
+        };
+        if self.next.is_multiple_of(GROUP) {
+            let (near, far) = rest.split_at(rest.len().min(GROUP));
+            far.iter().take(GROUP).for_each(|entry| coming(&entry.item, false));
+            near.iter().for_each(|entry| coming(&entry.item, true));
+        }
+        self.next += 1;
+        Some(*entry)
+    }
+
+    #[inline(never)]
     fn push_late(&mut self, entry: Entry<T>) {
         self.late_count += 1;
         self.late.push(Late { entry, order: (entry.at, entry.item.rank(), self.late_count) });
-        if self.late.len() > SORTED_AT_ONCE && self.horizon > self.now {
+        if self.late.len() > MOST_LATE && self.horizon > self.now {
             self.narrow();
         }
     }
@@ -141,7 +162,7 @@ impl<T: Ranked> Queue<T> {
             if len <= SORTED_AT_ONCE || place.level() == 0 {
                 break place.level();
             }
-            self.wheel.drain(place, Wheel::insert);
+            self.wheel.sift(place, |_| true);
         };
         while let Some((place, len)) = self.wheel.first()
             && (self.batch.is_empty()
@@ -149,13 +170,13 @@ impl<T: Ranked> Queue<T> {
         {
             let start = self.batch.len();
             self.horizon = self.wheel.bounds(place).1;
-            self.wheel.drain(place, |_, entry| self.batch.push(entry));
-            sort(&mut self.batch[start..]);
+            self.wheel.take(place, &mut self.batch);
+            self.sorter.sort(&mut self.batch[start..], place.bits());
         }
     }
 }
 
-impl<T: Copy> Default for Queue<T> {
+impl<T: Ranked> Default for Queue<T> {
     fn default() -> Self {
         Self {
             now: Time::ZERO,
@@ -165,30 +186,10 @@ impl<T: Copy> Default for Queue<T> {
             late: BinaryHeap::new(),
             late_count: 0,
             wheel: Wheel::new(),
+            sorter: Sorter::new(),
             len: 0,
         }
     }
-}
-
-/// A stable sort. Most buckets hold a handful, for which insertion is the quickest.
-#[inline(always)]
-fn sort<T: Ranked>(entries: &mut [Entry<T>]) {
-    if entries.len() > 16 {
-        return entries.sort_by_key(order);
-    }
-    for next in 1..entries.len() {
-        let (entry, mut at) = (entries[next], next);
-        while at > 0 && order(&entry) < order(&entries[at - 1]) {
-            entries[at] = entries[at - 1];
-            at -= 1;
-        }
-        entries[at] = entry;
-    }
-}
-
-#[inline(always)]
-fn order<T: Ranked>(entry: &Entry<T>) -> (Time, u8) {
-    (entry.at, entry.item.rank())
 }
 
 /// Reversed, so that the heap gives the earliest.
@@ -229,14 +230,15 @@ mod tests {
     /// Bursts and lulls at every scale from ties to centuries, beside a sorted set.
     #[test]
     fn events_come_by_time_then_rank_then_first_in() {
-        for seed in 0..200 {
+        for seed in 0..100 {
             let mut random = Random::new(Stream::named(seed, &["queue"]));
             let (mut queue, mut sorted) = (Queue::default(), BTreeSet::new());
             let (mut serial, mut dropped) = (0, BTreeSet::new());
             for _ in 0..40 {
                 let scale = 1 << random.draw().below(56);
                 let grain = if random.draw().below(2) == 0 { 1 } else { scale / 4 + 1 };
-                for _ in 0..random.draw().below(200) {
+                let most = if random.draw().below(20) == 0 { 5_000 } else { 200 };
+                for _ in 0..random.draw().below(most) {
                     let at =
                         Time(queue.now().0 + (random.draw().below(scale) / grain * grain) as u64);
                     let item = ([0, 1, 7][random.draw().below(3)], serial);
@@ -249,7 +251,7 @@ mod tests {
                     queue.retain(|item| !dropped.contains(&item.1));
                     sorted.retain(|(_, item)| !dropped.contains(&item.1));
                 }
-                for _ in 0..random.draw().below(200) {
+                for _ in 0..random.draw().below(most) {
                     let next = std::iter::from_fn(|| queue.pop(|_, _| {}))
                         .find(|i| !dropped.contains(&i.1));
                     assert_eq!(

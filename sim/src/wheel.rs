@@ -1,8 +1,11 @@
 //! Unsorted buckets of future events, ever wider the further away they are.
 //!
-//! An event's level is the highest byte in which its time differs from the cursor, and its bucket
-//! is that byte's value. A bucket keeps the order in which its events came. Buckets are chains of
-//! chunks from one pool, so memory follows the number of events and not where they once stood.
+//! A time is read as digits of [`DIGIT`] bits. An event's level is the highest digit in which its time
+//! differs from the cursor, and its bucket is that digit's value. A bucket keeps the order in which its
+//! events came. Buckets are chains of chunks from one pool, so memory follows the number of events and
+//! not where they once stood.
+
+use std::ops::Range;
 
 use sandtable_model::prefetch::prefetch;
 use sandtable_model::units::Time;
@@ -16,34 +19,41 @@ pub(crate) struct Entry<T> {
 pub(crate) struct Wheel<T> {
     /// No event is earlier.
     cursor: u64,
-    buckets: Box<[Bucket; BUCKETS]>,
+    /// For each bucket, the position in `entries` after its last event.
+    ends: Box<[u32; BUCKETS]>,
+    chains: Box<[Chain; BUCKETS]>,
+    /// A bit for each bucket that holds anything, and above those a bit for each word that is not zero.
     occupied: [u64; BUCKETS / 64],
-    /// Which words of `occupied` are not zero.
-    occupied_words: u32,
+    occupied_words: [u64; BUCKETS.div_ceil(64 * 64)],
     entries: Vec<Entry<T>>,
     /// For each chunk, the next of its bucket.
     links: Vec<u32>,
     free_chunks: Vec<u32>,
 }
 
-/// A bucket's place: its level times 256, plus its byte.
+/// A bucket's place: its level, and below that its digit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place(usize);
 
 #[derive(Clone, Copy, Default)]
-struct Bucket {
-    /// Its first chunk, and the position in `entries` after its last event.
+struct Chain {
     first: u32,
-    end: u32,
-    len: usize,
+    chunks: u32,
 }
 
-const BUCKETS: usize = 8 * 256;
+/// This gives buckets of 2 µs, 4 ms and 9 s, so that most delays are moved once at the most.
+const DIGIT: u32 = 11;
+const BUCKETS: usize = (u64::BITS.div_ceil(DIGIT) as usize) << DIGIT;
 const CHUNK: usize = 32;
 
 impl Place {
-    pub fn level(self) -> usize {
-        self.0 / 256
+    pub fn level(self) -> u32 {
+        (self.0 >> DIGIT) as u32
+    }
+
+    /// How many of the lowest bits may differ between the times of its events.
+    pub fn bits(self) -> u32 {
+        self.level() * DIGIT
     }
 }
 
@@ -51,9 +61,10 @@ impl<T: Copy> Wheel<T> {
     pub fn new() -> Self {
         Self {
             cursor: 0,
-            buckets: Box::new([Bucket::default(); BUCKETS]),
-            occupied: [0; BUCKETS / 64],
-            occupied_words: 0,
+            ends: Box::new([0; BUCKETS]),
+            chains: Box::new([Chain::default(); BUCKETS]),
+            occupied: [0; _],
+            occupied_words: [0; _],
             entries: Vec::new(),
             links: Vec::new(),
             free_chunks: Vec::new(),
@@ -62,34 +73,35 @@ impl<T: Copy> Wheel<T> {
 
     #[inline(always)]
     pub fn insert(&mut self, entry: Entry<T>) {
-        let level = ((entry.at.0 ^ self.cursor) | 1).ilog2() as usize / 8;
-        let place = level * 256 + (entry.at.0 >> (8 * level)) as u8 as usize;
-        let bucket = &mut self.buckets[place];
-        bucket.len += 1;
-        if bucket.end.is_multiple_of(CHUNK as u32) {
-            self.extend(place, entry);
+        let level = ((entry.at.0 ^ self.cursor) | 1).ilog2() / DIGIT;
+        let digit = (entry.at.0 >> (DIGIT * level)) as usize % (1 << DIGIT);
+        let place = ((level as usize) << DIGIT) + digit;
+        let mut end = self.ends[place] as usize;
+        if end.is_multiple_of(CHUNK) {
+            end = self.extend(place, entry);
         }
-        let end = &mut self.buckets[place].end;
-        self.entries[*end as usize] = entry;
-        *end += 1;
+        self.ends[place] = end as u32 + 1;
+        let slot = &mut self.entries[end];
+        *slot = entry;
         // The bucket's next event is many events away, and will find its line in the cache.
-        prefetch(self.entries.as_ptr().wrapping_add(*end as usize + 2));
+        prefetch(std::ptr::from_ref(slot).wrapping_add(3));
     }
 
     /// The earliest bucket that holds anything, and how much.
     #[inline]
     pub fn first(&self) -> Option<(Place, usize)> {
-        let word = self.occupied_words.trailing_zeros() as usize;
-        let place = word * 64 + self.occupied.get(word)?.trailing_zeros() as usize;
-        Some((Place(place), self.buckets[place].len))
+        let (at, words) = self.occupied_words.iter().enumerate().find(|(_, words)| **words != 0)?;
+        let word = at * 64 + words.trailing_zeros() as usize;
+        let place = Place(word * 64 + self.occupied[word].trailing_zeros() as usize);
+        Some((place, self.len(place)))
     }
 
     /// The first and the last instant of a bucket.
     #[inline]
     pub fn bounds(&self, place: Place) -> (Time, Time) {
-        let shift = 8 * place.level();
-        let first = ((self.cursor >> shift) & !0xff | (place.0 % 256) as u64) << shift;
-        (Time(first), Time(first | ((1 << shift) - 1)))
+        let above = self.cursor >> place.bits() >> DIGIT << DIGIT;
+        let first = (above | (place.0 % (1 << DIGIT)) as u64) << place.bits();
+        (Time(first), Time(first | ((1 << place.bits()) - 1)))
     }
 
     /// Moves the cursor up to the first bucket, whose events then belong to lower levels.
@@ -98,58 +110,80 @@ impl<T: Copy> Wheel<T> {
         self.cursor = self.bounds(first).0.0;
     }
 
-    /// Empties a bucket, in order. `visit` may insert.
+    /// Empties a bucket to the end of `into`.
+    #[inline]
+    pub fn take(&mut self, place: Place, into: &mut Vec<Entry<T>>) {
+        self.drain(place, |wheel, chunk| into.extend_from_slice(&wheel.entries[chunk]));
+    }
+
+    /// Empties a bucket, and inserts those of its events that `keep` accepts anew.
+    pub fn sift(&mut self, place: Place, mut keep: impl FnMut(&T) -> bool) {
+        self.drain(place, |wheel, chunk| {
+            for at in chunk {
+                let entry = wheel.entries[at];
+                if keep(&entry.item) {
+                    wheel.insert(entry);
+                }
+            }
+        });
+    }
+
+    /// Drops the events that `keep` refuses.
+    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        for place in (0..BUCKETS).map(Place) {
+            if self.len(place) > 0 {
+                self.sift(place, &mut keep);
+            }
+        }
+    }
+
+    #[inline]
+    fn len(&self, place: Place) -> usize {
+        let unused = self.ends[place.0].wrapping_neg() as usize % CHUNK;
+        self.chains[place.0].chunks as usize * CHUNK - unused
+    }
+
+    /// Empties a bucket, and shows `visit` where in `entries` its events are, in order. It may insert.
     #[inline(always)]
-    pub fn drain(&mut self, place: Place, mut visit: impl FnMut(&mut Self, Entry<T>)) {
-        let Bucket { first: mut chunk, len: mut left, .. } =
-            std::mem::take(&mut self.buckets[place.0]);
+    fn drain(&mut self, place: Place, mut visit: impl FnMut(&mut Self, Range<usize>)) {
+        let mut left = self.len(place);
+        let mut chunk = std::mem::take(&mut self.chains[place.0]).first;
+        self.ends[place.0] = 0;
         let word = place.0 / 64;
         self.occupied[word] &= !(1 << (place.0 % 64));
-        if self.occupied[word] == 0 {
-            self.occupied_words &= !(1 << word);
-        }
+        self.occupied_words[word / 64] &= !(u64::from(self.occupied[word] == 0) << (word % 64));
         while left > 0 {
             let (start, next) = (chunk as usize * CHUNK, self.links[chunk as usize]);
-            // The next chunk lies anywhere, so it is fetched while this one is read.
-            let ahead = if left > CHUNK { next as usize * CHUNK } else { start };
-            for offset in 0..left.min(CHUNK) {
-                prefetch(self.entries.as_ptr().wrapping_add(ahead + offset));
-                let entry = self.entries[start + offset];
-                visit(self, entry);
+            if left > CHUNK {
+                // The next chunk lies anywhere, so it is fetched while this one is read.
+                let ahead = self.entries.as_ptr().wrapping_add(next as usize * CHUNK);
+                let lines = (0..size_of::<[Entry<T>; CHUNK]>()).step_by(64);
+                lines.for_each(|line| prefetch(ahead.wrapping_byte_add(line)));
             }
+            visit(self, start..start + left.min(CHUNK));
             left = left.saturating_sub(CHUNK);
             self.free_chunks.push(chunk);
             chunk = next;
         }
     }
 
-    /// Drops the events that `keep` refuses, and returns how many those were.
-    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) -> usize {
-        let mut dropped = 0;
-        for place in (0..BUCKETS).map(Place) {
-            self.drain(place, |wheel, entry| match keep(&entry.item) {
-                true => wheel.insert(entry),
-                false => dropped += 1,
-            });
-        }
-        dropped
-    }
-
-    /// Gives a bucket one more chunk.
-    fn extend(&mut self, place: usize, filler: Entry<T>) {
+    /// Gives a bucket one more chunk, and returns where that begins.
+    #[cold]
+    fn extend(&mut self, place: usize, filler: Entry<T>) -> usize {
         let chunk = self.free_chunks.pop().unwrap_or_else(|| {
             self.entries.extend([filler; CHUNK]);
             self.links.push(0);
             self.links.len() as u32 - 1
         });
-        let bucket = &mut self.buckets[place];
-        if bucket.len == 1 {
-            bucket.first = chunk;
+        let chain = &mut self.chains[place];
+        chain.chunks += 1;
+        if chain.chunks == 1 {
+            chain.first = chunk;
             self.occupied[place / 64] |= 1 << (place % 64);
-            self.occupied_words |= 1 << (place / 64);
+            self.occupied_words[place / 64 / 64] |= 1 << (place / 64 % 64);
         } else {
-            self.links[bucket.end as usize / CHUNK - 1] = chunk;
+            self.links[self.ends[place] as usize / CHUNK - 1] = chunk;
         }
-        bucket.end = chunk * CHUNK as u32;
+        chunk as usize * CHUNK
     }
 }

@@ -53,7 +53,7 @@ impl Gauge {
 impl Account {
     #[inline(always)]
     pub fn hash_of<const N: usize>(&self, words: [u64; N]) -> u64 {
-        words.into_iter().fold(self.hash, Stream::child).bits()
+        words.iter().fold(self.hash, |hash, word| hash.child(*word)).bits()
     }
 
     /// Counts a sandbox that has ended.

@@ -4,6 +4,7 @@ mod account;
 mod activity;
 mod balance;
 mod goals;
+mod histogram;
 mod readiness;
 mod recorder;
 mod stocks;

@@ -29,6 +29,8 @@ pub struct Recorder {
     is_halted: bool,
     time_to_first_result: Tally,
     exec_slowdown: Tally,
+    /// The commands that nothing slowed, which join `exec_slowdown` at the end.
+    unslowed: u64,
     stop: Tally,
     /// The creates under way on each node, and the most there ever were on one.
     creating: Vec<Gauge>,
@@ -139,6 +141,7 @@ impl Recorder {
             is_halted: false,
             time_to_first_result: Tally::default(),
             exec_slowdown: Tally::default(),
+            unslowed: 0,
             stop: Tally::default(),
             creating: vec![Gauge::default(); scenario.node_count()],
             digest: 0,
@@ -167,6 +170,7 @@ impl Recorder {
         if !self.is_warm {
             self.end_warmup();
         }
+        self.exec_slowdown.add_many(1_000_000_000, self.unslowed);
         let mut all = Account::default();
         self.workloads.iter().for_each(|account| all.merge(account));
         let timeline = self.chronicle.finish(all.last_end, self.balance.loads());
@@ -282,7 +286,7 @@ impl Recorder {
         account.exec.add(took.0);
         // A command that should take no time and takes some has no ratio.
         if took == alone {
-            self.exec_slowdown.add(1_000_000_000);
+            self.unslowed += 1;
         } else if alone > Span::ZERO {
             self.exec_slowdown.add((took.0 as f64 / alone.0 as f64 * 1e9 + 0.5) as u64);
         }

@@ -1,19 +1,16 @@
 //! Many values in little room: an exact count, mean and maximum, and percentiles within 0.1%.
 
-use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+use super::histogram::Histogram;
+
 /// Values in billionths: nanoseconds, or a ratio times 10^9. They are read back in whole units.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
-    count: u64,
-    sum: u128,
-    least: u64,
-    most: u64,
     /// Values that are not in the histogram yet. A small tally never makes one, which keeps its
     /// percentiles exact and a scenario of many workloads small.
     recent: Vec<u64>,
-    histogram: Option<Histogram<u64>>,
+    histogram: Histogram,
 }
 
 /// The six figures of a latency. With a count of 0 the others are null.
@@ -28,42 +25,31 @@ pub struct Spread {
 }
 
 const EXACT_UP_TO: usize = 8192;
-const LARGEST: u64 = 1 << 62;
-
-impl Default for Tally {
-    fn default() -> Self {
-        Self { count: 0, sum: 0, least: u64::MAX, most: 0, recent: Vec::new(), histogram: None }
-    }
-}
 
 impl Tally {
     #[inline(always)]
     pub fn add(&mut self, value: u64) {
-        self.count += 1;
-        self.sum += u128::from(value);
-        self.least = self.least.min(value);
-        self.most = self.most.max(value);
         if self.recent.len() == EXACT_UP_TO {
             self.flush();
         }
         self.recent.push(value);
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        self.count += other.count;
-        self.sum += other.sum;
-        self.least = self.least.min(other.least);
-        self.most = self.most.max(other.most);
-        self.recent.extend(&other.recent);
-        if let Some(theirs) = &other.histogram {
-            self.flush().add(theirs).expect("the histogram grows to hold any value");
-        } else if self.recent.len() > EXACT_UP_TO {
-            self.flush();
+    pub fn add_many(&mut self, value: u64, count: u64) {
+        if self.count() + count <= EXACT_UP_TO as u64 {
+            self.recent.extend(std::iter::repeat_n(value, count as usize));
+        } else if count > 0 {
+            self.histogram.add(value, count);
         }
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        self.histogram.merge(&other.histogram);
+        other.recent.iter().for_each(|value| self.add(*value));
+    }
+
     pub fn count(&self) -> u64 {
-        self.count
+        self.histogram.count + self.recent.len() as u64
     }
 
     pub fn spread(&self) -> Spread {
@@ -72,7 +58,7 @@ impl Tally {
 
     /// The spread as if there were also `infinite` values larger than any other.
     pub fn spread_with_infinite(&self, infinite: u64) -> Spread {
-        let count = self.count + infinite;
+        let count = self.count() + infinite;
         if count == 0 {
             return Spread::default();
         }
@@ -81,7 +67,9 @@ impl Tally {
             let rank = (u128::from(count) * percent).div_ceil(100) as u64;
             Some(ranked.at(rank))
         };
-        let mean = if infinite > 0 { f64::INFINITY } else { self.sum as f64 / count as f64 / 1e9 };
+        let sum =
+            self.recent.iter().fold(self.histogram.sum, |sum, value| sum + u128::from(*value));
+        let mean = if infinite > 0 { f64::INFINITY } else { sum as f64 / count as f64 / 1e9 };
         Spread {
             count,
             mean: Some(mean),
@@ -94,67 +82,47 @@ impl Tally {
 
     /// The nearest-rank value for each share between 0 and 1. Empty if the tally is.
     pub fn quantiles(&self, shares: impl IntoIterator<Item = f64>) -> Vec<f64> {
-        let ranked = self.ranked();
+        let (ranked, count) = (self.ranked(), self.count());
         let rank = |share: f64| {
-            ((share * self.count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, self.count)
+            ((share * count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, count)
         };
-        shares
-            .into_iter()
-            .take_while(|_| self.count > 0)
-            .map(|share| ranked.at(rank(share)))
-            .collect()
+        shares.into_iter().take_while(|_| count > 0).map(|share| ranked.at(rank(share))).collect()
     }
 
     #[inline(never)]
-    fn flush(&mut self) -> &mut Histogram<u64> {
-        let histogram =
-            self.histogram.get_or_insert_with(|| Histogram::new(3).expect("3 digits are allowed"));
-        for equal in self.recent.chunk_by(u64::eq) {
-            let recorded = histogram.record_n(equal[0].min(LARGEST), equal.len() as u64);
-            recorded.expect("the histogram grows to hold any value");
-        }
+    fn flush(&mut self) {
+        self.histogram.add_each(&self.recent);
         self.recent.clear();
-        histogram
     }
 
     fn ranked(&self) -> Ranked {
         let mut tally = self.clone();
-        if tally.histogram.is_none() {
+        if tally.histogram.count == 0 {
             tally.recent.sort_unstable();
-            return Ranked((1..).zip(tally.recent).collect());
+            return Ranked::Exact(tally.recent);
         }
-        let histogram = &*tally.flush();
-        let mut rank = 0;
-        let buckets = histogram.iter_recorded().map(|bucket| {
-            rank += bucket.count_at_value();
-            // Many values are often the very least or most, so those buckets answer exactly.
-            let exact = [self.most, self.least]
-                .into_iter()
-                .find(|&v| histogram.equivalent(v.min(LARGEST), bucket.value_iterated_to()));
-            (rank, exact.unwrap_or_else(|| roundest(histogram, bucket.value_iterated_to())))
-        });
-        Ranked(buckets.collect())
+        tally.flush();
+        Ranked::Binned(tally.histogram.ranks(), tally.histogram)
     }
 }
 
-/// The number with the fewest digits in the bucket of `value`. Many values are often exactly some
-/// round number, and a goal of "at most" that number must then be met.
-fn roundest(histogram: &Histogram<u64>, value: u64) -> u64 {
-    let (low, high) = (histogram.lowest_equivalent(value), histogram.highest_equivalent(value));
-    (0..19)
-        .rev()
-        .map(|zeros| high - high % 10u64.pow(zeros))
-        .find(|round| *round >= low)
-        .unwrap_or(high)
+enum Ranked {
+    Exact(Vec<u64>),
+    /// With the highest rank that each bin holds.
+    Binned(Vec<u64>, Histogram),
 }
 
-/// Rising values, each with the highest rank that it holds.
-struct Ranked(Vec<(u64, u64)>);
-
 impl Ranked {
+    /// Ranks count from 1.
     fn at(&self, rank: u64) -> f64 {
-        let value = self.0.get(self.0.partition_point(|(highest, _)| *highest < rank));
-        value.map_or(f64::INFINITY, |(_, value)| *value as f64 / 1e9)
+        let value = match self {
+            Self::Exact(values) => values.get(rank as usize - 1).copied(),
+            Self::Binned(ranks, histogram) => {
+                let bin = ranks.partition_point(|highest| *highest < rank);
+                (bin < ranks.len()).then(|| histogram.value_of(bin))
+            }
+        };
+        value.map_or(f64::INFINITY, |value| value as f64 / 1e9)
     }
 }
 

@@ -167,6 +167,16 @@ impl Clients {
         Completion { failure, ..completion }
     }
 
+    #[inline(never)]
+    fn issue_at_once(
+        &self,
+        sandbox: SandboxId,
+        platform: &mut Service,
+        turn: &mut Turn<'_, impl World>,
+    ) {
+        self.issue(sandbox, platform, turn);
+    }
+
     #[inline(always)]
     fn open_session(&self, sandbox: SandboxId, platform: &mut Service, now: Time) {
         let is_hungry = platform.is_hungry(sandbox);
@@ -202,7 +212,12 @@ impl Clients {
 
     /// Decides what a ready sandbox does next: another step, or wait out its life and stop.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn go_on(&self, sandbox: SandboxId, platform: &mut Service, turn: &mut Turn<'_, impl World>) {
+    pub fn go_on(
+        &self,
+        sandbox: SandboxId,
+        platform: &mut Service,
+        turn: &mut Turn<'_, impl World>,
+    ) {
         let Some(seat) = platform.seat(sandbox) else { return };
         let script = &self.scripts[seat.workload.index()];
         let Session { until, steps, repeats, .. } = *seat.session;
@@ -212,7 +227,7 @@ impl Clients {
             if repeats && at >= until {
                 until
             } else if think == Span::ZERO {
-                return self.issue(sandbox, platform, turn);
+                return self.issue_at_once(sandbox, platform, turn);
             } else {
                 return turn.world.wake(at, Timer { kind: TimerKind::Think, sandbox });
             }

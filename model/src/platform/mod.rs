@@ -157,6 +157,11 @@ impl<S: Default> Platform<S> {
     }
 
     #[inline]
+    pub fn has_notices(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
+    #[inline]
     pub fn next_notice(&mut self) -> Option<Notice> {
         self.notices.pop_front()
     }
@@ -187,6 +192,7 @@ impl<S: Default> Platform<S> {
         (State::Ready..State::Stopping).contains(&self.sandboxes.state(id))
     }
 
+    #[inline]
     pub fn state(&self, id: SandboxId) -> State {
         self.sandboxes.state(id)
     }
@@ -253,12 +259,7 @@ impl<S: Default> Platform<S> {
         }
         match (op.kind, failure) {
             (OpKind::Exec, None) => {
-                if self.provision.memory.has_scratch {
-                    self.provision.memory.untouch(self.waiter(id), turn.world);
-                }
-                self.sandboxes.note_command(id, true, turn);
-                self.sandboxes.shift(id, State::Ready, turn);
-                self.watch_idleness(id, turn);
+                self.end_command(id, turn);
                 self.notices.push_back(Notice::Answered(id));
             }
             (OpKind::Create, None) => {
@@ -290,6 +291,17 @@ impl<S: Default> Platform<S> {
             // Its work is done, so a stop that fails does not change how it is counted.
             _ => self.release(id, turn),
         }
+    }
+
+    /// The command that it runs has finished.
+    #[inline(always)]
+    pub fn end_command(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
+        if self.provision.memory.has_scratch {
+            self.provision.memory.untouch(self.waiter(id), turn.world);
+        }
+        self.sandboxes.note_command(id, true, turn);
+        self.sandboxes.shift(id, State::Ready, turn);
+        self.watch_idleness(id, turn);
     }
 
     /// For an action that the sandbox's state does not stand for, or that was cancelled.

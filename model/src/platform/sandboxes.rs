@@ -121,17 +121,21 @@ impl<S: Default> Sandboxes<S> {
     /// Moves a sandbox to its next state.
     #[inline(always)]
     pub fn shift(&mut self, id: SandboxId, to: State, turn: &mut Turn<'_, impl World>) {
-        let sandbox = &mut self[id];
+        let (sandbox, life) =
+            (&mut self.rows[id.slot as usize], &mut self.details[id.slot as usize].life);
         let from = std::mem::replace(&mut sandbox.state, to);
         sandbox.since = turn.now;
-        self.details[id.slot as usize].life.mark(from, to, turn.now);
+        life.mark(from, to, turn.now);
         // No member runs a command, so a step is spared the question.
-        match self.pool_of(id).filter(|_| to != State::Running) {
+        match sandbox
+            .pool(self.first_pool)
+            .filter(|_| to != State::Running && from != State::Running)
+        {
             Some(pool) => self.count_member(id, pool, from, turn),
             None => {
                 self.alive += u64::from(to == State::Admitted);
                 self.alive -= u64::from(to == State::Ended && from.is_alive());
-                turn.world.note(Fact::Moved { sandbox: self.subject(id), from, to });
+                turn.world.note(Fact::Moved { sandbox: sandbox.subject(id, life), from, to });
             }
         }
         if to == State::Ended {
@@ -142,7 +146,7 @@ impl<S: Default> Sandboxes<S> {
     /// The pool that it is a member of, if any.
     #[inline(always)]
     pub fn pool_of(&self, id: SandboxId) -> Option<usize> {
-        self[id].workload.0.checked_sub(self.first_pool).map(|pool| pool as usize)
+        self[id].pool(self.first_pool)
     }
 
     pub fn members(&self, pool: usize, states: &[State]) -> u64 {
@@ -193,9 +197,7 @@ impl<S: Default> Sandboxes<S> {
 
     #[inline(always)]
     pub fn subject(&self, id: SandboxId) -> Subject<'_> {
-        let Sandbox { workload, index, node, commands, .. } = self[id];
-        let node = (node != NO_NODE).then_some(node);
-        Subject { id, workload, index, node, commands, life: &self.details(id).life }
+        self[id].subject(id, &self.details(id).life)
     }
 
     #[inline]
@@ -238,6 +240,19 @@ impl<S: Default> Sandboxes<S> {
         let is_needed = is_at_an_end & (row.state != State::Ready);
         // Without a branch, which nothing could predict.
         prefetch_row(self.details.as_ptr().wrapping_add(id.slot as usize * usize::from(is_needed)));
+    }
+}
+
+impl<S> Sandbox<S> {
+    #[inline(always)]
+    fn pool(&self, first_pool: u32) -> Option<usize> {
+        self.workload.0.checked_sub(first_pool).map(|pool| pool as usize)
+    }
+
+    #[inline(always)]
+    fn subject<'a>(&self, id: SandboxId, life: &'a Life) -> Subject<'a> {
+        let Self { workload, index, node, commands, .. } = *self;
+        Subject { id, workload, index, node: (node != NO_NODE).then_some(node), commands, life }
     }
 }
 

@@ -13,7 +13,7 @@ use sandtable_model::prefetch::prefetch;
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
 
-use crate::costs::{COST_CPU, Costs, STAGES, Server, Stage};
+use crate::costs::{COST_CPU, Costs, Server, Stage, Stages};
 use crate::cpu::Cpu;
 use crate::crowd::Crowd;
 use crate::due::{Due, Packed};
@@ -88,7 +88,7 @@ impl<O: Observer> World for Hardware<O> {
             self.queue.now(),
         );
         if let Some(paging) = &mut self.paging {
-            paging.charge(id.sandbox, action, &mut self.ops[number].lengths);
+            self.ops[number].reprice(|stages| paging.charge(id.sandbox, action, stages));
         }
         self.enter_stage(number);
     }
@@ -97,20 +97,20 @@ impl<O: Observer> World for Hardware<O> {
     fn cancel(&mut self, node: NodeId, id: OpId) {
         let Some(number) = self.ops.under_way(id) else { return };
         let op = &mut self.ops[number];
-        let stage = op.stage as usize;
-        op.lengths[stage + 1..].fill(Span::ZERO);
         if let Some(Suspension::Still { left, .. }) = self.suspended.remove(&number) {
-            op.lengths[stage] -= left;
-            op.stage = STAGES.len() as u8;
+            op.cut_short(left);
+            op.give_up();
             return self.done.push_back(number);
         }
-        if STAGES[stage] == Stage::Cpu {
+        let mut undone = Span::ZERO;
+        if op.stage() == Stage::Cpu {
             let cpu = self.nodes[node.index()].cpu_of(op.lane);
-            op.lengths[stage] -= cpu.work_left(self.queue.now(), op.job, op.threads_now());
+            undone = cpu.work_left(self.queue.now(), op.job, op.threads_now());
             if op.lane != Lane::Alone {
                 cpu.unwatch(op.job);
             }
         }
+        op.cut_short(undone);
         self.end_stage(number);
         self.watch_cpu(node);
     }
@@ -186,23 +186,30 @@ impl<O: Observer> Hardware<O> {
 
     /// An action of the node's own that takes this much CPU work, and nothing else.
     pub fn work(&mut self, node: NodeId, id: OpId, cpu: Span) {
-        let mut lengths = [Span::ZERO; STAGES.len()];
-        lengths[COST_CPU] = cpu;
-        let number = self.ops.add(id, node, (1, Lane::Alone), lengths, self.queue.now());
-        self.enter_stage(number);
+        let mut stages = Stages::default();
+        stages.add(COST_CPU, cpu);
+        let number = self.ops.add(id, node, (1, Lane::Alone), stages, self.queue.now());
+        self.enter_later_stage(number);
     }
 
+    /// The number of an action that has ended at this instant.
     #[inline(always)]
-    pub fn next_completion(&mut self) -> Option<Completion> {
-        let op = self.ops.remove(self.done.pop_front()?);
+    pub fn next_done(&mut self) -> Option<u32> {
+        self.done.pop_front()
+    }
+
+    /// Of an action that is done, and that is then forgotten.
+    #[inline(always)]
+    pub fn completion(&mut self, number: u32) -> Completion {
+        let op = self.ops.remove(number);
         let ([cpu, lock], wait) = (op.spent, op.length_of(|stage| stage == Stage::Wait));
         // Only a create's phases are looked into, and only its one thread makes this sum right.
-        let contention = (op.id.kind == OpKind::Create).then(|| {
+        let contention = (op.kind == OpKind::Create).then(|| {
             let alone = self.nodes[op.node.index()].cpu.time_alone(op.lengths[COST_CPU]);
             [cpu - alone, lock - op.length_of(|stage| matches!(stage, Stage::Turn(_)))]
         });
         let phases = Phases { cpu, lock, wait, contention };
-        Some(Completion { op: op.id, phases, work: op.work(), failure: None })
+        Completion { op: op.id(), phases, work: op.work(), failure: None }
     }
 
     /// Takes the next event, having told the caches of those that follow.
@@ -245,11 +252,14 @@ impl<O: Observer> Hardware<O> {
         self.watch_cpu(id);
     }
 
+    /// Returns whether the action is done now, in which case [`Self::next_done`] will not tell of it.
     #[inline(always)]
-    pub fn stage_due(&mut self, op: u32, stamp: u32) {
-        if self.ops[op].stamp == stamp {
-            self.end_stage(op);
+    pub fn stage_due(&mut self, number: u32, stamp: u32) -> bool {
+        let mut is_done = false;
+        if self.ops[number].stamp == stamp {
+            self.end_stage_or(number, |_| is_done = true);
         }
+        is_done
     }
 
     /// Drops the events that were overtaken, and the timers that `awaited` refuses.
@@ -263,42 +273,64 @@ impl<O: Observer> Hardware<O> {
         });
     }
 
-    /// Begins the next stage that has any length, or else completes the action.
+    /// Begins the action's stage, or else completes it.
     #[inline(always)]
     fn enter_stage(&mut self, number: u32) {
-        let op = &mut self.ops[number];
-        let Some((stage, length)) = op.skip_to_stage() else { return self.done.push_back(number) };
-        match stage {
-            Stage::Dispatch => self.await_dispatch(number, length),
+        let op = &self.ops[number];
+        if !op.is_under_way() {
+            return self.done.push_back(number);
+        }
+        let length = op.length();
+        match op.stage() {
             Stage::Cpu => self.start_job(number, length),
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
-            Stage::Turn(server) => {
-                let line = &mut self.nodes[op.node.index()].lines[server as usize];
-                line.push_back((number, op.stamp));
-                if line.len() == 1 {
-                    self.end_stage_at(number, self.queue.now() + length);
-                }
-            }
+            Stage::Dispatch => self.await_dispatch(number, length),
+            Stage::Turn(server) => self.join_line(number, server),
         }
     }
 
-    fn end_stage(&mut self, number: u32) {
-        let (now, op) = (self.queue.now(), &mut self.ops[number]);
-        let (node, threads, lane) = (op.node, op.threads_now(), op.lane);
-        let stage = op.end_stage(now);
-        match stage {
-            Stage::Cpu => self.leave_cpu(node, threads, lane),
-            Stage::Turn(server) => {
-                self.leave_line(node, server, number);
-                if !self.suspended.is_empty() && self.halts_after_turn(number) {
-                    return;
-                }
-            }
-            Stage::Dispatch | Stage::Wait => {}
-        }
+    #[inline(never)]
+    fn enter_later_stage(&mut self, number: u32) {
         self.enter_stage(number);
+    }
+
+    #[inline(never)]
+    fn end_stage(&mut self, number: u32) {
+        self.end_stage_or(number, |hardware| hardware.done.push_back(number));
+    }
+
+    /// Ends the action's stage and begins its next, or calls `done`.
+    #[inline(always)]
+    fn end_stage_or(&mut self, number: u32, done: impl FnOnce(&mut Self)) {
+        let (now, op) = (self.queue.now(), &mut self.ops[number]);
+        let (node, threads, lane, stage) = (op.node, op.threads_now(), op.lane, op.stage());
+        op.end_stage(now);
+        let goes_on = op.is_under_way();
+        if stage == Stage::Cpu {
+            self.leave_cpu(node, threads, lane);
+        } else if let Stage::Turn(server) = stage {
+            self.leave_line(node, server, number);
+            if !self.suspended.is_empty() && self.halts_after_turn(number) {
+                return;
+            }
+        }
+        if goes_on {
+            self.enter_later_stage(number)
+        } else {
+            done(self)
+        }
         if stage == Stage::Cpu && !self.nodes[node.index()].undispatched.is_empty() {
             self.dispatch(node);
+        }
+    }
+
+    #[inline(never)]
+    fn join_line(&mut self, number: u32, server: Server) {
+        let op = &self.ops[number];
+        let line = &mut self.nodes[op.node.index()].lines[server as usize];
+        line.push_back((number, op.stamp));
+        if line.len() == 1 {
+            self.end_stage_at(number, self.queue.now() + op.length());
         }
     }
 
@@ -334,7 +366,9 @@ impl<O: Observer> Hardware<O> {
         while self.nodes[node.index()].cpu.has_idle_core()
             && let Some((op, stamp)) = self.nodes[node.index()].undispatched.pop_front()
         {
-            self.stage_due(op, stamp);
+            if self.ops[op].stamp == stamp {
+                self.end_stage(op);
+            }
         }
     }
 
@@ -342,9 +376,10 @@ impl<O: Observer> Hardware<O> {
     fn end_stage_at(&mut self, number: u32, at: Time) {
         let op = &self.ops[number];
         self.queue
-            .push(at, Due::Stage { op: number, stamp: op.stamp, slot: op.id.sandbox.slot }.pack());
+            .push(at, Due::Stage { op: number, stamp: op.stamp, slot: op.sandbox.slot }.pack());
     }
 
+    #[inline(never)]
     fn leave_line(&mut self, node: NodeId, server: Server, number: u32) {
         let line = &mut self.nodes[node.index()].lines[server as usize];
         if line.front().is_none_or(|(holder, _)| *holder != number) {
@@ -355,7 +390,7 @@ impl<O: Observer> Hardware<O> {
         }
         if let Some(&(next, _)) = line.front() {
             let op = &self.ops[next];
-            self.end_stage_at(next, self.queue.now() + op.lengths[op.stage as usize]);
+            self.end_stage_at(next, self.queue.now() + op.length());
         }
     }
 
@@ -369,20 +404,29 @@ impl<O: Observer> Hardware<O> {
         if node.crowd.is_some() {
             return self.start_job_in_crowd(number, work);
         }
-        let (job, busy) = node.cpu.join(now, number, work, threads);
-        (op.job, op.lane) = (job, if node.cpu.is_contended() { Lane::Shared } else { Lane::Alone });
-        if op.lane == Lane::Shared {
-            node.cpu.watch(job);
-            self.share(id);
-        } else {
-            let end = node.cpu.end_of(job);
-            node.unshared.push(Unshared { end, op: number, stamp: op.stamp });
-            prefetch(node.unshared.as_ptr_range().end.wrapping_add(3));
-            if node.unshared.len() as u64 > 2 * node.cpu.runnable() + 16 {
-                node.forget_ended(now, &self.ops);
-            }
-            self.end_stage_at(number, end);
+        let Some((job, end)) = node.cpu.join_alone(now, number, work, threads) else {
+            return self.start_shared_job(number, work);
+        };
+        (op.job, op.lane) = (job, Lane::Alone);
+        let (stamp, slot) = (op.stamp, op.sandbox.slot);
+        node.unshared.push(Unshared { end, op: number, stamp });
+        prefetch(node.unshared.as_ptr_range().end.wrapping_add(3));
+        if node.unshared.len() as u64 > 2 * node.cpu.runnable() + 16 {
+            node.forget_ended(now, &self.ops);
         }
+        self.queue.push(end, Due::Stage { op: number, stamp, slot }.pack());
+        self.note(Fact::Cpu { node: id, busy: threads.into(), runnable: threads.into() });
+    }
+
+    #[inline(never)]
+    fn start_shared_job(&mut self, number: u32, work: Span) {
+        let op = &mut self.ops[number];
+        let (id, threads) = (op.node, op.threads_now());
+        let cpu = &mut self.nodes[id.index()].cpu;
+        let (job, busy) = cpu.join(self.queue.now(), number, work, threads);
+        (op.job, op.lane) = (job, Lane::Shared);
+        cpu.watch(job);
+        self.share(id);
         self.note(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
     }
 

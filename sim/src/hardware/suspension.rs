@@ -4,7 +4,7 @@ use sandtable_model::facts::Observer;
 use sandtable_model::units::{Span, Time};
 
 use super::Hardware;
-use crate::costs::{STAGES, Stage};
+use crate::costs::Stage;
 use crate::ops::Lane;
 
 #[derive(Clone, Copy)]
@@ -18,9 +18,8 @@ pub(super) enum Suspension {
 impl<O: Observer> Hardware<O> {
     pub(super) fn hold_still(&mut self, number: u32) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
-        let (id, threads, lane, length) =
-            (op.node, op.threads_now(), op.lane, op.lengths[op.stage as usize]);
-        let (node, stage) = (&mut self.nodes[id.index()], STAGES[op.stage as usize]);
+        let (id, threads, lane, length) = (op.node, op.threads_now(), op.lane, op.length());
+        let (node, stage) = (&mut self.nodes[id.index()], op.stage());
         let left = match stage {
             Stage::Turn(server)
                 if node.lines[server as usize].front() == Some(&(number, op.stamp)) =>
@@ -49,9 +48,10 @@ impl<O: Observer> Hardware<O> {
     /// Whether an action that has just had its turn is to go no further.
     #[inline(never)]
     pub(super) fn halts_after_turn(&mut self, number: u32) -> bool {
-        let next = self.suspended.remove(&number).and_then(|_| self.ops[number].skip_to_stage());
-        let still =
-            next.map(|(_, left)| (number, Suspension::Still { left, since: self.queue.now() }));
+        let op = &self.ops[number];
+        let next = self.suspended.remove(&number).filter(|_| op.is_under_way());
+        let still = next
+            .map(|_| (number, Suspension::Still { left: op.length(), since: self.queue.now() }));
         self.suspended.extend(still);
         still.is_some()
     }
@@ -62,10 +62,10 @@ impl<O: Observer> Hardware<O> {
         };
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         op.stage_began += now - since;
-        match STAGES[op.stage as usize] {
+        match op.stage() {
             Stage::Cpu => self.start_job(number, left),
             Stage::Wait => self.end_stage_at(number, now + left),
-            Stage::Turn(_) | Stage::Dispatch => self.enter_stage(number),
+            Stage::Turn(_) | Stage::Dispatch => self.enter_later_stage(number),
         }
     }
 }
