@@ -141,7 +141,15 @@ amounts!(Span, Bytes, Cores);
 
 #[inline(always)]
 fn nearest<T: Amount>(value: f64) -> T {
-    T::from_raw((value + 0.5) as u64)
+    // A signed conversion is the quicker, and only the bits of a positive number are so low.
+    let up = value + 0.5;
+    T::from_raw(if up.to_bits() < 1e18f64.to_bits() { up as i64 as u64 } else { beyond(up) })
+}
+
+#[cold]
+#[inline(never)]
+fn beyond(value: f64) -> u64 {
+    value as u64
 }
 
 #[inline(always)]

@@ -60,7 +60,7 @@ impl Model {
             }) if self.is_plain && self.platform.state(sandbox) == State::Running => {
                 self.end_step(now, sandbox, work, world)
             }
-            _ => return self.handle_other(now, event, world),
+            _ => return self.handle_other(now, &{ event }, world),
         }
         Ok(())
     }
@@ -86,10 +86,10 @@ impl Model {
         }
     }
 
-    /// Says that an event for `sandbox` comes soon, and again once it `is_near`. It changes nothing but speed.
+    /// Says that events for `sandboxes` come soon, and again once that `is_near`. It changes nothing but speed.
     #[inline(always)]
-    pub fn prefetch(&self, sandbox: SandboxId, is_near: bool) {
-        self.platform.prefetch(sandbox, is_near, Session::may_end);
+    pub fn prefetch(&self, sandboxes: impl Iterator<Item = SandboxId> + Clone, is_near: bool) {
+        self.platform.prefetch(sandboxes, is_near, Session::may_end);
     }
 
     #[inline(always)]
@@ -123,13 +123,13 @@ impl Model {
     fn handle_other(
         &mut self,
         now: Time,
-        event: Event,
+        event: &Event,
         world: &mut impl World,
     ) -> Result<(), Limit> {
         let rank = if let Event::Timer(timer) = event { timer.rank() } else { Rank::Work };
         let turn = &mut self.turn(now, rank, world);
         if !self.is_plain || !matches!(event, Event::Timer(_) | Event::Done(_)) {
-            return self.handle_in_full(event, turn);
+            return self.handle_in_full(*event, turn);
         }
         self.dispatch(event, turn)?;
         self.pass_notices(turn);
@@ -146,8 +146,8 @@ impl Model {
 
     /// The events that every run has.
     #[inline(never)]
-    fn dispatch(&mut self, event: Event, turn: &mut Turn<'_, impl World>) -> Result<(), Limit> {
-        match event {
+    fn dispatch(&mut self, event: &Event, turn: &mut Turn<'_, impl World>) -> Result<(), Limit> {
+        match *event {
             Event::Done(completion) => {
                 let completion = self.clients.judge(completion, &mut self.platform);
                 self.platform.complete(completion, turn)
@@ -183,7 +183,7 @@ impl Model {
         let mut next = Some(event);
         while let Some(event) = next {
             if let Some(event) = self.intercept(event, turn)? {
-                self.dispatch(event, turn)?;
+                self.dispatch(&event, turn)?;
             }
             loop {
                 while let Some(notice) = self.platform.next_notice() {

@@ -9,50 +9,38 @@ use sandtable_model::units::{Span, Time};
 /// An action is paid in this order: the backend's cost, and then a command's own work.
 pub(crate) const STAGES: [Stage; 7] = {
     use Stage::*;
-    [Turn(Server::Launcher), Dispatch, Cpu, Turn(Server::Lock), Wait, Cpu, Wait]
+    [Launcher, Dispatch, Cpu, Lock, Wait, Cpu, Wait]
 };
 /// The stage of a cost's CPU work, which runs on one thread, and that of a command's.
 pub(crate) const COST_CPU: usize = 2;
 pub(crate) const COMMAND_CPU: usize = 5;
 pub(crate) const COST_WAIT: usize = 4;
-pub(crate) const COMMAND_WAIT: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
+    /// A node has one of each of these two, and gives it to one action at a time, first come, first served.
+    Launcher,
+    Lock,
     /// The wait for others' time slices to end. A core that falls idle cuts it short.
     Dispatch,
     Cpu,
-    Turn(Server),
     Wait,
 }
 
-/// What a node has one of, and gives to one action at a time, first come, first served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Server {
-    Launcher,
-    Lock,
-}
-
-/// What one action is to pay.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Stages {
-    pub lengths: [Span; STAGES.len()],
-    /// A bit for each that has any length.
-    pub pending: u8,
-}
-
-impl Stages {
+impl Stage {
     #[inline(always)]
-    pub fn add(&mut self, position: usize, length: Span) {
-        self.lengths[position] += length;
-        self.pending |= u8::from(length != Span::ZERO) << position;
+    pub fn is_a_turn(self) -> bool {
+        matches!(self, Self::Launcher | Self::Lock)
     }
+}
 
-    fn of(lengths: impl IntoIterator<Item = Span>) -> Self {
-        let mut stages = Self::default();
-        lengths.into_iter().enumerate().for_each(|(position, length)| stages.add(position, length));
-        stages
-    }
+/// Of each of the [`STAGES`].
+pub(crate) type Lengths = [Span; STAGES.len()];
+
+/// A bit for each stage that has any length.
+#[inline(always)]
+pub(crate) fn to_pay(lengths: &[Span]) -> u8 {
+    lengths.iter().rev().fold(0, |set, length| set << 1 | u8::from(*length != Span::ZERO))
 }
 
 /// For each workload and each pool's members.
@@ -61,8 +49,8 @@ pub(crate) struct Costs(Vec<Prices>);
 struct Prices {
     backend: Backend,
     stream: Stream,
-    /// The cost of every command, if none of its parts is drawn.
-    fixed_exec: Option<Stages>,
+    /// The cost of every command and its [`to_pay`], if none of its parts is drawn.
+    fixed_exec: Option<([Span; COMMAND_CPU], u8)>,
     /// Those of its pool, if it has one.
     lease: Cost,
     reset: Cost,
@@ -81,8 +69,9 @@ impl Costs {
                 let Cost { launch, dispatch, cpu, lock, wait } = &backend.exec;
                 let parts = [launch, dispatch, cpu, lock, wait];
                 let is_fixed = parts.iter().all(|part| matches!(part, Distribution::Fixed(_)));
+                let largest = parts.map(Distribution::largest);
                 Prices {
-                    fixed_exec: is_fixed.then(|| Stages::of(parts.map(Distribution::largest))),
+                    fixed_exec: is_fixed.then_some((largest, to_pay(&largest))),
                     backend,
                     stream: Stream::named(scenario.seed, &["costs", &workload.name]),
                     lease: pool.map(|pool| pool.lease.clone()).unwrap_or_default(),
@@ -93,29 +82,27 @@ impl Costs {
         Self(workloads.collect())
     }
 
-    /// It depends on the sandbox and the operation alone, so
-    /// two policies meet the same costs.
+    /// Fills in `lengths`, and returns their [`to_pay`]. They depend on the sandbox and the operation
+    /// alone, so two policies meet the same costs.
     #[inline(always)]
-    pub fn draw(&self, action: Action, now: Time) -> Stages {
+    pub fn draw(&self, action: Action, now: Time, lengths: &mut Lengths) -> u8 {
         let prices = &self.0[action.workload.index()];
-        match (action.task, &prices.fixed_exec) {
-            (Task::Exec { command, .. }, Some(cost)) => {
-                let mut stages = *cost;
-                stages.lengths[COMMAND_CPU..].fill(Span::ZERO);
-                stages.add(COMMAND_CPU, command.cpu);
-                stages.add(COMMAND_WAIT, command.wait);
-                stages
-            }
-            _ => prices.draw(action, now),
-        }
+        let (Task::Exec { command, .. }, Some((cost, of_cost))) = (action.task, &prices.fixed_exec)
+        else {
+            return prices.draw(action.index, action.task, now, lengths);
+        };
+        let own = [command.cpu, command.wait];
+        lengths[..COMMAND_CPU].copy_from_slice(cost);
+        lengths[COMMAND_CPU..].copy_from_slice(&own);
+        of_cost | to_pay(&own) << COMMAND_CPU
     }
 }
 
 impl Prices {
     #[inline(never)]
-    fn draw(&self, action: Action, now: Time) -> Stages {
+    fn draw(&self, index: u64, task: Task, now: Time, lengths: &mut Lengths) -> u8 {
         let Self { backend, stream, .. } = self;
-        let (cost, operation, cpu, wait) = match action.task {
+        let (cost, operation, cpu, wait) = match task {
             Task::Create { .. } => (&backend.create, 0, Span::ZERO, Span::ZERO),
             Task::Exec { step, command } => (&backend.exec, 64 + step, command.cpu, command.wait),
             Task::Stop => (&backend.stop, 1, Span::ZERO, Span::ZERO),
@@ -124,9 +111,8 @@ impl Prices {
                 (cost, operation, Span::ZERO, Span::ZERO)
             }
         };
-        let part =
-            |part: u64| move || stream.child(action.index).child(operation.wrapping_mul(16) + part);
-        Stages::of([
+        let part = |part: u64| move || stream.child(index).child(operation.wrapping_mul(16) + part);
+        *lengths = [
             cost.launch.draw(part(3)),
             cost.dispatch.draw(part(4)),
             cost.cpu.draw(part(0)),
@@ -134,7 +120,8 @@ impl Prices {
             cost.wait.draw(part(2)),
             cpu,
             wait,
-        ])
+        ];
+        to_pay(lengths)
     }
 
     /// What a sandbox may do many times is told apart by when it does.

@@ -44,6 +44,10 @@ impl Job {
         self.0 as u32
     }
 
+    pub fn numbered(self, number: u32) -> Self {
+        Self::new(self.mark(), number)
+    }
+
     fn mark(self) -> u128 {
         self.0 >> u32::BITS
     }
@@ -104,33 +108,32 @@ impl Cpu {
         (Job::new(self.served + self.need(work, threads), number), taken)
     }
 
-    /// Likewise, if all its threads find idle cores of a steady speed. Returns the job and its end.
+    /// Whether so many more threads would each find an idle core of a steady speed.
     #[inline(always)]
-    pub fn join_alone(
-        &mut self,
-        now: Time,
-        number: u32,
-        work: Span,
-        threads: u16,
-    ) -> Option<(Job, Time)> {
-        if self.runnable + u64::from(threads) > self.cores || self.pace.is_some() {
-            return None;
-        }
+    pub fn has_cores_for(&self, threads: u16) -> bool {
+        self.runnable + u64::from(threads) <= self.cores && self.pace.is_none()
+    }
+
+    /// Starts a job that it [has cores for](Self::has_cores_for), and returns it with its end.
+    #[inline(always)]
+    pub fn join_alone(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (Job, Time) {
         self.runnable += u64::from(threads);
         // The rate of service stays as it is, so the counter need not be brought up to date.
         let served = self.served + (u128::from(now.0 - self.updated.0) << FRACTION);
         let need = self.need(work, threads);
         let length = Span(((need + ((1 << FRACTION) - 1)) >> FRACTION) as u64);
-        Some((Job::new(served + need, number), now + length))
+        (Job::new(served + need, number), now + length)
+    }
+
+    /// Ends such a job, if it has been alone all along.
+    #[inline(always)]
+    pub fn leave_alone(&mut self, threads: u16) {
+        self.runnable -= u64::from(threads);
     }
 
     /// Ends a job's threads, and returns the number of cores that fall idle.
-    #[inline(always)]
+    #[inline]
     pub fn leave(&mut self, now: Time, threads: u16) -> u16 {
-        if !self.is_contended() {
-            self.runnable -= u64::from(threads);
-            return threads;
-        }
         self.advance(now);
         self.runnable -= u64::from(threads);
         self.idle_cores(threads)

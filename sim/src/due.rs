@@ -40,8 +40,6 @@ pub(crate) struct Packed {
     op_and_kind: u64,
 }
 
-/// The commonest timer, which is told without a look at a table.
-const THINK: u8 = TimerKind::Think as u8;
 /// These follow the kinds of timer.
 const REQUEST: u8 = 0xfc;
 const FLOW: u8 = 0xfd;
@@ -72,14 +70,25 @@ impl Packed {
     pub fn unpack(self) -> Due {
         let (sandbox, op) = (self.sandbox(), self.op());
         let SandboxId { slot, generation: stamp } = sandbox;
-        match (self.op_and_kind >> 32) as u8 {
+        match self.kind() {
             STAGE => Due::Stage { op, stamp, slot },
-            THINK => Due::Timer(Timer { kind: TimerKind::Think, sandbox }),
             CPU => Due::Cpu { node: NodeId(slot), stamp, op },
             REQUEST => Due::Request { transfer: stamp },
             FLOW => Due::Flow { flow: slot, stamp },
             kind => Due::Timer(Timer { kind: TimerKind::ALL[usize::from(kind)], sandbox }),
         }
+    }
+
+    /// The two commonest events are told without unpacking. This is the action and the stamp of a `Stage`.
+    #[inline(always)]
+    pub fn stage(self) -> Option<(u32, u32)> {
+        (self.kind() == STAGE).then_some((self.op(), self.sandbox().generation))
+    }
+
+    #[inline(always)]
+    pub fn think(self) -> Option<Timer> {
+        let kind = TimerKind::Think;
+        (self.kind() == kind as u8).then_some(Timer { kind, sandbox: self.sandbox() })
     }
 
     /// The sandbox that it is likely to touch.
@@ -95,6 +104,11 @@ impl Packed {
     #[inline(always)]
     pub fn op(self) -> u32 {
         self.op_and_kind as u32
+    }
+
+    #[inline(always)]
+    fn kind(self) -> u8 {
+        (self.op_and_kind >> 32) as u8
     }
 }
 

@@ -15,6 +15,7 @@ mod ops;
 mod oversight;
 mod paging;
 pub mod queue;
+mod roster;
 mod simulation;
 mod sorter;
 mod transfers;

@@ -3,17 +3,18 @@
 use std::ops::{Index, IndexMut};
 
 use sandtable_model::edge::{OpId, OpKind, SandboxId};
-use sandtable_model::prefetch::prefetch;
+use sandtable_model::prefetch::prefetch_row;
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
 
-use crate::costs::{COMMAND_CPU, COST_CPU, STAGES, Stage, Stages};
+use crate::costs::{COMMAND_CPU, COST_CPU, Lengths, STAGES, Stage};
 use crate::cpu::Job;
 
 #[derive(Default)]
 pub(crate) struct Ops {
     rows: Vec<Op>,
-    free: Vec<u32>,
+    /// The first row that is free, or else `rows.len()`. Each has the next in place of its `job_order`.
+    free: u32,
     /// For each sandbox's slot, its latest action. It costs a cache miss for each action, so it is
     /// kept only from the first cancel on.
     latest: Option<Vec<u32>>,
@@ -30,7 +31,7 @@ pub(crate) struct Op {
     /// A bit for the stage that it is in, and for each later one that has any length.
     pending: u8,
     pub lane: Lane,
-    pub lengths: [Span; STAGES.len()],
+    pub lengths: Lengths,
     pub stage_began: Time,
     /// The time that it has spent on the CPU or waiting for it, and likewise on turns.
     pub spent: [Span; 2],
@@ -51,20 +52,26 @@ pub(crate) enum Lane {
 }
 
 impl Ops {
+    /// `price` fills in the lengths of its stages, and tells which have any.
     #[inline(always)]
     pub fn add(
         &mut self,
         id: OpId,
         node: NodeId,
         (threads, lane): (u16, Lane),
-        stages: Stages,
         now: Time,
+        price: impl FnOnce(&mut Lengths) -> u8,
     ) -> u32 {
-        let number = self.free.pop().unwrap_or_else(|| self.grow());
-        let op = &mut self[number];
+        let number = self.free;
+        let op = match self.rows.get_mut(number as usize) {
+            Some(op) => op,
+            None => Self::grow(&mut self.rows),
+        };
+        self.free = op.job_order as u32;
         (op.sandbox, op.kind, op.node) = (id.sandbox, id.kind, node);
-        (op.threads, op.lane, op.pending) = (threads, lane, stages.pending);
-        (op.lengths, op.stage_began, op.spent) = (stages.lengths, now, [Span::ZERO; 2]);
+        (op.threads, op.lane) = (threads, lane);
+        (op.stage_began, op.spent) = (now, [Span::ZERO; 2]);
+        op.pending = price(&mut op.lengths);
         if let Some(latest) = &mut self.latest {
             remember(latest, id, number);
         }
@@ -73,8 +80,9 @@ impl Ops {
 
     #[inline(always)]
     pub fn remove(&mut self, number: u32) -> &Op {
-        self.free.push(number);
-        &self[number]
+        let op = &mut self.rows[number as usize];
+        op.job_order = std::mem::replace(&mut self.free, number).into();
+        op
     }
 
     /// The action's number, unless it has ended.
@@ -90,15 +98,15 @@ impl Ops {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, number: u32) {
-        let op = self.rows.as_ptr().wrapping_add(number as usize);
-        prefetch(op);
-        prefetch(op.wrapping_byte_add(64));
+    pub fn prefetch(&self, numbers: impl Iterator<Item = u32>) {
+        let rows = self.rows.as_ptr();
+        numbers.for_each(|number| prefetch_row(rows.wrapping_add(number as usize)));
     }
 
     #[cold]
-    fn grow(&mut self) -> u32 {
-        self.rows.push(Op {
+    fn grow(rows: &mut Vec<Op>) -> &mut Op {
+        let number = rows.len();
+        rows.push(Op {
             sandbox: SandboxId::default(),
             kind: OpKind::Stop,
             node: NodeId(0),
@@ -110,9 +118,9 @@ impl Ops {
             stage_began: Time::ZERO,
             spent: Default::default(),
             job: Job::default(),
-            job_order: 0,
+            job_order: number as u64 + 1,
         });
-        self.rows.len() as u32 - 1
+        &mut rows[number]
     }
 }
 
@@ -149,19 +157,12 @@ impl Op {
     pub fn end_stage(&mut self, now: Time) {
         let spent = now - std::mem::replace(&mut self.stage_began, now);
         match self.stage() {
-            Stage::Dispatch | Stage::Cpu => self.spent[0] += spent,
-            Stage::Turn(_) => self.spent[1] += spent,
+            Stage::Dispatch | Stage::Cpu => self.spent[0].0 += spent.0,
+            Stage::Launcher | Stage::Lock => self.spent[1].0 += spent.0,
             Stage::Wait => {}
         }
         self.stamp = self.stamp.wrapping_add(1);
         self.pending &= self.pending.wrapping_sub(1);
-    }
-
-    /// Changes what it is to pay, before it has begun.
-    pub fn reprice(&mut self, change: impl FnOnce(&mut Stages)) {
-        let mut stages = Stages { lengths: self.lengths, pending: self.pending };
-        change(&mut stages);
-        (self.lengths, self.pending) = (stages.lengths, stages.pending);
     }
 
     /// Makes its stage the last one, and `undone` shorter.
@@ -221,6 +222,7 @@ fn place(id: OpId) -> usize {
     3 * id.sandbox.slot as usize + kind
 }
 
+#[inline(never)]
 fn remember(latest: &mut Vec<u32>, id: OpId, number: u32) {
     let slot = place(id);
     if slot >= latest.len() {

@@ -6,7 +6,7 @@ use sandtable_model::resources::Bandwidth;
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::{Bytes, Span};
 
-use crate::costs::{COST_CPU, COST_WAIT, Stages};
+use crate::costs::{COST_CPU, COST_WAIT, Lengths};
 
 pub(crate) struct Paging {
     workloads: Vec<Option<Prices>>,
@@ -61,9 +61,9 @@ impl Paging {
         })
     }
 
-    /// Lengthens the action's stages.
+    /// Adds to the `lengths` of the action's stages.
     #[inline(never)]
-    pub fn charge(&mut self, id: SandboxId, action: Action, stages: &mut Stages) {
+    pub fn charge(&mut self, id: SandboxId, action: Action, lengths: &mut Lengths) {
         let Some(prices) = &self.workloads[action.workload.index()] else { return };
         let slot = id.slot as usize;
         self.sandboxes.resize(self.sandboxes.len().max(slot + 1), Sandbox::default());
@@ -76,10 +76,10 @@ impl Paging {
                     Task::Create { .. } => {}
                     // Its layers are mounted. What it has resident is new to a member, and not to a child.
                     Task::Restore { fork: Some(_), .. } => return,
-                    _ => return stages.add(COST_CPU, at(prices.touch, needs.resident)),
+                    _ => return lengths[COST_CPU] += at(prices.touch, needs.resident),
                 }
-                stages.add(COST_CPU, prices.mounts[0]);
-                stages.add(COST_WAIT, prices.mounts[1]);
+                lengths[COST_CPU] += prices.mounts[0];
+                lengths[COST_WAIT] += prices.mounts[1];
                 (needs.resident, Bytes::ZERO)
             }
             Task::Reset => (script.needs(action.index).resident, Bytes::ZERO),
@@ -93,7 +93,7 @@ impl Paging {
             }
             _ => return,
         };
-        stages.add(COST_CPU, at(prices.touch, touched) + at(prices.read, read));
+        lengths[COST_CPU] += at(prices.touch, touched) + at(prices.read, read);
     }
 }
 

@@ -9,7 +9,8 @@ use std::collections::BinaryHeap;
 use sandtable_model::units::Time;
 
 use crate::sorter::{Sorter, order};
-use crate::wheel::{Entry, Wheel};
+pub use crate::wheel::Entry;
+use crate::wheel::Wheel;
 
 pub trait Ranked: Copy {
     /// At one instant, the lowest goes first.
@@ -18,7 +19,7 @@ pub trait Ranked: Copy {
 
 pub struct Queue<T> {
     now: Time,
-    /// Events up to this instant are in `batch` or `late`, and later ones are in `wheel`.
+    /// Events up to this instant are in `batch` or `late`, and later ones in `incoming` or `wheel`.
     horizon: Time,
     /// Sorted; the events before `next` are done.
     batch: Vec<Entry<T>>,
@@ -26,6 +27,8 @@ pub struct Queue<T> {
     /// Events that came after their batch was sorted.
     late: BinaryHeap<Late<T>>,
     late_count: u64,
+    /// Events on their way to the wheel. One at a time, each would wait alone for its bucket's memory.
+    incoming: Vec<Entry<T>>,
     wheel: Wheel<T>,
     sorter: Sorter<T>,
     len: usize,
@@ -45,6 +48,7 @@ const BATCH: usize = 128;
 /// The caller hears of so many events at once. A prefetch holds up the processor until its address is
 /// translated, and only prefetches that stand together are translated together.
 const GROUP: usize = 16;
+const INCOMING: usize = 256;
 
 impl<T: Ranked> Queue<T> {
     #[inline]
@@ -66,7 +70,10 @@ impl<T: Ranked> Queue<T> {
     pub fn push(&mut self, at: Time, item: T) {
         self.len += 1;
         if at > self.horizon {
-            self.wheel.insert(Entry { at, item });
+            if self.incoming.len() == self.incoming.capacity() {
+                self.file_incoming();
+            }
+            self.incoming.push(Entry { at, item });
         } else {
             self.push_late(Entry { at: at.max(self.now), item });
         }
@@ -75,7 +82,7 @@ impl<T: Ranked> Queue<T> {
     /// Takes the next event and moves the clock to it. `coming` hears of most events twice before they
     /// are due: first with `false`, and a little later with `true`.
     #[inline(always)]
-    pub fn pop(&mut self, coming: impl Fn(&T, bool)) -> Option<T> {
+    pub fn pop(&mut self, coming: impl Fn(&[Entry<T>], bool)) -> Option<T> {
         let is_clear =
             |entry: &Entry<T>| self.late.peek().is_none_or(|late| entry.at < late.entry.at);
         let entry = match self.batch.get(self.next) {
@@ -98,6 +105,7 @@ impl<T: Ranked> Queue<T> {
 
     /// Drops the events that `keep` refuses, except for the few that are about to be due.
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.file_incoming();
         self.wheel.retain(|item| {
             let is_kept = keep(item);
             self.len -= usize::from(!is_kept);
@@ -106,10 +114,10 @@ impl<T: Ranked> Queue<T> {
     }
 
     #[inline(never)]
-    fn pop_and_look_ahead(&mut self, coming: impl Fn(&T, bool)) -> Option<Entry<T>> {
+    fn pop_and_look_ahead(&mut self, coming: impl Fn(&[Entry<T>], bool)) -> Option<Entry<T>> {
         if self.next == self.batch.len() && self.late.is_empty() {
             self.refill();
-            self.batch.iter().take(GROUP).for_each(|entry| coming(&entry.item, false));
+            coming(&self.batch[..self.batch.len().min(GROUP)], false);
         }
         let rest = &self.batch[self.next..];
         let is_first = |entry: &&Entry<T>| {
@@ -120,11 +128,17 @@ impl<T: Ranked> Queue<T> {
         };
         if self.next.is_multiple_of(GROUP) {
             let (near, far) = rest.split_at(rest.len().min(GROUP));
-            far.iter().take(GROUP).for_each(|entry| coming(&entry.item, false));
-            near.iter().for_each(|entry| coming(&entry.item, true));
+            coming(&far[..far.len().min(GROUP)], false);
+            coming(near, true);
         }
         self.next += 1;
         Some(*entry)
+    }
+
+    #[inline(never)]
+    fn file_incoming(&mut self) {
+        self.incoming.iter().for_each(|entry| self.wheel.insert(*entry));
+        self.incoming.clear();
     }
 
     #[inline(never)]
@@ -141,6 +155,7 @@ impl<T: Ranked> Queue<T> {
     #[cold]
     fn narrow(&mut self) {
         self.horizon = self.now;
+        self.file_incoming();
         let present = self.next + self.batch[self.next..].partition_point(|e| e.at == self.now);
         self.batch.drain(present..).for_each(|entry| self.wheel.insert(entry));
         for late in std::mem::take(&mut self.late).into_sorted_vec().into_iter().rev() {
@@ -154,6 +169,7 @@ impl<T: Ranked> Queue<T> {
 
     #[inline(never)]
     fn refill(&mut self) {
+        self.file_incoming();
         self.batch.clear();
         self.next = 0;
         let level = loop {
@@ -168,10 +184,9 @@ impl<T: Ranked> Queue<T> {
             && (self.batch.is_empty()
                 || place.level() == level && len <= SORTED_AT_ONCE && self.batch.len() < BATCH)
         {
-            let start = self.batch.len();
             self.horizon = self.wheel.bounds(place).1;
-            self.wheel.take(place, &mut self.batch);
-            self.sorter.sort(&mut self.batch[start..], place.bits());
+            self.wheel.take(place, &mut self.sorter.unsorted);
+            self.sorter.sort_into(&mut self.batch, place.bits());
         }
     }
 }
@@ -185,6 +200,7 @@ impl<T: Ranked> Default for Queue<T> {
             next: 0,
             late: BinaryHeap::new(),
             late_count: 0,
+            incoming: Vec::with_capacity(INCOMING),
             wheel: Wheel::new(),
             sorter: Sorter::new(),
             len: 0,

@@ -7,7 +7,7 @@ use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 
-use crate::due::Due;
+use crate::due::{Due, Packed};
 use crate::hardware::Hardware;
 
 /// One run in virtual time.
@@ -38,42 +38,30 @@ impl<O: Observer> Simulation<O> {
             self.sweep_at = (2 * hardware.queue.len()).max(SMALLEST_SWEEP);
         }
         for _ in 0..events {
-            let done = match hardware.next_done() {
-                None if model.is_over() => return Ok(true),
-                None => Self::take_event(model, hardware)?,
-                done => done,
+            if hardware.has_done() {
+                Self::tell_of_done(model, hardware)?;
+                continue;
+            } else if model.is_over() {
+                return Ok(true);
+            }
+            let Some(due) = hardware.pop(model) else {
+                Self::end_stuck(model, hardware)?;
+                continue;
             };
-            if let Some(number) = done {
-                let completion = hardware.completion(number);
-                model.handle(hardware.queue.now(), Event::Done(completion), hardware)?;
+            let now = hardware.queue.now();
+            if now > Time::LIMIT {
+                return Err(Limit::Time);
+            } else if let Some((op, stamp)) = due.stage() {
+                if hardware.stage_due(op, stamp) {
+                    model.handle(now, Event::Done(hardware.completion(op)), hardware)?;
+                }
+            } else if let Some(timer) = due.think() {
+                model.handle(now, Event::Timer(timer), hardware)?;
+            } else {
+                Self::take(due, model, hardware)?;
             }
         }
         Ok(false)
-    }
-
-    /// Handles the queue's next event, unless that is the end of an action, whose number it then returns.
-    #[inline(always)]
-    fn take_event(model: &mut Model, hardware: &mut Hardware<O>) -> Result<Option<u32>, Limit> {
-        let due = hardware.pop(
-            #[inline(always)]
-            |sandbox, is_near| model.prefetch(sandbox, is_near),
-        );
-        let now = hardware.queue.now();
-        match due {
-            _ if now > Time::LIMIT => return Err(Limit::Time),
-            Some(Due::Stage { op, stamp, .. }) => {
-                return Ok(hardware.stage_due(op, stamp).then_some(op));
-            }
-            Some(Due::Timer(timer)) => model.handle(now, Event::Timer(timer), hardware)?,
-            Some(Due::Cpu { node, stamp, .. }) => hardware.cpu_due(node, stamp),
-            Some(Due::Request { transfer }) => hardware.request_answered(transfer),
-            Some(Due::Flow { flow, stamp }) => hardware.flow_due(flow, stamp),
-            None => {
-                hardware.queue.rewind(hardware.last_fact);
-                model.handle(hardware.last_fact, Event::Halt(None), hardware)?
-            }
-        }
-        Ok(None)
     }
 
     pub fn now(&self) -> Time {
@@ -86,5 +74,32 @@ impl<O: Observer> Simulation<O> {
 
     pub fn into_observer(self) -> O {
         self.hardware.observer
+    }
+
+    #[inline(never)]
+    fn tell_of_done(model: &mut Model, hardware: &mut Hardware<O>) -> Result<(), Limit> {
+        let Some(number) = hardware.next_done() else { return Ok(()) };
+        model.handle(hardware.queue.now(), Event::Done(hardware.completion(number)), hardware)
+    }
+
+    #[inline(never)]
+    fn take(due: Packed, model: &mut Model, hardware: &mut Hardware<O>) -> Result<(), Limit> {
+        match due.unpack() {
+            Due::Timer(timer) => {
+                return model.handle(hardware.queue.now(), Event::Timer(timer), hardware);
+            }
+            Due::Stage { op, stamp, .. } => hardware.end_stage_if_current(op, stamp),
+            Due::Cpu { node, stamp, .. } => hardware.cpu_due(node, stamp),
+            Due::Request { transfer } => hardware.request_answered(transfer),
+            Due::Flow { flow, stamp } => hardware.flow_due(flow, stamp),
+        }
+        Ok(())
+    }
+
+    /// No event is left, so the run ends when anything last happened.
+    #[cold]
+    fn end_stuck(model: &mut Model, hardware: &mut Hardware<O>) -> Result<(), Limit> {
+        hardware.queue.rewind(hardware.last_fact);
+        model.handle(hardware.last_fact, Event::Halt(None), hardware)
     }
 }

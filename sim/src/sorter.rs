@@ -8,24 +8,28 @@ use sandtable_model::units::Time;
 use crate::queue::Ranked;
 use crate::wheel::Entry;
 
-/// Holds only scratch space.
 pub(crate) struct Sorter<T> {
-    unsorted: Vec<Entry<T>>,
+    pub unsorted: Vec<Entry<T>>,
     bins: Vec<u32>,
 }
 
 /// Up to so many in a bucket or in a bin are sorted by insertion.
-const FEW: usize = 12;
+const FEW: usize = 15;
 
 impl<T: Ranked> Sorter<T> {
     pub fn new() -> Self {
         Self { unsorted: Vec::new(), bins: Vec::new() }
     }
 
-    /// Only the lowest `bits` of their times may differ.
+    /// Moves the unsorted events to the end of `sorted`. Only the lowest `bits` of their times may differ.
     #[inline]
-    pub fn sort(&mut self, entries: &mut [Entry<T>], bits: u32) {
-        if entries.len() > FEW && self.deal(entries, bits) > FEW {
+    pub fn sort_into(&mut self, sorted: &mut Vec<Entry<T>>, bits: u32) {
+        let start = sorted.len();
+        sorted.extend_from_slice(&self.unsorted);
+        let entries = &mut sorted[start..];
+        let is_uneven = entries.len() > FEW && self.deal(entries, bits) > FEW;
+        self.unsorted.clear();
+        if is_uneven {
             return entries.sort_by_key(order);
         }
         for next in 1..entries.len() {
@@ -41,24 +45,21 @@ impl<T: Ranked> Sorter<T> {
         }
     }
 
-    /// Puts them in the order of their bins, and returns how many the fullest has.
-    fn deal(&mut self, entries: &mut [Entry<T>], bits: u32) -> usize {
-        let leading = (entries.len().ilog2() + 2).min(bits);
-        let bin =
-            |entry: &Entry<T>| (entry.at.0 >> (bits - leading)) as usize & ((1 << leading) - 1);
+    /// Writes them in the order of their bins, and returns a bound on how many one bin has.
+    #[inline(never)]
+    fn deal(&mut self, into: &mut [Entry<T>], bits: u32) -> usize {
+        let leading = (into.len().ilog2() + 2).min(bits);
         self.bins.clear();
         self.bins.resize(1 << leading, 0);
-        let (bins, mut most, mut dealt) = (&mut self.bins[..], 0, 0);
-        for entry in &*entries {
-            bins[bin(entry)] += 1;
-            most = most.max(bins[bin(entry)]);
-        }
+        let (bins, shift) = (&mut self.bins[..], bits - leading);
+        let Some(mask) = bins.len().checked_sub(1) else { return 0 };
+        let bin = |entry: &Entry<T>| (entry.at.0 >> shift) as usize & mask;
+        self.unsorted.iter().for_each(|entry| bins[bin(entry)] += 1);
+        let (most, mut dealt) = (bins.iter().fold(0, |most, count| most | count), 0);
         bins.iter_mut().for_each(|count| dealt += std::mem::replace(count, dealt));
-        self.unsorted.clear();
-        self.unsorted.extend_from_slice(entries);
         for entry in &self.unsorted {
             let at = &mut bins[bin(entry)];
-            entries[*at as usize] = *entry;
+            into[*at as usize] = *entry;
             *at += 1;
         }
         most as usize

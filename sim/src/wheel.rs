@@ -11,7 +11,7 @@ use sandtable_model::prefetch::prefetch;
 use sandtable_model::units::Time;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry<T> {
+pub struct Entry<T> {
     pub at: Time,
     pub item: T,
 }
@@ -81,10 +81,7 @@ impl<T: Copy> Wheel<T> {
             end = self.extend(place, entry);
         }
         self.ends[place] = end as u32 + 1;
-        let slot = &mut self.entries[end];
-        *slot = entry;
-        // The bucket's next event is many events away, and will find its line in the cache.
-        prefetch(std::ptr::from_ref(slot).wrapping_add(3));
+        self.entries[end] = entry;
     }
 
     /// The earliest bucket that holds anything, and how much.

@@ -38,7 +38,7 @@ use placing::Scheduler;
 use pools::Pools;
 use provision::{Provision, Waiter};
 use quotas::Quotas;
-use sandboxes::Sandboxes;
+use sandboxes::{Sandbox, Sandboxes};
 use silence::Silence;
 use slots::Slots;
 
@@ -123,9 +123,13 @@ impl<S: Default> Platform<S> {
     /// Runs a command in a sandbox that is ready.
     #[inline(always)]
     pub fn exec(&mut self, id: SandboxId, command: Command, turn: &mut Turn<'_, impl World>) {
-        let step = self.sandboxes[id].commands;
-        let command = self.begin_command(id, command, turn);
-        self.start(id, Task::Exec { step, command }, turn);
+        let Sandbox { workload, index, node, commands: step, .. } = self.sandboxes[id];
+        let task = Task::Exec { step, command: self.begin_command(id, command, turn) };
+        turn.world.start(
+            node,
+            OpId { sandbox: id, kind: OpKind::Exec },
+            Action { workload, index, task },
+        );
     }
 
     /// Stops a sandbox that its client is done with, unless the platform already has.
@@ -240,13 +244,20 @@ impl<S: Default> Platform<S> {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, id: SandboxId, is_near: bool, may_end: impl Fn(&S, u64) -> bool) {
+    pub fn prefetch(
+        &self,
+        ids: impl Iterator<Item = SandboxId> + Clone,
+        is_near: bool,
+        may_end: impl Fn(&S, u64) -> bool,
+    ) {
         if is_near {
-            self.sandboxes.prefetch_details(id, may_end)
+            self.sandboxes.prefetch_details(ids.clone(), may_end)
         } else {
-            self.sandboxes.prefetch(id)
+            self.sandboxes.prefetch(ids.clone())
         }
-        self.provision.storage.prefetch(id, is_near);
+        if self.provision.is_used {
+            ids.for_each(|id| self.provision.storage.prefetch(id, is_near));
+        }
     }
 
     #[inline(always)]
@@ -300,7 +311,7 @@ impl<S: Default> Platform<S> {
             self.provision.memory.untouch(self.waiter(id), turn.world);
         }
         self.sandboxes.note_command(id, true, turn);
-        self.sandboxes.shift(id, State::Ready, turn);
+        self.sandboxes.shift_from(id, State::Running, State::Ready, turn);
         self.watch_idleness(id, turn);
     }
 
@@ -333,7 +344,7 @@ impl<S: Default> Platform<S> {
         let command = Command { threads: command.threads.min(sandbox.threads), ..command };
         sandbox.commands += 1;
         sandbox.alone = command.alone();
-        self.sandboxes.shift(id, State::Running, turn);
+        self.sandboxes.shift_from(id, State::Ready, State::Running, turn);
         command
     }
 

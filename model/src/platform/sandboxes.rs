@@ -121,10 +121,22 @@ impl<S: Default> Sandboxes<S> {
     /// Moves a sandbox to its next state.
     #[inline(always)]
     pub fn shift(&mut self, id: SandboxId, to: State, turn: &mut Turn<'_, impl World>) {
+        self.shift_from(id, self[id].state, to, turn);
+    }
+
+    /// Likewise. With both states known beforehand, the compiler drops all that does not concern them.
+    #[inline(always)]
+    pub fn shift_from(
+        &mut self,
+        id: SandboxId,
+        from: State,
+        to: State,
+        turn: &mut Turn<'_, impl World>,
+    ) {
         let (sandbox, life) =
             (&mut self.rows[id.slot as usize], &mut self.details[id.slot as usize].life);
-        let from = std::mem::replace(&mut sandbox.state, to);
-        sandbox.since = turn.now;
+        debug_assert_eq!(sandbox.state, from);
+        (sandbox.state, sandbox.since) = (to, turn.now);
         life.mark(from, to, turn.now);
         // No member runs a command, so a step is spared the question.
         match sandbox
@@ -228,18 +240,26 @@ impl<S: Default> Sandboxes<S> {
     }
 
     #[inline]
-    pub fn prefetch(&self, id: SandboxId) {
-        prefetch(self.rows.as_ptr().wrapping_add(id.slot as usize));
+    pub fn prefetch(&self, ids: impl Iterator<Item = SandboxId>) {
+        let rows = self.rows.as_ptr();
+        ids.for_each(|id| prefetch(rows.wrapping_add(id.slot as usize)));
     }
 
     /// They are needed up to the end of the first command, and from that of the last.
     #[inline(always)]
-    pub fn prefetch_details(&self, id: SandboxId, may_end: impl Fn(&S, u64) -> bool) {
-        let Some(row) = self.rows.get(id.slot as usize) else { return };
-        let is_at_an_end = (row.commands <= 1) | may_end(&row.session, row.commands);
-        let is_needed = is_at_an_end & (row.state != State::Ready);
-        // Without a branch, which nothing could predict.
-        prefetch_row(self.details.as_ptr().wrapping_add(id.slot as usize * usize::from(is_needed)));
+    pub fn prefetch_details(
+        &self,
+        ids: impl Iterator<Item = SandboxId>,
+        may_end: impl Fn(&S, u64) -> bool,
+    ) {
+        let (rows, details) = (&self.rows[..], self.details.as_ptr());
+        for slot in ids.map(|id| id.slot as usize) {
+            let Some(row) = rows.get(slot) else { continue };
+            let is_at_an_end = (row.commands <= 1) | may_end(&row.session, row.commands);
+            let is_needed = is_at_an_end & (row.state != State::Ready);
+            // Without a branch, which nothing could predict.
+            prefetch_row(details.wrapping_add(slot * usize::from(is_needed)));
+        }
     }
 }
 

@@ -4,22 +4,21 @@ mod suspension;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use sandtable_model::edge::{
-    Action, Completion, OpId, OpKind, Order, Phases, SandboxId, Task, Timer, World,
-};
+use sandtable_model::Model;
+use sandtable_model::edge::{Action, Completion, OpId, OpKind, Order, Phases, Task, Timer, World};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::incidents::{Effect, WHOLE};
-use sandtable_model::prefetch::prefetch;
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
 
-use crate::costs::{COST_CPU, Costs, Server, Stage, Stages};
-use crate::cpu::Cpu;
+use crate::costs::{COST_CPU, Costs, Stage, to_pay};
+use crate::cpu::{Cpu, Job};
 use crate::crowd::Crowd;
 use crate::due::{Due, Packed};
 use crate::ops::{Lane, Ops};
 use crate::paging::Paging;
 use crate::queue::Queue;
+use crate::roster::Roster;
 use crate::transfers::Transfers;
 use suspension::Suspension;
 
@@ -46,23 +45,16 @@ struct Node {
     cpu: Cpu,
     crowd: Option<Box<Crowd>>,
     /// While there is a core for every thread, a job's end is known at its start, and is an event
-    /// like any wait. These are such jobs, among some that have since ended.
-    unshared: Vec<Unshared>,
+    /// like any wait. These are the actions of such jobs, which are numbered by their place here.
+    unshared: Roster,
     /// When its one current `Due::Cpu` comes. Too early is harmless, so a start that only slows
     /// the others sets no new one.
     cpu_due: Time,
     stamp: u32,
-    /// For each server, actions and their stamps. The first has it; the rest wait or were cancelled.
+    /// For the launcher and the lock, actions and their stamps. The first has it; the rest wait or were cancelled.
     lines: [VecDeque<(u32, u32)>; 2],
     /// Likewise those that wait to be dispatched, among some that no longer do.
     undispatched: VecDeque<(u32, u32)>,
-}
-
-#[derive(Clone, Copy)]
-struct Unshared {
-    end: Time,
-    op: u32,
-    stamp: u32,
 }
 
 // Forcing these into every caller makes a run faster, and a build for the tests minutes slower.
@@ -80,16 +72,20 @@ impl<O: Observer> World for Hardware<O> {
         let lane = self.lanes[action.workload.index()];
         let threads =
             if let Task::Exec { command, .. } = action.task { command.threads } else { 1 };
+        let now = self.queue.now();
         let number = self.ops.add(
             id,
             node,
             (threads, lane),
-            self.costs.draw(action, self.queue.now()),
-            self.queue.now(),
+            now,
+            #[inline(always)]
+            |lengths| {
+                let pending = self.costs.draw(action, now, lengths);
+                let Some(paging) = &mut self.paging else { return pending };
+                paging.charge(id.sandbox, Action { ..action }, lengths);
+                to_pay(lengths)
+            },
         );
-        if let Some(paging) = &mut self.paging {
-            self.ops[number].reprice(|stages| paging.charge(id.sandbox, action, stages));
-        }
         self.enter_stage(number);
     }
 
@@ -161,7 +157,7 @@ impl<O: Observer> Hardware<O> {
         let nodes = scenario.each_node().map(|group| Node {
             crowd: Crowd::new(group, has_best_effort, may_slow),
             cpu: Cpu::new(group.cores, group.speed),
-            unshared: Vec::new(),
+            unshared: Roster::default(),
             cpu_due: Time::NEVER,
             stamp: 0,
             lines: Default::default(),
@@ -186,10 +182,16 @@ impl<O: Observer> Hardware<O> {
 
     /// An action of the node's own that takes this much CPU work, and nothing else.
     pub fn work(&mut self, node: NodeId, id: OpId, cpu: Span) {
-        let mut stages = Stages::default();
-        stages.add(COST_CPU, cpu);
-        let number = self.ops.add(id, node, (1, Lane::Alone), stages, self.queue.now());
+        let number = self.ops.add(id, node, (1, Lane::Alone), self.queue.now(), |lengths| {
+            *lengths = std::array::from_fn(|at| if at == COST_CPU { cpu } else { Span::ZERO });
+            to_pay(lengths)
+        });
         self.enter_later_stage(number);
+    }
+
+    #[inline(always)]
+    pub fn has_done(&self) -> bool {
+        !self.done.is_empty()
     }
 
     /// The number of an action that has ended at this instant.
@@ -206,7 +208,7 @@ impl<O: Observer> Hardware<O> {
         // Only a create's phases are looked into, and only its one thread makes this sum right.
         let contention = (op.kind == OpKind::Create).then(|| {
             let alone = self.nodes[op.node.index()].cpu.time_alone(op.lengths[COST_CPU]);
-            [cpu - alone, lock - op.length_of(|stage| matches!(stage, Stage::Turn(_)))]
+            [cpu - alone, lock - op.length_of(Stage::is_a_turn)]
         });
         let phases = Phases { cpu, lock, wait, contention };
         Completion { op: op.id(), phases, work: op.work(), failure: None }
@@ -214,17 +216,14 @@ impl<O: Observer> Hardware<O> {
 
     /// Takes the next event, having told the caches of those that follow.
     #[inline(always)]
-    pub fn pop(&mut self, prefetch_sandbox: impl Fn(SandboxId, bool)) -> Option<Due> {
-        let due = self.queue.pop(
-            #[inline(always)]
-            |due, is_near| {
-                prefetch_sandbox(due.sandbox(), is_near);
-                if !is_near {
-                    self.ops.prefetch(due.op());
-                }
-            },
-        );
-        due.map(Packed::unpack)
+    pub fn pop(&mut self, model: &Model) -> Option<Packed> {
+        self.queue.pop(|coming, is_near| {
+            let coming = coming.iter().map(|entry| entry.item);
+            model.prefetch(coming.clone().map(Packed::sandbox), is_near);
+            if !is_near {
+                self.ops.prefetch(coming.map(Packed::op));
+            }
+        })
     }
 
     /// Ends the shared jobs that have had their service.
@@ -262,6 +261,12 @@ impl<O: Observer> Hardware<O> {
         is_done
     }
 
+    pub fn end_stage_if_current(&mut self, number: u32, stamp: u32) {
+        if self.ops[number].stamp == stamp {
+            self.end_stage(number);
+        }
+    }
+
     /// Drops the events that were overtaken, and the timers that `awaited` refuses.
     pub fn sweep(&mut self, awaited: impl Fn(Timer) -> bool) {
         self.queue.retain(|due| match due.unpack() {
@@ -284,8 +289,7 @@ impl<O: Observer> Hardware<O> {
         match op.stage() {
             Stage::Cpu => self.start_job(number, length),
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
-            Stage::Dispatch => self.await_dispatch(number, length),
-            Stage::Turn(server) => self.join_line(number, server),
+            stage => self.wait_in_line(number, stage),
         }
     }
 
@@ -305,11 +309,11 @@ impl<O: Observer> Hardware<O> {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (node, threads, lane, stage) = (op.node, op.threads_now(), op.lane, op.stage());
         op.end_stage(now);
-        let goes_on = op.is_under_way();
+        let (goes_on, job) = (op.is_under_way(), op.job);
         if stage == Stage::Cpu {
-            self.leave_cpu(node, threads, lane);
-        } else if let Stage::Turn(server) = stage {
-            self.leave_line(node, server, number);
+            self.leave_cpu(node, threads, lane, job);
+        } else if stage.is_a_turn() {
+            self.leave_line(node, stage, number);
             if !self.suspended.is_empty() && self.halts_after_turn(number) {
                 return;
             }
@@ -325,9 +329,12 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(never)]
-    fn join_line(&mut self, number: u32, server: Server) {
+    fn wait_in_line(&mut self, number: u32, stage: Stage) {
         let op = &self.ops[number];
-        let line = &mut self.nodes[op.node.index()].lines[server as usize];
+        if stage == Stage::Dispatch {
+            return self.await_dispatch(number, op.length());
+        }
+        let line = &mut self.nodes[op.node.index()].lines[stage as usize];
         line.push_back((number, op.stamp));
         if line.len() == 1 {
             self.end_stage_at(number, self.queue.now() + op.length());
@@ -335,14 +342,23 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(always)]
-    fn leave_cpu(&mut self, node: NodeId, threads: u16, lane: Lane) {
-        let now = self.queue.now();
+    fn leave_cpu(&mut self, id: NodeId, threads: u16, lane: Lane, job: Job) {
+        if lane != Lane::Alone {
+            return self.leave_shared_cpu(id, threads, lane);
+        }
+        let node = &mut self.nodes[id.index()];
+        node.unshared.leave(job.number());
+        node.cpu.leave_alone(threads);
+        self.note(Fact::Cpu { node: id, busy: -i64::from(threads), runnable: -i64::from(threads) });
+    }
+
+    #[inline(never)]
+    fn leave_shared_cpu(&mut self, node: NodeId, threads: u16, lane: Lane) {
+        let busy = self.nodes[node.index()].cpu_of(lane).leave(self.queue.now(), threads);
         if self.nodes[node.index()].crowd.is_some() {
-            self.nodes[node.index()].cpu_of(lane).leave(now, threads);
             self.rebalance(node, -i64::from(threads));
             self.watch_cpu(node);
         } else {
-            let busy = self.nodes[node.index()].cpu.leave(now, threads);
             self.note(Fact::Cpu { node, busy: -i64::from(busy), runnable: -i64::from(threads) });
         }
     }
@@ -366,9 +382,7 @@ impl<O: Observer> Hardware<O> {
         while self.nodes[node.index()].cpu.has_idle_core()
             && let Some((op, stamp)) = self.nodes[node.index()].undispatched.pop_front()
         {
-            if self.ops[op].stamp == stamp {
-                self.end_stage(op);
-            }
+            self.end_stage_if_current(op, stamp);
         }
     }
 
@@ -380,8 +394,8 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(never)]
-    fn leave_line(&mut self, node: NodeId, server: Server, number: u32) {
-        let line = &mut self.nodes[node.index()].lines[server as usize];
+    fn leave_line(&mut self, node: NodeId, stage: Stage, number: u32) {
+        let line = &mut self.nodes[node.index()].lines[stage as usize];
         if line.front().is_none_or(|(holder, _)| *holder != number) {
             return;
         }
@@ -403,17 +417,12 @@ impl<O: Observer> Hardware<O> {
         op.job_order = self.jobs_started;
         if node.crowd.is_some() {
             return self.start_job_in_crowd(number, work);
-        }
-        let Some((job, end)) = node.cpu.join_alone(now, number, work, threads) else {
+        } else if !node.cpu.has_cores_for(threads) {
             return self.start_shared_job(number, work);
-        };
+        }
+        let (job, end) = node.cpu.join_alone(now, node.unshared.join(number), work, threads);
         (op.job, op.lane) = (job, Lane::Alone);
         let (stamp, slot) = (op.stamp, op.sandbox.slot);
-        node.unshared.push(Unshared { end, op: number, stamp });
-        prefetch(node.unshared.as_ptr_range().end.wrapping_add(3));
-        if node.unshared.len() as u64 > 2 * node.cpu.runnable() + 16 {
-            node.forget_ended(now, &self.ops);
-        }
         self.queue.push(end, Due::Stage { op: number, stamp, slot }.pack());
         self.note(Fact::Cpu { node: id, busy: threads.into(), runnable: threads.into() });
     }
@@ -456,12 +465,11 @@ impl<O: Observer> Hardware<O> {
     /// comes this way at most once.
     fn share(&mut self, id: NodeId) {
         let Node { cpu, unshared, .. } = &mut self.nodes[id.index()];
-        for job in unshared.drain(..).filter(|job| job.end >= self.queue.now()) {
-            let op = &mut self.ops[job.op];
-            if op.stamp == job.stamp {
-                (op.stamp, op.lane) = (op.stamp.wrapping_add(1), Lane::Shared);
-                cpu.watch(op.job);
-            }
+        for number in unshared.drain() {
+            let op = &mut self.ops[number];
+            (op.stamp, op.lane, op.job) =
+                (op.stamp.wrapping_add(1), Lane::Shared, op.job.numbered(number));
+            cpu.watch(op.job);
         }
         self.watch_cpu(id);
     }
@@ -491,21 +499,6 @@ impl Node {
         match &mut self.crowd {
             Some(crowd) if lane == Lane::BestEffort => &mut crowd.best_effort,
             _ => &mut self.cpu,
-        }
-    }
-
-    #[inline(never)]
-    fn forget_ended(&mut self, now: Time, ops: &Ops) {
-        // Without a branch, since half have ended and nothing predicts which.
-        let mut kept = 0;
-        for at in 0..self.unshared.len() {
-            self.unshared[kept] = self.unshared[at];
-            kept += usize::from(self.unshared[at].end >= now);
-        }
-        self.unshared.truncate(kept);
-        // Only a look at each action, which costs a cache miss, finds those that were cancelled.
-        if kept as u64 > self.cpu.runnable() * 3 / 2 + 8 {
-            self.unshared.retain(|job| ops[job.op].stamp == job.stamp);
         }
     }
 }

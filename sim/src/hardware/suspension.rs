@@ -21,13 +21,13 @@ impl<O: Observer> Hardware<O> {
         let (id, threads, lane, length) = (op.node, op.threads_now(), op.lane, op.length());
         let (node, stage) = (&mut self.nodes[id.index()], op.stage());
         let left = match stage {
-            Stage::Turn(server)
-                if node.lines[server as usize].front() == Some(&(number, op.stamp)) =>
+            Stage::Launcher | Stage::Lock
+                if node.lines[stage as usize].front() == Some(&(number, op.stamp)) =>
             {
                 self.suspended.insert(number, Suspension::Finishing);
                 return;
             }
-            Stage::Turn(_) | Stage::Dispatch => length,
+            Stage::Launcher | Stage::Lock | Stage::Dispatch => length,
             Stage::Wait => op.stage_began + length - now,
             Stage::Cpu => {
                 if lane != Lane::Alone {
@@ -37,9 +37,10 @@ impl<O: Observer> Hardware<O> {
             }
         };
         op.stamp = op.stamp.wrapping_add(1);
+        let job = op.job;
         self.suspended.insert(number, Suspension::Still { left, since: now });
         if stage == Stage::Cpu {
-            self.leave_cpu(id, threads, lane);
+            self.leave_cpu(id, threads, lane, job);
             self.watch_cpu(id);
             self.dispatch(id);
         }
@@ -65,7 +66,7 @@ impl<O: Observer> Hardware<O> {
         match op.stage() {
             Stage::Cpu => self.start_job(number, left),
             Stage::Wait => self.end_stage_at(number, now + left),
-            Stage::Turn(_) | Stage::Dispatch => self.enter_later_stage(number),
+            Stage::Launcher | Stage::Lock | Stage::Dispatch => self.enter_later_stage(number),
         }
     }
 }

@@ -1,0 +1,53 @@
+//! A set of numbers in which each has a place, so that it joins and leaves at the cost of one write.
+
+#[derive(Default)]
+pub(crate) struct Roster {
+    /// A number, or else [`FREE`] and the next free place.
+    places: Vec<u32>,
+    /// `places.len()` if none is.
+    first_free: u32,
+}
+
+const FREE: u32 = 1 << 31;
+
+impl Roster {
+    /// Returns its place.
+    #[inline(always)]
+    pub fn join(&mut self, number: u32) -> u32 {
+        let place = self.first_free;
+        self.first_free = match self.places.get_mut(place as usize) {
+            Some(free) => std::mem::replace(free, number) & !FREE,
+            None => {
+                self.places.push(number);
+                place + 1
+            }
+        };
+        place
+    }
+
+    #[inline(always)]
+    pub fn leave(&mut self, place: u32) {
+        self.places[place as usize] = FREE | std::mem::replace(&mut self.first_free, place);
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = u32> {
+        self.first_free = 0;
+        self.places.drain(..).filter(|number| number & FREE == 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_are_used_again_and_only_members_are_drained() {
+        let mut roster = Roster::default();
+        assert_eq!([10, 11, 12].map(|number| roster.join(number)), [0, 1, 2]);
+        [0, 2].into_iter().for_each(|place| roster.leave(place));
+        assert_eq!([13, 14, 15].map(|number| roster.join(number)), [2, 0, 3]);
+        roster.leave(1);
+        assert_eq!(roster.drain().collect::<Vec<_>>(), [14, 13, 15]);
+        assert_eq!(roster.join(16), 0);
+    }
+}
