@@ -60,7 +60,7 @@ impl Model {
             }) if self.is_plain && self.platform.state(sandbox) == State::Running => {
                 self.end_step(now, sandbox, work, world)
             }
-            _ => return self.handle_other(now, &{ event }, world),
+            _ => return self.handle_other(now, &event, world),
         }
         Ok(())
     }

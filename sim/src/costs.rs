@@ -49,7 +49,6 @@ pub(crate) struct Costs(Vec<Prices>);
 struct Prices {
     backend: Backend,
     stream: Stream,
-    /// The cost of every command and its [`to_pay`], if none of its parts is drawn.
     fixed_exec: Option<([Span; COMMAND_CPU], u8)>,
     /// Those of its pool, if it has one.
     lease: Cost,
@@ -82,25 +81,22 @@ impl Costs {
         Self(workloads.collect())
     }
 
-    /// Fills in `lengths`, and returns their [`to_pay`]. They depend on the sandbox and the operation
-    /// alone, so two policies meet the same costs.
+    /// The cost of every command of a workload and its [`to_pay`], if none of its parts is drawn.
     #[inline(always)]
-    pub fn draw(&self, action: Action, now: Time, lengths: &mut Lengths) -> u8 {
-        let prices = &self.0[action.workload.index()];
-        let (Task::Exec { command, .. }, Some((cost, of_cost))) = (action.task, &prices.fixed_exec)
-        else {
-            return prices.draw(action.index, action.task, now, lengths);
-        };
-        let own = [command.cpu, command.wait];
-        lengths[..COMMAND_CPU].copy_from_slice(cost);
-        lengths[COMMAND_CPU..].copy_from_slice(&own);
-        of_cost | to_pay(&own) << COMMAND_CPU
+    pub fn fixed_exec(&self, workload: WorkloadId) -> Option<(&[Span; COMMAND_CPU], u8)> {
+        self.0[workload.index()].fixed_exec.as_ref().map(|(cost, stages)| (cost, *stages))
+    }
+
+    /// They depend on the sandbox and the operation alone, so two policies meet the same costs.
+    #[inline]
+    pub fn draw(&self, action: Action, now: Time) -> Lengths {
+        self.0[action.workload.index()].draw(action.index, action.task, now)
     }
 }
 
 impl Prices {
-    #[inline(never)]
-    fn draw(&self, index: u64, task: Task, now: Time, lengths: &mut Lengths) -> u8 {
+    #[inline]
+    fn draw(&self, index: u64, task: Task, now: Time) -> Lengths {
         let Self { backend, stream, .. } = self;
         let (cost, operation, cpu, wait) = match task {
             Task::Create { .. } => (&backend.create, 0, Span::ZERO, Span::ZERO),
@@ -112,7 +108,7 @@ impl Prices {
             }
         };
         let part = |part: u64| move || stream.child(index).child(operation.wrapping_mul(16) + part);
-        *lengths = [
+        [
             cost.launch.draw(part(3)),
             cost.dispatch.draw(part(4)),
             cost.cpu.draw(part(0)),
@@ -120,8 +116,7 @@ impl Prices {
             cost.wait.draw(part(2)),
             cpu,
             wait,
-        ];
-        to_pay(lengths)
+        ]
     }
 
     /// What a sandbox may do many times is told apart by when it does.

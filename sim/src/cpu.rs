@@ -154,6 +154,9 @@ impl Cpu {
 
     /// How long one thread takes for `work` on a core of its own.
     pub fn time_alone(&self, work: Span) -> Span {
+        if self.speed == FULL_SPEED {
+            return work;
+        }
         let time = (u128::from(work.0) * u128::from(FULL_SPEED)).div_ceil(self.speed.into());
         Span(u64::try_from(time).unwrap_or(u64::MAX))
     }

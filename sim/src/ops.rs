@@ -2,13 +2,13 @@
 
 use std::ops::{Index, IndexMut};
 
-use sandtable_model::edge::{OpId, OpKind, SandboxId};
+use sandtable_model::edge::{OpId, OpKind, Phases, SandboxId};
 use sandtable_model::prefetch::prefetch_row;
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
 
 use crate::costs::{COMMAND_CPU, COST_CPU, Lengths, STAGES, Stage};
-use crate::cpu::Job;
+use crate::cpu::{Cpu, Job};
 
 #[derive(Default)]
 pub(crate) struct Ops {
@@ -183,14 +183,16 @@ impl Op {
         if self.position() == COMMAND_CPU { self.threads } else { 1 }
     }
 
-    /// The length of its stages of one kind.
-    #[inline(always)]
-    pub fn length_of(&self, kind: impl Fn(Stage) -> bool) -> Span {
-        let mut sum = Span::ZERO;
-        for (at, length) in self.lengths.iter().enumerate() {
-            sum += if kind(STAGES[at]) { *length } else { Span::ZERO };
-        }
-        sum
+    /// Of an action that has ended, and that ran one thread on `cpu`.
+    #[inline]
+    pub fn phases(&self, cpu: &Cpu) -> Phases {
+        let length_of = |kind: fn(Stage) -> bool| {
+            let stages = (0..STAGES.len()).filter(|at| kind(STAGES[*at]));
+            stages.fold(Span::ZERO, |sum, at| sum + self.lengths[at])
+        };
+        let (alone, [cpu, lock]) = (cpu.time_alone(self.lengths[COST_CPU]), self.spent);
+        let contention = Some([cpu - alone, lock - length_of(Stage::is_a_turn)]);
+        Phases { cpu, lock, wait: length_of(|stage| stage == Stage::Wait), contention }
     }
 
     /// The CPU work of an action that has ended.

@@ -11,7 +11,7 @@ use sandtable_model::incidents::{Effect, WHOLE};
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
 
-use crate::costs::{COST_CPU, Costs, Stage, to_pay};
+use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, to_pay};
 use crate::cpu::{Cpu, Job};
 use crate::crowd::Crowd;
 use crate::due::{Due, Packed};
@@ -66,27 +66,31 @@ impl<O: Observer> World for Hardware<O> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn start(&mut self, node: NodeId, id: OpId, action: Action) {
-        if id.kind == OpKind::Transfer {
-            return self.start_transfer(node, id, action);
-        }
+        let Task::Exec { step, command } = action.task else {
+            return self.start_any(node, id, action, 1);
+        };
+        // Most commands cost the same each time, and then nothing is drawn.
+        let Some((cost, of_cost)) =
+            self.costs.fixed_exec(action.workload).filter(|_| self.paging.is_none())
+        else {
+            return self.start_any(
+                node,
+                id,
+                Action { task: Task::Exec { step, command }, ..action },
+                command.threads,
+            );
+        };
         let lane = self.lanes[action.workload.index()];
-        let threads =
-            if let Task::Exec { command, .. } = action.task { command.threads } else { 1 };
-        let now = self.queue.now();
-        let number = self.ops.add(
-            id,
-            node,
-            (threads, lane),
-            now,
-            #[inline(always)]
-            |lengths| {
-                let pending = self.costs.draw(action, now, lengths);
-                let Some(paging) = &mut self.paging else { return pending };
-                paging.charge(id.sandbox, Action { ..action }, lengths);
-                to_pay(lengths)
-            },
-        );
-        self.enter_stage(number);
+        let number = self.ops.add(id, node, (command.threads, lane), self.queue.now(), |lengths| {
+            lengths[..COMMAND_CPU].copy_from_slice(cost);
+            (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (command.cpu, command.wait);
+            of_cost | to_pay(&[command.cpu, command.wait]) << COMMAND_CPU
+        });
+        if of_cost == 0 && command.cpu != Span::ZERO {
+            self.start_job(number, command.cpu, command.threads);
+        } else {
+            self.enter_stage(number);
+        }
     }
 
     /// Bytes that are on their way still arrive: only the end of the run or of their node cancels a transfer.
@@ -180,13 +184,29 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
+    #[inline(never)]
+    fn start_any(&mut self, node: NodeId, id: OpId, action: Action, threads: u16) {
+        if id.kind == OpKind::Transfer {
+            return self.start_transfer(node, id, action);
+        }
+        let (lane, now) = (self.lanes[action.workload.index()], self.queue.now());
+        let number = self.ops.add(id, node, (threads, lane), now, |lengths| {
+            *lengths = self.costs.draw(action, now);
+            if let Some(paging) = &mut self.paging {
+                paging.charge(id.sandbox, action, lengths);
+            }
+            to_pay(lengths)
+        });
+        self.enter_stage(number);
+    }
+
     /// An action of the node's own that takes this much CPU work, and nothing else.
     pub fn work(&mut self, node: NodeId, id: OpId, cpu: Span) {
         let number = self.ops.add(id, node, (1, Lane::Alone), self.queue.now(), |lengths| {
             *lengths = std::array::from_fn(|at| if at == COST_CPU { cpu } else { Span::ZERO });
             to_pay(lengths)
         });
-        self.enter_later_stage(number);
+        self.enter_stage(number);
     }
 
     #[inline(always)]
@@ -204,13 +224,11 @@ impl<O: Observer> Hardware<O> {
     #[inline(always)]
     pub fn completion(&mut self, number: u32) -> Completion {
         let op = self.ops.remove(number);
-        let ([cpu, lock], wait) = (op.spent, op.length_of(|stage| stage == Stage::Wait));
-        // Only a create's phases are looked into, and only its one thread makes this sum right.
-        let contention = (op.kind == OpKind::Create).then(|| {
-            let alone = self.nodes[op.node.index()].cpu.time_alone(op.lengths[COST_CPU]);
-            [cpu - alone, lock - op.length_of(Stage::is_a_turn)]
-        });
-        let phases = Phases { cpu, lock, wait, contention };
+        // Only a create's phases are looked into.
+        let phases = match op.kind {
+            OpKind::Create => op.phases(&self.nodes[op.node.index()].cpu),
+            _ => Phases::default(),
+        };
         Completion { op: op.id(), phases, work: op.work(), failure: None }
     }
 
@@ -279,7 +297,7 @@ impl<O: Observer> Hardware<O> {
     }
 
     /// Begins the action's stage, or else completes it.
-    #[inline(always)]
+    #[inline(never)]
     fn enter_stage(&mut self, number: u32) {
         let op = &self.ops[number];
         if !op.is_under_way() {
@@ -287,15 +305,10 @@ impl<O: Observer> Hardware<O> {
         }
         let length = op.length();
         match op.stage() {
-            Stage::Cpu => self.start_job(number, length),
+            Stage::Cpu => self.start_job(number, length, op.threads_now()),
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
             stage => self.wait_in_line(number, stage),
         }
-    }
-
-    #[inline(never)]
-    fn enter_later_stage(&mut self, number: u32) {
-        self.enter_stage(number);
     }
 
     #[inline(never)]
@@ -319,7 +332,7 @@ impl<O: Observer> Hardware<O> {
             }
         }
         if goes_on {
-            self.enter_later_stage(number)
+            self.enter_stage(number)
         } else {
             done(self)
         }
@@ -409,9 +422,9 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(always)]
-    fn start_job(&mut self, number: u32, work: Span) {
+    fn start_job(&mut self, number: u32, work: Span, threads: u16) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
-        let (id, threads) = (op.node, op.threads_now());
+        let id = op.node;
         let node = &mut self.nodes[id.index()];
         self.jobs_started += 1;
         op.job_order = self.jobs_started;

@@ -63,10 +63,11 @@ impl<O: Observer> Hardware<O> {
         };
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         op.stage_began += now - since;
+        let threads = op.threads_now();
         match op.stage() {
-            Stage::Cpu => self.start_job(number, left),
+            Stage::Cpu => self.start_job(number, left, threads),
             Stage::Wait => self.end_stage_at(number, now + left),
-            Stage::Launcher | Stage::Lock | Stage::Dispatch => self.enter_later_stage(number),
+            Stage::Launcher | Stage::Lock | Stage::Dispatch => self.enter_stage(number),
         }
     }
 }
