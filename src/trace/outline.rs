@@ -12,7 +12,7 @@ const WIDTHS: [u64; 16] =
 #[derive(Clone, Debug)]
 pub struct Outline {
     pub width: Span,
-    /// From the first start to the last end.
+    /// From the first start to the last end. There is none if nothing ever ran.
     pub columns: Vec<Column>,
     /// When the most were first alive, and how many.
     pub peak: (Span, u64),

@@ -60,6 +60,13 @@ fn the_files_of_a_folder_are_one_table_and_what_is_passed_over_is_named() {
 }
 
 #[test]
+fn a_trace_in_which_nothing_ran_is_described_with_none_alive() {
+    let desk = Desk::with(&[("t.csv", "sandbox,op,start,end,outcome\na,create,0,,not_run\n")]);
+    let text = String::from_utf8(desk.output("trace stats t.csv").stdout).unwrap();
+    assert!(text.contains("1, lasting 0 s") && text.contains("0 alive"), "{text}");
+}
+
+#[test]
 fn an_import_replays_as_its_source_does_and_replaces_only_an_earlier_import() {
     let desk = with_agents();
     for out in ["t.csv", "t.csv", "t.csv.gz", "t.csv.gz"] {

@@ -49,7 +49,7 @@ fn draw(name: &str, trace: &Trace, out: &Path) -> Result<PathBuf, Error> {
 
 fn facts(trace: &Trace) -> Vec<String> {
     let (stats, outline) = (trace.stats(), trace.outline());
-    let groups = || outline.columns.chunks(outline.columns.len().div_ceil(MOST_BARS));
+    let groups = || outline.columns.chunks(outline.columns.len().div_ceil(MOST_BARS).max(1));
     let arrivals = groups().map(|group| group.iter().map(|column| column.arrivals).sum());
     let alive = groups().filter_map(|group| group.iter().map(|column| column.most_alive).max());
     let lives = outline.lives.spread();
