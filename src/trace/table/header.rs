@@ -353,7 +353,7 @@ fn bind(layout: &Layout, record: &Record, headings: &[Heading], options: &Option
     let map = |(ours, theirs): &(String, String)| {
         let (field, unit) = field_named(layout, ours)?;
         let index = position(record, theirs);
-        let unit = unit.or_else(|| headings[index?].unit(field.measure));
+        let unit = unit.or_else(|| Heading::new(record.cell(index?)).unit(field.measure));
         Some(Column { field, index, unit, mapped: true, rival: None })
     };
     let mapped: Vec<Column> = options.columns.iter().filter_map(map).collect();

@@ -134,3 +134,10 @@ fn columns_with_no_header_go_by_number() {
         assert_eq!(stays(&trace), [(ms(0), ms(1_500)), (ms(2_250), ms(20))], "{text}");
     }
 }
+
+#[test]
+fn a_mapped_column_is_found_beyond_any_number_of_empty_titles() {
+    let gap = ",".repeat(140_000);
+    let text = format!("duration_s{gap}at_ms\n1{gap}2000\n");
+    assert_eq!(read_with(text, &mapping(&[("arrival", "at_ms")])).unwrap().origin, 2_000_000_000);
+}
