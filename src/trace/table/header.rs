@@ -1,19 +1,15 @@
-//! Finds a table's header below any titles, and from it the separator, the format and the columns.
+//! A table's header: which column holds each of a format's fields, and in what unit.
 
+use super::Layout;
 use super::field::{Field, Heading};
-use super::lines::Lines;
-use super::record::{Record, Separator, trim};
+use super::record::{Record, trim};
 use super::rows::Form;
-use super::{Layout, headerless, objects};
 use crate::error::Error;
+use crate::trace::Options;
 use crate::trace::source::Source;
-use crate::trace::{Options, json};
 
-const USUAL_SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
-/// How far into a file its header is looked for.
-const MOST_BYTES: usize = 1 << 18;
-/// No header within that many bytes has more, unless its titles are empty.
-const MOST_COLUMNS: usize = MOST_BYTES / 2;
+/// No header of 256 KiB has more, unless its titles are empty.
+const MOST_COLUMNS: usize = 1 << 17;
 
 pub struct Header {
     pub(super) layout: &'static Layout,
@@ -23,27 +19,6 @@ pub struct Header {
     pub(super) columns: Vec<Column>,
     /// Whether the file has it, rather than only its rows.
     pub(super) is_written: bool,
-}
-
-/// Why a file gave no table.
-pub enum Refusal {
-    /// Nothing shows it to be a trace, so in a folder it is passed over.
-    Stranger(Error),
-    Faulty(Error),
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self::Faulty(error)
-    }
-}
-
-/// The search for a header, and the nearest miss so far.
-pub(super) struct Search<'a> {
-    pub source: &'a Source,
-    pub options: &'a Options,
-    pub layouts: Vec<&'static Layout>,
-    nearest: Option<((usize, usize), Header)>,
 }
 
 /// Where a field is in each row, if anywhere.
@@ -74,133 +49,25 @@ impl Column {
     }
 }
 
-impl Search<'_> {
-    /// The header that `record` is, if it is one of any layout.
-    pub fn consider(&mut self, record: &Record, form: &Form) -> Option<Header> {
-        let headings: Vec<_> = record.cells().take(MOST_COLUMNS).map(Heading::new).collect();
-        for &layout in &self.layouts {
-            let columns = bind(layout, record, &headings, self.options);
-            let (form, record) = (form.clone(), record.clone());
-            let header = Header { layout, form, record, columns, is_written: true };
-            let is_it = match self.options.format {
-                Some(_) => header.lacking(layout.required).is_none(),
-                None => header.lacking(layout.signs).is_none() && (layout.confirms)(&header),
-            };
-            if is_it {
-                return Some(header);
-            }
-            let found = header.columns.iter().filter(|column| column.exists()).count();
-            let likeness = (found, header.record.width().min(2));
-            let is_candidate = self.options.format.is_some() || (layout.confirms)(&header);
-            if is_candidate && self.nearest.as_ref().is_none_or(|(best, _)| likeness > *best) {
-                self.nearest = Some((likeness, header));
-            }
-        }
-        None
-    }
-
-    pub fn accept(&self, header: Header) -> Result<Header, Error> {
-        header.check(self.options).map_err(|error| header.point_at(self.source, error))?;
-        Ok(header)
-    }
-
-    /// `lack` completes the sentence about a file in which there was nothing to consider.
-    pub fn give_up(&self, lack: &str) -> Refusal {
-        let Some((_, header)) = &self.nearest else {
-            return Refusal::Stranger(unrecognised(format!(
-                "{} {lack}",
-                self.source.path.display()
-            )));
-        };
-        let told = self.options.format.is_some() || !self.options.columns.is_empty();
-        let error = header.check(self.options).err().filter(|_| told).unwrap_or_else(|| {
-            unrecognised(match header.form {
-                Form::Text { .. } => "this is not the header of any known trace format".into(),
-                Form::Json(_) => {
-                    let keys: Vec<_> = header.record.cells().take(20).collect();
-                    format!("no known trace format has the keys `{}`", keys.join("`, `"))
-                }
-            })
-        });
-        Refusal::Stranger(header.point_at(self.source, error))
-    }
-
-    /// Whether a column with this title could be of use.
-    pub fn may_read(&self, title: &str) -> bool {
-        let heading = Heading::new(title);
-        self.options.columns.iter().any(|(_, theirs)| Heading::new(theirs).key == heading.key)
-            || self.layouts.iter().flat_map(|l| l.fields).any(|&f| heading.names(f).is_some())
-    }
-
-    /// The first line that is a header, and how many bytes were searched.
-    fn in_lines(&mut self) -> Result<Result<Header, usize>, Error> {
-        let (mut lines, mut marks) = (Lines::open(self.source)?, USUAL_SEPARATORS.to_vec());
-        let (mut record, mut bytes) = (Record::default(), 0);
-        while lines.advance()? {
-            bytes += lines.text.len();
-            if bytes > MOST_BYTES {
-                break;
-            }
-            if trim(&lines.text).is_empty() {
-                continue;
-            }
-            if let Some(declared) = lines.text.strip_prefix("sep=") {
-                marks.truncate(USUAL_SEPARATORS.len());
-                marks.extend(declared.chars().next());
-                continue;
-            }
-            for &mark in &marks {
-                let mut separator = Separator { mark, quotes: true };
-                record.start(&lines, separator);
-                let Some(found) = self.consider(&record, &Form::Text { separator, below: 0 })
-                else {
-                    continue;
-                };
-                record.complete(&mut lines, separator)?;
-                separator.quotes =
-                    found.layout.unquoted.is_empty() || mark != '|' || record.source.contains('"');
-                let form = Form::Text { separator, below: lines.number };
-                return Ok(Ok(Header::new(found.layout, &record, &form, self.options)));
-            }
-        }
-        Ok(Err(bytes))
-    }
-}
-
 impl Header {
-    /// The header of one of `layouts` that a file has, or that its rows imply.
-    pub(super) fn find(
-        source: &Source,
-        options: &Options,
-        layouts: &[&'static Layout],
-    ) -> Result<Self, Refusal> {
-        let layouts = candidates(layouts, options)?;
-        let mut search = Search { source, options, layouts, nearest: None };
-        if json::is_json(source).map_err(Refusal::Stranger)? {
-            return objects::header(source, search);
-        }
-        // An error here is met again as a header or a row is read.
-        let header = match headerless::find(&mut search).ok().flatten() {
-            Some((implied, true)) => implied,
-            implied => match (search.in_lines().map_err(Refusal::Stranger)?, implied) {
-                (Ok(header), _) | (_, Some((header, _))) => header,
-                (Err(..=MOST_BYTES), None) => {
-                    return Err(search.give_up("has no header and no rows"));
-                }
-                (Err(_), None) => return Err(search.give_up("has no header in its first 256 KiB")),
-            },
-        };
-        Ok(search.accept(header)?)
-    }
-
     pub(super) fn new(
         layout: &'static Layout,
         record: &Record,
         form: &Form,
         options: &Options,
     ) -> Self {
-        let headings: Vec<_> = record.cells().take(MOST_COLUMNS).map(Heading::new).collect();
-        let columns = bind(layout, record, &headings, options);
+        Self::with_headings(layout, record, &headings(record), form, options)
+    }
+
+    /// As [`Header::new`], for a record that is tried against several layouts.
+    pub(super) fn with_headings(
+        layout: &'static Layout,
+        record: &Record,
+        headings: &[Heading],
+        form: &Form,
+        options: &Options,
+    ) -> Self {
+        let columns = bind(layout, record, headings, options);
         Self { layout, form: form.clone(), record: record.clone(), columns, is_written: true }
     }
 
@@ -258,11 +125,11 @@ impl Header {
     }
 
     /// The first of `groups` from which no field is present.
-    fn lacking(&self, groups: &[&'static [Field]]) -> Option<&'static [Field]> {
+    pub(super) fn lacking(&self, groups: &[&'static [Field]]) -> Option<&'static [Field]> {
         groups.iter().copied().find(|group| !group.iter().any(|&field| self.column(field).exists()))
     }
 
-    fn check(&self, options: &Options) -> Result<(), Error> {
+    pub(super) fn check(&self, options: &Options) -> Result<(), Error> {
         for (ours, theirs) in &options.columns {
             let Some(index) = position(&self.record, theirs) else {
                 let titles = self.record.cells().map(trim).filter(|title| !title.is_empty());
@@ -305,35 +172,11 @@ impl Header {
     }
 }
 
-fn unrecognised(message: String) -> Error {
-    Error::input(message).help(
-        "a table needs the columns `arrival_s,duration_s` or `sandbox,op,start_s,end_s`; \
-         map other names with --columns, as in `--columns arrival=created_at,duration=ran_for`",
-    )
+pub(super) fn headings(record: &Record) -> Vec<Heading> {
+    record.cells().take(MOST_COLUMNS).map(Heading::new).collect()
 }
 
-/// The layouts that agree with `--format` and know every name on the left of `--columns`.
-fn candidates(all: &[&'static Layout], options: &Options) -> Result<Vec<&'static Layout>, Error> {
-    let mut layouts = all.to_vec();
-    layouts.retain(|layout| options.format.is_none_or(|format| format == layout.format));
-    for (before, (ours, _)) in options.columns.iter().enumerate() {
-        let known: Vec<_> = layouts.iter().rev().flat_map(|l| l.fields).map(|f| f.name).collect();
-        layouts.retain(|layout| field_named(layout, ours).is_some());
-        let Some(layout) = layouts.first() else {
-            let error = Error::input(format!(
-                "--columns maps `{ours}`, which is not a column that is read"
-            ));
-            return Err(error.suggest(ours, known.into_iter().collect::<indexmap::IndexSet<_>>()));
-        };
-        let field = |name: &str| field_named(layout, name).map(|(field, _)| field);
-        if options.columns[..before].iter().any(|(other, _)| field(other) == field(ours)) {
-            return Err(Error::input(format!("--columns maps `{ours}` twice")));
-        }
-    }
-    Ok(layouts)
-}
-
-fn field_named(layout: &Layout, name: &str) -> Option<(Field, Option<u64>)> {
+pub(super) fn field_named(layout: &Layout, name: &str) -> Option<(Field, Option<u64>)> {
     let heading = Heading::new(name);
     layout.fields.iter().find_map(|&field| Some((field, heading.names(field)?.1)))
 }

@@ -1,9 +1,10 @@
 //! Tables with no header: formats that fix their columns, and files whose columns `--columns` numbers.
 
-use super::header::{Header, Search};
+use super::header::Header;
 use super::lines::Lines;
 use super::record::{Record, Separator, trim};
 use super::rows::Form;
+use super::search::Search;
 use super::{Layout, Positions};
 use crate::decimal::Decimal;
 use crate::error::Error;

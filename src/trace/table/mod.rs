@@ -11,17 +11,19 @@ mod objects;
 mod record;
 mod row;
 mod rows;
+mod search;
 mod survey;
 
 pub use self::date::Stamp;
 use self::field::Heading;
 pub use self::field::{Field, Measure};
-pub use self::header::{Column, Header, Refusal};
+pub use self::header::{Column, Header};
 pub use self::notation::unix_fraction;
 use self::notation::{Habit, Notation};
 use self::record::{Record, trim};
 pub use self::row::{LATEST, Row};
 use self::rows::{Form, Rows};
+pub use self::search::Refusal;
 use super::collector::Collector;
 use super::source::Source;
 use super::{Format, Options};
@@ -126,7 +128,7 @@ impl<'a> Table<'a> {
         options: &Options,
         layouts: &[&'static Layout],
     ) -> Result<Self, Refusal> {
-        let header = Header::find(source, options, layouts)?;
+        let header = search::find(source, options, layouts)?;
         let is_text = matches!(header.form, Form::Text { .. });
         let mut table = Self {
             rows: Rows::open(source, &header.form)?,

@@ -5,10 +5,11 @@ use std::fmt::Write;
 use indexmap::IndexSet;
 
 use super::Fault;
-use super::header::{Header, Refusal, Search};
+use super::header::Header;
 use super::lines::MOST_BYTES;
 use super::record::Record;
 use super::rows::Form;
+use super::search::{Refusal, Search};
 use crate::error::Error;
 use crate::trace::json::{Json, Keep, Records};
 use crate::trace::source::Source;
