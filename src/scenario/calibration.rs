@@ -19,8 +19,7 @@ pub struct Range {
 /// One for each backend, in order.
 pub fn ranges(backends: &Field<'_>) -> Result<Vec<Option<Range>>, Error> {
     let calibration = |(_, backend): (_, Field<'_>)| {
-        let field = backend.named()?.into_iter().find(|(key, _)| *key == "calibration");
-        field.map(|(_, field)| range(&field)).transpose()
+        backend.member("calibration").as_ref().map(range).transpose()
     };
     backends.named()?.into_iter().map(calibration).collect()
 }

@@ -80,31 +80,20 @@ pub fn backends(table: &Field<'_>) -> Result<Vec<Backend>, Error> {
 
 /// The backend that `field` names.
 pub fn backend_id(field: &Field<'_>, backends: &[Backend]) -> Result<BackendId, Error> {
-    let name = field.text()?;
-    let found = backends.binary_search_by(|backend| backend.name.as_str().cmp(name));
-    found.map(|at| BackendId(at as u32)).map_err(|_| {
-        let error = field.error(format!("names the unknown backend `{name}`"));
-        error
-            .help(format!("add a table [backends.{name}]"))
-            .suggest(name, backends.iter().map(|b| &b.name))
-    })
+    field.lookup("backend", backends, |backend| &backend.name).map(BackendId)
 }
 
 pub fn node_groups(table: &Field<'_>, backends: &[Backend]) -> Result<Vec<NodeGroup>, Error> {
     let (mut groups, mut total) = (Vec::new(), 0);
-    for (name, field) in table.named()? {
-        if field.entry.table().is_none() {
-            return Err(field
-                .error("must be a table")
-                .help("a node group has a name, as in [nodes.metal]"));
-        }
-        let fields = field.fields(&[&NODE_KEYS[..], &resources::NODE_KEYS].concat())?;
+    for (name, fields) in
+        table.tables(&[&NODE_KEYS[..], &resources::NODE_KEYS].concat(), "metal")?
+    {
         let count = fields.maybe("count", |f| f.whole(0..=limits::NODES))?.unwrap_or(1);
         total += count;
         if total > limits::NODES {
             return Err(fields
                 .get("count")
-                .unwrap_or(field)
+                .unwrap_or(fields.field)
                 .error("takes the count of nodes over the limit of 1000000"));
         }
         if count > 0 {

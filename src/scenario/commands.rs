@@ -2,7 +2,7 @@
 
 use sandtable_model::commands::Commands;
 use sandtable_model::scenario::Scenario;
-use sandtable_model::units::{Bytes, Span};
+use sandtable_model::units::Bytes;
 use sandtable_real::protocol;
 
 use super::document::Value;
@@ -35,10 +35,7 @@ pub fn commands(workload: &Fields<'_>) -> Result<Commands, Error> {
     if let Some(field) = given.filter(|_| texts.is_empty()) {
         return Err(field.error("lists no command"));
     }
-    let timeout = workload.maybe("exec_timeout", |field| match field.parse(quantity::span)? {
-        Span::ZERO => Err(field.error("must be more than 0")),
-        span => Ok(span),
-    })?;
+    let timeout = workload.maybe("exec_timeout", Field::length)?;
     let on_error = workload.maybe("on_error", |f| f.choice("choice", &["fail", "continue"]))?;
     let max_output = workload.maybe("max_output", |field| field.parse(quantity::bytes))?;
     Ok(Commands {

@@ -39,9 +39,7 @@ pub fn read(
         pause_idle: fields.unless_false("pause_idle", pause_idle)?,
         project: position("project", projects.iter().map(|it| it.name.as_str()).collect())?,
         pool: position("pool", pools.iter().map(|it| it.name.as_str()).collect())?,
-        cloud: (fields
-            .maybe("cloud", |f| f.flag().map(f64::from).or_else(|_| f.parse(quantity::share)))?)
-        .unwrap_or(0.0),
+        cloud: fields.maybe("cloud", Field::share_or_flag)?.unwrap_or(0.0),
     };
     if let Some(fork) = workload.conduct.fork
         && workload.recording().is_none()

@@ -240,7 +240,7 @@ fn quote_key(key: &str) -> String {
     if bare { key.into() } else { quote(key) }
 }
 
-/// JSON's escapes are all TOML's too, and TOML needs just one more.
-fn quote(text: &str) -> String {
+/// As a string of TOML. JSON's escapes are all TOML's too, and TOML needs just one more.
+pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
 }

@@ -170,8 +170,8 @@ impl Scene<'_> {
         for (name, keys) in
             among.unwrap_or_else(|| Vec::from_iter(0..all.len())).into_iter().map(|at| &all[at])
         {
-            let per_rack = keys.named()?.into_iter().find(|(key, _)| *key == "per_rack");
-            let per_rack = per_rack.map(|(_, field)| field.whole(1..=limits::NODES)).transpose()?;
+            let per_rack =
+                keys.member("per_rack").map(|f| f.whole(1..=limits::NODES)).transpose()?;
             let Some(size) = (if form == "racks" { per_rack } else { Some(1) }) else { continue };
             has_racks = true;
             for (_, nodes) in

@@ -81,12 +81,45 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// A share, where `true` is the whole and `false` is none.
+    pub fn share_or_flag(&self) -> Result<f64, Error> {
+        match self.entry.value {
+            Value::Flag(flag) => Ok(flag.into()),
+            _ => self.parse(quantity::share),
+        }
+    }
+
+    /// Refuses a file's `format` if it is above `newest`.
+    pub fn check_format(&self, newest: u64) -> Result<(), Error> {
+        if self.whole(1..=u64::MAX)? > newest {
+            return Err(self
+                .error("is from a newer Sandtable than this one")
+                .help("upgrade Sandtable"));
+        }
+        Ok(())
+    }
+
     /// The position of the name that it gives among `names`, which are of this `kind`.
     pub fn choice(&self, kind: &str, names: &[&str]) -> Result<usize, Error> {
         let name = self.text()?;
         names.iter().position(|known| *known == name).ok_or_else(|| {
             self.error(format!("names the unknown {kind} `{name}`")).suggest(name, names)
         })
+    }
+
+    /// The position of the table that it names among `all`, which are in the order of their names.
+    pub fn lookup<T>(&self, kind: &str, all: &[T], name_of: fn(&T) -> &str) -> Result<u32, Error> {
+        let name = self.text()?;
+        all.binary_search_by(|it| name_of(it).cmp(name)).map(|at| at as u32).map_err(|_| {
+            self.error(format!("names the unknown {kind} `{name}`"))
+                .help(format!("add a table [{kind}s.{name}]"))
+                .suggest(name, all.iter().map(name_of))
+        })
+    }
+
+    /// One key of a table whose other keys are checked elsewhere.
+    pub fn member(&self, key: &str) -> Option<Self> {
+        self.entry.table()?.get(key).map(|entry| self.child(key, entry))
     }
 
     /// A single value counts as a list of one.
@@ -165,7 +198,7 @@ impl<'a> Field<'a> {
 
 impl<'a> Fields<'a> {
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
-        self.table.get(key).map(|entry| self.field.child(key, entry))
+        self.field.member(key)
     }
 
     pub fn has(&self, key: &str) -> bool {

@@ -56,20 +56,12 @@ pub fn read(path: &Path) -> Result<Vec<Host>, Error> {
     let origin = Origin::flag(source.name.clone());
     let root = Entry::new(Value::Table(document::parse(&source)?), &origin);
     let root = Field::new(String::new(), &root);
-    if let Some((_, format)) = root.named()?.iter().find(|(key, _)| *key == "format")
-        && format.whole(1..=u64::MAX)? > FORMAT
-    {
-        return Err(format.error("is from a newer Sandtable than this one").help("upgrade it"));
-    }
-    let tables = root.fields(&["format", "hosts"])?.maybe("hosts", Field::named)?;
+    root.member("format").map_or(Ok(()), |format| format.check_format(FORMAT))?;
+    let tables =
+        root.fields(&["format", "hosts"])?.maybe("hosts", |all| all.tables(&KEYS, "lab1"))?;
     let mut hosts = Vec::new();
-    for (name, field) in tables.unwrap_or_default() {
-        if field.entry.table().is_none() {
-            return Err(field
-                .error("must be a table")
-                .help("a host has a name, as in [hosts.lab1]"));
-        }
-        hosts.push(host(name, &field.fields(&KEYS)?, &hosts)?);
+    for (name, fields) in tables.unwrap_or_default() {
+        hosts.push(host(name, &fields, &hosts)?);
     }
     if hosts.is_empty() {
         let error = Error::input("the file names no host").at(origin.place());

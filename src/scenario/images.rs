@@ -23,15 +23,8 @@ const MOST_SKEWED: u64 = 1_000_000;
 
 impl Images {
     pub fn read(store: &Field<'_>, layers: &Field<'_>) -> Result<Self, Error> {
-        let (store, named) = (store.fields(&STORE_KEYS)?, layers.named()?);
-        let fields = named.iter().map(|(_, field)| match field.entry.table() {
-            Some(_) => field.fields(&LAYER_KEYS),
-            None => Err(field
-                .error("must be a table")
-                .help("a layer has a name, as in [layers.python]")),
-        });
-        let fields = fields.collect::<Result<Vec<_>, _>>()?;
-        let shapes = named.iter().zip(&fields).map(|((name, _), fields)| shape(name, fields));
+        let (store, tables) = (store.fields(&STORE_KEYS)?, layers.tables(&LAYER_KEYS, "python")?);
+        let shapes = tables.iter().map(|(name, fields)| shape(name, fields));
         let store = Store {
             bandwidth: store.maybe("bandwidth", |f| f.parse(quantity::bandwidth))?,
             latency: store.maybe("latency", |f| f.parse(quantity::span))?.unwrap_or_default(),
@@ -42,8 +35,8 @@ impl Images {
             layers: shapes.collect::<Result<_, _>>()?,
         };
         let mut images = Self { store, graph: DiGraph::new() };
-        fields.iter().for_each(|_| _ = images.graph.add_node(()));
-        for (upper, fields) in fields.iter().enumerate() {
+        tables.iter().for_each(|_| _ = images.graph.add_node(()));
+        for (upper, (_, fields)) in tables.iter().enumerate() {
             for lower in fields.get("on").iter().flat_map(Field::list) {
                 images.graph.add_edge(
                     NodeIndex::new(upper),
@@ -55,22 +48,14 @@ impl Images {
         match toposort(&images.graph, None) {
             Ok(_) => Ok(images),
             Err(circle) => {
-                Err(fields[circle.node_id().index()].require("on")?.error("leads in a circle"))
+                Err(tables[circle.node_id().index()].1.require("on")?.error("leads in a circle"))
             }
         }
     }
 
     /// The position of the layer that `field` names.
     pub fn layer(&self, field: &Field<'_>) -> Result<u32, Error> {
-        let (name, layers) = (field.text()?, &self.store.layers);
-        layers.binary_search_by(|shape| shape.name.as_str().cmp(name)).map(|at| at as u32).map_err(
-            |_| {
-                let error = field
-                    .error(format!("names the unknown layer `{name}`"))
-                    .help(format!("add a table [layers.{name}]"));
-                error.suggest(name, layers.iter().map(|shape| &shape.name))
-            },
-        )
+        field.lookup("layer", &self.store.layers, |shape| &shape.name)
     }
 
     /// The layer that `field` names and all below it, each once, and each before those that it lies on.

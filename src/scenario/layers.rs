@@ -80,10 +80,7 @@ impl Layers {
             [kind, name, ..] if kind == "backends" => {
                 self.backend_changes.push((origin, vec![name.clone()]));
             }
-            [kind, name, ..]
-                if ["nodes", "layers", "workloads", "jobs", "pools", "projects", "events"]
-                    .contains(&kind.as_str()) =>
-            {
+            [kind, name, ..] if merge::is_named(&path) => {
                 let known = self.document.get(kind).and_then(Entry::table);
                 if let Some(known) = known.filter(|known| !known.contains_key(name)) {
                     let added =
@@ -142,12 +139,7 @@ impl Layers {
         self.files.extend(path);
         let mut layer = document::parse(source)?;
         if let Some(entry) = layer.remove("format") {
-            let field = Field::new("format".into(), &entry);
-            if field.whole(1..=u64::MAX)? > FORMAT {
-                return Err(field
-                    .error("is from a newer Sandtable than this one")
-                    .help("upgrade Sandtable"));
-            }
+            Field::new("format".into(), &entry).check_format(FORMAT)?;
         }
         split_goal_keys(&mut layer);
         let Some(entry) = layer.remove("extends") else { return Ok(layer) };

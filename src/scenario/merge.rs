@@ -79,7 +79,8 @@ fn make_room(table: &mut Table, path: &[String], key: &str) {
     }
 }
 
-fn is_named(path: &[String]) -> bool {
+/// Whether the path begins with a kind of table that has names, as in `[nodes.NAME]`.
+pub fn is_named(path: &[String]) -> bool {
     matches!(
         path[0].as_str(),
         "nodes" | "backends" | "layers" | "workloads" | "jobs" | "pools" | "projects" | "events"

@@ -35,7 +35,7 @@ use sandtable_model::units::Span;
 
 pub(crate) use assumptions::Setting;
 pub(crate) use calibration::Range;
-pub(crate) use document::dotted;
+pub(crate) use document::{dotted, quote};
 pub(crate) use field::{Field, Fields};
 pub(crate) use gate::Gate;
 pub use layers::Layers;

@@ -29,10 +29,7 @@ impl Prices {
     pub(super) fn read(nodes: &Field<'_>, scenario: &Scenario) -> Result<Self, Error> {
         let (mut each, mut first) = (vec![None; scenario.nodes.len()], None);
         for (name, group) in nodes.named()? {
-            let Some((_, field)) = group.named()?.into_iter().find(|(key, _)| *key == "price")
-            else {
-                continue;
-            };
+            let Some(field) = group.member("price") else { continue };
             let (amount, terms) = field.parse(price)?;
             let (path, shared) = first.get_or_insert_with(|| (field.path.clone(), terms.clone()));
             if *shared != terms {

@@ -74,54 +74,36 @@ impl Layers {
             .maybe("cloud", |table| supply::cloud(table, &section("nodes"), &mut nodes))?
             .flatten();
         let projects = supply::projects(&section("projects"))?;
-        let hosts = if nodes.is_empty() { vec![cluster::ideal_node()] } else { nodes.clone() };
-        let pools = supply::pools(&section("pools"), (&backends, &images), &hosts)?;
-        let names: Vec<_> =
-            section("workloads").named()?.into_iter().map(|(name, _)| name).collect();
+        let groups = if nodes.is_empty() { vec![cluster::ideal_node()] } else { nodes.clone() };
+        let pools = supply::pools(&section("pools"), (&backends, &images), &groups)?;
+        let known = [&workloads::KEYS[..], &resources::WORKLOAD_KEYS, &conduct::KEYS].concat();
+        let tables = section("workloads").tables(&known, "rollouts")?;
+        let names: Vec<_> = tables.iter().map(|(name, _)| *name).collect();
         let jobs = Jobs::read(&section("jobs"), &names, duration)?;
         let (mut workloads, mut dropped) = (Vec::new(), Vec::new());
         let ideal = Backend { name: "ideal".into(), ..Backend::default() };
-        for (name, field) in section("workloads").named()? {
-            if field.entry.table().is_none() {
-                return Err(field
-                    .error("must be a table")
-                    .help("a workload has a name, as in [workloads.rollouts]"));
+        for (name, fields) in tables {
+            let (traces, notes) = (&mut self.traces, &mut self.notes);
+            let workload = workloads::workload(name, &fields, (&backends, &images), traces, notes)?;
+            let Some(mut workload) = workload else {
+                dropped.push(name);
+                continue;
+            };
+            conduct::read(&mut workload, &fields, (&projects, &pools), notes)?;
+            jobs.drive(&mut workload, &fields, duration, notes)?;
+            if cloud.is_none() && std::mem::take(&mut workload.conduct.cloud) > 0.0 {
+                notes
+                    .push(format!("`{}.cloud` does nothing: there is no cloud", fields.field.path));
             }
-            let fields = field.fields(
-                &[&workloads::KEYS[..], &resources::WORKLOAD_KEYS, &conduct::KEYS].concat(),
-            )?;
-            match workloads::workload(
-                name,
-                &fields,
-                (&backends, &images),
-                &mut self.traces,
-                &mut self.notes,
-            )? {
-                None => dropped.push(name),
-                Some(mut workload) => {
-                    conduct::read(&mut workload, &fields, (&projects, &pools), &mut self.notes)?;
-                    jobs.drive(&mut workload, &fields, duration, &mut self.notes)?;
-                    if cloud.is_none() && std::mem::take(&mut workload.conduct.cloud) > 0.0 {
-                        self.notes.push(format!(
-                            "`{}.cloud` does nothing: there is no cloud",
-                            field.path
-                        ));
-                    }
-                    let own_nodes: u32 = hosts
-                        .iter()
-                        .filter(|it| it.runs(workload.backend))
-                        .map(|it| it.count)
-                        .sum();
-                    if own_nodes < 2 && workload.conduct.fork.is_some_and(|fork| fork.is_apart) {
-                        return Err(fields
-                            .require("fork")?
-                            .error("needs another node for the children"));
-                    }
-                    let backend = backends.get(workload.backend.index()).unwrap_or(&ideal);
-                    bounds::check(&workload, backend, duration, &fields)?;
-                    workloads.push(workload);
-                }
+            let able = groups.iter().filter(|group| group.runs(workload.backend));
+            if workload.conduct.fork.is_some_and(|fork| fork.is_apart)
+                && able.map(|group| group.count).sum::<u32>() < 2
+            {
+                return Err(fields.require("fork")?.error("needs another node for the children"));
             }
+            let backend = backends.get(workload.backend.index()).unwrap_or(&ideal);
+            bounds::check(&workload, backend, duration, &fields)?;
+            workloads.push(workload);
         }
         if workloads.is_empty() {
             let error = Error::input("the scenario has no workload to run").at(origin.place());
@@ -220,10 +202,12 @@ impl Layers {
     /// Marks the workloads whose memory a swap or a fork carries.
     fn find_moving_memory(&mut self, model: &mut model::Scenario) {
         for (id, workload) in (0..).map(model::WorkloadId).zip(&mut model.workloads) {
+            let swaps_out = |effect: &Effect| match effect {
+                Effect::Pause { workloads, swap } => *swap && workloads.contains(&id),
+                _ => false,
+            };
             let swaps = workload.conduct.pause_idle.is_some_and(|rule| rule.swap)
-            || model.incidents.iter().any(|incident| {
-                matches!(&incident.effect, Effect::Pause { workloads, swap: true } if workloads.contains(&id))
-            });
+                || model.incidents.iter().any(|incident| swaps_out(&incident.effect));
             let (fork, rules) =
                 (workload.conduct.fork, &model.backends[workload.backend.index()].memory);
             workload.appetite.moves_memory =

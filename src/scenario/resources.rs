@@ -48,24 +48,21 @@ pub fn crowding(node: &Fields<'_>) -> Result<Crowding, Error> {
 
 pub fn memory_rules(backend: &Fields<'_>) -> Result<MemoryRules, Error> {
     let place = backend.maybe("page_cache", |f| f.choice("place", &["none", "guest", "host"]))?;
-    let reclaim = backend.maybe("reclaim", |field| {
-        if field.flag().is_ok_and(|is_on| !is_on) {
-            return Ok(None);
-        }
+    let reclaim = backend.unless_false("reclaim", |field| {
         let fields = field.fields(&["after", "share"])?;
         let after = fields.require("after")?;
-        Ok(Some(Reclaim {
+        Ok(Reclaim {
             after: Some(after.parse(quantity::span)?)
                 .filter(|span| *span >= Span::MILLISECOND)
                 .ok_or_else(|| after.error("must be at least 1ms"))?,
             share: fields.maybe("share", |f| f.parse(quantity::share))?.unwrap_or(1.0),
-        }))
+        })
     })?;
     Ok(MemoryRules {
         overhead: backend.maybe("overhead", |f| f.parse(size))?.unwrap_or_default(),
         high_water: backend.maybe("high_water", Field::flag)?.unwrap_or(false),
         page_cache: [PageCache::None, PageCache::Guest, PageCache::Host][place.unwrap_or(0)],
-        reclaim: reclaim.flatten(),
+        reclaim,
     })
 }
 
@@ -100,8 +97,7 @@ pub fn appetite(
                 .map(|field| format!("`{}` does nothing {why}", field.path)),
         );
     }
-    let prefetch = workload
-        .maybe("prefetch", |f| f.flag().map(f64::from).or_else(|_| f.parse(quantity::share)))?;
+    let prefetch = workload.maybe("prefetch", Field::share_or_flag)?;
     Ok(Appetite {
         image,
         loading,

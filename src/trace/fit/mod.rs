@@ -13,7 +13,7 @@ pub use self::shape::Unit;
 use self::shape::{Sample, distance, shape};
 use super::Trace;
 use crate::error::{Error, printable};
-use crate::scenario::{FORMAT, Layers, dotted};
+use crate::scenario::{FORMAT, Layers, dotted, quote};
 
 /// The first line of a fitted workload begins so.
 pub const HEADING: &str = "# Written by `sim trace fit`";
@@ -41,10 +41,10 @@ pub fn fit(
             let mut keys = vec![("count", recording.sandboxes.len().to_string())];
             keys.extend((*start > Span::ZERO).then(|| ("start", Unit::Time.write(start.0))));
             keys.extend(arrivals(recording).map(|form| ("arrivals", form)));
-            match file.map(quoted) {
+            match file.map(quote) {
                 Some(file) if parts.len() > 1 => keys.push((
                     "draw_from",
-                    format!("{{ file = {file}, workload = {} }}", quoted(name)),
+                    format!("{{ file = {file}, workload = {} }}", quote(name)),
                 )),
                 // A table, so that `--set` can add a `cpu_share`.
                 Some(file) => keys.push(("draw_from", format!("{{ file = {file} }}"))),
@@ -129,12 +129,4 @@ fn thinks(thinks: impl Iterator<Item = Span>, linger: Span) -> impl Iterator<Ite
     thinks
         .enumerate()
         .map(move |(at, think)| if at == 0 { (think + linger).min(Span::LIMIT).0 } else { think.0 })
-}
-
-/// As a string of TOML.
-fn quoted(text: &str) -> String {
-    match dotted(&[text]) {
-        key if key.starts_with(['"', '\'']) => key,
-        bare => format!("\"{bare}\""),
-    }
 }
