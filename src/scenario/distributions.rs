@@ -77,7 +77,10 @@ fn quantiles<T: Amount>(table: &Field<'_>, parse: Parse<T>) -> Result<Distributi
     let mut points = Vec::new();
     for (key, field) in table.named()? {
         // Without quotes, TOML reads `p99.9` as a table `p99` with a key `9`.
-        let fractions = field.named().unwrap_or_else(|_| vec![("", field.clone())]);
+        let fractions = match field.entry.table() {
+            Some(_) => field.named()?,
+            None => vec![("", field)],
+        };
         for (fraction, field) in fractions {
             let name = if fraction.is_empty() { key.into() } else { format!("{key}.{fraction}") };
             let percent = name.strip_prefix('p').and_then(|percent| quantity::number(percent).ok());

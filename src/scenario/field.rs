@@ -29,7 +29,8 @@ impl<'a> Field<'a> {
         Self { path, entry }
     }
 
-    /// `problem` completes a sentence that begins with the key.
+    /// `problem` completes a sentence that begins with the key. Finding the line takes time in
+    /// proportion to the file, so an error is no way to ask what kind a value is.
     pub fn error(&self, problem: impl std::fmt::Display) -> Error {
         Error::input(format!("`{}` {problem}", self.path)).at(self.entry.origin.place())
     }
@@ -225,7 +226,7 @@ impl<'a> Fields<'a> {
         read: impl FnOnce(&Field<'a>) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
         self.get(key)
-            .filter(|field| !matches!(field.flag(), Ok(false)))
+            .filter(|field| !matches!(field.entry.value, Value::Flag(false)))
             .as_ref()
             .map(read)
             .transpose()

@@ -132,8 +132,8 @@ impl Traces {
             .map_err(|error| error.at(file.entry.origin.place()))?;
         self.converted.extend(loaded.converted.clone().map(|source| (name.into(), source)));
         let wanted = workload.as_ref().map(Field::text).transpose()?;
-        let part = loaded.parts.iter().find(|(name, _)| wanted.is_none_or(|it| it == *name));
-        let Some((_, (_, recording))) = part else {
+        let part = wanted.map_or(loaded.parts.values().next(), |name| loaded.parts.get(name));
+        let Some((_, recording)) = part else {
             let error = workload.unwrap_or(file).error("names a workload that the trace lacks");
             return Err(error.suggest(wanted.unwrap_or_default(), loaded.parts.keys()));
         };
