@@ -65,6 +65,8 @@ pub fn check(
         Arrivals::Bursts { every, size, .. } => mean(every) / size.largest().max(1) as f64,
         Arrivals::Closed { .. } | Arrivals::Trace(_) => 0.0,
     };
+    let factors = workload.conduct.profile.iter().flat_map(|profile| &profile.factors);
+    let gap = gap / factors.copied().reduce(f64::max).unwrap_or(1.0);
     let cut_short = workload.ttl.is_some() || workload.idle_timeout.is_some();
     let steps = workload.steps.as_ref().filter(|_| !cut_short).map_or(0.0, mean);
     let problem = "takes the run past the limit of 100 years of simulated time";
@@ -80,4 +82,21 @@ pub fn check(
 /// A little below the true mean: each thousandth of the draws counts as its lowest.
 fn mean<T: Amount>(shape: &Distribution<T>) -> f64 {
     (1..1000).map(|at| shape.quantile(f64::from(at) / 1000.0).raw() as f64).sum::<f64>() / 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Layers;
+
+    #[test]
+    fn a_profile_counts_towards_how_long_the_arrivals_take() {
+        // Two million at one an hour take 228 years.
+        let resolve = |factor: u32| {
+            let arrivals = format!("{{ poisson = '1/h', profile = [{factor}] }}");
+            let workload = format!("workloads.w = {{ count = 2e6, arrivals = {arrivals} }}");
+            Layers::from_text(&format!("nodes.n.cores = 1\n{workload}"))?.resolve()
+        };
+        assert!(resolve(2).unwrap_err().to_string().contains("100 years"));
+        assert!(resolve(3).is_ok());
+    }
 }
