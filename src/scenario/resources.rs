@@ -8,7 +8,7 @@ use sandtable_model::units::Span;
 
 use super::field::{Field, Fields};
 use super::images::{Images, size};
-use super::{commands, quantity};
+use super::quantity;
 use crate::error::Error;
 
 pub const NODE_KEYS: [&str; 7] =
@@ -75,8 +75,7 @@ pub fn appetite(
     let loading =
         workload.maybe("loading", |f| f.choice("way", &["on-demand", "eager", "cached"]))?;
     let loading = [Loading::OnDemand, Loading::Eager, Loading::Cached][loading.unwrap_or(0)];
-    let has_commands = commands::exec(workload)?.is_some()
-        || ["exec", "steps", "trace"].iter().any(|key| workload.has(key));
+    let has_commands = ["exec", "steps", "trace", "draw_from"].iter().any(|key| workload.has(key));
     let image = workload.maybe("image", |field| images.stack(field))?.unwrap_or_default();
     let has_tar = image.iter().any(|at| {
         images.store.layers[*at as usize].unpack.is_some_and(|unpack| unpack.per_sandbox)

@@ -144,6 +144,16 @@ fn drawn_sandboxes_may_be_given_cpu_work_and_may_fork() {
 }
 
 #[test]
+fn what_drawn_commands_write_is_not_said_to_do_nothing() {
+    let desk = Desk::with(&[
+        ("t.csv", "sandbox,op,start,end\na,exec,0,1\n"),
+        ("s.toml", "workloads.w = { count = 3, draw_from = 't.csv', writes = '1MB' }"),
+    ]);
+    assert_eq!(desk.json("run s.toml")["storage"]["written_bytes"], 3_000_000);
+    assert!(!desk.error("run s.toml", 0).contains("does nothing"));
+}
+
+#[test]
 fn a_fit_gives_back_the_distributions_that_made_the_trace() {
     let scenario = "nodes.n.cores = 1000\n[workloads.w]\ncount = 1500\narrivals.poisson = '20/s'\n\
         cpu = { samples = [1, 1, 1, 4] }\nsteps = { uniform = [1, 5] }\nthink = { exp = '2s' }\n\
