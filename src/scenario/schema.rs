@@ -76,6 +76,18 @@ mod tests {
     }
 
     #[test]
+    fn the_schema_offers_a_distribution_only_where_the_parser_takes_one() {
+        let is_drawn = |[path, shape, _]: &[&str; 3]| *shape == "$drawn" && !path.starts_with('$');
+        for [path, ..] in rows().filter(is_drawn) {
+            let key = path.replace('*', "x");
+            let layers = Layers::from_text(SCENARIO).unwrap().set(&format!("{key}.samples=[0]"));
+            if let Err(error) = layers.and_then(Layers::resolve) {
+                assert!(!error.words().0.starts_with(&format!("`{key}` must be a ")), "{error}");
+            }
+        }
+    }
+
+    #[test]
     fn a_key_points_to_its_shape() {
         let think =
             &schema()["properties"]["workloads"]["additionalProperties"]["properties"]["think"];
