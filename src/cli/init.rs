@@ -26,9 +26,9 @@ pub fn init(arguments: &Init) -> Result<(), Error> {
         folder => folder.clone().unwrap_or_default().join(format!("{stem}.toml")),
     };
     let name = printable(&path.display().to_string(), 500);
-    let created =
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&path));
-    match created.map(|mut file| file.write_all(text.as_bytes())) {
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder).map_err(|cause| Error::unwritable(folder, &cause))?;
+    match File::create_new(&path).map(|mut file| file.write_all(text.as_bytes())) {
         Ok(Ok(())) if lesson.is_some() => {
             let opening = text.lines().map_while(|line| line.strip_prefix('#'));
             let opening: String = opening

@@ -57,9 +57,12 @@ pub fn parse_as(text: &str, source: &Arc<Source>) -> Result<Table, Error> {
     let table = DeTable::parse(text).map_err(|error| {
         let place = Origin::new(source, error.span().map_or(0, |span| span.start)).place();
         let error = Error::input(format!("this is not valid TOML: {}", error.message()));
-        let value = place.text.split_once('=').map_or("", |(_, value)| value.trim());
-        match value.starts_with(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic)
-        {
+        let (key, value) = place.text.split_once('=').unwrap_or_default();
+        let value = value.split('#').next().unwrap_or_default().trim();
+        let is_in_the_value = place.column > Some(key.chars().count());
+        let has_unit =
+            value.starts_with(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic);
+        match is_in_the_value && has_unit {
             true => error.help("a value with a unit stands in quotes, as in \"30s\"").at(place),
             false => error.at(place),
         }
@@ -243,4 +246,20 @@ fn quote_key(key: &str) -> String {
 /// As a string of TOML. JSON's escapes are all TOML's too, and TOML needs just one more.
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Layers;
+
+    #[test]
+    fn quotes_are_advised_only_for_a_value_with_a_unit() {
+        let advises = |text| Layers::from_text(text).unwrap_err().words().1.contains("in quotes");
+        assert!(
+            ["duration = 30s", "duration = 30 s", "duration=1.5h # assumed"]
+                .into_iter()
+                .all(advises)
+        );
+        assert!(!["seed = 1\nseed = 1e3", "seed = 1 2 # assumed"].into_iter().any(advises));
+    }
 }

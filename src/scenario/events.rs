@@ -166,14 +166,14 @@ impl Scene<'_> {
         let among = fields.maybe("of", |f| {
             f.list().iter().map(|name| name.choice("node group", &names)).collect()
         })?;
-        let (mut units, mut has_racks) = (Vec::new(), false);
+        let (mut units, mut has_group) = (Vec::new(), false);
         for (name, keys) in
             among.unwrap_or_else(|| Vec::from_iter(0..all.len())).into_iter().map(|at| &all[at])
         {
             let per_rack =
                 keys.member("per_rack").map(|f| f.whole(1..=limits::NODES)).transpose()?;
             let Some(size) = (if form == "racks" { per_rack } else { Some(1) }) else { continue };
-            has_racks = true;
+            has_group = true;
             for (_, nodes) in
                 self.model.groups().filter(|(group, _)| group.name == *name && !group.is_rented)
             {
@@ -185,10 +185,13 @@ impl Scene<'_> {
                 );
             }
         }
-        if !has_racks {
+        if form == "racks" && !has_group {
             return Err(count
                 .error("needs a node group that has racks")
                 .help("give one `per_rack`"));
+        }
+        if !has_group {
+            return Err(count.error("has no node group to draw from"));
         }
         units.sort_by_key(|unit| unit.start);
         units.dedup();
@@ -243,4 +246,20 @@ fn part(field: &Field<'_>) -> Result<u32, Error> {
     Some(millionths(field)?)
         .filter(|left| *left >= 100)
         .ok_or_else(|| field.error("must be at least 0.01%"))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Layers;
+
+    #[test]
+    fn only_an_event_that_draws_racks_is_told_to_have_some() {
+        let error = |targets: &str| {
+            let text =
+                format!("nodes.n.cores = 1\nworkloads.w.count = 1\nevents.e.crash = {targets}");
+            Layers::from_text(&text).unwrap().resolve().unwrap_err().to_string()
+        };
+        assert!(error("{ racks = 1 }").contains("`per_rack`"));
+        assert!(error("{ nodes = 1, of = [] }").contains("no node group to draw from"));
+    }
 }

@@ -64,3 +64,9 @@ fn every_question_is_asked_in_its_report_and_answered_by_goals() {
         assert!(summary["goals_met"].is_boolean(), "{opening}");
     }
 }
+
+#[test]
+fn init_blames_a_file_that_stands_where_its_folder_should() {
+    let message = Desk::with(&[("taken", "")]).error("init taken/s.toml", 3);
+    assert!(message.contains("cannot write taken:"), "{message}");
+}
