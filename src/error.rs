@@ -7,7 +7,7 @@ use std::path::Path;
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
-/// Whose fault an [`Error`] is.
+/// What an [`Error`] comes of, which sets the exit status of `sim`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -56,7 +56,7 @@ impl Place {
 }
 
 impl Error {
-    /// Whose fault it is.
+    /// What it comes of.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }

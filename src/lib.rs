@@ -1,4 +1,4 @@
-//! Sandtable simulates a cluster of agent sandboxes: placement, lifecycle and shared CPU.
+//! Sandtable simulates a cluster of agent sandboxes: placement, lifecycle, CPU, memory and images.
 //!
 //! The `sim` program does most jobs. This library runs the same scenarios from Rust:
 //!
@@ -20,6 +20,9 @@
 //! assert_eq!(scenario.simulate()?.figure("makespan_s"), Some(20.0));
 //! # Ok::<(), sandtable::Error>(())
 //! ```
+//!
+//! [`Layers`] gathers files and keys, and resolves them to a [`Scenario`], whose run gives a
+//! [`Summary`]. With [`policy`] and [`main`], a program is `sim` with a placement policy of its own.
 #![warn(missing_docs)]
 
 mod answer;

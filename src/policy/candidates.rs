@@ -22,7 +22,7 @@ pub struct Node<'a> {
 }
 
 impl<'a> Candidates<'a> {
-    /// The name of the sandbox's workload.
+    /// The name of the sandbox's workload, or `pools.NAME` for a member of a pool.
     pub fn workload(&self) -> &'a str {
         &self.names.workloads[self.model.demand().workload.index()]
     }
@@ -53,7 +53,7 @@ impl<'a> Candidates<'a> {
         self.node(NodeId(index.try_into().ok()?))
     }
 
-    /// The first whose index is `index` or higher.
+    /// The first that fits whose index is `index` or higher.
     pub fn first_from(&mut self, index: usize) -> Option<Node<'a>> {
         let found = self.model.first_from(NodeId(index.try_into().ok()?))?;
         self.node(found)

@@ -148,7 +148,7 @@ impl Origin {
         Self { source: source.clone(), offset }
     }
 
-    /// For a value that comes from the command line.
+    /// A name with no lines: a flag with its value, or a file as a whole.
     pub fn flag(name: String) -> Self {
         Self::new(&Arc::new(Source { name, text: String::new(), folder: PathBuf::new() }), 0)
     }

@@ -58,7 +58,7 @@ impl Images {
         field.lookup("layer", &self.store.layers, |shape| &shape.name)
     }
 
-    /// The layer that `field` names and all below it, each once, and each before those that it lies on.
+    /// The layer that `field` names and all below it, each once, and before those that it lies on.
     pub fn stack(&self, field: &Field<'_>) -> Result<Vec<u32>, Error> {
         let walk = DfsPostOrder::new(&self.graph, NodeIndex::new(self.layer(field)? as usize));
         let mut stack: Vec<_> = walk.iter(&self.graph).map(|layer| layer.index() as u32).collect();

@@ -10,11 +10,11 @@ use super::{FORMAT, keys, merge, sources};
 use crate::error::{Error, nearest};
 
 /// A scenario in the making. Each layer changes what lies below it, and [`Layers::resolve`] checks
-/// the result.
+/// the result. The default has no layer at all.
 #[derive(Clone, Debug, Default)]
 pub struct Layers {
     pub(super) document: Table,
-    /// The start of the first file, for errors about the scenario as a whole.
+    /// The name of the first file, for errors about the scenario as a whole.
     pub(super) origin: Option<Origin>,
     /// The first file's opening comment.
     pub(super) about: String,

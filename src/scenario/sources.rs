@@ -46,7 +46,7 @@ pub fn preset_or_file(name: &Path, path: PathBuf) -> Result<(Arc<Source>, Option
     if let Some((name, text)) = PRESETS
         .iter()
         .find(|(preset, _)| Path::new(preset).as_os_str() == name)
-        // A file that was there before a preset took its name still wins.
+        // A file with the name of a preset goes first, except that `dsec` is always the preset.
         .filter(|(preset, _)| *preset == "dsec" || !path.is_file())
     {
         let (name, text) = (format!("preset {name}"), (*text).to_owned());

@@ -17,7 +17,6 @@ pub struct Options {
 
 /// A kind of trace file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Format {
     /// One row per sandbox.
     List,
@@ -45,7 +44,6 @@ pub enum Format {
 
 /// How to read a date such as `03/04/2026`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum DateOrder {
     DayFirst,
     MonthFirst,

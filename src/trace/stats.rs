@@ -9,7 +9,6 @@ use crate::results::Tally;
 
 /// What `sim trace stats` prints.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Stats {
     /// The version of this set of keys.
     pub format: u32,

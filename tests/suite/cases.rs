@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `sim ARGS` | A command, run in the file's folder. `{}` is the file and `{out}` a scratch folder. |
 //! | `KEY = 12 ± 3%` | A figure of its JSON. The margin is a share or an amount; default 1e-6 of it. |
+//! | `KEY <= 12`, `KEY >= 12` | A bound on one. |
 //! | `exit 2`, `says WORDS` | Its exit status, and what its standard error holds. |
 
 use std::path::Path;
