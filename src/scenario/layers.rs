@@ -10,11 +10,11 @@ use super::{FORMAT, keys, merge, sources};
 use crate::error::{Error, nearest};
 
 /// A scenario in the making. Each layer changes what lies below it, and [`Layers::resolve`] checks
-/// the result.
+/// the result. The default has no layer at all.
 #[derive(Clone, Debug, Default)]
 pub struct Layers {
     pub(super) document: Table,
-    /// The start of the first file, for errors about the scenario as a whole.
+    /// The name of the first file, for errors about the scenario as a whole.
     pub(super) origin: Option<Origin>,
     /// The first file's opening comment.
     pub(super) about: String,
@@ -80,10 +80,7 @@ impl Layers {
             [kind, name, ..] if kind == "backends" => {
                 self.backend_changes.push((origin, vec![name.clone()]));
             }
-            [kind, name, ..]
-                if ["nodes", "layers", "workloads", "jobs", "pools", "projects", "events"]
-                    .contains(&kind.as_str()) =>
-            {
+            [kind, name, ..] if merge::is_named(&path) => {
                 let known = self.document.get(kind).and_then(Entry::table);
                 if let Some(known) = known.filter(|known| !known.contains_key(name)) {
                     let added =
@@ -142,12 +139,7 @@ impl Layers {
         self.files.extend(path);
         let mut layer = document::parse(source)?;
         if let Some(entry) = layer.remove("format") {
-            let field = Field::new("format".into(), &entry);
-            if field.whole(1..=u64::MAX)? > FORMAT {
-                return Err(field
-                    .error("is from a newer Sandtable than this one")
-                    .help("upgrade Sandtable"));
-            }
+            Field::new("format".into(), &entry).check_format(FORMAT)?;
         }
         split_goal_keys(&mut layer);
         let Some(entry) = layer.remove("extends") else { return Ok(layer) };

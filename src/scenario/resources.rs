@@ -8,7 +8,7 @@ use sandtable_model::units::Span;
 
 use super::field::{Field, Fields};
 use super::images::{Images, size};
-use super::{commands, quantity};
+use super::quantity;
 use crate::error::Error;
 
 pub const NODE_KEYS: [&str; 7] =
@@ -48,24 +48,21 @@ pub fn crowding(node: &Fields<'_>) -> Result<Crowding, Error> {
 
 pub fn memory_rules(backend: &Fields<'_>) -> Result<MemoryRules, Error> {
     let place = backend.maybe("page_cache", |f| f.choice("place", &["none", "guest", "host"]))?;
-    let reclaim = backend.maybe("reclaim", |field| {
-        if field.flag().is_ok_and(|is_on| !is_on) {
-            return Ok(None);
-        }
+    let reclaim = backend.unless_false("reclaim", |field| {
         let fields = field.fields(&["after", "share"])?;
         let after = fields.require("after")?;
-        Ok(Some(Reclaim {
+        Ok(Reclaim {
             after: Some(after.parse(quantity::span)?)
                 .filter(|span| *span >= Span::MILLISECOND)
                 .ok_or_else(|| after.error("must be at least 1ms"))?,
             share: fields.maybe("share", |f| f.parse(quantity::share))?.unwrap_or(1.0),
-        }))
+        })
     })?;
     Ok(MemoryRules {
         overhead: backend.maybe("overhead", |f| f.parse(size))?.unwrap_or_default(),
         high_water: backend.maybe("high_water", Field::flag)?.unwrap_or(false),
         page_cache: [PageCache::None, PageCache::Guest, PageCache::Host][place.unwrap_or(0)],
-        reclaim: reclaim.flatten(),
+        reclaim,
     })
 }
 
@@ -78,8 +75,7 @@ pub fn appetite(
     let loading =
         workload.maybe("loading", |f| f.choice("way", &["on-demand", "eager", "cached"]))?;
     let loading = [Loading::OnDemand, Loading::Eager, Loading::Cached][loading.unwrap_or(0)];
-    let has_commands = commands::exec(workload)?.is_some()
-        || ["exec", "steps", "trace"].iter().any(|key| workload.has(key));
+    let has_commands = ["exec", "steps", "trace", "draw_from"].iter().any(|key| workload.has(key));
     let image = workload.maybe("image", |field| images.stack(field))?.unwrap_or_default();
     let has_tar = image.iter().any(|at| {
         images.store.layers[*at as usize].unpack.is_some_and(|unpack| unpack.per_sandbox)
@@ -100,8 +96,7 @@ pub fn appetite(
                 .map(|field| format!("`{}` does nothing {why}", field.path)),
         );
     }
-    let prefetch = workload
-        .maybe("prefetch", |f| f.flag().map(f64::from).or_else(|_| f.parse(quantity::share)))?;
+    let prefetch = workload.maybe("prefetch", Field::share_or_flag)?;
     Ok(Appetite {
         image,
         loading,

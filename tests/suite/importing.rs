@@ -60,6 +60,13 @@ fn the_files_of_a_folder_are_one_table_and_what_is_passed_over_is_named() {
 }
 
 #[test]
+fn a_trace_in_which_nothing_ran_is_described_with_none_alive() {
+    let desk = Desk::with(&[("t.csv", "sandbox,op,start,end,outcome\na,create,0,,not_run\n")]);
+    let text = String::from_utf8(desk.output("trace stats t.csv").stdout).unwrap();
+    assert!(text.contains("1, lasting 0 s") && text.contains("0 alive"), "{text}");
+}
+
+#[test]
 fn an_import_replays_as_its_source_does_and_replaces_only_an_earlier_import() {
     let desk = with_agents();
     for out in ["t.csv", "t.csv", "t.csv.gz", "t.csv.gz"] {
@@ -134,6 +141,16 @@ fn drawn_sandboxes_may_be_given_cpu_work_and_may_fork() {
     // Each takes 0.25 s, and then with both its children 6 s and 0.5 s.
     assert_eq!(run["sandboxes"]["completed"], 30);
     assert_near(number(&run, "/cpu/core_seconds"), 10.0 * 0.4 * (0.25 + 3.0 * 6.5), 1e-6);
+}
+
+#[test]
+fn what_drawn_commands_write_is_not_said_to_do_nothing() {
+    let desk = Desk::with(&[
+        ("t.csv", "sandbox,op,start,end\na,exec,0,1\n"),
+        ("s.toml", "workloads.w = { count = 3, draw_from = 't.csv', writes = '1MB' }"),
+    ]);
+    assert_eq!(desk.json("run s.toml")["storage"]["written_bytes"], 3_000_000);
+    assert!(!desk.error("run s.toml", 0).contains("does nothing"));
 }
 
 #[test]
