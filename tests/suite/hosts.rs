@@ -1,12 +1,12 @@
 //! Hosts files: their errors, and runs through a real `sshd` and a real Slurm.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
 use crate::program::{Desk, SIM};
-use crate::real::{children, is_gone, signal, skip, wait_until};
+use crate::real::{Running, children, has_two_cores, is_gone, signal, wait_until};
 use crate::slurm::Slurm;
 use crate::sshd::Sshd;
 
@@ -39,23 +39,6 @@ fn write_hosts(desk: &Desk, kept: &str, lost: &str) {
         json!(desk.path(ODD))
     );
     std::fs::write(desk.path("hosts.toml"), hosts).unwrap();
-}
-
-fn has_two_cores(test: &str) -> bool {
-    let has_two = std::thread::available_parallelism().unwrap().get() >= 2;
-    if !has_two {
-        skip(test, "it needs two cores");
-    }
-    has_two
-}
-
-/// A test that fails must not leave its run going.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-    }
 }
 
 /// Runs [`TWO_NODES`], and calls `cut` with the ids of the coordinator and of the second agent.

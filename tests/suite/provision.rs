@@ -1,74 +1,10 @@
 //! Layers, resident memory and classes of work on real processes and microVMs, and what they cost
 //! in the simulator.
 
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
-use std::process::{Child, Stdio};
-
-use serde_json::Value;
+use std::os::unix::fs::FileExt;
 
 use crate::program::{Desk, assert_near, number, simulate};
-use crate::real::{children, has_firecracker, signal, wait_until, worlds};
-
-const MIB: u64 = 1 << 20;
-const NODE: &str = "nodes.n = { cores = 1, cpu_overcommit = 8 }\n";
-
-/// A run that goes on until it is told to end.
-pub struct Run {
-    pub desk: Desk,
-    coordinator: Child,
-}
-
-impl Run {
-    pub fn start(world: &str, scenario: &str) -> Self {
-        let desk = Desk::with(&[("s.toml", scenario), ("tmp/.keep", "")]);
-        let mut command = desk.command(&format!("run s.toml --on {world} --verify --out o"));
-        command.env("TMPDIR", desk.path("tmp")).stdout(Stdio::null()).stderr(Stdio::null());
-        Self { coordinator: command.spawn().unwrap(), desk }
-    }
-
-    pub fn await_done(&self, kind: &str, count: usize) {
-        let kind = format!("\"kind\":\"{kind}\"}},\"phases\"");
-        wait_until(&kind, || {
-            let journal = std::fs::read_to_string(self.desk.path("o/journal.jsonl"));
-            journal.unwrap_or_default().matches(&kind).count() >= count
-        });
-    }
-
-    pub fn sandboxes(&self) -> Vec<u32> {
-        children(self.coordinator.id()).into_iter().flat_map(children).collect()
-    }
-
-    fn layers(&self) -> PathBuf {
-        let folders = self.desk.list("tmp").into_iter();
-        let mut layers = folders.map(|name| self.desk.path(&format!("tmp/{name}/layers")));
-        layers.find(|path| path.exists()).unwrap()
-    }
-
-    /// Each file of the cache, with the whole MiB that it takes on the disk.
-    pub fn cache(&self) -> Vec<(String, u64)> {
-        let files = std::fs::read_dir(self.layers().join("cache")).unwrap().flatten();
-        let file = |it: std::fs::DirEntry| {
-            Some((it.file_name().into_string().ok()?, it.metadata().ok()?.blocks() * 512 / MIB))
-        };
-        let mut files: Vec<_> = files.filter_map(file).collect();
-        files.sort();
-        files
-    }
-
-    pub fn interrupt(mut self) -> Value {
-        signal("TERM", self.coordinator.id());
-        assert_eq!(self.coordinator.wait().unwrap().code(), Some(130));
-        assert_eq!(self.desk.list("tmp"), [".keep"]);
-        self.desk.read("o/summary.json").parse().unwrap()
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        let _ = self.coordinator.kill();
-    }
-}
+use crate::real::{NODE, Run, has_firecracker, has_two_cores, wait_until, worlds};
 
 fn anonymous_mib(process: u32) -> u64 {
     let usage = std::fs::read_to_string(format!("/proc/{process}/smaps_rollup")).unwrap();
@@ -104,8 +40,8 @@ fn guests_read_what_was_fetched_however_it_is_loaded() {
 
 #[test]
 fn nodes_share_the_stores_bandwidth() {
-    if std::thread::available_parallelism().unwrap().get() < 2 {
-        return crate::real::skip("nodes_share_the_stores_bandwidth", "it needs two cores");
+    if !has_two_cores("nodes_share_the_stores_bandwidth") {
+        return;
     }
     let scenario = r#"
         store = { bandwidth = "20MB/s", latency = "50ms" }

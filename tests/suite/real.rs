@@ -1,7 +1,8 @@
 //! The model on real processes and microVMs, and what is left when a run is cut short.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 use crate::program::{Desk, SIM};
 
+pub const NODE: &str = "nodes.n = { cores = 1, cpu_overcommit = 8 }\n";
 const SHORT: &str = r#"
     nodes.n = { cores = 1, cpu_overcommit = 3, start_slots = 2 }
     scheduler.probe_interval = "20ms"
@@ -34,6 +36,14 @@ pub fn has_firecracker(test: &str) -> bool {
         skip(test, "its Firecracker part needs /dev/kvm, and `firecracker` on the PATH");
     }
     has_both
+}
+
+pub fn has_two_cores(test: &str) -> bool {
+    let has_two = std::thread::available_parallelism().unwrap().get() >= 2;
+    if !has_two {
+        skip(test, "it needs two cores");
+    }
+    has_two
 }
 
 pub fn worlds(test: &str) -> impl Iterator<Item = &'static str> + use<> {
@@ -71,37 +81,91 @@ pub fn is_gone(process: &u32) -> bool {
         .map_or(true, |stat| stat.contains(") Z "))
 }
 
+/// A test that fails must not leave its run going.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+    }
+}
+
+/// A run that goes on until it is told to end.
+pub struct Run {
+    pub desk: Desk,
+    coordinator: Running,
+}
+
+impl Run {
+    pub fn start(world: &str, scenario: &str) -> Self {
+        let desk = Desk::with(&[("s.toml", scenario), ("tmp/.keep", "")]);
+        let mut command = desk.command(&format!("run s.toml --on {world} --verify --out o"));
+        command.env("TMPDIR", desk.path("tmp")).stdout(Stdio::null()).stderr(Stdio::null());
+        Self { coordinator: Running(command.spawn().unwrap()), desk }
+    }
+
+    pub fn await_done(&self, kind: &str, count: usize) {
+        let kind = format!("\"kind\":\"{kind}\"}},\"phases\"");
+        wait_until(&kind, || {
+            let journal = std::fs::read_to_string(self.desk.path("o/journal.jsonl"));
+            journal.unwrap_or_default().matches(&kind).count() >= count
+        });
+    }
+
+    pub fn sandboxes(&self) -> Vec<u32> {
+        children(self.coordinator.0.id()).into_iter().flat_map(children).collect()
+    }
+
+    pub fn layers(&self) -> PathBuf {
+        let folders = self.desk.list("tmp").into_iter();
+        let mut layers = folders.map(|name| self.desk.path(&format!("tmp/{name}/layers")));
+        layers.find(|path| path.exists()).unwrap()
+    }
+
+    /// Each file of the cache, with the whole MiB that it takes on the disk.
+    pub fn cache(&self) -> Vec<(String, u64)> {
+        let files = std::fs::read_dir(self.layers().join("cache")).unwrap().flatten();
+        let file = |it: std::fs::DirEntry| {
+            Some((
+                it.file_name().into_string().ok()?,
+                it.metadata().ok()?.blocks() * 512 / (1 << 20),
+            ))
+        };
+        let mut files: Vec<_> = files.filter_map(file).collect();
+        files.sort();
+        files
+    }
+
+    pub fn interrupt(mut self) -> Value {
+        signal("TERM", self.coordinator.0.id());
+        assert_eq!(self.coordinator.0.wait().unwrap().code(), Some(130));
+        assert_eq!(self.desk.list("tmp"), [".keep"]);
+        self.desk.read("o/summary.json").parse().unwrap()
+    }
+}
+
 /// A run of `LONG` whose short sandboxes have ended, and whose long ones are ready.
 struct UnderWay {
     desk: Desk,
-    coordinator: Child,
+    coordinator: Running,
     agents: Vec<u32>,
     sandboxes: Vec<u32>,
 }
 
 impl UnderWay {
-    fn start(world: &str, changes: &str) -> Self {
-        let desk = Desk::with(&[("s.toml", LONG), ("tmp/.keep", "")]);
-        let mut command =
-            desk.command(&format!("run s.toml --on {world} --verify --out o{changes}"));
-        let coordinator = command
-            .env("TMPDIR", desk.path("tmp"))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let journal = || std::fs::read_to_string(desk.path("o/journal.jsonl")).unwrap_or_default();
-        // Five creates, two commands and two stops.
-        wait_until("nine completions", || journal().matches("{\"done\":").count() == 9);
-        let agents = children(coordinator.id());
-        let sandboxes: Vec<_> = agents.iter().flat_map(|agent| children(*agent)).collect();
+    fn start(world: &str, scenario: &str) -> Self {
+        let run = Run::start(world, scenario);
+        for (kind, count) in [("create", 5), ("exec", 2), ("stop", 2)] {
+            run.await_done(kind, count);
+        }
+        let (agents, sandboxes) = (children(run.coordinator.0.id()), run.sandboxes());
         assert_eq!(sandboxes.len(), 3);
-        Self { desk, coordinator, agents, sandboxes }
+        Self { desk: run.desk, coordinator: run.coordinator, agents, sandboxes }
     }
 
     /// Requires this exit status, and that no process is left.
     fn end(&mut self, status: Option<i32>) {
-        assert_eq!(self.coordinator.wait().unwrap().code(), status);
+        assert_eq!(self.coordinator.0.wait().unwrap().code(), status);
         wait_until("every process gone", || self.agents.iter().chain(&self.sandboxes).all(is_gone));
     }
 
@@ -119,13 +183,6 @@ impl UnderWay {
         assert_eq!(self.desk.json("trace stats o/trace.csv")["sandboxes"], 5);
         assert_eq!(self.desk.json("journal check o")["digest"], summary["digest"]);
         assert_eq!(self.desk.list("tmp"), [".keep"]);
-    }
-}
-
-/// A test that fails must not leave a run going for an hour.
-impl Drop for UnderWay {
-    fn drop(&mut self) {
-        let _ = self.coordinator.kill();
     }
 }
 
@@ -195,8 +252,8 @@ fn what_the_host_cannot_hold_is_refused_with_a_change_that_fits() {
 #[test]
 fn ctrl_c_keeps_what_was_measured_and_leaves_nothing() {
     for world in worlds("ctrl_c_keeps_what_was_measured_and_leaves_nothing") {
-        let mut run = UnderWay::start(world, "");
-        signal("INT", run.coordinator.id());
+        let mut run = UnderWay::start(world, LONG);
+        signal("INT", run.coordinator.0.id());
         run.end(Some(130));
         run.has_failed("interrupted", 3);
     }
@@ -205,8 +262,8 @@ fn ctrl_c_keeps_what_was_measured_and_leaves_nothing() {
 #[test]
 fn a_killed_coordinator_leaves_only_a_journal_that_gives_its_results() {
     for world in worlds("a_killed_coordinator_leaves_only_a_journal_that_gives_its_results") {
-        let mut run = UnderWay::start(world, "");
-        run.coordinator.kill().unwrap();
+        let mut run = UnderWay::start(world, LONG);
+        run.coordinator.0.kill().unwrap();
         run.end(None);
         assert!(run.desk.error("replay o", 2).contains("sim journal recover o"));
         run.desk.json("journal recover o");
@@ -218,7 +275,7 @@ fn a_killed_coordinator_leaves_only_a_journal_that_gives_its_results() {
 #[test]
 fn a_killed_agent_fails_its_sandboxes_and_the_next_start_sweeps_up() {
     for world in worlds("a_killed_agent_fails_its_sandboxes_and_the_next_start_sweeps_up") {
-        let mut run = UnderWay::start(world, "");
+        let mut run = UnderWay::start(world, LONG);
         signal("KILL", run.agents[0]);
         run.end(Some(3));
         let mut next = run.desk.command("run s.toml --set workloads.stay.count=0 --on process");
@@ -229,16 +286,16 @@ fn a_killed_agent_fails_its_sandboxes_and_the_next_start_sweeps_up() {
 
 #[test]
 fn a_run_goes_on_without_a_lost_node() {
-    if std::thread::available_parallelism().unwrap().get() < 2 {
-        return skip("a_run_goes_on_without_a_lost_node", "it needs two cores");
+    if !has_two_cores("a_run_goes_on_without_a_lost_node") {
+        return;
     }
-    let mut run =
-        UnderWay::start("process", " --set nodes.n.count=2 --set scheduler.policy=round-robin");
+    let scenario = LONG.replace("cores = 1", "count = 2, cores = 1");
+    let mut run = UnderWay::start("process", &(scenario + "scheduler.policy = 'round-robin'"));
     let (lost, other) = (children(run.agents[0]), children(run.agents[1]));
     signal("KILL", run.agents[0]);
     wait_until("the loss", || run.desk.read("o/journal.jsonl").contains("node_lost"));
     assert!(!other.is_empty() && !other.iter().any(is_gone));
-    signal("INT", run.coordinator.id());
+    signal("INT", run.coordinator.0.id());
     run.end(Some(130));
     let reasons = run.desk.read("o/summary.json").parse::<Value>().unwrap()["reasons"].clone();
     assert_eq!(
@@ -250,7 +307,7 @@ fn a_run_goes_on_without_a_lost_node() {
 #[test]
 fn a_sandbox_that_dies_is_counted_as_crashed() {
     for world in worlds("a_sandbox_that_dies_is_counted_as_crashed") {
-        let mut run = UnderWay::start(world, "");
+        let mut run = UnderWay::start(world, LONG);
         run.sandboxes.iter().for_each(|sandbox| signal("KILL", *sandbox));
         run.end(Some(0));
         run.has_failed("crashed", 3);

@@ -1,12 +1,13 @@
 //! A real Slurm of one node, private to one test: its own folder, key, ports and daemons.
 
 use std::fs;
-use std::io::Write;
 use std::net::{TcpListener, ToSocketAddrs};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+
+use crate::real::skip;
 
 pub struct Slurm {
     /// In the order that they were started.
@@ -19,9 +20,7 @@ impl Slurm {
     pub fn start() -> Option<Self> {
         let host = said(Command::new("uname").arg("-n"));
         if let Some(lack) = lack(&host) {
-            let test = std::thread::current().name().unwrap_or("a test").to_owned();
-            // The harness would swallow `eprintln!`.
-            let _ = writeln!(std::io::stderr(), "skipped: {test}: {lack}");
+            skip(std::thread::current().name().unwrap_or("a test"), lack);
             return None;
         }
         let mut slurm = Self { daemons: Vec::new(), folder: tempfile::tempdir().unwrap() };

@@ -4,10 +4,7 @@
 use std::os::unix::fs::FileExt;
 
 use crate::program::{Desk, number};
-use crate::provision::Run;
-use crate::real::{has_firecracker, skip, wait_until, worlds};
-
-const NODE: &str = "nodes.n = { cores = 1, cpu_overcommit = 8 }\n";
+use crate::real::{NODE, Run, has_firecracker, has_two_cores, wait_until, worlds};
 
 fn maps(process: u32) -> String {
     std::fs::read_to_string(format!("/proc/{process}/maps")).unwrap()
@@ -41,8 +38,8 @@ fn a_forked_child_has_its_parents_memory() {
     for (nodes, copy, on) in
         [(1, "reflink", "same-node"), (1, "full", "same-node"), (2, "reflink", "other-node")]
     {
-        if std::thread::available_parallelism().unwrap().get() < nodes {
-            return skip("a_forked_child_has_its_parents_memory", "another node needs two cores");
+        if nodes > 1 && !has_two_cores("a_forked_child_has_its_parents_memory, on another node") {
+            return;
         }
         // The parent's one command touches 7 MiB more, and the children run none.
         let scenario = format!(
