@@ -11,6 +11,7 @@ const DEVICES: u64 = 3 * GIB;
 const TABLE: u64 = 0x27;
 const PAGE: u64 = 0xe7;
 
+// SAFETY: the assembly in `probe.rs` defines it, as one aligned page.
 unsafe extern "C" {
     static mut pml4: [u64; 512];
 }

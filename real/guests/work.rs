@@ -1,8 +1,8 @@
-//! What the agent and both guests share: the fixed work, and the few bytes that ask for it.
+//! What the agent and all guests share: the fixed work, and the few bytes that ask for it.
 //!
 //! The agent sends a command as one little-endian `u64`, in one write: rounds of work in the low
-//! [`ROUND_BITS`] bits, threads above. A guest answers in single control characters, which cannot
-//! be mistaken for the log that Firecracker writes to the same pipe.
+//! [`ROUND_BITS`] bits, threads above. The probe and the process guest answer in single control
+//! characters, which cannot be mistaken for the log that Firecracker writes to the same pipe.
 
 /// The guest has started and takes commands.
 pub const READY: u8 = 0x02;
@@ -16,7 +16,7 @@ pub const ROUND_BITS: u32 = 48;
 
 /// Does `rounds` rounds of 64 multiplications and rotations, each waiting for the one before.
 ///
-/// It is assembly so that every profile and both guests run the very instructions that the agent
+/// It is assembly so that every profile and every guest run the very instructions that the agent
 /// timed. It touches no memory and leaves most of the core idle, so caches, nested paging and a
 /// busy sibling thread hardly change its speed.
 pub fn work(rounds: u64) {

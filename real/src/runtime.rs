@@ -152,9 +152,7 @@ impl Setup {
 impl Runtime {
     /// Whether this version of it can give a guest layers. virtio-pmem came with Firecracker 1.14.
     pub fn mounts_layers(self, version: &str) -> bool {
-        let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
-        self == Self::Process
-            || numbers.next().flatten().zip(numbers.next().flatten()) >= Some((1, 14))
+        self == Self::Process || is_at_least(version, (1, 14))
     }
 }
 
@@ -173,4 +171,10 @@ impl fmt::Display for Runtime {
             Self::Firecracker => "firecracker",
         })
     }
+}
+
+/// Whether a version such as `1.16.1` has this major and minor number, or later ones.
+pub(crate) fn is_at_least(version: &str, oldest: (u32, u32)) -> bool {
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    numbers.next().flatten().zip(numbers.next().flatten()) >= Some(oldest)
 }

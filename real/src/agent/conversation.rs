@@ -8,7 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::node::Node;
 use super::stdio::Input;
-use super::{Refusal, host, requirements, scheduling};
+use super::{Refusal, host, requirements, scheduling, trial};
 use crate::protocol::{self, BEATS, RELEASE, Report, Request, VERSION};
 
 /// Ends with the input. The node goes into `slot`, so that it can be closed however this ends.
@@ -89,7 +89,7 @@ async fn serve(
             None => return Ok(()),
             Some((Request::Hello { setup, cpus, .. }, _)) => break (setup, cpus),
             Some((Request::Examine { setup }, _)) => {
-                let findings = requirements::findings(setup).await;
+                let findings = trial::findings(setup).await;
                 let _ = reports.send(Report::Examined { findings });
             }
             Some(_) => return Err(lines.refuse("`hello`", "another request came first")),

@@ -9,7 +9,7 @@ use sandtable_model::units::Bytes;
 
 use super::requirements::Equipment;
 use crate::doctor::Host;
-use crate::protocol::Facts;
+use crate::protocol::{Facts, RELEASE};
 
 pub fn host() -> Host {
     let most_sandboxes = room_in_files().min(room_in_processes());
@@ -25,7 +25,7 @@ pub fn facts(equipment: &Equipment) -> Facts {
     Facts {
         kernel: kernel(),
         cpu_model: field("/proc/cpuinfo", "model name").unwrap_or_else(|| "unknown".into()),
-        runtime_version: firecracker.map_or(env!("CARGO_PKG_VERSION"), |it| &it.version).into(),
+        runtime_version: firecracker.map_or(RELEASE, |it| &it.version).into(),
         work_rate: equipment.work_rate,
         image: equipment
             .setup

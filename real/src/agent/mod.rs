@@ -26,6 +26,7 @@ mod scratch;
 mod snapshots;
 mod stdio;
 mod storage;
+mod trial;
 #[path = "../../guests/work.rs"]
 #[allow(unsafe_code)]
 mod work;
@@ -42,10 +43,11 @@ use crate::protocol::Report;
 
 pub(crate) use clock::wait;
 pub(crate) use host::host;
-pub(crate) use requirements::examine;
+pub(crate) use trial::examine;
 
 /// Serves one coordinator on standard input and output until either closes, until the coordinator
-/// falls silent, or until SIGTERM or SIGHUP, and then destroys what it made. It ignores SIGINT, which is the coordinator's to handle.
+/// falls silent, or until SIGTERM or SIGHUP, and then destroys what it made. It ignores SIGINT,
+/// which is the coordinator's to handle.
 ///
 /// It changes the process's limits, signal handlers and affinity, so call it from `main`, before
 /// any other thread starts. The status is 0, or after a refusal 2 for a bad line and 3 for a host

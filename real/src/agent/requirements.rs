@@ -5,21 +5,20 @@ use std::env;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::fs::Access;
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
-use sandtable_model::units::{Bytes, Span};
 
 use super::child::Child;
 use super::firecracker::{Firecracker, OLDEST, PROBE};
 use super::launcher::{Launcher, Program};
 use super::linux::Outfit;
-use super::node::Node;
 use super::scratch::{self, Scratch};
 use super::{Refusal, clock, host};
 use crate::doctor::Finding;
-use crate::protocol::{Outcome, Priority, Ran, Report, Request};
+use crate::protocol::Priority;
+use crate::runtime::is_at_least;
 use crate::{Runtime, Setup};
 
 const BOOT_TIMEOUT: &str = "SANDTABLE_BOOT_TIMEOUT";
@@ -32,32 +31,6 @@ pub struct Equipment {
     pub firecracker: Option<Firecracker>,
     pub boot_timeout: Duration,
     pub work_rate: u64,
-}
-
-pub fn examine(setup: Setup) -> Vec<Finding> {
-    // The caller's thread may belong to another tokio runtime.
-    let thread = std::thread::Builder::new().spawn(move || super::run(findings(setup)));
-    let joined = thread.and_then(|t| t.join().unwrap_or_else(|p| std::panic::resume_unwind(p)));
-    joined.unwrap_or_else(|error| {
-        vec![Finding::new("limits", Err(error.to_string()), "raise `ulimit -n` and `ulimit -u`")]
-    })
-}
-
-/// Makes every check and, if they pass, a trial.
-pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
-    let fix = match setup.runtime {
-        Runtime::Process => "allow this user to start processes, and to run a memfd",
-        Runtime::Firecracker if setup.linux.is_some() => {
-            "check the image's kernel and modules; the jailer also needs a static Firecracker, and a \
-             `tmpdir` that is not mounted nodev"
-        }
-        Runtime::Firecracker => "check that Firecracker's own getting-started guide works here",
-    };
-    let (mut findings, equipment) = equip(setup).await;
-    if let Ok(equipment) = equipment {
-        findings.push(Finding::new("trial", trial(equipment).await, fix));
-    }
-    findings
 }
 
 /// Makes every check. The refusal is the first that failed.
@@ -177,8 +150,7 @@ async fn find_firecracker(launcher: &Launcher, given: Option<&Path>) -> Check<(P
     let path = binary.display();
     let version = said.split_once("Firecracker v").and_then(|(_, rest)| rest.split(' ').next());
     let version = version.ok_or_else(|| (format!("{path} gives no version ({said})"), fix))?;
-    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
-    if numbers.next().flatten().zip(numbers.next().flatten()) < Some(OLDEST) {
+    if !is_at_least(version, OLDEST) {
         let (major, minor) = OLDEST;
         return Err((format!("{path} is version {version}, older than {major}.{minor}"), fix));
     }
@@ -204,59 +176,4 @@ fn make_scratch(tmpdir: &Path) -> Check<Scratch> {
     let scratch =
         Scratch::new(tmpdir, PROBE).map_err(|e| (format!("cannot write in {parent}: {e}"), fix))?;
     Ok((scratch, format!("{parent} is writable")))
-}
-
-/// Takes one sandbox through its life, as a coordinator would.
-async fn trial(equipment: Equipment) -> Result<String, String> {
-    let limit = equipment.boot_timeout.saturating_add(Duration::from_secs(10));
-    let (reports, mut inbox) = tokio::sync::mpsc::unbounded_channel();
-    let has_a_shell = equipment.setup.linux.is_some();
-    let node = Node::new(equipment, reports);
-    let mut step = async |name, request| {
-        node.handle(request, Instant::now())?;
-        match tokio::time::timeout(limit, inbox.recv()).await {
-            Ok(Some(Report::Done { ran: Some(Ran { status: Some(1..), output, .. }), .. })) => {
-                Err(format!("{name} failed: {output}"))
-            }
-            Ok(Some(Report::Done { wall, outcome: Outcome::Ok, .. })) => {
-                Ok(format!("{name} took {:.1} ms", wall.seconds() * 1e3))
-            }
-            Ok(Some(
-                Report::Done { outcome: Outcome::Failed { detail, .. }, .. }
-                | Report::Died { detail, .. },
-            )) => Err(format!("{name} failed: {detail}")),
-            _ => Err(format!("{name} did not end within {limit:?}")),
-        }
-    };
-    let (sandbox, threads, cpu, wait) = (0, 1, Span(10 * Span::MILLISECOND.0), Span::ZERO);
-    let (name, command) = if has_a_shell {
-        let (command, max_output) = (": >/trial".into(), Bytes::MIB);
-        ("a shell command", Request::Shell { op: 1, sandbox, command, max_output })
-    } else {
-        (
-            "10 ms of work",
-            Request::Exec { op: 1, sandbox, cpu, wait, threads, intake: Default::default() },
-        )
-    };
-    let steps = async {
-        Ok([
-            step(
-                "a create",
-                Request::Create {
-                    op: 0,
-                    sandbox,
-                    threads,
-                    memory: Bytes::ZERO,
-                    provision: Default::default(),
-                },
-            )
-            .await?,
-            step(name, command).await?,
-            step("a stop", Request::Stop { op: 2, sandbox }).await?,
-        ]
-        .join(", "))
-    };
-    let result = steps.await;
-    node.close().await;
-    result
 }

@@ -42,6 +42,7 @@ fn cost(wall: Span, cpu: Span, delay: Span, vcpus: u16) -> Command {
     let runnable = cpu + delay;
     // The VM's own threads and idle vCPUs add a little, which is no further thread of the command.
     let threads = (runnable.0 as f64 / wall.0 as f64 - 0.1).ceil().clamp(1.0, vcpus.into()) as u16;
+    // With no time at all the ratio is not a number, which the clamp lets through as 0.
     let threads = threads.max(1);
     Command { cpu, wait: wall - Span(runnable.0 / u64::from(threads)), threads }
 }

@@ -7,7 +7,7 @@ use sandtable_model::incidents::WHOLE;
 use sandtable_model::scenario::{NodeId, WorkloadId};
 use sandtable_model::units::{Bytes, Span};
 
-use super::{Pending, Session, judge};
+use super::{Pending, Session, judge, number};
 use crate::coordinator::Fault;
 use crate::coordinator::tenants::Trim;
 use crate::journal::{Aside, Call};
@@ -151,9 +151,4 @@ impl<W: Write> Session<'_, W> {
     pub(super) fn trim(&self, (node, layer, keep): Trim) {
         self.links[node.index()].send(Request::Trim { op: UNAWAITED, layer, keep });
     }
-}
-
-/// What an agent knows a sandbox by.
-fn number(id: SandboxId) -> u64 {
-    u64::from(id.slot) << 32 | u64::from(id.generation)
 }

@@ -17,7 +17,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::tenants::Tenants;
 use super::transfers::Transfers;
-use super::{Fault, Prepared, Progress};
+use super::{Fault, LONGEST_SLEEP, Prepared, Progress};
 use crate::agent;
 use crate::journal::{Aside, Entry, Header, Tape};
 use crate::link::{GRACE, Heard, Link};
@@ -63,8 +63,6 @@ struct Witness {
     left: Vec<SandboxId>,
 }
 
-const LONGEST_SLEEP: Span = Span(100 * Span::MILLISECOND.0);
-
 impl<'a, W: Write> Session<'a, W> {
     pub fn begin(
         scenario: &'a Scenario,
@@ -109,11 +107,12 @@ impl<'a, W: Write> Session<'a, W> {
             self.journal.flush().map_err(Fault::Journal)?;
             let next = self.timers.keys().next().map_or(Time::NEVER, |(at, ..)| *at);
             let next = next.min(self.transfers.next());
+            let longest = Span(LONGEST_SLEEP.as_nanos() as u64);
             let heard = tokio::select! {
                 biased;
                 heard = inbox.recv() => heard,
                 // Never no time at all, or requests would not get their turn to be written.
-                slept = agent::wait((next - self.clock()).clamp(Span(1), LONGEST_SLEEP)) => {
+                slept = agent::wait((next - self.clock()).clamp(Span(1), longest)) => {
                     slept.map(|()| None).map_err(Fault::Timer)?
                 }
             };
@@ -185,9 +184,7 @@ impl<'a, W: Write> Session<'a, W> {
                 self.complete(op, cpu, failure, Aside { lag: None, launch, detail, ran })
             }
             Ok(Report::Died { sandbox, detail }) => {
-                let sandbox =
-                    SandboxId { slot: (sandbox >> 32) as u32, generation: sandbox as u32 };
-                self.give(Event::Died(sandbox), Aside::detail(detail))
+                self.give(Event::Died(numbered(sandbox)), Aside::detail(detail))
             }
             Ok(Report::Refused { message, .. }) | Err(message) => self.lose(node, message),
             Ok(_) => self.lose(node, "its agent spoke out of turn".into()),
@@ -260,6 +257,15 @@ impl<'a, W: Write> Session<'a, W> {
         let entry = Entry { now: self.now, event, aside, actions };
         self.journal.write_all(&protocol::encode(&entry)).map_err(Fault::Journal)
     }
+}
+
+/// What an agent knows a sandbox by.
+fn number(id: SandboxId) -> u64 {
+    u64::from(id.slot) << 32 | u64::from(id.generation)
+}
+
+fn numbered(number: u64) -> SandboxId {
+    SandboxId { slot: (number >> 32) as u32, generation: number as u32 }
 }
 
 /// Why an action failed, if it did, and the host's words for that.

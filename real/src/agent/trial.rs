@@ -1,0 +1,77 @@
+//! The doctor's work on a host: the checks that an agent makes, and then one sandbox's life.
+
+use std::time::{Duration, Instant};
+
+use sandtable_model::units::{Bytes, Span};
+
+use super::node::Node;
+use super::requirements::{Equipment, equip};
+use crate::doctor::Finding;
+use crate::protocol::{Outcome, Ran, Report, Request};
+use crate::{Runtime, Setup};
+
+pub fn examine(setup: Setup) -> Vec<Finding> {
+    // The caller's thread may belong to another tokio runtime.
+    let thread = std::thread::Builder::new().spawn(move || super::run(findings(setup)));
+    let joined = thread.and_then(|t| t.join().unwrap_or_else(|p| std::panic::resume_unwind(p)));
+    joined.unwrap_or_else(|error| {
+        vec![Finding::new("limits", Err(error.to_string()), "raise `ulimit -n` and `ulimit -u`")]
+    })
+}
+
+/// Makes every check and, if they pass, a trial.
+pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
+    let fix = match setup.runtime {
+        Runtime::Process => "allow this user to start processes, and to run a memfd",
+        Runtime::Firecracker if setup.linux.is_some() => {
+            "check the image's kernel and modules; the jailer also needs a static Firecracker, and a \
+             `tmpdir` that is not mounted nodev"
+        }
+        Runtime::Firecracker => "check that Firecracker's own getting-started guide works here",
+    };
+    let (mut findings, equipment) = equip(setup).await;
+    if let Ok(equipment) = equipment {
+        findings.push(Finding::new("trial", trial(equipment).await, fix));
+    }
+    findings
+}
+
+/// Takes one sandbox through its life, as a coordinator would.
+async fn trial(equipment: Equipment) -> Result<String, String> {
+    let limit = equipment.boot_timeout.saturating_add(Duration::from_secs(10));
+    let (sandbox, threads, memory) = (0, 1, Bytes::ZERO);
+    let create = Request::Create { op: 0, sandbox, threads, memory, provision: Default::default() };
+    let command = if equipment.setup.linux.is_some() {
+        let (command, max_output) = (": >/trial".into(), Bytes::MIB);
+        ("a shell command", Request::Shell { op: 1, sandbox, command, max_output })
+    } else {
+        let (cpu, wait, intake) = (Span(10 * Span::MILLISECOND.0), Span::ZERO, Default::default());
+        ("10 ms of work", Request::Exec { op: 1, sandbox, cpu, wait, threads, intake })
+    };
+    let steps = [("a create", create), command, ("a stop", Request::Stop { op: 2, sandbox })];
+
+    let (reports, mut inbox) = tokio::sync::mpsc::unbounded_channel();
+    let node = Node::new(equipment, reports);
+    let life = async {
+        let mut times = Vec::new();
+        for (name, request) in steps {
+            node.handle(request, Instant::now())?;
+            let report = tokio::time::timeout(limit, inbox.recv()).await;
+            times.push(match report.ok().flatten() {
+                Some(
+                    Report::Done { ran: Some(Ran { status: Some(1..), output: why, .. }), .. }
+                    | Report::Done { outcome: Outcome::Failed { detail: why, .. }, .. }
+                    | Report::Died { detail: why, .. },
+                ) => return Err(format!("{name} failed: {why}")),
+                Some(Report::Done { wall, outcome: Outcome::Ok, .. }) => {
+                    format!("{name} took {:.1} ms", wall.seconds() * 1e3)
+                }
+                _ => return Err(format!("{name} did not end within {limit:?}")),
+            });
+        }
+        Ok(times.join(", "))
+    };
+    let result = life.await;
+    node.close().await;
+    result
+}
