@@ -2,11 +2,15 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::chores;
+
+/// It outlasts a burst of a thousand creates on a few cores.
+pub(crate) const USUAL_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a node runs its sandboxes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,6 +175,15 @@ impl fmt::Display for Runtime {
             Self::Firecracker => "firecracker",
         })
     }
+}
+
+/// How long a sandbox may take to become ready. The error says what the environment has instead.
+pub(crate) fn boot_timeout() -> Result<Duration, String> {
+    const NAME: &str = "SANDTABLE_BOOT_TIMEOUT";
+    let Some(text) = std::env::var_os(NAME) else { return Ok(USUAL_BOOT_TIMEOUT) };
+    let seconds = text.to_str().and_then(|text| text.trim().parse::<f64>().ok());
+    let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    limit.filter(|limit| !limit.is_zero()).ok_or_else(|| format!("{NAME} is {text:?}"))
 }
 
 /// Whether a version such as `1.16.1` has this major and minor number, or later ones.

@@ -2,9 +2,12 @@
 //! read from outside, so that no claim rests on its own word.
 
 use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+
+use serde_json::Value;
 
 use crate::program::{Desk, number};
-use crate::real::{NODE, Run, has_firecracker, has_two_cores, wait_until, worlds};
+use crate::real::{NODE, Run, Running, has_firecracker, has_two_cores, wait_until, worlds};
 
 fn maps(process: u32) -> String {
     std::fs::read_to_string(format!("/proc/{process}/maps")).unwrap()
@@ -28,6 +31,38 @@ fn snapshots(run: &Run) -> usize {
     let folders = run.desk.list("tmp").into_iter();
     let folders = folders.map(|name| run.desk.path(&format!("tmp/{name}/snapshots")));
     folders.filter_map(|folder| folder.read_dir().ok()).flatten().count()
+}
+
+/// The summary of a run on processes that must end by itself. It waits `patience` seconds for a boot.
+fn run_to_the_end(scenario: &str, patience: &str) -> Value {
+    let desk = Desk::with(&[("s.toml", &format!("{NODE}{scenario}"))]);
+    let mut command = desk.command("run s.toml --on process --verify --out o");
+    command.env("SANDTABLE_BOOT_TIMEOUT", patience).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut run = Running(command.spawn().unwrap());
+    wait_until("the run's end", || run.0.try_wait().unwrap().is_some());
+    assert!(run.0.wait().unwrap().success());
+    desk.read("o/summary.json").parse().unwrap()
+}
+
+#[test]
+fn a_pool_that_cannot_boot_is_given_up_unless_something_may_still_change() {
+    // Its waits are 0.1 s, 0.2 s, 0.4 s and 0.8 s, and then longer than a boot may take.
+    let scenario = "pools.p.size = 1
+        workloads.w = { count = 1, pool = 'p', steps = 1 }
+        events.e.fail_creates = '100%'\n";
+    assert_eq!(run_to_the_end(scenario, "1")["sandboxes"]["unfinished"], 1);
+    let healing = format!("{scenario}events.e.for = '4s'");
+    assert_eq!(run_to_the_end(&healing, "1.5")["sandboxes"]["completed"], 1);
+}
+
+#[test]
+fn a_command_that_is_paused_for_good_does_not_keep_its_run_going() {
+    let scenario = "workloads.w = { count = 1, exec.wait = '2s' }
+        events.e.pause = 'w'
+        events.e.at = '500ms'\n";
+    assert_eq!(run_to_the_end(scenario, "100")["sandboxes"]["unfinished"], 1);
+    let resumed = format!("{scenario}events.e.for = '100ms'");
+    assert_eq!(run_to_the_end(&resumed, "100")["sandboxes"]["completed"], 1);
 }
 
 #[test]

@@ -18,10 +18,8 @@ use super::scratch::{self, Scratch};
 use super::{Refusal, clock, host};
 use crate::doctor::Finding;
 use crate::protocol::Priority;
-use crate::runtime::is_at_least;
+use crate::runtime::{self, is_at_least};
 use crate::{Runtime, Setup};
-
-const BOOT_TIMEOUT: &str = "SANDTABLE_BOOT_TIMEOUT";
 
 /// All that a node needs to run sandboxes.
 pub struct Equipment {
@@ -113,14 +111,9 @@ fn room(sandboxes: u64, fix: &'static str) -> Check<()> {
     }
 }
 
-/// The default outlasts a burst of a thousand creates on a few cores.
 fn boot_timeout() -> Check<Duration> {
-    let text = env::var_os(BOOT_TIMEOUT).unwrap_or("120".into());
-    let seconds = text.to_str().and_then(|text| text.trim().parse::<f64>().ok());
-    match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
-        Some(limit) if !limit.is_zero() => Ok((limit, format!("{limit:?}"))),
-        _ => Err((format!("{BOOT_TIMEOUT} is {text:?}"), "set it to a number of seconds above 0")),
-    }
+    let fix = "set it to a number of seconds above 0";
+    runtime::boot_timeout().map(|limit| (limit, format!("{limit:?}"))).map_err(|why| (why, fix))
 }
 
 fn kvm() -> Check<()> {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use sandtable_model::edge::{Action, Command, OpKind, Order, Origin, SandboxId, Task};
+use sandtable_model::edge::{Action, Command, OpId, OpKind, Order, Origin, SandboxId, Task};
 use sandtable_model::incidents::WHOLE;
 use sandtable_model::scenario::{NodeId, WorkloadId};
 use sandtable_model::units::{Bytes, Span};
@@ -24,15 +24,18 @@ impl<W: Write> Session<'_, W> {
                 _ = self.timers.insert((at, timer.rank(), self.serial), timer)
             }
             Call::Cancel { node, op } => {
-                self.numbers
-                    .get(&op)
-                    .inspect(|&&op| self.links[node.index()].send(Request::Cancel { op }));
+                self.set_suspended(op, false);
+                if let Some(&op) = self.numbers.get(&op) {
+                    self.links[node.index()].send(Request::Cancel { op });
+                }
             }
             // A command stands still with its sandbox, whose pause and resume are actions of their own.
-            Call::Suspend { .. } | Call::Resume { .. } => {}
+            Call::Suspend { op, .. } => self.set_suspended(op, true),
+            Call::Resume { op, .. } => self.set_suspended(op, false),
             Call::Order(order) => self.obey(order),
             Call::Start { node, op: id, action } => {
-                self.pending.insert(self.serial, Pending { op: id, node, started: self.now });
+                let pending = Pending { op: id, node, started: self.now, is_suspended: false };
+                self.pending.insert(self.serial, pending);
                 self.numbers.insert(id, self.serial);
                 match self.start(self.serial, node, id.sandbox, action) {
                     Some(request) => self.links[node.index()].send(request),
@@ -40,6 +43,12 @@ impl<W: Write> Session<'_, W> {
                     None => self.instant.push_back(self.serial),
                 }
             }
+        }
+    }
+
+    fn set_suspended(&mut self, op: OpId, is_suspended: bool) {
+        if let Some(pending) = self.numbers.get(&op).and_then(|it| self.pending.get_mut(it)) {
+            pending.is_suspended = is_suspended;
         }
     }
 

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use sandtable_model::Model;
 use sandtable_model::clients::Script;
-use sandtable_model::edge::{Completion, Event, OpId, OpKind, Phases, Rank, SandboxId, Timer};
+use sandtable_model::edge::{
+    Completion, Event, OpId, OpKind, Phases, Rank, SandboxId, Timer, TimerKind,
+};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::lifecycle::{Reason, State};
 use sandtable_model::scenario::{NodeId, Scenario, WorkloadId};
@@ -22,6 +24,7 @@ use crate::agent;
 use crate::journal::{Aside, Entry, Header, Tape};
 use crate::link::{GRACE, Heard, Link};
 use crate::protocol::{self, Outcome, Ran, Report};
+use crate::runtime::{USUAL_BOOT_TIMEOUT, boot_timeout};
 
 pub(super) struct Session<'a, W: Write> {
     tape: Tape<Witness>,
@@ -35,6 +38,7 @@ pub(super) struct Session<'a, W: Write> {
     header: &'a Header,
     is_lost: Vec<bool>,
     journal: BufWriter<W>,
+    boot_timeout: Duration,
     began: Instant,
     /// The time of the latest event.
     now: Time,
@@ -52,6 +56,8 @@ struct Pending {
     op: OpId,
     node: NodeId,
     started: Time,
+    /// A command whose sandbox is paused. It cannot end until the model does something about that.
+    is_suspended: bool,
 }
 
 /// What the model has told of its sandboxes.
@@ -85,6 +91,8 @@ impl<'a, W: Write> Session<'a, W> {
             transfers: Transfers::new(scenario),
             is_lost: vec![false; header.nodes.len()],
             journal: BufWriter::new(journal),
+            // An agent that is given a bad value has refused it by now.
+            boot_timeout: boot_timeout().unwrap_or(USUAL_BOOT_TIMEOUT),
             began: Instant::now(),
             now: Time::ZERO,
             timers: BTreeMap::new(),
@@ -123,9 +131,7 @@ impl<'a, W: Write> Session<'a, W> {
                 self.halt(Some(Reason::Interrupted))?;
             } else if !self.is_lost.contains(&false) {
                 self.halt(Some(Reason::NodeLost))?;
-            } else if self.pending.is_empty()
-                && !self.timers.values().any(|timer| self.tape.model.awaits(*timer))
-            {
+            } else if self.is_stuck() {
                 self.halt(None)?;
             }
         }
@@ -144,6 +150,17 @@ impl<'a, W: Write> Session<'a, W> {
 
     fn clock(&self) -> Time {
         Time(self.began.elapsed().as_nanos() as u64)
+    }
+
+    /// Whether nothing is left that is worth waiting for. A pool that cannot boot tries for ever,
+    /// twice as seldom each time, so its next try is awaited no longer than a boot would be.
+    fn is_stuck(&self) -> bool {
+        let is_worth_it = |(&(at, ..), timer): (&(Time, Rank, u64), &Timer)| match timer.kind {
+            TimerKind::Refill => Duration::from_nanos((at - self.now).0) <= self.boot_timeout,
+            _ => self.tape.model.awaits(*timer),
+        };
+        self.pending.values().all(|pending| pending.is_suspended)
+            && !self.timers.iter().any(is_worth_it)
     }
 
     /// Gives the model every timer that is due, each at its own time and not the clock's. So ties
