@@ -4,10 +4,11 @@
 //! It is the only thing that a run writes while it goes on. All results come from feeding it to a
 //! fresh model afterwards, so a run that was killed loses nothing that it had measured.
 
+use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
 use sandtable_model::Model;
-use sandtable_model::edge::{Action, Event, OpId, Order, Timer, World};
+use sandtable_model::edge::{Action, Event, OpId, Order, SandboxId, Timer, World};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::lifecycle::Reason;
 use sandtable_model::limits::Limit;
@@ -96,6 +97,8 @@ pub enum Fault {
     Newer,
     #[error("the model now answers this event with {now}, but the journal has {then}")]
     Diverged { line: u64, now: String, then: String },
+    #[error("the model has not asked for this event")]
+    Unasked { line: u64 },
     #[error(transparent)]
     Limit(#[from] Limit),
 }
@@ -110,6 +113,16 @@ struct Pen<'a, O> {
     now: Time,
     calls: Vec<Call>,
     observer: &'a mut O,
+}
+
+/// How many times each event is owed to the model, which trusts a world to give it no other.
+#[derive(Default)]
+struct Debts(HashMap<Debt, u32>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Debt {
+    Timer(u8, SandboxId),
+    Completion(OpId),
 }
 
 /// Takes the first line off a journal.
@@ -136,7 +149,7 @@ pub fn replay(
     let mut text = Vec::new();
     let mut tape = Tape { model: Model::new(scenario), observer };
     let (mut now, mut cut_short, mut line, mut has_begun) = (Time::ZERO, None, 1, false);
-    let mut nodes_left = scenario.node_count();
+    let (mut nodes_left, mut debts) = (scenario.node_count(), Debts::default());
     while let Some(text) = next_line(&mut journal, &mut text, line + 1)? {
         line += 1;
         if text.trim_ascii().is_empty() {
@@ -152,7 +165,9 @@ pub fn replay(
             return Err(garbled(line, "it cannot follow the line before it"));
         }
         (now, has_begun) = (entry.now, true);
+        debts.pay(entry.event).ok_or(Fault::Unasked { line })?;
         let calls = tape.play(now, entry.event)?;
+        calls.iter().for_each(|call| debts.incur(*call));
         if let Some(at) = (0..calls.len().max(entry.actions.len()))
             .find(|&at| calls.get(at) != entry.actions.get(at))
         {
@@ -186,6 +201,29 @@ impl Aside {
 
     fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl Debts {
+    fn incur(&mut self, call: Call) {
+        let debt = match call {
+            Call::Wake { timer, .. } => Debt::Timer(timer.kind as u8, timer.sandbox),
+            Call::Start { op, .. } => Debt::Completion(op),
+            _ => return,
+        };
+        *self.0.entry(debt).or_default() += 1;
+    }
+
+    /// `None` for a timer that was not set, or the completion of what was not begun.
+    fn pay(&mut self, event: Event) -> Option<()> {
+        let debt = match event {
+            Event::Timer(timer) => Debt::Timer(timer.kind as u8, timer.sandbox),
+            Event::Done(completion) => Debt::Completion(completion.op),
+            _ => return Some(()),
+        };
+        let left = self.0.remove(&debt)? - 1;
+        self.0.extend((left > 0).then_some((debt, left)));
+        Some(())
     }
 }
 

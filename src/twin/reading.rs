@@ -89,7 +89,7 @@ fn explain(path: &Path, fault: Fault) -> Error {
         Fault::Limit(limit) => simulate::refusal(limit),
         Fault::Newer => Error::input(fault.to_string()).at(place(1)).help("upgrade Sandtable"),
         Fault::Garbled { line, .. } => Error::input(fault.to_string()).at(place(line)),
-        Fault::Diverged { line, .. } => Error::new(ErrorKind::Gate, fault.to_string())
+        Fault::Diverged { line, .. } | Fault::Unasked { line } => Error::new(ErrorKind::Gate, fault.to_string())
             .at(place(line))
             .help("the journal or its scenario.toml was changed, or another version of Sandtable wrote them"),
     }

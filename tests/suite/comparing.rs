@@ -104,6 +104,23 @@ fn the_journal_check_fails_where_the_model_would_decide_otherwise() {
 }
 
 #[test]
+fn the_journal_check_fails_at_an_event_that_the_model_did_not_ask_for() {
+    let desk = Desk::with(&[]);
+    desk.bring("tests/samples/real-1", "old");
+    let journal = desk.read("old/journal.jsonl");
+    let lines: Vec<_> = journal.split_inclusive('\n').collect();
+    let never_set = r#"{"now":0,"event":{"timer":{"kind":"incident_begins","sandbox":{"slot":7,"generation":0}}},"actions":[]}"#;
+    // Line 7 is the first completion.
+    for (before, line) in [(2, &*format!("{never_set}\n")), (7, lines[6])] {
+        let changed = [&lines[..before], &[line], &lines[before..]].concat().concat();
+        std::fs::write(desk.path("old/journal.jsonl"), changed).unwrap();
+        let (message, place) = (desk.error("journal check old", 1), before + 1);
+        assert!(message.contains("not asked for"), "{message}");
+        assert!(message.contains(&format!("journal.jsonl:{place}")), "{message}");
+    }
+}
+
+#[test]
 fn a_journal_cut_off_anywhere_accounts_for_every_sandbox() {
     let desk = Desk::with(&[]);
     desk.bring("tests/samples/real-1", "old");
