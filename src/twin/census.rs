@@ -1,7 +1,8 @@
 //! A scenario's kinds of sandbox, and how many may be alive at once, however slow a host turns out to be.
 
+use sandtable_model::clients::open_arrivals;
 use sandtable_model::conduct::Job;
-use sandtable_model::scenario::{Arrivals, Scenario, Usage, WorkloadId};
+use sandtable_model::scenario::{Arrivals, Scenario, Usage, WhenFull, WorkloadId};
 
 use super::hosting::Extremes;
 
@@ -31,6 +32,28 @@ pub fn most_alive(scenario: &Scenario, kinds: impl Iterator<Item = WorkloadId> +
     asked.fold(0, u64::saturating_add).min(admitted.fold(0, u64::saturating_add))
 }
 
+/// How many of a workload's forks may have children that are not ready yet. Those may wait in the
+/// queue long after their parent has ended, so admission does not bound them.
+pub fn most_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
+    /// No disk holds so many snapshots, so counting further tells nothing.
+    const MANY: usize = 1 << 22;
+    let workload = scenario.workload(id);
+    let count = workload.count.unwrap_or(u64::MAX);
+    let parents = match (&workload.arrivals, &workload.conduct.job) {
+        _ if workload.conduct.fork.is_none() => 0,
+        (Arrivals::Trace(trace), _) => trace.sandboxes.len() as u64,
+        // What a trainer or a client asks for next queues behind the children that it left.
+        (_, Some(job)) => count.min(rollouts(job, false, 2)),
+        (Arrivals::Closed { clients, .. }, None) => count.min(*clients),
+        _ if scenario.duration.is_none() => count,
+        _ => open_arrivals(scenario).filter(|(own, _)| *own == id).take(MANY).count() as u64,
+    };
+    match scenario.scheduler.when_full {
+        WhenFull::Queue => parents,
+        WhenFull::Reject => parents.min(most_alive(scenario, [id].into_iter())),
+    }
+}
+
 fn asked(scenario: &Scenario, id: WorkloadId) -> u64 {
     let workload = scenario.workload(id);
     let (conduct, count) = (&workload.conduct, workload.count.unwrap_or(u64::MAX));
@@ -41,7 +64,7 @@ fn asked(scenario: &Scenario, id: WorkloadId) -> u64 {
     let requests = match (&workload.arrivals, &conduct.job) {
         _ if conduct.pool.is_some() => 0,
         (Arrivals::Trace(trace), Some(_)) => trace.sandboxes.len() as u64,
-        (_, Some(job)) => count.min(rollouts(job, leaves_some)),
+        (_, Some(job)) => count.min(rollouts(job, leaves_some, u64::MAX)),
         (Arrivals::Trace(trace), None) => {
             trace.sandboxes.partition_point(|s| workload.start + s.arrival < scenario.end()) as u64
         }
@@ -52,9 +75,9 @@ fn asked(scenario: &Scenario, id: WorkloadId) -> u64 {
     members.unwrap_or([attempts, family].into_iter().flatten().fold(requests, u64::saturating_mul))
 }
 
-fn rollouts(job: &Job, leaves_some: bool) -> u64 {
+fn rollouts(job: &Job, leaves_some: bool, most_batches: u64) -> u64 {
     let steps = job.steps.as_ref().map_or(u64::MAX, |steps| steps.largest());
-    let batches = if job.wait_for < 1.0 || leaves_some { steps } else { 1 };
+    let batches = if job.wait_for < 1.0 || leaves_some { steps.min(most_batches) } else { 1 };
     [job.count.unwrap_or(u64::MAX), batches]
         .into_iter()
         .fold(job.batch.largest(), u64::saturating_mul)

@@ -12,29 +12,25 @@ use sandtable_real::protocol::Template;
 use super::calibration::Upkeep;
 use super::census;
 use super::hosting::Extremes;
+use super::stock::Stock;
 
-/// `None` if the node needs no snapshots. `here` has only the nodes of its machine, whose disk must
-/// hold all of theirs.
+/// `None` if the node needs no snapshots. `here` has only the nodes of its machine.
 pub fn preparation(here: &Scenario, group: &NodeGroup, setup: &Setup) -> Option<Preparation> {
-    let (mut templates, mut room, mut is_needed) = (BTreeMap::new(), 0u64, false);
     let kinds = census::kinds(here).filter(|id| group.runs(here.workload(*id).backend));
-    for id in kinds.clone().filter(|_| setup.has_snapshots()) {
+    let template = |id| {
         let workload = here.workload(id);
-        let memory = Extremes::of(workload).memory;
-        let body = body(here, id);
-        // A sandbox that was swapped in still maps one file while it writes the next.
-        let each = if swaps(here, id) { 2 } else { u64::from(workload.conduct.fork.is_some()) };
-        let mut files = census::most_alive(here, [body].into_iter()).saturating_mul(each);
-        if has_a_template(here, id) {
-            let shapes = workload.appetite.image.clone();
-            templates.insert(id, Template { memory, room: touched(here, id), shapes });
-            files = files.saturating_add(here.node_count() as u64);
-        }
-        is_needed |= each > 0 || !templates.is_empty();
-        room = room.saturating_add(files.saturating_mul(size(here, id, setup).0));
-    }
+        let (memory, shapes) = (Extremes::of(workload).memory, workload.appetite.image.clone());
+        (id, Template { memory, room: touched(here, id), shapes })
+    };
+    let templates: BTreeMap<_, _> =
+        kinds.clone().filter(|id| has_a_template(here, *id)).map(template).collect();
+    let forks = kinds.clone().any(|id| here.workload(id).conduct.fork.is_some());
     let swaps = kinds.clone().any(|id| swaps(here, id));
-    is_needed.then_some(Preparation { templates, swaps, room: Bytes(room) })
+    (setup.has_snapshots() && (forks || swaps || !templates.is_empty())).then(|| Preparation {
+        templates,
+        swaps,
+        room: room(here, setup),
+    })
 }
 
 /// What to calibrate for the scenario, if it restores, forks, pauses or resets.
@@ -61,6 +57,25 @@ pub fn preemptions(scenario: &Scenario, id: WorkloadId) -> impl Iterator<Item = 
     })
 }
 
+/// What one machine's disk must have free, for the snapshots of all its nodes and what their caches
+/// may still take.
+fn room(here: &Scenario, setup: &Setup) -> Bytes {
+    let of_kind = |id| {
+        let workload = here.workload(id);
+        let nodes = here.each_node().filter(|group| group.runs(workload.backend)).count() as u64;
+        // A child still maps the file that it started from, and so does a sandbox that was swapped
+        // in, while it writes the next.
+        let each = if swaps(here, id) { 2 } else { u64::from(workload.conduct.fork.is_some()) };
+        let files = census::most_alive(here, [body(here, id)].into_iter())
+            .saturating_mul(each)
+            .saturating_add(census::most_open_forks(here, id))
+            .saturating_add(if has_a_template(here, id) { nodes } else { 0 });
+        Bytes(if nodes == 0 { 0 } else { files.saturating_mul(size(here, id, setup).0) })
+    };
+    let caches = Stock::of(here).map(|stock| stock.room(here.node_count(), here.node_count()));
+    census::kinds(here).map(of_kind).fold(caches.unwrap_or_default(), |sum, room| sum + room)
+}
+
 fn swaps(scenario: &Scenario, id: WorkloadId) -> bool {
     scenario.workload(id).conduct.pause_idle.is_some_and(|rule| rule.swap)
         || preemptions(scenario, id).any(|(_, swap)| swap)
@@ -76,4 +91,49 @@ fn size(scenario: &Scenario, id: WorkloadId, setup: &Setup) -> Bytes {
 fn body(scenario: &Scenario, id: WorkloadId) -> WorkloadId {
     let members = |pool| WorkloadId((scenario.workloads.len() + pool) as u32);
     scenario.workload(id).conduct.pool.map_or(id, members)
+}
+
+#[cfg(test)]
+mod tests {
+    use sandtable_real::Runtime;
+
+    use super::*;
+    use crate::scenario::Layers;
+
+    /// What the first node asks to have free, in GiB.
+    fn room_for(text: &str) -> u64 {
+        let here = Layers::from_text(text).unwrap().resolve().unwrap().model;
+        preparation(&here, &here.nodes[0], &Runtime::Firecracker.into()).unwrap().room.0 >> 30
+    }
+
+    #[test]
+    fn the_disk_must_hold_the_snapshots_whose_children_are_queued() {
+        let forks = "nodes.n = { cores = 1, cpu_overcommit = 2 }
+            [workloads.w]
+            memory = '1GiB'
+            steps = 1
+            fork = { after = 1, children = 1 }";
+        // Two are alive. In a burst every child queues behind all the parents.
+        for (before, after, open) in [
+            ("", "count = 100", 100),
+            ("duration = '9500ms'", "arrivals.every = '1s'", 10),
+            ("duration = '1h'", "arrivals.closed = 3", 3),
+            ("duration = '1h'\njobs.j = { batch = 8, train = '1s' }", "", 8),
+            ("duration = '1h'\njobs.j = { batch = 8, train = '1s', wait_for = '50%' }", "", 2 * 8),
+            ("scheduler.when_full = 'reject'", "count = 100", 2),
+        ] {
+            let room = room_for(&format!("{before}\n{forks}\n{after}"));
+            assert_eq!(room, 2 + open, "{before} {after}");
+        }
+    }
+
+    #[test]
+    fn the_disk_must_also_hold_the_caches_and_the_snapshots_of_other_nodes() {
+        let scenario = "backends = { a = {}, b = {} }
+            nodes = { a = { cores = 1, backends = ['a'] }, b = { cores = 1, backends = ['b'] } }
+            layers.l.size = '8GiB'
+            workloads.a = { backend = 'a', count = 1, restore = true, memory = '1GiB', image = 'l' }
+            workloads.b = { backend = 'b', count = 1, restore = true, memory = '2GiB' }";
+        assert_eq!(room_for(scenario), 1 + 2 + 2 * 8);
+    }
 }

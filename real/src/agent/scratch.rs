@@ -118,8 +118,11 @@ pub fn require_room(folder: &Path, room: Bytes, what: &str) -> Result<(), String
     let disk = rustix::fs::statvfs(folder).map_err(|error| error.to_string())?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     if free < room.0 {
-        let (room, free) = (room.0.div_ceil(Bytes::MIB.0), free / Bytes::MIB.0);
-        return Err(format!("{what} may take {room} MiB, and {free} MiB are free"));
+        let room = match room.0 {
+            u64::MAX => "any amount".into(),
+            bytes => format!("{} MiB", bytes.div_ceil(Bytes::MIB.0)),
+        };
+        return Err(format!("{what} may take {room}, and {} MiB are free", free / Bytes::MIB.0));
     }
     Ok(())
 }

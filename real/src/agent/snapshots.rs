@@ -56,8 +56,8 @@ impl Snapshots {
         let home = firecracker.ok_or_else(unable)?.scratch.path();
         let refuse = |why: String| {
             let folder = home.parent().unwrap_or(home).display();
-            let help =
-                "set TMPDIR to a folder on a disk with room, or give sandboxes less `memory`";
+            let help = "set TMPDIR to a folder on a disk with room, or give the workloads less \
+                        `memory` or a lower `count`";
             Refusal::host(format!("{folder} cannot hold snapshots: {why}"), help.into())
         };
         if swaps
