@@ -42,6 +42,25 @@ fn each_point_is_the_mean_of_plain_runs_with_students_interval() {
 }
 
 #[test]
+fn each_figure_keeps_its_name_whichever_others_a_point_has() {
+    // Four sandboxes on two cores take two rounds of 10 s, from 2 s on.
+    let scenario = "nodes.n.cores = 2\nworkloads.w = { count = 4, start = '2s', lifetime = '10s' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    for flags in [
+        "--vary warmup=0s,1s",
+        "--vary workloads.w.retry=false,{attempts=2}",
+        "--vary nodes.c.count=0,1 --set nodes.c.cores=1 --set cloud.nodes=c",
+    ] {
+        let sweep = desk.json(&format!("sweep s.toml --seeds 1 {flags}"));
+        for point in sweep["points"].as_array().unwrap() {
+            let means = ["makespan_s", "workloads.w.makespan_s", "sandboxes.completed"]
+                .map(|figure| number(point, &format!("/figures/{figure}/mean")));
+            assert_eq!(means, [22.0, 22.0, 4.0], "{flags}");
+        }
+    }
+}
+
+#[test]
 fn threads_and_shards_change_no_byte_and_a_torn_line_is_made_again() {
     let desk = desk();
     desk.json(&format!("{SWEEP} --threads 5 --out threads"));

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use sandtable_model::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -18,7 +19,7 @@ pub struct Run {
     format: u32,
     pub number: usize,
     pub digest: String,
-    /// In the order of their names.
+    /// One for each of its scenario's [`Summary::figure_names`], in that order.
     pub figures: Vec<Option<f64>>,
     pub goals_met: Option<bool>,
     pub warnings: Vec<Warning>,
@@ -33,8 +34,10 @@ const FOLDER: &str = ".sandtable-sweep";
 const EXTENSION: &str = "jsonl";
 
 impl Run {
-    pub fn of(number: usize, summary: Summary) -> Self {
-        let figures = summary.figures().into_values().collect();
+    pub fn of(number: usize, scenario: &Scenario, summary: Summary) -> Self {
+        // A summary may have more than these, and may leave out one that is null.
+        let (names, all) = (Summary::figure_names(scenario), summary.figures());
+        let figures = names.iter().map(|name| *all.get(name)?).collect();
         let Summary { digest, goals_met, warnings, .. } = summary;
         Self { format: FORMAT, number, digest, figures, goals_met, warnings }
     }

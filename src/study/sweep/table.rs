@@ -28,15 +28,14 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub(super) fn new(grid: &'a Grid, runs: Vec<Run>) -> Result<Self, Error> {
-        let (mut points, mut known) = (Vec::new(), std::collections::BTreeMap::new());
+        // Most points have the same names, and share one list of them.
+        let (mut points, mut known) = (Vec::new(), BTreeSet::new());
         for point in 0..grid.points() {
             let model = grid.scenario(point)?.model;
-            let workloads: Vec<_> =
-                model.workloads.iter().map(|workload| workload.name.clone()).collect();
-            let names = known
-                .entry(workloads)
-                .or_insert_with(|| Arc::new(Vec::from_iter(Summary::figure_names(&model))));
-            points.push((model.seed, names.clone()));
+            let names = Arc::new(Vec::from_iter(Summary::figure_names(&model)));
+            let names = known.get(&names).cloned().unwrap_or(names);
+            known.insert(names.clone());
+            points.push((model.seed, names));
         }
         Ok(Self { grid, runs, points })
     }
