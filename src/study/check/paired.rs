@@ -121,9 +121,11 @@ impl Test {
     }
 }
 
-/// Figures that count work done.
+/// Figures that count work done. Retries and pauses have a count too, but are no work.
 fn is_better_high(figure: &str) -> bool {
-    [".count", "sandboxes.completed", "creates_per_s.peak"].iter().any(|end| figure.ends_with(end))
+    ["_s.count", "exec_slowdown.count", "sandboxes.completed", "creates_per_s.peak", ".rollouts"]
+        .iter()
+        .any(|end| figure.ends_with(end))
 }
 
 #[cfg(test)]
@@ -156,5 +158,12 @@ mod tests {
         let gone =
             Test { tolerance: 0.05, risk: 0.01 }.judge("exec_s.p99", &[Some(1.0); 2], &[None; 2]);
         assert_eq!(gone.verdict, Verdict::Regressed);
+    }
+
+    #[test]
+    fn more_retries_are_worse_and_more_work_done_is_better() {
+        let doubled = |figure| verdict(figure, [10.0; 4], [20.0; 4]);
+        assert_eq!(["retries.count", "pauses.count"].map(doubled), [Verdict::Regressed; 2]);
+        assert_eq!(["exec_s.count", "jobs.j.rollouts"].map(doubled), [Verdict::Better; 2]);
     }
 }
