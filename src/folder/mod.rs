@@ -5,19 +5,24 @@ mod names;
 mod naming;
 mod ownership;
 mod perfetto;
+mod reading;
 mod records;
+mod single;
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use names::Names;
 pub use naming::default_path;
-pub use ownership::{begins_with, is_a_run};
+pub use ownership::{
+    begins_with, is_a_run, refuse_to_lose_a_real_run, refuse_to_replace_other, would_replace,
+};
+pub use reading::{check_format, read_summary};
 pub use records::{Records, Wanted};
+pub use single::{stream_whole, write_whole};
 
-use crate::error::{Error, Place};
-use crate::results::Summary;
+use crate::error::Error;
 use crate::scenario::Resolved;
 
 pub const SUMMARY: &str = "summary.json";
@@ -212,83 +217,4 @@ impl Drop for Folder {
         // This fails, as it should, on a folder that holds anything.
         self.made.iter().for_each(|path| _ = fs::remove_dir(path));
     }
-}
-
-/// A real run cannot be repeated from its seed.
-pub fn refuse_to_lose_a_real_run(path: &Path, force: bool) -> Result<(), Error> {
-    if force || !begins_with(&path.join(JOURNAL), sandtable_real::journal::SIGNATURE) {
-        return Ok(());
-    }
-    let error = Error::input(format!("{} holds the results of a real run", path.display()));
-    Err(error.help("choose another folder with --out, or replace them with --force"))
-}
-
-/// The summary of the run in a folder.
-pub fn read_summary(folder: &Path) -> Result<Summary, Error> {
-    let (path, mut text) = (folder.join(SUMMARY), Vec::new());
-    if !path.is_file() {
-        let error = Error::input(format!(
-            "{} is not the folder of a run: it has no {SUMMARY}",
-            folder.display()
-        ));
-        return Err(match folder.join(JOURNAL).is_file() {
-            true => error.help(format!(
-                "`sim journal recover {}` writes the results of a run that was killed",
-                folder.display()
-            )),
-            false => error,
-        });
-    }
-    File::open(&path)
-        .and_then(|mut file| file.read_to_end(&mut text))
-        .map_err(|cause| Error::unreadable(&path, &cause))?;
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let version = serde_json::from_slice::<serde_json::Value>(text)
-        .ok()
-        .and_then(|json| json["format"].as_u64());
-    if version > Some(Summary::FORMAT.into()) {
-        return Err(Error::input(format!(
-            "{} is from a newer Sandtable than this one",
-            path.display()
-        ))
-        .help("upgrade Sandtable"));
-    }
-    serde_json::from_slice(text).map_err(|why| {
-        Error::input(format!("this is not the summary of a run: {why}"))
-            .at(Place::line(&path, why.line() as u64))
-    })
-}
-
-/// Writes one file outside any result folder, whole or not at all.
-pub fn write_whole(path: &Path, text: &str) -> Result<(), Error> {
-    stream_whole(path, |mut file| {
-        file.write_all(text.as_bytes()).map_err(|cause| Error::unwritable(path, &cause))
-    })
-}
-
-/// Likewise, for one that is too large to build in memory.
-pub fn stream_whole<T>(
-    path: &Path,
-    write: impl FnOnce(File) -> Result<T, Error>,
-) -> Result<T, Error> {
-    let mut name = std::ffi::OsString::from(".");
-    name.push(path.file_name().unwrap_or_default());
-    name.push(format!("{STAGING}-{}", std::process::id()));
-    let (staged, unwritable) = (path.with_file_name(name), |cause| Error::unwritable(path, &cause));
-    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    (folder.and_then(|()| File::create(&staged)).map_err(unwritable).and_then(write))
-        .and_then(|made| fs::rename(&staged, path).map(|()| made).map_err(unwritable))
-        .inspect_err(|_| _ = fs::remove_file(&staged))
-}
-
-/// Refuses to write over a file that lacks our `signature`. `why` says what that is, or is not.
-pub fn refuse_to_replace_other(path: &Path, signature: &str, why: &str) -> Result<(), Error> {
-    let is_other = path.symlink_metadata().is_ok_and(|found| !found.is_file() || found.len() > 0)
-        && !begins_with(path, signature);
-    if is_other { Err(would_replace(path, why)) } else { Ok(()) }
-}
-
-pub fn would_replace(path: &Path, why: &str) -> Error {
-    Error::input(format!("the results would replace {}, {why}", path.display()))
-        .help("move it away, or choose another place for the results")
 }

@@ -147,3 +147,31 @@ fn a_baseline_of_format_1_still_opens_and_knows_its_work() {
         (0.0, "[]".into())
     );
 }
+
+#[test]
+fn a_format_version_that_is_no_whole_number_is_named_as_the_fault() {
+    let desk = saved();
+    desk.json("run s.toml --out o");
+    let files = [
+        ("b.json", "\"sandtable_baseline\": ", "check s.toml --baseline b.json"),
+        ("o/summary.json", "\"format\": ", "explain o"),
+    ];
+    for (file, key, command) in files {
+        let sound = desk.read(file);
+        for version in ["\"1\"", "1.5", "null"] {
+            let text = sound.replacen(&format!("{key}1"), &format!("{key}{version}"), 1);
+            std::fs::write(desk.path(file), text).unwrap();
+            let said = desk.error(command, 2);
+            assert!(said.contains(&format!("format version of {file} is {version}")), "{said}");
+        }
+    }
+}
+
+#[test]
+fn the_cost_of_a_cloud_with_no_price_is_absent() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    let flags = "--set nodes.c.cores=1 --set cloud.nodes=c --set check.figures=cost.cloud";
+    desk.json(&format!("check s.toml {flags} --save b.json"));
+    let check = check(&desk, &format!("{flags} --baseline b.json"));
+    assert_eq!(check["changes"][0]["verdict"], "absent");
+}

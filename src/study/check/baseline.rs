@@ -20,8 +20,11 @@ pub struct Baseline {
     pub seed: u64,
     pub seeds: usize,
     pub(super) work: Work,
-    pub(super) figures: BTreeMap<String, Vec<Option<f64>>>,
+    pub(super) figures: Figures,
 }
+
+/// By name, a value for each seed.
+pub(super) type Figures = BTreeMap<String, Vec<Option<f64>>>;
 
 const SIGNATURE: &str = "\"sandtable_baseline\"";
 const LARGEST_FILE: u64 = 256 << 20;
@@ -29,7 +32,7 @@ const LARGEST_FILE: u64 = 256 << 20;
 impl Baseline {
     pub(super) fn of(scenario: &Scenario, runs: &[Summary]) -> Self {
         let (seed, seeds) = (scenario.model.seed, runs.len());
-        Self { seed, seeds, work: Work::of(scenario), figures: by_figure(runs) }
+        Self { seed, seeds, work: Work::of(scenario), figures: by_figure(scenario, runs) }
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -47,17 +50,11 @@ impl Baseline {
                 .help(&save)
         };
         let garbled = |why: serde_json::Error| wrong(why.line(), why.to_string());
-        match serde_json::from_str::<Value>(text).map_err(garbled)?["sandtable_baseline"].as_u64() {
-            None => return Err(wrong(1, format!("it has no {SIGNATURE}"))),
-            Some(format) if format > FORMAT.into() => {
-                let error = Error::input(format!(
-                    "{} is from a newer Sandtable than this one",
-                    path.display()
-                ));
-                return Err(error.help("upgrade Sandtable"));
-            }
-            Some(_) => {}
-        }
+        let json: Value = serde_json::from_str(text).map_err(garbled)?;
+        let Some(format) = json.get("sandtable_baseline") else {
+            return Err(wrong(1, format!("it has no {SIGNATURE}")));
+        };
+        folder::check_format(path, format, FORMAT)?;
         let baseline: Self = serde_json::from_str(text).map_err(garbled)?;
         let is_sound = |values: &[Option<f64>]| {
             values.len() == baseline.seeds
@@ -67,18 +64,12 @@ impl Baseline {
         match baseline.figures.iter().find(|(_, values)| !is_sound(values)) {
             None => Ok(baseline),
             Some((name, _)) => {
-                let line = text
-                    .lines()
-                    .position(|line| line.contains(&json!(name).to_string()))
-                    .unwrap_or(0)
-                    + 1;
-                Err(wrong(
-                    line,
-                    format!(
-                        "`{name}` needs a figure for each of its {} seeds, and two or more",
-                        baseline.seeds
-                    ),
-                ))
+                let seeds = baseline.seeds;
+                let why = format!(
+                    "it needs two seeds or more, and `{name}` a figure of 0 or more for each of the {seeds}"
+                );
+                let line = text.lines().position(|line| line.contains(&json!(name).to_string()));
+                Err(wrong(line.unwrap_or(0) + 1, why))
             }
         }
     }
@@ -106,10 +97,14 @@ impl Baseline {
     }
 }
 
-pub(super) fn by_figure(runs: &[Summary]) -> BTreeMap<String, Vec<Option<f64>>> {
-    let mut figures = BTreeMap::<_, Vec<_>>::new();
+pub(super) fn by_figure(scenario: &Scenario, runs: &[Summary]) -> Figures {
+    let mut figures = Figures::new();
     for (name, value) in runs.iter().flat_map(Summary::figures) {
         figures.entry(name).or_default().push(value);
+    }
+    // A summary may leave out a figure that is null.
+    for name in Summary::figure_names(&scenario.model) {
+        figures.entry(name).or_insert_with(|| vec![None; runs.len()]);
     }
     figures
 }

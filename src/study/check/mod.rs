@@ -5,8 +5,6 @@ mod paired;
 mod work;
 mod writing;
 
-use std::collections::BTreeMap;
-
 pub use baseline::Baseline;
 use serde::Serialize;
 pub use writing::{JUNIT_SIGNATURE, MARKDOWN_SIGNATURE};
@@ -16,7 +14,7 @@ use crate::error::Error;
 use crate::results::Summary;
 use crate::scenario::Scenario;
 use crate::words;
-use baseline::by_figure;
+use baseline::{Figures, by_figure};
 use paired::{Change, Test, Verdict};
 use work::Work;
 
@@ -53,8 +51,6 @@ pub struct Check {
     pub baseline: Option<Baseline>,
 }
 
-type Figures = BTreeMap<String, Vec<Option<f64>>>;
-
 const FEWEST_SEEDS: usize = 8;
 const MOST_SEEDS: usize = 128;
 /// If these rose, latencies are of other sandboxes than before.
@@ -70,11 +66,11 @@ impl Question<'_> {
         // Seeds are added by the scatter alone, never by the verdict, which would inflate the risk.
         for count in self.ladder()? {
             extend(runner, scenario, &mut runs, count)?;
-            after = by_figure(&runs);
+            after = by_figure(scenario, &runs);
             before = match &self.reference {
                 Some((Reference::Variant(variant), _)) => {
                     extend(runner, variant, &mut variant_runs, count)?;
-                    by_figure(&variant_runs)
+                    by_figure(variant, &variant_runs)
                 }
                 Some((Reference::Saved(baseline), _)) => baseline.figures.clone(),
                 None => Figures::new(),
@@ -96,10 +92,10 @@ impl Question<'_> {
         let goals =
             Standing::of(&runs.iter().take(self.seeds.unwrap_or(FEWEST_SEEDS)).collect::<Vec<_>>());
         let (work_changes, mut warnings) = self.differences();
-        let lost_more = LOSSES
+        let mut losses = LOSSES
             .iter()
             .filter_map(|name| judge(Test { tolerance: 0.0, ..test }, name, &before, &after));
-        if let Some(loss) = lost_more.into_iter().find(|loss| loss.verdict == Verdict::Regressed) {
+        if let Some(loss) = losses.find(|loss| loss.verdict == Verdict::Regressed) {
             warnings.extend(discount_latencies(&mut changes, &loss));
         }
         let noisy = |name: &&String| match changes.iter().find(|change| change.figure == **name) {
