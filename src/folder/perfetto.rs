@@ -29,13 +29,21 @@ pub struct Perfetto {
     full_at: Option<Time>,
     nodes: Vec<Tracks>,
     /// By the sandbox's slot.
-    track_of: Vec<u32>,
-    /// Likewise, when it was paused or began to fork.
-    stalled: Vec<Time>,
+    lanes: Vec<Lane>,
     queued: u64,
     /// The instant whose length of the queue is yet to be written, and the last length that was.
     queue_changed: Option<Time>,
     queue_written: u64,
+}
+
+/// Where one sandbox is drawn.
+#[derive(Clone, Copy, Default)]
+struct Lane {
+    track: u32,
+    /// When it was last paused or began to fork, and whether a command was running then.
+    stalled: (Time, bool),
+    /// The end of the last stall that began between commands.
+    woken: Time,
 }
 
 #[derive(Clone, Default)]
@@ -53,8 +61,7 @@ impl Perfetto {
             events: 0,
             full_at: None,
             nodes: vec![Tracks::default(); scenario.node_count()],
-            track_of: Vec::new(),
-            stalled: Vec::new(),
+            lanes: Vec::new(),
             queued: 0,
             queue_changed: None,
             queue_written: 0,
@@ -100,7 +107,9 @@ impl Perfetto {
             Fact::Arrived(_) => (self.queued, self.queue_changed) = (self.queued + 1, Some(now)),
             Fact::Moved { sandbox, from, to } => self.moved(now, sandbox, from, to, names),
             Fact::Command { sandbox, issued, finished, .. } => {
-                self.slice(sandbox, if finished { "exec" } else { "exec, abandoned" }, issued, now);
+                // Slices of one track must nest, so a wait for a stall to end is drawn as the stall.
+                let start = issued.max(self.lanes[sandbox.id.slot as usize].woken);
+                self.slice(sandbox, if finished { "exec" } else { "exec, abandoned" }, start, now);
             }
             Fact::Refused(node) => {
                 self.event('i', (node.0 + 2, 0), now, r#""name":"refused","s":"p""#)
@@ -124,7 +133,7 @@ impl Perfetto {
                 &format!(r#""name":{},"args":{}"#, name(), outcome()),
             );
         };
-        let since = life.reached(from).unwrap_or(now);
+        let (since, slot) = (life.reached(from).unwrap_or(now), sandbox.id.slot as usize);
         match from {
             State::Queued => {
                 if self.nodes[node.index()].made == 0 {
@@ -136,9 +145,8 @@ impl Perfetto {
                         &format!(r#""name":"process_name","args":{{"name":{name}}}"#),
                     );
                 }
-                let slot = sandbox.id.slot as usize;
-                self.track_of.resize(self.track_of.len().max(slot + 1), 0);
-                self.track_of[slot] = self.nodes[node.index()].take(now);
+                self.lanes.resize(self.lanes.len().max(slot + 1), Lane::default());
+                self.lanes[slot].track = self.nodes[node.index()].take(now);
                 let rest = format!(
                     r#""name":{},"args":{{"queue_s":{}}}"#,
                     name(),
@@ -146,20 +154,25 @@ impl Perfetto {
                 );
                 self.event('B', self.track(sandbox), now, &rest);
             }
-            State::Admitted if now > since => self.slice(sandbox, "start slot", since, now),
+            State::Admitted => self.slice(sandbox, "start slot", since, now),
             State::Creating => self.slice(sandbox, "create", since, now),
             State::Stopping => self.slice(sandbox, "stop", since, now),
-            State::Paused => {
-                self.slice(sandbox, "paused", self.stalled[sandbox.id.slot as usize], now)
-            }
-            State::Forking => {
-                self.slice(sandbox, "fork", self.stalled[sandbox.id.slot as usize], now)
+            State::Paused | State::Forking => {
+                let (since, was_running) = self.lanes[slot].stalled;
+                if !was_running {
+                    self.lanes[slot].woken = now;
+                }
+                self.slice(
+                    sandbox,
+                    if from == State::Paused { "paused" } else { "fork" },
+                    since,
+                    now,
+                );
             }
             _ => {}
         }
         if matches!(to, State::Paused | State::Forking) {
-            self.stalled.resize(self.track_of.len(), now);
-            self.stalled[sandbox.id.slot as usize] = now;
+            self.lanes[slot].stalled = (now, from == State::Running);
         } else if to == State::Ended {
             let track = self.track(sandbox);
             self.event('E', track, now, &format!(r#""args":{}"#, outcome()));
@@ -168,7 +181,7 @@ impl Perfetto {
     }
 
     fn track(&self, sandbox: Subject<'_>) -> (u32, u32) {
-        (sandbox.node.map_or(1, |node| node.0 + 2), self.track_of[sandbox.id.slot as usize])
+        (sandbox.node.map_or(1, |node| node.0 + 2), self.lanes[sandbox.id.slot as usize].track)
     }
 
     /// What took no time is left out.

@@ -120,3 +120,23 @@ fn perfettos_slices_nest_and_add_up_to_the_run() {
     assert!(open.is_empty());
     assert_eq!(seconds, BTreeMap::from([("create", 4.5), ("exec", 6.0), ("stop", 0.75)]));
 }
+
+#[test]
+fn a_command_follows_the_pause_that_it_ends_and_holds_one_that_interrupts_it() {
+    // It is paused from 2 s, asked at 10 s and resumed at 11 s. Its 4 s of work stand still for 5 s.
+    let scenario = "nodes.n.cores = 1\nbackends.b.resume.wait = '1s'
+        workloads.w = { count = 1, think = '10s', exec.cpu = '4s', pause_idle.after = '2s' }
+        events.e = { pause = 'w', at = '12s', for = '4s' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    desk.json("run s.toml --record perfetto --out o");
+    let trace: Value = serde_json::from_str(&desk.read("o/perfetto.json")).unwrap();
+    let slices = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+    let slices = slices.map(|slice| {
+        let [start, length] = ["/ts", "/dur"].map(|key| number(slice, key) / 1e6);
+        (slice["name"].as_str().unwrap(), start, start + length)
+    });
+    assert_eq!(
+        slices.collect::<Vec<_>>(),
+        [("paused", 2.0, 11.0), ("paused", 12.0, 17.0), ("exec", 11.0, 20.0)]
+    );
+}
