@@ -114,8 +114,11 @@ impl<'a> Follower<'a> {
                 (story.cpu, story.memory_bytes) = (life.cpu.count(), life.memory.0);
                 (story.arrival_s, self.since) = (now.seconds(), now);
             }
-            Fact::Unanswered { node, .. } if story.unanswered.len() < MOST_ATTEMPTS => {
-                story.unanswered.push(self.names.node(node).into())
+            Fact::Unanswered { node, .. } => {
+                story.placements.last_mut().into_iter().for_each(Attempt::went_unanswered);
+                if story.unanswered.len() < MOST_ATTEMPTS {
+                    story.unanswered.push(self.names.node(node).into());
+                }
             }
             Fact::Queued { ahead, .. } => story.queued_behind = Some(ahead),
             Fact::Weighed { sight, chosen, .. } => {

@@ -14,6 +14,7 @@ pub struct Attempt {
     /// How long before this the nodes were sampled for its view. 0 if views are exact.
     pub view_age_s: f64,
     pub chosen: Option<String>,
+    /// The cluster's own: no policy sees those of the cloud.
     pub nodes: Vec<NodeVerdict>,
 }
 
@@ -22,7 +23,7 @@ pub struct NodeVerdict {
     pub node: String,
     pub verdict: Verdict,
     pub believed: Holding,
-    /// Null for a node that is lost.
+    /// Null for a node that is down, cut off or drained.
     #[serde(rename = "true")]
     pub truth: Option<Holding>,
 }
@@ -43,6 +44,7 @@ pub struct Holding {
 pub enum Verdict {
     Admitted,
     Refused,
+    Unanswered,
     /// It fitted and was drawn, or the policy does not draw.
     PassedOver,
     NotDrawn,
@@ -93,13 +95,20 @@ impl Attempt {
             let believed = Holding { fits: verdict <= Verdict::NotDrawn, ..holding(belief.held) };
             NodeVerdict { node: names.node(id).into(), verdict, believed, truth }
         };
+        let nodes = (0..).map(NodeId).zip(scenario.each_node());
         Self {
             at_s: now.seconds(),
             replica: sight.replica,
             view_age_s: (now - sampled_at(&scenario.scheduler, now)).seconds(),
             chosen: chosen.map(|node| names.node(node).into()),
-            nodes: (0..).map(NodeId).zip(scenario.each_node()).map(judge).collect(),
+            nodes: nodes.filter(|(_, group)| !group.is_rented).map(judge).collect(),
         }
+    }
+
+    /// The node that it chose did not refuse, but said nothing.
+    pub(super) fn went_unanswered(&mut self) {
+        let chosen = self.nodes.iter_mut().filter(|node| node.verdict == Verdict::Refused);
+        chosen.for_each(|node| node.verdict = Verdict::Unanswered);
     }
 }
 
@@ -108,13 +117,14 @@ impl Verdict {
         match self {
             Self::Admitted => "chosen",
             Self::Refused => "chosen, but it refused",
+            Self::Unanswered => "chosen, but it did not answer",
             Self::PassedOver => "passed over by the policy",
             Self::NotDrawn => "not drawn",
             Self::RefusedEarlier => "refused since the last view",
             Self::NoCpu => "no CPU left to reserve",
             Self::NoMemory => "no memory left to reserve",
             Self::MaxSandboxes => "at max_sandboxes",
-            Self::Lost => "lost",
+            Self::Lost => "out of service",
             Self::OtherBackend => "does not run this backend",
         }
     }

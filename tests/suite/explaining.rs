@@ -67,6 +67,33 @@ fn the_nodes_that_were_drawn_are_told_from_those_that_were_not() {
 }
 
 #[test]
+fn a_policy_weighs_no_node_of_the_cloud() {
+    // The first fills the own node, so the second spills.
+    let scenario = "nodes = { own.cores = 1, rented = { count = 3, cores = 1 } }
+        cloud = { nodes = 'rented', above = '100%' }
+        workloads.w = { count = 2, lifetime = '1m', cloud = true }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    desk.json("run s.toml --out o");
+    assert_eq!(verdicts(&desk.json("explain o w-0")["placements"][0]), [("admitted", 0.0, 0.0)]);
+    assert_eq!(verdicts(&desk.json("explain o w-1")["placements"][0]), [("no_cpu", 1.0, 1.0)]);
+    let text = String::from_utf8(desk.output("explain o w-1").stdout).unwrap();
+    assert!(text.contains("0 in the view, 0 in truth") && text.contains("rented-0 in the cloud"));
+}
+
+#[test]
+fn a_node_that_crashed_unseen_does_not_refuse_but_says_nothing() {
+    let scenario =
+        "nodes.n = { count = 2, cores = 1 }\nworkloads.w = { count = 1, start = '700ms' }
+        scheduler = { policy = 'first-fit', probe_interval = '1s' }
+        events.e = { crash = 'n-0', at = '500ms' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    desk.json("run s.toml --out o");
+    let story = desk.json("explain o");
+    let verdicts = [0, 1].map(|at| &story["placements"][at]["nodes"][0]["verdict"]);
+    assert_eq!(verdicts, ["unanswered", "lost"]);
+}
+
+#[test]
 fn an_unknown_sandbox_or_a_folder_that_was_edited_gets_no_story() {
     let desk = Desk::with(&[("s.toml", STALE)]);
     desk.json("run s.toml --out o");

@@ -1,109 +1,16 @@
-//! `sim explain`.
+//! A sandbox's story as lines for a terminal.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
-use sandtable_model::facts::Observer;
-use sandtable_model::units::Time;
-
-use super::progress::Meter;
-use super::{columns, print, text};
-use crate::error::Error;
-use crate::explain::{
-    Attempt, Detail, Follower, Measure, NodeVerdict, Slowest, Story, Stretch, Verdict,
-};
-use crate::folder::{self, Names};
-use crate::results::Summary;
-use crate::scenario::{Layers, Scenario};
-use crate::twin::reading;
-use crate::words::{self, seconds};
 use sandtable_model::lifecycle::Reason;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The folder of a run, simulated or real
-    folder: PathBuf,
-    /// Its name, as in rollouts-17 [default: the slowest]
-    sandbox: Option<String>,
-    /// What makes a sandbox the slowest [default: ready]
-    #[arg(long, value_name = "BY", num_args = 0..=1, default_missing_value = "ready", conflicts_with = "sandbox")]
-    slowest: Option<Measure>,
-    /// List every node and every command
-    #[arg(long)]
-    all: bool,
-    /// Print the story as JSON, and nothing else
-    #[arg(long)]
-    json: bool,
-}
+use crate::cli::columns;
+use crate::explain::{Attempt, Detail, NodeVerdict, Story, Stretch, Verdict};
+use crate::results::Summary;
+use crate::words::{self, seconds};
 
-/// How many rows of a long list are shown.
-const FEW: usize = 12;
-
-pub fn explain(arguments: &Arguments) -> Result<(), Error> {
-    let Arguments { folder: path, sandbox, slowest, all, json } = arguments;
-    let summary = folder::read_summary(path)?;
-    let scenario = Layers::from_file(path.join(folder::SCENARIO))?.resolve()?;
-    let (model, names) = (&scenario.model, Names::new(&scenario.model));
-    let unknown = || {
-        let asked = summary.workloads.iter().take(4).map(|(name, figures)| {
-            format!("{name} has {}", words::count(figures.sandboxes.requested))
-        });
-        Error::input(format!("the run has no sandbox `{}`", sandbox.as_deref().unwrap_or_default()))
-            .help(format!(
-                "a sandbox is WORKLOAD-N, from 0, or has its trace’s name: {}",
-                asked.collect::<Vec<_>>().join(", ")
-            ))
-    };
-    let whom = match sandbox.as_deref().map(|name| (name, names.find(name))) {
-        Some((_, Some(whom))) => whom,
-        None | Some(("slowest", None)) => {
-            let (measure, after) =
-                (slowest.unwrap_or(Measure::Ready), Time::ZERO + scenario.warmup);
-            let found =
-                repeat(path, &scenario, &summary, Slowest { measure, after, found: None })?.found;
-            let none = if measure == Measure::Ready { "sandbox" } else { "command" };
-            found
-                .map(|(_, workload, index)| (workload, index))
-                .ok_or_else(|| Error::input(format!("the run’s figures hold no {none}")))?
-        }
-        Some(_) => return Err(unknown()),
-    };
-    let story = repeat(path, &scenario, &summary, Follower::new(model, &names, whom))?.story;
-    match (story.outcome.is_empty(), json) {
-        (true, _) => Err(unknown()),
-        (_, true) => print(&format!("{:#}\n", serde_json::json!(story))),
-        _ => print(&text(&tell(&story, &summary, if *all { usize::MAX } else { FEW }))),
-    }
-}
-
-/// Makes the folder's run again, and refuses unless it comes out the same.
-fn repeat<O: Observer>(
-    path: &Path,
-    scenario: &Scenario,
-    summary: &Summary,
-    mut observer: O,
-) -> Result<O, Error> {
-    let results = if summary.real.is_some() {
-        reading::read(scenario, reading::open(&path.join(folder::JOURNAL))?, &mut observer, |_| {})?
-            .results
-    } else {
-        let meter = Meter::start(scenario);
-        scenario.simulate_watched(&mut observer, |progress, _| meter.show(progress))?.0
-    };
-    if results.summary.digest == summary.digest {
-        return Ok(observer);
-    }
-    let error = Error::input(format!(
-        "{} no longer gives the run beside it",
-        path.join(folder::SCENARIO).display()
-    ));
-    Err(error.help(
-        "it was edited, or the program or its policy has changed: \
-         run it again, and explain that run",
-    ))
-}
-
-fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
+/// A list of more than `most` rows is cut short.
+pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
     let Story { sandbox, outcome, spent_s: spent, .. } = story;
     let reason = story.reason.map(|reason| format!(" ({})", reason.name())).unwrap_or_default();
     let node = story.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
@@ -148,23 +55,36 @@ fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
         lines.push(String::new());
         lines.extend(placement(attempt, most));
     }
-    let untold = story.tries - story.placements.len() as u64;
     lines.extend(
         story.unanswered.iter().map(|node| format!("It waited for {node}, which never answered.")),
     );
-    let last = match story.tries {
-0 if story.node.is_some() => Some("No policy was asked: it went to a pool’s member, to its parent’s node or to the cloud.".into()),
-        0 if story.queued_behind.is_some() => {
-            Some("No node was ever looked for: it never reached the head of the queue.".into())
-        }
-        0 if story.reason != Some(Reason::TooLarge) => Some("No node was looked for.".into()),
-0 => Some("No node was looked for: not even an empty one could hold it.".into()),
-        _ => (untold > 0).then(|| {
-            format!("A node was looked for {} more, in vain.", words::several(untold, "time"))
-        }),
-    };
-    lines.extend(last.into_iter().flat_map(|last| [String::new(), last]));
+    lines.extend(closing(story).into_iter().flat_map(|line| [String::new(), line]));
     lines
+}
+
+/// What the placements that were shown do not say.
+fn closing(story: &Story) -> Vec<String> {
+    if story.tries == 0 {
+        let why = if story.node.is_some() {
+            "No policy was asked: it went to a pool’s member, to its parent’s node or to the cloud."
+        } else if story.queued_behind.is_some() {
+            "No node was ever looked for: it waited for a pool’s member, or behind others."
+        } else if story.reason == Some(Reason::TooLarge) {
+            "No node was looked for: not even an empty one could hold it."
+        } else {
+            "No node was looked for."
+        };
+        return vec![why.into()];
+    }
+    let untold = story.tries - story.placements.len() as u64;
+    let untold = (untold > 0).then(|| {
+        format!("A node was looked for {} more, in vain.", words::several(untold, "time"))
+    });
+    let was_chosen = story.placements.iter().any(|attempt| attempt.chosen == story.node);
+    let spilled = story.node.as_ref().filter(|_| !was_chosen);
+    let spilled =
+        spilled.map(|node| format!("It went to {node} in the cloud, which no policy sees."));
+    untold.into_iter().chain(spilled).collect()
 }
 
 /// A long life shows its start, the commands that lost the most time, and its end.
@@ -256,7 +176,7 @@ fn placement(attempt: &Attempt, most: usize) -> Vec<String> {
             let [believed, truth] =
                 [Some(node.believed).filter(|_| node.verdict != Verdict::Lost), node.truth].map(
                     |held| {
-                        held.map_or("lost".into(), |held| {
+                        held.map_or("–".into(), |held| {
                             format!(
                                 "{} ({})",
                                 words::percent(held.load),
