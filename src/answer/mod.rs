@@ -25,8 +25,7 @@ pub fn headline(summary: &Summary) -> Option<String> {
 
 /// What a goal asks for: `≤ 2 s`.
 pub fn bound(verdict: &Verdict) -> String {
-    let goal = &verdict.goal;
-    format!("{} {}", goal.relation.sign(), words::figure(&goal.figure, goal.bound))
+    verdict.goal.asks()
 }
 
 /// What the run gave for a goal, and why if that is not the plain figure.

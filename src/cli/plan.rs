@@ -101,7 +101,7 @@ pub fn plan(arguments: &Arguments) -> Result<(), Error> {
 
 fn lines(plan: &Plan, out: &Path) -> Vec<String> {
     let goals = plan.subject().goals.iter().map(|goal| {
-        vec!["Goal".into(), format!("{} {}: {}", goal.goal.figure, goal.bound(), goal.mean())]
+        vec!["Goal".into(), format!("{} {}: {}", goal.goal.figure, goal.goal.asks(), goal.mean())]
     });
     let rivals = plan.series[1..].iter().map(|series| {
         let answer = series.answer().map(|answer| {

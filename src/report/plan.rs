@@ -170,11 +170,7 @@ fn chart(
         line(|value| value.mean).collect(),
     );
     if let Some(goal) = goal {
-        chart = chart.level(
-            &format!("goal: {} {}", goal.relation.sign(), words::figure(figure, goal.bound)),
-            Colour::INK,
-            goal.bound,
-        );
+        chart = chart.level(&format!("goal: {}", goal.asks()), Colour::INK, goal.bound);
     }
     if series.answer().is_some() {
         chart =
@@ -226,7 +222,7 @@ fn headroom(answer: &Point) -> Part {
         let alone = format!("{} of {}", standing.seeds_met, value.seeds);
         vec![
             printable(figure, 120),
-            standing.bound(),
+            standing.goal.asks(),
             value.words(figure),
             spare.map_or("–".into(), words::percent),
             alone,
@@ -256,10 +252,7 @@ fn headroom(answer: &Point) -> Part {
 fn sensitivity(plan: &Plan) -> Option<Part> {
     let answer = &plan.subject().value;
     let rows = plan.sensitivity.iter().map(|one| {
-        let worst = one
-            .worst
-            .as_ref()
-            .map(|worst| format!("{} is {}", page::name(&worst.goal.figure), worst.mean()));
+        let worst = one.worst.as_ref().map(stands);
         vec![one.change.clone(), worst.unwrap_or("past a limit".into()), plan.moved(one)]
     });
     (rows.len() > 0).then(|| Part {
@@ -278,8 +271,7 @@ fn sensitivity(plan: &Plan) -> Option<Part> {
 
 fn tried(series: &Series) -> Part {
     let row = |point: &Point| {
-        let worst = Standing::worst(&point.goals)
-            .map(|worst| format!("{} is {}", page::name(&worst.goal.figure), worst.mean()));
+        let worst = Standing::worst(&point.goals).map(stands);
         let cost = point.price().map(|_| price(point));
         [
             point.value.to_string(),
@@ -297,6 +289,10 @@ fn tried(series: &Series) -> Part {
         &columns[..if series.points.iter().any(|point| point.price().is_some()) { 5 } else { 4 }];
     let table = Table::new(columns, series.by_value().into_iter().map(row), "value");
     Part { heading: "Every value tried".into(), tables: vec![table], ..Part::default() }
+}
+
+fn stands(standing: &Standing) -> String {
+    format!("{} is {}", page::name(&standing.goal.figure), standing.mean())
 }
 
 fn price(point: &Point) -> String {

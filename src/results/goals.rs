@@ -6,6 +6,7 @@ use sandtable_model::lifecycle::{Outcome, Reason};
 use serde::{Deserialize, Serialize};
 
 use super::{Spread, Summary, Tally};
+use crate::words;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Goal {
@@ -50,6 +51,7 @@ pub enum Unit {
     Share,
     Bytes,
     PerSecond,
+    /// Seconds summed over cores or over sandboxes, which are no length of time.
     CoreSeconds,
     Plain,
 }
@@ -62,10 +64,15 @@ pub(super) struct Lateness<'a> {
     pub time_to_ready: &'a Tally,
     /// The waits so far of those that were not ready when the clock stopped.
     pub still_waiting: &'a Tally,
-    /// Whether it stopped because they would have waited for ever, and not at the `duration`.
-    pub is_stuck: bool,
     /// Those that ended without ever being ready.
     pub never_ready: &'a BTreeMap<Reason, u64>,
+}
+
+impl Goal {
+    /// What it asks for: `≤ 2 s`.
+    pub fn asks(&self) -> String {
+        format!("{} {}", self.relation.sign(), words::figure(&self.figure, self.bound))
+    }
 }
 
 impl Relation {
@@ -84,7 +91,7 @@ impl Relation {
         !matches!(self, Self::AtLeast | Self::Above)
     }
 
-    pub fn sign(self) -> &'static str {
+    fn sign(self) -> &'static str {
         ["<", "≤", "=", "≥", ">"][self as usize]
     }
 }
@@ -104,14 +111,20 @@ impl Unit {
     }
 }
 
-pub(super) fn judge(goals: &[Goal], summary: &Summary, workloads: &[Lateness<'_>]) -> Vec<Verdict> {
+/// `is_stuck` says that any who still waited would have done so for ever: no `duration` stopped the clock.
+pub(super) fn judge(
+    goals: &[Goal],
+    summary: &Summary,
+    workloads: &[Lateness<'_>],
+    is_stuck: bool,
+) -> Vec<Verdict> {
     if goals.is_empty() {
         return Vec::new();
     }
     let figures = summary.figures();
     let mut verdicts = Vec::new();
     for goal in goals {
-        let (value, never_ready) = match lateness(goal, goals, workloads) {
+        let (value, never_ready) = match lateness(goal, goals, workloads, is_stuck) {
             Some(counted) => counted,
             None if is_cut_off(goal, goals, summary) => (Some(f64::INFINITY), 0),
             None => (figures.get(&goal.figure).copied().flatten(), 0),
@@ -167,7 +180,12 @@ pub(super) fn expired_unnoticed(summary: &Summary) -> u64 {
 }
 
 /// For a goal on the time to ready: its figure with the sandboxes that never were, and how many.
-fn lateness(goal: &Goal, goals: &[Goal], workloads: &[Lateness<'_>]) -> Option<(Option<f64>, u64)> {
+fn lateness(
+    goal: &Goal,
+    goals: &[Goal],
+    workloads: &[Lateness<'_>],
+    is_stuck: bool,
+) -> Option<(Option<f64>, u64)> {
     let (scope, statistic) = goal.figure.rsplit_once("time_to_ready_s.")?;
     let pick: fn(Spread) -> Option<f64> = match statistic {
         "mean" => |spread| spread.mean,
@@ -191,7 +209,7 @@ fn lateness(goal: &Goal, goals: &[Goal], workloads: &[Lateness<'_>]) -> Option<(
 
     for late in workloads.iter().filter(is_in_scope) {
         times.merge(late.time_to_ready);
-        match (is_allowed(Outcome::Unfinished, late.workload, goals), late.is_stuck) {
+        match (is_allowed(Outcome::Unfinished, late.workload, goals), is_stuck) {
             (true, _) => {}
             (false, true) => infinite += late.still_waiting.count(),
             (false, false) => {

@@ -225,11 +225,11 @@ impl Recorder {
             named().map(|(workload, account)| (None, workload, account)).chain(of_events);
         let lateness = lateness.map(
             |(event, workload, Account { time_to_ready, still_waiting, never_ready, .. })| {
-                let is_stuck = scenario.duration.is_none();
-                Lateness { event, workload, time_to_ready, still_waiting, is_stuck, never_ready }
+                Lateness { event, workload, time_to_ready, still_waiting, never_ready }
             },
         );
-        summary.goals = goals::judge(goals, &summary, &lateness.collect::<Vec<_>>());
+        let is_stuck = scenario.duration.is_none();
+        summary.goals = goals::judge(goals, &summary, &lateness.collect::<Vec<_>>(), is_stuck);
         summary.goals_met =
             (!goals.is_empty()).then(|| summary.goals.iter().all(|verdict| verdict.met));
         let mut results = Results {

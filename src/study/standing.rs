@@ -126,15 +126,6 @@ impl Standing {
         })
     }
 
-    /// What it asks for: `≤ 2 s`.
-    pub fn bound(&self) -> String {
-        format!(
-            "{} {}",
-            self.goal.relation.sign(),
-            words::figure(&self.goal.figure, self.goal.bound)
-        )
-    }
-
     /// Its mean, or why it has none.
     pub fn mean(&self) -> String {
         match self.value.mean {

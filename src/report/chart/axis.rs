@@ -77,6 +77,7 @@ impl Measure {
             Unit::Share => ("share", Self::Share),
             Unit::Bytes => ("size", Self::Bytes),
             Unit::PerSecond => ("per second", Self::Number),
+            _ if name.ends_with(".sandbox_seconds") => ("sandbox-seconds", Self::Number),
             Unit::CoreSeconds => ("core-seconds", Self::Number),
             Unit::Plain if name.starts_with("exec_slowdown.") || name == "placement.imbalance" => {
                 ("ratio", Self::Ratio)
@@ -290,6 +291,13 @@ mod tests {
         assert_eq!(labels(Scale::Linear(Number), &[380e3]), "0, 100k, 200k, 300k, 400k");
         assert_eq!(labels(Scale::Linear(Bytes), &[3.0 * 1024.0]), "0, 1 KiB, 2 KiB, 3 KiB");
         assert_eq!(labels(Scale::Linear(Share), &[1.0]), "0%, 20%, 40%, 60%, 80%, 100%");
+    }
+
+    #[test]
+    fn the_seconds_of_sandboxes_are_not_called_those_of_cores() {
+        let figures = ["waste.sandbox_seconds", "pauses.sandbox_seconds", "waste.core_seconds"];
+        let titles = figures.map(|figure| Measure::of_figure(figure).0);
+        assert_eq!(titles, ["sandbox-seconds", "sandbox-seconds", "core-seconds"]);
     }
 
     #[test]

@@ -47,7 +47,7 @@ impl Check {
                 [
                     verdict.into(),
                     code(figure),
-                    goal.bound(),
+                    goal.goal.asks(),
                     goal.mean(),
                     interval.unwrap_or_default(),
                     alone,
@@ -91,7 +91,7 @@ impl Check {
     /// A test case for each goal and each figure.
     pub fn to_junit(&self, name: &str) -> String {
         let goals = self.goals.iter().map(|goal| {
-            let said = format!("{} against a goal of {}", goal.mean(), goal.bound());
+            let said = format!("{} against a goal of {}", goal.mean(), goal.goal.asks());
             ("goals", &goal.goal.figure, (!goal.met).then_some("failure"), said)
         });
         let changes = self.changes.iter().map(|change| {

@@ -81,7 +81,7 @@ impl Binding {
                 point.value,
                 self.figure,
                 worst.mean(),
-                worst.bound()
+                worst.goal.asks()
             )
         });
         format!("{short}{}.", worst.unwrap_or_default())
