@@ -1,8 +1,10 @@
 //! A run's answer in words, the same in the terminal and in the report.
 
 mod activity;
+mod shortage;
 
 pub use activity::activity;
+pub use shortage::{FULL, Shortage};
 
 use crate::results::{Results, Summary, Verdict};
 use crate::scenario::Scenario;

@@ -73,6 +73,19 @@ impl Goal {
     pub fn asks(&self) -> String {
         format!("{} {}", self.relation.sign(), words::figure(&self.figure, self.bound))
     }
+
+    /// Whether its figure takes in the sandboxes of this workload.
+    pub fn covers(&self, workload: &str) -> bool {
+        !strip_scope(&self.figure, workload).starts_with("workloads.")
+    }
+
+    /// Whether those of a workload that end this way count against it: it caps them, or no goal does.
+    pub fn minds(&self, outcome: Outcome, workload: &str, summary: &Summary) -> bool {
+        let stated = summary.goals.iter().filter(|verdict| !verdict.implied);
+        let stated: Vec<_> = stated.map(|verdict| verdict.goal.clone()).collect();
+        !is_allowed(outcome, workload, &stated)
+            || stated.contains(self) && is_allowed(outcome, workload, std::slice::from_ref(self))
+    }
 }
 
 impl Relation {

@@ -169,3 +169,61 @@ fn a_batch_is_not_done_in_time_by_stopping_the_clock_and_expiry_is_warned_of() {
     let cut = plan(scenario, "--least nodes.n.count --set workloads.w.ttl=1s");
     assert!(cut["warnings"][0].as_str().unwrap().contains("(100%) expired"));
 }
+
+/// Ten at once, on a node with room for a hundred.
+const TEN: &str = "nodes.n.cores = 100\ngoals.time_to_ready_s.max = '<= 0'
+    workloads.w = { count = 10, start = '1s', lifetime = '1m' }";
+
+/// The answer, and what binds just past it.
+fn limit(more: &str, flags: &str) -> (f64, String) {
+    let plan = plan(&format!("{TEN}\n{more}"), &format!("{flags} --no-sensitivity"));
+    let parts = ["resource", "node_group", "pool", "projects"].map(|key| &plan["binding"][key]);
+    let parts = parts.iter().filter(|part| !part.is_null() && ***part != json!([]));
+    (number(&plan, "/answer"), parts.map(|part| part.to_string()).collect::<Vec<_>>().join(" "))
+}
+
+#[test]
+fn a_pool_binds_unless_its_members_find_no_node() {
+    let size = (10.0, r#""the size of the pool" "p""#.into());
+    let flags = "--least pools.p.size --set workloads.w.pool=p";
+    assert_eq!(limit("pools.p.size = 4", flags), size);
+    assert_eq!(limit("pools.p.size = 4\nscheduler.when_full = 'reject'", flags), size);
+    // With one of its two nodes gone, the other must hold all ten members.
+    let halved = "pools.p.size = 10\nevents.e = { crash = 'n-0', at = '500ms', for = '1h' }";
+    let flags = "--least nodes.n.cores --set nodes.n.count=2 --set workloads.w.pool=p";
+    assert_eq!(limit(halved, flags), (10.0, r#""reserved CPU" "n""#.into()));
+    // Members that take 5 s to boot are too late for any who come sooner.
+    let slow = "pools.p.size = 20\nbackends.b.create.wait = '5s'";
+    let flags = "--least workloads.w.start --set workloads.w.pool=p";
+    assert_eq!(limit(slow, flags), (5.0, r#""the boots of the pool" "p""#.into()));
+}
+
+#[test]
+fn a_projects_limit_binds_unless_the_goals_allow_what_it_turns_away() {
+    let team = "--set workloads.w.project=team";
+    let quota = "projects = { lab.max_sandboxes = 4, team.parent = 'lab' }";
+    assert_eq!(
+        limit(quota, &format!("--least projects.lab.max_sandboxes {team}")),
+        (10.0, r#""the quota of the project" ["lab"]"#.into())
+    );
+    let rate = "projects.team = { rate = '1/s', burst = 4 }";
+    assert_eq!(
+        limit(rate, &format!("--least projects.team.burst {team}")),
+        (10.0, r#""the rate limit of the project" ["team"]"#.into())
+    );
+    // The quota lets in four, and each of those needs a core.
+    let allowed = format!("{quota}\ngoals.reasons.quota = '<= 6'");
+    assert_eq!(
+        limit(&allowed, &format!("--least nodes.n.cores {team}")),
+        (4.0, r#""reserved CPU" "n""#.into())
+    );
+}
+
+#[test]
+fn a_wait_for_the_cloud_is_not_taken_for_one_for_a_start_slot() {
+    let cloud = "nodes.c.cores = 10\ncloud = { nodes = 'c', above = '100%', start_up = '30s' }";
+    assert_eq!(
+        limit(cloud, "--least nodes.n.cores --set workloads.w.cloud=true"),
+        (10.0, r#""the cloud’s start-up""#.into())
+    );
+}

@@ -15,7 +15,7 @@ pub struct Bottleneck {
     pub bars: Option<Bars>,
 }
 
-/// The slowest `share` of the sandboxes that became ready.
+/// The sandboxes that became ready, or the slowest of them.
 struct Cohort {
     parts: Parts,
 }
@@ -60,8 +60,8 @@ impl Bottleneck {
             if is_told {
                 bottleneck.headline += &format!(" {stranded}.");
             } else {
-                bottleneck.headline =
-                    format!("The bottleneck was finding a node with room. {stranded}.");
+                let wanted = room::wanted(model, results);
+                bottleneck.headline = format!("The bottleneck was finding {wanted}. {stranded}.");
                 let finding = "Sandboxes that never found a node have no time to ready.";
                 bottleneck.findings.push(format!("{finding} {}", room::explain(model, results)));
             }
@@ -72,19 +72,20 @@ impl Bottleneck {
 
     fn of_delay(all: &Cohort, slowest: &Cohort, model: &Scenario, results: &Results) -> Self {
         let (usual, worst) = (all.cause(), slowest.cause());
+        let name = |cause| name(cause, model, results);
         let headline = match (usual, worst) {
             _ if all.is_own_cost() && slowest.is_own_cost() => {
                 "No shortage held up starts: the time to ready is about the create’s own cost."
                     .into()
             }
             (Cause::OwnCost | Cause::Create, Cause::OwnCost | Cause::Create) => {
-                format!("The largest part of the time to ready was {}.", usual.name())
+                format!("The largest part of the time to ready was {}.", name(usual))
             }
-            _ if usual == worst => format!("The bottleneck was {}.", usual.name()),
+            _ if usual == worst => format!("The bottleneck was {}.", name(usual)),
             _ => format!(
                 "The largest part of the time to ready was {} on average, and {} for the slowest 1%.",
-                usual.name(),
-                worst.name()
+                name(usual),
+                name(worst)
             ),
         };
         let went = |cohort: &Cohort, share| {
@@ -134,8 +135,11 @@ impl Cohort {
             Cause::StartSlots => {
                 // A slot is held for the whole create, so what slows creates also fills the slots.
                 let cure = match Cause::largest(&self.parts.causes()[Cause::Image as usize..]) {
-Cause::Image => "The creates that held the slots were mostly waiting for their images, so more \
-                         slots would help only if the store, the network and the disks have room.",
+                    Cause::Image => {
+                        "The creates that held the slots were mostly waiting for their images, so \
+                         more slots would help only if the store, the network and the disks have \
+                         room."
+                    }
                     Cause::Lock => {
                         "The creates that held the slots were mostly waiting for the node’s lock, \
                          so more slots would only move the wait there. That points to a shorter \
@@ -155,7 +159,9 @@ Cause::Image => "The creates that held the slots were mostly waiting for their i
             Cause::Image => format!(
                 "A create waited {} for its layers to be fetched or unpacked. That points to loading \
                  on demand, to placing sandboxes where their layers are, or to a faster store, \
-                 network or disk.", words::seconds(self.parts.image)),
+                 network or disk.",
+                words::seconds(self.parts.image)
+            ),
             Cause::Cores => {
                 let (spent, own) = contended(Cause::Cores, self.parts.cpu);
                 format!(
@@ -176,7 +182,7 @@ Cause::Image => "The creates that held the slots were mostly waiting for their i
                 let share =
                     waits.iter().map(|(_, seconds)| seconds).sum::<f64>() / self.parts.total();
                 let rest = (share >= NEGLIGIBLE).then(|| {
-                    let (percent, name) = (share * 100.0, Cause::largest(waits).name());
+                    let (percent, name) = (share * 100.0, name(Cause::largest(waits), model, results));
                     format!(
                         " About {percent:.0}% was lost to other sandboxes, above all by {name}."
                     )
@@ -200,6 +206,16 @@ Cause::Image => "The creates that held the slots were mostly waiting for their i
         let parts = self.parts.named().into_iter().zip(colours);
         let parts = parts.map(|((name, seconds), colour)| (name, colour, seconds)).collect();
         Bar { name: name.into(), parts }
+    }
+}
+
+fn name(cause: Cause, model: &Scenario, results: &Results) -> String {
+    match cause {
+        Cause::Queue => format!("waiting for {}", room::wanted(model, results)),
+        Cause::StartSlots if model.cloud.is_some() => {
+            "waiting for a start slot or the cloud’s start-up".into()
+        }
+        _ => cause.name().into(),
     }
 }
 

@@ -1,16 +1,24 @@
-//! Whether sandboxes lacked room on the nodes, and why.
+//! Whether sandboxes lacked room on the nodes or in a pool, and why.
 
 use sandtable_model::lifecycle::Reason;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Span;
 
 use super::outcomes;
+use crate::answer::{FULL, Shortage};
 use crate::report::page;
 use crate::results::Results;
 use crate::words;
 
-/// A node group counts as full from this share on: the last bit of each node seldom fits anything.
-const FULL: f64 = 0.95;
+/// What those in the queue waited for.
+pub fn wanted(model: &Scenario, results: &Results) -> String {
+    match Shortage::of_waiting(model, results, |_| true) {
+        Some(Shortage::PoolSize(pool) | Shortage::PoolBoots(pool)) => {
+            format!("a member of the pool “{}”", page::name(&pool.name))
+        }
+        _ => "a node with room".into(),
+    }
+}
 
 /// Says that sandboxes never found a node, though an empty one would have held them.
 pub fn stranded(results: &Results) -> Option<String> {
@@ -24,8 +32,26 @@ pub fn stranded(results: &Results) -> Option<String> {
     (queued > 0).then(|| format!("{} still in the queue as the run ended", outcomes::were(queued)))
 }
 
-/// Why sandboxes found no node: what was full, or that nothing was.
+/// Why they did not get it at once.
 pub fn explain(model: &Scenario, results: &Results) -> String {
+    match Shortage::of_waiting(model, results, |_| true) {
+        Some(Shortage::PoolSize(pool)) => format!(
+            "At times every member of the pool “{}” was lent or resetting (size = {}). That points \
+             to a larger pool, or a quicker reset.",
+            page::name(&pool.name),
+            pool.size
+        ),
+        Some(Shortage::PoolBoots(pool)) => format!(
+            "The pool “{}” was never all in use, but its members had to boot. That points to more \
+             spare members, to keeping them for longer, or to a quicker create.",
+            page::name(&pool.name)
+        ),
+        _ => of_nodes(model, results),
+    }
+}
+
+/// What was full, or that nothing was.
+fn of_nodes(model: &Scenario, results: &Results) -> String {
     let groups = results.lacking_groups(model);
     let reached: Vec<_> = (groups.iter().take(3))
         .map(|(group, peak)| {

@@ -112,6 +112,18 @@ fn a_full_group_is_not_blamed_for_another_groups_queue() {
 }
 
 #[test]
+fn a_wait_for_a_member_is_traced_to_its_pool_and_not_to_the_nodes() {
+    // Two members serve six, who wait 0, 0, 10, 10, 20 and 20 s.
+    let scenario = one_node("cores = 64", "", "count = 6, pool = 'p', lifetime = '10s'");
+    let scenario = scenario + "pools.p.size = 2\n";
+    let pool = "a member of the pool “p”";
+    assert_has(&verdict(&scenario), &[pool, "10 s: 100% queue", "resetting (size = 2)"]);
+    let rejecting = verdict(&(scenario + "scheduler.when_full = 'reject'"));
+    assert_has(&rejecting, &[pool, "turned away"]);
+    assert!(!rejecting.contains("fragmentation"));
+}
+
+#[test]
 fn the_slowest_may_have_a_bottleneck_of_their_own() {
     // One in a hundred waits 11 s for room, which is 0.11 s on average beside a create of 1 s.
     let text = verdict(&one_node("cores = 99", "wait = '1s'", "count = 100, lifetime = '10s'"));

@@ -24,6 +24,12 @@ pub struct Pool {
     /// Of the time that members were idle, lent or resetting.
     pub idle_share: Option<f64>,
     pub peak_lent: u64,
+    /// The most that were lent or resetting at once.
+    #[serde(skip)]
+    pub peak_busy: u64,
+    /// Whether some member had to wait for a node, or got none.
+    #[serde(skip)]
+    pub lacked_a_node: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,8 +72,9 @@ struct PoolBook {
     reset: Tally,
     lost: u64,
     idle: Meter,
-    busy: Meter,
+    busy: (Meter, Gauge),
     lent: Gauge,
+    lacked_a_node: bool,
 }
 
 impl Books {
@@ -80,8 +87,9 @@ impl Books {
             reset: Tally::default(),
             lost: 0,
             idle: Meter::new(from),
-            busy: Meter::new(from),
+            busy: (Meter::new(from), gauge),
             lent: gauge,
+            lacked_a_node: false,
         });
         let projects =
             scenario.projects.iter().map(|it| (it.name.clone(), Project::default(), gauge));
@@ -130,9 +138,9 @@ impl Books {
             }
             Fact::Halted => {
                 let gauges = self.projects.iter_mut().map(|(.., gauge)| gauge);
-                gauges
-                    .chain(self.pools.iter_mut().map(|pool| &mut pool.lent))
-                    .for_each(Gauge::close_instant);
+                let pools =
+                    self.pools.iter_mut().flat_map(|pool| [&mut pool.lent, &mut pool.busy.1]);
+                gauges.chain(pools).for_each(Gauge::close_instant);
             }
             _ => {}
         }
@@ -145,9 +153,11 @@ impl Books {
             lost: book.lost,
             idle_share: share(
                 book.idle.seconds(end),
-                book.idle.seconds(end) + book.busy.seconds(end),
+                book.idle.seconds(end) + book.busy.0.seconds(end),
             ),
             peak_lent: peak(book.lent),
+            peak_busy: peak(book.busy.1),
+            lacked_a_node: book.lacked_a_node,
         };
         activity.pools = self.pools.iter().map(|book| (book.name.clone(), pool(book))).collect();
         let projects = self.projects.iter().map(|(name, counts, gauge)| {
@@ -183,7 +193,12 @@ impl Books {
         let change =
             |states: &[State]| i64::from(states.contains(&to)) - i64::from(states.contains(&from));
         book.idle.change(now, change(&[State::Ready]));
-        book.busy.change(now, change(&[State::Lent, State::Resetting]));
+        let busy = change(&[State::Lent, State::Resetting]);
+        book.busy.0.change(now, busy);
+        book.busy.1.change(now.max(self.from), busy);
+        book.lacked_a_node |= from == State::Queued
+            && now >= self.from
+            && (now > member.life.arrival || to != State::Admitted);
         book.lent.change(now.max(self.from), change(&[State::Lent]));
         if (from, to) == (State::Creating, State::Ready) && member.life.arrival >= self.from {
             book.boot.add((now - member.life.arrival).0);

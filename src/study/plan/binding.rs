@@ -1,35 +1,38 @@
 //! What runs short just past the answer.
 
 use sandtable_model::facts::Stock;
-use sandtable_model::lifecycle::Reason;
+use sandtable_model::lifecycle::{Outcome, Reason};
+use sandtable_model::scenario::Scenario;
 use serde::Serialize;
 
 use super::trials::Point;
-use crate::results::{Cause, Results};
+use crate::answer::{FULL, Shortage};
+use crate::results::{Cause, Goal, Results};
 use crate::study::Standing;
 use crate::words;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Binding {
     /// The figure of the goal that gives way first.
     pub figure: String,
     /// `reserved CPU`, `start slots` and so on, if anything was short.
     pub resource: Option<&'static str>,
     pub node_group: Option<String>,
+    pub pool: Option<String>,
+    /// The limit is that of one of these.
+    pub projects: Vec<String>,
 }
 
 impl Binding {
     /// Judged from the seed that did worst at a value that does not do.
     pub fn at(point: &Point, searched: &[String]) -> Option<Self> {
-        let goal = &Standing::worst(&point.goals)?.goal;
+        let (goal, model) = (&Standing::worst(&point.goals)?.goal, &point.scenario.model);
         let value = |run: &Results| {
             let verdict = run.summary.goals.iter().find(|verdict| verdict.goal == *goal);
             let sign = if goal.relation.is_cap() { 1.0 } else { -1.0 };
             verdict.map_or(0.0, |verdict| verdict.value.map_or(f64::INFINITY, |value| value * sign))
         };
         let run = point.runs.iter().max_by(|a, b| value(a).total_cmp(&value(b)))?;
-        let found =
-            |resource, node_group| Some(Self { figure: goal.figure.clone(), resource, node_group });
         let is_about =
             |word: &str| goal.figure.split('.').rev().take(2).any(|key| key.starts_with(word));
         let cores = run.timeline.cores_ran_short().then_some("cores");
@@ -37,39 +40,86 @@ impl Binding {
         let share =
             if goal.figure.ends_with(".p99") || goal.figure.ends_with(".max") { 0.01 } else { 1.0 };
         let parts = run.readiness.slowest(share);
-        let lacked_a_node = run.lacked_a_node.contains(&true);
-        let was_turned_away = run.summary.all.sandboxes.rejected + run.cut_off[0] > 0;
-        match parts.and_then(|parts| parts.worst_wait()) {
+        let cause = parts.and_then(|parts| parts.worst_wait());
+        let has_waited = cause == Some(Cause::Queue) || run.cut_off[0] > 0;
+        let shortage = turned_away(model, run, goal, true)
+            .or_else(|| Shortage::of_waiting(model, run, |name| has_waited && goal.covers(name)))
+            // Losses that are allowed are in no time to ready, but may still hold up a job or a batch.
+            .or_else(|| {
+                turned_away(model, run, goal, false).filter(|_| !is_about("time_to_ready"))
+            });
+        let bare = Self { figure: goal.figure.clone(), ..Self::default() };
+        let resource = match (shortage, cause) {
             _ if run.summary.all.reasons.contains_key(&Reason::OutOfMemory) => {
-                found(Some("resident memory"), None)
+                Some("resident memory")
             }
-            _ if is_about("exec") => found(cores.or(storage), None),
-            cause if lacked_a_node && (was_turned_away || cause == Some(Cause::Queue)) => {
-                let groups = run.lacking_groups(&point.scenario.model);
+            _ if is_about("exec_s") => cores.or(storage),
+            (Some(shortage), _) => return bare.short_of(shortage, model, run, searched),
+            (_, Some(Cause::StartSlots)) => {
+                let has_spilled =
+                    run.summary.activity.cloud.as_ref().is_some_and(|it| it.rentals > 0);
+                Some(match model.nodes.iter().any(|group| group.start_slots.is_some()) {
+                    _ if !has_spilled => "start slots",
+                    true => "start slots, or the cloud’s start-up",
+                    false => "the cloud’s start-up",
+                })
+            }
+            (_, Some(Cause::Image)) => storage,
+            (_, Some(Cause::Lock)) => Some("the node’s lock"),
+            (_, None) if is_about("time_to_ready") && parts.is_some_and(|it| it.total() > 0.0) => {
+                Some("the create’s own cost")
+            }
+            _ => cores.or(storage),
+        };
+        Some(Self { resource, ..bare })
+    }
+
+    fn short_of(
+        mut self,
+        shortage: Shortage<'_>,
+        model: &Scenario,
+        run: &Results,
+        searched: &[String],
+    ) -> Option<Self> {
+        match &shortage {
+            Shortage::PoolSize(pool) | Shortage::PoolBoots(pool) => {
+                self.pool = Some(pool.name.clone())
+            }
+            Shortage::Quota(names) | Shortage::RateLimit(names) => {
+                self.projects = names.iter().map(|name| (*name).into()).collect();
+            }
+            Shortage::Room | Shortage::NodeSize => {}
+        }
+        self.resource = Some(match shortage {
+            Shortage::Room => {
+                let groups = run.lacking_groups(model);
                 // Of several that are full, the one that is being bought.
                 let own = groups.iter().find(|(group, peak)| {
                     searched.starts_with(&["nodes".into(), group.name.clone()])
-                        && peak.tightest().1 >= 0.95
+                        && peak.tightest().1 >= FULL
                 });
-                let (group, peak) = *own.or(groups.first())?;
-                found(Some(peak.tightest().0), Some(group.name.clone()))
+                let (group, peak) = own.or(groups.first())?;
+                self.node_group = Some(group.name.clone());
+                peak.tightest().0
             }
-            _ if was_turned_away => found(Some("the size of a node"), None),
-            Some(Cause::StartSlots) => found(Some("start slots"), None),
-            Some(Cause::Image) => found(storage, None),
-            Some(Cause::Lock) => found(Some("the node’s lock"), None),
-            None if is_about("time_to_ready") && parts.is_some_and(|parts| parts.total() > 0.0) => {
-                found(Some("the create’s own cost"), None)
-            }
-            _ => found(cores.or(storage), None),
-        }
+            Shortage::NodeSize => "the size of a node",
+            Shortage::PoolSize(_) => "the size of the pool",
+            Shortage::PoolBoots(_) => "the boots of the pool",
+            Shortage::Quota(_) => "the quota of the project",
+            Shortage::RateLimit(_) => "the rate limit of the project",
+        });
+        Some(self)
     }
 
-    /// `value` is where it was judged.
+    /// `point` is where it was judged.
     pub fn words(&self, point: &Point) -> String {
+        let names: Vec<_> =
+            self.pool.iter().chain(&self.projects).map(|name| format!(" “{name}”")).collect();
         let on = self.node_group.as_ref().map(|group| format!(" on the “{group}” nodes"));
         let short = match self.resource {
-            Some(resource) => format!("What binds is {resource}{}", on.unwrap_or_default()),
+            Some(resource) => {
+                format!("What binds is {resource}{}", on.unwrap_or(names.join(" or")))
+            }
             None => "Nothing in the cluster runs short".into(),
         };
         let worst = Standing::worst(&point.goals).map(|worst| {
@@ -86,4 +136,24 @@ impl Binding {
         });
         format!("{short}{}.", worst.unwrap_or_default())
     }
+}
+
+/// What was behind the commonest rejection, of those that the goal minds or of those that it does not.
+fn turned_away<'a>(
+    model: &'a Scenario,
+    run: &Results,
+    goal: &Goal,
+    minded: bool,
+) -> Option<Shortage<'a>> {
+    let covered = model.workloads.iter().filter(|workload| goal.covers(&workload.name));
+    let ends = covered.flat_map(|workload| {
+        let reasons = &run.summary.workloads[&workload.name].reasons;
+        reasons.iter().map(move |(reason, count)| (workload, *reason, count))
+    });
+    let rejections = ends.filter(|(workload, reason, _)| {
+        matches!(reason.outcome(), Outcome::Rejected(_))
+            && goal.minds(reason.outcome(), &workload.name, &run.summary) == minded
+    });
+    let (workload, reason, _) = rejections.max_by_key(|(.., count)| *count)?;
+    Some(Shortage::of_rejection(model, run, workload, reason))
 }
