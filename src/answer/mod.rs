@@ -11,6 +11,20 @@ use crate::scenario::Scenario;
 use crate::twin::hosting::Extremes;
 use crate::words;
 
+/// What it ran on: `8 nodes and up to 60 of the cloud`.
+pub fn cluster(scenario: &Scenario) -> String {
+    let groups = &scenario.model.nodes;
+    let [own, rented] = [false, true].map(|is_rented| {
+        let alike = groups.iter().filter(|group| group.is_rented == is_rented);
+        alike.map(|group| u64::from(group.count)).sum()
+    });
+    match (words::several(own, "node"), rented) {
+        _ if groups[0].cores.is_none() => "an unlimited cluster".into(),
+        (own, 0) => own,
+        (own, rented) => format!("{own} and up to {} of the cloud", words::count(rented)),
+    }
+}
+
 /// Whether the goals were met, if there are any.
 pub fn headline(summary: &Summary) -> Option<String> {
     let missed = summary.goals.iter().filter(|verdict| !verdict.met).count();

@@ -2,7 +2,7 @@
 
 use sandtable_model::scenario::Scenario;
 
-use super::columns::{Columns, length, most, sum, top};
+use super::columns::{Columns, most, top};
 use crate::report::chart::{Chart, Colour, Measure};
 use crate::report::page;
 use crate::results::{Census, Results, Row};
@@ -60,9 +60,7 @@ pub fn charts(model: &Scenario, results: &Results) -> Vec<Chart> {
 fn retries(results: &Results) -> Option<Chart> {
     let columns = Columns::new(&results.timeline, 1.0)
         .filter(|_| results.summary.activity.retries.is_some())?;
-    let rate = |count: fn(&Row) -> f64| {
-        columns.steps(|rows| (sum(rows, count) / length(rows).max(1.0)).max(0.0))
-    };
+    let rate = |count: fn(&Row) -> f64| columns.rate(count);
     let chart = (columns.chart("Retries", "sandboxes per second", Measure::Number))
         .area("retries", Colour::ORANGE, rate(|row| row.arrivals as f64))
         .area("first attempts", Colour::SKY, rate(|row| (row.arrivals - row.retries) as f64))

@@ -15,10 +15,7 @@ const MOST_STEPS: usize = 200;
 /// A chart for each resource that was used at all.
 pub fn usage(model: &Scenario, results: &Results) -> Vec<Chart> {
     let Some(columns) = Columns::new(&results.timeline, 0.0) else { return Vec::new() };
-    // The cluster has a limit only if every node has.
-    let total = |each: fn(&NodeGroup) -> Option<f64>| -> Option<f64> {
-        model.nodes.iter().map(|group| Some(each(group)? * f64::from(group.count))).sum()
-    };
+    let total = |each| total(model, each);
     let chart = |title, y, measure: Measure, name, used: Vec<Point>, limit: Option<f64>| {
         let highest = Some(top(&used)).filter(|highest| *highest > 0.0)?;
         let (amount, width) = (measure.words(highest), words::seconds(columns.width));
@@ -28,7 +25,8 @@ pub fn usage(model: &Scenario, results: &Results) -> Vec<Chart> {
         Some(match limit {
             Some(limit) => {
                 let (share, whole) = ((highest / limit).min(1.0), measure.words(limit));
-                let reading = format!("{reached} of {whole}{unit}, or {}.", words::percent(share));
+                let (share_in_words, cloud) = (words::percent(share), with_the_cloud(model));
+                let reading = format!("{reached} of {whole}{unit}{cloud}, or {share_in_words}.");
                 // A line far above the use would leave nothing of that to see.
                 if share < 0.02 { chart } else { chart.level("capacity", Colour::INK, limit) }
                     .reading(reading)
@@ -75,7 +73,8 @@ pub fn groups(fullest_first: Vec<(&NodeGroup, GroupPeak)>) -> Option<Table> {
         let shares = shares.map(|(limit, share)| {
             finite(limit).map_or("no limit".into(), |_| words::percent(share))
         });
-        [page::name(&group.name), words::count(group.count.into())]
+        let up_to = if group.is_rented { "up to " } else { "" };
+        [page::name(&group.name), format!("{up_to}{}", words::count(group.count.into()))]
             .into_iter()
             .chain(shares)
             .collect()
@@ -93,7 +92,8 @@ pub fn groups(fullest_first: Vec<(&NodeGroup, GroupPeak)>) -> Option<Table> {
 }
 
 pub fn balance(model: &Scenario, results: &Results) -> Vec<Chart> {
-    let Some(imbalance) = results.peak.imbalance().filter(|_| model.node_count() > 1) else {
+    let has_several = own_loads(model, results).map(|(_, loads)| loads.len()).sum::<usize>() > 1;
+    let Some(imbalance) = results.peak.imbalance().filter(|_| has_several) else {
         return Vec::new();
     };
     let over_time = Columns::new(&results.timeline, 0.0).map(|columns| {
@@ -114,12 +114,9 @@ pub fn balance(model: &Scenario, results: &Results) -> Vec<Chart> {
 }
 
 fn loads_at_peak(model: &Scenario, results: &Results, imbalance: f64) -> Chart {
-    let mut rest = &results.peak.loads[..];
-    let mut groups: Vec<_> = (model.nodes.iter())
-        .filter_map(|group| {
-            Some((page::name(&group.name), rest.split_off(..group.count as usize)?))
-        })
-        .collect();
+    let groups = own_loads(model, results);
+    let mut groups: Vec<_> =
+        groups.map(|(group, loads)| (page::name(&group.name), loads.to_vec())).collect();
     let mut reading = format!(
         "At {}, the fullest node had {} the mean load.",
         words::seconds(results.peak.at.seconds()),
@@ -128,7 +125,7 @@ fn loads_at_peak(model: &Scenario, results: &Results, imbalance: f64) -> Chart {
     if groups.len() > Colour::IN_TURN.len() {
         reading +=
             &format!(" The {} node groups are drawn as one.", words::count(groups.len() as u64));
-        groups = vec![("all nodes".into(), &results.peak.loads)];
+        groups = vec![("all nodes".into(), groups.into_iter().flat_map(|it| it.1).collect())];
     }
     let x = ("share of the group’s nodes, fullest first", Scale::UpTo(Measure::Share, 1.0));
     let mut chart = Chart::new(
@@ -137,8 +134,7 @@ fn loads_at_peak(model: &Scenario, results: &Results, imbalance: f64) -> Chart {
         ("load", Scale::Linear(Measure::Share)),
     )
     .level("full", Colour::INK, 1.0);
-    for ((name, loads), colour) in groups.into_iter().zip(Colour::IN_TURN) {
-        let mut loads = loads.to_vec();
+    for ((name, mut loads), colour) in groups.into_iter().zip(Colour::IN_TURN) {
         loads.sort_unstable_by(|a, b| b.total_cmp(a));
         let steps = loads.len().min(MOST_STEPS);
         // The first step is the fullest node and the last is the emptiest.
@@ -149,6 +145,25 @@ fn loads_at_peak(model: &Scenario, results: &Results, imbalance: f64) -> Chart {
         chart = chart.line(&name, colour, points.collect());
     }
     chart.reading(reading)
+}
+
+/// Each group's loads at the peak. The cloud has no part in the balance.
+fn own_loads<'a>(
+    model: &'a Scenario,
+    results: &'a Results,
+) -> impl Iterator<Item = (&'a NodeGroup, &'a [f64])> {
+    let own = model.groups().filter(|(group, _)| !group.is_rented);
+    own.map(|(group, ids)| (group, &results.peak.loads[ids.start as usize..ids.end as usize]))
+}
+
+/// The cluster has a limit only if every node has.
+pub fn total(model: &Scenario, each: fn(&NodeGroup) -> Option<f64>) -> Option<f64> {
+    model.nodes.iter().map(|group| Some(each(group)? * f64::from(group.count))).sum()
+}
+
+/// What must follow a [`total`] that counts nodes which may never have been rented.
+pub fn with_the_cloud(model: &Scenario) -> &'static str {
+    if model.cloud.is_some() { " with the whole cloud rented" } else { "" }
 }
 
 fn finite(limit: u64) -> Option<f64> {

@@ -57,6 +57,11 @@ impl<'a> Columns<'a> {
         columns.map(|rows| (end(rows) - length(rows) / 2.0, value(rows))).collect()
     }
 
+    /// A count per second. A last column of under a second counts as a whole one, or it would show a spike.
+    pub fn rate(&self, count: impl Fn(&Row) -> f64) -> Vec<Point> {
+        self.steps(|rows| (sum(rows, &count) / length(rows).max(1.0)).max(0.0))
+    }
+
     /// The mean over time of a level, in each column.
     pub fn means(&self, level: impl Fn(&Row) -> f64) -> Vec<Point> {
         self.steps(|rows| sum(rows, |row| level(row) * row.length.seconds()) / length(rows))
@@ -71,7 +76,7 @@ pub fn most(rows: &[Row], value: impl Fn(&Row) -> f64) -> f64 {
     rows.iter().map(value).fold(0.0, f64::max)
 }
 
-pub fn length(rows: &[Row]) -> f64 {
+fn length(rows: &[Row]) -> f64 {
     sum(rows, |row| row.length.seconds())
 }
 

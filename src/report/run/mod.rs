@@ -80,10 +80,7 @@ pub fn run(name: &str, scenario: &Scenario, results: &Results) -> String {
 }
 
 fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
-    let cluster = match scenario.model.nodes[0].cores {
-        Some(_) => words::several(scenario.model.node_count() as u64, "node"),
-        None => "an unlimited cluster".into(),
-    };
+    let cluster = crate::answer::cluster(scenario);
     let (kind, trust) = match summary.world.as_str() {
         "sim" => (
             "Simulated run",

@@ -2,7 +2,7 @@
 
 use sandtable_model::lifecycle::State;
 
-use super::columns::{Columns, length, most, sum, top};
+use super::columns::{Columns, most, sum, top};
 use crate::report::chart::{Chart, Colour, Measure};
 use crate::results::{Results, Row};
 use crate::words;
@@ -50,7 +50,7 @@ fn states(columns: &Columns<'_>, results: &Results) -> Option<Chart> {
 }
 
 fn creates(columns: &Columns<'_>, results: &Results) -> Chart {
-    let rate = |count: fn(&Row) -> u64| rate(columns, count);
+    let rate = |count: fn(&Row) -> u64| columns.rate(|row| count(row) as f64);
     let mut chart = (columns.chart("Creates per second", "sandboxes per second", Measure::Number))
         .area("arrivals", Colour::SKY.pale(), rate(|row| row.arrivals));
     let mut reading = format!(
@@ -93,7 +93,7 @@ fn time_to_ready(columns: &Columns<'_>, results: &Results) -> Option<Chart> {
 }
 
 fn commands(columns: &Columns<'_>, results: &Results) -> Option<Chart> {
-    let finished = rate(columns, |row| row.commands);
+    let finished = columns.rate(|row| row.commands as f64);
     let reading = format!(
         "Up to {} finished per second, as a mean over {}.",
         words::number(top(&finished)),
@@ -102,9 +102,4 @@ fn commands(columns: &Columns<'_>, results: &Results) -> Option<Chart> {
     let chart = columns.chart("Commands per second", "commands per second", Measure::Number);
     (results.exec.count() > 0)
         .then(|| chart.line("commands finished", Colour::BLUE, finished).reading(reading))
-}
-
-/// A last column of under a second counts as a whole one, or it would show a spike.
-fn rate(columns: &Columns<'_>, count: fn(&Row) -> u64) -> Vec<(f64, f64)> {
-    columns.steps(|rows| sum(rows, |row| count(row) as f64) / length(rows).max(1.0))
 }

@@ -2,9 +2,10 @@
 
 use sandtable_model::facts::Stock;
 use sandtable_model::lifecycle::Reason;
-use sandtable_model::scenario::{NodeGroup, Scenario};
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Bytes;
 
+use super::capacity::{total, with_the_cloud};
 use super::columns::{Columns, top};
 use crate::report::chart::{Chart, Colour, Measure, Point};
 use crate::results::{Results, Row, Traffic};
@@ -21,15 +22,22 @@ pub fn storage(model: &Scenario, results: &Results) -> Vec<Chart> {
         (Swapped, "swapped out"),
         (Copied, "copied for children"),
     ];
-    let waiting = Some(columns.means(|row| row.stock(Stock::Waiting))).filter(|points| top(points) > 0.0).map(|points| {
-        let reading = format!("Creates, commands and stops that waited for bytes: at most {} at once, on average over a column.", words::number(top(&points)));
-        columns.chart("Waiting for storage", "sandboxes", Measure::Number).area("waiting", Colour::ORANGE, points).reading(reading)
+    let waiting = results.timeline.has(Stock::Waiting).then(|| {
+        let points = columns.means(|row| row.stock(Stock::Waiting));
+        let reading = format!(
+            "Creates, commands and stops that waited for bytes: at most {} at once, on average \
+             over a column.",
+            words::number(top(&points))
+        );
+        let chart = columns.chart("Waiting for storage", "sandboxes", Measure::Number);
+        chart.area("waiting", Colour::ORANGE, points).reading(reading)
     });
     let cached = stack(
         &columns,
         "Layers in the nodes’ caches",
         &[(Stock::Cached, "cached", Colour::SKY)],
-        total(model, |group| group.storage.cache),
+        total(model, |group| group.storage.cache.map(size)),
+        model,
     );
     let charts = [
         so_far(&columns, results, "Written to the nodes’ disks", &written),
@@ -64,7 +72,13 @@ pub fn memory(model: &Scenario, results: &Results) -> Vec<Chart> {
         .reading(format!("For lack of memory, nodes killed {}.", words::several(*count, "sandbox")))
     });
     let charts = [
-        stack(&columns, "Resident memory", &parts, total(model, |group| group.memory)),
+        stack(
+            &columns,
+            "Resident memory",
+            &parts,
+            total(model, |group| group.memory.map(size)),
+            model,
+        ),
         so_far(&columns, results, "Cold memory given back", &[(Traffic::Reclaimed, "reclaimed")]),
         killed,
     ];
@@ -94,9 +108,8 @@ pub fn cores(results: &Results) -> Vec<Chart> {
     classes.into_iter().chain(speed).collect()
 }
 
-/// The cluster has a limit only if every node has.
-fn total(model: &Scenario, each: fn(&NodeGroup) -> Option<Bytes>) -> Option<f64> {
-    model.nodes.iter().map(|group| Some(each(group)?.0 as f64 * f64::from(group.count))).sum()
+fn size(bytes: Bytes) -> f64 {
+    bytes.0 as f64
 }
 
 /// Stocks of bytes, each on top of those before it.
@@ -105,6 +118,7 @@ fn stack(
     title: &str,
     parts: &[(Stock, &str, Colour)],
     limit: Option<f64>,
+    model: &Scenario,
 ) -> Option<Chart> {
     let upto = |count: usize| {
         columns.means(|row| parts[..count].iter().map(|(stock, ..)| row.stock(*stock)).sum())
@@ -116,7 +130,9 @@ fn stack(
             chart = chart.area(name, *colour, upto(at + 1));
         }
     }
-    let of = limit.map(|limit| format!(" of {}", words::bytes(limit))).unwrap_or_default();
+    let of = limit
+        .map(|limit| format!(" of {}{}", words::bytes(limit), with_the_cloud(model)))
+        .unwrap_or_default();
     // A line far above the use would leave nothing of that to see.
     let chart = limit
         .filter(|limit| highest > 0.1 * limit)

@@ -124,6 +124,18 @@ fn a_wait_for_a_member_is_traced_to_its_pool_and_not_to_the_nodes() {
 }
 
 #[test]
+fn nodes_of_the_cloud_are_counted_apart_and_have_no_part_in_the_balance() {
+    let page = report(
+        "nodes = { own = { count = 2, cores = 1 }, rented = { count = 30, cores = 1 } }
+         cloud.nodes = 'rented'
+         workloads.w = { count = 2, lifetime = '10s' }",
+    );
+    let said = ["10 s on 2 nodes and up to 30 of the cloud", "of 32 cores with the whole cloud"];
+    assert_has(&page, &said);
+    assert!(page.contains("own (2 nodes)") && !page.contains("rented (30 nodes)"));
+}
+
+#[test]
 fn the_slowest_may_have_a_bottleneck_of_their_own() {
     // One in a hundred waits 11 s for room, which is 0.11 s on average beside a create of 1 s.
     let text = verdict(&one_node("cores = 99", "wait = '1s'", "count = 100, lifetime = '10s'"));
