@@ -1,20 +1,27 @@
-//! The churn workload on Sandtable and on `simcore`, DSLab's Rust engine, as a ratio of CPU time.
+//! The churn workload on Sandtable, on `simcore`, DSLab's Rust engine, and on a bare loop, in CPU time.
 //!
-//! Sandtable runs its whole model, with shared CPU, histograms and a timeline. The peer has only
-//! timers and two-choice placement, and its events carry their own state, so it looks nothing up.
+//! Sandtable runs its whole model, with shared CPU, histograms and a timeline. The other two have only
+//! timers and two-choice placement, and their events carry their own state, so they look nothing up.
+//! The bare loop has Sandtable's queue and draws, and so is the limit of what its model could reach.
 
 use std::cell::RefCell;
+use std::process::{Command, Stdio};
 use std::rc::Rc;
 
 use cpu_time::ProcessTime;
 use sandtable::{Error, Layers};
-use serde::Serialize;
-use simcore::{Event, EventHandler, Simulation, SimulationContext, cast};
+use sandtable_model::distribution::Distribution;
+use sandtable_model::random::{Random, Stream};
+use sandtable_model::units::Span;
+use sandtable_sim::queue::{Queue, Ranked};
+use serde::{Deserialize, Serialize};
+use simcore::{Event, EventHandler, Simulation, SimulationContext};
 
 const SCENARIO: &str = include_str!("../tests/cases/speed/churn.toml");
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
+const ENGINE: &str = "CHURN_ENGINE";
 
-// The same workload as `SCENARIO`; `main` checks that both engines did the same.
+// The same workload as `SCENARIO`; `main` checks that all three did the same.
 const NODES: usize = 160;
 const SANDBOXES: u64 = 400_000;
 const ARRIVALS_PER_S: f64 = 5_000.0;
@@ -23,86 +30,137 @@ const STEPS: u32 = 10;
 const THINK_S: f64 = 6.0;
 const COMMAND_S: f64 = 1.0;
 
-#[derive(Clone, Serialize)]
-struct Arrive;
-
-/// The sandbox is ready, or its command has ended.
-#[derive(Clone, Serialize)]
-struct Idle {
-    node: u32,
-    done: u32,
+#[derive(Clone, Copy, Serialize)]
+enum Step {
+    Arrive,
+    /// The sandbox is ready, or its command has ended.
+    Idle {
+        node: u32,
+        done: u32,
+    },
+    Issue {
+        node: u32,
+        done: u32,
+    },
 }
 
-#[derive(Clone, Serialize)]
-struct Issue {
-    node: u32,
-    done: u32,
+trait Engine {
+    fn below(&mut self, bound: usize) -> usize;
+    fn after(&mut self, seconds: f64, step: Step);
+    /// After an exponential delay of this mean.
+    fn after_about(&mut self, seconds: f64, step: Step);
 }
 
-struct Cluster {
-    context: SimulationContext,
+struct Cluster<E> {
+    engine: E,
     loads: [u32; NODES],
     arrived: u64,
     work: Work,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Work {
     completed: u64,
     commands: u64,
     peak_alive: u64,
 }
 
-impl Cluster {
-    fn exponential(&self, mean: f64) -> f64 {
-        -mean * (1.0 - self.context.rand()).ln()
+impl<E: Engine> Cluster<E> {
+    fn new(mut engine: E) -> Self {
+        engine.after(0.0, Step::Arrive);
+        Self { engine, loads: [0; NODES], arrived: 0, work: Work::default() }
+    }
+
+    #[inline]
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Idle { node, done } if done < STEPS => {
+                self.engine.after_about(THINK_S, Step::Issue { node, done })
+            }
+            Step::Idle { node, .. } => {
+                self.loads[node as usize] -= 1;
+                self.work.completed += 1;
+            }
+            Step::Issue { node, done } => {
+                self.work.commands += 1;
+                self.engine.after_about(COMMAND_S, Step::Idle { node, done: done + 1 });
+            }
+            Step::Arrive => self.arrive(),
+        }
     }
 
     fn arrive(&mut self) {
-        let first = self.context.gen_range(0..NODES);
-        let second = (first + self.context.gen_range(1..NODES)) % NODES;
+        let first = self.engine.below(NODES);
+        let second = (first + 1 + self.engine.below(NODES - 1)) % NODES;
         let node = if self.loads[second] < self.loads[first] { second } else { first };
         self.loads[node] += 1;
         self.arrived += 1;
         self.work.peak_alive = self.work.peak_alive.max(self.arrived - self.work.completed);
-        self.context.emit_self(Idle { node: node as u32, done: 0 }, CREATE_S);
+        self.engine.after(CREATE_S, Step::Idle { node: node as u32, done: 0 });
         if self.arrived < SANDBOXES {
-            self.context.emit_self(Arrive, self.exponential(1.0 / ARRIVALS_PER_S));
+            self.engine.after_about(1.0 / ARRIVALS_PER_S, Step::Arrive);
         }
     }
 }
 
-impl EventHandler for Cluster {
+impl Engine for SimulationContext {
+    fn below(&mut self, bound: usize) -> usize {
+        self.gen_range(0..bound)
+    }
+
+    fn after(&mut self, seconds: f64, step: Step) {
+        self.emit_self(step, seconds);
+    }
+
+    fn after_about(&mut self, seconds: f64, step: Step) {
+        self.emit_self(step, -seconds * (1.0 - self.rand()).ln());
+    }
+}
+
+impl EventHandler for Cluster<SimulationContext> {
     fn on(&mut self, event: Event) {
-        cast!(match event.data {
-            Idle { node, done } => {
-                if done < STEPS {
-                    self.context.emit_self(Issue { node, done }, self.exponential(THINK_S));
-                } else {
-                    self.loads[node as usize] -= 1;
-                    self.work.completed += 1;
-                }
-            }
-            Issue { node, done } => {
-                self.work.commands += 1;
-                self.context.emit_self(Idle { node, done: done + 1 }, self.exponential(COMMAND_S));
-            }
-            Arrive {} => {
-                self.arrive();
-            }
-        })
+        self.take(*event.data.downcast_ref().expect("every event is a step"));
     }
 }
 
 fn on_simcore() -> Work {
     let mut simulation = Simulation::new(1);
-    let context = simulation.create_context("cluster");
-    context.emit_self(Arrive, 0.0);
-    let cluster = Cluster { context, loads: [0; NODES], arrived: 0, work: Work::default() };
-    let cluster = Rc::new(RefCell::new(cluster));
+    let cluster = Rc::new(RefCell::new(Cluster::new(simulation.create_context("cluster"))));
     simulation.add_handler("cluster", cluster.clone());
     simulation.step_until_no_events();
     cluster.borrow().work
+}
+
+struct Bare(Queue<Step>, Random);
+
+impl Ranked for Step {
+    fn rank(&self) -> u8 {
+        0
+    }
+}
+
+impl Engine for Bare {
+    fn below(&mut self, bound: usize) -> usize {
+        self.1.draw().below(bound)
+    }
+
+    fn after(&mut self, seconds: f64, step: Step) {
+        self.0.push(self.0.now() + Span((seconds * 1e9) as u64), step);
+    }
+
+    #[inline]
+    fn after_about(&mut self, seconds: f64, step: Step) {
+        let delay = Distribution::Exponential { mean: Span((seconds * 1e9) as u64) };
+        self.0.push(self.0.now() + delay.draw(|| self.1.draw()), step);
+    }
+}
+
+fn on_a_bare_loop() -> Work {
+    let mut cluster = Cluster::new(Bare(Queue::default(), Random::new(Stream::named(1, &[]))));
+    while let Some(step) = cluster.engine.0.pop(|_, _| {}) {
+        cluster.take(step);
+    }
+    cluster.work
 }
 
 fn on_sandtable() -> Result<Work, Error> {
@@ -115,34 +173,53 @@ fn on_sandtable() -> Result<Work, Error> {
     })
 }
 
-fn timed<T>(run: impl FnOnce() -> T) -> (f64, T) {
+/// Runs one engine, and prints its CPU seconds and its work.
+fn measure(engine: &str) -> Result<(), Error> {
     let began = ProcessTime::now();
-    let result = run();
-    (began.elapsed().as_secs_f64(), result)
+    let work = match engine {
+        "sandtable" => on_sandtable()?,
+        "simcore" => on_simcore(),
+        _ => on_a_bare_loop(),
+    };
+    println!("{}", serde_json::json!((began.elapsed().as_secs_f64(), work)));
+    Ok(())
+}
+
+/// In a process of its own, or it would pay for tidying the heap that the last one left.
+fn timed(engine: &str) -> (f64, Work) {
+    let program = std::env::current_exe().expect("the benchmark knows its own path");
+    let output = Command::new(program).env(ENGINE, engine).stderr(Stdio::inherit()).output();
+    serde_json::from_slice(&output.expect("it can be run").stdout).expect("it prints its figures")
 }
 
 fn main() -> Result<(), Error> {
+    if let Ok(engine) = std::env::var(ENGINE) {
+        return measure(&engine);
+    }
     // `cargo test --benches` runs this too, in a build whose times mean nothing.
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    println!("round  sandtable CPU s  simcore CPU s  ratio");
-    let mut ratios = Vec::new();
-    for round in 1..=ROUNDS {
-        let ((ours, our_work), (theirs, their_work)) = (timed(on_sandtable), timed(on_simcore));
-        let our_work = our_work?;
-        assert_eq!(
-            (our_work.completed, our_work.commands),
-            (their_work.completed, their_work.commands)
-        );
-        assert!(our_work.peak_alive.abs_diff(their_work.peak_alive) < our_work.peak_alive / 100);
-        println!("{round:>5}  {ours:>15.2}  {theirs:>13.2}  {:>5.2}", theirs / ours);
-        ratios.push(theirs / ours);
+    println!("CPU seconds: Sandtable  simcore  bare loop");
+    let (mut faster, mut slower) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let [(ours, work), others @ ..] = ["sandtable", "simcore", "bare"].map(timed);
+        for (_, theirs) in others {
+            assert_eq!((work.completed, work.commands), (theirs.completed, theirs.commands));
+            assert!(work.peak_alive.abs_diff(theirs.peak_alive) < work.peak_alive / 100);
+        }
+        let [(peer, _), (bare, _)] = others;
+        println!("{ours:>22.2}{peer:>9.2}{bare:>11.2}");
+        faster.push(peer / ours);
+        slower.push(ours / bare);
     }
-    ratios.sort_by(f64::total_cmp);
-    println!(
-        "Sandtable is {:.1} times as fast as simcore (median of {ROUNDS}).",
-        ratios[ROUNDS / 2]
-    );
+    println!("Sandtable is {} times as fast as simcore.", spread(faster));
+    println!("It takes {} times as long as the bare loop.", spread(slower));
     Ok(())
+}
+
+/// The median, and the range.
+fn spread(mut ratios: Vec<f64>) -> String {
+    ratios.sort_by(f64::total_cmp);
+    format!("{:.1} ({:.1} to {:.1})", ratios[ROUNDS / 2], ratios[0], ratios[ROUNDS - 1])
 }

@@ -2,16 +2,8 @@
 
 use cpu_time::ProcessTime;
 use sandtable::{Error, Layers};
+use sandtable_model::placement::BUILT_IN;
 
-const POLICIES: [&str; 7] = [
-    "power-of-k",
-    "least-loaded",
-    "best-fit",
-    "first-fit",
-    "round-robin",
-    "random",
-    "image-affinity",
-];
 const NODES: [u64; 3] = [160, 1_600, 16_000];
 const PLACES: u64 = 100;
 /// Each with the percent of all places that are asked for at any time, and how many more wait.
@@ -56,7 +48,7 @@ fn main() -> Result<(), Error> {
     println!(
         "Nanoseconds for an event at {NODES:?} nodes, and that over the policy's first figure"
     );
-    for policy in POLICIES {
+    for policy in BUILT_IN.iter().map(|policy| policy.name) {
         let mut first = None;
         for (crowd, percent, queued) in CROWDS {
             print!("{policy:<16}{crowd:<18}");

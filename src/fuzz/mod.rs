@@ -16,7 +16,6 @@ use crate::scenario::Layers;
 
 /// In rounds of 50,000 events. A sound scenario of the generator's takes less than one.
 const PATIENCE: u32 = 40;
-const OUTCOMES: [&str; 5] = ["completed", "rejected", "failed", "expired", "unfinished"];
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -68,16 +67,15 @@ fn run(draft: &Draft) -> Result<Verdict, Error> {
             .ok_or(Error::new(ErrorKind::Interrupted, "the run does not end"))
     })?;
     scenario.verdict(checker)?;
-    let count =
-        |what: &str| results.summary.figure(&format!("sandboxes.{what}")).unwrap_or(f64::NAN);
-    let (requested, ended, left) =
-        (count("requested"), OUTCOMES.map(count).iter().sum::<f64>(), count("unfinished"));
+    let counts = results.summary.all.sandboxes;
+    let (requested, left) = (counts.requested, counts.unfinished);
+    let ended = counts.completed + counts.rejected + counts.failed + counts.expired + left;
     Ok(if requested != ended {
         Verdict::Faulty(
             Fault::Invariant,
             format!("{requested} sandboxes were requested, and {ended} ended"),
         )
-    } else if left > 0.0 && !draft.has("", "duration") {
+    } else if left > 0 && !draft.has("", "duration") {
         Verdict::Faulty(
             Fault::Undrained,
             format!("{left} sandboxes still wait after every fault has healed"),

@@ -273,16 +273,20 @@ impl Timeline {
     }
 }
 
-#[cold]
-#[inline(never)]
-fn wide(area: i128) -> f64 {
-    area as f64
+/// Converting 128 bits is a call, which would be a fifth of a short run.
+fn float(area: i128) -> f64 {
+    #[cold]
+    #[inline(never)]
+    fn wide(area: i128) -> f64 {
+        area as f64
+    }
+    i64::try_from(area).map_or_else(|_| wide(area), |area| area as f64)
 }
 
 impl Chronicle {
     pub fn new() -> Self {
         Self {
-            done: Timeline { width: Span::MILLISECOND, rows: Vec::new() },
+            done: Timeline { width: Span::MILLISECOND, rows: Vec::with_capacity(MOST_ROWS) },
             row: Row::default(),
             end: Time::ZERO + Span::MILLISECOND,
             levels: [0; LEVELS],
@@ -295,7 +299,7 @@ impl Chronicle {
     #[inline(always)]
     pub fn change(&mut self, now: Time, level: usize, by: i128) {
         self.levels[level] += by;
-        self.moments[level] += by * i128::from(now.0 - self.row.start.0);
+        self.moments[level] += by * i128::from((now.0 - self.row.start.0) as i64);
     }
 
     pub fn level(&self, state: State) -> u64 {
@@ -307,12 +311,14 @@ impl Chronicle {
         while self.end <= now {
             self.close_row(self.end, loads);
             let Timeline { width, rows } = &mut self.done;
-            if rows.len() == MOST_ROWS {
-                let factor = WIDENINGS.get(self.widenings).copied().unwrap_or(2);
-                *rows = rows
-                    .chunks(factor)
-                    .filter_map(|rows| rows.iter().copied().reduce(Row::join))
-                    .collect();
+            let factor = WIDENINGS.get(self.widenings).copied().unwrap_or(2);
+            // Rows that would be used up by `now` grow wider at the first chance.
+            if now.0 / MOST_ROWS as u64 >= width.0 && rows.len().is_multiple_of(factor) {
+                for at in 0..rows.len() / factor {
+                    let (first, rest) = (rows[at * factor], &rows[at * factor + 1..][..factor - 1]);
+                    rows[at] = rest.iter().copied().fold(first, Row::join);
+                }
+                rows.truncate(rows.len() / factor);
                 width.0 *= factor as u64;
                 self.widenings += 1;
             }
@@ -337,12 +343,13 @@ impl Chronicle {
 
     fn close_row(&mut self, end: Time, loads: [f64; 3]) {
         let length = end - self.row.start;
-        let moments = std::mem::replace(&mut self.moments, [0; LEVELS]);
-        let areas = std::array::from_fn(|at| {
-            let area = self.levels[at] * i128::from(length.0) - moments[at];
-            // Converting 128 bits is a call, which would be a fifth of a short run.
-            i64::try_from(area).map_or_else(|_| wide(area), |area| area as f64)
-        });
+        let mut areas = [0.0; LEVELS];
+        for ((area, level), moment) in areas.iter_mut().zip(&self.levels).zip(&mut self.moments) {
+            // Most levels are never anything but 0, and most rows of a short run see no change.
+            if *level != 0 || *moment != 0 {
+                *area = float(level * i128::from(length.0) - std::mem::take(moment));
+            }
+        }
         self.done.rows.push(Row { length, areas: Areas(areas), loads, ..self.row });
         self.row = Row { start: end, ..Row::default() };
     }

@@ -1,6 +1,7 @@
 //! The sandboxes that have not ended, in slots that are reused, and the one place where a
 //! sandbox's state changes.
 
+use std::hint::select_unpredictable;
 use std::ops::{Index, IndexMut};
 
 use super::Request;
@@ -56,11 +57,14 @@ pub(super) struct Details {
 }
 
 const NO_NODE: NodeId = NodeId(u32::MAX);
+/// Aligned rows are copied whenever they outgrow their room, and room that is never touched is free.
+const FIRST_ROOM: u64 = 1 << 19;
 
 impl<S: Default> Sandboxes<S> {
     pub fn new(scenario: &Scenario) -> Self {
+        let counts = scenario.workloads.iter().map(|workload| workload.count.unwrap_or(u64::MAX));
         Self {
-            rows: Vec::new(),
+            rows: Vec::with_capacity(counts.fold(0, u64::saturating_add).min(FIRST_ROOM) as usize),
             details: Vec::new(),
             free: Vec::new(),
             alive: 0,
@@ -257,8 +261,7 @@ impl<S: Default> Sandboxes<S> {
             let Some(row) = rows.get(slot) else { continue };
             let is_at_an_end = (row.commands <= 1) | may_end(&row.session, row.commands);
             let is_needed = is_at_an_end & (row.state != State::Ready);
-            // Without a branch, which nothing could predict.
-            prefetch_row(details.wrapping_add(slot * usize::from(is_needed)));
+            prefetch_row(details.wrapping_add(select_unpredictable(is_needed, slot, 0)));
         }
     }
 }
