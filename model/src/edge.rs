@@ -1,6 +1,7 @@
 //! The model's edge: the events that a world gives it, and the actions that it asks for in return.
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::facts::Fact;
 use crate::lifecycle::Reason;
@@ -55,7 +56,7 @@ pub struct Timer {
     pub sandbox: SandboxId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum TimerKind {
     /// A client has thought, and issues its next command.
@@ -291,38 +292,6 @@ pub struct Phases {
     pub wait: Span,
     /// How much of `cpu`, and of `lock`, was lost to other actions, where the world can tell.
     pub contention: Option<[Span; 2]>,
-}
-
-impl TimerKind {
-    /// In the order of their discriminants.
-    pub const ALL: [Self; 23] = {
-        use TimerKind::*;
-        [
-            Think,
-            Leave,
-            Ttl,
-            Idle,
-            Probe,
-            Pull,
-            QueueTimeout,
-            End,
-            Arrival,
-            CommandTimeout,
-            Reclaim,
-            Patience,
-            PauseIdle,
-            MemberIdle,
-            JobArrival,
-            Trained,
-            Refill,
-            NodeUp,
-            NodeIdle,
-            SpotLoss,
-            Unanswered,
-            IncidentBegins,
-            IncidentEnds,
-        ]
-    };
 }
 
 impl Timer {

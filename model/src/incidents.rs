@@ -61,3 +61,7 @@ pub struct Targets {
 }
 
 pub const WHOLE: u32 = 1_000_000;
+
+pub fn share(millionths: u32) -> f64 {
+    f64::from(millionths) / f64::from(WHOLE)
+}

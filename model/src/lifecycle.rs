@@ -14,6 +14,7 @@
 //! When the run is cut short or a node is lost, every state leads straight to `Ended`.
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::scenario::Usage;
 use crate::units::{Bytes, Cores, Time};
@@ -46,8 +47,21 @@ pub enum Outcome {
     Unfinished,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     NoCapacity,
     QueueTimeout,
@@ -138,58 +152,8 @@ impl Outcome {
 }
 
 impl Reason {
-    pub const ALL: [Self; 23] = [
-        Self::NoCapacity,
-        Self::QueueTimeout,
-        Self::TooLarge,
-        Self::Ttl,
-        Self::Idle,
-        Self::CreateFailed,
-        Self::BootTimeout,
-        Self::Crashed,
-        Self::DiskFull,
-        Self::NodeLost,
-        Self::Interrupted,
-        Self::CoordinatorLost,
-        Self::CommandFailed,
-        Self::CommandTimeout,
-        Self::OutputLimit,
-        Self::OutOfMemory,
-        Self::NoImage,
-        Self::BadRead,
-        Self::Quota,
-        Self::RateLimit,
-        Self::ClientTimeout,
-        Self::Straggler,
-        Self::SpotLoss,
-    ];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::NoCapacity => "no_capacity",
-            Self::QueueTimeout => "queue_timeout",
-            Self::TooLarge => "too_large",
-            Self::Ttl => "ttl",
-            Self::Idle => "idle",
-            Self::CreateFailed => "create_failed",
-            Self::BootTimeout => "boot_timeout",
-            Self::Crashed => "crashed",
-            Self::DiskFull => "disk_full",
-            Self::NodeLost => "node_lost",
-            Self::Interrupted => "interrupted",
-            Self::CoordinatorLost => "coordinator_lost",
-            Self::CommandFailed => "command_failed",
-            Self::CommandTimeout => "command_timeout",
-            Self::OutputLimit => "output_limit",
-            Self::OutOfMemory => "out_of_memory",
-            Self::NoImage => "no_image",
-            Self::BadRead => "bad_read",
-            Self::Quota => "quota",
-            Self::RateLimit => "rate_limit",
-            Self::ClientTimeout => "client_timeout",
-            Self::Straggler => "straggler",
-            Self::SpotLoss => "spot_loss",
-        }
+        self.into()
     }
 
     /// How a sandbox that ends for this reason is counted.

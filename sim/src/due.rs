@@ -2,6 +2,7 @@
 
 use sandtable_model::edge::{Rank, SandboxId, Timer, TimerKind};
 use sandtable_model::scenario::NodeId;
+use strum::VariantArray;
 
 use crate::queue::Ranked;
 
@@ -75,7 +76,7 @@ impl Packed {
             CPU => Due::Cpu { node: NodeId(slot), stamp, op },
             REQUEST => Due::Request { transfer: stamp },
             FLOW => Due::Flow { flow: slot, stamp },
-            kind => Due::Timer(Timer { kind: TimerKind::ALL[usize::from(kind)], sandbox }),
+            kind => Due::Timer(Timer { kind: TimerKind::VARIANTS[usize::from(kind)], sandbox }),
         }
     }
 
@@ -126,14 +127,14 @@ mod tests {
     #[test]
     fn every_event_comes_back_as_it_was_packed() {
         let sandbox = SandboxId { slot: u32::MAX - 1, generation: u32::MAX };
-        let timers = TimerKind::ALL.map(|kind| Due::Timer(Timer { kind, sandbox }));
+        let timers = TimerKind::VARIANTS.iter().map(|&kind| Due::Timer(Timer { kind, sandbox }));
         let others = [
             Due::Cpu { node: NodeId(7), stamp: u32::MAX, op: 9 },
             Due::Stage { op: u32::MAX, stamp: 1, slot: 2 },
             Due::Request { transfer: 3 },
             Due::Flow { flow: 4, stamp: 5 },
         ];
-        for due in timers.into_iter().chain(others) {
+        for due in timers.chain(others) {
             assert_eq!(due.pack().unpack(), due);
         }
     }

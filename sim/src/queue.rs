@@ -35,8 +35,9 @@ pub struct Queue<T> {
 }
 
 struct Late<T> {
-    entry: Entry<T>,
-    order: (Time, u8, u64),
+    item: T,
+    /// Its time, its rank and its number among the late, as one number to compare.
+    order: u128,
 }
 
 /// A bucket with more is split rather than sorted.
@@ -84,7 +85,7 @@ impl<T: Ranked> Queue<T> {
     #[inline(always)]
     pub fn pop(&mut self, coming: impl Fn(&[Entry<T>], bool)) -> Option<T> {
         let is_clear =
-            |entry: &Entry<T>| self.late.peek().is_none_or(|late| entry.at < late.entry.at);
+            |entry: &Entry<T>| self.late.peek().is_none_or(|late| entry.at < late.entry().at);
         let entry = match self.batch.get(self.next) {
             Some(entry) if is_clear(entry) && !self.next.is_multiple_of(GROUP) => {
                 self.next += 1;
@@ -121,10 +122,10 @@ impl<T: Ranked> Queue<T> {
         }
         let rest = &self.batch[self.next..];
         let is_first = |entry: &&Entry<T>| {
-            self.late.peek().is_none_or(|late| order(entry) <= order(&late.entry))
+            self.late.peek().is_none_or(|late| order(entry) <= order(&late.entry()))
         };
         let Some(entry) = rest.first().filter(is_first) else {
-            return self.late.pop().map(|late| late.entry);
+            return self.late.pop().map(|late| late.entry());
         };
         if self.next.is_multiple_of(GROUP) {
             let (near, far) = rest.split_at(rest.len().min(GROUP));
@@ -144,7 +145,9 @@ impl<T: Ranked> Queue<T> {
     #[inline(never)]
     fn push_late(&mut self, entry: Entry<T>) {
         self.late_count += 1;
-        self.late.push(Late { entry, order: (entry.at, entry.item.rank(), self.late_count) });
+        let order = u128::from(entry.at.0) << 64
+            | u128::from(u64::from(entry.item.rank()) << 56 | self.late_count);
+        self.late.push(Late { item: entry.item, order });
         if self.late.len() > MOST_LATE && self.horizon > self.now {
             self.narrow();
         }
@@ -159,10 +162,10 @@ impl<T: Ranked> Queue<T> {
         let present = self.next + self.batch[self.next..].partition_point(|e| e.at == self.now);
         self.batch.drain(present..).for_each(|entry| self.wheel.insert(entry));
         for late in std::mem::take(&mut self.late).into_sorted_vec().into_iter().rev() {
-            if late.entry.at == self.now {
+            if late.entry().at == self.now {
                 self.late.push(late);
             } else {
-                self.wheel.insert(late.entry);
+                self.wheel.insert(late.entry());
             }
         }
     }
@@ -205,6 +208,13 @@ impl<T: Ranked> Default for Queue<T> {
             sorter: Sorter::new(),
             len: 0,
         }
+    }
+}
+
+impl<T: Copy> Late<T> {
+    #[inline(always)]
+    fn entry(&self) -> Entry<T> {
+        Entry { at: Time((self.order >> 64) as u64), item: self.item }
     }
 }
 

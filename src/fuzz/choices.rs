@@ -1,6 +1,10 @@
 //! The keys of a random scenario, and the values that each may take. Times come from a coarse grid, so
 //! that ties are common.
 
+use std::sync::LazyLock;
+
+use sandtable_model::placement::BUILT_IN;
+
 pub type Values = &'static [&'static str];
 pub type Keys = &'static [(&'static str, Values)];
 
@@ -60,15 +64,8 @@ pub const NODES: Keys = &[
     ("cache", &["0", "'1GB'", "'3GB'", "'9GB'"]),
 ];
 pub const SIBLINGS: Keys = &[("sibling_speed", &["'60%'"]), ("core_scheduling", YES)];
-pub const POLICIES: Values = &[
-    "'power-of-k'",
-    "'least-loaded'",
-    "'best-fit'",
-    "'first-fit'",
-    "'round-robin'",
-    "'random'",
-    "'image-affinity'",
-];
+pub static POLICIES: LazyLock<Vec<&str>> =
+    LazyLock::new(|| BUILT_IN.iter().map(|policy| &*format!("'{}'", policy.name).leak()).collect());
 pub const SCHEDULER: Keys = &[
     ("k", SMALL),
     ("replicas", SMALL),

@@ -63,7 +63,7 @@ impl Generator {
                 self.put("per_rack", &["1", "2"]);
             }
         }
-        self.open("scheduler").put("policy", POLICIES).some(SCHEDULER);
+        self.open("scheduler").put("policy", &POLICIES).some(SCHEDULER);
         // Members may hold for ever the room that another sandbox waits for.
         if self.uses(Pools) {
             self.heal("queue_timeout", &["'2s'", "'1m'"]);

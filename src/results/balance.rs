@@ -204,5 +204,5 @@ impl Balance {
 }
 
 fn thousandths(load: f64) -> usize {
-    ((load * 1000.0 + 0.5) as usize).min(1000)
+    ((load * 1000.0 + 0.5) as u32).min(1000) as usize
 }

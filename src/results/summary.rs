@@ -7,6 +7,7 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::activity::Books;
 use super::{Activity, Parts, Spread, Tally, Verdict, Warning};
@@ -216,7 +217,7 @@ impl Summary {
             .map(|it| &mut it.reasons)
             .chain(events)
         {
-            Reason::ALL.iter().for_each(|reason| _ = reasons.entry(*reason).or_default());
+            Reason::VARIANTS.iter().for_each(|reason| _ = reasons.entry(*reason).or_default());
         }
         let parts =
             full.time_to_ready_parts_s.replace(self.time_to_ready_parts_s.unwrap_or_default());

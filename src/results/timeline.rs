@@ -6,6 +6,7 @@ use std::fmt::Write;
 use sandtable_model::facts::Stock;
 use sandtable_model::lifecycle::State;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
+use strum::VariantArray;
 
 use super::Traffic;
 
@@ -61,10 +62,10 @@ pub(super) enum Level {
     BusyCores,
     RunnableThreads,
 }
-const LEVELS: usize = Level::RunnableThreads as usize + 1 + Stock::COUNT + Census::ALL.len();
+const LEVELS: usize = Level::RunnableThreads as usize + 1 + Stock::COUNT + Census::VARIANTS.len();
 
 /// What else there is a number of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
 pub enum Census {
     MembersBooting,
     MembersIdle,
@@ -80,25 +81,8 @@ pub enum Census {
 }
 
 impl Census {
-    const ALL: [Self; 11] = {
-        use Census::*;
-        [
-            MembersBooting,
-            MembersIdle,
-            MembersLent,
-            MembersResetting,
-            TrainersWaiting,
-            TrainersTraining,
-            TrainersPreempted,
-            NodesDown,
-            NodesDrained,
-            NodesCutOff,
-            NodesRented,
-        ]
-    };
-
     pub(super) fn level(self) -> usize {
-        LEVELS - Self::ALL.len() + self as usize
+        LEVELS - Self::VARIANTS.len() + self as usize
     }
 }
 
@@ -261,7 +245,7 @@ impl Timeline {
                     ]
                     .map(Some),
                 )
-                .chain(Census::ALL.map(|census| Some(row.census(census))));
+                .chain(Census::VARIANTS.iter().map(|&census| Some(row.census(census))));
             for cell in cells {
                 let text = cell.map(|value| format!("{value:.6}")).unwrap_or_default();
                 let _ = write!(out, "{},", text.trim_end_matches('0').trim_end_matches('.'));

@@ -1,37 +1,39 @@
 //! Which nodes a replica believes to have each layer.
 
-use std::collections::{BTreeSet, HashMap};
+use rustc_hash::FxHashMap;
 
 use crate::resources::Layer;
 use crate::scenario::NodeId;
 
-/// Only ever looked up by layer, so the map's order reaches no result.
+/// The nodes are in order. It is only ever looked up by layer, so the map's order reaches no result.
 #[derive(Default)]
-pub struct Holders(HashMap<Layer, BTreeSet<NodeId>>);
+pub struct Holders(FxHashMap<Layer, Vec<NodeId>>);
 
 impl Holders {
     pub fn set(&mut self, node: NodeId, layer: Layer, has: bool) {
-        if has {
-            self.0.entry(layer).or_default().insert(node);
-        } else if self
-            .0
-            .get_mut(&layer)
-            .is_some_and(|nodes| nodes.remove(&node) && nodes.is_empty())
-        {
+        let nodes = self.0.entry(layer).or_default();
+        match (nodes.binary_search(&node), has) {
+            (Err(at), true) => nodes.insert(at, node),
+            (Ok(at), false) => _ = nodes.remove(at),
+            _ => {}
+        }
+        if nodes.is_empty() {
             self.0.remove(&layer);
         }
     }
 
     pub fn has(&self, node: NodeId, layer: Layer) -> bool {
-        self.0.get(&layer).is_some_and(|nodes| nodes.contains(&node))
+        self.of(layer).binary_search(&node).is_ok()
     }
 
     /// In order from `first`, and then round from the start.
     pub fn starting_at(&self, first: NodeId, layer: Layer) -> impl Iterator<Item = NodeId> {
-        self.0
-            .get(&layer)
-            .into_iter()
-            .flat_map(move |nodes| nodes.range(first..).chain(nodes.range(..first)))
-            .copied()
+        let nodes = self.of(layer);
+        let (before, from) = nodes.split_at(nodes.partition_point(|node| *node < first));
+        from.iter().chain(before).copied()
+    }
+
+    fn of(&self, layer: Layer) -> &[NodeId] {
+        self.0.get(&layer).map_or(&[], Vec::as_slice)
     }
 }

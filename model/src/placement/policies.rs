@@ -117,11 +117,17 @@ impl Policy for ImageAffinity {
         let mut nodes = smallvec::SmallVec::<[_; 64]>::new();
         candidates.sample(self.0.k, |node, load| nodes.push((node, load)));
         candidates.holders(|node, load| nodes.push((node, load)));
-        let scored = nodes.into_iter().map(|(node, load)| {
-            let cached = candidates.cached(node);
-            (load - self.0.affinity * cached, -cached, node)
-        });
-        scored.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(.., node)| node)
+        // The least is the best, and no node scores less than it would with all of the image.
+        let score = |load: f64, cached: f64| (load - self.0.affinity * cached, -cached);
+        let mut best: Option<(NodeId, (f64, f64))> = None;
+        for (node, load) in nodes {
+            let wins = |score| best.is_none_or(|(_, best)| score < best);
+            if wins(score(load, 1.0)) {
+                let score = score(load, candidates.cached(node));
+                best = if wins(score) { Some((node, score)) } else { best };
+            }
+        }
+        best.map(|(node, _)| node)
     }
 
     fn weighs_images(&self) -> bool {

@@ -1,5 +1,7 @@
 //! The simulated nodes: they lead each action through its stages of shared CPU, lock and wait.
 
+mod jobs;
+mod lines;
 mod suspension;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -7,12 +9,12 @@ use std::collections::{BTreeMap, VecDeque};
 use sandtable_model::Model;
 use sandtable_model::edge::{Action, Completion, OpId, OpKind, Order, Phases, Task, Timer, World};
 use sandtable_model::facts::{Fact, Observer};
-use sandtable_model::incidents::{Effect, WHOLE};
+use sandtable_model::incidents::{Effect, share};
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
 
 use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, to_pay};
-use crate::cpu::{Cpu, Job};
+use crate::cpu::Cpu;
 use crate::crowd::Crowd;
 use crate::due::{Due, Packed};
 use crate::ops::{Lane, Ops};
@@ -67,18 +69,14 @@ impl<O: Observer> World for Hardware<O> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn start(&mut self, node: NodeId, id: OpId, action: Action) {
         let Task::Exec { step, command } = action.task else {
-            return self.start_any(node, id, action, 1);
+            return self.start_any(node, id, action);
         };
         // Most commands cost the same each time, and then nothing is drawn.
-        let Some((cost, of_cost)) =
-            self.costs.fixed_exec(action.workload).filter(|_| self.paging.is_none())
+        let (Some((cost, of_cost)), None) = (self.costs.fixed_exec(action.workload), &self.paging)
         else {
-            return self.start_any(
-                node,
-                id,
-                Action { task: Task::Exec { step, command }, ..action },
-                command.threads,
-            );
+            // Made anew, so that the other way need not write it to memory.
+            let action = Action { task: Task::Exec { step, command }, ..action };
+            return self.start_any(node, id, action);
         };
         let lane = self.lanes[action.workload.index()];
         let number = self.ops.add(id, node, (command.threads, lane), self.queue.now(), |lengths| {
@@ -124,7 +122,6 @@ impl<O: Observer> World for Hardware<O> {
     }
 
     fn order(&mut self, order: Order) {
-        let share = |millionths: u32| f64::from(millionths) / f64::from(WHOLE);
         match order {
             Order::Wipe(node) => self.end_transfers(node),
             Order::Discard { .. } => {}
@@ -185,10 +182,12 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(never)]
-    fn start_any(&mut self, node: NodeId, id: OpId, action: Action, threads: u16) {
+    fn start_any(&mut self, node: NodeId, id: OpId, action: Action) {
         if id.kind == OpKind::Transfer {
             return self.start_transfer(node, id, action);
         }
+        let threads =
+            if let Task::Exec { command, .. } = action.task { command.threads } else { 1 };
         let (lane, now) = (self.lanes[action.workload.index()], self.queue.now());
         let number = self.ops.add(id, node, (threads, lane), now, |lengths| {
             *lengths = self.costs.draw(action, now);
@@ -242,31 +241,6 @@ impl<O: Observer> Hardware<O> {
                 self.ops.prefetch(coming.map(Packed::op));
             }
         })
-    }
-
-    /// Ends the shared jobs that have had their service.
-    pub fn cpu_due(&mut self, id: NodeId, stamp: u32) {
-        let node = &mut self.nodes[id.index()];
-        if stamp != node.stamp {
-            return;
-        }
-        for cpu in [&mut node.cpu]
-            .into_iter()
-            .chain(node.crowd.as_mut().map(|crowd| &mut crowd.best_effort))
-        {
-            while let Some(job) = cpu.take_finished(self.queue.now()) {
-                self.finished.push(job.number());
-            }
-        }
-        // Until the last of them has gone on, no start needs to set an event.
-        node.cpu_due = Time::ZERO;
-        self.finished.sort_unstable_by_key(|&number| self.ops[number].job_order);
-        for at in 0..self.finished.len() {
-            self.end_stage(self.finished[at]);
-        }
-        self.finished.clear();
-        self.nodes[id.index()].cpu_due = Time::NEVER;
-        self.watch_cpu(id);
     }
 
     /// Returns whether the action is done now, in which case [`Self::next_done`] will not tell of it.
@@ -341,177 +315,10 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    #[inline(never)]
-    fn wait_in_line(&mut self, number: u32, stage: Stage) {
-        let op = &self.ops[number];
-        if stage == Stage::Dispatch {
-            return self.await_dispatch(number, op.length());
-        }
-        let line = &mut self.nodes[op.node.index()].lines[stage as usize];
-        line.push_back((number, op.stamp));
-        if line.len() == 1 {
-            self.end_stage_at(number, self.queue.now() + op.length());
-        }
-    }
-
-    #[inline(always)]
-    fn leave_cpu(&mut self, id: NodeId, threads: u16, lane: Lane, job: Job) {
-        if lane != Lane::Alone {
-            return self.leave_shared_cpu(id, threads, lane);
-        }
-        let node = &mut self.nodes[id.index()];
-        node.unshared.leave(job.number());
-        node.cpu.leave_alone(threads);
-        self.note(Fact::Cpu { node: id, busy: -i64::from(threads), runnable: -i64::from(threads) });
-    }
-
-    #[inline(never)]
-    fn leave_shared_cpu(&mut self, node: NodeId, threads: u16, lane: Lane) {
-        let busy = self.nodes[node.index()].cpu_of(lane).leave(self.queue.now(), threads);
-        if self.nodes[node.index()].crowd.is_some() {
-            self.rebalance(node, -i64::from(threads));
-            self.watch_cpu(node);
-        } else {
-            self.note(Fact::Cpu { node, busy: -i64::from(busy), runnable: -i64::from(threads) });
-        }
-    }
-
-    #[inline(never)]
-    fn await_dispatch(&mut self, number: u32, length: Span) {
-        let Node { cpu, undispatched, .. } = &mut self.nodes[self.ops[number].node.index()];
-        if cpu.has_idle_core() {
-            return self.end_stage(number);
-        }
-        while undispatched.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
-            undispatched.pop_front();
-        }
-        undispatched.push_back((number, self.ops[number].stamp));
-        self.end_stage_at(number, self.queue.now() + length);
-    }
-
-    /// Gives the node's idle cores to those that wait for one.
-    #[inline(never)]
-    fn dispatch(&mut self, node: NodeId) {
-        while self.nodes[node.index()].cpu.has_idle_core()
-            && let Some((op, stamp)) = self.nodes[node.index()].undispatched.pop_front()
-        {
-            self.end_stage_if_current(op, stamp);
-        }
-    }
-
     #[inline(always)]
     fn end_stage_at(&mut self, number: u32, at: Time) {
         let op = &self.ops[number];
         self.queue
             .push(at, Due::Stage { op: number, stamp: op.stamp, slot: op.sandbox.slot }.pack());
-    }
-
-    #[inline(never)]
-    fn leave_line(&mut self, node: NodeId, stage: Stage, number: u32) {
-        let line = &mut self.nodes[node.index()].lines[stage as usize];
-        if line.front().is_none_or(|(holder, _)| *holder != number) {
-            return;
-        }
-        while line.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
-            line.pop_front();
-        }
-        if let Some(&(next, _)) = line.front() {
-            let op = &self.ops[next];
-            self.end_stage_at(next, self.queue.now() + op.length());
-        }
-    }
-
-    #[inline(always)]
-    fn start_job(&mut self, number: u32, work: Span, threads: u16) {
-        let (now, op) = (self.queue.now(), &mut self.ops[number]);
-        let id = op.node;
-        let node = &mut self.nodes[id.index()];
-        self.jobs_started += 1;
-        op.job_order = self.jobs_started;
-        if node.crowd.is_some() {
-            return self.start_job_in_crowd(number, work);
-        } else if !node.cpu.has_cores_for(threads) {
-            return self.start_shared_job(number, work);
-        }
-        let (job, end) = node.cpu.join_alone(now, node.unshared.join(number), work, threads);
-        (op.job, op.lane) = (job, Lane::Alone);
-        let (stamp, slot) = (op.stamp, op.sandbox.slot);
-        self.queue.push(end, Due::Stage { op: number, stamp, slot }.pack());
-        self.note(Fact::Cpu { node: id, busy: threads.into(), runnable: threads.into() });
-    }
-
-    #[inline(never)]
-    fn start_shared_job(&mut self, number: u32, work: Span) {
-        let op = &mut self.ops[number];
-        let (id, threads) = (op.node, op.threads_now());
-        let cpu = &mut self.nodes[id.index()].cpu;
-        let (job, busy) = cpu.join(self.queue.now(), number, work, threads);
-        (op.job, op.lane) = (job, Lane::Shared);
-        cpu.watch(job);
-        self.share(id);
-        self.note(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
-    }
-
-    /// Here any start or end may change every job's speed, so none has an event of its own.
-    #[inline(never)]
-    fn start_job_in_crowd(&mut self, number: u32, work: Span) {
-        let op = &mut self.ops[number];
-        let (id, threads) = (op.node, op.threads_now());
-        op.lane = if op.lane == Lane::Alone { Lane::Shared } else { op.lane };
-        let cpu = self.nodes[id.index()].cpu_of(op.lane);
-        (op.job, _) = cpu.join(self.queue.now(), number, work, threads);
-        cpu.watch(op.job);
-        self.rebalance(id, threads.into());
-        self.watch_cpu(id);
-    }
-
-    #[inline(never)]
-    fn rebalance(&mut self, id: NodeId, runnable: i64) {
-        let Node { cpu, crowd: Some(crowd), .. } = &mut self.nodes[id.index()] else { return };
-        crowd
-            .rebalance(self.queue.now(), id, cpu, runnable)
-            .into_iter()
-            .for_each(|fact| self.note(fact));
-    }
-
-    /// The node has more threads than cores, so the ends that were known no longer hold. A job
-    /// comes this way at most once.
-    fn share(&mut self, id: NodeId) {
-        let Node { cpu, unshared, .. } = &mut self.nodes[id.index()];
-        for number in unshared.drain() {
-            let op = &mut self.ops[number];
-            (op.stamp, op.lane, op.job) =
-                (op.stamp.wrapping_add(1), Lane::Shared, op.job.numbered(number));
-            cpu.watch(op.job);
-        }
-        self.watch_cpu(id);
-    }
-
-    /// Makes sure that an event comes no later than the end of the node's next shared job.
-    fn watch_cpu(&mut self, id: NodeId) {
-        let node = &mut self.nodes[id.index()];
-        let next = |cpu: &Cpu| cpu.next_job().map(|job| (cpu.end_of(job), job));
-        // Best-effort work that has no core has no end in sight.
-        let best_effort =
-            node.crowd.as_ref().map(|crowd| &crowd.best_effort).filter(|cpu| cpu.busy() > 0);
-        let Some((end, job)) = next(&node.cpu).into_iter().chain(best_effort.and_then(next)).min()
-        else {
-            return;
-        };
-        // An end too far off for the clock still gets its event, which then meets the limit.
-        let at = end.min(Time(u64::MAX - 1));
-        if at < node.cpu_due {
-            (node.cpu_due, node.stamp) = (at, node.stamp.wrapping_add(1));
-            self.queue.push(at, Due::Cpu { node: id, stamp: node.stamp, op: job.number() }.pack());
-        }
-    }
-}
-
-impl Node {
-    fn cpu_of(&mut self, lane: Lane) -> &mut Cpu {
-        match &mut self.crowd {
-            Some(crowd) if lane == Lane::BestEffort => &mut crowd.best_effort,
-            _ => &mut self.cpu,
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use sandtable_model::edge::{Action, Command, OpId, OpKind, Order, Origin, SandboxId, Task};
-use sandtable_model::incidents::WHOLE;
+use sandtable_model::incidents::share;
 use sandtable_model::scenario::{NodeId, WorkloadId};
 use sandtable_model::units::{Bytes, Span};
 
@@ -64,7 +64,7 @@ impl<W: Write> Session<'_, W> {
                 self.links[node.index()].send(discard);
             }
             Order::Store { millionths } => {
-                self.transfers.throttle_store(f64::from(millionths) / f64::from(WHOLE), self.now);
+                self.transfers.throttle_store(share(millionths), self.now);
             }
             Order::Slow { .. } => unreachable!("refused before a run"),
         }

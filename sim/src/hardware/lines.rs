@@ -1,0 +1,61 @@
+//! The stages that wait in line: for a node's launcher, for its lock, or to be dispatched.
+
+use sandtable_model::facts::Observer;
+use sandtable_model::scenario::NodeId;
+use sandtable_model::units::Span;
+
+use super::{Hardware, Node};
+use crate::costs::Stage;
+
+impl<O: Observer> Hardware<O> {
+    #[inline(never)]
+    pub(super) fn wait_in_line(&mut self, number: u32, stage: Stage) {
+        let op = &self.ops[number];
+        if stage == Stage::Dispatch {
+            return self.await_dispatch(number, op.length());
+        }
+        let line = &mut self.nodes[op.node.index()].lines[stage as usize];
+        line.push_back((number, op.stamp));
+        if line.len() == 1 {
+            self.end_stage_at(number, self.queue.now() + op.length());
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn leave_line(&mut self, node: NodeId, stage: Stage, number: u32) {
+        let line = &mut self.nodes[node.index()].lines[stage as usize];
+        if line.front().is_none_or(|(holder, _)| *holder != number) {
+            return;
+        }
+        while line.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
+            line.pop_front();
+        }
+        if let Some(&(next, _)) = line.front() {
+            let op = &self.ops[next];
+            self.end_stage_at(next, self.queue.now() + op.length());
+        }
+    }
+
+    /// Gives the node's idle cores to those that wait for one.
+    #[inline(never)]
+    pub(super) fn dispatch(&mut self, node: NodeId) {
+        while self.nodes[node.index()].cpu.has_idle_core()
+            && let Some((op, stamp)) = self.nodes[node.index()].undispatched.pop_front()
+        {
+            self.end_stage_if_current(op, stamp);
+        }
+    }
+
+    #[inline(never)]
+    fn await_dispatch(&mut self, number: u32, length: Span) {
+        let Node { cpu, undispatched, .. } = &mut self.nodes[self.ops[number].node.index()];
+        if cpu.has_idle_core() {
+            return self.end_stage(number);
+        }
+        while undispatched.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
+            undispatched.pop_front();
+        }
+        undispatched.push_back((number, self.ops[number].stamp));
+        self.end_stage_at(number, self.queue.now() + length);
+    }
+}
