@@ -72,7 +72,7 @@ pub fn figure(name: &str, value: f64) -> String {
         Unit::Share => percent(value),
         Unit::Bytes => bytes(value),
         Unit::PerSecond => format!("{}/s", number(value)),
-        Unit::CoreSeconds | Unit::Plain => number(value),
+        Unit::SummedSeconds | Unit::Plain => number(value),
     }
 }
 

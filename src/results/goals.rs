@@ -52,7 +52,7 @@ pub enum Unit {
     Bytes,
     PerSecond,
     /// Seconds summed over cores or over sandboxes, which are no length of time.
-    CoreSeconds,
+    SummedSeconds,
     Plain,
 }
 
@@ -115,7 +115,7 @@ impl Unit {
         match (keys.next().unwrap_or_default(), keys.next().unwrap_or_default()) {
             ("count", _) => Self::Plain,
             (_, "creates_per_s") => Self::PerSecond,
-            ("core_seconds" | "sandbox_seconds", _) => Self::CoreSeconds,
+            ("core_seconds" | "sandbox_seconds", _) => Self::SummedSeconds,
             (last, _) if last.ends_with("share") => Self::Share,
             (last, _) if last.ends_with("_bytes") => Self::Bytes,
             (last, table) if last.ends_with("_s") || table.ends_with("_s") => Self::Seconds,

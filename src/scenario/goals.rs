@@ -61,7 +61,7 @@ fn goal(figure: String, entry: &Entry) -> Result<Goal, Error> {
         Unit::Share => quantity::share(bound),
         Unit::Bytes => quantity::bytes(bound).map(|bytes| bytes.0 as f64),
         Unit::PerSecond => quantity::number(bound).or_else(|_| quantity::rate(bound)),
-        Unit::CoreSeconds => quantity::number(bound).or_else(|_| seconds(bound)),
+        Unit::SummedSeconds => quantity::number(bound).or_else(|_| seconds(bound)),
         Unit::Plain => quantity::number(bound.trim_end_matches(['x', '×'])),
     };
     Ok(Goal { bound: bound.map_err(|problem| field.error(problem))?, figure, relation })

@@ -78,7 +78,7 @@ impl Measure {
             Unit::Bytes => ("size", Self::Bytes),
             Unit::PerSecond => ("per second", Self::Number),
             _ if name.ends_with(".sandbox_seconds") => ("sandbox-seconds", Self::Number),
-            Unit::CoreSeconds => ("core-seconds", Self::Number),
+            Unit::SummedSeconds => ("core-seconds", Self::Number),
             Unit::Plain if name.starts_with("exec_slowdown.") || name == "placement.imbalance" => {
                 ("ratio", Self::Ratio)
             }
