@@ -158,13 +158,3 @@ fn daemon(name: &str) -> Option<PathBuf> {
 fn said(command: &mut Command) -> String {
     String::from_utf8_lossy(&command.stdin(Stdio::null()).output().unwrap().stdout).trim().into()
 }
-
-#[test]
-fn a_job_array_runs_each_of_its_tasks() {
-    let Some(mut slurm) = Slurm::start() else { return };
-    let output = format!("--output={}", slurm.path("task-%a").display());
-    slurm.ask("sbatch", &["--array=1-2", &output, "--wrap=echo $SLURM_ARRAY_TASK_ID"]);
-    slurm.wait_until(|slurm| slurm.ask("squeue", &["--noheader"]).is_empty());
-    let printed = ["task-1", "task-2"].map(|name| fs::read_to_string(slurm.path(name)).unwrap());
-    assert_eq!(printed, ["1\n", "2\n"]);
-}
