@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use sandtable_model::units::Bytes;
 
-use super::world::{RealWorld, World};
+use super::world::World;
 use crate::error::Error;
 use crate::scenario::{Layers, quantity};
 use crate::trace::{self, DateOrder, Format};
@@ -47,140 +46,24 @@ pub enum Command {
     /// Write a starter scenario, or a lesson
     Init(Init),
     /// Measure real hosts, and write their costs as a fragment for --with
-    Calibrate(Calibrate),
+    Calibrate(super::calibrate::Arguments),
     /// Show two runs side by side
-    Compare(Compare),
+    Compare(super::compare::Arguments),
     /// Calibrate, predict, run for real, and say how far to trust the simulator
-    Twin(Twin),
+    Twin(super::twin::Arguments),
     /// Say what a host lacks for real runs, and how to get it
-    Doctor(Doctor),
+    Doctor(super::doctor::Arguments),
     /// Make the image of a Linux guest, to run real commands in
     Image(super::image::Image),
     /// Work with the journal of a real run
     #[command(subcommand)]
-    Journal(JournalCommand),
+    Journal(super::journal::Command),
     /// Print a JSON Schema of scenarios, with which editors complete keys
     Schema,
     /// Print the script with which a shell completes these commands
     Completions { shell: clap_complete::Shell },
     /// Be a node's agent, on standard input and output; real runs start this themselves
     Node,
-}
-
-#[derive(Subcommand)]
-pub enum JournalCommand {
-    /// Feed it to a fresh model, which must give the same actions
-    Check(Journal),
-    /// Write the results of a run that was killed
-    Recover(Recover),
-}
-
-#[derive(Args)]
-pub struct Recover {
-    #[command(flatten)]
-    pub journal: Journal,
-    /// Replace results that differ from the journal's
-    #[arg(long)]
-    pub force: bool,
-}
-
-#[derive(Args)]
-pub struct Journal {
-    /// The folder of a real run
-    pub folder: PathBuf,
-    /// Print the result as JSON, and nothing else
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub struct Calibrate {
-    /// What to measure: firecracker, process or a hosts file
-    #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
-    pub on: RealWorld,
-    /// The file to write
-    #[arg(long, value_name = "FILE")]
-    pub out: PathBuf,
-    /// The backend that the costs are for
-    #[arg(long, value_name = "NAME", default_value = "microvm")]
-    pub backend: String,
-    /// The cores of the node to measure [default: all]
-    #[arg(long, value_name = "N")]
-    pub cores: Option<std::num::NonZeroU32>,
-    /// The memory of each sandbox, as in 512MiB [default: the least]
-    #[arg(long, value_name = "SIZE", value_parser = quantity::bytes)]
-    pub memory: Option<Bytes>,
-    /// Measure snapshots even above 256MiB of memory, though each writes all of it to the disk
-    #[arg(long)]
-    pub snapshots: bool,
-    /// Measure pauses that swap memory out, and the resumes after them
-    #[arg(long)]
-    pub swap: bool,
-    /// Take fewer samples, in under 20 s
-    #[arg(long)]
-    pub quick: bool,
-    /// Replace an earlier calibration
-    #[arg(long)]
-    pub force: bool,
-    /// Print the mean costs as JSON, and nothing else
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub struct Compare {
-    /// The folder of a run
-    pub a: PathBuf,
-    /// The folder of the run to hold it against; where only one is real, that is the reference
-    pub b: PathBuf,
-    /// Where the report goes [default: reports/A-vs-B]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-    /// Print the result as JSON, and nothing else
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub struct Twin {
-    /// The scenario file
-    pub scenario: PathBuf,
-    /// Where it really runs: firecracker, process or a hosts file
-    #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
-    pub on: RealWorld,
-    #[command(flatten)]
-    pub changes: Changes,
-    /// How many real runs to make
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    pub repeats: u32,
-    /// Fail unless every figure's error is within this, as in 10%
-    #[arg(long, value_name = "SHARE", value_parser = quantity::tolerance)]
-    pub within: Option<f64>,
-    /// Use this file from `sim calibrate`, and do not calibrate again
-    #[arg(long, value_name = "FILE")]
-    pub calibration: Option<PathBuf>,
-    /// Calibrate with fewer samples
-    #[arg(long)]
-    pub quick: bool,
-    /// Where results go [default: reports/NAME-twin, with a suffix for each --with, --set and --on]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-    /// Replace the results of an earlier twin
-    #[arg(long)]
-    pub force: bool,
-    /// Print the result as JSON, and nothing else
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub struct Doctor {
-    /// Check only firecracker, process or the hosts of a file, and fail if that cannot run
-    #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
-    pub on: Option<RealWorld>,
-    /// Print the result as JSON, and nothing else
-    #[arg(long)]
-    pub json: bool,
 }
 
 #[derive(Args)]

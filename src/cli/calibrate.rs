@@ -1,14 +1,15 @@
 //! `sim calibrate`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandtable_model::units::Bytes;
 use serde_json::{Value, json};
 
-use super::arguments::Calibrate;
 use super::progress::Meter;
+use super::world::RealWorld;
 use super::{print, tell};
 use crate::error::{Error, printable};
+use crate::scenario::quantity;
 use crate::twin::calibration::{Calibration, Subject, Upkeep};
 use crate::twin::fragment::{self, HEADING};
 use crate::twin::inference::mean;
@@ -17,8 +18,42 @@ use crate::{folder, words};
 /// The largest sandbox whose snapshots are measured unasked.
 const SMALL: Bytes = Bytes(256 << 20);
 
-pub fn calibrate(arguments: &Calibrate) -> Result<(), Error> {
-    let Calibrate { on, out, backend, cores, memory, snapshots, swap, quick, force, json } =
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to measure: firecracker, process or a hosts file
+    #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
+    on: RealWorld,
+    /// The file to write
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// The backend that the costs are for
+    #[arg(long, value_name = "NAME", default_value = "microvm")]
+    backend: String,
+    /// The cores of the node to measure [default: all]
+    #[arg(long, value_name = "N")]
+    cores: Option<std::num::NonZeroU32>,
+    /// The memory of each sandbox, as in 512MiB [default: the least]
+    #[arg(long, value_name = "SIZE", value_parser = quantity::bytes)]
+    memory: Option<Bytes>,
+    /// Measure snapshots even above 256MiB of memory, though each writes all of it to the disk
+    #[arg(long)]
+    snapshots: bool,
+    /// Measure pauses that swap memory out, and the resumes after them
+    #[arg(long)]
+    swap: bool,
+    /// Take fewer samples, in under 20 s
+    #[arg(long)]
+    quick: bool,
+    /// Replace an earlier calibration
+    #[arg(long)]
+    force: bool,
+    /// Print the mean costs as JSON, and nothing else
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
+    let Arguments { on, out, backend, cores, memory, snapshots, swap, quick, force, json } =
         arguments;
     if backend.is_empty() {
         return Err(Error::input("`--backend` needs a name"));

@@ -1,15 +1,29 @@
 //! `sim compare`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::arguments::{Compare, folder_name};
+use super::arguments::folder_name;
 use super::{print, tell};
 use crate::error::{Error, printable};
 use crate::folder::{self, Folder};
 use crate::report;
 use crate::twin::comparison::{Comparison, Row, Run};
 
-pub fn compare(arguments: &Compare) -> Result<(), Error> {
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder of a run
+    a: PathBuf,
+    /// The folder of the run to hold it against; where only one is real, that is the reference
+    b: PathBuf,
+    /// Where the report goes [default: reports/A-vs-B]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn compare(arguments: &Arguments) -> Result<(), Error> {
     let load = |path: &Path| Run::load(folder_name(path), path);
     let (mut subject, mut reference) = (load(&arguments.a)?, load(&arguments.b)?);
     let title = format!("{}-vs-{}", subject.name, reference.name);
@@ -18,22 +32,6 @@ pub fn compare(arguments: &Compare) -> Result<(), Error> {
     }
     let out = arguments.out.clone().unwrap_or_else(|| folder::default_path(&title, &[]));
     show(&title, &subject, &[reference], &out, arguments.json).map(drop)
-}
-
-/// Refuses a folder in which a comparison's report would replace some other.
-pub fn open(out: &Path) -> Result<Folder, Error> {
-    open_for(folder::COMPARISON, out)
-}
-
-/// Likewise for the report that goes with the file `main`.
-pub fn open_for(main: &str, out: &Path) -> Result<Folder, Error> {
-    if [folder::SUMMARY, folder::JOURNAL, folder::PLAN, folder::SWEEP]
-        .iter()
-        .any(|name| out.join(name).exists())
-    {
-        return Err(folder::would_replace(&out.join(folder::REPORT), "which belongs to a run"));
-    }
-    Folder::reopen(out, &[main, folder::REPORT])
 }
 
 /// Compares the runs, writes that into `out`, and prints it.
@@ -45,7 +43,10 @@ pub fn show(
     as_json: bool,
 ) -> Result<Comparison, Error> {
     let comparison = Comparison::new(subject, references);
-    let (mut folder, json) = (open(out)?, format!("{:#}\n", serde_json::json!(comparison)));
+    let (mut folder, json) = (
+        Folder::for_report(out, folder::COMPARISON)?,
+        format!("{:#}\n", serde_json::json!(comparison)),
+    );
     folder.write(folder::COMPARISON, &json)?;
     folder.write(folder::REPORT, &report::comparison(title, &comparison, subject, references))?;
     folder.commit()?;

@@ -4,7 +4,6 @@ use sandtable_real::Runtime;
 use sandtable_real::doctor::{self, Finding, Host};
 use serde_json::{Map, Value, json};
 
-use super::arguments::Doctor;
 use super::print;
 use super::progress::Meter;
 use super::world::RealWorld;
@@ -12,8 +11,18 @@ use crate::error::{Error, ErrorKind, printable};
 use crate::twin::site::Site;
 use crate::words;
 
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check only firecracker, process or the hosts of a file, and fail if that cannot run
+    #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
+    on: Option<RealWorld>,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    json: bool,
+}
+
 /// Fails only if what was asked about cannot run, or else if no world can.
-pub fn examine(arguments: &Doctor) -> Result<(), Error> {
+pub fn examine(arguments: &Arguments) -> Result<(), Error> {
     match &arguments.on {
         None => this_machine(&[Runtime::Firecracker, Runtime::Process], arguments.json),
         Some(RealWorld::ThisMachine(runtime)) => this_machine(&[*runtime], arguments.json),

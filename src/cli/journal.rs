@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sandtable_model::lifecycle::Reason;
 
-use super::arguments::{Journal, Recover, folder_name};
+use super::arguments::folder_name;
 use super::produce::Job;
 use super::{glance, print, tell};
 use crate::error::{Error, ErrorKind};
@@ -16,7 +16,40 @@ use crate::{folder, words};
 const DISAGREES: &str =
     "the journal does not give the summary beside it: one was cut off or changed";
 
-pub fn check(arguments: &Journal) -> Result<(), Error> {
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Feed it to a fresh model, which must give the same actions
+    Check(Journal),
+    /// Write the results of a run that was killed
+    Recover(Recover),
+}
+
+#[derive(clap::Args)]
+pub struct Recover {
+    #[command(flatten)]
+    journal: Journal,
+    /// Replace results that differ from the journal's
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Journal {
+    /// The folder of a real run
+    folder: PathBuf,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn carry_out(command: &Command) -> Result<(), Error> {
+    match command {
+        Command::Check(arguments) => check(arguments),
+        Command::Recover(arguments) => recover(arguments),
+    }
+}
+
+fn check(arguments: &Journal) -> Result<(), Error> {
     let (out, scenario) = open(&arguments.folder)?;
     let Reading { results, events, actions, .. } = read(&out, &scenario)?;
     if !agrees(&out, &results) {
@@ -37,7 +70,7 @@ pub fn check(arguments: &Journal) -> Result<(), Error> {
     })
 }
 
-pub fn recover(Recover { journal: arguments, force }: &Recover) -> Result<(), Error> {
+fn recover(Recover { journal: arguments, force }: &Recover) -> Result<(), Error> {
     let (out, scenario) = open(&arguments.folder)?;
     if !force && !agrees(&out, &read(&out, &scenario)?.results) {
         return Err(Error::input(DISAGREES).help("--force replaces the results with the journal's"));

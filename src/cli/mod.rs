@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::error::{Error, ErrorKind, printable};
-use arguments::{Arguments, Command, JournalCommand};
+use arguments::{Arguments, Command};
 
 /// The whole of the `sim` program, with any policy that was [registered](crate::policy::register).
 #[must_use]
@@ -50,8 +50,7 @@ pub fn main() -> ExitCode {
         Command::Twin(arguments) => twin::twin(&arguments),
         Command::Doctor(arguments) => doctor::examine(&arguments),
         Command::Image(arguments) => image::make(&arguments),
-        Command::Journal(JournalCommand::Check(arguments)) => journal::check(&arguments),
-        Command::Journal(JournalCommand::Recover(arguments)) => journal::recover(&arguments),
+        Command::Journal(command) => journal::carry_out(&command),
         Command::Schema => print(&format!("{:#}\n", crate::scenario::schema::schema())),
         Command::Completions { shell } => print_with(|out| {
             // The generator panics if a write fails.

@@ -1,23 +1,57 @@
 //! `sim twin`: calibrate, predict, run for real, compare.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::arguments::{Twin, stem};
+use super::arguments::{Changes, stem};
 use super::produce::Job;
 use super::progress::Meter;
+use super::world::RealWorld;
 use super::{calibrate, compare, run, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder, Wanted};
-use crate::scenario::{Layers, Scenario, commands};
+use crate::scenario::{Layers, Scenario, commands, quantity};
 use crate::twin::calibration::{Calibration, Subject};
+use crate::twin::census::Extremes;
 use crate::twin::comparison::Run;
-use crate::twin::hosting::{Extremes, Hosting};
+use crate::twin::hosting::Hosting;
 use crate::twin::site::Site;
 use crate::twin::snapshots;
 use crate::words;
 
-pub fn twin(arguments: &Twin) -> Result<(), Error> {
-    let Twin { scenario: path, changes, repeats, force, .. } = arguments;
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The scenario file
+    scenario: PathBuf,
+    /// Where it really runs: firecracker, process or a hosts file
+    #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
+    on: RealWorld,
+    #[command(flatten)]
+    changes: Changes,
+    /// How many real runs to make
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeats: u32,
+    /// Fail unless every figure's error is within this, as in 10%
+    #[arg(long, value_name = "SHARE", value_parser = quantity::tolerance)]
+    within: Option<f64>,
+    /// Use this file from `sim calibrate`, and do not calibrate again
+    #[arg(long, value_name = "FILE")]
+    calibration: Option<PathBuf>,
+    /// Calibrate with fewer samples
+    #[arg(long)]
+    quick: bool,
+    /// Where results go [default: reports/NAME-twin, with a suffix for each --with, --set and --on]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace the results of an earlier twin
+    #[arg(long)]
+    force: bool,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn twin(arguments: &Arguments) -> Result<(), Error> {
+    let Arguments { scenario: path, changes, repeats, force, .. } = arguments;
     let (name, site) = (stem(path), arguments.on.site()?);
     let out = arguments.out.clone().unwrap_or_else(|| {
         folder::default_path(&format!("{name}-twin"), &changes.names(Some(&site.name)))
@@ -33,7 +67,7 @@ pub fn twin(arguments: &Twin) -> Result<(), Error> {
     (1..=*repeats).try_for_each(|number| {
         folder::refuse_to_lose_a_real_run(&out.join(real_run(number)), *force)
     })?;
-    drop(compare::open(&out)?);
+    drop(Folder::for_report(&out, folder::COMPARISON)?);
     let meter = Meter::new();
     drop(hosting.start(|_| meter.check().is_ok())?);
 
@@ -94,7 +128,7 @@ fn measure(
     scenario: &Scenario,
     site: &Site,
     hosting: &Hosting<'_>,
-    arguments: &Twin,
+    arguments: &Arguments,
     out: &Path,
 ) -> Result<(), Error> {
     let model = &scenario.model;

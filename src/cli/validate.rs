@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use super::arguments::Threads;
 use super::progress::Meter;
-use super::{columns, compare, print, text};
+use super::{columns, print, text};
 use crate::error::{Error, ErrorKind};
+use crate::folder::{self, Folder};
+use crate::report;
 use crate::study::Runner;
 use crate::validate::{Row, Validation};
-use crate::{folder, report};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,7 +24,7 @@ pub struct Arguments {
 }
 
 pub fn validate(Arguments { threads, out, json: as_json }: &Arguments) -> Result<(), Error> {
-    let (mut folder, meter) = (compare::open_for(folder::VALIDATION, out)?, Meter::new());
+    let (mut folder, meter) = (Folder::for_report(out, folder::VALIDATION)?, Meter::new());
     let validation = Validation::run(Runner { threads: threads.count(), watch: &meter })?;
     drop(meter);
     let json = format!("{:#}\n", serde_json::json!(validation));

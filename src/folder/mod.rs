@@ -90,6 +90,14 @@ impl Folder {
         Ok(folder)
     }
 
+    /// Prepares to write the file `main` and its report, unless that would replace a run's.
+    pub fn for_report(path: &Path, main: &str) -> Result<Self, Error> {
+        if ownership::MAIN_FILES.iter().any(|name| path.join(name).exists()) {
+            return Err(would_replace(&path.join(REPORT), "which belongs to a run"));
+        }
+        Self::reopen(path, &[main, REPORT])
+    }
+
     /// Removes the files of the run in a folder, and the folder if that empties it.
     pub fn clear(path: &Path) -> Result<(), Error> {
         let mut folder = Self::lock(path)?;

@@ -32,7 +32,7 @@ const SIGNATURES: [(&str, &str); 13] = [
 ];
 
 /// Any of these marks the folder of a run or a study.
-const MAIN_FILES: [&str; 4] = [SUMMARY, JOURNAL, PLAN, SWEEP];
+pub const MAIN_FILES: [&str; 4] = [SUMMARY, JOURNAL, PLAN, SWEEP];
 
 /// The summary comes first.
 pub fn earlier_files(folder: &Path) -> Vec<String> {

@@ -9,9 +9,9 @@ use sandtable_model::units::Bytes;
 use sandtable_real::coordinator::touched;
 use sandtable_real::{Runtime, Setup};
 
-use super::hosting::Extremes;
+use super::census::{self, Extremes};
 use super::site::Station;
-use super::{census, snapshots};
+use super::snapshots;
 use crate::error::Error;
 use crate::scenario::dotted;
 use crate::words;

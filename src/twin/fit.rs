@@ -6,8 +6,7 @@ use sandtable_real::Setup;
 use sandtable_real::coordinator::touched;
 use sandtable_real::doctor::Host;
 
-use super::census;
-use super::hosting::Extremes;
+use super::census::{self, Extremes};
 use super::site::Station;
 use crate::error::Error;
 use crate::scenario::dotted;

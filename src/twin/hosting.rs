@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
-use sandtable_model::scenario::{self as model, NodeGroup, NodeId, Usage, Workload};
-use sandtable_model::units::{Bytes, Cores};
+use sandtable_model::scenario::{self as model, NodeGroup, NodeId, Workload};
 use sandtable_real::coordinator::{Agent, Coordinator, Fault, Progress, borrowers};
 use sandtable_real::doctor::Host;
 use sandtable_real::journal::{self, Header, Placed};
 use sandtable_real::protocol::{Facts, RELEASE};
 
+use super::census::{self, Extremes};
 use super::site::{Site, Station};
 use super::stock::Stock;
-use super::{abilities, census, fit, shells, snapshots};
+use super::{abilities, fit, shells, snapshots};
 use crate::error::{Error, ErrorKind};
 
 /// A scenario whose every node has a host.
@@ -28,14 +28,6 @@ pub struct Started<'a, G> {
     hosting: &'a Hosting<'a>,
     coordinator: Coordinator<G>,
     header: Header,
-}
-
-/// The least and the most that any sandbox of a workload asks for.
-pub struct Extremes {
-    pub least: Usage,
-    pub memory: Bytes,
-    pub cpu: Cores,
-    pub threads: u16,
 }
 
 /// How many hosts are sent the program at once.
@@ -251,31 +243,5 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
         let threads: Vec<_> = census::kinds(hosting.scenario).map(threads).collect();
         let ran = coordinator.run(hosting.scenario, &threads, &header, journal);
         ran.map_err(|fault| hosting.blame(fault))
-    }
-}
-
-impl Extremes {
-    pub fn of(workload: &Workload) -> Self {
-        let Workload { cpu, memory, exec, .. } = workload;
-        let (mut cpus, mut memories) =
-            (vec![cpu.smallest(), cpu.largest()], vec![memory.smallest(), memory.largest()]);
-        let mut threads = exec.threads.largest().clamp(1, u16::MAX.into()) as u16;
-        if let Some(recording) = workload.recording() {
-            fn given<T: Copy>(own: Vec<T>, recorded: impl Iterator<Item = Option<T>>) -> Vec<T> {
-                recorded
-                    .flat_map(|value| value.map_or([own[0], own[1]], |value| [value; 2]))
-                    .collect()
-            }
-            cpus = given(cpus, recording.sandboxes.iter().map(|sandbox| sandbox.cpu));
-            memories = given(memories, recording.sandboxes.iter().map(|sandbox| sandbox.memory));
-            threads = recording.steps.iter().map(|step| step.threads).fold(threads, u16::max);
-        }
-        let least = Usage::of(
-            cpus.iter().copied().min().unwrap_or_default(),
-            memories.iter().copied().min().unwrap_or_default(),
-        );
-        let cpu = cpus.into_iter().max().unwrap_or(Cores::ONE);
-        let threads = threads.min(cpu.threads());
-        Self { least, memory: memories.into_iter().max().unwrap_or_default(), cpu, threads }
     }
 }

@@ -3,7 +3,7 @@
 mod abilities;
 pub mod by_host;
 pub mod calibration;
-mod census;
+pub mod census;
 pub mod comparison;
 pub mod costs;
 mod fit;

@@ -10,8 +10,7 @@ use sandtable_real::coordinator::{Preparation, touched};
 use sandtable_real::protocol::Template;
 
 use super::calibration::Upkeep;
-use super::census;
-use super::hosting::Extremes;
+use super::census::{self, Extremes};
 use super::stock::Stock;
 
 /// `None` if the node needs no snapshots. `here` has only the nodes of its machine.

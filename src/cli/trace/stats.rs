@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::{Input, name};
-use crate::cli::{compare, print, tell, text};
+use crate::cli::{print, tell, text};
 use crate::error::Error;
+use crate::folder::{self, Folder};
 use crate::trace::{self, Trace};
-use crate::{folder, report, words};
+use crate::{report, words};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MOST_BARS: usize = 60;
@@ -42,7 +43,7 @@ pub fn describe(Arguments { out, input }: &Arguments) -> Result<(), Error> {
 }
 
 fn draw(name: &str, trace: &Trace, out: &Path) -> Result<PathBuf, Error> {
-    let mut folder = compare::open_for(folder::REPORT, out)?;
+    let mut folder = Folder::for_report(out, folder::REPORT)?;
     folder.write(folder::REPORT, &report::trace(name, trace))?;
     folder.commit().map(|()| out.join(folder::REPORT))
 }
