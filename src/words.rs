@@ -33,12 +33,12 @@ pub fn count(count: u64) -> String {
 
 /// `1 node`, `160 nodes`, `3 sandboxes`.
 pub fn several(number: u64, noun: &str) -> String {
-    let ending = match noun {
-        _ if number == 1 => "",
-        noun if noun.ends_with('x') => "es",
-        _ => "s",
-    };
-    format!("{} {noun}{ending}", count(number))
+    with_noun(&count(number), noun)
+}
+
+/// Likewise for what need not be whole: `0.5 node hours`, `1 node hour`.
+pub fn amount(value: f64, noun: &str) -> String {
+    with_noun(&number(value), noun)
 }
 
 /// Three significant digits, or the whole part if that has more.
@@ -76,6 +76,15 @@ pub fn figure(name: &str, value: f64) -> String {
     }
 }
 
+fn with_noun(digits: &str, noun: &str) -> String {
+    let ending = match noun {
+        _ if digits == "1" => "",
+        noun if noun.ends_with('x') => "es",
+        _ => "s",
+    };
+    format!("{digits} {noun}{ending}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -108,5 +117,11 @@ mod tests {
         assert_eq!([0.001, 0.999_9, 1.0].map(percent), ["0.1%", "over 99.9%", "100%"]);
         assert_eq!([0.0, 1_536.0].map(bytes), ["0 B", "1.5 KiB"]);
         assert_eq!([1, 2].map(|n| several(n, "sandbox")), ["1 sandbox", "2 sandboxes"]);
+    }
+
+    #[test]
+    fn an_amount_that_rounds_to_one_is_singular() {
+        let hours = [0.5, 0.999_9, 1.01].map(|hours| amount(hours, "hour"));
+        assert_eq!(hours, ["0.5 hours", "1 hour", "1.01 hours"]);
     }
 }

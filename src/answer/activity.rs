@@ -19,8 +19,16 @@ pub fn activity(scenario: &Scenario, summary: &Summary) -> Vec<(&'static str, St
         let step = spread(it.step_s).map_or("no step was finished".into(), |step| {
             format!("{} took {step}", several(it.step_s.count, "step"))
         });
-        let [rollouts, stragglers, lost] = [it.rollouts, it.stragglers, it.lost].map(count);
-        lines.push(("Job", format!("{}: {idle}; {step}; of {rollouts} rollouts, {stragglers} straggled and {lost} were lost", name(job))));
+        let (rollouts, [stragglers, lost]) =
+            (several(it.rollouts, "rollout"), [it.stragglers, it.lost].map(count));
+        let were = if it.lost == 1 { "was" } else { "were" };
+        lines.push((
+            "Job",
+            format!(
+                "{}: {idle}; {step}; of {rollouts}, {stragglers} straggled and {lost} {were} lost",
+                name(job)
+            ),
+        ));
     }
     for (event, it) in all.events.iter().take(MOST) {
         let ready = spread(it.time_to_ready_s)
@@ -113,11 +121,11 @@ pub fn activity(scenario: &Scenario, summary: &Summary) -> Vec<(&'static str, St
             .map(|cost| format!(", which cost {}", scenario.prices.money(cost)))
             .unwrap_or_default();
         let (share, nodes) = (percent(it.share.unwrap_or(0.0)), several(it.peak_nodes, "node"));
-        let hours = words::number(it.node_hours);
+        let hours = words::amount(it.node_hours, "node hour");
         lines.push((
             "Cloud",
             format!(
-                "{} ({share}) on at most {nodes}, for {hours} node hours{cost}",
+                "{} ({share}) on at most {nodes}, for {hours}{cost}",
                 several(it.sandboxes, "sandbox")
             ),
         ));

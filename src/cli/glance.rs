@@ -16,10 +16,7 @@ pub fn run(
     out: &Path,
 ) -> String {
     let (summary, all) = (&results.summary, &results.summary.all);
-    let cluster = match scenario.model.nodes[0].cores {
-        Some(_) => words::several(scenario.model.node_count() as u64, "node"),
-        None => "an unlimited cluster".into(),
-    };
+    let cluster = answer::cluster(scenario);
     let how = took.map_or(format!("measured on {}", summary.world), |took| {
         format!("simulated in {}", words::seconds(took.as_secs_f64()))
     });

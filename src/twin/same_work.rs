@@ -8,6 +8,7 @@ use sandtable_model::scenario::{Arrivals, Scenario};
 use sandtable_model::units::Time;
 
 use super::comparison::Run;
+use crate::words;
 
 /// Enough to tell any two workloads apart, and quick at any scale.
 const SANDBOXES: u64 = 20_000;
@@ -53,8 +54,9 @@ pub fn difference(a: &Run, b: &Run) -> Option<String> {
         });
         if counts[0] != counts[1] && (our_loop.is_none() || our_loop != their_loop) {
             Some(format!(
-                "`{name}` asked for {} sandboxes in one and {} in the other",
-                counts[0], counts[1]
+                "`{name}` asked for {} in one and {} in the other",
+                words::several(counts[0], "sandbox"),
+                words::count(counts[1])
             ))
         } else if !arrive_alike {
             Some(format!("the sandboxes of `{name}` arrive at other times"))

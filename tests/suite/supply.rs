@@ -1,6 +1,6 @@
 //! Pools, projects and the cloud, on scenarios whose answers follow from arithmetic.
 
-use crate::program::{assert_near, expect, simulate};
+use crate::program::{Desk, assert_near, expect, simulate};
 
 /// Three requests, 20 s apart, from 5 s on.
 const POOL: &str = "nodes.n.cores = 2\nbackends.b.create.wait = '3s'\npools.p.size = 1
@@ -51,6 +51,16 @@ fn what_does_not_fit_spills_and_is_paid_for_from_the_start_up_on() {
     ];
     expect(CLOUD, &[], &figures);
     expect(CLOUD, &["workloads.w.cloud=false"], &[("cloud.sandboxes", 0.0), ("makespan_s", 180.0)]);
+}
+
+#[test]
+fn the_terminal_counts_the_clouds_nodes_apart_and_one_hour_as_one() {
+    let desk = Desk::with(&[("s.toml", CLOUD)]);
+    // Two nodes, each for its start-up and one life.
+    let said = desk.output("run s.toml --set workloads.w.lifetime=29m30s").stdout;
+    let said = String::from_utf8(said).unwrap();
+    assert!(said.contains(" on 1 node and up to 2 of the cloud, seed"), "{said}");
+    assert!(said.contains("for 1 node hour,"), "{said}");
 }
 
 #[test]

@@ -29,6 +29,7 @@ use super::source::Source;
 use super::{Format, Options};
 use crate::decimal::Decimal;
 use crate::error::Error;
+use crate::words;
 
 /// The newest version of our own files that can be read.
 const VERSION: i128 = 1;
@@ -259,7 +260,8 @@ impl<'a> Table<'a> {
         self.has_short_rows |= short;
         if cut_off || (cells > titles && record.width() > titles) {
             let message = format!(
-                "this row has {cells} cells, but {} {titles}",
+                "this row has {}, but {} {titles}",
+                words::several(cells as u64, "cell"),
                 if self.notation.header.is_written { "the header has" } else { "there must be" }
             );
             return Err(Fault::Row(Error::input(message)));

@@ -274,9 +274,9 @@ impl Calibration {
         };
         let (cores, rate) = (
             words::several(self.cores.into(), "core"),
-            words::number(1.0 / self.inference.seconds_per_create),
+            words::amount(1.0 / self.inference.seconds_per_create, "sandbox"),
         );
-        format!("A node of {cores} makes up to {rate} sandboxes a second, held back by {bound}.")
+        format!("A node of {cores} makes up to {rate} a second, held back by {bound}.")
     }
 
     /// Seconds for each byte.
