@@ -83,6 +83,12 @@ impl Error {
         self
     }
 
+    /// For an error in text that Sandtable made up, which the user cannot look at.
+    pub(crate) fn without_place(mut self) -> Self {
+        self.0.place = None;
+        self
+    }
+
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
         self
@@ -94,7 +100,7 @@ impl Error {
         self
     }
 
-    /// Says in which of several runs it arose.
+    /// Says in which of several runs it arose, or in what attempt.
     pub(crate) fn during(mut self, run: &str) -> Self {
         self.0.message = format!("{run}: {}", self.0.message);
         self

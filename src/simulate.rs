@@ -59,7 +59,7 @@ impl Scenario {
     }
 
     fn run(&self, observer: impl Observer, look: Look<'_>) -> Result<Results, Error> {
-        commands::require_costs(&self.model)?;
+        commands::require_costs(self)?;
         let mut simulation = Simulation::new(&self.model, (Recorder::new(self), observer));
         while !simulation.advance(EVENTS_BETWEEN_LOOKS).map_err(refusal)? {
             let (requested, ended) = simulation.observer().0.progress();

@@ -62,7 +62,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     // All that can be refused is refused before anything is measured.
     let uncalibrated = changes.set_keys(layers.clone())?.resolve()?;
     tell("note", &uncalibrated.notes);
-    commands::require_costs(&uncalibrated.model)?;
+    commands::require_costs(&uncalibrated)?;
     let hosting = Hosting::new(&uncalibrated.model, &site)?;
     (1..=*repeats).try_for_each(|number| {
         folder::refuse_to_lose_a_real_run(&out.join(real_run(number)), *force)

@@ -1,13 +1,12 @@
 //! Reads a workload's shell commands, and the keys that bound a command.
 
 use sandtable_model::commands::Commands;
-use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Bytes;
 use sandtable_real::protocol;
 
 use super::document::Value;
 use super::field::{Field, Fields};
-use super::quantity;
+use super::{Scenario, quantity, traces};
 use crate::error::{Error, printable};
 
 const MAX_OUTPUT: Bytes = Bytes(16 << 20);
@@ -49,22 +48,27 @@ pub fn commands(workload: &Fields<'_>) -> Result<Commands, Error> {
 
 /// A simulation cannot run a command to see what it costs, and must not take it to be free.
 pub fn require_costs(scenario: &Scenario) -> Result<(), Error> {
-    for workload in &scenario.workloads {
-        let untold = match workload.recording() {
-            Some(trace) if trace.has_operations => trace.untold(),
-            _ if workload.commands.are_costed => None,
-            _ => workload.commands.texts.first().map(String::as_str),
+    for workload in &scenario.model.workloads {
+        let (untold, keys) = match workload.recording() {
+            Some(trace) if trace.has_operations => (trace.untold(), &traces::KEYS[..]),
+            _ if workload.commands.are_costed => continue,
+            _ => (workload.commands.texts.first().map(String::as_str), &["exec"][..]),
         };
-        if let Some(command) = untold {
-            let (command, name) = (printable(command, 60), &workload.name);
-            return Err(Error::input(format!(
-                "the simulator is not told what the command `{command}` of `{name}` costs"
-            ))
-            .help(
-                "run it in Linux guests with `--on HOSTS.toml`, and `sim replay` that run; or give \
-                 its `cpu` and `wait`",
-            ));
-        }
+        let Some(command) = untold else { continue };
+        let (command, name) = (printable(command, 60), &workload.name);
+        let error = Error::input(format!(
+            "the simulator is not told what the command `{command}` of `{name}` costs"
+        ))
+        .help(
+            "run it in Linux guests with `--on HOSTS.toml`, and `sim replay` that run; or give \
+             its `cpu` and `wait`",
+        );
+        let entry = keys.iter().find_map(|key| {
+            let entry =
+                scenario.document.get("workloads")?.table()?.get(name)?.table()?.get(*key)?;
+            Some(entry.table().and_then(|it| it.get("command").or(it.get("file"))).unwrap_or(entry))
+        });
+        return Err(entry.iter().fold(error, |error, entry| error.at(entry.origin.place())));
     }
     Ok(())
 }

@@ -29,6 +29,28 @@ fn outside_a_linux_guest_a_command_is_refused_by_name_and_never_runs() {
 }
 
 #[test]
+fn a_command_with_no_cost_is_refused_where_it_was_written() {
+    let desk = Desk::with(&[
+        ("s.toml", &scenario("[{ command = 'make' }]")),
+        ("t.toml", "nodes.n.cores = 1\n[workloads.w]\ntrace = 't.csv'"),
+        ("t.csv", include_str!("../cases/replay/unmeasured.csv")),
+    ]);
+    for (line, place) in [
+        ("run s.toml", "s.toml:4:1"),
+        ("twin s.toml --on process", "s.toml:4:1"),
+        ("run s.toml --set workloads.w.exec.command=ls", "--set workloads.w.exec.command=ls"),
+        ("run t.toml", "t.toml:3:1"),
+        ("replay t.csv", "t.csv"),
+    ] {
+        let message = desk.error(line, 2);
+        assert!(
+            message.contains("not told") && message.contains(&format!("─ {place}")),
+            "{message}"
+        );
+    }
+}
+
+#[test]
 fn a_commands_text_goes_through_a_trace_unchanged() {
     let texts = ["-n 'a  b'", "=1+1", "'x' \"y\", z;\n\t# $(id)\r\n", " é "];
     let exec = format!("{{ command = {}, cpu = '1s' }}", json!(texts));

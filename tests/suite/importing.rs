@@ -174,6 +174,17 @@ fn a_fit_gives_back_the_distributions_that_made_the_trace() {
 }
 
 #[test]
+fn a_fit_that_cannot_be_made_names_the_trace_and_no_line() {
+    let desk = Desk::with(&[("vast.csv", "arrival_s,duration_s,cpu\n0,1,2000000000\n")]);
+    let message = desk.error("trace fit vast.csv --out w.toml", 2);
+    assert!(
+        message.contains("the trace `vast`") && message.contains("a billion cores"),
+        "{message}"
+    );
+    assert!(!message.contains('┌'), "{message}");
+}
+
+#[test]
 fn a_fit_says_when_independent_draws_lose_a_busy_hour() {
     // 200 arrive within 20 s and then 200 more 100 s apart, each for a minute.
     let row = |n| {

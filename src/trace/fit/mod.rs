@@ -57,8 +57,11 @@ pub fn fit(
     };
     // It is judged by what a run would draw from the very text, on any cluster.
     let file = whole.map(|(_, path)| path.to_string_lossy());
-    let scenario =
-        Layers::from_text(&write(file.as_deref()))?.with_text("nodes.any.cores = 1")?.resolve()?;
+    let scenario = Layers::from_text(&write(file.as_deref()))
+        .and_then(|layers| layers.with_text("nodes.any.cores = 1")?.resolve())
+        .map_err(|error| {
+            error.without_place().during(&format!("no workload can be like the trace `{source}`"))
+        })?;
     Ok((write(whole.map(|(name, _)| name)), Fit::of(&parts, &scenario.model)))
 }
 

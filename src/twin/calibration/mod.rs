@@ -209,7 +209,8 @@ impl Bench<'_> {
         let text = format!(
             "seed = {seed}\nnodes.n.cores = {cores}\n[workloads.calibration]\ncpu = 0\nmemory = '{memory}B'\n{workload}"
         );
-        let (scenario, mut journal) = (Layers::from_text(&text)?.resolve()?, Vec::new());
+        let scenario = Layers::from_text(&text).and_then(Layers::resolve);
+        let (scenario, mut journal) = (scenario.map_err(Error::without_place)?, Vec::new());
         let hosting = Hosting::new(&scenario.model, &self.subject.site)?;
         let started = hosting.start(|_| go_on().is_ok()).map_err(|error| match error.kind() {
             ErrorKind::Input => error.help("ask for less with --cores or --memory"),
