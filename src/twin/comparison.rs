@@ -225,14 +225,11 @@ impl Comparison {
     }
 
     fn verdict(&self) -> String {
-        let size = |row: &&Row| row.error.map_or(f64::INFINITY, f64::abs);
-        let largest = |rows: &mut dyn Iterator<Item = &Row>| {
-            rows.max_by(|a, b| size(a).total_cmp(&size(b)))
-                .map(|row| (size(&row), row.label.clone(), row.spread))
-        };
-        let Some((error, label, spread)) = largest(&mut self.figures.iter()) else {
+        let size = |row: &Row| row.error.map_or(f64::INFINITY, f64::abs);
+        let Some(worst) = self.figures.iter().max_by(|a, b| size(a).total_cmp(&size(b))) else {
             return "Neither run has a figure to compare.".into();
         };
+        let (error, Row { label, spread, .. }) = (size(worst), worst);
         let percent = |share: f64| format!("{}%", (share * 100.0).ceil());
         let mut verdict = match (self.is_prediction(), error) {
             (_, f64::INFINITY) => format!(
@@ -243,13 +240,14 @@ impl Comparison {
                 format!("The runs differ by up to {}, most on “{label}”.", percent(error))
             }
             (true, _) => {
-                let medians =
-                    largest(&mut self.figures.iter().filter(|row| row.figure.ends_with("p50")));
-                let medians = medians
-                    .map(|(error, ..)| format!("{} at the median and ", percent(error)))
+                let medians = self.figures.iter().filter(|row| row.figure.ends_with("p50"));
+                let medians = (medians.map(size).reduce(f64::max))
+                    .map(|error| format!("{} at the median and ", percent(error)))
                     .unwrap_or_default();
+                let [predicted, measured] = [worst.subject, worst.reference]
+                    .map(|value| words::figure(&worst.figure, value.unwrap_or_default()));
                 format!(
-                    "For work like this on this host, trust the simulator to {medians}{} on any figure. It is furthest off on “{label}”.",
+                    "For work like this on this host, the simulator is off by up to {medians}{} on any figure. It is furthest off on “{label}”: {predicted} predicted, {measured} measured.",
                     percent(error)
                 )
             }

@@ -165,3 +165,15 @@ fn costs_that_were_changed_after_their_calibration_are_not_vouched_for() {
         assert_eq!(desk.json("compare predicted real")["figures"][0]["fitted"], fitted);
     }
 }
+
+#[test]
+fn the_verdict_says_how_far_off_the_simulator_is_and_gives_both_values() {
+    let desk = Desk::with(&[]);
+    desk.bring("tests/samples/real-1", "real");
+    desk.json("run real/scenario.toml --out predicted");
+    // With no backend, a create takes no time.
+    let verdict = desk.json("compare predicted real")["verdict"].to_string();
+    for words in ["is off by up to 100% at the median and 100% on any", ": 0 s predicted, "] {
+        assert!(verdict.contains(words), "{verdict}");
+    }
+}
