@@ -44,6 +44,9 @@ struct Details {
     help: Option<String>,
 }
 
+/// Enough for the keys of any table.
+const MOST_LISTED: usize = 50;
+
 impl Place {
     pub fn line(path: &Path, line: u64) -> Self {
         Self {
@@ -121,6 +124,11 @@ impl Error {
         match nearest(wrong, &known) {
             Some(name) => self.help(format!("did you mean `{name}`?")),
             None if known.is_empty() => self,
+            None if known.len() > MOST_LISTED => self.help(format!(
+                "expected one of {} names, such as `{}`",
+                known.len(),
+                known[..3].join("`, `")
+            )),
             None => self.help(format!("expected one of `{}`", known.join("`, `"))),
         }
     }

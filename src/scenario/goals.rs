@@ -2,13 +2,14 @@
 
 use sandtable_model::scenario::Scenario;
 
-use super::document::{self, Entry};
+use super::document::{self, Entry, Value, dotted};
 use super::field::Field;
 use super::quantity;
-use crate::error::Error;
+use crate::error::{Error, nearest};
 use crate::results::{Goal, Relation, Summary, Unit};
 
 /// `dropped` are the beginnings of the figures of what is left out. Their goals go with them.
+/// A goal that is `false` is none, so that a layer can take it back.
 pub fn goals(
     table: &Field<'_>,
     scenario: &Scenario,
@@ -16,7 +17,8 @@ pub fn goals(
     notes: &mut Vec<String>,
 ) -> Result<Vec<Goal>, Error> {
     table.named()?;
-    let leaves = table.entry.table().map(document::leaves).unwrap_or_default();
+    let mut leaves = table.entry.table().map(document::leaves).unwrap_or_default();
+    leaves.retain(|(_, entry)| !matches!(entry.value, Value::Flag(false)));
     let known =
         if leaves.is_empty() { Default::default() } else { Summary::figure_names(scenario) };
     let mut goals = Vec::new();
@@ -31,7 +33,12 @@ pub fn goals(
             ));
         } else {
             let error = Error::input(format!("the goal `{figure}` is not a figure of the summary"));
-            return Err(error.at(entry.origin.place()).suggest(&figure, known));
+            let why = nearest(&figure, &known)
+                .map_or("a summary has figures only of what its scenario uses.".into(), |name| {
+                    format!("did you mean `{name}`?")
+                });
+            let help = format!("{why} To drop the goal: --set goals.{}=false", dotted(&path));
+            return Err(error.at(entry.origin.place()).help(help));
         }
     }
     Ok(goals)

@@ -91,7 +91,13 @@ impl Layers {
                     self.notes.push(added);
                 }
             }
-            [kind, ..] if kind == "goals" => path = split_dots(&path),
+            [kind, ..] if kind == "goals" => {
+                path = split_dots(&path);
+                if matches!(entry.value, Value::Flag(false)) && self.values(&path).is_empty() {
+                    self.notes
+                        .push(format!("{flag} {assignment} drops no goal: there is none such"));
+                }
+            }
             _ => {}
         }
         merge::set(&mut self.document, &path, entry);

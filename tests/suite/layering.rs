@@ -68,6 +68,27 @@ fn a_count_of_zero_drops_a_workload_and_its_goals() {
 }
 
 #[test]
+fn a_layer_drops_a_goal_with_false_and_the_error_says_so() {
+    let stale = format!("{BASE}\n[goals]\npauses.resume_s.p99 = '<= 2s'\nmakespan_s = '<= 1s'");
+    let desk = Desk::with(&[("s.toml", &stale), ("none.toml", "[goals]\npauses = false")]);
+    let flag = "--set goals.pauses.resume_s.p99=false";
+    assert!(desk.error("run s.toml", 2).trim_end().ends_with(flag));
+    for layer in [flag, "--with none.toml"] {
+        let goals = desk.json(&format!("run s.toml {layer} --out o"))["goals"].take();
+        assert_eq!(goals.as_array().unwrap().len(), 1);
+        assert_eq!(desk.json("run o/scenario.toml")["goals"], goals);
+    }
+    let slip = desk.error(&format!("run s.toml {flag} --set goals.makespan=false"), 0);
+    assert_eq!(slip.matches("drops no goal").count(), 1, "{slip}");
+}
+
+#[test]
+fn too_many_names_to_list_are_counted() {
+    let message = Desk::with(&[("s.toml", BASE)]).error("run s.toml --set check.figures=qqq", 2);
+    assert!(message.contains("names, such as") && !message.contains('…'), "{message}");
+}
+
+#[test]
 fn a_goal_in_quotes_replaces_the_same_goal_without() {
     let strict = format!("{BASE}\n[goals]\nexec_s.max = '<= 1s'");
     let desk = Desk::with(&[("s.toml", &strict), ("lax.toml", "[goals]\n'exec_s.max' = '<= 1m'")]);
