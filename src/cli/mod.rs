@@ -4,6 +4,7 @@ mod arguments;
 mod calibrate;
 mod check;
 mod compare;
+mod completions;
 mod doctor;
 mod explain;
 mod fuzz;
@@ -25,7 +26,7 @@ mod world;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
 use crate::error::{Error, ErrorKind, printable};
 use arguments::{Arguments, Command};
@@ -52,12 +53,9 @@ pub fn main() -> ExitCode {
         Command::Image(arguments) => image::make(&arguments),
         Command::Journal(command) => journal::carry_out(&command),
         Command::Schema => print(&format!("{:#}\n", crate::scenario::schema::schema())),
-        Command::Completions { shell } => print_with(|out| {
-            // The generator panics if a write fails.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "sim", &mut script);
-            out.write_all(&script)
-        }),
+        Command::Completions { shell } => {
+            print_with(|out| out.write_all(&completions::script(shell)))
+        }
         Command::Node => return sandtable_real::serve(),
     };
     let Err(error) = done else { return ExitCode::SUCCESS };

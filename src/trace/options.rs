@@ -50,7 +50,7 @@ pub enum DateOrder {
 }
 
 impl Format {
-    const ALL: [Self; 12] = [
+    pub const ALL: [Self; 12] = [
         Self::List,
         Self::Operations,
         Self::Commands,
@@ -89,6 +89,8 @@ impl Format {
 }
 
 impl DateOrder {
+    pub const ALL: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
+
     /// As `--dates` spells it.
     pub fn name(self) -> &'static str {
         match self {
@@ -98,7 +100,7 @@ impl DateOrder {
     }
 
     pub fn parse(text: &str) -> Result<Self, Error> {
-        choose("date order", text, &[Self::DayFirst, Self::MonthFirst], Self::name)
+        choose("date order", text, &Self::ALL, Self::name)
     }
 }
 
