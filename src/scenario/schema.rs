@@ -1,4 +1,4 @@
-//! A JSON Schema of scenarios, with which editors complete keys. It knows keys, and leaves values to us.
+//! A JSON Schema of scenarios, with which editors complete keys. It knows keys, and leaves units to us.
 
 use serde_json::{Value, json};
 
@@ -22,6 +22,10 @@ pub fn schema() -> Value {
         key["description"] = meaning.into();
         if let Some(definition) = shape.strip_prefix('$') {
             key["allOf"] = json!([{ "$ref": format!("#/definitions/{definition}") }]);
+        } else if shape == "number" {
+            // It may stand in quotes.
+            key["type"] = json!(["number", "string"]);
+            key["pattern"] = r"^[\s0-9_.eE+-]+$".into();
         } else if shape != "-" {
             let choices: Vec<Value> = shape.split(' ').flat_map(serde_json::from_str).collect();
             // A policy may also be the user's own.
@@ -83,6 +87,20 @@ mod tests {
             let layers = Layers::from_text(SCENARIO).unwrap().set(&format!("{key}.samples=[0]"));
             if let Err(error) = layers.and_then(Layers::resolve) {
                 assert!(!error.words().0.starts_with(&format!("`{key}` must be a ")), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_schema_asks_for_a_number_only_where_the_parser_takes_nothing_else() {
+        let more = "workloads.x.fork = { after = 0, children = 1 }\njobs.x.batch = 1";
+        for [path, ..] in rows().filter(|[path, shape, _]| *shape == "number" && *path != "format")
+        {
+            let key = path.replace('*', "x").replace('$', "workloads.x.");
+            for value in ["x", "true", "false", "1s", "50%", "2x", "[1]", "{ exp = 1 }"] {
+                let layers = Layers::from_text(SCENARIO).unwrap().with_text(more).unwrap();
+                let error = layers.set(&format!("{key}={value}")).unwrap().resolve().unwrap_err();
+                assert!(error.words().0.starts_with(&format!("`{key}` must be a ")), "{error}");
             }
         }
     }
