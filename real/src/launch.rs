@@ -58,6 +58,22 @@ impl Route {
         command
     }
 
+    /// The most cores that any of Slurm's nodes has, if `sinfo` says and that settles what `srun` can get.
+    pub fn most_cores(&self) -> Option<u32> {
+        let Self::Srun { options } = self else { return None };
+        // These ask for other cores, or for another cluster.
+        let overrides = ["-c", "--cp", "-M", "--cl"];
+        if options.iter().any(|word| overrides.iter().any(|start| word.starts_with(start))) {
+            return None;
+        }
+        let mut sinfo = Command::new("sinfo");
+        sinfo.args(["--all", "--exact", "--noheader", "--format=%c"]).env_remove("SINFO_PARTITION");
+        let said = sinfo.output().ok().filter(|said| said.status.success())?;
+        let said = String::from_utf8_lossy(&said.stdout);
+        let each: Option<Vec<u32>> = said.lines().map(|line| line.trim().parse().ok()).collect();
+        each?.into_iter().max().filter(|most| *most > 0)
+    }
+
     /// Makes the running program available on the host. Slurm's nodes are taken to see its file.
     pub fn bring_this_program(&self) -> io::Result<Program> {
         let path = std::env::current_exe()?;

@@ -129,7 +129,12 @@ pub fn measure_into(
     }
     let meter = Meter::new();
     // No host is measured until all have answered.
-    let benches = subjects.iter().map(|subject| subject.bench(&|| meter.check().is_ok()));
+    let benches = subjects.iter().map(|subject| {
+        let station = &subject.site.stations[0];
+        station.require_a_node_of(subject.cores)?;
+        tell("note", station.wait(1, subject.cores).as_slice());
+        subject.bench(&|| meter.check().is_ok())
+    });
     let benches = benches.collect::<Result<Vec<_>, _>>()?;
     let hosts = benches.iter().enumerate().map(|(done, bench)| {
         let of_all = |share| (done as f64 + share) / benches.len() as f64;

@@ -4,9 +4,9 @@ use sandtable_real::Runtime;
 use sandtable_real::doctor::{self, Finding, Host};
 use serde_json::{Map, Value, json};
 
-use super::print;
 use super::progress::Meter;
 use super::world::RealWorld;
+use super::{print, tell};
 use crate::error::{Error, ErrorKind, printable};
 use crate::twin::site::Site;
 use crate::words;
@@ -61,6 +61,7 @@ fn hosts(site: &Site, as_json: bool) -> Result<(), Error> {
     let (meter, mut reports, mut unready) = (Meter::new(), Map::new(), Vec::new());
     for station in &site.stations {
         let (name, runtime) = (station.name().unwrap_or_default(), station.host.setup.runtime);
+        tell("note", station.wait(1, None).as_slice());
         let (host, findings) = match station.examine(&|| meter.check().is_ok()) {
             Ok((host, findings)) => (Some(host), findings),
             Err(error) => {

@@ -56,6 +56,7 @@ impl Job<'_> {
         tell("note", &hosting.notes());
         let meter = Meter::start(self.scenario);
         let mut folder = self.open(self.wanted_of_a_real_run().names().chain([folder::JOURNAL]))?;
+        tell("note", &hosting.waits());
         // Earlier results go only once nothing is left that could stop this run from starting.
         let started = hosting.start(|progress| meter.show(progress).is_ok())?;
         meter.check()?;

@@ -68,6 +68,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
         folder::refuse_to_lose_a_real_run(&out.join(real_run(number)), *force)
     })?;
     drop(Folder::for_report(&out, folder::COMPARISON)?);
+    tell("note", &hosting.waits());
     let meter = Meter::new();
     drop(hosting.start(|_| meter.check().is_ok())?);
 

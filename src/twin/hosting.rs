@@ -14,6 +14,7 @@ use super::site::{Site, Station};
 use super::stock::Stock;
 use super::{abilities, fit, shells, snapshots};
 use crate::error::{Error, ErrorKind};
+use crate::words;
 
 /// A scenario whose every node has a host.
 pub struct Hosting<'a> {
@@ -34,18 +35,29 @@ pub struct Started<'a, G> {
 const COPIES_AT_ONCE: usize = 8;
 
 impl<'a> Hosting<'a> {
-    /// Refuses what can be refused without asking a host.
+    /// Refuses what can be refused without starting an agent.
     pub fn new(scenario: &'a model::Scenario, site: &'a Site) -> Result<Self, Error> {
         let nodes = scenario.each_node().zip(site.place(scenario)?).collect();
         let hosting = Self { scenario, site, nodes };
         scenario.workloads.iter().try_for_each(|it| shells::check(it, hosting.hosts_of(it)))?;
         abilities::check(scenario, |it| hosting.hosts_of(it), |it| hosting.spans_machines(it))?;
+        for (at, station) in site.stations.iter().enumerate() {
+            station.require_a_node_of(hosting.most_cores_on(at))?;
+        }
         Ok(hosting)
     }
 
     /// What the user should know before the run.
     pub fn notes(&self) -> Vec<String> {
         self.scenario.workloads.iter().flat_map(|it| shells::notes(it, self.hosts_of(it))).collect()
+    }
+
+    /// What [`Hosting::start`] may wait for, for any length of time.
+    pub fn waits(&self) -> Vec<String> {
+        let wait = |(at, station): (usize, &Station)| {
+            station.wait(self.groups_on(at).count(), self.most_cores_on(at))
+        };
+        self.site.stations.iter().enumerate().filter_map(wait).collect()
     }
 
     /// `go_on` is asked several times a second from now until the run ends, which its no brings about.
@@ -60,11 +72,16 @@ impl<'a> Hosting<'a> {
                 false => *firsts.entry(host).or_insert(node),
             })
             .collect();
-        let surveys = coordinator.connect(self.agents(scouts.iter().copied())?).map_err(blame)?;
-        let mut machines = BTreeMap::<&str, Vec<(NodeId, &Host)>>::new();
-        for (node, scout) in self.ids().zip(&scouts) {
-            machines.entry(&surveys[scout].identity).or_default().push((node, &surveys[scout]));
+        let (queued, direct): (Vec<_>, Vec<_>) =
+            scouts.iter().partition(|node| self.station(**node).is_slurm());
+        let mut surveys = coordinator.connect(self.agents(direct.into_iter())?).map_err(blame)?;
+        if !queued.is_empty() {
+            // What the other hosts cannot hold is refused before the wait.
+            machines(&scouts, &surveys).values().try_for_each(|it| self.share(it).map(drop))?;
+            surveys
+                .append(&mut coordinator.connect(self.agents(queued.into_iter())?).map_err(blame)?);
         }
+        let machines = machines(&scouts, &surveys);
         let mut cpus = BTreeMap::new();
         for tenants in machines.values() {
             cpus.append(&mut self.share(tenants)?);
@@ -114,6 +131,10 @@ impl<'a> Hosting<'a> {
     /// The groups of the nodes that the host at this position takes.
     pub fn groups_on(&self, host: usize) -> impl Iterator<Item = &NodeGroup> {
         self.nodes.iter().filter(move |(_, at)| *at == host).map(|(group, _)| *group)
+    }
+
+    fn most_cores_on(&self, host: usize) -> Option<u32> {
+        self.groups_on(host).filter_map(|group| group.cores).max()
     }
 
     /// Those where a sandbox of the workload may be placed.
@@ -188,7 +209,7 @@ impl<'a> Hosting<'a> {
 
     /// Deals one machine's CPUs out to the nodes on it, each of which comes with what it can see.
     fn share(&self, tenants: &[(NodeId, &Host)]) -> Result<BTreeMap<NodeId, Vec<usize>>, Error> {
-        let (first, host) = tenants[0];
+        let host = tenants[0].1;
         // A host that can hold nothing is better explained by its agent's refusal.
         if host.most_sandboxes == 0 {
             return Ok(tenants.iter().map(|(node, host)| (*node, host.cpus.clone())).collect());
@@ -209,12 +230,18 @@ impl<'a> Hosting<'a> {
             let own = host.cpus.iter().copied().filter(|cpu| free.remove(cpu));
             let own: Vec<_> = own.take(cores.unwrap_or(usize::MAX)).collect();
             if cores.is_some_and(|cores| own.len() < cores) {
-                let (title, count) = (self.station(first).title(), own.len());
-                let message = format!("{title} has only {count} cores left for node {}", node.0);
-                return Err(self.station(node).point_at(Error::input(message)));
+                let (station, left) =
+                    (self.station(node), words::several(own.len() as u64, "core"));
+                let name = self.scenario.node_names().nth(node.index()).unwrap_or_default();
+                let message = format!("{} has {left} left for the node `{name}`", station.title());
+                let help = "nodes on one machine share no core, even under two hosts' names";
+                return Err(station.point_at(Error::input(message)).help(help));
             }
             Ok((node, own))
         };
+        // Slurm binds a job to its CPUs, so those with the least choice go first.
+        let mut tenants = tenants.to_vec();
+        tenants.sort_by_key(|(_, host)| host.cpus.len());
         tenants.iter().map(take).collect()
     }
 
@@ -243,5 +270,58 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
         let threads: Vec<_> = census::kinds(hosting.scenario).map(threads).collect();
         let ran = coordinator.run(hosting.scenario, &threads, &header, journal);
         ran.map_err(|fault| hosting.blame(fault))
+    }
+}
+
+/// The nodes whose scouts have answered, by the machine that they are on.
+fn machines<'a>(
+    scouts: &[NodeId],
+    surveys: &'a BTreeMap<NodeId, Host>,
+) -> BTreeMap<&'a str, Vec<(NodeId, &'a Host)>> {
+    let mut machines = BTreeMap::<&str, Vec<_>>::new();
+    for (node, scout) in (0..).map(NodeId).zip(scouts) {
+        if let Some(host) = surveys.get(scout) {
+            machines.entry(&host.identity).or_default().push((node, host));
+        }
+    }
+    machines
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Layers;
+
+    /// For three nodes of one core, which see these CPUs of one machine. `a` has only the first.
+    fn deal(views: [&[usize]; 3]) -> Result<Vec<Vec<usize>>, Error> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let hosts = "hosts.a = { runtime = 'process', nodes = 'n-0' }\nhosts.b.runtime = 'process'";
+        std::fs::write(&file, hosts).unwrap();
+        let scenario =
+            Layers::from_text("nodes.n = { count = 3, cores = 1 }\nworkloads.w.count = 1");
+        let (scenario, site) = (scenario?.resolve()?, Site::read(file.path())?);
+        let hosts: [Host; 3] = views.map(|cpus| {
+            serde_json::from_value(json!({ "identity": "", "cpus": cpus, "most_sandboxes": 9 }))
+                .unwrap()
+        });
+        let tenants: Vec<_> = (0..).map(NodeId).zip(&hosts).collect();
+        Ok(Hosting::new(&scenario.model, &site)?.share(&tenants)?.into_values().collect())
+    }
+
+    #[test]
+    fn a_node_that_may_run_anywhere_leaves_bound_ones_their_cores() {
+        assert_eq!(deal([&[0, 1, 2], &[0], &[1]]).unwrap(), [[2], [0], [1]]);
+    }
+
+    #[test]
+    fn a_lack_of_cores_names_the_host_that_it_points_at() {
+        let message = deal([&[0, 1, 2], &[0], &[0]]).unwrap_err().to_string();
+        assert!(
+            message.starts_with("the host `b` has 0 cores left for the node `n-2`"),
+            "{message}"
+        );
+        assert!(message.contains("│ hosts.b"), "{message}");
     }
 }

@@ -11,7 +11,7 @@ use sandtable_real::launch::{Program, Route};
 
 use crate::error::{Error, ErrorKind};
 use crate::scenario::hosts::{self, Host};
-use crate::simulate;
+use crate::{simulate, words};
 
 pub struct Site {
     /// A runtime's name, or the stem of the hosts file.
@@ -24,6 +24,7 @@ pub struct Site {
 pub struct Station {
     pub host: Host,
     program: OnceLock<Program>,
+    most_cores: OnceLock<Option<u32>>,
 }
 
 impl Site {
@@ -75,7 +76,8 @@ impl Site {
     }
 
     fn of(name: String, hosts: Vec<Host>) -> Self {
-        let station = |host| Station { host, program: OnceLock::new() };
+        let station =
+            |host| Station { host, program: OnceLock::new(), most_cores: OnceLock::new() };
         Self { name, stations: hosts.into_iter().map(station).collect() }
     }
 }
@@ -93,6 +95,31 @@ impl Station {
     /// Under Slurm every node is a job of its own, and may land on any machine.
     pub fn is_slurm(&self) -> bool {
         matches!(self.host.route, Route::Srun { .. })
+    }
+
+    /// Refuses a node that Slurm would keep in its queue for ever.
+    pub fn require_a_node_of(&self, cores: Option<u32>) -> Result<(), Error> {
+        let most = || *self.most_cores.get_or_init(|| self.host.route.most_cores());
+        match cores.and_then(|cores| Some((cores, most()?))) {
+            Some((cores, most)) if cores > most => {
+                let title = self.title();
+                let message =
+                    format!("a node has {cores} cores, but Slurm's largest on {title} has {most}");
+                Err(self.point_at(Error::input(message)).help("ask for fewer cores"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What to tell the user before so many nodes, the largest with `cores`, queue for this host.
+    pub fn wait(&self, nodes: usize, cores: Option<u32>) -> Option<String> {
+        (self.is_slurm() && nodes > 0).then(|| {
+            let (jobs, title) = (words::several(nodes as u64, "job"), self.title());
+            let up_to = if nodes > 1 { "up to " } else { "" };
+            let size = cores.map(|it| format!(" of {up_to}{}", words::several(it.into(), "core")));
+            let size = size.unwrap_or_default();
+            format!("waiting for Slurm to start {jobs}{size} for {title}; `squeue` says why one is pending")
+        })
     }
 
     /// How to start the agent of a node with `cores`. The first call may copy the program over.

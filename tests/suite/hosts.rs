@@ -112,6 +112,33 @@ fn under_slurm_a_frozen_srun_loses_one_node_and_no_job_is_left() {
 }
 
 #[test]
+fn under_slurm_what_cannot_fit_is_refused_at_once_and_a_wait_is_named() {
+    let Some(slurm) = Slurm::start() else { return };
+    let scenario = "nodes = { ours.cores = 1, theirs.cores = 1 }\nworkloads.w.count = 1";
+    let hosts = "hosts.here = { runtime = 'process', nodes = 'ours-0' }
+        hosts.cluster = { runtime = 'process', srun = ['--begin=now+1hour'] }";
+    let desk = Desk::with(&[("s.toml", scenario), ("h.toml", hosts)]);
+    for (line, why) in [
+        ("run s.toml --set nodes.theirs.cores=60000", "Slurm's largest on the host `cluster`"),
+        ("run s.toml --set nodes.ours.cores=60000", "60000 cores on the host `here`"),
+        ("calibrate --cores 60000 --out c.toml", "Slurm's largest on the host `cluster`"),
+    ] {
+        let output =
+            slurm.point(&mut desk.command(&format!("{line} --on h.toml"))).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && said.contains(why), "{line}: {said}");
+    }
+
+    let mut command = desk.command("run s.toml --on h.toml");
+    command.stderr(std::fs::File::create(desk.path("said")).unwrap());
+    let mut run = Running(slurm.point(&mut command).spawn().unwrap());
+    wait_until("a job", || !slurm.ask("squeue", &["--noheader"]).is_empty());
+    assert!(desk.read("said").contains("Slurm to start 1 job of 1 core for the host `cluster`"));
+    signal("INT", run.0.id());
+    assert_eq!(run.0.wait().unwrap().code(), Some(130));
+}
+
+#[test]
 fn a_frozen_agent_is_given_up_and_ended() {
     if has_two_cores("a_frozen_agent_is_given_up_and_ended") {
         let desk = desk();
