@@ -44,6 +44,9 @@ struct Details {
     help: Option<String>,
 }
 
+/// Enough for the keys of any table.
+const MOST_LISTED: usize = 50;
+
 impl Place {
     pub fn line(path: &Path, line: u64) -> Self {
         Self {
@@ -83,6 +86,12 @@ impl Error {
         self
     }
 
+    /// For an error in text that Sandtable made up, which the user cannot look at.
+    pub(crate) fn without_place(mut self) -> Self {
+        self.0.place = None;
+        self
+    }
+
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
         self
@@ -94,7 +103,7 @@ impl Error {
         self
     }
 
-    /// Says in which of several runs it arose.
+    /// Says in which of several runs it arose, or in what attempt.
     pub(crate) fn during(mut self, run: &str) -> Self {
         self.0.message = format!("{run}: {}", self.0.message);
         self
@@ -115,6 +124,11 @@ impl Error {
         match nearest(wrong, &known) {
             Some(name) => self.help(format!("did you mean `{name}`?")),
             None if known.is_empty() => self,
+            None if known.len() > MOST_LISTED => self.help(format!(
+                "expected one of {} names, such as `{}`",
+                known.len(),
+                known[..3].join("`, `")
+            )),
             None => self.help(format!("expected one of `{}`", known.join("`, `"))),
         }
     }
