@@ -190,10 +190,9 @@ impl Script {
     }
 
     pub(crate) fn request(&self, index: u64) -> Request {
-        let Workload { backend, cpu, memory, .. } = &self.workload;
+        let Workload { cpu, memory, .. } = &self.workload;
         let recorded = self.recorded(index).map(|(_, sandbox)| sandbox);
         Request {
-            backend: *backend,
             cpu: recorded
                 .and_then(|r| r.cpu)
                 .unwrap_or_else(|| self.draw(cpu, index, 0, Draw::Cpu)),

@@ -28,9 +28,10 @@ use crate::lifecycle::{Outcome, State};
 use crate::limits::Limit;
 use crate::model::Turn;
 use crate::resources::Needs;
-use crate::scenario::{BackendId, NodeId, Scenario, Usage, WorkloadId};
+use crate::scenario::{NodeId, Scenario, Usage, WorkloadId};
 use crate::units::{Bytes, Cores, Span, Time};
 use cloud::Rentals;
+use expiry::Deadlines;
 use forks::Forks;
 pub(crate) use nodes::Nodes;
 use pauses::Pauses;
@@ -45,6 +46,7 @@ use slots::Slots;
 /// `S` is whatever a client wants to remember about each sandbox.
 pub(crate) struct Platform<S> {
     sandboxes: Sandboxes<S>,
+    deadlines: Slots<Deadlines>,
     nodes: Nodes,
     scheduler: Scheduler,
     provision: Provision,
@@ -65,7 +67,6 @@ pub(crate) struct Platform<S> {
 /// A request for a sandbox.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
-    pub backend: BackendId,
     pub cpu: Cores,
     pub memory: Bytes,
     pub ttl: Option<Span>,
@@ -114,6 +115,7 @@ impl<S: Default> Platform<S> {
         turn: &mut Turn<'_, impl World>,
     ) -> Result<SandboxId, Limit> {
         let id = self.sandboxes.add(workload, index, request, turn)?;
+        self.set_deadlines(id, request);
         needs.inspect(|needs| self.provision.arrived(id, *needs));
         self.pauses.arrived(id);
         self.schedule(id, turn);
@@ -144,6 +146,7 @@ impl<S: Default> Platform<S> {
     pub fn new(scenario: &Scenario) -> Self {
         Self {
             sandboxes: Sandboxes::new(scenario),
+            deadlines: Slots::default(),
             nodes: Nodes::new(scenario),
             scheduler: Scheduler::new(scenario),
             provision: Provision::new(scenario),
@@ -319,7 +322,7 @@ impl<S: Default> Platform<S> {
     }
 
     fn start_create(&self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
-        let life = &self.sandboxes.details(id).life;
+        let life = self.sandboxes.life(id);
         let (cpu, memory) = (life.cpu, life.memory);
         let task = match (!self.is_plain).then(|| (self.conduct(id), self.origin(id))) {
             Some((conduct, _)) if conduct.pool.is_some() => {
@@ -385,11 +388,11 @@ impl<S: Default> Platform<S> {
     /// What it holds of its node, unless it uses a member's reservation.
     #[inline]
     fn reserved(&self, id: SandboxId) -> Option<Usage> {
-        (!self.is_pooled(id)).then(|| self.sandboxes.details(id).life.reserved())
+        (!self.is_pooled(id)).then(|| self.sandboxes.life(id).reserved())
     }
 
     fn end(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
-        let ((workload, index), outcome) = (self.who(id), self.sandboxes.details(id).life.outcome);
+        let ((workload, index), outcome) = (self.who(id), self.sandboxes.life(id).outcome);
         if self.provision.is_used {
             self.take_back(id, turn);
         }
@@ -406,7 +409,7 @@ impl<S: Default> Platform<S> {
     fn close_books(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
         self.quotas.refund(id);
         self.leave_pool(id, turn.now);
-        if self.sandboxes.details(id).life.reached(State::Ready).is_none() {
+        if self.sandboxes.life(id).reached(State::Ready).is_none() {
             self.let_go_of_snapshot(id, turn);
         }
     }

@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::Platform;
 use super::queue::Queue;
 use super::replica::Replica;
 use super::watcher::Watcher;
+use super::{Platform, Slots};
 use crate::edge::{SandboxId, Timer, TimerKind, World};
 use crate::facts::{Fact, Sight};
 use crate::lifecycle::{Reason, State};
 use crate::model::Turn;
 use crate::placement::{Demand, Topology};
 use crate::resources::Layer;
-use crate::scenario::{NodeId, Scenario, WhenFull};
+use crate::scenario::{BackendId, NodeId, Scenario, WhenFull};
 use crate::units::{Bytes, Span, Time};
 
 pub(super) struct Scheduler {
@@ -21,6 +21,9 @@ pub(super) struct Scheduler {
     pub watcher: Watcher,
     pub replicas: Vec<Replica>,
     next_replica: u32,
+    replica_of: Slots<u32>,
+    /// For each workload and each pool.
+    backends: Vec<BackendId>,
     when_full: WhenFull,
     pub queue: Queue,
     /// Whether the head of a line is to try again, once the event is over.
@@ -49,6 +52,8 @@ impl Scheduler {
             topology,
             watcher,
             next_replica: 0,
+            replica_of: Slots::default(),
+            backends: scenario.all_workloads().map(|workload| workload.backend).collect(),
             when_full: settings.when_full,
             queue: Queue::new(scenario),
             queue_timeout: settings.queue_timeout,
@@ -115,7 +120,7 @@ impl<S: Default> Platform<S> {
     pub(super) fn schedule(&mut self, id: SandboxId, turn: &mut Turn<'_, impl World>) {
         let replica = self.scheduler.next_replica;
         self.scheduler.next_replica = (replica + 1) % self.scheduler.replicas.len() as u32;
-        self.sandboxes.details_mut(id).replica = replica;
+        *self.scheduler.replica_of.fresh(id) = replica;
         let refusal = if self.is_plain {
             (!self.scheduler.topology.could_hold(self.demand(id), None)).then_some(Reason::TooLarge)
         } else {
@@ -284,7 +289,7 @@ impl<S: Default> Platform<S> {
             let wanted = self.provision.storage.wants(self.waiter(id));
             self.scheduler.image.splice(.., wanted);
         }
-        let Some(number) = self.scheduler.stand_in(self.sandboxes.details(id).replica) else {
+        let Some(number) = self.scheduler.stand_in(self.scheduler.replica_of[id]) else {
             return false;
         };
         let is_member = self.is_member(id);
@@ -329,12 +334,9 @@ impl<S: Default> Platform<S> {
     }
 
     pub(super) fn demand(&self, id: SandboxId) -> Demand {
-        let details = self.sandboxes.details(id);
-        Demand {
-            workload: self.sandboxes[id].workload,
-            backend: details.backend,
-            reserved: details.life.reserved(),
-        }
+        let (workload, reserved) =
+            (self.sandboxes[id].workload, self.sandboxes.life(id).reserved());
+        Demand { workload, backend: self.scheduler.backends[workload.index()], reserved }
     }
 
     /// The earliest deadline in the queue, and whose it is.

@@ -133,8 +133,8 @@ impl<S: Default> Platform<S> {
         self.pools.is_short = true;
         self.sandboxes[member].commands += 1;
         self.sandboxes.shift(member, State::Lent, turn);
-        let theirs = self.sandboxes.details(member).life;
-        let life = &mut self.sandboxes.details_mut(id).life;
+        let theirs = *self.sandboxes.life(member);
+        let life = self.sandboxes.life_mut(id);
         (life.cpu, life.memory) = (theirs.cpu, theirs.memory);
         (self.sandboxes[id].node, self.sandboxes[id].threads) =
             (self.sandboxes[member].node, theirs.cpu.threads());
@@ -174,7 +174,7 @@ impl<S: Default> Platform<S> {
             self.pools.returned.push(self.pools.partner(id));
         }
         let Some(pool) = self.sandboxes.pool_of(id) else { return };
-        let (life, pool) = (&self.sandboxes.details(id).life, &mut self.pools.pools[pool]);
+        let (life, pool) = (self.sandboxes.life(id), &mut self.pools.pools[pool]);
         let has_failed =
             life.reached(State::Ready).is_none() || life.outcome == Reason::OutOfMemory.outcome();
         if has_failed && now >= pool.not_before {

@@ -58,7 +58,7 @@ impl<S: Default> Platform<S> {
     ) {
         let command = self.begin_command(id, command, turn);
         let who = self.waiter(id);
-        self.provision.memory.touch(who, portion, || self.sandboxes.details(id).life.memory, turn);
+        self.provision.memory.touch(who, portion, || self.sandboxes.life(id).memory, turn);
         self.relieve(who.node, turn);
         if self.sandboxes[id].state != State::Running {
             return;

@@ -11,8 +11,8 @@ use crate::facts::{Fact, Subject};
 use crate::lifecycle::{Life, Outcome, State};
 use crate::limits::{self, Limit};
 use crate::model::Turn;
-use crate::prefetch::{prefetch, prefetch_row};
-use crate::scenario::{BackendId, NodeId, Scenario, WorkloadId};
+use crate::prefetch::prefetch;
+use crate::scenario::{NodeId, Scenario, WorkloadId};
 use crate::units::{Span, Time};
 
 pub(super) struct Sandboxes<S> {
@@ -47,14 +47,9 @@ pub(super) struct Sandbox<S> {
     pub session: S,
 }
 
-/// What is needed only a few times in a life.
-pub(super) struct Details {
-    pub life: Life,
-    pub backend: BackendId,
-    pub replica: u32,
-    pub ttl: Option<Span>,
-    pub idle_timeout: Span,
-}
+/// What is needed only a few times in a life: one more line.
+#[repr(align(64))]
+struct Details(Life);
 
 const NO_NODE: NodeId = NodeId(u32::MAX);
 /// Aligned rows are copied whenever they outgrow their room, and room that is never touched is free.
@@ -63,9 +58,10 @@ const FIRST_ROOM: u64 = 1 << 19;
 impl<S: Default> Sandboxes<S> {
     pub fn new(scenario: &Scenario) -> Self {
         let counts = scenario.workloads.iter().map(|workload| workload.count.unwrap_or(u64::MAX));
+        let room = counts.fold(0, u64::saturating_add).min(FIRST_ROOM) as usize;
         Self {
-            rows: Vec::with_capacity(counts.fold(0, u64::saturating_add).min(FIRST_ROOM) as usize),
-            details: Vec::new(),
+            rows: Vec::with_capacity(room),
+            details: Vec::with_capacity(room),
             free: Vec::new(),
             alive: 0,
             first_pool: scenario.workloads.len() as u32,
@@ -93,13 +89,7 @@ impl<S: Default> Sandboxes<S> {
             alone: Span::ZERO,
             session: S::default(),
         };
-        let details = Details {
-            life: Life::new(request.cpu, request.memory, turn.now),
-            backend: request.backend,
-            replica: 0,
-            ttl: request.ttl,
-            idle_timeout: request.idle_timeout.unwrap_or_default(),
-        };
+        let details = Details(Life::new(request.cpu, request.memory, turn.now));
         let id = match self.free.pop() {
             Some(slot) => {
                 let generation = self.rows[slot as usize].generation.wrapping_add(1);
@@ -138,7 +128,7 @@ impl<S: Default> Sandboxes<S> {
         turn: &mut Turn<'_, impl World>,
     ) {
         let (sandbox, life) =
-            (&mut self.rows[id.slot as usize], &mut self.details[id.slot as usize].life);
+            (&mut self.rows[id.slot as usize], &mut self.details[id.slot as usize].0);
         debug_assert_eq!(sandbox.state, from);
         (sandbox.state, sandbox.since) = (to, turn.now);
         life.mark(from, to, turn.now);
@@ -192,7 +182,7 @@ impl<S: Default> Sandboxes<S> {
 
     /// Says how the sandbox will be counted when it ends.
     pub fn settle(&mut self, id: SandboxId, outcome: Outcome) {
-        self.details_mut(id).life.outcome = outcome;
+        self.life_mut(id).outcome = outcome;
     }
 
     /// Tells of the end of the command that is running.
@@ -213,16 +203,16 @@ impl<S: Default> Sandboxes<S> {
 
     #[inline(always)]
     pub fn subject(&self, id: SandboxId) -> Subject<'_> {
-        self[id].subject(id, &self.details(id).life)
+        self[id].subject(id, self.life(id))
     }
 
     #[inline]
-    pub fn details(&self, id: SandboxId) -> &Details {
-        &self.details[id.slot as usize]
+    pub fn life(&self, id: SandboxId) -> &Life {
+        &self.details[id.slot as usize].0
     }
 
-    pub fn details_mut(&mut self, id: SandboxId) -> &mut Details {
-        &mut self.details[id.slot as usize]
+    pub fn life_mut(&mut self, id: SandboxId) -> &mut Life {
+        &mut self.details[id.slot as usize].0
     }
 
     #[inline]
@@ -261,7 +251,7 @@ impl<S: Default> Sandboxes<S> {
             let Some(row) = rows.get(slot) else { continue };
             let is_at_an_end = (row.commands <= 1) | may_end(&row.session, row.commands);
             let is_needed = is_at_an_end & (row.state != State::Ready);
-            prefetch_row(details.wrapping_add(select_unpredictable(is_needed, slot, 0)));
+            prefetch(details.wrapping_add(select_unpredictable(is_needed, slot, 0)));
         }
     }
 }
@@ -295,3 +285,4 @@ impl<S> IndexMut<SandboxId> for Sandboxes<S> {
 }
 
 const _: () = assert!(size_of::<Sandbox<crate::clients::Session>>() == 64);
+const _: () = assert!(size_of::<Details>() == 64);
