@@ -60,4 +60,5 @@ pub struct Targets {
     pub drawn: Option<usize>,
 }
 
+/// A share of 100%, in millionths.
 pub const WHOLE: u32 = 1_000_000;

@@ -207,6 +207,7 @@ impl Appetite {
 }
 
 impl Portion {
+    #[inline]
     pub fn length(self, whole: Bytes) -> Bytes {
         let stretch = self.of(whole);
         Bytes(stretch.end - stretch.start)

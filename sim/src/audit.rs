@@ -12,7 +12,7 @@ pub(crate) struct Audit<'a> {
     scenario: &'a Scenario,
     nodes: Vec<Node<'a>>,
     touched: Vec<NodeId>,
-
+    /// Those that the store is serving.
     requests: u32,
     store_rate: f64,
     /// The stretches of layers that are on their way to a node: where each begins, and ends.
@@ -80,7 +80,6 @@ impl<'a> Audit<'a> {
             }
             Fact::Node { node, to: Health::Down | Health::Unrented, .. } => {
                 self.flights.retain(|(own, ..), _| *own != node);
-
                 self.nodes[node.index()].kept = 0;
             }
             Fact::Flow { node, route, change } => {
@@ -105,13 +104,13 @@ impl<'a> Audit<'a> {
         })?;
         self.touched.drain(..).try_for_each(|id| {
             let Node { group, stocks, rates, .. } = &self.nodes[id.index()];
-            let limits = [group.storage.network, group.storage.network, group.storage.disk];
             let resident: i128 = Stock::RESIDENT.iter().map(|stock| stocks[*stock as usize]).sum();
             let sizes =
                 [(resident, group.memory), (stocks[Stock::Cached as usize], group.storage.cache)];
-            require(rates.iter().zip(limits).all(|(rate, limit)| is_within(*rate, limit)), || {
-                format!("the links of node {} carry {rates:?} B/s", id.0)
-            })?;
+            require(
+                rates.iter().zip(limits(group)).all(|(rate, limit)| is_within(*rate, limit)),
+                || format!("the links of node {} carry {rates:?} B/s", id.0),
+            )?;
             require(
                 stocks.iter().all(|stock| *stock >= 0)
                     && sizes
@@ -137,22 +136,27 @@ impl<'a> Audit<'a> {
                 "the links carried {carried} bytes, of transfers that began with {started} and ended with {ended}"
             )
         })?;
-        self.nodes.iter().zip(0..).try_for_each(|(node, id)| {
-            let is_empty = Stock::RESIDENT.iter().chain([&Stock::Waiting]).all(|stock| node.stocks[*stock as usize] == 0);
-            require(!is_whole || is_empty, || format!("node {id} still holds {:?} with no sandbox", node.stocks))?;
-            let (cached, Node { kept, made, .. }) = (node.stocks[Stock::Cached as usize], node);
+        for (id, Node { stocks, kept, made, .. }) in self.nodes.iter().enumerate() {
+            let mut held = Stock::RESIDENT.iter().chain([&Stock::Waiting]);
+            require(!is_whole || held.all(|stock| stocks[*stock as usize] == 0), || {
+                format!("node {id} still holds {stocks:?} with no sandbox")
+            })?;
+            let cached = stocks[Stock::Cached as usize];
             // A fetch that still waits for the store has its room, and has not started.
-            require(!is_simulated || self.requests > 0 || (*kept..=kept + made).contains(&cached), || {
-                format!("the cache of node {id} holds {cached} bytes, but {kept} were kept and not evicted")
-            })
-        })
+            let adds_up = self.requests > 0 || (*kept..=kept + made).contains(&cached);
+            require(!is_simulated || adds_up, || {
+                format!(
+                    "the cache of node {id} holds {cached} bytes, but {kept} were kept and not evicted"
+                )
+            })?;
+        }
+        Ok(())
     }
 
     fn transfer(&mut self, id: NodeId, task: Task, has_ended: bool) -> Verdict {
         if let Some((route, bytes)) = task.passage() {
             let is_limited = |(node, link): (NodeId, usize)| {
-                let storage = self.nodes[node.index()].group.storage;
-                [storage.network, storage.network, storage.disk][link].is_some()
+                limits(self.nodes[node.index()].group)[link].is_some()
             };
             if links(id, route).any(is_limited)
                 || route.uses_store() && self.scenario.store.bandwidth.is_some()
@@ -196,6 +200,11 @@ impl<'a> Audit<'a> {
         self.rate =
             if self.started - self.ended < 0.5 && self.rate.abs() < 1e-3 { 0.0 } else { self.rate };
     }
+}
+
+/// Of a node's links, in the order of its rates.
+fn limits(group: &NodeGroup) -> [Option<f64>; 3] {
+    [group.storage.network, group.storage.network, group.storage.disk]
 }
 
 /// The nodes' own links on a route.

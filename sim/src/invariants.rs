@@ -9,7 +9,7 @@ use sandtable_model::lineage;
 use sandtable_model::scenario::{NodeGroup, NodeId, Scenario, Usage, WorkloadId};
 use sandtable_model::units::{Span, Time};
 
-use crate::audit::Audit;
+use crate::audit::{Audit, Verdict};
 use crate::oversight::Oversight;
 
 /// The first invariant that a run broke.
@@ -113,7 +113,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn accept(&mut self, verdict: Result<(), String>) {
+    fn accept(&mut self, verdict: Verdict) {
         verdict.unwrap_or_else(|what| self.require(false, || what));
     }
 

@@ -19,7 +19,7 @@ pub(crate) struct Network {
     /// For each node, its flow on each route but those from peers, once it has had one.
     direct: Vec<[Option<u32>; 3]>,
     from_peers: BTreeMap<(NodeId, NodeId), u32>,
-    /// When it is well.
+    /// Before any throttling.
     store_capacity: Option<f64>,
     store_rate: f64,
     is_store_full: bool,
@@ -154,7 +154,7 @@ impl Network {
         true
     }
 
-    /// Those to and from this node's disk that have any transfer.
+    /// The flows that carry any of this node's transfers. What it serves to a peer is the peer's.
     pub fn flows_of(&self, node: NodeId) -> Vec<u32> {
         let flows = (0..)
             .zip(&self.flows)

@@ -74,7 +74,7 @@ impl<O: Observer> Hardware<O> {
         self.transfers.finished.clear();
     }
 
-    /// Those that still wait out their latency end with that.
+    /// Ends a node's transfers at once. Those that still wait out their latency end with that.
     pub(crate) fn end_transfers(&mut self, node: NodeId) {
         let own = self.transfers.under_way.iter_mut().flatten().filter(|(_, own, ..)| *own == node);
         own.for_each(|(.., bytes)| *bytes = Bytes::ZERO);

@@ -21,7 +21,7 @@ pub(super) struct Calendar {
 }
 
 /// The order of the fields is the order at one instant: by workload, then retries and children, then
-/// the older job first.
+/// the older job first. A job here is whatever asks for sandboxes together: a burst, a batch, or a single arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Cue {
     at: Time,
@@ -83,12 +83,7 @@ impl Calendar {
             },
             ..Source::new(scenario, ["arrivals", &workload.name], &workload.arrivals)
         };
-        Self {
-            cues: BinaryHeap::new(),
-            void: 0,
-            sources: scenario.workloads.iter().map(source).collect(),
-            end: scenario.end(),
-        }
+        Self::of(scenario, source)
     }
 
     /// One whose arrivals are the trainers of each workload.
@@ -102,12 +97,7 @@ impl Calendar {
             },
             None => Source::new(scenario, ["", ""], &Arrivals::Every(Default::default())),
         };
-        Self {
-            cues: BinaryHeap::new(),
-            void: 0,
-            sources: scenario.workloads.iter().map(source).collect(),
-            end: scenario.end(),
-        }
+        Self::of(scenario, source)
     }
 
     pub fn begin(&mut self, wake: &mut impl FnMut(Time)) {
@@ -224,6 +214,11 @@ impl Calendar {
         }
     }
 
+    fn of(scenario: &Scenario, source: impl Fn(&Workload) -> Source) -> Self {
+        let sources = scenario.workloads.iter().map(source).collect();
+        Self { cues: BinaryHeap::new(), void: 0, sources, end: scenario.end() }
+    }
+
     #[cold]
     fn count_void(&mut self) {
         let is_void = |Reverse(cue): &&Reverse<Cue>| {
@@ -259,6 +254,7 @@ impl Source {
             instant: (Time::ZERO, 0),
         }
     }
+
     /// The first sandbox of job number `job`, given when the job before it began. Outside bursts
     /// and closed loops, every sandbox is a job of its own.
     fn job(&mut self, workload: WorkloadId, job: u64, previous: Time) -> Option<Cue> {

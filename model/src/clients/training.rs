@@ -47,7 +47,7 @@ struct Run {
 enum Phase {
     Waiting,
     TrainingUntil(Time),
-    /// Preempted, with this much training left.
+    /// With this much training left. It stays so only while it is preempted.
     Halted(Span),
 }
 

@@ -19,13 +19,14 @@ use crate::units::Time;
 
 pub(super) struct Rentals {
     rules: Cloud,
-    /// Every node group, with its nodes.
-    groups: Vec<(NodeGroup, Range<u32>)>,
+    /// Every node group, and the nodes of the one that is rented.
+    groups: Vec<NodeGroup>,
+    nodes: Range<u32>,
     stream: Stream,
     /// For each workload.
     choices: Vec<Stream>,
     rented: BTreeSet<NodeId>,
-    /// For each node of the cloud, how often it was rented or given back, and since when it is empty.
+    /// For each node of the cloud, how often it was given back or lost, and since when it is empty.
     terms: Vec<(u32, Time)>,
 }
 
@@ -33,7 +34,8 @@ impl Rentals {
     pub fn new(scenario: &Scenario) -> Option<Self> {
         let rules = scenario.cloud.clone()?;
         Some(Self {
-            groups: scenario.groups().map(|(group, nodes)| (group.clone(), nodes)).collect(),
+            groups: scenario.nodes.clone(),
+            nodes: scenario.groups().nth(rules.group)?.1,
             stream: Stream::named(scenario.seed, &["cloud"]),
             choices: (scenario.all_workloads())
                 .map(|it| Stream::named(scenario.seed, &["cloud", &it.name]))
@@ -44,13 +46,8 @@ impl Rentals {
         })
     }
 
-    fn nodes(&self) -> Range<u32> {
-        self.groups[self.rules.group].1.clone()
-    }
-
     fn term(&mut self, node: NodeId) -> &mut (u32, Time) {
-        let first = self.nodes().start;
-        &mut self.terms[(node.0 - first) as usize]
+        &mut self.terms[(node.0 - self.nodes.start) as usize]
     }
 }
 
@@ -90,11 +87,11 @@ impl<S: Default> Platform<S> {
     /// Whether it is eligible, and an empty node of the cloud would fit it.
     pub(super) fn could_spill(&self, id: SandboxId) -> bool {
         self.rentals.as_ref().is_some_and(|rentals| {
-            let (demand, (group, _)) = (self.demand(id), &rentals.groups[rentals.rules.group]);
+            let (demand, group) = (self.demand(id), &rentals.groups[rentals.rules.group]);
             self.choice(id, rentals).child(0).share() < self.conduct(id).cloud
                 && group.runs(demand.backend)
                 && demand.reserved.within(group.capacity)
-                && (group.count > 1 || self.shunned(id) != Some(NodeId(rentals.nodes().start)))
+                && (group.count > 1 || self.shunned(id) != Some(NodeId(rentals.nodes.start)))
         })
     }
 
@@ -114,14 +111,14 @@ impl<S: Default> Platform<S> {
         if !must && self.utilisation(rentals, demand.backend) <= threshold {
             return false;
         }
-        let rented = rentals.rented.iter().copied().filter(|node| Some(*node) != shunned);
-        let node = (rented.into_iter().find(|node| self.nodes.has_room(*node, demand.reserved)))
-            .or_else(|| {
-                rentals
-                    .nodes()
-                    .map(NodeId)
-                    .find(|node| self.nodes.health(*node) == Health::Unrented)
-            });
+        let mut rented = rentals.rented.iter().copied().filter(|node| Some(*node) != shunned);
+        let node = rented.find(|node| self.nodes.has_room(*node, demand.reserved)).or_else(|| {
+            rentals
+                .nodes
+                .clone()
+                .map(NodeId)
+                .find(|node| self.nodes.health(*node) == Health::Unrented)
+        });
         let Some(node) = node else { return false };
         if self.nodes.health(node) == Health::Unrented {
             self.rent(node, turn);
@@ -148,7 +145,7 @@ impl<S: Default> Platform<S> {
         let Some(rentals) = &mut self.rentals else { return };
         let round = rentals.term(node).0;
         let stream =
-            rentals.stream.child((node.0 - rentals.nodes().start).into()).child(round.into());
+            rentals.stream.child((node.0 - rentals.nodes.start).into()).child(round.into());
         rentals.rented.insert(node);
         self.nodes.set_rental(node, Health::Starting, turn.world);
         let up = turn.now + rentals.rules.start_up.draw(|| stream.child(0));
@@ -166,8 +163,8 @@ impl<S: Default> Platform<S> {
             .groups
             .iter()
             .enumerate()
-            .filter(|(_, (group, _))| !group.is_rented && group.runs(backend));
-        for (number, (group, _)) in own {
+            .filter(|(_, group)| !group.is_rented && group.runs(backend));
+        for (number, group) in own {
             let (up, theirs) = self.nodes.of_group(number);
             for (at, each) in group.capacity.amounts().into_iter().enumerate() {
                 held[at] += theirs[at] as f64;

@@ -19,7 +19,7 @@ pub(super) struct Memory {
     nodes: Vec<Node>,
     /// For each node, its sandboxes by size and age, among sizes that they no longer have. Kept only
     /// from the first kill on.
-    ranking: Option<Vec<BinaryHeap<(u64, u64, SandboxId)>>>,
+    ranking: Option<Vec<BinaryHeap<Rank>>>,
     creates: u64,
     /// Whether the end of any command frees memory.
     pub has_scratch: bool,
@@ -51,6 +51,9 @@ struct Footprint {
     is_watched: bool,
     is_swapped: bool,
 }
+
+/// A sandbox's size, its age, and which it is.
+type Rank = (u64, u64, SandboxId);
 
 /// What a sandbox touched in one period between two reclaims: the most for a command, and the page
 /// cache that will go back.
@@ -87,6 +90,10 @@ impl Footprint {
 
     fn size(&self) -> u64 {
         self.parts().iter().sum()
+    }
+
+    fn rank(&self) -> Rank {
+        (self.size(), self.age, self.id)
     }
 }
 
@@ -173,13 +180,9 @@ impl Memory {
         else {
             return;
         };
-        let length = |whole| {
-            let stretch = portion.of(whole);
-            stretch.end - stretch.start
-        };
         let mut fresh = 0;
         self.change(who.id, turn.world, |footprint| {
-            footprint.own = footprint.own.saturating_add(length(footprint.growth));
+            footprint.own = footprint.own.saturating_add(portion.length(footprint.growth).0);
             footprint.scratch = portion.scratch.0;
             if rules.high_water {
                 footprint.high_water = footprint.high_water.max(footprint.scratch);
@@ -189,7 +192,7 @@ impl Memory {
             let room = Some(reserved().0)
                 .filter(|reserved| *reserved > 0)
                 .map_or(u64::MAX, |reserved| reserved.saturating_sub(in_use + freed));
-            let grown = (footprint.page_cache + length(reads)).min(room);
+            let grown = (footprint.page_cache + portion.length(reads).0).min(room);
             fresh = grown.saturating_sub(std::mem::replace(&mut footprint.page_cache, grown));
         });
         if let Some(reclaim) = rules.reclaim {
@@ -273,20 +276,12 @@ impl Memory {
         let ranking = self.ranking.get_or_insert_with(|| {
             let mut ranking = vec![BinaryHeap::new(); self.nodes.len()];
             for footprint in self.footprints.iter().filter(|footprint| footprint.age > 0) {
-                ranking[footprint.node.index()].push((
-                    footprint.size(),
-                    footprint.age,
-                    footprint.id,
-                ));
+                ranking[footprint.node.index()].push(footprint.rank());
             }
             ranking
         });
         let mut ranked = std::iter::from_fn(|| ranking[node.index()].pop());
-        ranked
-            .find(|&(size, age, id)| {
-                (self.footprints[id].size(), self.footprints[id].age) == (size, age)
-            })
-            .map(|(.., id)| id)
+        ranked.find(|rank| self.footprints[rank.2].rank() == *rank).map(|(.., id)| id)
     }
 
     /// Keeps a timer set for as long as there is something to reclaim.
@@ -321,12 +316,10 @@ impl Memory {
             && footprint.age > 0
         {
             let ranking = &mut ranking[footprint.node.index()];
-            ranking.push((footprint.size(), footprint.age, id));
+            ranking.push(footprint.rank());
             if ranking.len() as u64 > 4 * node.sandboxes + 16 {
                 let mut current = std::mem::take(ranking).into_vec();
-                current.retain(|&(size, age, id)| {
-                    (self.footprints[id].size(), self.footprints[id].age) == (size, age)
-                });
+                current.retain(|rank| self.footprints[rank.2].rank() == *rank);
                 current.sort_unstable();
                 current.dedup();
                 *ranking = current.into();

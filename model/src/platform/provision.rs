@@ -12,7 +12,7 @@ use crate::resources::{Needs, Portion};
 use crate::scenario::{NodeId, Scenario, WorkloadId};
 
 pub(super) struct Provision {
-    /// Whether any workload uses either. If none does, nothing here is ever called.
+    /// Whether any workload uses either. If none does, creates, commands and stops do not come here.
     pub is_used: bool,
     pub storage: Storage,
     pub memory: Memory,

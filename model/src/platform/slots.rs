@@ -10,7 +10,7 @@ use crate::prefetch::prefetch_row;
 pub(super) struct Slots<T>(Vec<T>);
 
 impl<T: Default> Slots<T> {
-    /// The row of a sandbox that has just arrived, as the slot's last tenant left it.
+    /// Makes sure that a sandbox has a row. That is as the slot's last tenant left it.
     pub fn fresh(&mut self, id: SandboxId) -> &mut T {
         self.0.resize_with(self.0.len().max(id.slot as usize + 1), T::default);
         &mut self[id]

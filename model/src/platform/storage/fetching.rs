@@ -112,6 +112,7 @@ impl Storage {
         world: &mut impl World,
     ) -> Flight {
         let (layer, bytes) = (self.caches[entry].layer, stretch.end - stretch.start);
+        // Its task is known only once room has been made.
         let mut job = Job::new(who, Task::Stop).on(self.caches.pin(entry));
         // A cache holds the start of a layer, so what does not follow on from that cannot be kept.
         let follows_on = stretch.start == self.caches[entry].held;

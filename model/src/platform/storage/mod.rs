@@ -5,6 +5,7 @@
 
 mod caches;
 mod fetching;
+mod stages;
 mod transfers;
 
 use std::collections::HashSet;
@@ -14,8 +15,7 @@ use smallvec::SmallVec;
 use super::{Slots, Waiter};
 use crate::edge::{Command, SandboxId, Task, Way, World};
 use crate::facts::{Fact, Stock};
-use crate::lifecycle::Reason;
-use crate::resources::{Appetite, Layer, Loading, Needs, PageCache, Portion, Shape, Store};
+use crate::resources::{Appetite, Layer, Loading, Needs, PageCache, Store};
 use crate::scenario::{NodeId, Scenario};
 use crate::units::Bytes;
 use caches::Caches;
@@ -31,7 +31,7 @@ pub(super) struct Storage {
     /// For each shape, whether only a sandbox can put its layers in the store; and those that were.
     is_packed: Vec<bool>,
     packed: HashSet<Layer>,
-    /// A bit for each slot whose sandbox may still fetch, and the last few of those that are due soon.
+    /// A bit for each slot whose sandbox may still fetch, and so is worth prefetching for.
     /// It changes nothing but speed.
     fetching: Vec<u64>,
 }
@@ -109,161 +109,6 @@ impl Storage {
                 )
             })
         })
-    }
-
-    /// Takes the sandbox's layers into use, and starts to fetch what its create needs. Returns
-    /// whether that can go on at once.
-    pub fn load(&mut self, who: Waiter, world: &mut impl World) -> Result<bool, Reason> {
-        let Some(Habits { appetite, shares_pages, .. }) = &self.workloads[who.workload.index()]
-        else {
-            return Ok(true);
-        };
-        let layers: SmallVec<[_; 4]> =
-            self.store.layers_of(appetite, self.holdings[who.id].image).collect();
-        if layers
-            .iter()
-            .any(|layer| self.is_packed[layer.shape as usize] && !self.packed.contains(layer))
-        {
-            return Err(Reason::NoImage);
-        }
-        let whole: SmallVec<[_; 4]> =
-            layers.iter().map(|layer| self.is_loaded_whole(appetite, *layer)).collect();
-        let (is_fetched, prefetch, shares_pages) =
-            (appetite.loading != Loading::Cached, appetite.prefetch, *shares_pages);
-        // All are taken first, so that none is evicted to make room for another.
-        let entries: SmallVec<[_; 4]> =
-            layers.iter().map(|layer| self.caches.take(who.node, *layer, is_fetched)).collect();
-        let mut open = 0;
-        for (depth, (layer, &entry)) in layers.iter().zip(&entries).enumerate().rev() {
-            let shape = self.store.shape(*layer);
-            let (size, ahead) = (shape.size.0, (shape.common.0 as f64 * prefetch) as u64);
-            match (is_fetched, whole[depth]) {
-                (false, _) => {}
-                (true, true) => self.fetch(who, entry, 0..size, true, world),
-                (true, false) => self.fetch(who, entry, 0..ahead, false, world),
-            }
-            open |=
-                u64::from(self.is_open(entry, is_fetched && !whole[depth], shares_pages)) << depth;
-        }
-        let holding = &mut self.holdings[who.id];
-        (holding.entries, holding.open) = (entries, open);
-        self.mark_fetching(who.id, open != 0);
-        Ok(self.go_on(who, Next::Unpack, world) && self.unpack(who, world))
-    }
-
-    /// Unpacks what the sandbox cannot mount. Returns whether its create can go on at once.
-    pub fn unpack(&mut self, who: Waiter, world: &mut impl World) -> bool {
-        let is_eager = self.workloads[who.workload.index()]
-            .as_ref()
-            .is_some_and(|habits| habits.appetite.loading == Loading::Eager);
-        let is_pooled =
-            self.workloads[who.workload.index()].as_ref().is_some_and(|habits| habits.is_pooled);
-        for number in self.holdings[who.id].entries.clone().into_iter().filter(|_| !is_pooled) {
-            let entry = &self.caches[number];
-            let Some(unpack) = self.store.shape(entry.layer).unpack else { continue };
-            let job = Job::new(who, Task::Unpack { cpu: unpack.cpu })
-                .then(Task::Write { bytes: unpack.size, is_own: false });
-            let transfer = match entry.unpacking {
-                _ if unpack.per_sandbox => self.transfers.begin(job, world),
-                _ if !is_eager => continue,
-                Some(transfer) => transfer,
-                None if entry.is_unpacked => continue,
-                None => {
-                    let is_whole = entry.held == self.store.shape(entry.layer).size.0;
-                    self.caches.keep_unpacked(
-                        number,
-                        is_whole.then_some(unpack.size),
-                        &mut self.transfers,
-                        job.action,
-                        world,
-                    );
-                    let transfer = self.transfers.begin(job.on(self.caches.pin(number)), world);
-                    *self.caches[number].unpacking.insert(transfer)
-                }
-            };
-            self.wait(who, transfer);
-        }
-        self.go_on(who, Next::Create, world)
-    }
-
-    /// Starts a command's reads and writes. Returns whether it can run at once, and by how much the
-    /// node's page cache grew.
-    #[inline]
-    pub fn read(
-        &mut self,
-        who: Waiter,
-        command: Command,
-        portion: Portion,
-        world: &mut impl World,
-    ) -> (bool, u64) {
-        let Some(habits) = &self.workloads[who.workload.index()] else { return (true, 0) };
-        let Holding { mut open, writes, .. } = self.holdings[who.id];
-        let (shares_pages, is_lazy, mut paged) =
-            (habits.shares_pages, habits.appetite.loading == Loading::OnDemand, 0);
-        while open != 0 {
-            let depth = open.trailing_zeros();
-            open &= open - 1;
-            let number = self.holdings[who.id].entries[depth as usize];
-            let shape = self.store.shape(self.caches[number].layer);
-            let (common, private) = (shape.common, shape.private);
-            let (stretch, is_lazy) = (
-                portion.of(common),
-                is_lazy && !shape.unpack.is_some_and(|unpack| unpack.per_sandbox),
-            );
-            if shares_pages {
-                paged += self.caches.page_in(number, stretch.end);
-            }
-            if is_lazy {
-                self.fetch(who, number, stretch, true, world);
-                self.fetch_private(who, number, portion.of(private), world);
-            }
-            if !self.is_open(number, is_lazy, shares_pages) {
-                self.holdings[who.id].open &= !(1 << depth);
-                self.mark_fetching(who.id, self.holdings[who.id].open != 0);
-            }
-        }
-        if writes > Bytes::ZERO
-            && let stretch = portion.of(writes)
-            && !stretch.is_empty()
-        {
-            let write = Task::Write { bytes: Bytes(stretch.end - stretch.start), is_own: true };
-            let transfer = self.transfers.begin(Job::new(who, write), world);
-            self.wait(who, transfer);
-        }
-        (self.go_on(who, Next::Exec(command), world), paged)
-    }
-
-    /// Called as a sandbox begins to stop. Returns whether it can at once, with no layer to upload.
-    pub fn pack(&mut self, who: Waiter, has_completed: bool, world: &mut impl World) -> bool {
-        let Some(habits) = &self.workloads[who.workload.index()] else { return true };
-        let pack = habits.appetite.pack.filter(|_| has_completed);
-        if std::mem::take(&mut self.holdings[who.id].waits) > 0 {
-            world.note(Fact::Stock { node: who.node, stock: Stock::Waiting, by: -1 });
-        }
-        if let Some(shape) = pack {
-            let (variants, bytes) = (
-                self.store.layers[shape as usize].variants,
-                self.store.layers[shape as usize].size,
-            );
-            let layer = Layer { shape, variant: (who.index % u64::from(variants)) as u32 };
-            let transfer =
-                self.transfers.begin(Job::new(who, Task::Upload { layer, bytes }), world);
-            self.wait(who, transfer);
-        }
-        self.go_on(who, Next::Stop, world)
-    }
-
-    /// Gives up the layers of a sandbox that has ended. Returns the page cache that goes with them.
-    pub fn release(&mut self, who: Waiter, world: &mut impl World) -> u64 {
-        self.pack(who, false, world);
-        if self.workloads[who.workload.index()].is_none() {
-            return 0;
-        }
-        // The top layer is let go first, and so is the first to be evicted.
-        std::mem::take(&mut self.holdings[who.id].entries)
-            .into_iter()
-            .map(|entry| self.caches.give_up(entry))
-            .sum()
     }
 
     /// One of the transfers that a sandbox waits for has ended. Returns what it does if that was the last.
@@ -354,24 +199,9 @@ impl Storage {
             .inspect(|entry| self.caches.prefetch(**entry));
     }
 
-    fn mark_fetching(&mut self, id: SandboxId, is_fetching: bool) {
-        let (word, bit) = (id.slot as usize / 64, 1 << (id.slot % 64));
-        self.fetching.resize(self.fetching.len().max(word + 1), 0);
-        self.fetching[word] = self.fetching[word] & !bit | if is_fetching { bit } else { 0 };
-    }
-
     pub fn is_hungry(&self, who: Waiter) -> bool {
         let has_some = |holding: &Holding| holding.open != 0 || holding.writes > Bytes::ZERO;
         self.workloads[who.workload.index()].is_some() && has_some(&self.holdings[who.id])
-    }
-
-    /// Whether a command could still find something of a layer to fetch, or to page in.
-    #[inline]
-    fn is_open(&self, number: u32, is_lazy: bool, shares_pages: bool) -> bool {
-        let entry = &self.caches[number];
-        let Shape { common, private, .. } = *self.store.shape(entry.layer);
-        is_lazy && (entry.arrived() < common.0 || private > Bytes::ZERO)
-            || shares_pages && entry.paged < common.0
     }
 
     fn is_loaded_whole(&self, appetite: &Appetite, layer: Layer) -> bool {
@@ -382,16 +212,5 @@ impl Storage {
     fn wait(&mut self, who: Waiter, transfer: u32) {
         self.holdings[who.id].waits += 1;
         self.transfers.waiters(transfer).push((who.id, who.state));
-    }
-
-    /// Whether there is nothing to wait for. Otherwise `next` is kept for when that is over.
-    #[inline]
-    fn go_on(&mut self, who: Waiter, next: Next, world: &mut impl World) -> bool {
-        let holding = &mut self.holdings[who.id];
-        if holding.waits > 0 {
-            holding.next = next;
-            world.note(Fact::Stock { node: who.node, stock: Stock::Waiting, by: 1 });
-        }
-        holding.waits == 0
     }
 }
