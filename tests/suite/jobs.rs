@@ -129,6 +129,18 @@ fn a_command_waits_for_the_resume_of_an_idle_sandbox() {
 }
 
 #[test]
+fn a_command_that_waits_for_a_resume_is_issued_for_both_time_outs() {
+    // It is asked for at 20 s, begins at 25 s and would end at 33 s.
+    let scenario = "nodes.n.cores = 1\nbackends.b.resume.wait = '5s'
+        workloads.w = { count = 1, think = '20s', exec.cpu = '8s', pause_idle.after = '2s' }";
+    let timed_out = [("makespan_s", 30.0), ("sandboxes.failed", 1.0)];
+    expect(scenario, &["workloads.w.exec_timeout=10s"], &timed_out);
+    let completed = [("makespan_s", 33.0), ("sandboxes.completed", 1.0)];
+    expect(scenario, &["workloads.w.idle_timeout=22s"], &completed);
+    expect(scenario, &["workloads.w.idle_timeout=19s"], &[("makespan_s", 19.0)]);
+}
+
+#[test]
 fn what_the_duration_cuts_short_still_counts() {
     expect(JOB, &["duration=100s", "jobs.j.train=1h"], &[("jobs.j.trainer_idle_share", 0.2)]);
     let stalled = ["duration=100s", "events.e={ crash = 'n', at = '22s' }"];

@@ -17,6 +17,7 @@ impl Clients {
         platform: &mut Service,
         turn: &mut Turn<'_, impl World>,
     ) {
+        platform.date_back();
         let Some((seat, Some(issued))) = platform.occupant(sandbox) else { return };
         let Some(timeout) = self.scripts[seat.workload.index()].commands().timeout else { return };
         if issued + timeout <= turn.now {

@@ -28,6 +28,12 @@ impl<S: Default> Platform<S> {
             pause.kept.push(Kept::Timer(timer, turn.now + debt));
         } else if debt > Span::ZERO {
             turn.world.wake(turn.now + debt, timer);
+        } else if timer.kind == TimerKind::Idle
+            && pause.asked.is_some()
+            && pause.step != Step::Awake
+        {
+            // It is not idle: a command waits for it to resume.
+            pause.kept.push(Kept::Timer(timer, turn.now));
         } else if timer.kind != TimerKind::Think {
             return true;
         } else if pause.step == Step::Awake {
@@ -53,7 +59,7 @@ impl<S: Default> Platform<S> {
     }
 
     /// A command's time includes the resume that it waited for.
-    pub(in crate::platform) fn date_back(&mut self) {
+    pub fn date_back(&mut self) {
         if let Some((id, asked)) = self.pauses.woken.take()
             && self.state(id) == State::Running
         {
