@@ -10,7 +10,7 @@ use crate::folder::{self, Folder};
 use crate::results::Summary;
 use crate::scenario::Scenario;
 use crate::study::Runner;
-use crate::study::sweep::{Array, Grid, Shard, Sweep, Table};
+use crate::study::sweep::{Array, Grid, MOST_COLUMNS, Shard, Sweep, Table, first_figures};
 use crate::{report, words};
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Arguments {
     /// How many seeds for each combination, counting up from the seed
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     seeds: u32,
-    /// The figures to print and draw; the files hold all [default: those with goals, and the latencies]
+    /// The figures to draw, of which the first four are printed; the files hold all [default: those with goals, and the latencies]
     #[arg(long, value_name = "FIGURES", value_delimiter = ',')]
     show: Vec<String>,
     #[command(flatten)]
@@ -117,7 +117,7 @@ fn shown(asked: &[String], first: &Scenario, last: &Scenario) -> Result<Vec<Stri
 }
 
 fn lines(name: &str, table: &Table<'_>, shown: &[String], out: &Path) -> Vec<String> {
-    let (grid, shown) = (table.grid, &shown[..shown.len().min(4)]);
+    let (grid, (shown, left_out)) = (table.grid, first_figures(shown, MOST_COLUMNS));
     let (points, seeds) =
         (words::several(grid.points() as u64, "point"), words::several(grid.seeds as u64, "seed"));
     let means = if grid.seeds > 1 { ", as means with their 95% intervals" } else { "" };
@@ -126,6 +126,7 @@ fn lines(name: &str, table: &Table<'_>, shown: &[String], out: &Path) -> Vec<Str
     lines.extend(
         (grid.points() > MOST_LINES).then(|| format!("  … and the rest in {}", folder::SWEEP_TIDY)),
     );
+    lines.extend(left_out.map(|sentence| format!("  {sentence}")));
     lines.extend([String::new(), format!("Report: {}", out.join(folder::REPORT).display())]);
     lines
 }

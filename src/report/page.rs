@@ -77,6 +77,29 @@ pub fn question(about: &str) -> String {
     printable(&lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" "), 700)
 }
 
+/// A message as HTML, with what it has between backticks as code.
+pub fn message(text: &str) -> String {
+    let Ok(escaped) = askama::filters::escape(text, askama::filters::Html);
+    let (escaped, mut html) = (escaped.to_string(), String::new());
+    let mut rest = escaped.as_str();
+    while let Some((before, after)) = rest.split_once('`')
+        && let Some((code, after)) = after.split_once('`')
+    {
+        html.extend([before, "<code>", code, "</code>"]);
+        rest = after;
+    }
+    html + rest
+}
+
 pub fn render(template: &impl askama::Template) -> String {
     template.render().expect("writing to a string cannot fail")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_message_sets_pairs_of_backticks_as_code_and_stays_text() {
+        let html = super::message("`a` <i> `<b>` it`s");
+        assert_eq!(html, "<code>a</code> &#60;i&#62; <code>&#60;b&#62;</code> it`s");
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::assumptions::Assumptions;
 use super::chart::{Chart, Colour, Measure, Scale};
-use super::page::{self, Frame, Table};
+use super::page::{self, Capped, Frame, Table};
 use super::run::{capacity, goals};
 use crate::error::printable;
 use crate::results::{Goal, Relation};
@@ -18,7 +18,7 @@ struct Report {
     is_answered: bool,
     headline: String,
     grounds: String,
-    cautions: Vec<String>,
+    cautions: Capped<String>,
     remarks: Vec<(&'static str, String)>,
     parts: Vec<Part>,
     assumptions: Assumptions,
@@ -66,7 +66,12 @@ pub fn plan(name: &str, plan: &Plan) -> String {
         is_answered,
         headline: short(plan.headline()),
         grounds: short(plan.grounds()),
-        cautions: plan.warnings().into_iter().take(12).map(short).collect(),
+        cautions: Capped::new(
+            plan.warnings().into_iter().map(short),
+            12,
+            "warning",
+            ", which plan.json has",
+        ),
         remarks: plan.remarks().into_iter().map(|(label, remark)| (label, short(remark))).collect(),
         parts: parts.into_iter().flatten().collect(),
         assumptions: Assumptions::new(&point.scenario, false),
@@ -101,10 +106,12 @@ fn curve(series: &Series, subject: &Point) -> Part {
     }
     let mut goals: Vec<&Goal> = Vec::new();
     for standing in points.iter().flat_map(|point| &point.goals) {
-        if !goals.contains(&&standing.goal) && goals.len() < MOST_GOALS {
+        if !goals.contains(&&standing.goal) {
             goals.push(&standing.goal);
         }
     }
+    let Capped { items: goals, left_out } =
+        Capped::new(goals.into_iter(), MOST_GOALS, "goal", ", which plan.json has");
     let of_goal = |goal: &Goal| {
         let value = |point: &Point| match point.goals.iter().find(|standing| standing.goal == *goal)
         {
@@ -123,9 +130,11 @@ fn curve(series: &Series, subject: &Point) -> Part {
         .then(|| chart(series, subject, &points, slowdown, None, |point| point.figure(slowdown)));
     Part {
         heading: "The curve".into(),
-        lead: "Each dot is a mean over seeds, and says whether all goals were \
-               met there. The band is its 95% interval."
-            .into(),
+        lead: format!(
+            "Each dot is a mean over seeds, and says whether all goals were \
+             met there. The band is its 95% interval. {}",
+            left_out.unwrap_or_default()
+        ),
         charts: goals.into_iter().map(of_goal).chain(slowdown).collect(),
         ..Part::default()
     }
@@ -146,11 +155,9 @@ fn chart(
     };
     let ((x_title, x), (y_title, y)) =
         (Measure::of_key(&series.knob.key, subject.value.dimension), Measure::of_figure(figure));
-    let x = Scale::to_suit(Scale::Around(x), values.iter().map(|(x, ..)| *x));
-    let y = Scale::to_suit(
-        Scale::Linear(y),
-        line(|value| value.mean).map(|(_, y)| y).chain(goal.map(|goal| goal.bound)),
-    );
+    let x = Scale::of_key(x, values.iter().map(|(x, ..)| *x));
+    let means = values.iter().filter_map(|(_, value, _)| value.mean).collect();
+    let y = Scale::of_lines(y, x, &[means], goal.map(|goal| goal.bound));
     let title = subject
         .runs
         .first()
@@ -164,7 +171,7 @@ fn chart(
         |v: Interval| v.high.filter(|_| v.seeds > 2).or(v.mean),
     ]
     .map(|of| line(of).filter(|(_, y)| y.is_finite()).collect());
-    chart = chart.band("", Colour::SKY.pale(), low, high).line(
+    chart = chart.interval(Colour::SKY, low, high).line(
         "",
         Colour::GREY,
         line(|value| value.mean).collect(),

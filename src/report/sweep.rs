@@ -8,7 +8,7 @@ use crate::error::printable;
 use crate::results::{Goal, Summary};
 use crate::scenario::Scenario;
 use crate::study::sweep::{self, Axis, Grid};
-use crate::study::{Amount, Interval};
+use crate::study::{Amount, Interval, are_alike};
 use crate::words;
 
 #[derive(askama::Template)]
@@ -20,19 +20,21 @@ struct Report {
     cautions: Vec<String>,
     /// As HTML, since they are of two kinds.
     charts: Vec<String>,
+    undrawn: Option<String>,
     table: Table,
+    unlisted: Option<String>,
     assumptions: Assumptions,
 }
 
 const MOST_FIGURES: usize = 10;
-const MOST_COLUMNS: usize = 4;
 const MOST_BARS: usize = 30;
 const MOST_POINTS_IN_A_LINE: usize = 120;
 const MOST_ROWS: usize = 300;
 
 /// `first` is the scenario of the first point, and `shown` names the figures to draw.
 pub fn sweep(name: &str, first: &Scenario, table: &sweep::Table<'_>, shown: &[String]) -> String {
-    let (grid, shown) = (table.grid, &shown[..shown.len().min(MOST_FIGURES)]);
+    let (grid, (drawn, undrawn)) = (table.grid, sweep::first_figures(shown, MOST_FIGURES));
+    let (listed, unlisted) = sweep::first_figures(shown, sweep::MOST_COLUMNS);
     // Of the keys with numbers, the one with the most values runs along the x axis.
     let numeric = grid.axes.iter().enumerate().filter_map(|(at, axis)| Some((at, axis.amounts()?)));
     let across = numeric
@@ -52,9 +54,8 @@ pub fn sweep(name: &str, first: &Scenario, table: &sweep::Table<'_>, shown: &[St
             None => page::render(&bars(table, title, figure)),
         }
     };
-    let mut rows = table
-        .rows(&shown[..shown.len().min(MOST_COLUMNS)])
-        .map(|row| row.iter().map(|cell| page::name(cell)).collect::<Vec<_>>());
+    let mut rows =
+        table.rows(listed).map(|row| row.iter().map(|cell| page::name(cell)).collect::<Vec<_>>());
     let seeds = words::several(grid.seeds as u64, "seed");
     page::render(&Report {
         frame: Frame {
@@ -73,7 +74,9 @@ pub fn sweep(name: &str, first: &Scenario, table: &sweep::Table<'_>, shown: &[St
         question: page::question(&first.about),
         findings: findings(table, shown),
         cautions: table.cautions().iter().map(|caution| printable(caution, 700)).collect(),
-        charts: shown.iter().filter(|_| grid.points() > 1).map(chart).collect(),
+        charts: drawn.iter().filter(|_| grid.points() > 1).map(chart).collect(),
+        undrawn,
+        unlisted,
         table: Table {
             columns: rows.next().unwrap_or_default(),
             rows: Capped::new(
@@ -110,7 +113,7 @@ fn findings(table: &sweep::Table<'_>, shown: &[String]) -> Vec<String> {
         let [from, to] = [low, high].map(|(mean, point)| {
             format!("{} ({})", words::figure(figure, mean), values(grid, point))
         });
-        Some(match low.0 == high.0 {
+        Some(match are_alike(low.0, high.0) {
             true => {
                 format!("{} is {}.", page::name(figure), table.figure(low.1, figure).words(figure))
             }
@@ -152,17 +155,18 @@ fn lines(
     let Axis { key, .. } = &grid.axes[across];
     let ((x_title, x), (y_title, y)) =
         (Measure::of_key(key, amounts[0].dimension), Measure::of_figure(figure));
-    let means = series.iter().flat_map(|(_, values)| values).filter_map(|(_, value)| value.mean);
-    let x = Scale::to_suit(Scale::Around(x), amounts.iter().map(Amount::value));
-    let mut chart =
-        Chart::new(title, (&x_title, x), (y_title, Scale::to_suit(Scale::Linear(y), means)));
+    let means: Vec<_> = (series.iter())
+        .map(|(_, values)| values.iter().filter_map(|(_, value)| value.mean).collect())
+        .collect();
+    let x = Scale::of_key(x, amounts.iter().map(Amount::value));
+    let y = Scale::of_lines(y, x, &means, goal.map(|goal| goal.bound));
+    let mut chart = Chart::new(title, (&x_title, x), (y_title, y));
     let line = |values: &[(f64, Interval)], of: fn(&Interval) -> Option<f64>| {
         values.iter().filter_map(|(x, value)| Some((*x, of(value)?))).collect::<Vec<_>>()
     };
     for ((_, values), colour) in series.iter().zip(Colour::IN_TURN) {
-        chart = chart.band(
-            "",
-            colour.pale(),
+        chart = chart.interval(
+            colour,
             line(values, |value| value.low),
             line(values, |value| value.high),
         );

@@ -11,7 +11,7 @@ pub mod sweep;
 pub use amount::{Amount, Dimension};
 pub use runner::{Runner, Watch};
 pub use standing::Standing;
-pub use statistics::Interval;
+pub use statistics::{Interval, are_alike};
 
 use crate::error::Error;
 use crate::results::Warning;

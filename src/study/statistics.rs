@@ -69,10 +69,15 @@ impl Interval {
         let margin =
             self.low.zip(self.high).map_or(0.0, |(low, high)| (high - mean).max(mean - low));
         match [mean, margin].map(|value| crate::words::figure(figure, value)) {
-            [mean, _] if margin == 0.0 => mean,
+            [words, _] if are_alike(mean, mean + margin) => words,
             [mean, margin] => format!("{mean} ± {margin}"),
         }
     }
+}
+
+/// Whether two figures differ by no more than the rounding of sums.
+pub fn are_alike(a: f64, b: f64) -> bool {
+    (a - b).abs() <= 1e-12 * a.abs().min(b.abs())
 }
 
 /// The value that Student's t exceeds with the probability `risk`, which is under a half.
@@ -122,6 +127,14 @@ mod tests {
         for (risk, freedom, value) in table {
             assert!((student(risk, freedom) - value).abs() < 0.0015, "{risk} at {freedom}");
         }
+    }
+
+    #[test]
+    fn rounding_is_no_margin() {
+        let words = |values: [f64; 3]| Interval::of(Estimate::of(values), "n").words("n");
+        assert_eq!(words([0.3, 0.1 + 0.2, 0.300_000_000_000_000_2]), "0.3");
+        // A standard error of 1 / √3, at 4.303 for two degrees of freedom.
+        assert_eq!(words([9.0, 10.0, 11.0]), "10 ± 2.48");
     }
 
     #[test]

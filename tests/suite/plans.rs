@@ -227,3 +227,28 @@ fn a_wait_for_the_cloud_is_not_taken_for_one_for_a_start_slot() {
         (10.0, r#""the cloud’s start-up""#.into())
     );
 }
+
+#[test]
+fn cores_that_ran_short_are_not_blamed_for_commands_that_were_not_slowed() {
+    // Two creates share the core, and are over before either command, which only waits.
+    let scenario = "
+        nodes.n.cores = 1
+        backends.b.create.cpu = '1s'
+        workloads.w = { count = 2, cpu = 0.5, exec.wait = '2s' }
+        goals.exec_s.max = '<= 1s'";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    let said = desk.output("plan s.toml --least nodes.n.count --range 1..1").stdout;
+    let said = String::from_utf8(said).unwrap();
+    assert!(said.contains("1.00× at p99") && !said.contains("cores"), "{said}");
+}
+
+#[test]
+fn the_starter_says_what_is_resident_and_a_warning_shows_its_keys_as_code() {
+    let desk = Desk::with(&[]);
+    desk.output("init");
+    let line =
+        "plan scenario.toml --least nodes.metal.count --range 4..4 --seeds 1 --no-sensitivity";
+    assert!(!desk.json(line)["warnings"].to_string().contains("resident"));
+    desk.json(&format!("{line} --set workloads.rollouts.resident=0 --out o"));
+    assert!(desk.read("o/report.html").contains("<code>resident</code> is 0"));
+}

@@ -152,3 +152,23 @@ fn names_stay_text_in_every_file() {
     assert!(report.contains("&lt;i&gt;") && !report.contains("<i>") && !report.contains("=<b>"));
     assert_eq!(desk.rows("o/sweep.csv")[0]["nodes.\"<i>\".count"], "1");
 }
+
+#[test]
+fn figures_that_a_table_has_no_room_for_are_named() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    let show = "makespan_s,stop_s.p50,stop_s.p90,stop_s.p99,stop_s.max,stop_s.mean";
+    let printed = desk.output(&format!("{SWEEP} --show {show} --out o")).stdout;
+    for text in [String::from_utf8(printed).unwrap(), desk.read("o/report.html")] {
+        assert!(text.contains("in sweep.csv: stop_s.max, stop_s.mean"), "{text}");
+    }
+}
+
+#[test]
+fn no_band_hides_another_and_a_log_axis_says_so() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    let vary = "--vary nodes.n.count=1,10,100 --vary scheduler.policy=best-fit,random";
+    desk.json(&format!("sweep s.toml {vary} --show makespan_s --out o"));
+    let report = desk.read("o/report.html");
+    assert_eq!(report.matches("<polygon opacity=\"0.25\"").count(), 2);
+    assert!(report.contains("nodes.n.count (log scale)"));
+}

@@ -56,17 +56,25 @@ const WIDEST_RATIO: f64 = 1e7;
 const EXTREMES: (f64, f64) = (1e-9, 1e27);
 
 impl Scale {
-    /// Logarithmic if a linear scale would flatten the smaller values, and otherwise `linear`.
-    pub fn to_suit(linear: Self, values: impl Iterator<Item = f64>) -> Self {
-        let positive = values.filter(|value| value.is_finite() && *value > 0.0);
-        let (least, most) = positive.fold((f64::INFINITY, 0.0), |(a, b), v| (v.min(a), v.max(b)));
-        match linear {
-            // From 0 it takes more, since a logarithm would also straighten a knee.
-            Self::Linear(measure) if most > 400.0 * least => Self::Log(measure),
-            Self::Around(measure) if most > 50.0 * least => Self::Log(measure),
-            _ => linear,
-        }
+    /// For the values of a key: logarithmic if the smaller ones would otherwise crowd together.
+    pub fn of_key(measure: Measure, values: impl Iterator<Item = f64>) -> Self {
+        if are_far_apart(values) { Self::Log(measure) } else { Self::Around(measure) }
     }
+
+    /// For `lines` that are drawn against `x`. A logarithm straightens a knee, so it is taken only
+    /// where a whole line or the goal would lie flat on the floor, or where `x` is logarithmic too.
+    pub fn of_lines(measure: Measure, x: Self, lines: &[Vec<f64>], goal: Option<f64>) -> Self {
+        let peaks = lines.iter().map(|line| line.iter().copied().fold(0.0, f64::max));
+        let is_wide = are_far_apart(peaks.chain(goal))
+            || matches!(x, Self::Log(_)) && are_far_apart(lines.iter().flatten().copied());
+        if is_wide { Self::Log(measure) } else { Self::Linear(measure) }
+    }
+}
+
+fn are_far_apart(values: impl Iterator<Item = f64>) -> bool {
+    let positive = values.filter(|value| value.is_finite() && *value > 0.0);
+    let (least, most) = positive.fold((f64::INFINITY, 0.0), |(a, b), v| (v.min(a), v.max(b)));
+    most > 50.0 * least
 }
 
 impl Measure {
@@ -240,6 +248,11 @@ impl Axis {
         Self { low, high, is_log: true, ticks }
     }
 
+    /// What it measures, and whether it is logarithmic.
+    pub fn title(&self, what: &str) -> String {
+        format!("{what}{}", if self.is_log { " (log scale)" } else { "" })
+    }
+
     /// The nearest value that the axis can show.
     pub fn clamp(&self, value: f64) -> f64 {
         value.clamp(self.low, self.high)
@@ -305,6 +318,17 @@ mod tests {
         assert_eq!(labels(Scale::Log(Seconds), &[0.0, 3.0, 8.0]), "≤ 1 s, 2 s, 5 s, 10 s");
         let wide = labels(Scale::Log(Seconds), &[0.01, HOUR]);
         assert_eq!(wide, "10 ms, 100 ms, 1 s, 10 s, 1 min, 10 min, 1 h");
+    }
+
+    #[test]
+    fn a_knee_stays_a_knee_unless_a_goal_or_another_line_would_be_lost() {
+        let is_log = |x, lines: &[Vec<f64>], goal| {
+            matches!(Scale::of_lines(Seconds, x, lines, goal), Scale::Log(_))
+        };
+        let (x, knee) = (Scale::Around(Number), || vec![1e-6, 1.0, 100.0]);
+        assert!(!is_log(x, &[knee()], None) && !is_log(x, &[knee()], Some(10.0)));
+        assert!(is_log(x, &[knee()], Some(1.0)) && is_log(x, &[knee(), vec![1.0]], None));
+        assert!(is_log(Scale::Log(Number), &[knee()], None));
     }
 
     #[test]

@@ -43,6 +43,8 @@ enum Shape {
     Line,
     /// The points are its outline.
     Area,
+    /// An area that shows what lies under it.
+    Veil,
     /// A dashed line across the chart, at the y of its one point.
     Level,
     /// A dashed line up the chart, at the x of its one point.
@@ -103,12 +105,12 @@ impl Chart {
 
     /// Fills between two lines.
     pub fn band(self, name: &str, colour: Colour, low: Vec<Point>, high: Vec<Point>) -> Self {
-        self.with(
-            name,
-            colour,
-            Shape::Area,
-            high.into_iter().chain(low.into_iter().rev()).collect(),
-        )
+        self.with(name, colour, Shape::Area, outline(low, high))
+    }
+
+    /// A band around a line, which hides no other.
+    pub fn interval(self, colour: Colour, low: Vec<Point>, high: Vec<Point>) -> Self {
+        self.with("", colour, Shape::Veil, outline(low, high))
     }
 
     /// A dashed line across the chart: a limit or a goal.
@@ -138,6 +140,10 @@ impl Chart {
 impl Shape {
     /// The class of its key in the legend.
     fn class(self) -> &'static str {
-        ["line", "area", "level", "level", "dots", "dots"][self as usize]
+        ["line", "area", "area", "level", "level", "dots", "dots"][self as usize]
     }
+}
+
+fn outline(low: Vec<Point>, high: Vec<Point>) -> Vec<Point> {
+    high.into_iter().chain(low.into_iter().rev()).collect()
 }

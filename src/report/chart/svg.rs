@@ -41,8 +41,8 @@ impl Chart {
             .axis_style(rgb(Colour::GREY).stroke_width(3))
             .set_all_tick_mark_size(12)
             .label_style(("sans-serif", 60))
-            .x_desc(&self.x.0)
-            .y_desc(self.y.0)
+            .x_desc(x.title(&self.x.0))
+            .y_desc(y.title(self.y.0))
             .draw()?;
         let plot = plot.plotting_area();
         for series in &self.series {
@@ -56,6 +56,7 @@ impl Chart {
                         plot.draw(&PathElement::new(corners(&points), colour.stroke_width(6)))?
                     }
                     Shape::Area => plot.draw(&Polygon::new(corners(&points), colour))?,
+                    Shape::Veil => plot.draw(&Polygon::new(corners(&points), colour.mix(0.25)))?,
                     Shape::Dots | Shape::Specks => {
                         let radius = if series.shape == Shape::Dots { 15 } else { 9 };
                         for point in points {

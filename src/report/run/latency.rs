@@ -21,8 +21,8 @@ pub fn charts(results: &Results) -> Vec<Chart> {
     ];
     let chart = |(figure, title, noun, tally): (&str, &str, &str, &Tally)| {
         let (y, ideal) = match figure {
-            "exec_slowdown" => (("slowdown (log scale)", Measure::Ratio), 1.0),
-            _ => (("time (log scale)", Measure::Seconds), 0.0),
+            "exec_slowdown" => (("slowdown", Measure::Ratio), 1.0),
+            _ => (("time", Measure::Seconds), 0.0),
         };
         let spread = tally.spread();
         // All at the ideal value is said in words above, and would be a flat line.

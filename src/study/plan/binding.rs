@@ -11,6 +11,9 @@ use crate::results::{Cause, Goal, Results};
 use crate::study::Standing;
 use crate::words;
 
+/// A slowdown under this reads as 1.00×.
+pub const UNSLOWED: f64 = 1.005;
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Binding {
     /// The figure of the goal that gives way first.
@@ -53,7 +56,10 @@ impl Binding {
             _ if run.summary.all.reasons.contains_key(&Reason::OutOfMemory) => {
                 Some("resident memory")
             }
-            _ if is_about("exec_s") => cores.or(storage),
+            _ if is_about("exec_s") => {
+                let is_slowed = run.summary.exec_slowdown.max.is_none_or(|max| max >= UNSLOWED);
+                cores.or(storage).filter(|_| is_slowed)
+            }
             (Some(shortage), _) => return bare.short_of(shortage, model, run, searched),
             (_, Some(Cause::StartSlots)) => {
                 let has_spilled =

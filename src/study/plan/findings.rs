@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::binding::Binding;
+use super::binding::{Binding, UNSLOWED};
 use super::{Aim, Plan, Point, RISK, Sensitivity, Series, Verdict};
 use crate::scenario::resources;
 use crate::study::statistics::Estimate;
@@ -77,16 +77,17 @@ impl Plan {
         let slowdown = ["p50", "p99"].map(|key| point.figure(&format!("exec_slowdown.{key}")).mean);
         let slowdown = slowdown[0].zip(slowdown[1]).map(|(p50, p99)| {
             let why = match point.runs.iter().any(|run| run.timeline.cores_ran_short()) {
-                true => "Nodes run short of cores at times.",
-                false if p99 < 1.005 => "No node runs short of cores.",
+                // Cores may run short while no command does, as when a pool boots.
+                _ if p99 < UNSLOWED => "",
+                true => " Nodes run short of cores at times.",
                 false => {
-                    "No node runs short of cores: that is the cost of \
-                     starting a command, storage, or the nodes’ speed."
+                    " No node runs short of cores: that is the cost of \
+                     starting a command, storage, a pause, or the nodes’ speed."
                 }
             };
             format!(
                 "A command takes {p50:.2}× its time alone at the \
-                 median, and {p99:.2}× at p99. {why}"
+                 median, and {p99:.2}× at p99.{why}"
             )
         });
         let cost = point.runs.first().and_then(|run| point.scenario.prices.words(run.summary.cost));

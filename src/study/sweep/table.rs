@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Grid;
 use super::ledger::Run;
-use crate::error::Error;
+use crate::error::{Error, printable};
 use crate::results::{Summary, Warning};
 use crate::scenario::keys;
 use crate::study::statistics::Estimate;
@@ -18,6 +18,16 @@ use crate::trace::Cells;
 /// The columns of `sweep.csv` and of `runs.csv`. Each varied key has one more, after these.
 pub const TIDY_HEADER: &str = "point,figure,mean,low,high,seeds,";
 pub const RUNS_HEADER: &str = "point,seed,digest,figure,value,";
+
+/// The figures that a table for a person has room for.
+pub const MOST_COLUMNS: usize = 4;
+
+/// The first `most` of `figures`, and a sentence that names the rest.
+pub fn first_figures(figures: &[String], most: usize) -> (&[String], Option<String>) {
+    let (first, rest) = figures.split_at(figures.len().min(most));
+    let names = printable(&rest.join(", "), 200);
+    (first, (!rest.is_empty()).then(|| format!("Not shown, but in sweep.csv: {names}")))
+}
 
 pub struct Table<'a> {
     pub grid: &'a Grid,
@@ -97,19 +107,20 @@ impl<'a> Table<'a> {
             "placement.imbalance",
             "placement.refusals",
         ];
-        let means = |name: &str| {
-            (0..self.points.len())
-                .map(|point| self.figure(point, name).mean.map(f64::to_bits))
-                .collect::<BTreeSet<_>>()
+        let means = |name: &str| -> Vec<_> {
+            (0..self.points.len()).map(|point| self.figure(point, name).mean).collect()
         };
-        let mut notable: Vec<_> = usual.into_iter().filter(|name| means(name).len() > 1).collect();
+        let differ = |pair: &[Option<f64>]| {
+            pair[0].zip(pair[1]).map_or(pair[0] != pair[1], |(a, b)| !study::are_alike(a, b))
+        };
+        let mut notable: Vec<_> =
+            usual.into_iter().filter(|name| means(name).windows(2).any(differ)).collect();
         if notable.is_empty() {
-            notable = usual
-                .into_iter()
-                .filter(|name| {
-                    means(name).first().is_some_and(|mean| mean.is_some_and(|bits| bits != 0))
-                })
-                .collect();
+            notable.extend(
+                usual
+                    .into_iter()
+                    .filter(|name| self.figure(0, name).mean.is_some_and(|mean| mean != 0.0)),
+            );
         }
         let rest = notable.into_iter().filter(|name| !first.iter().any(|known| known == name));
         first.iter().cloned().chain(rest.map(String::from)).collect()
