@@ -60,6 +60,7 @@ pub struct Targets {
     pub drawn: Option<usize>,
 }
 
+/// A share of 100%, in millionths.
 pub const WHOLE: u32 = 1_000_000;
 
 pub fn share(millionths: u32) -> f64 {

@@ -10,7 +10,7 @@ use crate::prefetch::prefetch_row;
 pub(super) struct Slots<T>(Vec<T>);
 
 impl<T: Default> Slots<T> {
-    /// The row of a sandbox that has just arrived, as the slot's last tenant left it.
+    /// Makes sure that a sandbox has a row. That is as the slot's last tenant left it.
     pub fn fresh(&mut self, id: SandboxId) -> &mut T {
         if self.0.len() <= id.slot as usize {
             self.0.resize_with(id.slot as usize + 1, T::default);
