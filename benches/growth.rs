@@ -1,4 +1,5 @@
-//! How the cost of an event grows with the cluster, for every policy and three degrees of crowding.
+//! How the cost of an event grows with the cluster, for every policy and three degrees of
+//! crowding, and while the store is full.
 
 use cpu_time::ProcessTime;
 use sandtable::{Error, Layers};
@@ -21,7 +22,13 @@ const SCENARIO: &str = r#"
 "#;
 
 /// Nanoseconds of CPU time for an event.
-fn measure(policy: &str, nodes: u64, percent: u64, queued: u64) -> Result<f64, Error> {
+fn measure(
+    policy: &str,
+    nodes: u64,
+    percent: u64,
+    queued: u64,
+    more: &[String],
+) -> Result<f64, Error> {
     let clients = nodes * PLACES * percent / 100 + queued;
     let count = clients + (nodes * PLACES).max(400_000);
     let mut keys = vec![
@@ -33,11 +40,22 @@ fn measure(policy: &str, nodes: u64, percent: u64, queued: u64) -> Result<f64, E
     keys.extend((policy == "image-affinity").then(|| "workloads.w.image=repo".into()));
     let scenario = keys
         .iter()
+        .chain(more)
         .try_fold(Layers::from_text(SCENARIO)?, |layers, key| layers.set(key))?
         .resolve()?;
     let began = ProcessTime::now();
     assert_eq!(scenario.simulate()?.figure("sandboxes.completed"), Some(count as f64));
     Ok(began.elapsed().as_nanos() as f64 / (count * EVENTS) as f64)
+}
+
+/// Nearly every sandbox fetches an image, and the store gives half of what they would ask for.
+fn full_store(nodes: u64) -> [String; 4] {
+    [
+        "layers.repo={ size = '20MB', variants = 1000000 }".into(),
+        "workloads.w.image=repo".into(),
+        "nodes.n.disk=1GB/s".into(),
+        format!("store.bandwidth={}MB/s", 10 * nodes),
+    ]
 }
 
 fn main() -> Result<(), Error> {
@@ -53,11 +71,18 @@ fn main() -> Result<(), Error> {
         for (crowd, percent, queued) in CROWDS {
             print!("{policy:<16}{crowd:<18}");
             for nodes in NODES {
-                let cost = measure(policy, nodes, percent, queued)?;
+                let cost = measure(policy, nodes, percent, queued, &[])?;
                 print!("{cost:>7.0}{:>5.1}×", cost / *first.get_or_insert(cost));
             }
             println!();
         }
     }
+    print!("{:<16}{:<18}", "power-of-k", "a full store");
+    let mut first = None;
+    for nodes in NODES {
+        let cost = measure("power-of-k", nodes, 70, 0, &full_store(nodes))?;
+        print!("{cost:>7.0}{:>5.1}×", cost / *first.get_or_insert(cost));
+    }
+    println!();
     Ok(())
 }

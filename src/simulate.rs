@@ -26,6 +26,10 @@ impl Observer for Shared<'_> {
     fn observe(&mut self, now: Time, fact: Fact<'_>) {
         self.0.borrow_mut().observe(now, fact);
     }
+
+    fn audits(&self) -> bool {
+        self.0.borrow().audits()
+    }
 }
 
 impl Scenario {
@@ -123,6 +127,10 @@ mod tests {
             if self.hidden.take_if(|hidden| hidden(&fact)).is_none() {
                 self.checker.observe(now, fact);
             }
+        }
+
+        fn audits(&self) -> bool {
+            true
         }
     }
 

@@ -10,6 +10,11 @@ use crate::units::{Bytes, Span, Time};
 /// Takes in a run's facts, in order of time. It cannot change the run.
 pub trait Observer {
     fn observe(&mut self, now: Time, fact: Fact<'_>);
+
+    /// Whether it needs [`Fact::Flow`], which is dear to tell.
+    fn audits(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -251,6 +256,10 @@ impl<O: Observer> Observer for &mut O {
     fn observe(&mut self, now: Time, fact: Fact<'_>) {
         (**self).observe(now, fact);
     }
+
+    fn audits(&self) -> bool {
+        (**self).audits()
+    }
 }
 
 impl<O: Observer> Observer for Option<O> {
@@ -260,6 +269,10 @@ impl<O: Observer> Observer for Option<O> {
             observer.observe(now, fact);
         }
     }
+
+    fn audits(&self) -> bool {
+        self.as_ref().is_some_and(O::audits)
+    }
 }
 
 impl<A: Observer, B: Observer> Observer for (A, B) {
@@ -267,5 +280,9 @@ impl<A: Observer, B: Observer> Observer for (A, B) {
     fn observe(&mut self, now: Time, fact: Fact<'_>) {
         self.0.observe(now, fact);
         self.1.observe(now, fact);
+    }
+
+    fn audits(&self) -> bool {
+        self.0.audits() || self.1.audits()
     }
 }

@@ -211,6 +211,10 @@ impl<'a> Checker<'a> {
 }
 
 impl Observer for Checker<'_> {
+    fn audits(&self) -> bool {
+        true
+    }
+
     #[inline(never)]
     fn observe(&mut self, now: Time, fact: Fact<'_>) {
         if now != self.now {

@@ -90,33 +90,36 @@ impl<O: Observer> Hardware<O> {
         self.watch_flows();
     }
 
-    /// Makes sure that an event comes no later than the next end of each flow whose rate changed. While
-    /// the store is full, any event of its flows changes them all, so only the first needs one.
+    /// Makes sure that an event comes no later than the next end of each flow whose rate changed.
     fn watch_flows(&mut self) {
         let (now, network) = (self.queue.now(), &mut self.transfers.network);
-        let (is_store_full, mut first_of_store) = (network.is_store_full(), None);
-        let mut watch = |network: &mut Network, (end, number): (Time, u32)| {
+        let first_held = network.held().next();
+        network.solved.extend(first_held);
+        for at in 0..network.solved.len() {
+            let number = network.solved[at];
+            let Some(end) = network.next_event(number) else { continue };
             // An end too far off for the clock still gets its event, which then meets the limit.
             let (flow, at) = (network.flow(number), end.clamp(now, Time(u64::MAX - 1)));
             if at < flow.due {
                 (flow.due, flow.stamp) = (at, flow.stamp.wrapping_add(1));
                 self.queue.push(at, Due::Flow { flow: number, stamp: flow.stamp }.pack());
             }
-        };
-        for at in 0..network.solved.len() {
-            let number = network.solved[at];
-            let flow = network.flow(number);
-            let (node, route, rate) = (flow.node, flow.route, flow.total_rate());
-            let change = rate - std::mem::replace(&mut flow.told_rate, rate);
-            self.observer.observe(now, Fact::Flow { node, route, change: change * 1e9 });
-            match flow.next_end().map(|end| (end, number)) {
-                Some(end) if is_store_full && flow.uses_store() => {
-                    first_of_store = Some(first_of_store.map_or(end, |first| end.min(first)));
-                }
-                Some(end) => watch(network, end),
-                None => {}
-            }
         }
-        first_of_store.inspect(|end| watch(network, *end));
+        if self.observer.audits() {
+            self.tell_of_flows();
+        }
+    }
+
+    /// This costs as much as there are flows that a full store holds back.
+    #[cold]
+    fn tell_of_flows(&mut self) {
+        let network = &mut self.transfers.network;
+        let numbers: Vec<_> = network.held().chain(network.solved.iter().copied()).collect();
+        for number in numbers {
+            let (rate, flow) = (network.total_rate(number), network.flow(number));
+            let change = (rate - std::mem::replace(&mut flow.told_rate, rate)) * 1e9;
+            let fact = Fact::Flow { node: flow.node, route: flow.route, change };
+            self.observer.observe(self.queue.now(), fact);
+        }
     }
 }

@@ -1,0 +1,98 @@
+//! All the transfers on one route. They get the same rate, so one counter says how far each has come.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use sandtable_model::edge::Route;
+use sandtable_model::scenario::NodeId;
+use sandtable_model::units::{Bytes, Span, Time};
+
+use super::store::Standing;
+
+pub(crate) struct Flow {
+    pub node: NodeId,
+    pub route: Route,
+    /// Bytes a nanosecond of all together, as observers were last told.
+    pub told_rate: f64,
+    /// When its one current event comes. Too early is harmless.
+    pub due: Time,
+    pub stamp: u32,
+    /// The nodes' links that limit it, each with its place among that link's flows.
+    pub(super) links: Vec<(usize, usize)>,
+    /// Whether it passes a store that has a limit.
+    pub(super) uses_store: bool,
+    pub(super) standing: Standing,
+    /// The bytes that each had had at `updated`, and those that each gets in a nanosecond.
+    pub(super) served: f64,
+    pub(super) updated: Time,
+    pub(super) rate: f64,
+    pub(super) visit: u64,
+    /// Each transfer's mark, as a float's bits, then when it started, and its number.
+    transfers: BinaryHeap<Reverse<(u64, u64, u32)>>,
+    started: u64,
+}
+
+impl Flow {
+    pub(super) fn new(
+        node: NodeId,
+        route: Route,
+        links: impl Iterator<Item = usize>,
+        uses_store: bool,
+    ) -> Self {
+        Self {
+            node,
+            route,
+            told_rate: 0.0,
+            due: Time::NEVER,
+            stamp: 0,
+            links: links.map(|link| (link, 0)).collect(),
+            uses_store,
+            standing: Standing::Absent,
+            served: 0.0,
+            updated: Time::ZERO,
+            rate: 0.0,
+            visit: 0,
+            transfers: BinaryHeap::new(),
+            started: 0,
+        }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.transfers.len()
+    }
+
+    /// Bytes a nanosecond, of all together.
+    pub(super) fn total_rate(&self) -> f64 {
+        self.rate * self.count() as f64
+    }
+
+    /// What the next transfer to end still lacked at `updated`.
+    pub(super) fn least_left(&self) -> Option<f64> {
+        self.transfers.peek().map(|Reverse((mark, ..))| f64::from_bits(*mark) - self.served)
+    }
+
+    /// When its next transfer ends if nothing changes.
+    pub(super) fn next_end(&self) -> Option<Time> {
+        Some(self.updated + Span((self.least_left()? / self.rate + 0.5) as u64))
+    }
+
+    pub(super) fn advance(&mut self, now: Time) {
+        self.served += self.rate * (now - std::mem::replace(&mut self.updated, now)).0 as f64;
+    }
+
+    pub(super) fn add(&mut self, bytes: Bytes, transfer: u32) {
+        if self.transfers.is_empty() {
+            self.served = 0.0;
+        }
+        self.started += 1;
+        let mark = self.served + bytes.0 as f64;
+        self.transfers.push(Reverse((mark.to_bits(), self.started, transfer)));
+    }
+
+    /// Takes the transfers that end by `until`.
+    pub(super) fn take(&mut self, until: Time, finished: &mut Vec<u32>) {
+        while self.next_end().is_some_and(|end| end <= until) {
+            finished.extend(self.transfers.pop().map(|Reverse((.., transfer))| transfer));
+        }
+    }
+}
