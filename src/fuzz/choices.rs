@@ -27,7 +27,7 @@ pub const SPANS: Values = &[
     "{ quantiles = { p30 = 0, p60 = '1s', p95 = '4s' } }",
     "{ samples = [0, '1s', '2s'] }",
 ];
-pub const BANDWIDTH: Values = &["'500MB/s'", "'1GB/s'", "'3GB/s'", "'7Gbit/s'"];
+const BANDWIDTH: Values = &["'500MB/s'", "'1GB/s'", "'3GB/s'", "'7Gbit/s'"];
 const SIZE: Values = &["0", "'300MB'", "'2GB'", "{ exp = '1GB' }"];
 const COST: Values = &[
     "{ cpu = '250ms' }",
@@ -89,7 +89,12 @@ pub const BACKEND: Keys = &[
     ("page_cache", &["'guest'", "'host'"]),
     ("reclaim", &["{ after = '1s' }", "{ after = '3s', share = '40%' }"]),
 ];
-pub const STORE: Keys = &[("latency", SPAN), ("max_requests", &["1", "3"]), ("peers", YES)];
+pub const STORE: Keys = &[
+    ("bandwidth", &["'200MB/s'", "'500MB/s'", "'1GB/s'", "'7Gbit/s'"]),
+    ("latency", SPAN),
+    ("max_requests", &["1", "3"]),
+    ("peers", YES),
+];
 pub const LAYER_SIZE: Values = &["0", "'1GB'", "'2GB'", "'777MB'"];
 pub const LAYER: Keys = &[
     ("read", &["0", "'10%'", "'70%'"]),

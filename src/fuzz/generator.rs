@@ -26,8 +26,9 @@ pub fn scenario(seed: u64) -> Draft {
     };
     generator.cluster();
     generator.supply();
-    generator.workloads();
-    generator.events();
+    let effects = generator.effects();
+    generator.workloads(effects.iter().any(|effect| effect[0].0 == "vanish"));
+    generator.events(&effects);
     generator.draft
 }
 
@@ -76,7 +77,7 @@ impl Generator {
                 .some(BACKEND);
         }
         if self.uses(Images) {
-            self.open("store").some(&[("bandwidth", BANDWIDTH)]).some(STORE);
+            self.open("store").some(STORE);
             self.open("layers.base").put("size", LAYER_SIZE).some(LAYER);
             self.open("layers.top").put("size", LAYER_SIZE).put("on", &["'base'"]).some(LAYER);
             self.open("layers.made")
@@ -109,7 +110,7 @@ impl Generator {
         }
     }
 
-    fn workloads(&mut self) {
+    fn workloads(&mut self, has_orphans: bool) {
         for (number, name) in ["'t0'", "'t1'", "'t2'"].iter().enumerate().take(self.count()) {
             let table = format!("workloads.t{number}");
             self.open(&table).put("count", &["1", "8", "40"]).put("backend", BACKENDS);
@@ -118,8 +119,8 @@ impl Generator {
                 ("exec", EXEC),
                 ("group", SMALL),
             ]);
-            // An orphan is ended by nothing else.
-            if number == 0 && self.uses(Faults) {
+            // Nothing else ends an orphan. Elsewhere a `ttl` is not forced, as it would hide a hang.
+            if number == 0 && has_orphans {
                 self.heal("ttl", &["'5s'", "'1m'", "{ exp = '10s' }"]);
             } else {
                 self.some(&[("ttl", SPANS)]);
@@ -156,9 +157,13 @@ impl Generator {
         }
     }
 
-    fn events(&mut self) {
-        for number in 0..if self.uses(Faults) { self.count() + self.count() } else { 0 } {
-            let effect = EFFECTS[self.random.draw().below(EFFECTS.len())];
+    fn effects(&mut self) -> Vec<Keys> {
+        let count = if self.uses(Faults) { self.count() + self.count() } else { 0 };
+        (0..count).map(|_| EFFECTS[self.random.draw().below(EFFECTS.len())]).collect()
+    }
+
+    fn events(&mut self, effects: &[Keys]) {
+        for (number, effect) in effects.iter().enumerate() {
             if effect[0].0 != "store" || self.draft.has("store", "bandwidth") {
                 self.open(format!("events.t{number}"));
                 effect.iter().for_each(|(key, values)| _ = self.put(key, values));
