@@ -16,8 +16,8 @@ use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::Runtime;
 use crate::protocol::{Facts, Ran, printable};
+use crate::{Runtime, Steal};
 
 pub const FORMAT: u32 = 1;
 /// How the first line of every journal begins.
@@ -73,6 +73,9 @@ pub struct Aside {
     /// For a shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ran: Option<Ran>,
+    /// For some completions: on the node's CPUs, since its last one that had this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steal: Option<Steal>,
 }
 
 /// One call of the model to its world.

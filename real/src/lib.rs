@@ -19,6 +19,7 @@ pub mod launch;
 mod link;
 pub mod protocol;
 mod provision;
+mod steal;
 
 #[cfg(runtimes)]
 mod agent;
@@ -33,3 +34,4 @@ mod runtime;
 pub use agent::image;
 pub use agent::serve;
 pub use runtime::{Footprint, ImageFault, Jailer, Linux, Runtime, Setup};
+pub use steal::Steal;

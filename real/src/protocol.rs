@@ -12,10 +12,10 @@ use sandtable_model::units::{Bytes, Span};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Setup;
 use crate::doctor::{Finding, Host};
 use crate::frames::LONGEST_COMMAND;
 pub use crate::provision::{Intake, Mount, Priority, Provision, Shelf, Template};
+use crate::{Setup, Steal};
 
 /// Both ends must have the same. The first line's `version` and the form of `refused` never change.
 pub const VERSION: u32 = 3;
@@ -206,6 +206,9 @@ pub enum Report {
         /// For a shell command, however it ended.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ran: Option<Ran>,
+        /// On the node's CPUs, since the last `Done` that had it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        steal: Option<Steal>,
     },
     /// A sandbox ended by itself between two operations. It needs no stop.
     Died {
@@ -329,6 +332,7 @@ mod tests {
             launch: Span(4),
             outcome,
             ran: None,
+            steal: None,
         });
         let spelled = r#"{"type":"done","op":1,"wall":2,"cpu":3,"launch":4,"outcome":{"failed":{"reason":"disk_full","detail":"a\nb"}}}"#;
         assert_eq!(String::from_utf8(done).unwrap(), format!("{spelled}\n"));

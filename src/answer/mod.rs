@@ -131,7 +131,16 @@ pub fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
         let lag = words::seconds(lag);
         cautions.push(format!("The coordinator fell behind its schedule, by {lag} at p99, and that is in the latencies."));
     }
+    cautions.extend(disturbance(real.stolen_share));
     cautions
+}
+
+/// If a hypervisor took enough from a measurement to spoil it.
+pub fn disturbance(stolen_share: Option<f64>) -> Option<String> {
+    let percent = stolen_share.filter(|share| *share > 0.1)? * 100.0;
+    Some(format!(
+        "The hypervisor gave {percent:.0}% of the cores’ working time to others, and that is in the latencies. Measure again when the host is quiet."
+    ))
 }
 
 fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {

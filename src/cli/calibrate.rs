@@ -141,6 +141,11 @@ pub fn measure_into(
         bench.measure(|share| meter.show_share(of_all(share), "calibrating"))
     });
     let hosts = hosts.collect::<Result<Vec<_>, _>>()?;
+    for host in &hosts {
+        let of = host.name.iter().map(|name| format!(" of {name}")).collect::<String>();
+        let caution = crate::answer::disturbance(host.stolen_share);
+        tell("warning", caution.map(|it| format!("calibration{of}: {it}")).as_slice());
+    }
     folder::write_whole(out, &fragment::fragment(&hosts, backends))?;
     Ok(hosts)
 }

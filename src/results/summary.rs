@@ -72,6 +72,9 @@ pub(crate) struct Cost {
 pub(crate) struct Real {
     /// How late the coordinator was for its timers.
     pub lag_s: Spread,
+    /// Of the time that the nodes' CPUs had work, what a hypervisor gave to others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stolen_share: Option<f64>,
     /// Why the run was cut short, if it was.
     pub cut_short: Option<Reason>,
     pub host: String,

@@ -175,8 +175,12 @@ impl Comparison {
             phases,
             warnings: warnings(subject, references, difference.as_deref()),
         };
-        let is_sound =
-            |run: &Run| run.summary.cut_short().is_none() && run.summary.all.sandboxes.failed == 0;
+        let is_sound = |Run { summary, .. }: &Run| {
+            let stolen_share = summary.real.as_ref().and_then(|real| real.stolen_share);
+            summary.cut_short().is_none()
+                && summary.all.sandboxes.failed == 0
+                && answer::disturbance(stolen_share).is_none()
+        };
         comparison.verdict = match comparison.is_prediction()
             && (difference.is_some() || !references.iter().all(is_sound))
         {

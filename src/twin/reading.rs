@@ -7,6 +7,7 @@ use std::path::Path;
 
 use sandtable_model::edge::Event;
 use sandtable_model::facts::Observer;
+use sandtable_real::Steal;
 use sandtable_real::journal::{self, Entry, Fault, Header};
 
 use super::by_host::ByHost;
@@ -23,6 +24,7 @@ pub struct Reading {
     pub actions: u64,
     /// The host's own words on the first few failures.
     pub details: Vec<String>,
+    pub steal: Steal,
 }
 
 const MOST_DETAILS: usize = 3;
@@ -43,7 +45,7 @@ pub fn read(
     let (mut events, mut actions, mut details) = (0, 0, Vec::new());
     let header = journal::header(&mut journal).map_err(|fault| explain(path, fault))?;
     let mut by_host = ByHost::new(header.hosts.iter().map(|host| host.name.as_str()));
-    let mut lost = BTreeSet::new();
+    let (mut lost, mut steal) = (BTreeSet::new(), Steal::default());
     let cut_short = journal::replay(
         &scenario.model,
         journal,
@@ -54,6 +56,7 @@ pub fn read(
             }
             (events, actions) = (events + 1, actions + entry.actions.len() as u64);
             entry.aside.lag.inspect(|late| lag.add(late.0));
+            steal.add(entry.aside.steal.unwrap_or_default());
             let detail = entry.aside.detail.as_ref().filter(|_| details.len() < MOST_DETAILS);
             details.extend(
                 detail
@@ -69,8 +72,9 @@ pub fn read(
     let hosts =
         by_host.finish(nodes.map(|(at, name)| (name, machine(&header, at), lost.contains(&at))));
     let host = machine(&header, 0);
-    results.summary.real = Some(Real { lag_s: lag.spread(), cut_short, host, hosts });
-    Ok(Reading { results, events, actions, details })
+    results.summary.real =
+        Some(Real { lag_s: lag.spread(), stolen_share: steal.share(), cut_short, host, hosts });
+    Ok(Reading { results, events, actions, details, steal })
 }
 
 /// What a node ran on.

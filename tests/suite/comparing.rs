@@ -1,6 +1,6 @@
 //! `sim compare`, calibrations and journals, on runs that need no real host.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::program::Desk;
 
@@ -175,5 +175,27 @@ fn the_verdict_says_how_far_off_the_simulator_is_and_gives_both_values() {
     let verdict = desk.json("compare predicted real")["verdict"].to_string();
     for words in ["is off by up to 100% at the median and 100% on any", ": 0 s predicted, "] {
         assert!(verdict.contains(words), "{verdict}");
+    }
+}
+
+#[test]
+fn a_run_whose_cores_were_taken_says_so_and_gets_no_verdict() {
+    for (stolen, share, is_spoiled) in [(50, 0.25, true), (10, 0.0625, false)] {
+        let desk = Desk::with(&[]);
+        desk.bring("tests/samples/real-1", "real");
+        let journal = desk.read("real/journal.jsonl");
+        let mut lines: Vec<Value> = journal.lines().map(|line| line.parse().unwrap()).collect();
+        lines[2]["aside"]["steal"] = json!({ "stolen": stolen, "used": 50 });
+        lines[3]["aside"]["steal"] = json!({ "stolen": 0, "used": 100 });
+        let header = journal.split_inclusive('\n').next().unwrap().to_owned();
+        let journal = lines[1..].iter().fold(header, |text, line| format!("{text}{line}\n"));
+        std::fs::write(desk.path("real/journal.jsonl"), journal).unwrap();
+        assert_eq!(desk.json("journal recover real --force")["real"]["stolen_share"], share);
+
+        desk.json("run real/scenario.toml --out predicted");
+        let comparison = desk.json("compare predicted real");
+        let says = |key: &str, words| comparison[key].to_string().contains(words);
+        assert_eq!(says("warnings", "The hypervisor gave"), is_spoiled);
+        assert_eq!(says("verdict", "do not say how far"), is_spoiled);
     }
 }

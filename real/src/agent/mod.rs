@@ -25,6 +25,7 @@ mod scheduling;
 mod scratch;
 mod snapshots;
 mod stdio;
+mod steal;
 mod storage;
 mod trial;
 #[path = "../../guests/work.rs"]

@@ -17,6 +17,7 @@ use super::ration::Ration;
 use super::requirements::Equipment;
 use super::sandbox::{self, Birth, Command, Order, Upkeep};
 use super::snapshots::{Snapshot, Snapshots};
+use super::steal::Gauge;
 use super::storage::{self, Moving, Storage};
 use super::{Refusal, scratch};
 use crate::protocol::{
@@ -39,6 +40,7 @@ pub struct Shared {
     sandboxes: RefCell<HashMap<u64, UnboundedSender<Order>>>,
     /// The sandbox of each operation that can be cancelled.
     under_way: RefCell<HashMap<u64, u64>>,
+    steal: Gauge,
     _alive: mpsc::Sender<()>,
 }
 
@@ -61,6 +63,7 @@ impl Node {
             reports,
             sandboxes,
             under_way,
+            steal: Gauge::default(),
             _alive,
         });
         Self { shared, all_gone }
@@ -290,6 +293,7 @@ impl Shared {
             launch,
             outcome,
             ran,
+            steal: self.steal.read(),
         });
     }
 

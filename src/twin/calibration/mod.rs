@@ -2,13 +2,14 @@
 
 mod upkeep;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::Path;
 
 use sandtable_model::edge::{Completion, Event, Task};
 use sandtable_model::units::Bytes;
 use sandtable_real::journal::Call;
-use sandtable_real::{Runtime, doctor};
+use sandtable_real::{Runtime, Steal, doctor};
 
 use super::hosting::Hosting;
 use super::inference::{
@@ -39,6 +40,8 @@ pub struct Bench<'a> {
     subject: &'a Subject,
     host: doctor::Host,
     cores: u32,
+    /// Over its runs so far.
+    steal: RefCell<Steal>,
 }
 
 pub struct Calibration {
@@ -51,6 +54,7 @@ pub struct Calibration {
     /// Of each sandbox, where the runtime gives it any.
     pub memory: Option<Bytes>,
     pub largest_burst: u64,
+    pub stolen_share: Option<f64>,
     inference: Inference,
 }
 
@@ -68,7 +72,8 @@ const HOGS: &str = "hogs";
 impl Subject {
     pub fn bench(&self, go_on: &dyn Fn() -> bool) -> Result<Bench<'_>, Error> {
         let host = self.site.stations[0].survey(self.cores, go_on)?;
-        Ok(Bench { subject: self, cores: self.cores.unwrap_or(host.cpus.len() as u32), host })
+        let cores = self.cores.unwrap_or(host.cpus.len() as u32);
+        Ok(Bench { subject: self, cores, host, steal: RefCell::default() })
     }
 }
 
@@ -172,6 +177,7 @@ impl Bench<'_> {
             cores: self.cores,
             memory: (runtime != Runtime::Process).then_some(footprint.smallest.max(*memory)),
             largest_burst,
+            stolen_share: self.steal.take().share(),
             inference: measured.infer(),
         })
     }
@@ -245,6 +251,7 @@ impl Bench<'_> {
                     }
                 }
             })?;
+        self.steal.borrow_mut().add(reading.steal);
         let summary = reading.results.summary;
         if summary.all.sandboxes.failed > 0 || !reading.details.is_empty() {
             let (outcomes, detail) =

@@ -192,13 +192,13 @@ impl<'a, W: Write> Session<'a, W> {
     fn hear(&mut self, (node, heard): Heard) -> Result<(), Fault> {
         match heard {
             _ if self.is_lost[node.index()] => Ok(()),
-            Ok(Report::Done { op, cpu, launch, outcome, ran, .. }) => {
+            Ok(Report::Done { op, cpu, launch, outcome, ran, steal, .. }) => {
                 if self.transfers.hear(op, cpu, &outcome) {
                     return Ok(());
                 }
                 let (failure, detail) = judge(outcome, ran.as_ref());
                 let launch = (launch > Span::ZERO).then_some(launch);
-                self.complete(op, cpu, failure, Aside { lag: None, launch, detail, ran })
+                self.complete(op, cpu, failure, Aside { lag: None, launch, detail, ran, steal })
             }
             Ok(Report::Died { sandbox, detail }) => {
                 self.give(Event::Died(numbered(sandbox)), Aside::detail(detail))

@@ -1,0 +1,27 @@
+//! CPU time that a virtual machine's hypervisor gave to others. It lengthens every latency, and no
+//! scenario accounts for it.
+
+use serde::{Deserialize, Serialize};
+
+/// Hundredths of a second, summed over CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steal {
+    pub stolen: u64,
+    pub used: u64,
+}
+
+impl Steal {
+    /// With less, a share would be mostly rounding.
+    const LEAST: f64 = 100.0;
+
+    pub fn add(&mut self, other: Self) {
+        self.stolen = self.stolen.saturating_add(other.stolen);
+        self.used = self.used.saturating_add(other.used);
+    }
+
+    /// Of the time that the CPUs had work.
+    pub fn share(self) -> Option<f64> {
+        let wanted = self.stolen as f64 + self.used as f64;
+        (wanted >= Self::LEAST).then(|| self.stolen as f64 / wanted)
+    }
+}
