@@ -73,7 +73,7 @@ pub struct Aside {
     /// For a shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ran: Option<Ran>,
-    /// For some completions: on the node's CPUs, since its last one that had this.
+    /// What the nodes have reported since the line before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steal: Option<Steal>,
 }

@@ -20,11 +20,11 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::tenants::Tenants;
 use super::transfers::Transfers;
 use super::{Fault, LONGEST_SLEEP, Prepared, Progress};
-use crate::agent;
 use crate::journal::{Aside, Entry, Header, Tape};
 use crate::link::{GRACE, Heard, Link};
 use crate::protocol::{self, Outcome, Ran, Report};
 use crate::runtime::{USUAL_BOOT_TIMEOUT, boot_timeout};
+use crate::{Steal, agent};
 
 pub(super) struct Session<'a, W: Write> {
     tape: Tape<Witness>,
@@ -50,6 +50,8 @@ pub(super) struct Session<'a, W: Write> {
     instant: VecDeque<u64>,
     /// Counts timers and actions.
     serial: u64,
+    /// Heard, and not yet in the journal: some replies, such as a chunk's, are no event.
+    steal: Option<Steal>,
 }
 
 struct Pending {
@@ -100,6 +102,7 @@ impl<'a, W: Write> Session<'a, W> {
             numbers: HashMap::new(),
             instant: VecDeque::new(),
             serial: 0,
+            steal: None,
         })
     }
 
@@ -193,12 +196,15 @@ impl<'a, W: Write> Session<'a, W> {
         match heard {
             _ if self.is_lost[node.index()] => Ok(()),
             Ok(Report::Done { op, cpu, launch, outcome, ran, steal, .. }) => {
+                if let Some(steal) = steal {
+                    self.steal.get_or_insert_default().add(steal);
+                }
                 if self.transfers.hear(op, cpu, &outcome) {
                     return Ok(());
                 }
                 let (failure, detail) = judge(outcome, ran.as_ref());
                 let launch = (launch > Span::ZERO).then_some(launch);
-                self.complete(op, cpu, failure, Aside { lag: None, launch, detail, ran, steal })
+                self.complete(op, cpu, failure, Aside { launch, detail, ran, ..Aside::default() })
             }
             Ok(Report::Died { sandbox, detail }) => {
                 self.give(Event::Died(numbered(sandbox)), Aside::detail(detail))
@@ -271,6 +277,7 @@ impl<'a, W: Write> Session<'a, W> {
         for id in std::mem::take(&mut self.tape.observer.left) {
             self.tenants.leave(id).into_iter().for_each(|trim| self.trim(trim));
         }
+        let aside = Aside { steal: self.steal.take(), ..aside };
         let entry = Entry { now: self.now, event, aside, actions };
         self.journal.write_all(&protocol::encode(&entry)).map_err(Fault::Journal)
     }
