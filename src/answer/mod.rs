@@ -137,9 +137,9 @@ pub fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
 
 /// If a hypervisor took enough from a measurement to spoil it.
 pub fn disturbance(stolen_share: Option<f64>) -> Option<String> {
-    let percent = stolen_share.filter(|share| *share > 0.1)? * 100.0;
+    let share = words::percent(stolen_share.filter(|share| *share > 0.1)?);
     Some(format!(
-        "The hypervisor gave {percent:.0}% of the cores’ working time to others, and that is in the latencies. Measure again when the host is quiet."
+        "The hypervisor gave {share} of the cores’ working time to others, and that is in the latencies. Measure again when the host is quiet."
     ))
 }
 
