@@ -7,7 +7,7 @@
 //! | `KEY <= 12`, `KEY >= 12` | A bound on one. |
 //! | `exit 2`, `says WORDS` | Its exit status, and what its standard error holds. |
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use serde_json::Value;
@@ -16,33 +16,16 @@ use crate::program::{SIM, in_project};
 
 const DEFAULT: &str = "sim run {} --json --out {out}";
 
-macro_rules! folders {
-    ($($test:ident: $folder:literal,)*) => {$(
-        #[test]
-        fn $test() {
-            check_folder($folder);
-        }
-    )*};
-}
-
-folders! {
-    the_model_gives_the_known_answers: "core",
-    bad_input_is_refused: "refusals",
-    traces_replay_to_the_known_answers: "replay",
-    storage_memory_and_classes_give_the_known_answers: "resources",
-    pools_forks_quotas_and_faults_give_the_known_answers: "jobs",
-    studies_find_the_known_answers: "studies",
-    the_benchmark_does_the_stated_work: "speed",
-    a_trace_reads_the_same_however_it_was_saved: "traces",
-}
-
-fn check_folder(folder: &str) {
-    let files = std::fs::read_dir(in_project("tests/cases").join(folder))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let cases = files.filter(|path| path.extension().is_some_and(|e| e == "toml" || e == "case"));
+/// `CASES=jobs cargo test --test suite cases` runs only the cases whose path holds `jobs`.
+#[test]
+fn every_case_gives_its_known_answer() {
+    let wanted = std::env::var("CASES").unwrap_or_default();
+    let entries = |folder: PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let cases = (entries(in_project("tests/cases")).flat_map(entries))
+        .filter(|path| path.extension().is_some_and(|e| e == "toml" || e == "case"))
+        .filter(|path| path.to_string_lossy().contains(&wanted));
     let verdicts: Vec<_> = cases.flat_map(|path| check(&path)).collect();
-    assert!(!verdicts.is_empty(), "no claims in {folder}");
+    assert!(!verdicts.is_empty(), "no case makes a claim");
     let faults: Vec<_> = verdicts.into_iter().filter_map(Result::err).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
