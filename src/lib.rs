@@ -33,6 +33,7 @@ mod error;
 mod explain;
 mod folder;
 mod fuzz;
+mod memory_budget;
 pub mod policy;
 mod report;
 mod results;

@@ -1,0 +1,28 @@
+//! How much more memory this process may take before the system would refuse it or kill it.
+
+#[allow(dead_code)]
+/// The bytes that this process may still take: the least of what its address-space limit, its
+/// cgroups and the host leave. Only Linux says; elsewhere there is no bound.
+pub fn available() -> u64 {
+    let of_host = kibibytes("/proc/meminfo", "MemAvailable:");
+    let of_address_space = address_space_limit().map(|limit| limit.saturating_sub(mapped()));
+    of_host.into_iter().chain(of_address_space).min().unwrap_or(u64::MAX)
+}
+
+/// The bytes that this process has mapped, whether or not it has touched them.
+pub fn mapped() -> u64 {
+    kibibytes("/proc/self/status", "VmSize:").unwrap_or(0)
+}
+
+fn address_space_limit() -> Option<u64> {
+    number_after("/proc/self/limits", "Max address space")
+}
+
+fn kibibytes(file: &str, label: &str) -> Option<u64> {
+    Some(number_after(file, label)? << 10)
+}
+
+fn number_after(file: &str, label: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+}
