@@ -84,7 +84,7 @@ fn print_with(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Resu
     }
 }
 
-fn tell(kind: &str, notes: &[String]) {
+pub(crate) fn tell(kind: &str, notes: &[String]) {
     for note in notes {
         let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(note, 500));
     }

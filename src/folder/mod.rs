@@ -1,6 +1,7 @@
-//! A result folder. Its files appear whole or not at all, and a file that Sandtable did not write
-//! is never replaced or removed.
+//! A result folder. Its files appear whole or not at all, and a file that Sandtable did not write,
+//! or that has changed since, is never lost.
 
+mod checksums;
 mod names;
 mod naming;
 mod ownership;
@@ -9,21 +10,21 @@ mod reading;
 mod records;
 mod single;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use names::Names;
 pub use naming::default_path;
-pub use ownership::{
-    begins_with, is_a_run, refuse_to_lose_a_real_run, refuse_to_replace_other, would_replace,
-};
+pub use ownership::{begins_with, is_a_run, refuse_to_lose_a_real_run, would_replace};
 pub use reading::{check_format, read_summary};
 pub use records::{Records, Wanted};
-pub use single::{stream_whole, write_whole};
+pub use single::{refuse_to_replace_other, stream_whole, write_whole};
 
 use crate::error::Error;
 use crate::scenario::Resolved;
+use checksums::{Checksums, Condition};
 
 pub const SUMMARY: &str = "summary.json";
 pub const TIMELINE: &str = "timeline.csv";
@@ -67,26 +68,22 @@ impl Folder {
         folder.old = ownership::earlier_files(path);
         refuse_to_lose_a_real_run(path, force)?;
         let copies = scenario.traces.iter().map(|(_, name)| name.as_str());
-        folder.refuse_to_replace(
-            names.iter().copied().chain([SCENARIO]).chain(copies),
-            &folder.old,
-        )?;
+        let names = names.iter().copied().chain([SCENARIO]).chain(copies);
+        folder.refuse_to_replace(names.clone(), &folder.old)?;
         folder.refuse_to_lose_inputs(scenario, inputs)?;
         folder.write(SCENARIO, &scenario.text)?;
         for (source, name) in &scenario.traces {
             folder.stream(name, |copy| std::io::copy(&mut source.bytes()?, copy).map(drop))?;
         }
+        folder.refuse_to_lose_edits(names)?;
         Ok(folder)
     }
 
-    /// Prepares to add the files `names`, or to write them again, and leaves all others.
+    /// Prepares to add the files `names`, or to write them again, and leaves all others. One of
+    /// them that has changed is backed up.
     pub fn reopen(path: &Path, names: &[&str]) -> Result<Self, Error> {
         let folder = Self::lock(path)?;
-        let mut ours = ownership::earlier_files(path);
-        ours.extend(
-            begins_with(&path.join(COMPARISON), "\n  \"subject\": {").then(|| COMPARISON.into()),
-        );
-        folder.refuse_to_replace(names.iter().copied(), &ours)?;
+        folder.refuse_to_replace(names.iter().copied(), &ownership::earlier_files(path))?;
         Ok(folder)
     }
 
@@ -95,10 +92,12 @@ impl Folder {
         if ownership::MAIN_FILES.iter().any(|name| path.join(name).exists()) {
             return Err(would_replace(&path.join(REPORT), "which belongs to a run"));
         }
-        Self::reopen(path, &[main, REPORT])
+        let folder = Self::reopen(path, &[main, REPORT])?;
+        folder.refuse_to_lose_edits([main, REPORT].into_iter())?;
+        Ok(folder)
     }
 
-    /// Removes the files of the run in a folder, and the folder if that empties it.
+    /// Removes the unchanged files of the run in a folder, and the folder if that empties it.
     pub fn clear(path: &Path) -> Result<(), Error> {
         let mut folder = Self::lock(path)?;
         (folder.old, folder.made) = (ownership::earlier_files(path), vec![path.into()]);
@@ -138,22 +137,69 @@ impl Folder {
     }
 
     /// Puts the files written so far in place of the earlier run's. The summary goes first and
-    /// comes last, so a folder that has one is all of one run.
+    /// comes last, so a folder that has one is all of one run, but for files that were edited.
     pub fn commit(&mut self) -> Result<(), Error> {
         let staged = fs::read_dir(self.staged("")).map_err(|cause| self.failed(STAGING, &cause))?;
         let mut new: Vec<String> =
             staged.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
         new.sort_by_key(|name| name == SUMMARY);
-        for name in std::mem::take(&mut self.old) {
-            if name == SUMMARY || !new.contains(&name) {
-                fs::remove_file(self.path.join(&name))
-                    .map_err(|cause| self.failed(&name, &cause))?;
+        let (earlier, old) = (ownership::earlier_files(&self.path), std::mem::take(&mut self.old));
+        let (list, mut doubtful, mut spent) = (Checksums::read(&self.path), Vec::new(), Vec::new());
+        let listed = |name: &String| (name.clone(), list.results.get(name).cloned().flatten());
+        let mut results: BTreeMap<_, _> = earlier.iter().map(listed).collect();
+        let mut affected = old.clone();
+        affected.extend(new.iter().filter(|name| !old.contains(name)).cloned());
+        affected.retain(|name| self.path.join(name).symlink_metadata().is_ok());
+        for name in affected {
+            match (list.condition(&self.path.join(&name)), new.contains(&name)) {
+                (Condition::Unchanged, _) => spent.push(name),
+                (Condition::Unknown, true) if self.is_restaged(&name) => spent.push(name),
+                // The edited file keeps its old checksum, so that later runs leave it too.
+                (Condition::Changed, true) if self.is_restaged(&name) => {
+                    new.retain(|it| *it != name)
+                }
+                (Condition::Changed, false) => {
+                    let path = self.path.join(name);
+                    let note = format!("left {}, {}", path.display(), ownership::CHANGED);
+                    crate::cli::tell("note", &[note]);
+                }
+                _ => doubtful.push(name),
             }
         }
-        new.iter().try_for_each(|name| {
-            fs::rename(self.staged(name), self.path.join(name))
-                .map_err(|cause| self.failed(name, &cause))
+        // Wherever a kill strikes from here on, no file is left beside a checksum of another.
+        results.retain(|name, _| !doubtful.contains(name));
+        results.extend(new.iter().map(|name| (name.clone(), None)));
+        ownership::back_up(&self.path, &doubtful)?;
+        self.record(&results)?;
+        for name in spent.iter().filter(|name| *name == SUMMARY || !new.contains(name)) {
+            fs::remove_file(self.path.join(name)).map_err(|cause| self.failed(name, &cause))?;
+            results.remove(name);
+        }
+        for name in &new {
+            let failed = |cause| self.failed(name, &cause);
+            let sum = checksums::of_file(&self.staged(name)).map_err(failed)?;
+            fs::rename(self.staged(name), self.path.join(name)).map_err(failed)?;
+            results.insert(name.clone(), (name != JOURNAL).then_some(sum));
+        }
+        // A journal grows after it is put in place, and is whole once its summary is written.
+        if let Some(sum @ None) = results.get_mut(JOURNAL)
+            && new.iter().any(|name| name == SUMMARY)
+        {
+            *sum = checksums::of_file(&self.path.join(JOURNAL)).ok();
+        }
+        self.record(&results)
+    }
+
+    fn record(&self, results: &BTreeMap<String, Option<String>>) -> Result<(), Error> {
+        Checksums::update(&self.path, |list| {
+            list.single.retain(|name, _| !results.contains_key(name));
+            list.results = results.clone();
         })
+    }
+
+    /// Whether the file that is about to take this name has the bytes of the one that has it.
+    fn is_restaged(&self, name: &str) -> bool {
+        ownership::has_same_bytes(&self.staged(name), &self.path.join(name))
     }
 
     fn lock(path: &Path) -> Result<Self, Error> {
@@ -190,6 +236,15 @@ impl Folder {
             Some(name) => {
                 Err(would_replace(&self.path.join(name), "which Sandtable did not write"))
             }
+            None => Ok(()),
+        }
+    }
+
+    fn refuse_to_lose_edits<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<(), Error> {
+        let list = Checksums::read(&self.path);
+        let mut paths = names.filter(|name| !self.is_restaged(name)).map(|it| self.path.join(it));
+        match paths.find(|path| path.exists() && list.condition(path) == Condition::Changed) {
+            Some(path) => Err(would_replace(&path, ownership::CHANGED)),
             None => Ok(()),
         }
     }

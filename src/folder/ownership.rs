@@ -1,12 +1,13 @@
-//! Which files of a folder an earlier run left, and so may be replaced.
+//! Which files of a folder an earlier run left, and what becomes of those that may be edited.
 
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
+use super::checksums::{self, Checksums};
 use super::{
-    JOURNAL, PERFETTO, PLAN, REPORT, SANDBOXES, SCENARIO, SUMMARY, SWEEP, SWEEP_RUNS, SWEEP_TIDY,
-    TIMELINE, TRACE,
+    COMPARISON, JOURNAL, PERFETTO, PLAN, REPORT, SANDBOXES, SCENARIO, SUMMARY, SWEEP, SWEEP_RUNS,
+    SWEEP_TIDY, TIMELINE, TRACE,
 };
 use crate::error::Error;
 use crate::results::Timeline;
@@ -14,8 +15,11 @@ use crate::scenario::{HEADING, TRACE_COPY};
 use crate::study::sweep::{RUNS_HEADER, TIDY_HEADER};
 use crate::trace::{LIST_HEADER, OPERATIONS_HEADER};
 
+pub const CHANGED: &str = "which has changed since Sandtable wrote it";
+const BACKUPS: &str = ".sandtable-backups";
+
 /// Each file that we write into a folder, with text that ours has near its start.
-const SIGNATURES: [(&str, &str); 13] = [
+const SIGNATURES: [(&str, &str); 14] = [
     (SUMMARY, "\n  \"digest\": \""),
     (TIMELINE, Timeline::HEADER),
     (REPORT, "<meta name=\"generator\" content=\"Sandtable"),
@@ -26,6 +30,7 @@ const SIGNATURES: [(&str, &str); 13] = [
     (PLAN, "\n  \"study\": \"plan\""),
     (SWEEP, "\n  \"study\": \"sweep\""),
     (super::VALIDATION, "\n  \"study\": \"validate\""),
+    (COMPARISON, "\n  \"subject\": {"),
     (SWEEP_TIDY, TIDY_HEADER),
     (SWEEP_RUNS, RUNS_HEADER),
     (JOURNAL, sandtable_real::journal::SIGNATURE),
@@ -34,8 +39,21 @@ const SIGNATURES: [(&str, &str); 13] = [
 /// Any of these marks the folder of a run or a study.
 pub const MAIN_FILES: [&str; 4] = [SUMMARY, JOURNAL, PLAN, SWEEP];
 
-/// The summary comes first.
+/// The files of the run or study in a folder, changed or not. The summary comes first.
 pub fn earlier_files(folder: &Path) -> Vec<String> {
+    let Checksums { results, single, .. } = Checksums::read(folder);
+    let mut names: Vec<String> = results.into_keys().collect();
+    names.retain(|name| folder.join(name).symlink_metadata().is_ok());
+    if names.is_empty() {
+        names = recognised_files(folder);
+        names.retain(|name| !single.contains_key(name));
+    }
+    names.sort_by_key(|name| name != SUMMARY);
+    names
+}
+
+/// The files that look like ours, in a folder that has no checksums.
+fn recognised_files(folder: &Path) -> Vec<String> {
     let ours = SIGNATURES
         .into_iter()
         .filter(|(name, signature)| begins_with(&folder.join(name), signature));
@@ -81,11 +99,25 @@ pub fn refuse_to_lose_a_real_run(path: &Path, force: bool) -> Result<(), Error> 
     Err(error.help("choose another folder with --out, or replace them with --force"))
 }
 
-/// Refuses to write over a file that lacks our `signature`. `why` says what that is, or is not.
-pub fn refuse_to_replace_other(path: &Path, signature: &str, why: &str) -> Result<(), Error> {
-    let is_other = path.symlink_metadata().is_ok_and(|found| !found.is_file() || found.len() > 0)
-        && !begins_with(path, signature);
-    if is_other { Err(would_replace(path, why)) } else { Ok(()) }
+pub fn has_same_bytes(one: &Path, other: &Path) -> bool {
+    checksums::of_file(one).is_ok_and(|one| checksums::of_file(other).is_ok_and(|it| it == one))
+}
+
+/// Moves files that may hold someone's edits into a new numbered folder, and says so.
+pub fn back_up(folder: &Path, names: &[String]) -> Result<(), Error> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    let mut numbered = (1u64..).map(|number| folder.join(BACKUPS).join(number.to_string()));
+    let place = numbered.find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
+    let unwritable = |cause| Error::unwritable(&place, &cause);
+    fs::create_dir_all(&place).map_err(unwritable)?;
+    for name in names {
+        fs::rename(folder.join(name), place.join(name)).map_err(unwritable)?;
+    }
+    let (names, place) = (names.join(", "), place.display());
+    crate::cli::tell("note", &[format!("kept the earlier {names} in {place}, in case of edits")]);
+    Ok(())
 }
 
 pub fn would_replace(path: &Path, why: &str) -> Error {

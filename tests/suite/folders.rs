@@ -146,3 +146,103 @@ fn the_copy_of_a_trace_is_not_replaced_while_it_is_read() {
     desk.json("replay t.csv --out o");
     assert!(desk.error("run both.toml --out o", 2).contains("which this run reads"));
 }
+
+/// Appends a line to a file, and returns what the file then holds.
+fn edit(desk: &Desk, name: &str) -> String {
+    let text = desk.read(name) + "# mine\n";
+    std::fs::write(desk.path(name), &text).unwrap();
+    text
+}
+
+#[test]
+fn no_command_replaces_a_file_that_was_edited_since_it_was_written() {
+    let goal = format!("goals.makespan_s = '<= 1m'\n{SCENARIO}");
+    let desk = Desk::with(&[("s.toml", &goal), ("t.csv", "arrival_s,duration_s\n0,1\n1,1\n2,1\n")]);
+    let lines = [
+        "run s.toml --record sandboxes,trace,perfetto --out OUT",
+        "replay t.csv --out OUT",
+        "plan s.toml --least nodes.n.cores --no-sensitivity --out OUT",
+        "sweep s.toml --vary nodes.n.count=2 --seeds 2 --out OUT",
+        "check s.toml --seeds 2 --save OUT/baseline.json --junit OUT/junit.xml --out OUT",
+        "trace stats t.csv --out OUT",
+        "trace import t.csv --out OUT/imported.csv",
+        "trace fit t.csv --out OUT/fit.toml",
+    ];
+    for (number, line) in lines.into_iter().enumerate() {
+        let out = format!("o{number}");
+        let line = line.replace("OUT", &out);
+        desk.error(&line, 0);
+        let files = desk.files(&out);
+        assert!(!files.is_empty(), "{line}");
+        for (name, original) in &files {
+            let name = format!("{out}/{name}");
+            let edited = edit(&desk, &name);
+            let message = desk.error(&line, 2);
+            assert!(message.contains(&name) && message.contains("has changed"), "{message}");
+            assert_eq!(desk.read(&name), edited);
+            std::fs::write(desk.path(&name), original).unwrap();
+        }
+        desk.error(&line, 0);
+        assert_eq!(desk.list(&out).len(), files.len(), "{line} made a backup");
+    }
+}
+
+#[test]
+fn two_runs_of_one_scenario_write_the_same_bytes() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    for line in ["--seed 2 --record trace --out a", "--out a", "--out b"] {
+        desk.json(&format!("run s.toml {line}"));
+    }
+    assert_eq!(desk.files("a"), desk.files("b"));
+    assert_eq!(desk.read("a/.sandtable-checksums"), desk.read("b/.sandtable-checksums"));
+}
+
+#[test]
+fn later_runs_remove_neither_an_edited_record_nor_a_copy_that_the_user_brought() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    desk.json("run s.toml --record sandboxes --out o");
+    desk.json("run s.toml --record trace --out other");
+    let edited = edit(&desk, "o/sandboxes.csv");
+    std::fs::copy(desk.path("other/trace.csv"), desk.path("o/trace.csv")).unwrap();
+    for _ in 0..2 {
+        desk.json("run s.toml --out o");
+        assert_eq!(desk.read("o/sandboxes.csv"), edited);
+        assert_eq!(desk.read("o/trace.csv"), desk.read("other/trace.csv"));
+    }
+}
+
+#[test]
+fn an_edited_scenario_runs_in_its_own_folder_and_stays_protected() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    desk.json("run s.toml --out o");
+    let edited = desk.read("o/scenario.toml").replace("count = 4", "count = 6");
+    std::fs::write(desk.path("o/scenario.toml"), &edited).unwrap();
+    assert_eq!(desk.json("run o/scenario.toml --out o")["sandboxes"]["requested"], 6);
+    assert!(desk.error("run s.toml --out o", 2).contains("has changed"));
+    assert_eq!(desk.read("o/scenario.toml"), edited);
+}
+
+#[test]
+fn a_folder_without_checksums_is_reused_and_its_files_are_backed_up_once() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    desk.bring("tests/samples/folder-1", "o");
+    edit(&desk, "o/scenario.toml");
+    let before = desk.files("o");
+    assert!(desk.error("run s.toml --out o", 0).contains(".sandtable-backups"));
+    desk.json("run s.toml --seed 2 --out o");
+    assert_eq!(desk.list("o/.sandtable-backups"), ["1"]);
+    assert_eq!(desk.files("o/.sandtable-backups/1"), before);
+    assert_eq!(desk.list("o")[1..], ALWAYS);
+}
+
+#[test]
+fn a_baseline_carries_its_checksum_to_another_folder_and_through_new_line_ends() {
+    let desk = Desk::with(&[("s.toml", SCENARIO), ("b/notes.txt", "mine")]);
+    desk.error("check s.toml --seeds 2 --save a/base.json", 0);
+    let saved = desk.read("a/base.json");
+    std::fs::write(desk.path("b/base.json"), saved.replace('\n', "\r\n")).unwrap();
+    desk.error("check s.toml --seeds 3 --save b/base.json", 0);
+    assert_eq!(desk.list("b"), ["base.json", "notes.txt"]);
+    std::fs::write(desk.path("b/base.json"), saved.replace("20.0", "21.0")).unwrap();
+    assert!(desk.error("check s.toml --seeds 2 --save b/base.json", 2).contains("has changed"));
+}

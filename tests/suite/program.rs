@@ -114,11 +114,12 @@ impl Desk {
         self.list(folder).into_iter().map(file).collect()
     }
 
-    /// The names in a folder, in order.
+    /// The names in a folder, in order, without the hidden list of checksums.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = std::fs::read_dir(self.path(folder)).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.retain(|name| name != ".sandtable-checksums");
         names.sort();
         names
     }
