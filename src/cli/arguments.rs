@@ -81,9 +81,14 @@ pub struct Replay {
     /// A trace (a file, a folder, or - for standard input), or the folder of an earlier run. With no
     /// cluster given, nothing is ever short
     pub source: PathBuf,
-    /// Let sandboxes arrive this many times as fast, as in 2 or 0.5; each still does the same
+    /// What if the same work came sooner? Sandboxes arrive this many times as fast, as in 2 or 0.5,
+    /// and each still does the same. A burst keeps its size
     #[arg(long, value_name = "FACTOR", value_parser = quantity::factor)]
     pub speed: Option<f64>,
+    /// What if there were more users? Each sandbox is asked for this many times, over the same
+    /// hours. A burst grows as many times, so this is the one for "three times the load"
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub copies: Option<u64>,
     #[command(flatten)]
     pub changes: Changes,
     #[command(flatten)]
@@ -160,7 +165,8 @@ pub struct Reading {
     /// azure-functions or alibaba-pods [default: told by the content]
     #[arg(long, value_name = "NAME")]
     format: Option<String>,
-    /// Map other column names or JSON keys, as in arrival=created_at,duration_ms=ran_for
+    /// Map other column names or JSON keys, as in arrival=created_at,duration_ms=ran_for;
+    /// `workload=` leaves that column unread
     #[arg(long, value_name = "OURS=THEIRS", value_delimiter = ',')]
     columns: Vec<String>,
     /// How to read 03/04/2026: day-first or month-first
@@ -169,6 +175,9 @@ pub struct Reading {
     /// Leave out rows that cannot be right, and count them
     #[arg(long)]
     skip_bad_rows: bool,
+    /// Keep a row with no start or no end, cut at the edge of the time that the trace covers
+    #[arg(long)]
+    open_ends: bool,
 }
 
 impl Threads {
@@ -219,7 +228,8 @@ impl Reading {
             columns: self.columns.iter().map(column).collect::<Result<_, _>>()?,
             dates: self.dates.as_deref().map(DateOrder::parse).transpose()?,
             skip_bad_rows: self.skip_bad_rows,
-            except: None,
+            open_ends: self.open_ends,
+            ..trace::Options::default()
         })
     }
 }

@@ -28,7 +28,7 @@ pub fn run(arguments: &Run) -> Result<(), Error> {
 }
 
 pub fn replay(arguments: &Replay) -> Result<(), Error> {
-    let Replay { source, speed, changes, output, reading } = arguments;
+    let Replay { source, speed, copies, changes, output, reading } = arguments;
     let (name, layers) = if folder::is_a_run(source) {
         let name = format!("{}-replay", folder_name(source));
         (name, replay_of_folder(source, changes, &reading.options()?)?)
@@ -40,6 +40,10 @@ pub fn replay(arguments: &Replay) -> Result<(), Error> {
     };
     let (name, layers) = match speed {
         Some(speed) => (format!("{name}+speed={speed}"), layers.at_speed(*speed)?),
+        None => (name, layers),
+    };
+    let (name, layers) = match copies {
+        Some(copies) => (format!("{name}+copies={copies}"), layers.with_copies(*copies)),
         None => (name, layers),
     };
     carry_out(&name, &changes.set_keys(layers)?.resolve()?, changes, output)

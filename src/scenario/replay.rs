@@ -10,7 +10,10 @@ use super::{Field, Layers, merge, quantity, workloads};
 use crate::decimal::push_ratio;
 use crate::error::Error;
 use crate::results::Summary;
-use crate::trace::{Options, reshape};
+use crate::trace::{Options, reshape, too_many_workloads};
+
+/// Each has figures of its own, which take about 20 KB.
+const MOST_WORKLOADS: usize = 5_000;
 
 impl Layers {
     /// Puts the workloads of a trace in place of the scenario's own. One of the same name keeps
@@ -27,6 +30,10 @@ impl Layers {
         let mut options = options.clone();
         options.columns.sort();
         let loaded = self.traces.load(path, &options, true, &mut self.notes)?;
+        // A run's own workloads were a scenario's, however many they are.
+        if run.is_none() && loaded.parts.len() > MOST_WORKLOADS {
+            return Err(too_many_workloads(loaded.parts.len(), MOST_WORKLOADS, "a replay"));
+        }
         let origin = Origin::flag(path.display().to_string());
         let first = u64::try_from(loaded.origin).ok().filter(|_| run.is_some()).unwrap_or(0);
         let mut own =
@@ -61,6 +68,17 @@ impl Layers {
         );
         self.origin.get_or_insert(origin);
         Ok(self)
+    }
+
+    /// Asks for each sandbox of a replay `copies` times.
+    pub(crate) fn with_copies(mut self, copies: u64) -> Self {
+        let origin = Origin::flag(format!("--copies {copies}"));
+        let workloads = self.document.get_mut("workloads").and_then(Entry::table_mut);
+        let workloads = workloads.into_iter().flat_map(|all| all.values_mut());
+        for trace in workloads.filter_map(|it| it.table_mut()?.get_mut("trace")?.table_mut()) {
+            trace.insert("copies".into(), Entry::new(Value::Number(copies.to_string()), &origin));
+        }
+        self
     }
 
     /// Lets the workloads of a replay arrive `speed` times as fast, each from its `start` on.

@@ -19,7 +19,7 @@ pub const KEYS: [&str; 2] = ["trace", "draw_from"];
 pub const TOO_SLOW: &str = "takes the trace past the limit of 100 years";
 
 /// What says how to read a trace, and so does not apply to one that has been converted.
-const READING: [&str; 4] = ["format", "columns", "dates", "skip_bad_rows"];
+const READING: [&str; 5] = ["format", "columns", "dates", "skip_bad_rows", "open_ends"];
 
 /// For each workload whose trace cannot be copied as it is, that trace in our own format: a folder,
 /// a pipe, or a file with names that a spreadsheet would run.
@@ -175,7 +175,7 @@ impl Loaded {
         };
         let entry = |value| Entry::new(value, origin);
         let text = |text: &str| entry(Value::Text(text.into()));
-        let Options { columns, dates, skip_bad_rows, format, .. } = &self.options;
+        let Options { columns, dates, skip_bad_rows, open_ends, format, .. } = &self.options;
         let columns: Table =
             columns.iter().map(|(ours, theirs)| (ours.clone(), text(theirs))).collect();
         let pairs = [
@@ -185,6 +185,7 @@ impl Loaded {
             ("columns", (!columns.is_empty()).then(|| entry(Value::Table(columns)))),
             ("dates", dates.map(|order| text(order.name()))),
             ("skip_bad_rows", skip_bad_rows.then(|| entry(Value::Flag(true)))),
+            ("open_ends", open_ends.then(|| entry(Value::Flag(true)))),
         ];
         let table = pairs.into_iter().filter_map(|(key, entry)| Some((key.to_owned(), entry?)));
         Ok(entry(Value::Table(table.collect())))
@@ -259,6 +260,7 @@ fn options(fields: &Fields<'_>) -> Result<Options, Error> {
             .collect::<Result<_, Error>>()?,
         dates: fields.maybe("dates", |f| DateOrder::parse(f.text()?).map_err(|e| here(f, e)))?,
         skip_bad_rows: fields.maybe("skip_bad_rows", Field::flag)?.unwrap_or(false),
-        except: None,
+        open_ends: fields.maybe("open_ends", Field::flag)?.unwrap_or(false),
+        ..Options::default()
     })
 }

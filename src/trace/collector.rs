@@ -10,7 +10,7 @@ use sandtable_model::units::{Bytes, Cores, Span, Time};
 use super::import::Sheet;
 use super::operations::{Entry, Operations};
 use super::stats::Observed;
-use super::table::{Fault, Habits};
+use super::table::{Fault, Habits, OpenEnds};
 use super::{DEFAULT_WORKLOAD, Options, Trace, commands, natural, room};
 use crate::error::Error;
 
@@ -20,6 +20,7 @@ pub(super) struct Collector {
     pub observed: Observed,
     pub operations: Operations,
     pub habits: Habits,
+    pub open_ends: OpenEnds,
     pub skipped_rows: u64,
     /// What the steps' `command`s point into.
     pub commands: IndexSet<Box<str>>,
@@ -84,6 +85,11 @@ impl Collector {
         self.window
             .as_ref()
             .map_or(Time::ZERO, |window| Time((window.earliest - window.zero) as u64))
+    }
+
+    /// The earliest and the latest time so far, on the file's clock.
+    pub fn window(&self) -> Option<(i128, i128)> {
+        self.window.as_ref().map(|window| (window.earliest, window.latest))
     }
 
     /// The number that stands for a workload in [`Self::add`]. The name may be empty.
@@ -301,7 +307,7 @@ fn missing(what: &str, recording: &Recording, lacks: fn(&Recorded) -> bool) -> O
     let all = recording.sandboxes.len();
     match recording.sandboxes.iter().filter(|sandbox| lacks(sandbox)).count() {
         0 => None,
-        some if some == all => Some(format!("The trace records no {what} reservations.")),
+        some if some == all => Some(format!("No {what} reservations were read from the trace.")),
         some => Some(format!("The trace has no {what} reservation for {some} of {all} sandboxes.")),
     }
 }

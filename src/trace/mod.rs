@@ -40,9 +40,21 @@ pub use self::reading::{convert, is_a_file, read};
 pub use self::source::{STANDARD_INPUT, Source};
 pub use self::stats::Stats;
 pub use self::writing::{COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, names_identify};
+use crate::error::Error;
+use crate::words;
 
 /// The workload of a row that names none.
 const DEFAULT_WORKLOAD: &str = "trace";
+
+/// The refusal of a trace with `count` workloads, where `work` takes at most `most`.
+pub fn too_many_workloads(count: usize, most: usize, work: &str) -> Error {
+    let [count, most] = [count, most].map(|it| words::count(it as u64));
+    Error::input(format!("the trace has {count} workloads, over the limit of {most} for {work}"))
+        .help(
+            "take all sandboxes as one workload with `--columns workload=`, or name a column with \
+         fewer values, as in `--columns workload=team`",
+        )
+}
 
 /// A trace that has been read. It has at least one sandbox.
 #[derive(Clone, Debug)]

@@ -36,7 +36,8 @@ pub(super) enum Kind {
         lifetime: Option<Span>,
         repeats: bool,
     },
-    /// Without a think, the gap before it is that. Without a cost, its `wait` is the observed time.
+    /// Without a think, the gap before it is that. Without a cost, its `wait` is the observed time,
+    /// which holds any CPU work that it has.
     Exec {
         step: Step,
         has_think: bool,
@@ -126,6 +127,7 @@ impl Operations {
                 return Err(Error::input(message).at(self.place(&first)));
             };
             uncreated += u64::from(!sound[0].is_create());
+            self.take_work_from_waits(&mut sound);
             observe(&sound, &mut collector.observed);
             let recorded = self.asked_for(&sound, arrival, &mut steps);
             if let Some(sheet) = &mut sheet {
@@ -145,7 +147,7 @@ impl Operations {
 
     /// How many commands gave neither their CPU work nor their wait.
     pub fn uncosted(&self) -> usize {
-        let is_uncosted = |it: &&Operation| matches!(it.kind, Kind::Exec { step, is_costed: false, .. } if !step.is_untold);
+        let is_uncosted = |it: &&Operation| matches!(it.kind, Kind::Exec { step, is_costed: false, .. } if !step.is_untold && step.cpu == Span::ZERO);
         self.all.iter().filter(is_uncosted).count()
     }
 
@@ -181,6 +183,22 @@ impl Operations {
         }
         sound.extend(stop);
         Ok(())
+    }
+
+    /// Leaves a command that gave only its CPU work the rest of its observed time as its wait.
+    fn take_work_from_waits(&self, operations: &mut [Operation]) {
+        let reserved =
+            operations.iter().find_map(|it| self.reservations[it.reservation as usize].0);
+        for operation in operations {
+            if let Kind::Exec { step, is_costed: is_costed @ false, .. } = &mut operation.kind
+                && step.cpu > Span::ZERO
+            {
+                let needed = step.cpu.0.div_ceil(step.wait.0.max(1));
+                let cores = reserved.map_or(needed, |cores| cores.threads().into());
+                step.wait -= Span(step.cpu.0.div_ceil(cores.clamp(1, step.threads.into())));
+                *is_costed = true;
+            }
+        }
     }
 
     /// What one sandbox asked for, from its operations in order. Its steps are left in `steps`.

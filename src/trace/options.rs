@@ -11,6 +11,8 @@ pub struct Options {
     pub dates: Option<DateOrder>,
     /// Leave out and count the rows that cannot be right.
     pub skip_bad_rows: bool,
+    /// Cut a row with no start or no end at the edge of the trace's window.
+    pub open_ends: bool,
     /// A file of a folder to leave unread, by its canonical path.
     pub except: Option<std::path::PathBuf>,
 }

@@ -8,9 +8,10 @@ use super::collector::Collector;
 use super::formats::LAYOUTS;
 use super::import::Sheet;
 use super::source::{self, STANDARD_INPUT, Source};
-use super::table::{Refusal, Table};
+use super::table::{OpenEnds, Refusal, Table};
 use super::{Format, Options, Trace, agents, folder, import};
 use crate::error::Error;
+use crate::words;
 
 /// Reads a file, a folder of them or standard input. The content tells the format, unless
 /// `options` names one.
@@ -35,13 +36,32 @@ pub(super) fn read_into(
     options: &Options,
     sheet: Option<Sheet<'_>>,
 ) -> Result<Trace, Error> {
-    let mut collector = Collector::new(options);
-    let (format, name) = if path.is_dir() && path != Path::new(STANDARD_INPUT) {
-        (folder::read(path, options, &mut collector)?, path.to_owned())
-    } else {
-        let source = Source::open(path)?;
-        (Some(read_file(&source, options, &mut collector)?), source.path)
+    let is_a_folder = path.is_dir() && path != Path::new(STANDARD_INPUT);
+    let source = (!is_a_folder).then(|| Source::open(path)).transpose()?;
+    let pass = |open_ends| {
+        let mut collector = Collector::new(options);
+        collector.open_ends = open_ends;
+        let format = match &source {
+            Some(source) => Some(read_file(source, options, &mut collector)?),
+            None => folder::read(path, options, &mut collector)?,
+        };
+        Ok::<_, Error>((collector, format))
     };
+    let (mut collector, mut format) =
+        pass(if options.open_ends { OpenEnds::Surveyed } else { OpenEnds::Refused })?;
+    let is_open = options.open_ends && collector.habits.has_open_rows();
+    if let Some((earliest, last)) = collector.window().filter(|_| is_open) {
+        let from_zero = collector.habits.count_from_zero() && earliest >= 0;
+        let (first, edge) = if from_zero { (0, "time 0") } else { (earliest, "its earliest time") };
+        drop(collector);
+        (collector, format) = pass(OpenEnds::Cut(first, last))?;
+        collector.note(format!(
+            "Rows with no start or no end are cut at the edges of the trace's window, which lasts {} \
+             from {edge} to its latest. They lived longer than that shows.",
+            words::seconds((last - first) as f64 / 1e9)
+        ));
+    }
+    let name = source.as_ref().map_or(path, |source| &source.path);
     let (name, skipped) = (name.display(), collector.skipped_rows);
     collector.finish(format.map_or("mixed", Format::name), sheet)?.ok_or_else(|| {
         Error::input(match skipped {

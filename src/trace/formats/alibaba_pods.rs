@@ -4,7 +4,7 @@ use super::{CPU, MEMORY};
 use crate::error::Error;
 use crate::trace::Format;
 use crate::trace::collector::{Collector, Stay};
-use crate::trace::table::{Fault, Field, Layout, Measure, Table};
+use crate::trace::table::{Extent, Fault, Field, Layout, Measure, Table, Times};
 
 const NAME: Field = Field::new("name", &["name"], Measure::Text);
 const CREATED: Field = Field::new("creation_time", &["creationtime"], Measure::Time);
@@ -24,8 +24,9 @@ pub(super) const LAYOUT: Layout = Layout {
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     let [name, cpu, memory, created, deleted] =
         table.columns([NAME, CPU, MEMORY, CREATED, DELETED]);
+    let extent = Extent::new(table, Times::between(created, deleted))?;
     table.for_each_row(|row| {
-        let (start, end) = row.interval(created, deleted)?;
+        let (start, end) = extent.of(row)?;
         let (cpu, memory) = (row.cores(cpu)?, row.bytes(memory)?);
         let stay = Stay { workload: "", name: row.name(name), start, end, cpu, memory };
         collector.add_stay(stay).map_err(Fault::File)

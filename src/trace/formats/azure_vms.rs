@@ -6,7 +6,7 @@ use super::WORKLOAD;
 use crate::error::Error;
 use crate::trace::Format;
 use crate::trace::collector::{Collector, Stay};
-use crate::trace::table::{Fault, Field, Layout, Measure, Positions, Table};
+use crate::trace::table::{Extent, Fault, Field, Layout, Measure, Positions, Table, Times};
 
 const ID: Field = Field::new("vmid", &["vmid"], Measure::Text);
 const CREATED: Field = Field::new("vmcreated", &["vmcreated"], Measure::Time);
@@ -46,8 +46,9 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     let [id, created, deleted, cores, memory, workload] =
         table.columns([ID, CREATED, DELETED, CORES, MEMORY, WORKLOAD]);
     let mut has_open_buckets = false;
+    let extent = Extent::new(table, Times::between(created, deleted))?;
     table.for_each_row(|row| {
-        let (start, end) = row.interval(created, deleted)?;
+        let (start, end) = extent.of(row)?;
         let (is_wide, is_large) = (row.text(cores) == ">24", row.text(memory) == ">64");
         has_open_buckets |= is_wide || is_large;
         // The notebook of 2019 takes these values for its two open buckets.

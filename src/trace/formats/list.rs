@@ -1,10 +1,10 @@
 //! Our sandbox list: one row per sandbox, with its arrival and its lifetime.
 
-use super::{CPU, DURATION, END, MEMORY, SANDBOX, WORKLOAD};
+use super::{CPU, DURATION, END, MEMORY, SANDBOX, START, WORKLOAD};
 use crate::error::Error;
 use crate::trace::Format;
 use crate::trace::collector::{Collector, Stay};
-use crate::trace::table::{Fault, Field, Layout, Measure, Table};
+use crate::trace::table::{Extent, Fault, Field, Layout, Measure, Table, Times};
 
 pub(super) const ARRIVAL: Field =
     Field::new("arrival", &["arrival", "arrivaltime", "start", "starttime"], Measure::Time);
@@ -22,17 +22,18 @@ pub(super) const LAYOUT: Layout = Layout {
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     let [name, workload, arrival, duration, end, cpu, memory] =
         table.columns([SANDBOX, WORKLOAD, ARRIVAL, DURATION, END, CPU, MEMORY]);
-    let end_wins = !duration.exists() || (end.is_mapped() && !duration.is_mapped());
-    let written_by_us = table.is_written_by_us();
+    // An arrival may be followed by a wait in a queue, which a `start` beside it ends.
+    let is_an_arrival = !table.is_titled(arrival, START);
+    let admitted =
+        if is_an_arrival && !arrival.is_mapped() { table.claim(START) } else { arrival.absent() };
+    let may_queue = is_an_arrival && !admitted.exists();
+    let times = Times { start: arrival, admitted, end, duration, prefers_end: false, may_queue };
+    let (extent, written_by_us) = (Extent::new(table, times)?, table.is_written_by_us());
     table.for_each_row(|row| {
-        let (start, end) = if end_wins || (end.exists() && row.is_missing(duration)) {
-            row.interval(arrival, end)?
-        } else if written_by_us && row.is_missing(duration) {
+        if written_by_us && row.is_missing(duration) && row.is_missing(end) {
             return Err(Fault::Unusable);
-        } else {
-            let start = row.instant(arrival)?;
-            (start, start + i128::from(row.required_span(duration)?.0))
-        };
+        }
+        let (start, end) = extent.of(row)?;
         let stay = Stay {
             workload: row.name(workload),
             name: row.name(name),
@@ -43,6 +44,10 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         };
         collector.add_stay(stay).map_err(Fault::File)
     })?;
+    extent.finding.into_iter().for_each(|note| collector.note(note));
+    if admitted.exists() {
+        collector.note("A sandbox lives from its start. Its wait since its arrival is not kept.");
+    }
     collector.note("A sandbox list does not record commands.");
     Ok(())
 }

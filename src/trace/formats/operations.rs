@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::trace::Format;
 use crate::trace::collector::{Collector, intern};
 use crate::trace::operations::{Entry, Kind};
-use crate::trace::table::{Fault, Field, Layout, Measure, Table};
+use crate::trace::table::{Column, Extent, Fault, Field, Layout, Measure, Row, Table, Times};
 
 const OP: Field = Field::new("op", &["op"], Measure::Text);
 const THINK: Field = Field::new("think", &["think"], Measure::Time);
@@ -50,7 +50,8 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         table.columns([SANDBOX, WORKLOAD, OP, START, END, DURATION, OUTCOME, COMMAND]);
     let [think, work, wait, threads, cpu, memory, lifetime, repeats] =
         table.columns([THINK, WORK, WAIT, THREADS, CPU, MEMORY, LIFETIME, REPEATS]);
-    let end_wins = end.exists() && (end.is_mapped() || !duration.is_mapped());
+    let extent = Extent::new(table, Times { duration, ..Times::between(start, end) })?;
+    let mut has_bare_waits = false;
     table.for_each_row(|row| {
         if row.name(name).is_empty() {
             return Err(row.empty(name));
@@ -58,13 +59,17 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         let is_op = |word| if has_ops { row.text(op) } else { "exec" }.eq_ignore_ascii_case(word);
         let ran = !row.text(outcome).eq_ignore_ascii_case("not_run");
         let has_end = !row.is_missing(end) || !row.is_missing(duration);
-        let times = if !end_wins && (ran || has_end) || row.is_missing(end) && has_end {
-            let start = row.instant(start)?;
-            Some((start, start + i128::from(row.required_span(duration)?.0)))
-        } else if ran || has_end {
-            Some(row.interval(start, end)?)
+        let times = if ran || has_end {
+            let (from, to) = extent.of(row)?;
+            // With no times, a create came before the trace's window and a stop after it.
+            Some(match has_end || !row.is_missing(start) {
+                true => (from, to),
+                false if is_op("create") => (from, from),
+                false if is_op("stop") => (to, to),
+                false => return Err(row.empty(start)),
+            })
         } else if is_op("create") || !row.is_missing(start) {
-            Some(row.interval(start, start)?)
+            Some(extent.start(row).map(|start| (start, start))?)
         } else {
             None
         };
@@ -74,13 +79,19 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         } else if is_op("stop") {
             Kind::Stop { think: row.span(think)? }
         } else if is_op("exec") {
-            let threads = row.count(threads)?.unwrap_or(1).clamp(1, u16::MAX.into()) as u16;
-            let (think, cpu, mut wait) = (row.span(think)?, row.span(work)?, row.span(wait)?);
+            let observed = times.map(|(start, end)| Span((end - start) as u64));
+            let (think, cpu) = (row.span(think)?, cost(row, work, observed)?);
+            let mut wait = cost(row, wait, observed)?;
+            // More work than time shows that several threads ran.
+            let busy = cpu.zip(observed).filter(|(_, time)| ran && wait.is_none() && time.0 > 0);
+            let least = busy.map_or(1, |(cpu, time)| (cpu.0 - cpu.0 / 20).div_ceil(time.0));
+            let threads = row.count(threads)?.unwrap_or(least).clamp(1, u16::MAX.into()) as u16;
             let has_text = !row.text(command).is_empty();
-            let is_costed = cpu.is_some() || wait.is_some();
-            let is_untold = has_text && !ran && !is_costed && !has_end;
-            if !is_costed && !is_untold {
-                wait = times.map(|(start, end)| Span((end - start) as u64));
+            let is_untold = has_text && !ran && cpu.is_none() && wait.is_none() && !has_end;
+            let is_costed = wait.is_some() || cpu == Some(Span::ZERO);
+            has_bare_waits |= cpu.is_none() && wait.is_some() && wait < observed;
+            if !is_untold {
+                wait = wait.or(observed);
             }
             let step = Step {
                 think: think.unwrap_or_default(),
@@ -102,5 +113,25 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         let (workload, sandbox) = (row.name(workload), row.name(name));
         let entry = Entry { workload, sandbox, line: row.line(), times, ran, reservation, kind };
         collector.add_operation(entry).map_err(Fault::File)
-    })
+    })?;
+    extent.finding.into_iter().for_each(|note| collector.note(note));
+    if has_bare_waits {
+        collector.note("A command with `wait_s` and no `cpu_s` takes only that wait, however long it was seen to take.");
+    }
+    Ok(())
+}
+
+/// A command's CPU work or wait. With no unit it is in seconds, unless it then far outlasts the command.
+fn cost(row: &Row<'_>, column: Column, observed: Option<Span>) -> Result<Option<Span>, Fault> {
+    let cost = row.span(column)?;
+    let outlasts = |(cost, time): (Span, Span)| time.0 > 0 && cost.0 / 50 > time.0;
+    if cost.zip(observed).is_some_and(outlasts) && !row.has_unit(column) {
+        let message = format!(
+            "{} has no unit, and as seconds it far outlasts its command",
+            row.quote(column)
+        );
+        let help = format!("give its unit in the header, as in `{}_ms`", row.title(column));
+        return Err(Fault::File(Error::input(message).help(help)));
+    }
+    Ok(cost)
 }

@@ -8,7 +8,7 @@ use crate::decimal::Decimal;
 use crate::error::Error;
 use crate::trace::Format;
 use crate::trace::collector::{Collector, Stay};
-use crate::trace::table::{Column, Fault, Field, Header, Layout, Measure, Row, Table};
+use crate::trace::table::{Column, Fault, Field, Header, Layout, Measure, OpenEnds, Row, Table};
 
 const JOB: Field = Field::new("JobID", &["jobid", "jobidraw"], Measure::Text);
 const SUBMIT: Field = Field::new("Submit", &["submit"], Measure::Time);
@@ -52,7 +52,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     let [job, submit, start, end, elapsed, state, workload] =
         table.columns([JOB, SUBMIT, START, END, ELAPSED, STATE, WORKLOAD]);
     let resources = table.columns([CPUS, NODES, REQ_MEM, GIVEN, ASKED]);
-    let (mut has_steps, mut has_unfinished) = (false, false);
+    let (mut has_steps, mut has_unstarted, mut has_unfinished) = (false, false, false);
     table.for_each_row(|row| {
         if is_a_step(row.text(job)) {
             has_steps = true;
@@ -62,23 +62,28 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             ["Unknown", "None"].iter().any(|word| word.eq_ignore_ascii_case(row.text(it)))
         };
         let state = row.text(state).to_ascii_uppercase();
-        let length = match elapsed.exists() {
-            _ if [start, end].iter().any(is_unset) || UNDER_WAY.contains(&state.as_str()) => None,
+        let is_under_way = is_unset(&end) || UNDER_WAY.contains(&state.as_str());
+        if is_unset(&start) || state == "PENDING" {
+            has_unstarted = true;
+            return Err(Fault::Unusable);
+        }
+        has_unfinished |= is_under_way;
+        let length = match collector.open_ends {
+            OpenEnds::Refused if is_under_way => return Err(Fault::Unusable),
             // Unlike the local times, this is right across a change of the clocks.
-            true => Some(
-                minutes_and_seconds(row.text(elapsed))
-                    .map_or_else(|| row.required_span(elapsed), Ok)?
-                    .0
-                    .into(),
-            ),
-            false => Some(row.interval(start, end).map(|(start, end)| end - start)?),
+            _ if elapsed.exists() => minutes_and_seconds(row.text(elapsed))
+                .map_or_else(|| row.required_span(elapsed), Ok)?
+                .0
+                .into(),
+            OpenEnds::Surveyed if is_under_way => row.open_since(start).map(|_| 0)?,
+            OpenEnds::Cut(_, last) if is_under_way => (last - row.open_since(start)?).max(0),
+            _ => row.interval(start, end).map(|(start, end)| end - start)?,
         };
         // Some versions give a job that was cancelled in the queue its end for a start.
-        let Some(length) = length.filter(|&length| length > 0 || !state.starts_with("CANCELLED"))
-        else {
-            has_unfinished = true;
+        if length == 0 && state.starts_with("CANCELLED") {
+            has_unstarted = true;
             return Err(Fault::Unusable);
-        };
+        }
         let start = row.instant(if submit.exists() { submit } else { start })?;
         let (cpu, memory) = reservation(row, resources)?;
         let (workload, name) = (row.name(workload), row.name(job));
@@ -93,7 +98,11 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             "Each job is one sandbox on one node. With no `Submit`, it arrives when it started.",
         ),
         (has_steps, "The rows of job steps are parts of their jobs, and are passed over."),
-        (has_unfinished, "Jobs that never started, or had not ended, are left out."),
+        (has_unstarted, "Jobs that never started are left out."),
+        (
+            has_unfinished && matches!(collector.open_ends, OpenEnds::Refused),
+            "Jobs that had not ended are left out. --open-ends keeps them for as long as they had run.",
+        ),
     ];
     notes.into_iter().filter(|(holds, _)| *holds).for_each(|(_, note)| collector.note(note));
     Ok(())

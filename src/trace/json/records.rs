@@ -10,6 +10,8 @@ use crate::trace::source::Source;
 use crate::trace::table::Fault;
 
 const DEEPEST: usize = 128;
+/// A list of records is looked for within so many objects.
+const DEEPEST_WRAPPER: usize = 8;
 /// With `[0,0,0…`, a record takes many times its length in memory.
 const MOST_KEPT: usize = 2_000_000;
 /// Those that are dropped, such as the ids of tokens, still take time.
@@ -30,10 +32,14 @@ pub struct Keep {
 pub struct Records<'a> {
     scanner: Scanner<'a>,
     keep: Keep,
-    /// Whether each outermost object only wraps the records, in its first list of objects.
+    /// Whether each outermost object only wraps the records, in the lists of objects within it.
     unwraps: bool,
-    /// How many brackets are open around the records: 1 in a list, 2 in a wrapped one.
+    /// How many brackets are open around the records: 1 in a list, and more in a wrapped one.
     depth: usize,
+    /// The dotted path of the wrapped list that is being read.
+    list_path: String,
+    /// For each object that is open around that list, how much of the path leads to it.
+    wrappers: Vec<usize>,
     /// Of the record being read: how many values it has, how many of those are held, and whether
     /// it is a line of its own.
     values: usize,
@@ -57,7 +63,23 @@ pub fn is_json(source: &Source) -> Result<bool, Error> {
 impl<'a> Records<'a> {
     pub fn open(source: &'a Source, keep: Keep, unwraps: bool) -> Result<Self, Error> {
         let scanner = Scanner::open(source)?;
-        Ok(Self { scanner, keep, unwraps, depth: 0, values: 0, kept: 0, is_a_line: false })
+        let (list_path, wrappers) = Default::default();
+        Ok(Self {
+            scanner,
+            keep,
+            unwraps,
+            depth: 0,
+            list_path,
+            wrappers,
+            values: 0,
+            kept: 0,
+            is_a_line: false,
+        })
+    }
+
+    /// Where the latest record lies in the object that wraps it, as in `data.items`.
+    pub fn list_path(&self) -> &str {
+        &self.list_path
     }
 
     /// The next record and its line. After a [`Fault::Row`], reading can go on.
@@ -79,13 +101,13 @@ impl<'a> Records<'a> {
     fn record(&mut self) -> Result<Option<(u64, Json)>, Fault> {
         (self.values, self.kept, self.is_a_line) = (0, 0, false);
         if self.depth > 0 && !self.goes_on(b']')? {
-            self.leave_list()?;
+            self.next_wrapped_list(false)?;
         }
         while self.depth == 0 {
             match self.scanner.peek()? {
                 None => return Ok(None),
                 Some(next) if REMARKS.contains(&next) => self.scanner.skip_line()?,
-                Some(b'{') if self.unwraps => self.enter_wrapped_list()?,
+                Some(b'{') if self.unwraps => self.next_wrapped_list(true)?,
                 Some(b'{') => break,
                 _ if self.scanner.eat(b'[')? => self.depth = (!self.scanner.eat(b']')?).into(),
                 _ => return Err(self.unexpected("`{`")),
@@ -99,29 +121,36 @@ impl<'a> Records<'a> {
         next == b'{' && self.scanner.at_line_start
     }
 
-    fn enter_wrapped_list(&mut self) -> Result<(), Fault> {
-        let mut more = self.scanner.eat(b'{')? && !self.scanner.eat(b'}')?;
-        while more {
-            self.key()?;
-            if !self.scanner.eat(b'[')? {
-                self.value(1, false)?;
+    /// Goes on to the next list of objects within the outermost object, or else to its end. It
+    /// starts where an object `opens`, or else after a value.
+    fn next_wrapped_list(&mut self, mut opens: bool) -> Result<(), Fault> {
+        self.depth = 0;
+        while opens || !self.wrappers.is_empty() {
+            let more = if std::mem::take(&mut opens) {
+                self.wrappers.push(if self.wrappers.is_empty() { 0 } else { self.list_path.len() });
+                self.scanner.eat(b'{')? && !self.scanner.eat(b'}')?
+            } else {
+                self.goes_on(b'}')?
+            };
+            let depth = self.wrappers.len();
+            if !more {
+                self.wrappers.pop();
+                continue;
+            }
+            let key = self.key()?;
+            self.list_path.truncate(self.wrappers[depth - 1]);
+            self.list_path.extend([if depth > 1 { "." } else { "" }, &key]);
+            if self.scanner.peek()? == Some(b'{') && depth < DEEPEST_WRAPPER {
+                opens = true;
+            } else if !self.scanner.eat(b'[')? {
+                self.value(depth, false)?;
             } else if self.scanner.peek()? == Some(b'{') {
-                self.depth = 2;
+                self.depth = depth + 1;
                 break;
             } else {
-                self.list(2, false)?;
+                self.list(depth + 1, false)?;
             }
-            more = self.goes_on(b'}')?;
         }
-        Ok(())
-    }
-
-    fn leave_list(&mut self) -> Result<(), Fault> {
-        while self.depth == 2 && self.goes_on(b'}')? {
-            self.key()?;
-            self.value(1, false)?;
-        }
-        self.depth = 0;
         Ok(())
     }
 

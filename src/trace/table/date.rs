@@ -44,13 +44,29 @@ impl Stamp {
         let mut cursor = Cursor(text);
         let mut stamp = cursor.date()?;
         if !cursor.0.is_empty() {
-            let _ = cursor.eat("t") || cursor.skip(&[' ', ',', '_']);
+            let _ = cursor.eat("t") || cursor.skip(&[' ', ',', '_', '-']);
             stamp.nanoseconds = cursor.time()?;
             cursor.skip(&[' ']);
             stamp.zoned = !cursor.0.is_empty();
             stamp.nanoseconds -= if stamp.zoned { cursor.offset()? } else { 0 };
         }
         Some(stamp)
+    }
+
+    /// A date that is one run of digits, from `YYYYMMDD` to `YYYYMMDDhhmmss` and its fraction.
+    /// Only the years 1990 to 2099 count, since any number could be read so.
+    pub fn compact(text: &str) -> Option<Self> {
+        let (digits, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let is_likely = matches!(digits.len(), 8 | 10 | 12 | 14 | 17 | 20)
+            && ("1990".."2100").contains(&digits)
+            && digits.bytes().all(|byte| byte.is_ascii_digit());
+        if !is_likely || digits.len() != 14 && fraction.contains(|c| c != '0') {
+            return None;
+        }
+        let digits = format!("{digits:0<14}");
+        let (date, time, rest) = (&digits[..8], &digits[8..14], &digits[14..]);
+        Self::parse(&format!("{date}T{time}.{rest}{fraction}0"))
+            .filter(|stamp| stamp.instant(DateOrder::DayFirst).is_some())
     }
 
     /// Nanoseconds since 1970, if the date exists when read in that order. No zone means UTC.
@@ -75,17 +91,18 @@ impl<'a> Cursor<'a> {
             self.0 = ahead.0;
         }
         let first = self.part();
-        let (year, month, day, needs_order) = if first.len() == 8 && self.0.starts_with('T') {
-            (&first[..4], &first[4..6], &first[6..], false)
-        } else {
-            let mut next = || self.skip(&['-', '/', '.', ' ', ',']).then(|| self.part());
-            let (second, third) = (next()?, next()?);
-            match (named(first, &MONTHS), named(second, &MONTHS)) {
-                (Some(_), _) => (third, first, second, false),
-                _ if first.len() == 4 => (first, second, third, false),
-                (_, name) => (third, second, first, name.is_none()),
-            }
-        };
+        let (year, month, day, needs_order) =
+            if first.len() == 8 && self.0.starts_with(['T', ' ', '_', '-']) {
+                (&first[..4], &first[4..6], &first[6..], false)
+            } else {
+                let mut next = || self.skip(&['-', '/', '.', ' ', ',']).then(|| self.part());
+                let (second, third) = (next()?, next()?);
+                match (named(first, &MONTHS), named(second, &MONTHS)) {
+                    (Some(_), _) => (third, first, second, false),
+                    _ if first.len() == 4 => (first, second, third, false),
+                    (_, name) => (third, second, first, name.is_none()),
+                }
+            };
         let number = |text: &str| text.parse::<u32>().ok().filter(|_| text.len() <= 2);
         Some(Stamp {
             zoned: false,
@@ -205,6 +222,9 @@ mod tests {
             "2001-09-09T01:46:40Z",
             "2001-09-09 01:46:40",
             "20010909T014640Z",
+            "20010909_014640",
+            "20010909-014640",
+            "20010909 01:46:40",
             "2001-09-09t07:16:40.000+05:30",
             "2001-09-08 20:46:40-05",
             "2001-09-09 03:46:40 +0200 CEST",

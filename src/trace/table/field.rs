@@ -102,14 +102,21 @@ impl Heading {
                     rest = rest.strip_prefix(filler).unwrap_or(rest);
                 }
             }
+            // A letter is a unit only as a word of its own: `cpus` and `cpu_s` are two things.
+            let ends_in_a_letter = self.words.last() == Some(&(self.key.len() - 1));
             if rest.is_empty() {
                 let is_reservation = field.measure == Measure::Work && rank == 0;
-                return (!is_reservation).then_some((rank, None));
+                let is_work = field.measure == Measure::Cpu && ends_in_a_letter;
+                return (!is_reservation && !is_work).then_some((rank, None));
             }
-            // A letter is a unit only as a word of its own: `cpus` is not `cpu_s`.
-            let stands_out = rest.len() > 1 || self.words.last() == Some(&(self.key.len() - 1));
+            let stands_out = rest.len() > 1 || ends_in_a_letter;
             field.measure.unit(rest).filter(|_| stands_out).map(|unit| (rank, Some(unit)))
         })
+    }
+
+    /// Whether one of its words begins with `start`.
+    pub fn has_word(&self, start: &str) -> bool {
+        self.words.iter().any(|&at| self.key[at..].starts_with(start))
     }
 
     /// The unit that ends a heading of any name. The longest wins, as `MiB` splits before its `B`.

@@ -1,7 +1,7 @@
 //! A table's header: which column holds each of a format's fields, and in what unit.
 
 use super::Layout;
-use super::field::{Field, Heading};
+use super::field::{Field, Heading, Measure};
 use super::record::{Record, trim};
 use super::rows::Form;
 use crate::error::Error;
@@ -45,7 +45,12 @@ impl Column {
 
     /// Whether `--columns` chose it.
     pub fn is_mapped(self) -> bool {
-        self.mapped
+        self.mapped && self.exists()
+    }
+
+    /// A column of the same field that the file does not have.
+    pub fn absent(self) -> Self {
+        Self { index: None, ..self }
     }
 }
 
@@ -93,6 +98,27 @@ impl Header {
         *found.expect("a format reads only the fields of its layout")
     }
 
+    pub(super) fn claim(&mut self, field: Field) -> Column {
+        let named = |(at, title)| Some((at, Heading::new(title).names(field)?.1));
+        let (index, unit) = self.unread().find_map(named).unzip();
+        let column = Column { field, index, unit: unit.flatten(), mapped: false, rival: None };
+        self.columns.push(column);
+        column
+    }
+
+    /// Each column that is read with one that spells its field in another way, as `start_time`
+    /// does beside `start`.
+    pub(super) fn twins(&self) -> Vec<[Column; 2]> {
+        let twin = |(at, title)| {
+            let heading = Heading::new(title);
+            let mut read = self.columns.iter().rev().filter(|column| column.exists());
+            let (&column, (_, unit)) = read.find_map(|it| Some((it, heading.names(it.field)?)))?;
+            (!column.mapped && column.field.measure != Measure::Text)
+                .then_some([column, Column { index: Some(at), unit, ..column }])
+        };
+        self.unread().filter_map(twin).take(self.columns.len()).collect()
+    }
+
     /// What the file calls a column.
     pub(super) fn title(&self, column: Column) -> &str {
         column.index.map_or(column.field.name, |index| trim(self.record.cell(index)))
@@ -130,7 +156,7 @@ impl Header {
     }
 
     pub(super) fn check(&self, options: &Options) -> Result<(), Error> {
-        for (ours, theirs) in &options.columns {
+        for (ours, theirs) in options.columns.iter().filter(|(_, theirs)| !theirs.is_empty()) {
             let Some(index) = position(&self.record, theirs) else {
                 let titles = self.record.cells().map(trim).filter(|title| !title.is_empty());
                 let error =
@@ -195,7 +221,8 @@ fn position(record: &Record, title: &str) -> Option<usize> {
 fn bind(layout: &Layout, record: &Record, headings: &[Heading], options: &Options) -> Vec<Column> {
     let map = |(ours, theirs): &(String, String)| {
         let (field, unit) = field_named(layout, ours)?;
-        let index = position(record, theirs);
+        // With nothing after its `=`, a field is not read.
+        let index = position(record, theirs).filter(|_| !theirs.is_empty());
         let unit = unit.or_else(|| Heading::new(record.cell(index?)).unit(field.measure));
         Some(Column { field, index, unit, mapped: true, rival: None })
     };

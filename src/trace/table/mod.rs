@@ -1,10 +1,13 @@
 //! A table as people save it, in CSV or JSON: finds its header, and hands a format the rows that are data.
 
 mod date;
+mod extent;
 mod field;
+mod frame;
 mod header;
 mod headerless;
 mod lines;
+mod midnight;
 mod notation;
 mod number;
 mod objects;
@@ -13,8 +16,10 @@ mod row;
 mod rows;
 mod search;
 mod survey;
+mod unread;
 
 pub use self::date::Stamp;
+pub use self::extent::{Extent, OpenEnds, Times};
 use self::field::Heading;
 pub use self::field::{Field, Measure};
 pub use self::header::{Column, Header};
@@ -84,7 +89,24 @@ impl Layout {
 
 /// How the files read so far write their times, which those to come must not contradict.
 #[derive(Clone, Copy, Default)]
-pub struct Habits(u8);
+pub struct Habits {
+    /// One bit for each [`Habit`].
+    seen: u16,
+    /// The first time of day in the latest file that has no dates.
+    first_clock: Option<i128>,
+}
+
+impl Habits {
+    /// Whether some row has no start or no end.
+    pub fn has_open_rows(self) -> bool {
+        self.seen & Habit::Open.bit() != 0
+    }
+
+    /// Whether the times count from the start of the recording.
+    pub fn count_from_zero(self) -> bool {
+        self.seen & (Habit::Elapsed.bit() | Habit::TimeOfDay.bit()) == Habit::Elapsed.bit()
+    }
+}
 
 /// Why a row gave nothing.
 pub enum Fault {
@@ -102,7 +124,12 @@ impl Fault {
         match self {
             Self::File(error) => return Err(error),
             Self::Row(error) if !skip_bad_rows => {
-                return Err(error.help("--skip-bad-rows leaves out such rows, and counts them"));
+                let skip = "--skip-bad-rows leaves out such rows, and counts them";
+                let help = match error.words().1 {
+                    "" => skip.into(),
+                    remedy => format!("{remedy}; or {skip}"),
+                };
+                return Err(error.help(help));
             }
             Self::Row(_) | Self::Unusable => *skipped_rows += 1,
         }
@@ -121,6 +148,8 @@ pub struct Table<'a> {
     has_short_rows: bool,
     skip_bad_rows: bool,
     skipped_rows: u64,
+    open_ends: OpenEnds,
+    first_clock: Option<i128>,
 }
 
 impl<'a> Table<'a> {
@@ -140,6 +169,8 @@ impl<'a> Table<'a> {
             has_short_rows: false,
             skip_bad_rows: options.skip_bad_rows,
             skipped_rows: 0,
+            open_ends: OpenEnds::Refused,
+            first_clock: None,
         };
         table.advance(Record::default())?;
         if table
@@ -154,14 +185,23 @@ impl<'a> Table<'a> {
 
     /// Reads every row into `collector`, with what had to be assumed.
     pub fn read(mut self, collector: &mut Collector) -> Result<(), Error> {
-        self.notation.habits.set(collector.habits.0);
+        self.notation.habits.set(collector.habits.seen);
+        (self.open_ends, self.first_clock) = (collector.open_ends, collector.habits.first_clock);
         (self.layout().read)(&mut self, collector)?;
         if let Some(doubt) = self.notation.doubt().filter(|_| self.is_ours()) {
             return Err(self.notation.header.point_at(self.source(), doubt));
         }
-        collector.habits = Habits(self.notation.habits.get());
+        collector.habits =
+            Habits { seen: self.notation.habits.get(), first_clock: self.first_clock };
         collector.skipped_rows += self.skipped_rows;
         self.notes().for_each(|note| collector.note(note));
+        let header = &self.notation.header;
+        if self.is_ours() && !self.is_written_by_us() && header.is_written {
+            header.unread_note().into_iter().for_each(|note| collector.note(note));
+        }
+        if let Form::Json(keys) = &header.form {
+            keys.unread_note().into_iter().for_each(|note| collector.note(note));
+        }
         Ok(())
     }
 
@@ -171,6 +211,33 @@ impl<'a> Table<'a> {
 
     pub fn columns<const N: usize>(&self, fields: [Field; N]) -> [Column; N] {
         fields.map(|field| self.notation.header.column(field))
+    }
+
+    /// The column of a field that is not the layout's, among those that no other field has.
+    pub fn claim(&mut self, field: Field) -> Column {
+        self.notation.header.claim(field)
+    }
+
+    /// Whether the title of `column` is a spelling of `field`.
+    pub fn is_titled(&self, column: Column, field: Field) -> bool {
+        Heading::new(self.notation.header.title(column)).names(field).is_some()
+    }
+
+    /// Shows `visit` the rows from the first on, for as long as it returns true. It leaves no mark
+    /// on the reading, which deals with the rows' faults.
+    fn preview(&self, mut visit: impl FnMut(&Row<'_>) -> bool) -> Result<(), Error> {
+        let mut rows = Rows::open(self.source(), &self.notation.header.form)?;
+        let mut record = Record::default();
+        self.notation.unobserved(|| {
+            loop {
+                let notation = &self.notation;
+                match rows.next(&mut record) {
+                    Ok(true) if visit(&Row { record: &record, notation, verbatim: false }) => {}
+                    Ok(_) | Err(Fault::File(_)) => return Ok(()),
+                    Err(_) => {}
+                }
+            }
+        })
     }
 
     pub fn is_written_by_us(&self) -> bool {
@@ -189,6 +256,7 @@ impl<'a> Table<'a> {
         let padded = self.notation.header.record.cells().any(|cell| cell != trim(cell));
         let verbatim = self.is_written_by_us() && !padded;
         let mut spare = Record::default();
+        let twins = if self.is_ours() { self.notation.header.twins() } else { Vec::new() };
         let (titles, unquoted) =
             (self.notation.header.record.len(), self.notation.header.unquoted_index());
         while let Some(mut record) = self.ahead.take() {
@@ -196,14 +264,16 @@ impl<'a> Table<'a> {
             if let Some(index) = unquoted.filter(|_| record.len() > titles) {
                 record.join(index, record.len() - titles);
             }
-            let habits = self.notation.habits.get();
+            let before = self.notation.habits.replace(0);
             let outcome = self.check_shape(&record).and_then(|()| {
-                read(&Row { record: &record, notation: &self.notation, verbatim })?;
-                self.check_clock()
+                let row = Row { record: &record, notation: &self.notation, verbatim };
+                twins.iter().try_for_each(|&pair| row.check_twins(pair))?;
+                read(&row)?;
+                self.check_clock(before)
             });
             if let Err(fault) = outcome {
                 // A row that is left out says nothing about how the others are written.
-                self.notation.habits.set(habits);
+                self.notation.habits.set(before | self.notation.habits.get() & Habit::Open.bit());
                 self.handle(&record, fault)?;
             }
             spare = record;
@@ -236,6 +306,8 @@ impl<'a> Table<'a> {
             (Habit::Unzoned, true, UNZONED),
             (Habit::UnixFractions, true, "Times with no unit were read as Unix milliseconds, microseconds or nanoseconds, by their size."),
             (Habit::BareSeconds, ours, "Some times have no unit, and were read as seconds."),
+            (Habit::Midnight, true, "The times of day pass midnight, so each was put on the day nearest to the row before it."),
+            (Habit::Queued, true, "Where a duration is less than the time from arrival to end, the rest was taken for a wait in a queue, which is not kept."),
             (Habit::AssumedPoint, ours, "The point in numbers such as `1.234` was read as a decimal point."),
         ]
         .into_iter()
@@ -269,7 +341,9 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn check_clock(&self) -> Result<(), Fault> {
+    /// Adds the habits of the rows `before` to those of this row, which must fit them.
+    fn check_clock(&self, before: u16) -> Result<(), Fault> {
+        self.notation.habits.set(self.notation.habits.get() | before);
         self.notation.clash().map_or(Ok(()), |kinds| {
             let error = Error::input(format!("with this row, the trace mixes {kinds}"));
             Err(Fault::File(error.help("write every time in the same way")))

@@ -21,6 +21,14 @@ const VAST: i128 = 1 << 100;
 /// The years 2010 to 2039 as a spreadsheet counts days, if each day is taken for a second.
 const DAY_NUMBERS: Range<i128> = 40_179 * SECOND as i128..51_136 * SECOND as i128;
 
+/// Within three years of zero, a time counts from some start, or stands in for a missing one.
+const NEAR_ZERO: Range<i128> = -10i128.pow(17)..10i128.pow(17);
+/// The years 2001 to 2064 as Unix times.
+const PRESENT: Range<i128> = 10i128.pow(18)..3 * 10i128.pow(18);
+/// The years 1990 to 2099, in which a number with no unit can be taken for a Unix time.
+const LIKELY: Range<i128> = 631_152_000 * SECOND as i128..4_102_444_800 * SECOND as i128;
+pub(super) const TWO_CLOCKS: &str = "times that count from about zero with Unix times or dates";
+
 /// Why a cell has no value.
 pub(super) enum Problem {
     /// It is not of the kind that its column holds.
@@ -41,6 +49,31 @@ pub(super) enum Habit {
     UnixFractions,
     BareSeconds,
     AssumedPoint,
+    NearZero,
+    Present,
+    TimeOfDay,
+    Midnight,
+    /// A row with no start or no end.
+    Open,
+    /// A duration that leaves out a wait after the arrival.
+    Queued,
+}
+
+impl Habit {
+    pub fn bit(self) -> u16 {
+        1 << self as u8
+    }
+}
+
+/// What all the instants so far could also be, though they were read as seconds.
+#[derive(Clone, Copy)]
+struct Doubts {
+    could_be_days: bool,
+    /// A column with a fraction, which in days would be a time of day.
+    fraction: Option<Column>,
+    /// As `20260301` and `2026030110` could.
+    could_be_dates: bool,
+    latest: Option<Column>,
 }
 
 pub(super) struct Notation<'a> {
@@ -49,19 +82,31 @@ pub(super) struct Notation<'a> {
     dates: Option<DateOrder>,
     survey: OnceCell<Result<Survey, Error>>,
     /// One bit for each [`Habit`].
-    pub habits: Cell<u8>,
-    /// Whether all instants so far could be a spreadsheet's days, and a column with a time of day.
-    days: Cell<(bool, Option<Column>)>,
+    pub habits: Cell<u16>,
+    doubts: Cell<Doubts>,
 }
 
 impl<'a> Notation<'a> {
     pub fn new(source: &'a Source, header: Header, dates: Option<DateOrder>) -> Self {
-        let days = Cell::new((true, None));
-        Self { source, header, dates, survey: OnceCell::new(), habits: Cell::new(0), days }
+        let doubts = Cell::new(Doubts {
+            could_be_days: true,
+            fraction: None,
+            could_be_dates: true,
+            latest: None,
+        });
+        Self { source, header, dates, survey: OnceCell::new(), habits: Cell::new(0), doubts }
     }
 
     pub fn has(&self, habit: Habit) -> bool {
-        self.habits.get() & 1 << habit as u8 != 0
+        self.habits.get() & habit.bit() != 0
+    }
+
+    /// Reads cells that are to say nothing about how the file is written.
+    pub fn unobserved<T>(&self, read: impl FnOnce() -> T) -> T {
+        let (habits, doubts, value) = (self.habits.get(), self.doubts.get(), read());
+        self.habits.set(habits);
+        self.doubts.set(doubts);
+        value
     }
 
     /// Two kinds of instant, both seen, that cannot be put on one clock.
@@ -70,6 +115,8 @@ impl<'a> Notation<'a> {
             Some("dates with times that count from an unknown start")
         } else if self.has(Habit::Unzoned) && (self.has(Habit::Zoned) || self.has(Habit::Unix)) {
             Some("times that have a time zone with times that have none")
+        } else if self.has(Habit::NearZero) && self.has(Habit::Present) {
+            Some(TWO_CLOCKS)
         } else {
             None
         }
@@ -77,8 +124,15 @@ impl<'a> Notation<'a> {
 
     /// Why the instants that were read as seconds may not be, once all have been seen.
     pub fn doubt(&self) -> Option<Error> {
-        let (true, Some(column)) = self.days.get() else { return None };
+        let Doubts { could_be_days, fraction, could_be_dates, latest } = self.doubts.get();
+        let column = fraction.filter(|_| could_be_days).or(latest.filter(|_| could_be_dates))?;
         let (ours, theirs) = (column.field.name, printable(self.header.title(column), 60));
+        if could_be_dates {
+            let message = format!("`{theirs}` could be in seconds, or be dates such as 20260301");
+            return Some(Error::input(message).help(format!(
+                "write dates as in `2026-03-01 10:00`, or give the unit, as in --columns \"{ours}_s={theirs}\""
+            )));
+        }
         let message =
             format!("`{theirs}` could be in seconds, or be a spreadsheet's dates in days");
         Some(Error::input(message).help(format!(
@@ -170,35 +224,68 @@ impl<'a> Notation<'a> {
 
     /// Nanoseconds on the file's clock, from a date, a Unix time or a time elapsed.
     pub fn instant(&self, text: &str, column: Column) -> Result<i128, Problem> {
-        let instant = match number::split(text) {
-            (number, "") if !is_dotted_date(number) => {
-                let number = self.number(number)?;
-                scale(number, column.unit.unwrap_or_else(|| self.unit_by_size(number)))
+        let compact = column.unit.is_none().then(|| Stamp::compact(text)).flatten();
+        let instant = match (compact, number::split(text)) {
+            // With fewer digits it is as likely a number of seconds.
+            (Some(stamp), _) if text.find('.').unwrap_or(text.len()) > 10 => {
+                return self.date(stamp);
             }
+            (_, (number, "")) if !is_dotted_date(number) => match self.number(number) {
+                Ok(number) => scale(
+                    number,
+                    column.unit.map_or_else(|| self.unit_by_size(number, column), Ok)?,
+                ),
+                Err(problem) => return self.date(Stamp::parse(text).ok_or(problem)?),
+            },
             _ => match Stamp::parse(text) {
                 Some(stamp) => return self.date(stamp),
                 None => self.length(text, column)?,
             },
         };
-        if let (true, known) = self.days.get() {
-            let is_a_day = column.unit.is_none()
+        let mut doubts = self.doubts.get();
+        if doubts.could_be_days || doubts.could_be_dates {
+            doubts.could_be_days &= column.unit.is_none()
                 && DAY_NUMBERS.contains(&instant)
                 && number::split(text).1.is_empty();
-            let has_fraction = instant % i128::from(SECOND) != 0;
-            self.days.set((is_a_day, known.or(has_fraction.then_some(column))));
+            doubts.fraction =
+                doubts.fraction.or((instant % i128::from(SECOND) != 0).then_some(column));
+            doubts.could_be_dates &= compact.is_some();
+            doubts.latest = doubts.latest.or(Some(column));
+            self.doubts.set(doubts);
         }
         // A billion seconds is 31 years elapsed, or the year 2001.
-        self.saw(if instant >= i128::from(SECOND).pow(2) { Habit::Unix } else { Habit::Elapsed });
-        Ok(instant)
+        self.saw(if instant >= PRESENT.start { Habit::Unix } else { Habit::Elapsed });
+        Ok(self.on_clock(instant))
     }
 
-    fn unit_by_size(&self, number: Decimal) -> u64 {
+    /// Notes which clock an instant must be on.
+    fn on_clock(&self, instant: i128) -> i128 {
+        if NEAR_ZERO.contains(&instant) {
+            self.saw(Habit::NearZero);
+        } else if PRESENT.contains(&instant) {
+            self.saw(Habit::Present);
+        }
+        instant
+    }
+
+    fn unit_by_size(&self, number: Decimal, column: Column) -> Result<u64, Problem> {
         let unit = unix_fraction(number);
+        let instant = unit.map(|unit| scale(number, unit));
+        // Such as the nanoseconds since a machine started.
+        if instant.is_some_and(|it| !LIKELY.contains(&it) && it <= super::LATEST) {
+            let (ours, theirs) = (column.field.name, printable(self.header.title(column), 60));
+            return Err(Problem::Ambiguous(
+                "has no unit, and in none is it a Unix time of our day".into(),
+                format!(
+                    "give each column of times its unit, as in --columns \"{ours}_ns={theirs}\""
+                ),
+            ));
+        }
         self.saw(if unit.is_some() { Habit::UnixFractions } else { Habit::BareSeconds });
-        unit.unwrap_or(SECOND)
+        Ok(unit.unwrap_or(SECOND))
     }
 
-    fn date(&self, stamp: Stamp) -> Result<i128, Problem> {
+    pub fn date(&self, stamp: Stamp) -> Result<i128, Problem> {
         let ambiguous = |how: String| {
             Problem::Ambiguous(
                 how,
@@ -227,7 +314,7 @@ impl<'a> Notation<'a> {
             },
         };
         self.saw(if stamp.zoned { Habit::Zoned } else { Habit::Unzoned });
-        instant.ok_or(Problem::Malformed)
+        instant.map(|instant| self.on_clock(instant)).ok_or(Problem::Malformed)
     }
 
     /// The sum of numbers that each have a unit, the largest first.
@@ -253,8 +340,8 @@ impl<'a> Notation<'a> {
         survey.clone().map_err(Problem::Unreadable)
     }
 
-    fn saw(&self, habit: Habit) {
-        self.habits.set(self.habits.get() | 1 << habit as u8);
+    pub fn saw(&self, habit: Habit) {
+        self.habits.set(self.habits.get() | habit.bit());
     }
 }
 
@@ -280,7 +367,7 @@ fn whole(digits: &str) -> Result<i128, Problem> {
 }
 
 /// Nanoseconds from `H:MM:SS`, or from `M:SS.f`, whose fraction shows that it ends in seconds.
-fn clock(text: &str) -> Result<i128, Problem> {
+pub(super) fn clock(text: &str) -> Result<i128, Problem> {
     let (hours, minutes, seconds) = match *text.splitn(4, ':').collect::<Vec<_>>() {
         [hours, minutes, seconds] if whole(minutes)? < 60 => (hours, minutes, seconds),
         [minutes, seconds] if seconds.contains(['.', ',']) => ("0", minutes, seconds),

@@ -2,15 +2,15 @@
 
 use std::fmt::Write;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
-use super::Fault;
 use super::header::Header;
 use super::lines::MOST_BYTES;
 use super::record::Record;
 use super::rows::Form;
 use super::search::{Refusal, Search};
-use crate::error::Error;
+use super::{Fault, frame};
+use crate::error::{Error, printable};
 use crate::trace::json::{Json, Keep, Records};
 use crate::trace::source::Source;
 
@@ -19,82 +19,144 @@ const ALL: Keep = Keep { member: |_| true, text: MOST_BYTES, bytes: MOST_BYTES }
 const FIRST_RECORDS: usize = 1_000;
 /// Past this many, keys are data, such as labels. Only as many again that a format reads are held.
 const MOST_KEYS: usize = 1_000;
+const MOST_LISTS: usize = 100;
 const LONGEST_KEY: usize = 256;
 
 /// What a pass over the records found.
 #[derive(Clone, Default)]
 pub(super) struct Keys {
     paths: IndexSet<String>,
-    /// Whether the records are a list within an object, as in `{"items": […]}`.
-    are_wrapped: bool,
+    shape: Shape,
+    /// The other lists of objects in the file, which hold no rows.
+    other_lists: Vec<String>,
     records: usize,
     first_line: u64,
     /// A line with a true number that has a fraction, which shows the decimal mark.
     pub fraction: Option<u64>,
 }
 
+/// Where in the file the records are.
+#[derive(Clone, Default, PartialEq)]
+enum Shape {
+    /// One on each line, or in the file's one list.
+    #[default]
+    Plain,
+    /// In the list at this path within an object, as in `{"items": […]}`.
+    Wrapped(String),
+    /// The file is one object, which [`frame::rows`] takes apart.
+    Frame { by_row: bool },
+}
+
 pub(super) struct Objects<'a> {
     source: &'a Source,
     records: Records<'a>,
+    /// The rows of a frame that are still to come.
+    rows: std::vec::IntoIter<Json>,
     keys: Keys,
 }
 
 /// The header that the keys of a JSON file make.
 pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, Refusal> {
-    let plain = Keys::of(source, &search, false, FIRST_RECORDS);
+    let plain = Keys::of(source, &search, Shape::Plain, FIRST_RECORDS);
     // One object, or one too long for a record, may be only a wrapper.
-    let wrapped = (!plain.as_ref().is_ok_and(|keys| keys.records > 1))
-        .then(|| Keys::of(source, &search, true, FIRST_RECORDS).ok())
-        .flatten();
-    for keys in wrapped.iter().chain(&plain) {
-        if keys.consider(&mut search).is_some() {
-            let all = Keys::of(source, &search, keys.are_wrapped, usize::MAX)?;
-            if let Some(header) = all.consider(&mut search) {
-                return Ok(search.accept(header)?);
-            }
+    let is_one = !plain.as_ref().is_ok_and(|keys| keys.records > 1);
+    let lists = if is_one { Keys::of_lists(source, &search) } else { Ok(IndexMap::new()) };
+    let lists = lists.map_err(Refusal::Stranger)?;
+    let mut tables: Vec<_> =
+        lists.iter().filter_map(|(name, keys)| Some((name, keys.consider(&mut search)?))).collect();
+    if tables.len() > 1 {
+        return Err(several_lists(source, tables.iter().map(|(name, _)| name.as_str())).into());
+    } else if let Some((_, header)) = tables.pop() {
+        return Ok(search.accept(header)?);
+    }
+    let frames = [false, true].map(|by_row| Shape::Frame { by_row });
+    for shape in frames.into_iter().filter(|_| is_one && plain.is_ok()) {
+        if let Some(header) = Keys::of(source, &search, shape, usize::MAX)?.consider(&mut search) {
+            return Ok(search.accept(header)?);
         }
     }
+    if plain.as_ref().is_ok_and(|keys| keys.consider(&mut search).is_some())
+        && let Some(header) =
+            Keys::of(source, &search, Shape::Plain, usize::MAX)?.consider(&mut search)
+    {
+        return Ok(search.accept(header)?);
+    }
     match plain {
-        Err(error) if wrapped.is_none() => Err(Refusal::Stranger(error)),
+        Err(error) if lists.is_empty() => Err(Refusal::Stranger(error)),
         _ => Err(search.give_up("has no records")),
     }
 }
 
+fn several_lists<'a>(source: &Source, names: impl Iterator<Item = &'a str>) -> Error {
+    let names: Vec<_> = names.take(10).map(|name| printable(name, 40)).collect();
+    let message =
+        format!("{} has several lists of rows: `{}`", source.path.display(), names.join("`, `"));
+    Error::input(message).help(format!(
+        "pipe in those that you mean, as in `jq '.{}' FILE | sim ... -`",
+        names.join(" + .")
+    ))
+}
+
 impl Keys {
-    fn of(
-        source: &Source,
-        search: &Search<'_>,
-        are_wrapped: bool,
-        most: usize,
-    ) -> Result<Self, Error> {
-        let mut records = Records::open(source, ALL, are_wrapped)?;
-        let (mut keys, mut broken) = (Self { are_wrapped, ..Self::default() }, None);
+    /// A sentence that names the lists that were passed over, if any were.
+    pub fn unread_note(&self) -> Option<String> {
+        let names = self.other_lists.join("`, `");
+        (!names.is_empty())
+            .then(|| format!("Lists that hold no rows, and were not read: `{names}`."))
+    }
+
+    fn of(source: &Source, search: &Search<'_>, shape: Shape, most: usize) -> Result<Self, Error> {
+        let (mut keys, mut broken) = (Self { shape, ..Self::default() }, None);
+        let mut objects = Objects::open(source, keys.clone())?;
         for _ in 0..most {
-            let (line, record) = match records.next() {
-                Ok(Some(record)) => record,
+            match objects.next_record() {
+                Ok(Some((line, record))) => keys.add(line, &record, search),
                 Ok(None) | Err(Fault::Unusable) => break,
                 Err(Fault::File(error)) => return Err(error),
                 // It is reported, or left out, when its turn comes as a row.
-                Err(Fault::Row(error)) => {
-                    broken.get_or_insert(error);
-                    continue;
-                }
-            };
-            keys.records += 1;
-            keys.first_line = if keys.records == 1 { line } else { keys.first_line };
-            descendants(&record, &mut String::new(), &mut |path, value| {
-                if matches!(value, Json::Number(number) if number.contains('.')) {
-                    keys.fraction.get_or_insert(line);
-                }
-                let held = keys.paths.len();
-                if !keys.paths.contains(path)
-                    && (held < MOST_KEYS || held < 2 * MOST_KEYS && search.may_read(path))
-                {
-                    keys.paths.insert(path.into());
-                }
-            });
+                Err(Fault::Row(error)) => _ = broken.get_or_insert(error),
+            }
         }
         broken.filter(|_| keys.records == 0).map_or(Ok(keys), Err)
+    }
+
+    /// Those of each list of objects within the file's one object, by the list's path.
+    fn of_lists(source: &Source, search: &Search<'_>) -> Result<IndexMap<String, Self>, Error> {
+        let (mut records, mut lists) = (Records::open(source, ALL, true)?, IndexMap::new());
+        // A fault is met again as the rows are read.
+        while let Ok(Some((line, record))) = records.next() {
+            let name = records.list_path();
+            if !lists.contains_key(name) {
+                if lists.len() == MOST_LISTS {
+                    return Err(several_lists(source, lists.keys().map(String::as_str)));
+                }
+                let shape = Shape::Wrapped(name.into());
+                lists.insert(name.to_owned(), Self { shape, ..Self::default() });
+            }
+            lists[name].add(line, &record, search);
+        }
+        let names: Vec<_> = lists.keys().take(10).cloned().collect();
+        for (own, keys) in &mut lists {
+            let others = names.iter().filter(|name| *name != own);
+            keys.other_lists = others.map(|name| printable(name, 40)).collect();
+        }
+        Ok(lists)
+    }
+
+    fn add(&mut self, line: u64, record: &Json, search: &Search<'_>) {
+        self.records += 1;
+        self.first_line = if self.records == 1 { line } else { self.first_line };
+        descendants(record, &mut String::new(), &mut |path, value| {
+            if matches!(value, Json::Number(number) if number.contains('.')) {
+                self.fraction.get_or_insert(line);
+            }
+            let held = self.paths.len();
+            if !self.paths.contains(path)
+                && (held < MOST_KEYS || held < 2 * MOST_KEYS && search.may_read(path))
+            {
+                self.paths.insert(path.into());
+            }
+        });
     }
 
     fn consider(&self, search: &mut Search<'_>) -> Option<Header> {
@@ -106,11 +168,31 @@ impl Keys {
 
 impl<'a> Objects<'a> {
     pub fn open(source: &'a Source, keys: Keys) -> Result<Self, Error> {
-        Ok(Self { source, records: Records::open(source, ALL, keys.are_wrapped)?, keys })
+        let mut records = Records::open(source, ALL, matches!(keys.shape, Shape::Wrapped(_)))?;
+        let rows = match keys.shape {
+            Shape::Frame { by_row } => {
+                records.next().ok().flatten().and_then(|(_, whole)| frame::rows(whole, by_row))
+            }
+            _ => None,
+        };
+        Ok(Self { source, records, rows: rows.unwrap_or_default().into_iter(), keys })
+    }
+
+    fn next_record(&mut self) -> Result<Option<(u64, Json)>, Fault> {
+        if let Some(row) = self.rows.next() {
+            return Ok(Some((row.line().unwrap_or(1), row)));
+        }
+        loop {
+            let record = self.records.next()?;
+            match &self.keys.shape {
+                Shape::Wrapped(name) if record.is_some() && name != self.records.list_path() => {}
+                _ => return Ok(record),
+            }
+        }
     }
 
     pub fn next(&mut self, record: &mut Record) -> Result<bool, Fault> {
-        let Some((line, object)) = self.records.next()? else { return Ok(false) };
+        let Some((line, object)) = self.next_record()? else { return Ok(false) };
         if !matches!(object, Json::Object(..) | Json::List(_)) {
             let error = Error::input("this record is not an object");
             return Err(Fault::Row(error.at(self.source.place(line, ""))));

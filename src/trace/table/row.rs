@@ -3,8 +3,11 @@
 use sandtable_model::units::{Bytes, Cores, Span};
 
 use super::Fault;
+use super::date::Stamp;
+use super::field::Measure;
 use super::header::Column;
-use super::notation::{Notation, Problem};
+use super::midnight::DAY;
+use super::notation::{self, Habit, Notation, Problem, TWO_CLOCKS, unix_fraction};
 use super::record::{Record, trim};
 use crate::decimal::Decimal;
 use crate::error::{Error, printable};
@@ -53,14 +56,105 @@ impl<'a> Row<'a> {
     }
 
     pub fn interval(&self, start: Column, end: Column) -> Result<(i128, i128), Fault> {
-        let (from, to) = (self.instant(start)?, self.instant(end)?);
+        let times = (self.instant(start)?, self.instant(end)?);
+        self.length(start, end, times).map(|_| times)
+    }
+
+    /// The start of a row that had not ended.
+    pub fn open_since(&self, start: Column) -> Result<i128, Fault> {
+        self.notation.saw(Habit::Open);
+        self.instant(start)
+    }
+
+    /// The time between the instants of two columns.
+    pub(super) fn length(
+        &self,
+        start: Column,
+        end: Column,
+        (from, to): (i128, i128),
+    ) -> Result<i128, Fault> {
         if to < from {
             Err(self.wrong(end, &format!("is before {}", self.quote(start))))
         } else if to - from > Span::LIMIT.0.into() {
             Err(self.wrong(end, "is later than the start by more than the limit of 100 years"))
+        } else if to - from > 10i128.pow(17)
+            && self.notation.has(Habit::NearZero)
+            && self.notation.has(Habit::Present)
+        {
+            let how =
+                format!("and {} are on two clocks: the row mixes {TWO_CLOCKS}", self.quote(end));
+            Err(self.wrong(start, &how))
         } else {
-            Ok((from, to))
+            Ok(to - from)
         }
+    }
+
+    /// Nanoseconds since midnight, if the cell is such as `23:59:50` and its column has no unit.
+    pub(super) fn time_of_day(&self, column: Column) -> Option<i128> {
+        let text = self.text(column);
+        let is_a_clock = column.unit.is_none() && text.matches(':').count() == 2;
+        is_a_clock.then(|| notation::clock(text).ok())?.filter(|&time| time < DAY)
+    }
+
+    /// The midnight at which the date in this cell begins.
+    pub(super) fn day(&self, column: Column) -> Result<i128, Fault> {
+        let text = self.present(column).ok_or_else(|| self.empty(column))?;
+        let stamp = Stamp::compact(text).or_else(|| Stamp::parse(text)).ok_or(Problem::Malformed);
+        let instant = stamp.and_then(|stamp| self.notation.date(stamp));
+        instant.map(|it| it - it.rem_euclid(DAY)).map_err(|it| self.fault(column, it, "a date"))
+    }
+
+    /// The coarsest step to which the cell, whose time is `value`, could have been rounded.
+    pub(super) fn precision(&self, column: Column, value: i128) -> i128 {
+        let (text, second) = (self.text(column), i128::from(Span::SECOND.0));
+        let has_only_minutes = text.matches(':').count() == 1 && value % (60 * second) == 0;
+        let coarsest = match column.unit.map_or(second, i128::from) {
+            _ if has_only_minutes => 60 * second,
+            unit => unit.max(second),
+        };
+        let steps = std::iter::successors(Some(coarsest), |step| Some(step / 10));
+        steps.take_while(|&step| step > 0).find(|step| value % step == 0).unwrap_or(1)
+    }
+
+    /// Whether the header or the cell says what the cell's number counts.
+    pub fn has_unit(&self, column: Column) -> bool {
+        column.unit.is_some() || !super::number::split(self.text(column)).1.is_empty()
+    }
+
+    /// Whether the cell is a whole number with no unit, too small to be a Unix time.
+    pub(super) fn is_bare_whole(&self, column: Column) -> bool {
+        let number = Decimal::parse(self.text(column)).and_then(|number| number.times(1_000));
+        number.is_some_and(|it| it % 1_000 == 0 && it < 10i128.pow(12))
+    }
+
+    /// The unit of an instant that is a number, by its header or its size.
+    pub(super) fn unit_of(&self, column: Column) -> Option<u64> {
+        let number = Decimal::parse(self.text(column))?;
+        let is_a_date = Stamp::compact(self.text(column)).is_some();
+        column.unit.or_else(|| unix_fraction(number).filter(|_| !is_a_date))
+    }
+
+    /// Refuses two columns for one field that hold different values.
+    pub(super) fn check_twins(&self, pair: [Column; 2]) -> Result<(), Fault> {
+        let value = |column: Column| match column.field.measure {
+            Measure::Time => self.instant(column).ok(),
+            Measure::Work => Some(self.span(column).ok()??.0.into()),
+            _ => Some(self.cores(column).ok()??.0.into()),
+        };
+        let [Some(a), Some(b)] = self.notation.unobserved(|| pair.map(value)) else {
+            return Ok(());
+        };
+        let rounding = match pair[0].field.measure {
+            Measure::Cpu => 1,
+            _ => self.precision(pair[0], a).max(self.precision(pair[1], b)),
+        };
+        if (a - b).abs() < rounding {
+            return Ok(());
+        }
+        let ([a, b], name) = (pair.map(|column| self.quote(column)), pair[0].field.name);
+        let error =
+            Error::input(format!("two columns could be `{name}`, and they differ: {a} and {b}"));
+        Err(Fault::File(error.help(format!("rename one, or choose with --columns {name}=HEADER"))))
     }
 
     pub fn span(&self, column: Column) -> Result<Option<Span>, Fault> {
@@ -144,9 +238,14 @@ impl<'a> Row<'a> {
         u64::try_from(value).map(Some).map_err(|_| self.wrong(column, how))
     }
 
-    fn quote(&self, column: Column) -> String {
-        let title = printable(self.notation.header.title(column), 60);
-        format!("{title} `{}`", printable(self.text(column), 60))
+    /// What the file calls a column.
+    pub fn title(&self, column: Column) -> String {
+        printable(self.notation.header.title(column), 60)
+    }
+
+    /// A cell, after its column's title.
+    pub fn quote(&self, column: Column) -> String {
+        format!("{} `{}`", self.title(column), printable(self.text(column), 60))
     }
 
     fn fault(&self, column: Column, problem: Problem, kind: &str) -> Fault {

@@ -11,6 +11,8 @@ use crate::trace::source::Source;
 use crate::trace::{Options, json};
 
 const USUAL_SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+const NEEDS: &str =
+    "a table needs the columns `arrival_s,duration_s` or `sandbox,op,start_s,end_s`";
 /// How far into a file its header is looked for.
 const MOST_BYTES: usize = 1 << 18;
 
@@ -98,13 +100,17 @@ impl Search<'_> {
         };
         let told = self.options.format.is_some() || !self.options.columns.is_empty();
         let error = header.check(self.options).err().filter(|_| told).unwrap_or_else(|| {
-            unrecognised(match header.form {
+            let error = unrecognised(match header.form {
                 Form::Text { .. } => "this is not the header of any known trace format".into(),
                 Form::Json(_) => {
                     let keys: Vec<_> = header.record.cells().take(20).collect();
                     format!("no known trace format has the keys `{}`", keys.join("`, `"))
                 }
-            })
+            });
+            match header.likely_columns(&["arrival", "duration", "end", "cpu", "memory"]) {
+                Some(flag) => error.help(format!("{NEEDS}; map other names, perhaps with {flag}")),
+                None => error,
+            }
         });
         Refusal::Stranger(header.point_at(self.source, error))
     }
@@ -152,10 +158,9 @@ impl Search<'_> {
 }
 
 fn unrecognised(message: String) -> Error {
-    Error::input(message).help(
-        "a table needs the columns `arrival_s,duration_s` or `sandbox,op,start_s,end_s`; \
-         map other names with --columns, as in `--columns arrival=created_at,duration=ran_for`",
-    )
+    Error::input(message).help(format!(
+        "{NEEDS}; map other names with --columns, as in `--columns arrival=created_at,duration=ran_for`"
+    ))
 }
 
 /// The layouts that agree with `--format` and know every name on the left of `--columns`.

@@ -35,8 +35,8 @@ fn an_end_comes_before_a_start_and_a_life_of_no_length_is_never_alive() {
 }
 
 #[test]
-fn duration_wins_over_end_where_it_has_a_value() {
-    let trace = trace("start,end,duration\n0,9,1\n1,3,\n");
+fn a_duration_that_agrees_with_the_end_wins_where_it_has_a_value() {
+    let trace = trace("start,end,duration\n0,1.02,1\n1,3,\n");
     assert_eq!(stays(&trace), [(ms(0), ms(1_000)), (ms(1_000), ms(2_000))]);
 }
 
@@ -76,7 +76,8 @@ fn operations_keep_gaps_and_work_but_not_the_cost_of_create_and_stop() {
     assert_eq!(names(&trace), ["build", "probe"]);
     // The last two commands both start while the second is still running.
     let expected = [
-        step(1_000, 3_000, 0, 4),
+        // Its 3 s of work take 1.5 s of the 2 s seen, on the two cores that it reserved.
+        step(1_000, 3_000, 500, 4),
         step(500, 0, 5_000, 1),
         step(0, 0, 250, 1),
         step(0, 0, 1_000, 1),

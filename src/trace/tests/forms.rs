@@ -86,6 +86,13 @@ fn reservations_are_exact_in_any_unit() {
 }
 
 #[test]
+fn cpu_seconds_are_no_reservation() {
+    for text in ["start,end,cpu_s\n0,9,2\n", "sandbox,op,start,end,CPU (s)\na,exec,0,9,2\n"] {
+        assert_eq!(trace(text).recording.sandboxes[0].cpu, None, "{text}");
+    }
+}
+
+#[test]
 fn a_unix_time_keeps_its_last_nanosecond() {
     let trace = trace("start,end\n1774745995.000000001,1774745995.000000004\n");
     assert_eq!(trace.origin, 1_774_745_995_000_000_001);
@@ -109,7 +116,7 @@ fn a_later_row_or_the_flag_settles_the_order_of_day_and_month() {
 #[test]
 fn a_mapped_column_takes_its_unit_from_either_side_and_beats_a_named_one() {
     let text = "start,Created Ms,duration,done,mem\n9,1000,9,3,2\n";
-    let options = mapping(&[("arrival", "created_ms"), ("end", "done"), ("memory_gib", "mem")]);
+    let options = mapping(&[("arrival", "created_ms"), ("end_s", "done"), ("memory_gib", "mem")]);
     let trace = read_with(text, &options).unwrap();
     assert_eq!((trace.origin, stays(&trace)), (1_000_000_000, vec![(ms(0), ms(2_000))]));
     assert_eq!(trace.recording.sandboxes[0].memory, Some(Bytes(2 << 30)));

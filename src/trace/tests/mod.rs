@@ -5,6 +5,7 @@ mod forms;
 mod json;
 mod properties;
 mod refusals;
+mod times;
 
 use sandtable_model::units::Span;
 
