@@ -122,22 +122,39 @@ pub enum Fact<'a> {
         from: Trainer,
         to: Trainer,
     },
-    /// A trainer has all that it waits for of a batch. The rest has completed.
+    /// A trainer asks for the `size` rollouts from the index `first` on, and needs so many whole
+    /// groups of them. Trainers and steps are counted from 0.
+    Batched {
+        workload: WorkloadId,
+        trainer: u64,
+        step: u64,
+        first: u64,
+        size: u64,
+        needed: u64,
+    },
+    /// A trainer has all that it waits for of a batch. It takes the rollouts that are not counted here.
     Gathered {
         workload: WorkloadId,
+        trainer: u64,
+        first: u64,
         asked: Time,
         size: u64,
+        /// The rollouts that were still at work.
         stragglers: u64,
         lost: u64,
+        /// The rollouts that had done their work, but were still stopping or had no whole group.
+        unused: u64,
     },
-    /// The run is cut short while it waits for a batch.
+    /// The run is cut short while a trainer waits for a batch.
     Ungathered {
         workload: WorkloadId,
+        first: u64,
         asked: Time,
     },
-    /// It has trained on its batch.
+    /// A trainer has trained on its batch.
     Stepped {
         workload: WorkloadId,
+        trainer: u64,
         asked: Time,
     },
     /// The clock stopped. What follows only accounts for the sandboxes that had not ended.

@@ -1,4 +1,4 @@
-//! What jobs, retries, snapshots, pools, projects, the cloud and events came to, in a sentence each.
+//! What retries, snapshots, pools, projects, the cloud and events came to, in a sentence each.
 
 use crate::error::printable;
 use crate::results::{Spread, Summary};
@@ -12,24 +12,6 @@ const MOST: usize = 8;
 pub fn activity(scenario: &Scenario, summary: &Summary) -> Vec<(&'static str, String)> {
     let (all, mut lines) = (&summary.activity, Vec::new());
     let name = |name: &str| printable(name, 60);
-    for (job, it) in all.jobs.iter().take(MOST) {
-        let idle = it.trainer_idle_share.map_or("no time passed".into(), |idle| {
-            format!("trainers waited {} of the time", percent(idle))
-        });
-        let step = spread(it.step_s).map_or("no step was finished".into(), |step| {
-            format!("{} took {step}", several(it.step_s.count, "step"))
-        });
-        let (rollouts, [stragglers, lost]) =
-            (several(it.rollouts, "rollout"), [it.stragglers, it.lost].map(count));
-        let were = if it.lost == 1 { "was" } else { "were" };
-        lines.push((
-            "Job",
-            format!(
-                "{}: {idle}; {step}; of {rollouts}, {stragglers} straggled and {lost} {were} lost",
-                name(job)
-            ),
-        ));
-    }
     for (event, it) in all.events.iter().take(MOST) {
         let ready = spread(it.time_to_ready_s)
             .map(|ready| format!(", ready in {ready}"))

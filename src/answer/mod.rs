@@ -1,9 +1,11 @@
 //! A run's answer in words, the same in the terminal and in the report.
 
 mod activity;
+mod jobs;
 mod shortage;
 
 pub use activity::activity;
+pub use jobs::{JobAnswer, jobs, leads_with_jobs};
 pub use shortage::{FULL, Shortage};
 
 use crate::results::{Results, Summary, Verdict};
@@ -58,7 +60,9 @@ pub fn value(verdict: &Verdict) -> String {
         (Some(value), _) if verdict.implied => format!("{value}, and no goal allows any"),
         (Some(value), 0) => value,
         (Some(value), _) => format!("{value}, counting {never} that never became ready"),
-        (None, 0) if verdict.goal.figure.ends_with("makespan_s") => {
+        (None, 0)
+            if verdict.goal.figure.ends_with("makespan_s") || verdict.goal.figure == "length_s" =>
+        {
             "unknown: work was unfinished at the end".into()
         }
         (None, 0) => "no figure".into(),
@@ -99,6 +103,25 @@ pub fn outcomes(summary: &Summary) -> String {
     let described: Vec<_> =
         outcomes.into_iter().filter(|(_, count)| *count > 0).map(describe).collect();
     if described.is_empty() { "none arrived".into() } else { described.join(", ") }
+}
+
+/// How much the cluster was used: `12 sandbox-hours, with on average 40% of the cores busy`.
+pub fn usage(summary: &Summary) -> Option<String> {
+    let means = summary.utilisation;
+    let shares = [
+        (means.busy_cpu_share, "of the cores busy"),
+        (means.reserved_cpu_share, "of the CPU reserved"),
+        (means.reserved_memory_share, "of the memory reserved"),
+    ];
+    let shares = shares.into_iter().filter_map(|(share, what)| {
+        Some(format!("{} {what}", words::percent(share.filter(|share| *share > 0.0)?)))
+    });
+    let (hours, shares) =
+        (words::amount(summary.sandbox_hours, "sandbox-hour"), Vec::from_iter(shares));
+    (summary.sandbox_hours > 0.0).then(|| match shares.is_empty() {
+        true => hours,
+        false => format!("{hours}, with on average {}", shares.join(", ")),
+    })
 }
 
 /// What a reader must know before trusting the figures: one sentence each.
@@ -146,9 +169,13 @@ pub fn disturbance(stolen_share: Option<f64>) -> Option<String> {
 fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
     let model = &scenario.model;
     let mut beyond = std::collections::BTreeSet::new();
+    let mut unlike_groups = std::collections::BTreeMap::new();
     for workload in &model.workloads {
         let Some(range) = &scenario.calibrations[workload.backend.index()] else { continue };
         let mut groups = model.nodes.iter().filter(|group| group.runs(workload.backend));
+        let unlike = *unlike_groups
+            .entry(workload.backend)
+            .or_insert_with(|| groups.find(|group| group.cores != Some(range.cores)));
         let memory = Extremes::of(workload).memory;
         let (creates, alive) = (summary.nodes.peak_creates, summary.nodes.peak_sandboxes);
         let [count, size] = [|n| words::count(n), |n| words::bytes(n as f64)];
@@ -162,7 +189,7 @@ fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
                 .memory
                 .filter(|most| memory > *most)
                 .map(|most| ("of memory for a sandbox", size(memory.0), size(most.0))),
-            groups.find(|group| group.cores != Some(range.cores)).map(|group| {
+            unlike.map(|group| {
                 (
                     "as a node’s cores",
                     group.cores.map_or("unlimited".into(), |n| count(n.into())),

@@ -20,7 +20,7 @@ pub fn run(
     let how = took.map_or(format!("measured on {}", summary.world), |took| {
         format!("simulated in {}", words::seconds(took.as_secs_f64()))
     });
-    let span = words::seconds(all.makespan_s);
+    let span = words::seconds(summary.length_s);
     let mut lines =
         vec![format!("{name}: {span} on {cluster}, seed {}, {how}", summary.seed), String::new()];
 
@@ -42,6 +42,7 @@ pub fn run(
             )),
         ),
         ("at the peak", Some(peak)),
+        ("in all", answer::usage(summary)),
         ("time to ready", latency(all.time_to_ready_s, words::seconds)),
         ("  on average", answer::time_to_ready_parts(results, 1.0)),
         ("  slowest 1%", answer::time_to_ready_parts(results, 0.01)),
@@ -65,6 +66,18 @@ pub fn run(
         ),
         ("cost", scenario.prices.words(summary.cost)),
     ];
+    let jobs = answer::jobs(scenario, summary).into_iter().flat_map(|job| {
+        [
+            ("job", Some(format!("{}: {}", job.name, job.idle))),
+            ("  steps", Some(job.step)),
+            ("  on average", job.parts),
+            ("  rollouts", Some(job.rollouts)),
+        ]
+    });
+    let facts: Vec<_> = match answer::leads_with_jobs(summary) {
+        true => jobs.chain(facts).collect(),
+        false => facts.into_iter().chain(jobs).collect(),
+    };
     lines.extend(
         facts.into_iter().filter_map(|(label, text)| Some(format!("  {label:<15}{}", text?))),
     );

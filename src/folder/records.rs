@@ -31,6 +31,9 @@ pub struct Records<'a> {
     scripts: Vec<Script>,
     names: Names,
     has_commands: bool,
+    /// If the scenario has jobs or groups: for each workload, the first index, the trainer and the
+    /// step of each batch so far.
+    batches: Option<Vec<Vec<[u64; 3]>>>,
     /// What shell commands were measured to cost, in a real run.
     costs: Costs,
     list: Option<Sheet>,
@@ -62,6 +65,9 @@ struct Operation<'a> {
 /// How many more steps to write once they lie past a deadline of the sandbox or the run's end, where a
 /// replay that keeps those cannot reach them. A lifetime of years must not fill the disk.
 const STEPS_BEYOND_REACH: u64 = 10_000;
+
+/// These follow in `sandboxes.csv` where a scenario has jobs or groups.
+const ROLLOUT_COLUMNS: &str = "trainer,step,group";
 
 impl Wanted {
     pub fn names(self) -> impl Iterator<Item = &'static str> {
@@ -99,14 +105,22 @@ impl<'a> Records<'a> {
             true => &format!("{OPERATIONS_HEADER},{COMMAND_COLUMNS}"),
             false => OPERATIONS_HEADER,
         };
+        let has_rollouts = (scenario.workloads.iter())
+            .any(|workload| workload.conduct.job.is_some() || workload.conduct.group.is_some());
+        let list_header = match has_rollouts {
+            true => &format!("{LIST_HEADER},{ROLLOUT_COLUMNS}"),
+            false => LIST_HEADER,
+        };
         Ok(Some(Self {
             has_commands,
+            batches: (has_rollouts && wanted.sandboxes)
+                .then(|| vec![Vec::new(); scenario.workloads.len()]),
             costs,
             scenario,
             scripts: Script::all(scenario),
             names: Names::new(scenario),
             perfetto: perfetto.map(|sheet| (sheet, Perfetto::new(scenario))),
-            list: wanted.sandboxes.then(|| sheet(SANDBOXES, LIST_HEADER)).transpose()?,
+            list: wanted.sandboxes.then(|| sheet(SANDBOXES, list_header)).transpose()?,
             trace: wanted.trace.then(|| sheet(TRACE, header)).transpose()?,
         }))
     }
@@ -202,7 +216,17 @@ impl<'a> Records<'a> {
                 ),
                 1,
             );
-            self.list.iter_mut().for_each(|sheet| sheet.write(row.version().end()));
+            row.version();
+            if let Some(batches) = &self.batches {
+                let (at, index) = (sandbox.workload.index(), lineage::original(sandbox.index));
+                let batches = &batches[at];
+                let batch =
+                    batches[..batches.partition_point(|[first, ..]| *first <= index)].last();
+                row.ratio(batch.map(|[_, trainer, _]| *trainer), 1);
+                row.ratio(batch.map(|[_, _, step]| *step), 1);
+                row.ratio(self.scenario.workloads[at].conduct.group.map(|size| index / size), 1);
+            }
+            self.list.iter_mut().for_each(|sheet| sheet.write(row.end()));
         }
     }
 
@@ -310,6 +334,11 @@ impl Observer for Records<'_> {
                 self.step(sandbox, sandbox.commands - 1, Some((issued, now)), outcome);
             }
             Fact::Moved { sandbox, to: State::Ended, .. } => self.ended(now, sandbox),
+            Fact::Batched { workload, trainer, step, first, .. } => {
+                if let Some(batches) = &mut self.batches {
+                    batches[workload.index()].push([first, trainer, step]);
+                }
+            }
             _ => {}
         }
     }

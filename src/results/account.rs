@@ -22,6 +22,9 @@ pub struct Account {
     pub never_ready: BTreeMap<Reason, u64>,
     pub alive: Gauge,
     pub lacked_a_node: bool,
+    /// Its sandboxes' time on nodes after the warm-up, in nanoseconds, and that times their CPU.
+    pub sandbox_time: u128,
+    pub reserved_time: f64,
 }
 
 /// A count, and its peak over the instants that are over.
@@ -92,6 +95,8 @@ impl Account {
             .iter()
             .for_each(|(reason, count)| *self.reasons.entry(*reason).or_default() += count);
         self.last_end = self.last_end.max(other.last_end);
+        self.sandbox_time += other.sandbox_time;
+        self.reserved_time += other.reserved_time;
         self.time_to_ready.merge(&other.time_to_ready);
         self.exec.merge(&other.exec);
     }

@@ -1,11 +1,11 @@
 //! Judges a run against its goals. A goal cannot be met by turning work away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sandtable_model::lifecycle::{Outcome, Reason};
 use serde::{Deserialize, Serialize};
 
-use super::{Spread, Summary, Tally};
+use super::{Figures, Spread, Summary, Tally};
 use crate::words;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,10 +81,10 @@ impl Goal {
 
     /// Whether those of a workload that end this way count against it: it caps them, or no goal does.
     pub fn minds(&self, outcome: Outcome, workload: &str, summary: &Summary) -> bool {
-        let stated = summary.goals.iter().filter(|verdict| !verdict.implied);
-        let stated: Vec<_> = stated.map(|verdict| verdict.goal.clone()).collect();
-        !is_allowed(outcome, workload, &stated)
-            || stated.contains(self) && is_allowed(outcome, workload, std::slice::from_ref(self))
+        let names: Vec<_> = figures_of(outcome, workload, "").collect();
+        let stated = summary.goals.iter().filter(|verdict| !verdict.implied).map(|it| &it.goal);
+        let mut caps = stated.filter(|goal| goal.relation.is_cap() && names.contains(&goal.figure));
+        caps.clone().next().is_none() || caps.any(|goal| goal == self)
     }
 }
 
@@ -118,7 +118,11 @@ impl Unit {
             ("core_seconds" | "sandbox_seconds", _) => Self::SummedSeconds,
             (last, _) if last.ends_with("share") => Self::Share,
             (last, _) if last.ends_with("_bytes") => Self::Bytes,
-            (last, table) if last.ends_with("_s") || table.ends_with("_s") => Self::Seconds,
+            (last, _) if last.ends_with("_s") => Self::Seconds,
+            ("mean" | "p50" | "p90" | "p99" | "max", table) if table.ends_with("_s") => {
+                Self::Seconds
+            }
+            (_, "time_to_ready_parts_s" | "step_parts_s") => Self::Seconds,
             _ => Self::Plain,
         }
     }
@@ -134,13 +138,21 @@ pub(super) fn judge(
     if goals.is_empty() {
         return Vec::new();
     }
-    let figures = summary.figures();
+    let caps = Caps::new(goals);
+    let mut scopes = Scopes::new();
+    for late in workloads {
+        let own = match late.event {
+            Some(event) => vec![format!("events.{event}.")],
+            None => vec![String::new(), format!("workloads.{}.", late.workload)],
+        };
+        own.into_iter().for_each(|scope| scopes.entry(scope).or_default().push(late));
+    }
     let mut verdicts = Vec::new();
     for goal in goals {
-        let (value, never_ready) = match lateness(goal, goals, workloads, is_stuck) {
+        let (value, never_ready) = match lateness(goal, &caps, &scopes, is_stuck) {
             Some(counted) => counted,
-            None if is_cut_off(goal, goals, summary) => (Some(f64::INFINITY), 0),
-            None => (figures.get(&goal.figure).copied().flatten(), 0),
+            None if is_cut_off(goal, &caps, summary) => (Some(f64::INFINITY), 0),
+            None => (summary.figure(&goal.figure), 0),
         };
         let met = value.is_some_and(|value| goal.relation.holds(value, goal.bound));
         let value = value.filter(|value| value.is_finite());
@@ -150,7 +162,7 @@ pub(super) fn judge(
     for (name, figures) in &summary.workloads {
         for (reason, count) in &figures.reasons {
             let outcome = reason.outcome();
-            if !matches!(outcome, Outcome::Expired(_)) && !is_allowed(outcome, name, goals) {
+            if !matches!(outcome, Outcome::Expired(_)) && !caps.allow(outcome, name, "") {
                 *lost.entry(outcome.name()).or_default() += count;
             }
         }
@@ -170,33 +182,38 @@ pub(super) fn judge(
 }
 
 /// A makespan that `duration` cut short is only the least that it could be.
-fn is_cut_off(goal: &Goal, goals: &[Goal], summary: &Summary) -> bool {
+fn is_cut_off(goal: &Goal, caps: &Caps<'_>, summary: &Summary) -> bool {
+    let is_unfinished = |(name, figures): (&String, &Figures)| {
+        figures.sandboxes.unfinished > 0 && !caps.allow(Outcome::Unfinished, name, "")
+    };
+    let workload = || goal.figure.strip_prefix("workloads.")?.strip_suffix(".makespan_s");
     goal.relation.is_cap()
-        && summary.workloads.iter().any(|(name, figures)| {
-            strip_scope(&goal.figure, name) == "makespan_s"
-                && figures.sandboxes.unfinished > 0
-                && !is_allowed(Outcome::Unfinished, name, goals)
-        })
+        && match goal.figure.as_str() {
+            "makespan_s" | "length_s" => summary.workloads.iter().any(is_unfinished),
+            _ => workload()
+                .and_then(|name| summary.workloads.get_key_value(name))
+                .is_some_and(is_unfinished),
+        }
 }
 
 /// How many sandboxes expired, in a run whose goals say nothing of that.
 pub(super) fn expired_unnoticed(summary: &Summary) -> u64 {
-    let goals: Vec<_> = summary.goals.iter().map(|verdict| verdict.goal.clone()).collect();
+    let caps = Caps::new(summary.goals.iter().map(|verdict| &verdict.goal));
     let reasons = summary.workloads.iter().flat_map(|(name, figures)| {
         figures.reasons.iter().map(move |(reason, count)| (name, reason.outcome(), count))
     });
     let unnoticed = reasons.filter(|(name, outcome, _)| {
         matches!(outcome, Outcome::Expired(Reason::Ttl | Reason::Idle))
-            && !is_allowed(*outcome, name, &goals)
+            && !caps.allow(*outcome, name, "")
     });
-    if goals.is_empty() { 0 } else { unnoticed.map(|(.., count)| count).sum() }
+    if summary.goals.is_empty() { 0 } else { unnoticed.map(|(.., count)| count).sum() }
 }
 
 /// For a goal on the time to ready: its figure with the sandboxes that never were, and how many.
 fn lateness(
     goal: &Goal,
-    goals: &[Goal],
-    workloads: &[Lateness<'_>],
+    caps: &Caps<'_>,
+    scopes: &Scopes<'_>,
     is_stuck: bool,
 ) -> Option<(Option<f64>, u64)> {
     let (scope, statistic) = goal.figure.rsplit_once("time_to_ready_s.")?;
@@ -209,20 +226,11 @@ fn lateness(
         _ => return None,
     };
     let (mut times, mut waiting, mut infinite) = (Tally::default(), 0, 0);
-    let event = scope.strip_prefix("events.").and_then(|rest| rest.strip_suffix('.'));
-    // A goal on an event's own share allows as much as one on the whole run's.
-    let unscoped = |goal: &Goal| Goal {
-        figure: event.and_then(|_| goal.figure.strip_prefix(scope)).unwrap_or(&goal.figure).into(),
-        ..*goal
-    };
-    let goals = &goals.iter().map(unscoped).collect::<Vec<_>>();
-    let is_in_scope = |late: &&Lateness<'_>| {
-        late.event == event && (event.is_some() || strip_scope(scope, late.workload).is_empty())
-    };
-
-    for late in workloads.iter().filter(is_in_scope) {
+    for late in scopes.get(scope).into_iter().flatten() {
+        // A goal on an event's own share allows as much as one on the whole run's.
+        let is_allowed = |outcome| caps.allow(outcome, late.workload, scope);
         times.merge(late.time_to_ready);
-        match (is_allowed(Outcome::Unfinished, late.workload, goals), is_stuck) {
+        match (is_allowed(Outcome::Unfinished), is_stuck) {
             (true, _) => {}
             (false, true) => infinite += late.still_waiting.count(),
             (false, false) => {
@@ -230,24 +238,37 @@ fn lateness(
                 waiting += late.still_waiting.count();
             }
         }
-        let counted =
-            late.never_ready.iter().filter(|(r, _)| !is_allowed(r.outcome(), late.workload, goals));
+        let counted = late.never_ready.iter().filter(|(r, _)| !is_allowed(r.outcome()));
         infinite += counted.map(|(_, count)| count).sum::<u64>();
     }
     Some((pick(times.spread_with_infinite(infinite)), waiting + infinite))
 }
 
-/// Whether some goal says how many of a workload's sandboxes may end this way.
-fn is_allowed(outcome: Outcome, workload: &str, goals: &[Goal]) -> bool {
-    let caps = goals.iter().filter(|goal| goal.relation.is_cap());
-    caps.filter_map(|goal| strip_scope(&goal.figure, workload).split_once('.')).any(|keys| {
-        match keys {
-            ("sandboxes", "not_completed_share") => true,
-            ("sandboxes", key) => key.strip_suffix("_share").unwrap_or(key) == outcome.name(),
-            ("reasons", key) => outcome.reason().is_some_and(|reason| reason.name() == key),
-            _ => false,
-        }
-    })
+/// The figures that some goal caps.
+struct Caps<'a>(BTreeSet<&'a str>);
+
+/// By how the names of their figures begin, the workloads that a goal on time to ready takes in.
+type Scopes<'a> = BTreeMap<String, Vec<&'a Lateness<'a>>>;
+
+impl<'a> Caps<'a> {
+    fn new(goals: impl IntoIterator<Item = &'a Goal>) -> Self {
+        let caps = goals.into_iter().filter(|goal| goal.relation.is_cap());
+        Self(caps.map(|goal| goal.figure.as_str()).collect())
+    }
+
+    /// Whether some goal says how many of a workload's sandboxes may end this way.
+    fn allow(&self, outcome: Outcome, workload: &str, scope: &str) -> bool {
+        figures_of(outcome, workload, scope).any(|name| self.0.contains(name.as_str()))
+    }
+}
+
+/// The figures that count an outcome: of the run, of the workload, and those that begin with `scope`.
+fn figures_of(outcome: Outcome, workload: &str, scope: &str) -> impl Iterator<Item = String> {
+    let count = format!("sandboxes.{}", outcome.name());
+    let mut keys = vec![format!("{count}_share"), count, "sandboxes.not_completed_share".into()];
+    keys.extend(outcome.reason().map(|reason| format!("reasons.{}", reason.name())));
+    let scopes = [String::new(), format!("workloads.{workload}."), scope.into()];
+    keys.into_iter().flat_map(move |key| scopes.clone().map(|scope| scope + &key))
 }
 
 /// `figure` without a leading `workloads.NAME.`.

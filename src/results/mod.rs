@@ -11,11 +11,12 @@ mod stocks;
 mod summary;
 mod tally;
 mod timeline;
+mod utilisation;
 mod warnings;
 
 use sandtable_model::scenario::{NodeGroup, Scenario};
 
-pub(crate) use activity::Activity;
+pub(crate) use activity::{Activity, Job, StepParts};
 pub use balance::{GroupPeak, Peak};
 pub use goals::{Goal, Relation, Unit, Verdict};
 pub use readiness::{Cause, Parts, Readiness};

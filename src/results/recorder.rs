@@ -14,6 +14,7 @@ use super::goals::{self, Lateness};
 use super::stocks::{Stocks, Traffic};
 use super::summary::{Cpu, CreateRate, Nodes, Percentiles, Placement, Warmup};
 use super::timeline::{Chronicle, Level};
+use super::utilisation::{Used, Utilisation};
 use super::{Readiness, Results, Summary, Tally, warnings};
 use crate::scenario::Scenario;
 
@@ -47,6 +48,7 @@ pub struct Recorder {
     measured_from: Time,
     warmup: Warmup,
     is_warm: bool,
+    used_in_warmup: Used,
     /// The end of the timeline's row or of the warm-up, so that each fact costs one comparison.
     next_boundary: Time,
 }
@@ -154,14 +156,14 @@ impl Recorder {
             measured_from: Time::ZERO + *warmup,
             warmup: Warmup { length_s: warmup.seconds(), ..Warmup::default() },
             is_warm: false,
+            used_in_warmup: Used::default(),
             next_boundary: Time::ZERO,
         }
     }
 
     /// How many sandboxes have been asked for so far, and how many have ended.
     pub fn progress(&self) -> (u64, u64) {
-        let measured = self.workloads.iter().map(|account| account.sandboxes.requested);
-        (measured.sum::<u64>() + self.warmup.requested, self.chronicle.level(State::Ended))
+        (self.chronicle.requested(), self.chronicle.level(State::Ended))
     }
 
     /// The results of a run that is over. `world` is where it ran.
@@ -173,13 +175,26 @@ impl Recorder {
         self.exec_slowdown.add_many(1_000_000_000, self.unslowed);
         let mut all = Account::default();
         self.workloads.iter().for_each(|account| all.merge(account));
-        let timeline = self.chronicle.finish(all.last_end, self.balance.loads());
+        // The nodes are held until the last trainer has trained on its last batch.
+        let end =
+            self.books.iter().map(|books| books.trained_until()).fold(all.last_end, Time::max);
+        let used = Used::until(end.max(self.measured_from), &self.chronicle);
+        let timeline = self.chronicle.finish(end, self.balance.loads());
         let peak = self.balance.finish();
         all.alive.peak = peak.alive;
         let named =
             || scenario.workloads.iter().map(|workload| &workload.name).zip(&self.workloads);
+        let rented_hours = self.books.as_ref().map_or(0.0, |books| books.rented_hours(end));
+        let cost = prices.of_run(scenario, end, rented_hours);
+        let cost_of = |workload: usize| {
+            let share = match all.reserved_time {
+                0.0 => 1.0 / self.workloads.len() as f64,
+                whole => self.workloads[workload].reserved_time / whole,
+            };
+            Some(cost.run? * share)
+        };
         let mut activity =
-            self.books.as_ref().map(|books| books.figures(all.last_end)).unwrap_or_default();
+            self.books.as_ref().map(|books| books.figures(end, cost_of)).unwrap_or_default();
         activity
             .pauses
             .iter_mut()
@@ -188,9 +203,11 @@ impl Recorder {
             .forks
             .iter_mut()
             .for_each(|forks| forks.copied_bytes = self.stocks.moved(Traffic::Copied));
-        let rented_hours =
-            self.books.as_ref().map_or(0.0, |books| books.rented_hours(all.last_end));
-        let (memory, storage) = self.stocks.finish(all.last_end);
+        let own_s = (end - self.measured_from).seconds();
+        let rented_s = activity.cloud.as_ref().map_or(0.0, |cloud| cloud.node_hours * 3600.0);
+        let utilisation = used.since(self.used_in_warmup, scenario, own_s, rented_s);
+        let busy_cpu_share = utilisation.busy_cpu_share.filter(|_| world == "sim");
+        let (memory, storage) = self.stocks.finish(end);
         let mut summary = Summary {
             memory,
             storage,
@@ -199,6 +216,9 @@ impl Recorder {
             seed: scenario.seed,
             digest: format!("{:016x}", self.digest),
             all: all.figures(),
+            length_s: end.seconds(),
+            sandbox_hours: all.sandbox_time as f64 / 3600e9,
+            utilisation: Utilisation { busy_cpu_share, ..utilisation },
             time_to_ready_parts_s: self.readiness.slowest(1.0),
             exec_slowdown: self.exec_slowdown.spread(),
             time_to_first_result_s: self.time_to_first_result.spread(),
@@ -214,7 +234,7 @@ impl Recorder {
                 peak_creates: self.creating.iter().map(|gauge| gauge.peak).max().unwrap_or(0),
             },
             stop_s: self.stop.spread(),
-            cost: prices.of_run(scenario, all.last_end, rented_hours),
+            cost,
             activity,
             warmup: (self.measured_from > Time::ZERO).then_some(self.warmup),
             percentiles: Percentiles::of(&all.time_to_ready, &all.exec),
@@ -248,7 +268,7 @@ impl Recorder {
             exec: all.exec,
             exec_slowdown: self.exec_slowdown,
             abandoned: self.abandoned,
-            episodes: self.books.map(|books| books.episodes(all.last_end)).unwrap_or_default(),
+            episodes: self.books.map(|books| books.episodes(end)).unwrap_or_default(),
         };
         results.summary.warnings = warnings::of(&results);
         results
@@ -268,6 +288,7 @@ impl Recorder {
     fn end_warmup(&mut self) {
         (self.is_warm, self.work, self.refusals, self.unanswered) = (true, 0, 0, 0);
         (self.second, self.busiest_second) = ((0, 0), 0);
+        self.used_in_warmup = Used::until(self.measured_from, &self.chronicle);
         self.balance.restart(self.measured_from);
         self.stocks.restart(self.measured_from);
         let alive = self.workloads.iter_mut().map(|account| &mut account.alive);
@@ -345,6 +366,11 @@ impl Recorder {
             account.alive.change(now, -1);
         }
         account.last_end = now;
+        if let Some(admitted) = life.reached(State::Admitted) {
+            let held = now - admitted.max(self.measured_from);
+            account.sandbox_time += u128::from(held.0);
+            account.reserved_time += held.0 as f64 * life.cpu.0 as f64;
+        }
         let is_lost = matches!(life.outcome, Outcome::Rejected(_) | Outcome::Failed(_));
         self.chronicle.row.lost += u64::from(is_lost);
         if life.arrival < self.measured_from {

@@ -6,11 +6,12 @@ use sandtable_model::lifecycle::Reason;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::activity::Books;
-use super::{Activity, Parts, Spread, Tally, Verdict, Warning};
+use super::utilisation::Utilisation;
+use super::{Activity, Parts, Spread, StepParts, Tally, Verdict, Warning};
 
 /// The figures of one run. Each has a dotted name, the same as in `summary.json` and in `[goals]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,13 @@ pub struct Summary {
     pub(crate) digest: String,
     #[serde(flatten)]
     pub(crate) all: Figures,
+    /// `makespan_s`, or the end of the last training if that is later.
+    #[serde(default)]
+    pub(crate) length_s: f64,
+    #[serde(default)]
+    pub(crate) sandbox_hours: f64,
+    #[serde(default)]
+    pub(crate) utilisation: Utilisation,
     pub(crate) time_to_ready_parts_s: Option<Parts>,
     pub(crate) exec_slowdown: Spread,
     pub(crate) time_to_first_result_s: Spread,
@@ -181,7 +189,7 @@ impl Summary {
     /// The figure with this name, such as `time_to_ready_s.p99`, unless it is null or unknown.
     /// A reason that never occurred is 0.
     pub fn figure(&self, name: &str) -> Option<f64> {
-        self.figures().get(name).copied().flatten()
+        self.find(name).flatten()
     }
 
     /// A hash over every sandbox's node, times and outcome.
@@ -201,7 +209,7 @@ impl Summary {
 
     /// The text of `summary.json`.
     pub fn to_json(&self) -> String {
-        format!("{:#}\n", self.to_value())
+        serde_json::to_string_pretty(self).expect("every key of a summary is text") + "\n"
     }
 
     /// Why a real run ended before its work did, if it did.
@@ -209,36 +217,43 @@ impl Summary {
         self.real.as_ref()?.cut_short
     }
 
-    /// Every figure by name; a null one is `None`.
-    pub(crate) fn figures(&self) -> BTreeMap<String, Option<f64>> {
-        let mut full = self.clone();
-        let events = full.activity.events.values_mut().map(|event| &mut event.reasons);
-        for reasons in full
-            .workloads
-            .values_mut()
-            .chain([&mut full.all])
-            .map(|it| &mut it.reasons)
-            .chain(events)
-        {
-            Reason::VARIANTS.iter().for_each(|reason| _ = reasons.entry(*reason).or_default());
+    /// The figure with this name if the summary has it, null or not. It takes the same time however
+    /// many workloads, pools and so on there are.
+    pub(crate) fn find(&self, name: &str) -> Option<Option<f64>> {
+        let (mut figures, (table, rest)) = (Named::new(), name.split_once('.').unwrap_or_default());
+        // The name of a workload may hold dots, and a figure's own name has one at most.
+        for (at, _) in rest.rmatch_indices('.').take(2) {
+            self.add_figures_of(table, &rest[..at], &mut figures);
         }
-        let parts =
-            full.time_to_ready_parts_s.replace(self.time_to_ready_parts_s.unwrap_or_default());
-        let mut figures = BTreeMap::new();
-        flatten(String::new(), &full.to_value(), &mut figures);
-        figures.retain(|name, _| !["format", "seed", "goals_met"].contains(&name.as_str()));
-        for (name, value) in &mut figures {
-            *value =
-                value.filter(|_| parts.is_some() || !name.starts_with("time_to_ready_parts_s."));
+        figures.remove(name).or_else(|| self.figures_of_run().remove(name))
+    }
+
+    /// Every figure by name; a null one is `None`.
+    pub(crate) fn figures(&self) -> Named {
+        let (mut figures, activity) = (self.figures_of_run(), &self.activity);
+        let tables: [(&str, Vec<&String>); 5] = [
+            ("workloads", self.workloads.keys().collect()),
+            ("jobs", activity.jobs.keys().collect()),
+            ("pools", activity.pools.keys().collect()),
+            ("projects", activity.projects.keys().collect()),
+            ("events", activity.events.keys().collect()),
+        ];
+        for (table, names) in tables {
+            names.into_iter().for_each(|name| self.add_figures_of(table, name, &mut figures));
         }
         figures
     }
 
     /// The names of the figures that a run of `scenario` has.
     pub(crate) fn figure_names(scenario: &Scenario) -> BTreeSet<String> {
+        Self::blank(scenario).figures().into_keys().collect()
+    }
+
+    /// A summary that has the figures of a run of `scenario`, with no meaningful values.
+    pub(crate) fn blank(scenario: &Scenario) -> Self {
         let workloads = scenario.workloads.iter().map(|w| (w.name.clone(), Figures::default()));
         let activity = Books::new(scenario, Time::ZERO)
-            .map(|books| books.figures(Time::ZERO))
+            .map(|books| books.figures(Time::ZERO, |_| None))
             .unwrap_or_default();
         let placement = Placement {
             unanswered: (!scenario.incidents.is_empty()).then_some(0),
@@ -246,17 +261,80 @@ impl Summary {
         };
         let cost = Cost { cloud: scenario.cloud.as_ref().map(|_| 0.0), ..Cost::default() };
         Self { workloads: workloads.collect(), activity, placement, cost, ..Self::default() }
-            .figures()
-            .into_keys()
-            .collect()
     }
 
-    fn to_value(&self) -> Value {
-        serde_json::to_value(self).expect("every key of a summary is text")
+    /// The figures that belong to no workload, job, pool, project or event.
+    fn figures_of_run(&self) -> Named {
+        let Activity { waste, retries, forks, pauses, cloud, .. } = &self.activity;
+        let [world, digest] = Default::default();
+        let rest = Self {
+            world,
+            digest,
+            all: self.all.clone(),
+            workloads: BTreeMap::new(),
+            activity: Activity {
+                waste: waste.clone(),
+                retries: retries.clone(),
+                forks: forks.clone(),
+                pauses: pauses.clone(),
+                cloud: cloud.clone(),
+                ..Activity::default()
+            },
+            real: self.real.clone(),
+            goals: Vec::new(),
+            warnings: Vec::new(),
+            percentiles: Percentiles::default(),
+            ..*self
+        };
+        let mut figures = Named::new();
+        flatten(String::new(), &json!(rest), &mut figures);
+        figures.retain(|name, _| !["format", "seed", "goals_met"].contains(&name.as_str()));
+        spell_out::<Parts>("time_to_ready_parts_s".into(), &mut figures);
+        add_reasons("", &mut figures);
+        figures
+    }
+
+    /// Adds the figures of the workload, job, pool, project or event with this name, if there is one.
+    fn add_figures_of(&self, table: &str, name: &str, figures: &mut Named) {
+        let activity = &self.activity;
+        let value = match table {
+            "workloads" => self.workloads.get(name).map(|it| json!(it)),
+            "jobs" => activity.jobs.get(name).map(|it| json!(it)),
+            "pools" => activity.pools.get(name).map(|it| json!(it)),
+            "projects" => activity.projects.get(name).map(|it| json!(it)),
+            "events" => activity.events.get(name).map(|it| json!(it)),
+            _ => None,
+        };
+        let Some(value) = value else { return };
+        flatten(format!("{table}.{name}"), &value, figures);
+        match table {
+            "workloads" | "events" => add_reasons(&format!("{table}.{name}."), figures),
+            "jobs" => spell_out::<StepParts>(format!("jobs.{name}.step_parts_s"), figures),
+            _ => {}
+        }
     }
 }
 
-fn flatten(name: String, value: &Value, figures: &mut BTreeMap<String, Option<f64>>) {
+/// Figures by their dotted names.
+type Named = BTreeMap<String, Option<f64>>;
+
+/// A reason that never occurred has a count of 0.
+fn add_reasons(prefix: &str, figures: &mut Named) {
+    for reason in Reason::VARIANTS {
+        figures.entry(format!("{prefix}reasons.{}", reason.name())).or_insert(Some(0.0));
+    }
+}
+
+/// Replaces a table that is null as a whole by its figures, each of them null.
+fn spell_out<Table: Default + Serialize>(name: String, figures: &mut Named) {
+    if figures.remove(&name).is_some() {
+        let mut members = Named::new();
+        flatten(name, &json!(Table::default()), &mut members);
+        figures.extend(members.into_keys().map(|name| (name, None)));
+    }
+}
+
+fn flatten(name: String, value: &Value, figures: &mut Named) {
     match value {
         Value::Object(members) => {
             let dot = if name.is_empty() { "" } else { "." };

@@ -290,6 +290,18 @@ impl Chronicle {
         self.levels[state as usize] as u64
     }
 
+    /// A level's integral up to `time`, in its unit times seconds. It must not have changed since.
+    pub fn integral(&self, level: Level, time: Time) -> f64 {
+        let (level, offset) = (level as usize, i128::from(time.0) - i128::from(self.row.start.0));
+        let closed: f64 = self.done.rows.iter().map(|row| row.areas.0[level]).sum();
+        (closed + float(self.levels[level] * offset - self.moments[level])) / 1e9
+    }
+
+    /// How many sandboxes have been asked for. Each is in one state.
+    pub fn requested(&self) -> u64 {
+        self.levels[..=State::Ended as usize].iter().sum::<i128>() as u64
+    }
+
     /// Closes every row that has ended by `now`.
     pub fn advance(&mut self, now: Time, loads: [f64; 3]) {
         while self.end <= now {

@@ -120,11 +120,14 @@ fn few_samples(results: &Results) -> Option<String> {
     let summary = &results.summary;
     let mut names = vec!["time_to_ready_s.p99", "exec_s.p99"];
     names.extend(summary.goals.iter().map(|verdict| verdict.goal.figure.as_str()));
-    let (figures, mut thin) = (summary.figures(), Vec::new());
+    let mut thin = Vec::new();
     for name in names {
+        if thin.len() == 4 {
+            break;
+        }
         let Some((table, percent)) = name.rsplit_once(".p") else { continue };
         let Ok(percent @ ..100) = percent.parse::<u64>() else { continue };
-        let figure = |key| figures.get(&format!("{table}.{key}")).copied().flatten();
+        let figure = |key| summary.figure(&format!("{table}.{key}"));
         let count = figure("count").unwrap_or_default() as u64;
         let said = format!("{name} on {}", words::count(count));
         // Samples that are all the same have no tail to miss.
@@ -135,7 +138,6 @@ fn few_samples(results: &Results) -> Option<String> {
             thin.push(said);
         }
     }
-    thin.truncate(4);
     (!thin.is_empty()).then(|| {
         format!(
             "Some percentiles rest on too few samples, with under \

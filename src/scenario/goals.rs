@@ -19,12 +19,11 @@ pub fn goals(
     table.named()?;
     let mut leaves = table.entry.table().map(document::leaves).unwrap_or_default();
     leaves.retain(|(_, entry)| !matches!(entry.value, Value::Flag(false)));
-    let known =
-        if leaves.is_empty() { Default::default() } else { Summary::figure_names(scenario) };
+    let blank = if leaves.is_empty() { Summary::default() } else { Summary::blank(scenario) };
     let mut goals = Vec::new();
     for (path, entry) in leaves {
         let figure = path.join(".");
-        if known.contains(&figure) {
+        if blank.find(&figure).is_some() {
             goals.push(goal(figure, entry)?);
         } else if dropped.iter().any(|start| figure.starts_with(start)) {
             notes.push(format!(
@@ -33,7 +32,7 @@ pub fn goals(
             ));
         } else {
             let error = Error::input(format!("the goal `{figure}` is not a figure of the summary"));
-            let why = nearest(&figure, &known)
+            let why = nearest(&figure, &Summary::figure_names(scenario))
                 .map_or("a summary has figures only of what its scenario uses.".into(), |name| {
                     format!("did you mean `{name}`?")
                 });

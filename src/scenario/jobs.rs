@@ -1,5 +1,7 @@
 //! Reads `[jobs]`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use sandtable_model::conduct::Job;
 use sandtable_model::distribution::Distribution;
 use sandtable_model::limits;
@@ -14,8 +16,8 @@ const KEYS: [&str; 9] =
     ["workload", "count", "start", "arrivals", "steps", "batch", "wait_for", "stragglers", "train"];
 const MOST_TRAINERS: u64 = 1_000_000;
 
-/// Each job, with the name of the workload that it drives.
-pub struct Jobs<'a>(Vec<(&'a str, Job, Fields<'a>)>);
+/// Each job, by the name of the workload that it drives.
+pub struct Jobs<'a>(BTreeMap<&'a str, (Job, Fields<'a>)>);
 
 impl<'a> Jobs<'a> {
     /// `workloads` are all that the scenario names.
@@ -24,23 +26,29 @@ impl<'a> Jobs<'a> {
         workloads: &[&'a str],
         duration: Option<Span>,
     ) -> Result<Self, Error> {
-        let mut jobs: Vec<(&str, Job, Fields<'_>)> = Vec::new();
+        let mut jobs = BTreeMap::<&str, (Job, Fields<'_>)>::new();
+        let known: BTreeSet<_> = workloads.iter().copied().collect();
         for (name, fields) in table.tables(&KEYS, "grpo")? {
             let workload = match workloads {
                 [only] if !fields.has("workload") => *only,
-                _ => workloads[fields.require("workload")?.choice("workload", workloads)?],
+                _ => {
+                    let field = fields.require("workload")?;
+                    match known.get(field.text()?) {
+                        Some(workload) => *workload,
+                        None => workloads[field.choice("workload", workloads)?],
+                    }
+                }
             };
             let job = job(name, &fields, duration)?;
             if job.count == Some(0) {
                 continue;
-            } else if let Some((_, other, _)) = jobs.iter().find(|(driven, ..)| *driven == workload)
-            {
+            } else if let Some((other, _)) = jobs.get(workload) {
                 let error = fields
                     .field
                     .error(format!("drives `{workload}`, as the job `{}` does", other.name));
                 return Err(error.help("give each job a workload of its own, or one job a `count`"));
             }
-            jobs.push((workload, job, fields));
+            jobs.insert(workload, (job, fields));
         }
         Ok(Self(jobs))
     }
@@ -53,8 +61,7 @@ impl<'a> Jobs<'a> {
         duration: Option<Span>,
         notes: &mut Vec<String>,
     ) -> Result<(), Error> {
-        let Some((_, job, fields)) = self.0.iter().find(|(driven, ..)| *driven == workload.name)
-        else {
+        let Some((job, fields)) = self.0.get(workload.name.as_str()) else {
             return Ok(());
         };
         let is_trace = matches!(workload.arrivals, Arrivals::Trace(_));

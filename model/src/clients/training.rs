@@ -1,5 +1,5 @@
-//! Training jobs. At each step a trainer asks for a batch of rollouts, waits for enough of them, and
-//! trains. A rollout is a sandbox with its retries and its children.
+//! Training jobs. At each step a trainer asks for a batch of rollouts, waits for enough whole groups of
+//! them, and trains. A rollout is a sandbox with its retries and its children.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::{Clients, Service, alarm};
 use crate::conduct::Job;
 use crate::edge::{SandboxId, Timer, TimerKind, World};
 use crate::facts::{Fact, Trainer};
-use crate::lifecycle::{Outcome, Reason};
+use crate::lifecycle::{Outcome, Reason, State};
 use crate::limits::{self, Limit};
 use crate::lineage;
 use crate::model::Turn;
@@ -19,7 +19,7 @@ use crate::units::{Span, Time};
 pub(super) struct Trainers {
     calendar: Calendar,
     /// For each workload.
-    jobs: Vec<Option<Kind>>,
+    jobs: Vec<Option<Box<Kind>>>,
     runs: BTreeMap<usize, Run>,
     begun: usize,
     /// The batches that are waited for, by the index of their first rollout.
@@ -36,6 +36,8 @@ struct Kind {
 /// One trainer.
 struct Run {
     workload: WorkloadId,
+    /// Which of its job's trainers it is.
+    index: u64,
     stream: Stream,
     steps: u64,
     step: u64,
@@ -55,7 +57,13 @@ struct Batch {
     run: usize,
     /// For each rollout, how many of its sandboxes have yet to end, and whether its first completed.
     rollouts: Vec<(u32, bool)>,
+    /// For each group, how many of its rollouts have yet to complete.
+    groups: Vec<u32>,
+    /// How many groups must be whole, and how many are.
     needed: u64,
+    whole: u64,
+    /// Counts of rollouts: those in whole groups, all that completed, and those that did not.
+    taken: u64,
     completed: u64,
     lost: u64,
     sandboxes: Vec<SandboxId>,
@@ -70,12 +78,8 @@ impl Trainers {
         let jobs = scenario.workloads.iter().map(|workload| {
             let job = workload.conduct.job.clone()?;
             let stream = Stream::named(scenario.seed, &["jobs", &job.name]);
-            Some(Kind {
-                job,
-                group: workload.conduct.group.unwrap_or(1),
-                stream,
-                is_preempted: false,
-            })
+            let group = workload.conduct.group.unwrap_or(1);
+            Some(Box::new(Kind { job, group, stream, is_preempted: false }))
         });
         Self {
             calendar: Calendar::of_jobs(scenario),
@@ -175,7 +179,7 @@ impl Clients {
             .map_or(u64::MAX, |steps| steps.draw(|| stream.child(STEPS)).max(1));
         runs.insert(
             *begun,
-            Run { workload, stream, steps, step: 0, asked: turn.now, phase: Phase::Waiting },
+            Run { workload, index, stream, steps, step: 0, asked: turn.now, phase: Phase::Waiting },
         );
         *begun += 1;
         self.ask_for_batch(self.trainers.begun - 1, Trainer::Absent, turn);
@@ -183,8 +187,9 @@ impl Clients {
     }
 
     pub fn halt(&self, world: &mut impl World) {
-        for run in self.trainers.runs.values().filter(|run| run.phase == Phase::Waiting) {
-            world.note(Fact::Ungathered { workload: run.workload, asked: run.asked });
+        for (&(workload, first), batch) in &self.trainers.batches {
+            let asked = self.trainers.runs[&batch.run].asked;
+            world.note(Fact::Ungathered { workload, first, asked });
         }
     }
 
@@ -194,7 +199,8 @@ impl Clients {
         if let Some(run) =
             run.filter(|run| matches!(run.phase, Phase::TrainingUntil(end) if end <= turn.now))
         {
-            turn.world.note(Fact::Stepped { workload: run.workload, asked: run.asked });
+            let Run { workload, index: trainer, asked, .. } = *run;
+            turn.world.note(Fact::Stepped { workload, trainer, asked });
             run.step += 1;
             self.ask_for_batch(number, Trainer::Training, turn);
         }
@@ -230,31 +236,60 @@ impl Clients {
         platform: &mut Service,
         turn: &mut Turn<'_, impl World>,
     ) {
+        let Some(group) = self.trainers.jobs[workload.index()].as_ref().map(|kind| kind.group)
+        else {
+            return;
+        };
         let Some((first, batch)) = self.trainers.batch(workload, index) else { return };
-        let (open, has_completed) =
-            &mut batch.rollouts[(lineage::original(index) - first) as usize];
+        let (at, size) = (lineage::original(index) - first, batch.rollouts.len() as u64);
+        let (open, has_completed) = &mut batch.rollouts[at as usize];
         *open -= 1;
         *has_completed |= lineage::child(index) == 0 && outcome == Outcome::Completed;
-        if *open == 0 {
-            *if *has_completed { &mut batch.completed } else { &mut batch.lost } += 1;
+        if *open == 0 && *has_completed {
+            batch.completed += 1;
+            let left = &mut batch.groups[(at / group) as usize];
+            *left -= 1;
+            if *left == 0 {
+                batch.whole += 1;
+                batch.taken += group.min(size - at / group * group);
+            }
+        } else if *open == 0 {
+            batch.lost += 1;
         }
-        let (size, ended) = (batch.rollouts.len() as u64, batch.completed + batch.lost);
-        if batch.completed < batch.needed && ended < size {
+        if batch.whole < batch.needed && batch.completed + batch.lost < size {
             return;
         }
         let Trainers { jobs, runs, batches, .. } = &mut self.trainers;
-        let (Some(batch), Some(kind)) =
+        let (Some(mut batch), Some(kind)) =
             (batches.remove(&(workload, first)), &jobs[workload.index()])
         else {
             return;
         };
-        let Run { asked, stream, step, .. } = runs[&batch.run];
+        // A sandbox that is already stopping has met its fate, so it is no straggler.
+        let is_stopping = |id: &&SandboxId| {
+            platform.state(**id) == State::Stopping && !self.retries.has_given_up(**id)
+        };
+        for &id in batch.sandboxes.iter().filter(is_stopping) {
+            let (_, index) = platform.who(id);
+            let (open, has_completed) =
+                &mut batch.rollouts[(lineage::original(index) - first) as usize];
+            *open -= 1;
+            *has_completed |=
+                lineage::child(index) == 0 && platform.outcome(id) == Outcome::Completed;
+            if *open == 0 {
+                *if *has_completed { &mut batch.completed } else { &mut batch.lost } += 1;
+            }
+        }
+        let Run { index: trainer, asked, stream, step, .. } = runs[&batch.run];
         turn.world.note(Fact::Gathered {
             workload,
+            trainer,
+            first,
             asked,
             size,
-            stragglers: size - ended,
+            stragglers: size - batch.completed - batch.lost,
             lost: batch.lost,
+            unused: batch.completed - batch.taken,
         });
         // The last first, so that none is given what an earlier one frees.
         for id in batch.sandboxes.iter().rev().filter(|_| kind.job.stops_stragglers) {
@@ -268,7 +303,7 @@ impl Clients {
     fn ask_for_batch(&mut self, number: usize, from: Trainer, turn: &mut Turn<'_, impl World>) {
         let Trainers { calendar, jobs, runs, batches, .. } = &mut self.trainers;
         let Some(run) = runs.get_mut(&number) else { return };
-        let Some(Kind { job, group, .. }) = &jobs[run.workload.index()] else { return };
+        let Some(Kind { job, group, .. }) = jobs[run.workload.index()].as_deref() else { return };
         let size = job.batch.draw(|| run.stream.child(BATCH)).clamp(1, limits::SANDBOXES);
         let size = if run.step < run.steps { size.next_multiple_of(*group) } else { 0 };
         let indices =
@@ -276,12 +311,21 @@ impl Clients {
         let size = indices.end - indices.start;
         if size > 0 {
             run.asked = turn.now;
-            let needed = libm::ceil(size as f64 * job.wait_for - 1e-9) as u64;
-            let rollouts = vec![(1, false); size as usize];
+            // The workload may run out within the last group.
+            let groups =
+                (0..size).step_by(*group as usize).map(|at| (size - at).min(*group) as u32);
+            let groups: Vec<_> = groups.collect();
+            let needed = (libm::ceil(groups.len() as f64 * job.wait_for - 1e-9) as u64).max(1);
+            let Run { workload, index: trainer, step, .. } = *run;
+            let first = indices.start;
+            turn.world.note(Fact::Batched { workload, trainer, step, first, size, needed });
             let batch = Batch {
                 run: number,
-                rollouts,
-                needed: needed.max(1),
+                rollouts: vec![(1, false); size as usize],
+                groups,
+                needed,
+                whole: 0,
+                taken: 0,
                 completed: 0,
                 lost: 0,
                 sandboxes: Vec::new(),

@@ -209,6 +209,11 @@ impl<S: Default> Platform<S> {
         (self.sandboxes[id].workload, self.sandboxes[id].index)
     }
 
+    /// How a sandbox that is stopping will be counted.
+    pub fn outcome(&self, id: SandboxId) -> Outcome {
+        self.sandboxes.life(id).outcome
+    }
+
     /// Likewise, if it is being created, and not just leased.
     pub fn booting(&self, id: SandboxId) -> Option<(WorkloadId, u64)> {
         (self.state(id) == State::Creating && !self.is_pooled(id)).then(|| self.who(id))

@@ -41,7 +41,7 @@ pub fn charts(model: &Scenario, results: &Results) -> Vec<Chart> {
             "Trainers",
             "trainers",
             &trainers,
-            "While a trainer waits, its accelerators stand idle.",
+            "A trainer waits for generation, tools and stragglers as well as for sandboxes.",
         ),
         retries(results),
         around_events(&columns, model),
@@ -88,7 +88,7 @@ fn mark_events(chart: Chart, model: &Scenario, results: &Results) -> Chart {
         .zip(&results.episodes)
         .filter(|(_, windows)| 2 * windows.len() <= MOST_MARKS);
     let marks = events.zip(colours).flat_map(|((event, windows), colour)| {
-        let times = windows.iter().flatten().filter(|at| **at < results.summary.all.makespan_s);
+        let times = windows.iter().flatten().filter(|at| **at < results.summary.length_s);
         times.enumerate().map(move |(nth, at)| {
             (if nth == 0 { page::name(&event.name) } else { String::new() }, colour, *at)
         })

@@ -66,6 +66,7 @@ pub fn meaning(figure: &str, summary: &Summary) -> String {
             )
         }
         None if matches!(table, "forks" | "pauses" | "retries") => own_meaning(rest),
+        None if figure == "length_s" => "Length of the run, with the last training".into(),
         None => own_meaning(figure),
     }
 }
@@ -92,6 +93,13 @@ fn own_meaning(figure: &str) -> String {
         ("child_ready_s", _) => spread("Time from a fork to ready", "children"),
         ("time_to_served_s", _) => spread("Time to a sandbox, with retries", "clients"),
         ("trainer_idle_share", _) => "Share of the time that trainers wait".into(),
+        ("sandbox_idle_share", _) => "Share of the time that sandboxes keep trainers idle".into(),
+        ("step_parts_s", _) => format!("Mean time of a step spent on: {}", key.replace('_', " ")),
+        ("step_cost", _) => "Cost of a step".into(),
+        ("sandbox_hours", _) => "Hours that sandboxes spent on nodes".into(),
+        ("utilisation", "busy_cpu_share") => "Mean share of the cores that was busy".into(),
+        ("utilisation", "reserved_cpu_share") => "Mean share of the CPU that was reserved".into(),
+        ("utilisation", _) => "Mean share of the memory that was reserved".into(),
         ("gave_up_share", _) => "Share of clients that gave up".into(),
         ("waste", "sandbox_share") => "Share of sandbox time that was wasted".into(),
         ("waste", "core_share") => "Share of CPU work that was wasted".into(),

@@ -10,6 +10,7 @@ mod outcomes;
 mod over_time;
 mod resources;
 mod room;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ use crate::scenario::Scenario;
 use crate::words;
 use bottleneck::Bottleneck;
 use goals::Goals;
+use steps::Steps;
 
 #[derive(askama::Template)]
 #[template(path = "run.html", config = "src/report/askama.toml")]
@@ -29,6 +31,9 @@ struct Report {
     frame: Frame,
     question: String,
     goals: Goals,
+    /// What the report says of a job before anything else, if it leads with one.
+    lead: Option<String>,
+    steps: Option<Steps>,
     activity: Vec<(&'static str, String)>,
     cautions: Vec<String>,
     headlines: Vec<(&'static str, String)>,
@@ -64,13 +69,17 @@ pub fn run(name: &str, scenario: &Scenario, results: &Results) -> String {
         ("Balance over nodes", capacity::balance(model, results), None),
     ];
     let parts = parts.map(|(heading, charts, table)| Part { heading, charts, table });
+    let steps = Steps::new(scenario, summary);
+    let of_job = steps.iter().flat_map(|steps| steps.headlines.clone());
     page::render(&Report {
         frame: frame(name, scenario, summary),
         question: page::question(&scenario.about),
         goals: Goals::new(summary),
         activity: crate::answer::activity(scenario, summary),
         cautions: crate::answer::warnings(scenario, summary),
-        headlines: headlines(summary),
+        headlines: of_job.chain(headlines(summary)).take(6).collect(),
+        lead: steps.as_ref().and_then(|steps| steps.lead.clone()),
+        steps,
         bottleneck: Bottleneck::new(model, results),
         outcomes: outcomes::sentences(results),
         workloads: outcomes::workloads(summary),
@@ -102,7 +111,7 @@ fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
         kind,
         title: printable(name, 120),
         subtitle: [
-            Some(format!("{} on {cluster}", words::seconds(summary.all.makespan_s))),
+            Some(format!("{} on {cluster}", words::seconds(summary.length_s))),
             scenario.prices.words(summary.cost),
             crate::answer::warmup(summary),
         ]
@@ -126,5 +135,5 @@ fn headlines(summary: &Summary) -> Vec<(&'static str, String)> {
         ("rejected or failed", count(all.sandboxes.rejected + all.sandboxes.failed)),
         ("commands finished", count(all.exec_s.count)),
     ];
-    figures.into_iter().filter_map(|(label, value)| Some((label, value?))).take(6).collect()
+    figures.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
 }

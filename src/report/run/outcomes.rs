@@ -63,6 +63,8 @@ pub fn sentences(results: &Results) -> Vec<String> {
             some(count)
         ));
     }
+    let usage = crate::answer::usage(&results.summary);
+    sentences.extend(usage.map(|usage| format!("The work took {usage}.")));
     sentences.push(commands(results));
     sentences
 }

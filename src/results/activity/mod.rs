@@ -1,6 +1,7 @@
 //! The figures of jobs, retries, snapshots, pools, projects, the cloud and events. A summary has each
 //! only if its scenario uses it.
 
+mod batch;
 mod episodes;
 mod sandboxes;
 mod supply;
@@ -13,6 +14,9 @@ use sandtable_model::lifecycle::State;
 use sandtable_model::scenario::{Scenario, WorkloadId};
 use sandtable_model::units::Time;
 use serde::{Deserialize, Serialize};
+
+pub use batch::StepParts;
+pub use training::Job;
 
 use super::Census;
 use super::account::Account;
@@ -97,9 +101,15 @@ impl Books {
         self.episodes.observe(now, fact);
     }
 
-    pub fn figures(&self, end: Time) -> Activity {
+    /// The latest time at which a trainer was at work.
+    pub fn trained_until(&self) -> Time {
+        self.training.last_active
+    }
+
+    /// `cost_of` gives a workload's part of the run's cost, by its position.
+    pub fn figures(&self, end: Time, cost_of: impl Fn(usize) -> Option<f64>) -> Activity {
         let mut activity = Activity {
-            jobs: self.training.figures(end),
+            jobs: self.training.figures(end, cost_of),
             events: self.episodes.figures(end),
             ..Activity::default()
         };

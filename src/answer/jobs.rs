@@ -1,0 +1,85 @@
+//! What a training job came to: how long its steps took, what they cost, and what sandboxes added.
+
+use crate::error::printable;
+use crate::results::{Job, Summary};
+use crate::scenario::Scenario;
+use crate::words::{self, count, percent, several};
+
+/// The rest are in the summary.
+const MOST: usize = 8;
+
+/// The answer about one job. Each text is a clause, with no capital and no full stop.
+pub struct JobAnswer<'a> {
+    pub name: String,
+    pub figures: &'a Job,
+    pub idle: String,
+    pub step: String,
+    pub parts: Option<String>,
+    pub rollouts: String,
+}
+
+/// The jobs that some goal is about come first.
+pub fn jobs<'a>(scenario: &Scenario, summary: &'a Summary) -> Vec<JobAnswer<'a>> {
+    let all = &summary.activity.jobs;
+    let of_goals = summary.goals.iter().filter_map(|verdict| {
+        let rest = verdict.goal.figure.strip_prefix("jobs.")?;
+        rest.rmatch_indices('.').take(2).find_map(|(at, _)| all.get_key_value(&rest[..at]))
+    });
+    let mut seen = std::collections::BTreeSet::new();
+    let shown = of_goals.chain(all).filter(|(name, _)| seen.insert(*name)).take(MOST);
+    shown.map(|(name, job)| answer(scenario, name, job)).collect()
+}
+
+/// Whether steps matter more than time to ready: there is a job, and the goals ask about a job or
+/// about cost, or there are none.
+pub fn leads_with_jobs(summary: &Summary) -> bool {
+    let mut figures = summary.goals.iter().map(|verdict| &verdict.goal.figure);
+    !summary.activity.jobs.is_empty()
+        && (summary.goals.is_empty()
+            || figures.any(|it| it.starts_with("jobs.") || it.starts_with("cost.")))
+}
+
+fn answer<'a>(scenario: &Scenario, name: &str, job: &'a Job) -> JobAnswer<'a> {
+    let idle = match (job.sandbox_idle_share.map(percent), job.trainer_idle_share.map(percent)) {
+        (Some(ours), Some(all)) => {
+            format!(
+                "sandboxes kept the trainers idle for {ours} of the time; they waited for rollouts for {all} in all"
+            )
+        }
+        (_, Some(all)) => format!("the trainers waited for rollouts for {all} of the time"),
+        (_, None) => "no time passed".into(),
+    };
+    let step = job.step_s.mean.zip(job.step_s.max).map(|(mean, max)| {
+        let cost = job.step_cost.map(|it| format!(", and cost {} each", scenario.prices.money(it)));
+        format!(
+            "{} took {} on average and {} at worst{}",
+            several(job.step_s.count, "step"),
+            words::seconds(mean),
+            words::seconds(max),
+            cost.unwrap_or_default()
+        )
+    });
+    let parts = job.step_parts_s.map(|parts| {
+        let present = parts.named().into_iter().filter(|(_, seconds)| *seconds > 0.0);
+        let present = present.map(|(name, seconds)| format!("{name} {}", words::seconds(seconds)));
+        present.collect::<Vec<_>>().join(", ")
+    });
+    let were = |number| format!("{} {}", count(number), if number == 1 { "was" } else { "were" });
+    let unused = match job.unused {
+        0 => String::new(),
+        unused => format!(", {} finished but not taken", were(unused)),
+    };
+    JobAnswer {
+        name: printable(name, 60),
+        figures: job,
+        idle,
+        step: step.unwrap_or("no step was finished".into()),
+        parts: parts.filter(|parts| !parts.is_empty()),
+        rollouts: format!(
+            "of {}, {} straggled{unused} and {} lost",
+            several(job.rollouts, "rollout"),
+            count(job.stragglers),
+            were(job.lost)
+        ),
+    }
+}

@@ -1,0 +1,75 @@
+//! What the steps of training jobs were made of.
+
+use crate::answer::{self, JobAnswer};
+use crate::report::chart::{Bar, Bars, Colour, Measure};
+use crate::report::page::Capped;
+use crate::results::Summary;
+use crate::scenario::Scenario;
+use crate::words;
+
+/// In the order of [`crate::results::StepParts::named`]. What sandboxes cause is warm.
+const COLOURS: [Colour; 7] = [
+    Colour::SKY,
+    Colour::GREEN,
+    Colour::RED,
+    Colour::ORANGE,
+    Colour::PINK,
+    Colour::BLUE,
+    Colour::GREY,
+];
+
+#[derive(askama::Template)]
+#[template(path = "steps.html", config = "src/report/askama.toml")]
+pub struct Steps {
+    /// A paragraph for each job.
+    jobs: Capped<String>,
+    bars: Option<Bars>,
+    /// The first job's answer and its main figures, if the report leads with jobs.
+    pub lead: Option<String>,
+    pub headlines: Vec<(&'static str, String)>,
+}
+
+impl Steps {
+    /// `None` if there is no job.
+    pub fn new(scenario: &Scenario, summary: &Summary) -> Option<Self> {
+        let jobs = answer::jobs(scenario, summary);
+        let lead = Some(jobs.first()?).filter(|_| answer::leads_with_jobs(summary));
+        let paragraphs = jobs.iter().map(|JobAnswer { name, idle, step, rollouts, .. }| {
+            format!("In “{name}”, {step}. {}. {}.", capitalised(idle), capitalised(rollouts))
+        });
+        let more = (summary.activity.jobs.len() - jobs.len()) as u64;
+        let left_out = (more > 0).then(|| {
+            format!("Not shown: {}, which summary.json has.", words::several(more, "more job"))
+        });
+        let bars = jobs.iter().filter(|job| job.parts.is_some()).filter_map(|job| {
+            let parts = job.figures.step_parts_s?.named().into_iter().zip(COLOURS);
+            let parts = parts.map(|((name, seconds), colour)| (name, colour, seconds));
+            Some(Bar {
+                name: format!("The mean step of “{}”", job.name), parts: parts.collect()
+            })
+        });
+        let bars: Vec<_> = bars.collect();
+        Some(Self {
+            jobs: Capped { items: paragraphs.collect(), left_out },
+            bars: (!bars.is_empty()).then_some(Bars { measure: Measure::Seconds, bars }),
+            lead: lead.map(|job| format!("In “{}”, {}.", job.name, job.idle)),
+            headlines: lead.map(|job| headlines(scenario, job)).unwrap_or_default(),
+        })
+    }
+}
+
+fn headlines(scenario: &Scenario, job: &JobAnswer<'_>) -> Vec<(&'static str, String)> {
+    let job = job.figures;
+    let figures = [
+        ("idle because of sandboxes", job.sandbox_idle_share.map(words::percent)),
+        ("time of a step, mean", job.step_s.mean.map(words::seconds)),
+        ("cost of a step", job.step_cost.map(|cost| scenario.prices.money(cost))),
+        ("waiting for rollouts", job.trainer_idle_share.map(words::percent)),
+    ];
+    figures.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+}
+
+fn capitalised(clause: &str) -> String {
+    let mut letters = clause.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
