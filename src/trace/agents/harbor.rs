@@ -5,6 +5,7 @@ use sandtable_model::units::{Bytes, Cores};
 use super::{Clock, Life};
 use crate::error::Error;
 use crate::trace::json::Json;
+use crate::trace::operations::Reservation;
 use crate::trace::table::Fault;
 
 #[rustfmt::skip]
@@ -39,6 +40,10 @@ pub fn life(trial: &Json, clock: &mut Clock) -> Result<Life, Fault> {
         clock.interval(trial, "started_at", "finished_at")?.ok_or(Fault::Unusable)?;
     let mut phase =
         |of: &Json, name: &str| match clock.interval(of.get(name), "started_at", "finished_at")? {
+            // A regraded trial copies this phase from its source, whose sandbox ran it.
+            Some((from, to)) if name == "agent_execution" && from < start && to <= start => {
+                Ok(None)
+            }
             Some((from, to)) if from < start || to > end => {
                 Err(Fault::Row(Error::input(format!("`{name}` does not lie within its trial"))))
             }
@@ -51,10 +56,15 @@ pub fn life(trial: &Json, clock: &mut Clock) -> Result<Life, Fault> {
             calls.extend(phase(of, name)?);
         }
     }
+    let name = trial.get("trial_name").text().unwrap_or_default().into();
+    let reservation = reservation(trial, clock)?;
+    Ok(Life { name, is_untimed: false, start, ready, end, calls, reservation })
+}
+
+pub fn reservation(trial: &Json, clock: &Clock) -> Result<Reservation, Fault> {
     let environment = trial.get("config").get("environment");
     let cpu = clock.amount(environment, "override_cpus", Cores::ONE.0)?.map(Cores);
     // Harbor hands it to Docker as `M`, which is a power of 1024.
     let memory = clock.amount(environment, "override_memory_mb", Bytes::MIB.0)?.map(Bytes);
-    let name = trial.get("trial_name").text().unwrap_or_default().into();
-    Ok(Life { name, is_untimed: false, start, ready, end, calls, reservation: (cpu, memory) })
+    Ok((cpu, memory))
 }

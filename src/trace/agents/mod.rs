@@ -1,23 +1,29 @@
-//! The JSON that agent frameworks write, in which one document, or one stream of events, is the life
-//! of one sandbox. The text of its commands is never kept: they would mean nothing without their image.
+//! The JSON logs that agent frameworks write.
+//!
+//! Each format has a reader of its own. `sandboxes` decides which logs belong to one sandbox, and
+//! `life` hands that sandbox to the collector. The text of a command is never kept, since it would
+//! mean nothing without its image.
 
 mod atif;
 mod clock;
 mod harbor;
+mod life;
 mod openhands;
+mod sandboxes;
 mod swe_agent;
+#[cfg(test)]
+mod tests;
+mod trial;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use sandtable_model::recording::Step;
-use sandtable_model::units::Span;
-
 use self::clock::Clock;
+use self::life::Life;
 use self::openhands::Conversation;
+use self::sandboxes::{Content, Log};
 use super::collector::Collector;
 use super::json::{Json, Keep, Records, is_json};
-use super::operations::{Entry, Kind, Reservation};
 use super::table::Fault;
 use super::{Format, Options, Source};
 use crate::error::Error;
@@ -30,9 +36,10 @@ const WRAPPERS: [&str; 3] = ["metadata", "trajectory", "result"];
 /// Most of a trajectory is messages and screenshots, which are dropped as they are read.
 const KEEP: Keep = Keep {
     member: |key| {
-        [&WRAPPERS[..], harbor::KEYS, openhands::KEYS, swe_agent::KEYS, atif::KEYS]
+        [&WRAPPERS[..], harbor::KEYS, trial::KEYS, openhands::KEYS, swe_agent::KEYS, atif::KEYS]
             .iter()
             .any(|keys| keys.contains(&key))
+            || key.starts_with(atif::CALL_ID)
     },
     text: 256,
     bytes: 512 << 20,
@@ -40,28 +47,12 @@ const KEEP: Keep = Keep {
 /// A format must show within so many records, since the first may be of a run that failed.
 const FIRST_RECORDS: usize = 100;
 
-/// What one sandbox did, in nanoseconds on its file's clock.
-#[derive(Default)]
-struct Life {
-    /// Empty if the document gives none.
-    name: String,
-    /// Whether its times count from its own start, for want of a clock.
-    is_untimed: bool,
-    start: i128,
-    ready: i128,
-    end: i128,
-    /// The start and the end of each, between `start` and `end`.
-    calls: Vec<(i128, i128)>,
-    reservation: Reservation,
-}
-
-/// The sandboxes of the files read so far.
+/// The logs of the files read so far.
 pub(super) struct Agents<'a> {
     /// The folder that is being read, if one is.
     root: Option<&'a Path>,
     clock: Clock,
-    /// Each with its file and line.
-    lives: Vec<(Life, Source, u64)>,
+    logs: Vec<Log>,
     /// OpenHands's events, by the file that has them, or by the folder that has one file for each.
     conversations: BTreeMap<PathBuf, Conversation>,
     /// A job's own result may repeat those of its trials.
@@ -111,9 +102,11 @@ pub(super) fn is_a_result(path: &Path) -> bool {
 }
 
 pub(super) fn is_a_trial(source: &Source) -> bool {
-    let first =
-        Records::open(source, KEEP, false).ok().and_then(|mut records| records.next().ok()?);
-    first.is_some_and(|(_, record)| harbor::is_a_trial(&record))
+    first_record(source).is_some_and(|record| harbor::is_a_trial(&record))
+}
+
+fn first_record(source: &Source) -> Option<Json> {
+    Some(Records::open(source, KEEP, false).ok()?.next().ok()??.1)
 }
 
 /// The format of a record, and the part of it that is in that format.
@@ -131,8 +124,8 @@ fn document(record: &Json) -> Option<(Format, &Json)> {
 
 impl<'a> Agents<'a> {
     pub fn new(options: &Options, root: Option<&'a Path>) -> Self {
-        let (lives, conversations, trials) = Default::default();
-        Self { root, clock: Clock::new(options.dates), lives, conversations, trials }
+        let (logs, conversations, trials) = Default::default();
+        Self { root, clock: Clock::new(options.dates), logs, conversations, trials }
     }
 
     pub fn read(
@@ -148,10 +141,12 @@ impl<'a> Agents<'a> {
             match records.next() {
                 Ok(None) => break,
                 Ok(Some((line, record))) => {
-                    for outcome in self.lives_in(&record, format, &mut events) {
+                    for outcome in self.logs_in(&record, format, &mut events) {
                         let at = |error: Error| error.at(source.place(line, ""));
                         match outcome {
-                            Ok(life) => self.lives.push((life, source.clone(), line)),
+                            Ok(content) => {
+                                self.logs.push(Log { source: source.clone(), line, content })
+                            }
                             Err(fault) => collector.settle(fault).map_err(at)?,
                         }
                     }
@@ -179,17 +174,27 @@ impl<'a> Agents<'a> {
     pub fn finish(mut self, collector: &mut Collector) -> Result<(), Error> {
         for (path, conversation) in std::mem::take(&mut self.conversations) {
             let source = Source::file(&path);
-            match conversation.life() {
-                Ok(life) => self.lives.push((life, source, 1)),
+            let workers = if self.root.is_some() { openhands::workers_beside(&path) } else { 1 };
+            match conversation.life(workers).map(Content::OpenHands) {
+                Ok(content) => self.logs.push(Log { source, line: 1, content }),
                 Err(fault) => {
                     collector.settle(fault).map_err(|error| error.at(source.place(1, "")))?
                 }
             }
         }
-        let timed = self.lives.iter().filter(|(life, ..)| !life.is_untimed);
+        let mut lives = Vec::new();
+        for (life, source, line) in sandboxes::assemble(std::mem::take(&mut self.logs), self.root) {
+            match life {
+                Ok(life) => lives.push((life, source, line)),
+                Err(fault) => {
+                    collector.settle(fault).map_err(|error| error.at(source.place(line, "")))?
+                }
+            }
+        }
+        let timed = lives.iter().filter(|(life, ..)| !life.is_untimed);
         let first = timed.map(|(life, ..)| life.start).min().unwrap_or(0);
         let mut names = HashMap::new();
-        for (life, source, line) in &self.lives {
+        for (life, source, line) in &lives {
             let name = distinct(
                 if life.name.is_empty() { self.name_of(&source.path) } else { life.name.clone() },
                 &mut names,
@@ -203,12 +208,12 @@ impl<'a> Agents<'a> {
         Ok(())
     }
 
-    fn lives_in(
+    fn logs_in(
         &mut self,
         record: &Json,
         format: Format,
         events: &mut Conversation,
-    ) -> Vec<Result<Life, Fault>> {
+    ) -> Vec<Result<Content, Fault>> {
         let clock = &mut self.clock;
         match document(record) {
             Some((Format::Harbor, json)) => {
@@ -217,14 +222,19 @@ impl<'a> Agents<'a> {
                 lives.retain(|life| {
                     life.as_ref().map_or(true, |it| self.trials.insert((it.name.clone(), it.start)))
                 });
-                lives
+                lives.into_iter().map(|life| life.map(Content::Harbor)).collect()
             }
             Some((Format::OpenHands, json)) if openhands::is_an_event(json) => {
                 Vec::from_iter(events.add(json, clock).err().map(Err))
             }
-            Some((Format::OpenHands, json)) => vec![openhands::life(json, clock)],
-            Some((Format::SweAgent, json)) => vec![swe_agent::life(json, clock)],
-            Some((_, json)) => vec![atif::life(json, clock)],
+            Some((Format::OpenHands, json)) => {
+                vec![openhands::life(json, clock).map(Content::OpenHands)]
+            }
+            Some((Format::SweAgent, json)) => {
+                vec![swe_agent::attempts(json, clock).map(Content::SweAgent)]
+            }
+            Some((_, json)) if atif::is_a_summary(json) => Vec::new(),
+            Some((_, json)) => vec![atif::Trajectory::read(json, clock).map(Content::Atif)],
             // An evaluation's record of a run that failed before its first event.
             None if record.has("history") && record.get("history").items().is_empty() => {
                 vec![Err(Fault::Unusable)]
@@ -243,12 +253,7 @@ impl<'a> Agents<'a> {
             .and_then(|root| path.strip_prefix(root).ok())
             .filter(|it| it.file_name().is_some());
         let path = within.or(path.file_name().map(Path::new)).unwrap_or("sandbox".as_ref());
-        let unpacked = if path.extension().is_some_and(|it| it == "gz") {
-            &path.with_extension("")
-        } else {
-            path
-        };
-        let parts: Vec<_> = unpacked
+        let parts: Vec<_> = sandboxes::unpacked(path)
             .with_extension("")
             .iter()
             .map(|part| part.to_string_lossy().into_owned())
@@ -266,43 +271,4 @@ fn distinct(name: String, taken: &mut HashMap<String, u64>) -> String {
     }
     taken.insert(candidate.clone(), 1);
     candidate
-}
-
-impl Life {
-    /// From the earliest to the latest of `times` and `calls`. `None` if there is no time at all.
-    fn spanning(times: impl Iterator<Item = i128>, calls: Vec<(i128, i128)>) -> Option<Self> {
-        let all = times.map(|time| (time, time)).chain(calls.iter().copied());
-        let (start, end) =
-            all.reduce(|(first, last), (start, end)| (first.min(start), last.max(end)))?;
-        Some(Self { start, ready: start, end, calls, ..Self::default() })
-    }
-
-    fn add(
-        &self,
-        sandbox: &str,
-        shift: i128,
-        line: u64,
-        collector: &mut Collector,
-    ) -> Result<(), Error> {
-        let command = |&(start, end): &(i128, i128)| {
-            let step = Step { wait: Span((end - start) as u64), threads: 1, ..Step::default() };
-            ((start, end), Kind::Exec { step, has_think: false, is_costed: true })
-        };
-        let create = ((self.start, self.ready), Kind::Create { lifetime: None, repeats: false });
-        let stop = ((self.end, self.end), Kind::Stop { think: None });
-        let mut operations =
-            [create].into_iter().chain(self.calls.iter().map(command)).chain([stop]);
-        operations.try_for_each(|((start, end), kind)| {
-            let (times, reservation) = (Some((start + shift, end + shift)), self.reservation);
-            collector.add_operation(Entry {
-                workload: "",
-                sandbox,
-                line,
-                times,
-                ran: true,
-                reservation,
-                kind,
-            })
-        })
-    }
 }
