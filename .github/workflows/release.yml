@@ -8,11 +8,22 @@ on:
 permissions:
   contents: read
 
+env:
+  RUSTUP_TOOLCHAIN: 1.95.0
+
 jobs:
   verify:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt --no-self-update
+      - name: Check that the tag is the crate's version
+        run: |
+          version=$(cargo metadata --no-deps --format-version 1 | jq -r '.packages[] | select(.name == "sandtable") | .version')
+          if [ "$GITHUB_REF_NAME" != "v$version" ]; then
+            echo "::error::the tag is $GITHUB_REF_NAME, but Cargo.toml has version $version"
+            exit 1
+          fi
       - run: .ci/run --release
 
   build:
@@ -31,8 +42,8 @@ jobs:
       TARGET: ${{ matrix.target }}
       PROGRAM: sim${{ matrix.suffix }}
     steps:
-      - uses: actions/checkout@v4
-      - run: rustup target add "$TARGET"
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET" --no-self-update
       - run: cargo build --release --locked --target "$TARGET"
       - name: Try it outside the checkout, and pack it
         run: |
@@ -42,10 +53,11 @@ jobs:
           (cd "$(mktemp -d)" && "$folder/$PROGRAM" init && "$folder/$PROGRAM" run scenario.toml && "$folder/$PROGRAM" fuzz)
           "$folder/$PROGRAM" schema > "$folder/scenario.schema.json"
           (cd "$RUNNER_TEMP" && tar -czf - "sandtable-$TARGET") > "sandtable-$TARGET.tar.gz"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.target }}
           path: sandtable-*.tar.gz
+          if-no-files-found: error
 
   publish:
     needs: [verify, build]
@@ -53,10 +65,10 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           merge-multiple: true
       - run: sha256sum sandtable-*.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --draft --repo "$GITHUB_REPOSITORY" sandtable-*.tar.gz SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --repo "$GITHUB_REPOSITORY" sandtable-*.tar.gz SHA256SUMS
         env:
           GH_TOKEN: ${{ github.token }}
