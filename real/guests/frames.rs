@@ -8,6 +8,9 @@ pub const PORT: u32 = 1;
 /// An image holds the guest, so this is also the version of an image's format.
 pub const VERSION: u64 = 1;
 pub const LONGEST_COMMAND: usize = 64 << 10;
+/// The limits of the file `environment` in the RAM disk, which has what commands are run with.
+pub const LONGEST_ENVIRONMENT: usize = 64 << 10;
+pub const MOST_VARIABLES: usize = 1024;
 
 /// From the guest, with its [`VERSION`].
 pub const HELLO: u8 = b'h';
@@ -15,6 +18,8 @@ pub const HELLO: u8 = b'h';
 pub const OUTPUT: u8 = b'o';
 /// From the guest: the order is done, with this exit status.
 pub const EXIT: u8 = b'x';
+/// From the guest, in place of [`EXIT`]: a command failed with this status, and the scratch disk is full.
+pub const FULL: u8 = b'f';
 /// To the guest: this many bytes follow, for its shell.
 pub const SHELL: u8 = b's';
 /// To the guest: eight bytes follow, which ask for work as `work.rs` says.

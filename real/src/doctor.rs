@@ -25,10 +25,34 @@ pub struct Host {
     pub identity: String,
     /// The ids of the CPUs that the calling thread may run on, in order.
     pub cpus: Vec<usize>,
-    /// `MemAvailable`, or the memory limit of this process's cgroup if that is less.
+    /// The least `memory` of the `limits`.
     pub available_memory: Option<Bytes>,
     /// How many sandboxes the limits on open files and on processes let one agent hold.
     pub most_sandboxes: u64,
+    #[serde(default)]
+    pub limits: Vec<Limit>,
+    /// The one that holds the agent's files.
+    pub disk: Option<Disk>,
+    /// The width of the CPU's physical addresses.
+    pub address_bits: Option<u32>,
+}
+
+/// What the machine, or one cgroup on it, has left for all the agents within it together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    /// The cgroup's device and inode, or `None` for the machine.
+    pub cgroup: Option<(u64, u64)>,
+    pub memory: Option<Bytes>,
+    /// The CPU quota, rounded down to whole cores.
+    pub cores: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disk {
+    pub folder: String,
+    pub free: Bytes,
+    /// Whether it is a tmpfs, whose files take the host's memory.
+    pub is_in_memory: bool,
 }
 
 /// Checks all that `setup` needs and, if it is all there, creates a sandbox, runs a command in
@@ -38,7 +62,19 @@ pub fn examine(setup: impl Into<Setup>) -> Vec<Finding> {
 }
 
 pub fn host() -> Host {
-    agent::host()
+    agent::host(None)
+}
+
+impl Host {
+    /// The least CPU quota of its cgroups, in whole cores.
+    pub fn quota(&self) -> Option<u32> {
+        self.limits.iter().filter_map(|limit| limit.cores).min()
+    }
+
+    /// How many cores an agent can keep busy.
+    pub fn cores(&self) -> u32 {
+        (self.cpus.len() as u32).min(self.quota().unwrap_or(u32::MAX))
+    }
 }
 
 impl Finding {

@@ -4,9 +4,10 @@
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 /// How a host is reached.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +25,9 @@ pub enum Program {
     /// The name of a copy in the cache folder of a host that is reached by `ssh`.
     Cached(String),
 }
+
+/// How many `ssh` may be logging in at once. That is below the 10 of sshd's default `MaxStartups`.
+pub const LOGINS_AT_ONCE: usize = 8;
 
 const CACHE: &str = r#""${XDG_CACHE_HOME:-$HOME/.cache}/sandtable""#;
 /// The status by which a host says that it has no such copy.
@@ -49,13 +53,24 @@ impl Route {
             Self::Srun { options } => {
                 let mut srun = Command::new("srun");
                 srun.args(["--job-name=sandtable", "--nodes=1", "--ntasks=1"]);
-                srun.args(cores.map(|cores| format!("--cpus-per-task={cores}")));
-                srun.args(options).arg("--").arg(path);
+                if self.is_a_step() {
+                    srun.args(step_options(options, cores));
+                } else {
+                    srun.args(cores.map(|cores| format!("--cpus-per-task={cores}"))).args(options);
+                }
+                srun.arg("--").arg(path);
                 srun
             }
         };
         command.arg("node");
         command
+    }
+
+    /// Whether `srun` starts a step of an allocation that exists, as under `salloc`, and no new job.
+    pub fn is_a_step(&self) -> bool {
+        let Self::Srun { options } = self else { return false };
+        ["SLURM_JOB_ID", "SLURM_JOBID"].iter().any(|name| std::env::var_os(name).is_some())
+            || options.iter().any(|word| word.starts_with("--jobid"))
     }
 
     /// The most cores that any of Slurm's nodes has, if `sinfo` says and that settles what `srun` can get.
@@ -87,10 +102,10 @@ impl Route {
         let name = format!("sim-{}-{:016x}", crate::protocol::RELEASE, hasher.finish());
         let size = bytes.len().to_string();
         drop(bytes);
-        let run = |script: String, input: Stdio| {
-            self.script(&script, &[&name, &size]).stdin(input).stdout(Stdio::null()).status()
+        let run = |script: String, input: Option<&Path>| {
+            run_patiently(self.script(&script, &[&name, &size]), input)
         };
-        let mut status = run(format!(r#"test -x {CACHE}/"$1" || exit {LACKS}"#), Stdio::null())?;
+        let mut status = run(format!(r#"test -x {CACHE}/"$1" || exit {LACKS}"#), None)?;
         if status.code() == Some(LACKS) {
             // A copy gets its name only once it is whole: the link may break, and hosts may share a home.
             let copy = [
@@ -98,7 +113,7 @@ impl Route {
                 r#"cat >"$part" && test $(wc -c <"$part") = "$2" && chmod 700 "$part" && exec mv "$part" "$1""#,
                 r#"rm -f "$part"; exit 1"#,
             ];
-            status = run(copy.join("; "), File::open(&path)?.into())?;
+            status = run(copy.join("; "), Some(&path))?;
         }
         match status.success() {
             true => Ok(Program::Cached(name)),
@@ -119,6 +134,64 @@ impl Route {
         ssh.arg(format!("exec {}", words.map(quote).collect::<Vec<_>>().join(" ")));
         ssh
     }
+}
+
+/// How long to wait after the server has dropped this attempt, counted from 0. `None` gives up.
+pub(crate) fn pause_before_retry(attempt: u32) -> Option<Duration> {
+    (attempt < 6).then(|| Duration::from_millis(250 << attempt))
+}
+
+/// Whether a line from `ssh` says that the server closed the connection before the login. A wrong
+/// key is not tried again, since that could get the user locked out.
+pub(crate) fn tells_of_a_drop(line: &[u8]) -> bool {
+    ["kex_exchange_identification:", "Connection closed by ", "Connection reset by "]
+        .iter()
+        .any(|start| line.starts_with(start.as_bytes()))
+}
+
+/// Runs `ssh` until the server does not drop its connection, or until the attempts are used up.
+fn run_patiently(mut ssh: Command, input: Option<&Path>) -> io::Result<ExitStatus> {
+    let mut attempt = 0;
+    loop {
+        // A master connection that `ssh` leaves running would keep a pipe open.
+        let mut errors = tempfile::NamedTempFile::new()?;
+        ssh.stdin(input.map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
+        let status = ssh.stdout(Stdio::null()).stderr(errors.reopen()?).status()?;
+        let mut said = Vec::new();
+        io::copy(&mut errors, &mut said)?;
+        let _ = io::stderr().write_all(&said);
+        let was_dropped = said.split(|byte| *byte == b'\n').any(tells_of_a_drop);
+        match pause_before_retry(attempt).filter(|_| was_dropped && !status.success()) {
+            Some(pause) => std::thread::sleep(pause),
+            None => return Ok(status),
+        }
+        attempt += 1;
+    }
+}
+
+/// The user's `options`, and those that let several steps of one allocation run side by side.
+///
+/// A step would otherwise hold all of the job's memory and GPUs on its machine. With `--mem=0` it may
+/// use that memory and holds none. Slurm gives each step CPUs of its own, unless the coordinator is
+/// itself a step, which may hold them all. Then each sees all, and the coordinator deals them out.
+fn step_options(options: &[String], cores: Option<u32>) -> Vec<String> {
+    let mut words = vec!["--gres=none".into()];
+    if is_within_a_step() {
+        words.extend(["--overlap", "--whole", "--cpu-bind=none"].map(String::from));
+    } else if let Some(cores) = cores {
+        words.extend(["--exact".into(), format!("--cpus-per-task={cores}")]);
+    }
+    words.extend_from_slice(options);
+    // A `--mem` in the hosts file is meant for a job, so this one comes after it and wins.
+    words.extend(
+        (!options.iter().any(|word| word.starts_with("--mem-per"))).then(|| "--mem=0".into()),
+    );
+    words
+}
+
+/// The steps of a batch script and of `salloc`'s shell hold no CPUs, and have ids near 2^32.
+fn is_within_a_step() -> bool {
+    std::env::var("SLURM_STEP_ID").is_ok_and(|id| id.parse::<i32>().is_ok_and(|id| id >= 0))
 }
 
 /// One word for a login shell. Within single quotes, fish still reads `\` and csh `!`.

@@ -1,17 +1,20 @@
 //! The coordinator's end of one agent: its process, and a task for each of its two pipes.
 
 use std::io;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sandtable_model::scenario::NodeId;
-use sandtable_model::units::Span;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::coordinator::Agent;
+use crate::launch::tells_of_a_drop;
 use crate::protocol::{self, BEATS, LONGEST_LINE, RELEASE, Report, Request, VERSION};
 
 /// A report, or why there will be no more.
@@ -23,6 +26,7 @@ pub(crate) struct Link {
     /// Dropping it closes the agent's input, which makes it clean up and exit.
     requests: Option<UnboundedSender<Request>>,
     ending: Option<JoinHandle<()>>,
+    was_dropped: Arc<AtomicBool>,
 }
 
 /// How long an agent may take to clean up before it is killed, which takes its sandboxes along.
@@ -31,35 +35,54 @@ pub(crate) const GRACE: Duration = Duration::from_secs(10);
 const LAST_CHANCE: Duration = Duration::from_secs(2);
 /// How many lines a login script may print before the agent's first.
 const LONGEST_GREETING: usize = 1000;
+const ENDED: &str = "its agent ended, or the connection did";
 
 impl Link {
     /// Starts the agent and asks for its survey. Once that has come, either end gives the other up
     /// when it hears nothing for `patience`.
     pub fn open(
-        #[cfg_attr(not(unix), allow(unused_mut))] mut command: Command,
+        agent: &mut Agent,
         node: NodeId,
-        patience: Span,
         inbox: UnboundedSender<Heard>,
     ) -> io::Result<Self> {
+        let (command, patience, tmpdir) =
+            (&mut agent.command, agent.patience, agent.tmpdir.clone());
         // In a group of its own, a terminal's Ctrl-C reaches only the coordinator.
         #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let name = command.get_program().display().to_string();
-        let mut command = tokio::process::Command::from(command);
+        command.process_group(0);
+        if agent.logs_in {
+            command.stderr(Stdio::piped());
+        }
+        let name = command.as_std().get_program().display().to_string();
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.map_err(|e| io::Error::new(e.kind(), format!("`{name}`: {e}")))?;
         let (requests, outbox) = unbounded_channel();
-        let _ =
-            requests.send(Request::Survey { version: VERSION, release: RELEASE.into(), patience });
+        let _ = requests.send(Request::Survey {
+            version: VERSION,
+            release: RELEASE.into(),
+            patience,
+            tmpdir,
+        });
         let patience = Duration::from_nanos(patience.0);
         child.stdin.take().map(|input| tokio::spawn(write(input, outbox, patience / BEATS)));
+        let was_dropped = Arc::new(AtomicBool::new(false));
+        let errors = child.stderr.take().map(|it| tokio::spawn(relay(it, was_dropped.clone())));
         child.stdout.take().map(|output| {
             tokio::spawn(async move {
                 let why = read(output, patience, |report| _ = inbox.send((node, Ok(report)))).await;
+                if let Some(errors) = errors.filter(|_| why == ENDED) {
+                    // A master connection that `ssh` left running may keep the pipe open.
+                    let _ = timeout(Duration::from_millis(500), errors).await;
+                }
                 let _ = inbox.send((node, Err(why)));
             })
         });
-        Ok(Self { child: Some(child), requests: Some(requests), ending: None })
+        Ok(Self { child: Some(child), requests: Some(requests), ending: None, was_dropped })
+    }
+
+    /// Whether `ssh` has said that the server dropped the connection before the login.
+    pub fn was_dropped(&self) -> bool {
+        self.was_dropped.load(Ordering::Relaxed)
     }
 
     /// An agent that is gone is noticed by its output's end, so sending cannot fail.
@@ -120,6 +143,16 @@ async fn write(mut input: ChildStdin, mut outbox: UnboundedReceiver<Request>, be
     }
 }
 
+/// Passes what `ssh` prints on to the user, and notes whether it tells of a dropped connection.
+async fn relay(errors: ChildStderr, was_dropped: Arc<AtomicBool>) {
+    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
+    while let Ok(1..) = (&mut errors).take(4096).read_until(b'\n', &mut line).await {
+        was_dropped.fetch_or(tells_of_a_drop(&line), Ordering::Relaxed);
+        let _ = io::Write::write_all(&mut io::stderr(), &line);
+        line.clear();
+    }
+}
+
 /// Passes reports on, and gives the reason why they ended.
 async fn read(output: ChildStdout, patience: Duration, mut pass: impl FnMut(Report)) -> String {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
@@ -130,7 +163,7 @@ async fn read(output: ChildStdout, patience: Duration, mut pass: impl FnMut(Repo
         let limit = if has_spoken { patience } else { Duration::MAX };
         match timeout(limit, bounded.read_until(b'\n', &mut line)).await {
             Ok(Ok(_)) if line.len() <= LONGEST_LINE && !line.ends_with(b"\n") => {
-                return "its agent ended, or the connection did".into();
+                return ENDED.into();
             }
             Ok(Ok(_)) => {}
             Ok(Err(error)) => return format!("its agent cannot be read: {error}"),

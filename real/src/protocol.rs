@@ -6,6 +6,8 @@
 //! then on every request with an `op` but a cancel gets exactly one [`Report::Done`]. A line that is
 //! not a request names no operation to answer, so it gets [`Report::Refused`] and ends the agent.
 
+use std::path::PathBuf;
+
 use sandtable_model::edge::Command;
 use sandtable_model::resources::Layer;
 use sandtable_model::units::{Bytes, Span};
@@ -42,6 +44,8 @@ pub enum Request {
         version: u32,
         release: String,
         patience: Span,
+        /// The folder whose disk is surveyed, in place of `$TMPDIR`.
+        tmpdir: Option<PathBuf>,
     },
     Beat,
     /// In place of `hello`: makes the doctor's checks, and runs nothing else.

@@ -46,12 +46,13 @@ pub struct Linux {
     pub jailer: Option<Jailer>,
 }
 
-/// Whom Firecracker's jailer makes each microVM's process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a hosts file says about Firecracker's jailer, which root uses in any case.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Jailer {
-    pub uid: u32,
-    pub gid: u32,
+    /// One user and group for all microVMs, in place of new ones for each. Both are given or neither.
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
     /// In place of the `jailer` on the PATH.
     pub program: Option<PathBuf>,
 }
@@ -119,6 +120,21 @@ impl Setup {
         memory.max(self.footprint().smallest).max(needed)
     }
 
+    /// The most memory of one guest on a CPU with physical addresses of this width. Firecracker leaves
+    /// a gap of 1 GiB below 4 GiB, and puts whatever would pass 256 GiB at 2^39.
+    pub fn largest_guest(&self, address_bits: Option<u32>) -> Bytes {
+        match (self.runtime, address_bits) {
+            (Runtime::Firecracker, Some(bits @ 32..40)) => Bytes((1 << bits.min(38)) - (1 << 30)),
+            _ => self.footprint().largest,
+        }
+    }
+
+    /// What each sandbox may write under `tmpdir`: a Linux guest's scratch disk, and an allowance for
+    /// the jailer's copy of Firecracker.
+    pub fn disk_per_sandbox(&self) -> Bytes {
+        self.linux.as_ref().map_or(Bytes::ZERO, |linux| linux.scratch + Bytes(8 << 20))
+    }
+
     /// The most memory that a guest can be told to touch.
     pub fn most_touched(&self) -> Bytes {
         Bytes(if self.linux.is_some() { 0 } else { 255 << 30 })
@@ -154,9 +170,25 @@ impl Setup {
 }
 
 impl Runtime {
-    /// Whether this version of it can give a guest layers. virtio-pmem came with Firecracker 1.14.
-    pub fn mounts_layers(self, version: &str) -> bool {
-        self == Self::Process || is_at_least(version, (1, 14))
+    /// Why this version of it cannot give a guest layers on a CPU with physical addresses of this
+    /// width, and what would help. Firecracker maps virtio-pmem from 2^39 up.
+    pub fn lack_of_layers(
+        self,
+        version: &str,
+        address_bits: Option<u32>,
+    ) -> Option<(String, &'static str)> {
+        match (self, address_bits) {
+            (Self::Process, _) => None,
+            (_, Some(bits @ ..40)) => Some((
+                format!("virtio-pmem needs a CPU with 40 physical address bits, not {bits}"),
+                "use the `process` runtime or another host, or leave `image` out",
+            )),
+            _ if !is_at_least(version, (1, 14)) => Some((
+                format!("Firecracker {version} has no virtio-pmem"),
+                "use Firecracker 1.14 or later",
+            )),
+            _ => None,
+        }
     }
 }
 

@@ -25,13 +25,16 @@ pub(crate) fn examine(setup: Setup) -> Vec<Finding> {
     vec![Finding::new("platform", Err(refusal(setup.runtime)), HELP)]
 }
 
-pub(crate) fn host() -> Host {
+pub(crate) fn host(_: Option<&std::path::Path>) -> Host {
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     Host {
         identity: String::new(),
         cpus: (0..cpus).collect(),
         available_memory: None,
         most_sandboxes: 0,
+        limits: Vec::new(),
+        disk: None,
+        address_bits: None,
     }
 }
 
@@ -49,7 +52,13 @@ pub mod image {
 
     use crate::ImageFault;
 
-    pub fn make(_: &Path, _: &Path, _: Option<&Path>, _: &Path) -> Result<Vec<String>, ImageFault> {
+    pub fn make(
+        _: &Path,
+        _: Option<&Path>,
+        _: &Path,
+        _: Option<&Path>,
+        _: &Path,
+    ) -> Result<Vec<String>, ImageFault> {
         Err(ImageFault::Lacks("a `sim` that was built for x86-64 Linux"))
     }
 }

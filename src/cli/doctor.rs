@@ -38,7 +38,7 @@ fn this_machine(runtimes: &[Runtime], as_json: bool) -> Result<(), Error> {
             (runtime.to_string(), json!({ "ready": is_ready(findings), "findings": findings }))
         };
         let worlds: Map<_, _> = worlds.iter().map(world).collect();
-        let (cores, free) = (host.cpus.len(), host.available_memory);
+        let (cores, free) = (host.cores(), host.available_memory);
         let report = json!({ "format": 1, "cores": cores, "free_bytes": free, "worlds": worlds });
         format!("{report:#}\n")
     } else {
@@ -81,7 +81,7 @@ fn hosts(site: &Site, as_json: bool) -> Result<(), Error> {
         }
         let report: Value = json!({
             "runtime": runtime,
-            "cores": host.as_ref().map(|host| host.cpus.len()),
+            "cores": host.as_ref().map(Host::cores),
             "free_bytes": host.and_then(|host| host.available_memory),
             "ready": is_ready(&findings),
             "findings": findings,
@@ -106,7 +106,7 @@ fn is_ready(findings: &[Finding]) -> bool {
 fn size(host: &Host) -> String {
     let free =
         host.available_memory.map(|free| format!(" and {} free", words::bytes(free.0 as f64)));
-    words::several(host.cpus.len() as u64, "core") + &free.unwrap_or_default()
+    words::several(host.cores().into(), "core") + &free.unwrap_or_default()
 }
 
 fn section(title: &str, findings: &[Finding]) -> String {

@@ -126,8 +126,10 @@ fn linux(
     let jailer = fields.maybe("jailer", |field| {
         let fields = field.fields(&["uid", "gid", "program"])?;
         // As root it would keep all that the jailer is there to take away.
-        let id =
-            |key| Ok::<_, Error>(fields.require(key)?.whole(1..=u64::from(u32::MAX - 1))? as u32);
+        let id = |key| match fields.get("uid").or(fields.get("gid")) {
+            Some(_) => Ok(Some(fields.require(key)?.whole(1..=u64::from(u32::MAX - 1))? as u32)),
+            None => Ok::<_, Error>(None),
+        };
         Ok(Jailer { uid: id("uid")?, gid: id("gid")?, program: fields.maybe("program", path)? })
     })?;
     Ok(Some(Linux { image, scratch: scratch.unwrap_or(SCRATCH), jailer }))

@@ -4,11 +4,12 @@ use sandtable_model::scenario::{NodeGroup, Scenario};
 use sandtable_model::units::Bytes;
 use sandtable_real::Setup;
 use sandtable_real::coordinator::touched;
-use sandtable_real::doctor::Host;
 
+use super::budget::Budget;
 use super::census::{self, Extremes};
 use super::site::Station;
-use crate::error::Error;
+use super::snapshots;
+use crate::error::{Error, ErrorKind};
 use crate::scenario::dotted;
 use crate::words;
 
@@ -24,18 +25,46 @@ struct Misfits {
     is_hopeless: bool,
 }
 
-/// `scenario` has only the nodes that are on this machine, and `is_whole` says if that is all.
+/// `scenario` has only the nodes that share the budget, and `is_whole` says if that is all.
 pub fn check(
-    host: &Host,
+    budget: &Budget,
     scenario: &Scenario,
     station: &Station,
     is_whole: bool,
 ) -> Result<(), Error> {
-    let (mut misfits, setup) =
-        (Misfits { title: station.title(), ..Misfits::default() }, &station.host.setup);
-    misfits.find_in_nodes(host, scenario);
-    misfits.find_in_workloads(scenario, setup);
-    misfits.find_in_numbers(host, scenario, setup);
+    let within = if budget.is_of_a_cgroup { " (within a cgroup's limits)" } else { "" };
+    let (title, setup) = (station.title() + within, &station.host.setup);
+    let find = |budget: &Budget| {
+        let mut misfits = Misfits { title: title.clone(), ..Misfits::default() };
+        misfits.find_in_nodes(budget, scenario);
+        misfits.find_in_workloads(budget, scenario, setup);
+        misfits.find_in_numbers(budget, scenario, setup);
+        misfits
+    };
+    // Files that the disk has no room for are refused by the agent, before it writes them.
+    let mut rest = budget.clone();
+    let mut in_memory = None;
+    if let Some(disk) = &mut rest.disk {
+        let files = snapshots::shared_files(scenario, setup).min(disk.free);
+        disk.free.0 -= files.0;
+        if disk.is_in_memory {
+            rest.memory.0 = rest.memory.0.saturating_sub(files.0);
+            in_memory = Some((disk.folder.clone(), files));
+        }
+    }
+    let misfits = find(&rest);
+    if let Some((folder, files)) = in_memory.filter(|(_, files)| files.0 > 0)
+        && !misfits.reasons.is_empty()
+        && find(budget).reasons.is_empty()
+    {
+        let [files, memory] = [files, budget.memory].map(|it| words::bytes(it.0 as f64));
+        let message = format!(
+            "{folder} is a tmpfs, so layers and snapshots may take {files} of memory beside the \
+             sandboxes', and {title} can spare {memory} in all"
+        );
+        let help = "set TMPDIR, or a host's `tmpdir`, to a folder on a disk";
+        return Err(Error::new(ErrorKind::Environment, message).help(help));
+    }
     match misfits {
         Misfits { reasons, .. } if reasons.is_empty() => Ok(()),
         Misfits { reasons, is_hopeless: true, .. } => Err(Error::input(reasons.join("; "))),
@@ -54,8 +83,8 @@ impl Misfits {
         self.flags.push(format!("--set {}={value}", dotted(path)));
     }
 
-    /// Nodes never share a core, and together have no more memory than the host has free.
-    fn find_in_nodes(&mut self, host: &Host, scenario: &Scenario) {
+    /// Nodes never share a core, and together have no more memory than the host can spare.
+    fn find_in_nodes(&mut self, budget: &Budget, scenario: &Scenario) {
         for NodeGroup { name, speed, .. } in
             scenario.nodes.iter().filter(|group| group.speed != 1.0)
         {
@@ -69,15 +98,14 @@ impl Misfits {
         };
         let (cores, memory) =
             (total(|g| g.cores.unwrap_or(0).into()), total(|g| g.memory.unwrap_or_default().0));
-        let (cpus, free) =
-            (host.cpus.len() as u32, host.available_memory.map_or(u64::MAX, |free| free.0));
+        let (cpus, free) = (budget.cores, budget.memory.0);
         let title = &self.title;
         self.reasons.push(if cores > cpus.into() {
             format!("the scenario's nodes have {cores} cores on {title}, which has {cpus}")
         } else if memory > free.into() {
             let [memory, free] = [memory as f64, free as f64].map(words::bytes);
             format!(
-                "the scenario's nodes have {memory} of memory on {title}, which has {free} free"
+                "the scenario's nodes have {memory} of memory on {title}, which can spare {free}"
             )
         } else {
             return;
@@ -111,9 +139,9 @@ impl Misfits {
         }
     }
 
-    fn find_in_workloads(&mut self, scenario: &Scenario, setup: &Setup) {
+    fn find_in_workloads(&mut self, budget: &Budget, scenario: &Scenario, setup: &Setup) {
         let (runtime, most_threads, most_memory) =
-            (setup.runtime, setup.most_threads(), setup.footprint().largest);
+            (setup.runtime, setup.most_threads(), setup.largest_guest(budget.address_bits));
         for id in census::kinds(scenario) {
             let workload = scenario.workload(id);
             let (Extremes { memory, cpu, threads, .. }, name) =
@@ -145,25 +173,36 @@ impl Misfits {
     }
 
     /// However slow the host turns out to be, what admission lets in must fit into it.
-    fn find_in_numbers(&mut self, host: &Host, scenario: &Scenario, setup: &Setup) {
+    fn find_in_numbers(&mut self, budget: &Budget, scenario: &Scenario, setup: &Setup) {
         let (footprint, kinds) = (setup.footprint(), census::kinds(scenario));
         let touched = kinds.clone().map(|id| touched(scenario, id)).max().unwrap_or_default();
         let reserved = scenario.all_workloads().map(|workload| Extremes::of(workload).memory);
         let largest = reserved.fold(touched, Bytes::max);
         let each = footprint.of(largest.min(footprint.largest));
-        // The model kills what would pass a node's `memory`.
-        let limits = scenario.each_node().map(|group| group.memory.map_or(u64::MAX, |it| it.0));
-        let limit = limits.fold(0, u64::saturating_add);
-        let fitting =
-            |free: Bytes| (free.0 / (each + touched).0).max(free.0.saturating_sub(limit) / each.0);
-        let room = host.available_memory.map_or(u64::MAX, fitting).min(host.most_sandboxes);
+        let files = setup.disk_per_sandbox();
+        let mut room = budget.room_for(each + touched, files);
+        // The model kills what would pass a node's `memory`. But it counts the pages of a snapshot
+        // once, and a guest may have them to itself.
+        if !scenario.all_workloads().any(|it| it.conduct.restore || it.conduct.fork.is_some()) {
+            let limits = scenario.each_node().map(|it| it.memory.map_or(u64::MAX, |it| it.0));
+            let memory = Bytes(budget.memory.0.saturating_sub(limits.fold(0, u64::saturating_add)));
+            room = room.max(Budget { memory, ..budget.clone() }.room_for(each, files));
+        }
         let most = census::most_alive(scenario, kinds);
         if most <= room {
             return;
         }
         let many = if most == u64::MAX { "any number of".into() } else { words::count(most) };
-        let size = match touched {
-            Bytes::ZERO => String::new(),
+        let size = match (touched, setup.linux.as_ref().zip(budget.disk.as_ref())) {
+            (_, Some((linux, disk))) => {
+                let [memory, scratch] = [each, linux.scratch].map(|it| words::bytes(it.0 as f64));
+                let kind = if disk.is_in_memory { "tmpfs" } else { "folder" };
+                let folder = &disk.folder;
+                format!(
+                    " that may each take {memory} of memory, and the host's `scratch` of {scratch} in the {kind} {folder}"
+                )
+            }
+            (Bytes::ZERO, _) => String::new(),
             _ => format!(" that may each touch {}", words::bytes(touched.0 as f64)),
         };
         self.reasons.push(format!(
@@ -171,11 +210,11 @@ impl Misfits {
             self.title,
             words::count(room)
         ));
-        self.is_hopeless |= room == 0 && touched > Bytes::ZERO;
-        let cap = (room / 2 / scenario.node_count().min(host.cpus.len()) as u64).max(1);
+        self.is_hopeless |= room == 0;
+        let cap = (room / 2 / scenario.node_count().min(budget.cores as usize) as u64).max(1);
         for NodeGroup { name, cores, capacity, .. } in &scenario.nodes {
             if cores.is_none() {
-                self.set(&["nodes", name, "cores"], host.cpus.len());
+                self.set(&["nodes", name, "cores"], budget.cores);
                 self.set(&["nodes", name, "cpu_overcommit"], "1e6");
             }
             self.set(&["nodes", name, "max_sandboxes"], cap.min(capacity.sandboxes));

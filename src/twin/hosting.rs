@@ -7,8 +7,10 @@ use sandtable_model::scenario::{self as model, NodeGroup, NodeId, Workload};
 use sandtable_real::coordinator::{Agent, Coordinator, Fault, Progress, borrowers};
 use sandtable_real::doctor::Host;
 use sandtable_real::journal::{self, Header, Placed};
+use sandtable_real::launch::LOGINS_AT_ONCE;
 use sandtable_real::protocol::{Facts, RELEASE};
 
+use super::budget::Budget;
 use super::census::{self, Extremes};
 use super::site::{Site, Station};
 use super::stock::Stock;
@@ -30,9 +32,6 @@ pub struct Started<'a, G> {
     coordinator: Coordinator<G>,
     header: Header,
 }
-
-/// How many hosts are sent the program at once.
-const COPIES_AT_ONCE: usize = 8;
 
 impl<'a> Hosting<'a> {
     /// Refuses what can be refused without starting an agent.
@@ -98,7 +97,9 @@ impl<'a> Hosting<'a> {
             facts.append(&mut coordinator.equip(wave().map(order).collect()).map_err(blame)?);
         }
         if let Some(stock) = Stock::of(self.scenario) {
-            facts.iter().try_for_each(|(node, facts)| self.require_mounts(*node, facts))?;
+            for &(node, host) in machines.values().flatten() {
+                self.require_mounts(node, host, &facts[&node])?;
+            }
             for turn in 0..turns {
                 let room = |tenants: &Vec<(NodeId, _)>| {
                     Some((tenants.get(turn)?.0, stock.room(tenants.len(), turn)))
@@ -167,19 +168,19 @@ impl<'a> Hosting<'a> {
         here
     }
 
-    fn require_mounts(&self, node: NodeId, facts: &Facts) -> Result<(), Error> {
+    fn require_mounts(&self, node: NodeId, host: &Host, facts: &Facts) -> Result<(), Error> {
         let (station, version) = (self.station(node), &facts.runtime_version);
         let runs = |workload: &&Workload| self.nodes[node.index()].0.runs(workload.backend);
-        match self.scenario.all_workloads().filter(runs).find(|it| !it.appetite.image.is_empty()) {
-            Some(Workload { name, .. }) if !station.host.setup.runtime.mounts_layers(version) => {
+        let user =
+            self.scenario.all_workloads().filter(runs).find(|it| !it.appetite.image.is_empty());
+        match user.zip(station.host.setup.runtime.lack_of_layers(version, host.address_bits)) {
+            Some((Workload { name, .. }, (why, help))) => {
                 let title = station.title();
-                let message = format!(
-                    "the `image` of `{name}` needs virtio-pmem, which Firecracker {version} on {title} lacks"
-                );
-                let error = Error::new(ErrorKind::Environment, message);
-                Err(station.point_at(error).help("use Firecracker 1.14 or later"))
+                let message =
+                    format!("the `image` of `{name}` cannot be mounted on {title}: {why}");
+                Err(station.point_at(Error::new(ErrorKind::Environment, message)).help(help))
             }
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 
@@ -200,7 +201,7 @@ impl<'a> Hosting<'a> {
             Ok((node, self.station(node).agent(self.nodes[node.index()].0.cores)?))
         };
         std::thread::scope(|scope| {
-            let shares = nodes.chunks(nodes.len().div_ceil(COPIES_AT_ONCE).max(1));
+            let shares = nodes.chunks(nodes.len().div_ceil(LOGINS_AT_ONCE).max(1));
             let work = |share: &[NodeId]| share.iter().map(agent).collect::<Vec<_>>();
             let threads: Vec<_> = shares.map(|share| scope.spawn(move || work(share))).collect();
             threads.into_iter().flat_map(|thread| thread.join().expect("it ran")).collect()
@@ -209,26 +210,29 @@ impl<'a> Hosting<'a> {
 
     /// Deals one machine's CPUs out to the nodes on it, each of which comes with what it can see.
     fn share(&self, tenants: &[(NodeId, &Host)]) -> Result<BTreeMap<NodeId, Vec<usize>>, Error> {
-        let host = tenants[0].1;
         // A host that can hold nothing is better explained by its agent's refusal.
-        if host.most_sandboxes == 0 {
+        if tenants.iter().any(|(_, host)| host.most_sandboxes == 0 || host.cores() == 0) {
             return Ok(tenants.iter().map(|(node, host)| (*node, host.cpus.clone())).collect());
         }
         let views: BTreeSet<_> = tenants.iter().map(|(_, host)| &host.cpus).collect();
         let mut free: BTreeSet<usize> = views.into_iter().flatten().copied().collect();
-        let mut whole = host.clone();
-        whole.cpus = free.iter().copied().collect();
-        let here = self.on_one_machine(tenants);
-        let hosts: BTreeSet<_> =
-            tenants.iter().map(|(node, _)| self.nodes[node.index()].1).collect();
-        for station in hosts.into_iter().map(|at| &self.site.stations[at]) {
-            fit::check(&whole, &here, station, tenants.len() == self.nodes.len())
-                .map_err(|error| station.point_at(error))?;
+        let hosts: BTreeMap<_, _> =
+            tenants.iter().map(|(node, host)| (self.nodes[node.index()].1, *host)).collect();
+        for (at, host) in hosts {
+            let station = &self.site.stations[at];
+            for (nodes, budget) in Budget::each(host, free.len(), tenants) {
+                if nodes.iter().any(|(node, _)| self.nodes[node.index()].1 == at) {
+                    let (here, is_whole) =
+                        (self.on_one_machine(&nodes), nodes.len() == self.nodes.len());
+                    fit::check(&budget, &here, station, is_whole)
+                        .map_err(|error| station.point_at(error))?;
+                }
+            }
         }
         let take = |&(node, host): &(NodeId, &Host)| {
             let cores = self.nodes[node.index()].0.cores.map(|cores| cores as usize);
             let own = host.cpus.iter().copied().filter(|cpu| free.remove(cpu));
-            let own: Vec<_> = own.take(cores.unwrap_or(usize::MAX)).collect();
+            let own: Vec<_> = own.take(cores.unwrap_or(host.cores() as usize)).collect();
             if cores.is_some_and(|cores| own.len() < cores) {
                 let (station, left) =
                     (self.station(node), words::several(own.len() as u64, "core"));
@@ -289,7 +293,7 @@ fn machines<'a>(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::Layers;
@@ -308,6 +312,89 @@ mod tests {
         });
         let tenants: Vec<_> = (0..).map(NodeId).zip(&hosts).collect();
         Ok(Hosting::new(&scenario.model, &site)?.share(&tenants)?.into_values().collect())
+    }
+
+    const GIB: u64 = 1 << 30;
+
+    /// Why the scenario does not fit a machine of 8 CPUs and 100 GiB, if it does not. Each node's survey
+    /// has these further keys, and `limits` are the inode, the GiB and the cores of each of its cgroups.
+    fn refusal(
+        scenario: &str,
+        keys: &str,
+        more: Value,
+        limits: &[&[(u64, u64, u32)]],
+    ) -> Option<String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("[hosts.a]\nruntime = 'firecracker'\n{keys}")).unwrap();
+        let scenario = Layers::from_text(scenario).unwrap().resolve().unwrap();
+        let host = |limits: &&[(u64, u64, u32)]| {
+            let limit = |&(id, gib, cores): &(u64, u64, u32)| json!({ "cgroup": [0, id], "memory": gib * GIB, "cores": cores });
+            let limits: Vec<_> =
+                limits.iter().map(limit).chain([json!({ "memory": 100 * GIB })]).collect();
+            let mut host = json!({ "identity": "", "cpus": Vec::from_iter(0..8), "most_sandboxes": 9999, "limits": limits });
+            host.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+            serde_json::from_value(host).unwrap()
+        };
+        let hosts: Vec<Host> = limits.iter().map(host).collect();
+        let (tenants, site) =
+            (Vec::from_iter((0..).map(NodeId).zip(&hosts)), Site::read(file.path()).unwrap());
+        Hosting::new(&scenario.model, &site).unwrap().share(&tenants).err().map(|it| it.to_string())
+    }
+
+    fn disk(gib: u64, is_in_memory: bool) -> Value {
+        json!({ "disk": { "folder": "/t", "free": gib * GIB, "is_in_memory": is_in_memory } })
+    }
+
+    #[test]
+    fn a_cgroups_limits_hold_only_for_the_nodes_within_it() {
+        let two = "nodes.n = { count = 2, cores = 2, memory = '30GiB' }\nworkloads.w.count = 1";
+        let refusal = |limits: [&[_]; 2]| refusal(two, "", json!({}), &limits).unwrap_or_default();
+        assert_eq!(refusal([&[(1, 40, 2)], &[(2, 40, 2)]]), "");
+        assert!(refusal([&[(1, 40, 8)], &[(1, 40, 8)]]).contains("60 GiB of memory"));
+        assert!(refusal([&[(1, 40, 2)], &[(2, 20, 2)]]).contains("30 GiB of memory"));
+        let shared = refusal([&[(1, 40, 2), (9, 99, 3)], &[(2, 40, 2), (9, 99, 3)]]);
+        assert!(
+            shared.contains("4 cores on the host `a` (within a cgroup's limits), which has 3"),
+            "{shared}"
+        );
+    }
+
+    #[test]
+    fn a_tenth_of_the_free_memory_is_left_alone() {
+        let node =
+            |gib| format!("nodes.n = {{ cores = 1, memory = '{gib}GiB' }}\nworkloads.w.count = 1");
+        assert_eq!(refusal(&node(89), "", json!({}), &[&[]]), None);
+        assert!(refusal(&node(91), "", json!({}), &[&[]]).is_some());
+    }
+
+    #[test]
+    fn layers_and_snapshots_on_a_tmpfs_count_as_memory() {
+        // Each touches 50 GiB. The store and the cache hold the layer once each, and the template is 51 GiB.
+        let base = "nodes.n.cores = 1\nlayers.l.size = '24GiB'\n[workloads.w]\ncount = 1\nmemory = '51GiB'\nresident = '50GiB'";
+        for files in ["image = 'l'\nloading = 'eager'", "restore = true"] {
+            let scenario = format!("{base}\n{files}");
+            assert_eq!(refusal(&scenario, "", disk(60, false), &[&[]]), None);
+            let message = refusal(&scenario, "", disk(60, true), &[&[]]).unwrap();
+            assert!(message.contains("/t is a tmpfs"), "{message}");
+        }
+    }
+
+    #[test]
+    fn scratch_disks_count_against_the_disk_and_on_a_tmpfs_against_memory() {
+        let scenario = "nodes.n = { cores = 8, cpu_overcommit = 9 }\nworkloads.w = { count = 20, memory = '1GiB' }";
+        let refusal = |disk| refusal(scenario, "image = 'i'\nscratch = '4GiB'", disk, &[&[]]);
+        assert_eq!(refusal(disk(81, false)), None);
+        assert!(refusal(disk(41, false)).unwrap().contains("has room for 10 "));
+        // Nine tenths of 100 GiB, by a little over 5 GiB.
+        assert!(refusal(disk(81, true)).unwrap().contains("has room for 17 "));
+    }
+
+    #[test]
+    fn a_guest_must_fit_the_width_of_the_cpus_addresses() {
+        let scenario = "nodes.n.cores = 1\nworkloads.w = { count = 1, memory = '256GiB' }";
+        assert_eq!(refusal(scenario, "", json!({ "address_bits": 40 }), &[&[]]), None);
+        let message = refusal(scenario, "", json!({ "address_bits": 39 }), &[&[]]).unwrap();
+        assert!(message.contains(&format!("at most {}MiB", 255 * 1024)), "{message}");
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The twin: the same scenario on a real host, and how far the simulator is from it.
 
 mod abilities;
+mod budget;
 pub mod by_host;
 pub mod calibration;
 pub mod census;

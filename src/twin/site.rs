@@ -113,7 +113,7 @@ impl Station {
 
     /// What to tell the user before so many nodes, the largest with `cores`, queue for this host.
     pub fn wait(&self, nodes: usize, cores: Option<u32>) -> Option<String> {
-        (self.is_slurm() && nodes > 0).then(|| {
+        (self.queues() && nodes > 0).then(|| {
             let (jobs, title) = (words::several(nodes as u64, "job"), self.title());
             let up_to = if nodes > 1 { "up to " } else { "" };
             let size = cores.map(|it| format!(" of {up_to}{}", words::several(it.into(), "core")));
@@ -136,7 +136,13 @@ impl Station {
             }
         };
         let command = route.command(program, cores);
-        Ok(Agent { command, patience: *lost_after, queues: self.is_slurm() })
+        Ok(Agent {
+            command: command.into(),
+            patience: *lost_after,
+            queues: self.queues(),
+            logs_in: matches!(route, Route::Ssh { .. }),
+            tmpdir: self.host.setup.tmpdir.clone(),
+        })
     }
 
     /// What the host has for a node with `cores`.
@@ -171,6 +177,11 @@ impl Station {
         self.host.name.iter().fold(error, |error, (_, place)| error.at(place.clone()))
     }
 
+    /// A step of an allocation has nothing to wait for: if it does not start, it does not fit.
+    fn queues(&self) -> bool {
+        self.is_slurm() && !self.host.route.is_a_step()
+    }
+
     fn visit(
         &self,
         cores: Option<u32>,
@@ -194,6 +205,10 @@ impl Station {
             Route::Ssh { .. } => error.help(
                 "`ssh` must log in there without a question; if `sim` cannot be copied or does not \
                  run there, install the same version, and give its path as `program`",
+            ),
+            route if route.is_a_step() => error.help(
+                "the allocation must have free CPUs for the `cores` of every node, and its machines \
+                 must see `sim` at the same path as here",
             ),
             Route::Srun { .. } => error.help(
                 "Slurm's nodes must see `sim` at the same path as here; if not, add \

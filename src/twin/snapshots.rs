@@ -32,6 +32,16 @@ pub fn preparation(here: &Scenario, group: &NodeGroup, setup: &Setup) -> Option<
     })
 }
 
+/// The most that the layers and snapshots of one machine's nodes take under `tmpdir`.
+pub fn shared_files(here: &Scenario, setup: &Setup) -> Bytes {
+    let (nodes, stock) = (here.node_count(), Stock::of(here));
+    let [all, caches] =
+        [0, nodes].map(|made| stock.as_ref().map_or(Bytes::ZERO, |it| it.room(nodes, made)));
+    let prepared = here.nodes.iter().find_map(|group| preparation(here, group, setup));
+    // A preparation's room has the caches in it already.
+    all + Bytes(prepared.map_or(0, |it| it.room.0.saturating_sub(caches.0)))
+}
+
 /// What to calibrate for the scenario, if it restores, forks, pauses or resets.
 pub fn upkeep(scenario: &Scenario, setup: &Setup) -> Option<Upkeep> {
     let kept_up = census::kinds(scenario).filter(|&id| {

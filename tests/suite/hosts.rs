@@ -6,7 +6,9 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::program::{Desk, SIM};
-use crate::real::{Running, children, has_two_cores, is_gone, signal, wait_until};
+use crate::real::{
+    Running, children, has_firecracker, has_two_cores, is_gone, signal, skip, wait_until,
+};
 use crate::slurm::Slurm;
 use crate::sshd::Sshd;
 
@@ -139,6 +141,96 @@ fn under_slurm_what_cannot_fit_is_refused_at_once_and_a_wait_is_named() {
 }
 
 #[test]
+fn within_an_allocation_nodes_share_its_memory_and_start_side_by_side() {
+    let test = "within_an_allocation_nodes_share_its_memory_and_start_side_by_side";
+    let Some(slurm) = Slurm::start().filter(|_| has_two_cores(test)) else { return };
+    let scenario = "nodes.n = { count = 2, cores = 1 }\nworkloads.w.count = 2";
+    let hosts = "hosts.cluster = { runtime = 'process', srun = ['--mem=1G'] }";
+    let desk = Desk::with(&[("s.toml", scenario), ("h.toml", hosts)]);
+    // Under `srun` the coordinator is itself a step, which holds all of the job's CPUs.
+    for allocator in ["salloc", "srun"] {
+        let mut command = Command::new(allocator);
+        command.args(["--cpus-per-task=2", "--mem=1G", SIM, "run", "s.toml", "--on", "h.toml"]);
+        command
+            .args(["--json", "--out", allocator])
+            .current_dir(desk.path(""))
+            .stdin(Stdio::null());
+        let output = slurm.point(&mut command).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{allocator}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(summary["sandboxes"]["completed"], 2);
+    }
+}
+
+#[test]
+fn over_ssh_a_dropped_login_is_tried_again() {
+    let Some(sshd) = Sshd::start("over_ssh_a_dropped_login_is_tried_again") else { return };
+    // With no `program`, the first login is the one that copies `sim`.
+    for program in [format!("program = '{SIM}'"), String::new()] {
+        let hosts = format!("[hosts.a]\n{}\nruntime = 'process'\n{program}", sshd.keys("fragile"));
+        sshd.drop_connections(2);
+        assert_eq!(
+            Desk::with(&[("h.toml", &hosts)]).json("doctor --on h.toml")["hosts"]["a"]["ready"],
+            true
+        );
+        assert_eq!(sshd.drop_connections(0), 0);
+    }
+}
+
+#[test]
+fn over_ssh_many_hosts_stay_within_the_servers_limit_on_logins() {
+    let test = "over_ssh_many_hosts_stay_within_the_servers_limit_on_logins";
+    let Some(sshd) = Sshd::start(test) else { return };
+    let keys = format!("{}\nruntime = 'process'\nprogram = '{SIM}'", sshd.keys("direct"));
+    let hosts: String =
+        (0..24).map(|n| format!("[hosts.h{n}]\n{keys}\nnodes = 'n-{n}'\n")).collect();
+    let scenario = "nodes.n = { count = 24, cores = 1000 }\nworkloads.w.count = 1";
+    // Only when all have answered does it turn out that they are one machine, and too small.
+    let said =
+        Desk::with(&[("s.toml", scenario), ("h.toml", &hosts)]).error("run s.toml --on h.toml", 2);
+    assert!(said.contains("24000 cores") && !said.contains("Connection"), "{said}");
+}
+
+#[test]
+fn with_39_address_bits_the_doctor_a_calibration_and_a_run_agree_that_there_are_no_layers() {
+    let test =
+        "with_39_address_bits_the_doctor_a_calibration_and_a_run_agree_that_there_are_no_layers";
+    let narrow =
+        "#!/bin/sh\nexec unshare -rm sh -c 'mount --bind cpuinfo /proc/cpuinfo && exec \"$@\"' sh";
+    let desk = Desk::with(&[
+        ("cpuinfo", "address sizes\t: 39 bits physical, 48 bits virtual\n"),
+        ("narrow", &format!("{narrow} '{SIM}' \"$@\"\n")),
+        ("h.toml", "hosts.a = { runtime = 'firecracker', program = './narrow' }"),
+        (
+            "s.toml",
+            "nodes.n.cores = 1\nlayers.l.size = '1MiB'\nworkloads.w = { count = 1, image = 'l' }",
+        ),
+    ]);
+    std::fs::set_permissions(desk.path("narrow"), PermissionsExt::from_mode(0o755)).unwrap();
+    let trial =
+        Command::new(desk.path("narrow")).arg("--version").current_dir(desk.path("")).output();
+    if !trial.is_ok_and(|it| it.status.success()) {
+        return skip(test, "it needs a mount namespace");
+    } else if !has_firecracker(test) {
+        return;
+    }
+    let why = "40 physical address bits, not 39";
+    let doctor = &desk.json("doctor --on h.toml")["hosts"]["a"];
+    assert!(doctor["ready"] == true && doctor["findings"].to_string().contains(why), "{doctor}");
+    assert!(desk.error("run s.toml --on h.toml", 3).contains(why));
+    desk.json("calibrate --on h.toml --quick --cores 1 --out c.toml");
+    let costs = desk.read("c.toml");
+    assert!(
+        costs.contains("\ntouch =") && !costs.contains("\nmount =") && !costs.contains("\nread ="),
+        "{costs}"
+    );
+}
+
+#[test]
 fn a_frozen_agent_is_given_up_and_ended() {
     if has_two_cores("a_frozen_agent_is_given_up_and_ended") {
         let desk = desk();
@@ -231,4 +323,15 @@ fn the_twin_compares_each_host() {
             (&json!("time_to_ready_s.p50"), &json!(0.001))
         );
     }
+}
+
+#[test]
+fn a_sweep_with_more_tasks_than_an_array_may_have_uses_fewer() {
+    let Some(slurm) = Slurm::start() else { return };
+    let desk = Desk::with(&[("s.toml", "nodes.n.cores = 1\nworkloads.w.count = 1")]);
+    let mut sweep = desk.command("sweep s.toml --vary workloads.w.count=1..5 --slurm 5 --out o");
+    let output = slurm.point(&mut sweep).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    // Its `MaxArraySize` of 3 allows the indices 1 and 2.
+    assert!(output.status.success() && said.contains("an array of 2 tasks"), "{said}");
 }

@@ -28,8 +28,15 @@ for module in /modules/*; do insmod $module; done
 cd /lab
 export TERM=dumb
 sim doctor --on both.toml --json >out/doctor.json
-sim run commands.toml --on plain.toml --verify --out out/plain
+chmod 777 /lab/out /tmp; chmod 666 /dev/kvm
+mkdir -p /etc; echo user:x:1000:1000::/:/bin/sh >/etc/passwd
+su user -c 'sim run commands.toml --on plain.toml --verify --out out/plain'
 sim run pooled.toml --on plain.toml --verify --out out/pooled
+mkdir /small; mount -t tmpfs -o size=100m,nodev,noexec small /small
+TMPDIR=/small sim run fills.toml --on plain.toml --out out/full &
+until grep -qs '"task":{"exec' out/full/journal.jsonl || ! kill -0 $!; do sleep 1; done
+cat /dev/zero >/small/filler
+wait
 sim run stays.toml --on jailed.toml --out out/jailed &
 until grep -qs '"status":0' out/jailed/journal.jsonl || ! kill -0 $!; do sleep 1; done
 vm=$(pidof firecracker)
@@ -49,8 +56,13 @@ const STAYS: &str = "nodes.n.cores = 1\n\
 const POOLED: &str = "nodes.n.cores = 1\npools.p.size = 1\n\
     [workloads.w]\npool = 'p'\ncount = 2\nsteps = 2\nthink = '1s'\npause_idle.after = '100ms'\n\
     exec.command = ['test ! -e /file && echo x >/file', 'test -e /file']";
-const PLAIN: &str =
-    "hosts.plain = { runtime = 'firecracker', image = 'from-archive', nodes = 'n-0' }\n";
+/// It writes until that fails, by which time the host's disk has been filled.
+const FILLS: &str = "nodes.n.cores = 1\n[workloads.w]\ncount = 1\n\
+    exec.command = 'while dd if=/dev/zero of=/f$((i+=1)) bs=4k count=1 conv=fsync; do sleep 1; done; false'";
+/// As `docker inspect` prints it.
+const CONFIG: &str = r#"[{"Config": {"Env": ["GREETING=a  b"], "WorkingDir": "/bin"}}]"#;
+const PLAIN: &str = "hosts.plain = { runtime = 'firecracker', image = 'from-archive', scratch = '64MiB', \
+    nodes = 'n-0' }\n";
 const JAILED: &str = "hosts.jailed = { runtime = 'firecracker', image = 'from-folder', \
     jailer = { uid = 1234, gid = 1234 } }\n";
 /// A program whose name is like an option. It succeeds if its arguments arrive as they were written.
@@ -86,6 +98,8 @@ fn linux_guests_run_real_commands_and_their_trace_replays() {
     let pooled: Value = desk.read("out/pooled/summary.json").parse().unwrap();
     assert_eq!([&pooled["sandboxes"]["completed"], &pooled["pauses"]["count"]], [2, 4], "{pooled}");
 
+    assert!(desk.read("out/full/summary.json").contains("\"disk_full\": 1"));
+
     // A jailed VM is another user's, sees only its own files, and still dies with its agent.
     let jail = desk.read("out/jail");
     assert!(jail.starts_with("Uid:\t1234\t") && jail.contains("vmlinux") && !jail.contains("lab"));
@@ -108,10 +122,11 @@ fn each_sandbox_ends_as_its_commands_deserve(desk: &Desk) {
         ("g-floods-0", "output_limit"),
         ("h-floods-the-console-0", "command_timeout"),
         ("i-kills-the-guest-0", "crashed"),
+        ("j-fills-its-disk-0", "disk_full"),
     ];
     assert_eq!(ends, expected);
     let summary: Value = desk.read("out/plain/summary.json").parse().unwrap();
-    assert_eq!([&summary["sandboxes"]["completed"], &summary["sandboxes"]["failed"]], [5, 5]);
+    assert_eq!([&summary["sandboxes"]["completed"], &summary["sandboxes"]["failed"]], [5, 6]);
     assert_eq!(desk.json("journal check out/plain")["digest"], summary["digest"]);
 }
 
@@ -131,7 +146,7 @@ fn the_trace_has_each_cost_and_replays_at_any_size(desk: &Desk) {
     assert_eq!([&hash["output_bytes"], &task[5]["output_bytes"]], ["68", "100000"]);
 
     let work: f64 = of("a-task-0").chain(of("a-task-1")).map(|row| number(row, "cpu_s")).sum();
-    assert_eq!(desk.json("replay out/plain")["sandboxes"]["requested"], 10);
+    assert_eq!(desk.json("replay out/plain")["sandboxes"]["requested"], 11);
     let others = rows.iter().map(|row| &row["workload"]).filter(|name| *name != "a-task");
     let others: String = others.map(|name| format!(" --set workloads.{name}.count=0")).collect();
     let large = desk.json(&format!(
@@ -152,6 +167,9 @@ fn equip(firecracker: &Path, kernel: &Path) -> Desk {
         ("outer/lab/experiments", EXPERIMENTS),
         ("outer/lab/stays.toml", STAYS),
         ("outer/lab/pooled.toml", POOLED),
+        ("outer/lab/fills.toml", FILLS),
+        ("config.json", CONFIG),
+        ("guest/etc/hosts", ""),
         ("outer/lab/plain.toml", PLAIN),
         ("outer/lab/jailed.toml", JAILED),
         ("outer/lab/both.toml", &[PLAIN, JAILED].concat()),
@@ -195,12 +213,14 @@ fn equip(firecracker: &Path, kernel: &Path) -> Desk {
     for (number, module) in kvm.iter().filter(|module| module.exists()).enumerate() {
         copy(module, &format!("outer/modules/{number}.ko"));
     }
-    run(&desk, Command::new("tar").args(["cf", "guest.tar", "-C", "guest", "bin"]));
+    run(&desk, Command::new("tar").args(["cf", "guest.tar", "-C", "guest", "bin", "etc"]));
     for (root, out) in [("guest.tar", "from-archive"), ("guest", "from-folder")] {
-        let mut image = desk.command(&format!("image {root} --out outer/lab/{out} --kernel"));
+        let mut image = desk
+            .command(&format!("image {root} --config config.json --out outer/lab/{out} --kernel"));
         run(&desk, image.arg(kernel).arg("--modules").arg(&modules));
     }
-    let pack = "cd outer && find . | /bin/busybox cpio -o -H newc -R 0:0 >../lab.cpio";
+    let pack =
+        "cd outer && chmod -R a+rX . && find . | /bin/busybox cpio -o -H newc -R 0:0 >../lab.cpio";
     run(&desk, Command::new("sh").args(["-c", pack]));
     desk
 }

@@ -119,6 +119,7 @@ fn configuration(host: &str, folder: &Path) -> String {
     let listeners = [(); 2].map(|()| TcpListener::bind((address, 0)).unwrap());
     let [controller, node] = listeners.map(|listener| listener.local_addr().unwrap().port());
     let cpus = said(Command::new("getconf").arg("_NPROCESSORS_ONLN"));
+    let memory = 512 * cpus.parse::<u64>().unwrap();
     let host = host.split('.').next().unwrap();
     format!(
         "ClusterName=test
@@ -138,11 +139,13 @@ MpiDefault=none
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=512
+MaxArraySize=3
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 ReturnToService=2
-NodeName=node NodeHostname={host} NodeAddr={address} CPUs={cpus}
+NodeName=node NodeHostname={host} NodeAddr={address} CPUs={cpus} RealMemory={memory}
 PartitionName=all Nodes=node Default=YES State=UP
 "
     )

@@ -6,13 +6,14 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::real::{skip, wait_until};
 
 pub struct Sshd {
     daemon: Child,
     is_cut: Arc<AtomicBool>,
+    drops: Arc<AtomicU32>,
     folder: tempfile::TempDir,
 }
 
@@ -28,7 +29,7 @@ impl Sshd {
         let (port, line) = (listen().local_addr().unwrap().port(), listen());
         let server = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\n\
-             AuthenticationMethods publickey\nStrictModes no\nPidFile none\nPermitUserRC no\n\
+             AuthenticationMethods publickey\nStrictModes no\nPidFile none\nPermitUserRC no\nMaxStartups 10:100:10\n\
              SetEnv HOME={at} XDG_CACHE_HOME={at}/cache\n"
         );
         fs::write(path("server"), server).unwrap();
@@ -55,11 +56,15 @@ impl Sshd {
         );
         fs::write(path("client"), client).unwrap();
         let daemon = sshd("-D").stdin(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let sshd = Self { daemon, is_cut: Arc::default(), folder };
+        let sshd = Self { daemon, is_cut: Arc::default(), drops: Arc::default(), folder };
         wait_until("sshd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        let is_cut = sshd.is_cut.clone();
+        let (is_cut, drops) = (sshd.is_cut.clone(), sshd.drops.clone());
         std::thread::spawn(move || {
             for near in line.incoming().flatten() {
+                let less = |left: u32| left.checked_sub(1);
+                if drops.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less).is_ok() {
+                    continue;
+                }
                 let far = TcpStream::connect(("127.0.0.1", port)).unwrap();
                 relay(near.try_clone().unwrap(), far.try_clone().unwrap(), is_cut.clone());
                 relay(far, near, is_cut.clone());
@@ -76,6 +81,12 @@ impl Sshd {
     /// From now on nothing passes to or from `fragile`, not even a connection's end.
     pub fn cut(&self) {
         self.is_cut.store(true, Ordering::Relaxed);
+    }
+
+    /// `fragile` closes the next `count` connections at once, as `MaxStartups` does. Gives how many of
+    /// the earlier count were left.
+    pub fn drop_connections(&self, count: u32) -> u32 {
+        self.drops.swap(count, Ordering::Relaxed)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

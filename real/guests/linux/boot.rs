@@ -50,4 +50,11 @@ pub fn assemble() {
     kernel::link(c"fd/1", c"/dev/stdout");
     kernel::link(c"fd/2", c"/dev/stderr");
     kernel::raise_loopback();
+    // A container's engine supplies these at its start, so an exported root has an empty file.
+    kernel::set_host_name(b"localhost");
+    kernel::make_folder(c"/etc");
+    kernel::append(
+        c"/etc/hosts",
+        b"\n127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n",
+    );
 }

@@ -23,9 +23,11 @@ const CHDIR: usize = 80;
 const MKDIR: usize = 83;
 const SYMLINK: usize = 88;
 const SETSID: usize = 112;
+const STATFS: usize = 137;
 const CHROOT: usize = 161;
 const MOUNT: usize = 165;
 const REBOOT: usize = 169;
+const SETHOSTNAME: usize = 170;
 const EXIT_GROUP: usize = 231;
 const SIGNALFD4: usize = 289;
 const PIPE2: usize = 293;
@@ -122,11 +124,10 @@ pub fn reap(child: Option<usize>) -> Option<(usize, u64)> {
     (child > 0).then_some((child as usize, status.into()))
 }
 
-/// `text` ends in a zero byte.
-pub fn become_shell(text: &[u8], output: File) -> ! {
-    let path = c"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// `text` and `folder` end in a zero byte, and `variables` is a list of C strings that ends in 0.
+pub fn become_shell(text: &[u8], folder: &[u8], variables: &[usize], output: File) -> ! {
     let words = [at(c"sh"), at(c"-c"), at(c"--"), text.as_ptr() as usize, 0];
-    let (environment, no_signals) = ([at(path), at(c"HOME=/root"), 0], 0u64);
+    let no_signals = 0u64;
     unsafe {
         call(SETSID, []);
         call(SIGPROCMASK, [SET_MASK, &raw const no_signals as usize, 0, 8]);
@@ -134,7 +135,11 @@ pub fn become_shell(text: &[u8], output: File) -> ! {
         call(OPEN, [at(c"/dev/null")]);
         call(DUP2, [output.0, 1]);
         call(DUP2, [output.0, 2]);
-        call(EXECVE, [at(c"/bin/sh"), words.as_ptr() as usize, environment.as_ptr() as usize]);
+        if call(CHDIR, [folder.as_ptr() as usize]) < 0 {
+            write(2, b"the image's WORKDIR is not a folder\n");
+            exit(126);
+        }
+        call(EXECVE, [at(c"/bin/sh"), words.as_ptr() as usize, variables.as_ptr() as usize]);
     }
     write(2, b"the image has no /bin/sh that runs\n");
     exit(127)
@@ -147,6 +152,30 @@ pub fn load_module(path: &[u8; 11]) -> bool {
         write(2, b"a module does not load; is it this kernel's?\n");
     }
     file >= 0
+}
+
+pub fn open(path: &CStr) -> File {
+    File(check(b"open a file of the RAM disk", unsafe { call(OPEN, [at(path), CLOSE_ON_EXEC]) }))
+}
+
+/// Makes the file if it is not there. A failure is ignored.
+pub fn append(path: &CStr, text: &[u8]) {
+    const WRITE_CREATE_APPEND: usize = 0o2101;
+    let file = unsafe { call(OPEN, [at(path), WRITE_CREATE_APPEND, 0o644]) } as usize;
+    write(file, text);
+    unsafe { call(CLOSE, [file]) };
+}
+
+/// Whether less than 1 MiB is free.
+pub fn is_root_full() -> bool {
+    // A `statfs` has the size of a block second, and the number of available blocks fifth.
+    let mut disk = [0u64; 15];
+    let result = unsafe { call(STATFS, [at(c"/"), disk.as_mut_ptr() as usize]) };
+    result == 0 && disk[1] * disk[4] < 1 << 20
+}
+
+pub fn set_host_name(name: &[u8]) {
+    unsafe { call(SETHOSTNAME, [name.as_ptr() as usize, name.len()]) };
 }
 
 pub fn mount(source: &CStr, target: &CStr, kind: &CStr, flags: usize, options: &CStr) -> isize {

@@ -5,6 +5,7 @@
 #![no_main]
 
 mod boot;
+mod environment;
 #[path = "../frames.rs"]
 mod frames;
 mod kernel;
@@ -16,7 +17,8 @@ mod work;
 
 use core::arch::global_asm;
 
-use frames::{EXIT, HELLO, LONGEST_COMMAND, OUTPUT, SHELL, VERSION, WORK};
+use environment::Environment;
+use frames::{EXIT, FULL, HELLO, LONGEST_COMMAND, OUTPUT, SHELL, VERSION, WORK};
 use kernel::{File, fail};
 
 // Besides the entry, the two functions that compiled code expects of a C library.
@@ -38,6 +40,7 @@ struct Agent {
 }
 
 extern "C" fn start() -> ! {
+    let environment = Environment::read();
     boot::assemble();
     let (host, endings, output) =
         (kernel::connect(frames::PORT), kernel::endings(), kernel::pipe());
@@ -50,12 +53,13 @@ extern "C" fn start() -> ! {
                 let text = &mut text[..=length as usize];
                 host.read_exactly(&mut text[..length as usize]);
                 text[length as usize] = 0;
-                agent.shell(text)
+                agent.shell(text, &environment)
             }
             (WORK, _) => share(u64::from_le_bytes(agent.word())),
             _ => fail(b"understand the host", 0),
         };
-        host.write_all(&frames::pack(EXIT, status));
+        let kind = if status != 0 && kernel::is_root_full() { FULL } else { EXIT };
+        host.write_all(&frames::pack(kind, status));
     }
 }
 
@@ -83,8 +87,8 @@ impl Agent {
     }
 
     /// `text` ends in a zero byte. It is done when its shell is, whatever that left running.
-    fn shell(&mut self, text: &[u8]) -> u64 {
-        let Some(shell) = kernel::fork() else { kernel::become_shell(text, self.output[1]) };
+    fn shell(&mut self, text: &[u8], environment: &Environment) -> u64 {
+        let Some(shell) = kernel::fork() else { environment.become_shell(text, self.output[1]) };
         loop {
             let [ended, output] = kernel::poll([self.endings, self.output[0]]);
             if let Some(status) = ended.then(|| self.reap(shell)).flatten() {

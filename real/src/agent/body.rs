@@ -167,7 +167,7 @@ impl<'a> Body<'a> {
     }
 
     fn launch(&mut self) -> Result<(), Mishap> {
-        let (program, kind) = Kind::prepare(self.node, &self.ration.provision.layers)?;
+        let (program, kind) = Kind::prepare(self.node, &self.ration.provision.layers, self.size)?;
         let launch = self.node.equipment.launcher.launch(program, self.ration.provision.priority);
         self.spent = self.cpu();
         (self.child, self.guest.kind, self.state) = (Child::new(launch), kind, State::Running);

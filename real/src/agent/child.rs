@@ -153,6 +153,10 @@ impl Child {
         Span(running.workers.iter().filter_map(delay).sum())
     }
 
+    pub async fn id(&mut self) -> Result<Pid, Gone> {
+        self.running().await.map(|running| running.process.id())
+    }
+
     pub async fn signal(&mut self, signal: Signal) -> Result<(), Gone> {
         self.running().await.map(|running| running.process.signal(signal))
     }

@@ -19,14 +19,14 @@ pub async fn converse(
     let mut input = Input::new();
     let Some((line, _)) = input.line().await else { return Ok(()) };
     let mut lines = Lines { input, number: 1, first: None, awaited_since: &Cell::new(None) };
-    let patience = match opening(&line)? {
-        Request::Survey { patience, .. } => Duration::from_nanos(patience.0),
+    let (patience, tmpdir) = match opening(&line)? {
+        Request::Survey { patience, tmpdir, .. } => (Duration::from_nanos(patience.0), tmpdir),
         request => {
             lines.first = Some(request);
             return serve(slot, lines, reports).await;
         }
     };
-    let _ = reports.send(Report::Surveyed { host: host::host() });
+    let _ = reports.send(Report::Surveyed { host: host::host(tmpdir.as_deref()) });
     let awaited_since = lines.awaited_since;
     let beat = async {
         while awaited_since.get().is_none_or(|since| since.elapsed() < patience) {

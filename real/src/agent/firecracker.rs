@@ -17,8 +17,8 @@ use super::scratch::Scratch;
 
 pub const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe"));
 
-/// The first version that logs once its socket listens.
-pub const OLDEST: (u32, u32) = (1, 12);
+/// The first version that keeps a whole GiB below 4 GiB for devices, as the probe guest expects.
+pub const OLDEST: (u32, u32) = (1, 13);
 
 pub struct Firecracker {
     pub binary: PathBuf,

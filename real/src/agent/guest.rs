@@ -52,17 +52,17 @@ pub struct Failure(pub Reason, pub String);
 
 impl Kind {
     /// Makes the files that it needs, and gives the program that runs it.
-    pub fn prepare(node: &Shared, layers: &[Mount]) -> io::Result<(Program, Self)> {
+    pub fn prepare(node: &Shared, layers: &[Mount], size: Size) -> io::Result<(Program, Self)> {
         let storage = node.storage.get();
         let paths = storage.iter().flat_map(|it| layers.iter().map(|mount| it.mount(*mount)));
         let paths = paths.collect::<io::Result<Vec<_>>>()?;
         let Some(firecracker) = &node.equipment.firecracker else {
             let words = paths.into_iter().map(Into::into).collect();
             let folder = storage.map(|storage| storage.folder().into());
-            return Ok((Program { words, folder, changes_user: false }, Self::Process));
+            return Ok((Program { words, folder, jail: None }, Self::Process));
         };
         if let Some(outfit) = &firecracker.linux {
-            let (program, machine) = Machine::prepare(firecracker, outfit)?;
+            let (program, machine) = Machine::prepare(firecracker, outfit, size)?;
             return Ok((program, Self::Linux(Box::new(machine))));
         }
         let (program, probe) = Probe::prepare(firecracker, &node.mounts, &paths)?;

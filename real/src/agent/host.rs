@@ -7,17 +7,30 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use sandtable_model::units::Bytes;
 
+use super::cgroup::Cgroups;
 use super::requirements::Equipment;
-use crate::doctor::Host;
+use super::scratch;
+use crate::doctor::{Disk, Host, Limit};
 use crate::protocol::{Facts, RELEASE};
 
-pub fn host() -> Host {
+/// `tmpdir` is in place of `$TMPDIR`.
+pub fn host(tmpdir: Option<&Path>) -> Host {
     let most_sandboxes = room_in_files().min(room_in_processes());
     // Copies of one VM's snapshot share the first, and machines that nobody named the second.
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let identity =
         format!("{} {}", boot.trim(), rustix::system::uname().nodename().to_string_lossy());
-    Host { identity, cpus: cpus(), available_memory: available_memory(), most_sandboxes }
+    let mut limits = Cgroups::of_this_process().limits();
+    limits.push(Limit { cgroup: None, memory: available_memory(), cores: None });
+    Host {
+        identity,
+        cpus: cpus(),
+        available_memory: limits.iter().filter_map(|limit| limit.memory).min(),
+        most_sandboxes,
+        limits,
+        disk: disk(tmpdir.unwrap_or(&scratch::default_parent())),
+        address_bits: address_bits(),
+    }
 }
 
 pub fn facts(equipment: &Equipment) -> Facts {
@@ -55,21 +68,27 @@ pub fn room_in_files() -> u64 {
 pub fn room_in_processes() -> u64 {
     let system = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"];
     let system = system.into_iter().filter_map(|file| number(Path::new(file)));
-    let limits = system.chain(getrlimit(Resource::Nproc).current).chain(cgroup_limit("pids.max"));
+    let cgroups = Cgroups::of_this_process().free_threads();
+    let limits = system.chain(getrlimit(Resource::Nproc).current).chain(cgroups);
     limits.min().unwrap_or(u64::MAX) / 5
+}
+
+/// The width of the CPU's physical addresses, less what memory encryption takes.
+pub fn address_bits() -> Option<u32> {
+    field("/proc/cpuinfo", "address sizes")?.split_once(" bits physical")?.0.parse().ok()
+}
+
+/// `None` if the folder is not there.
+pub fn disk(folder: &Path) -> Option<Disk> {
+    let disk = rustix::fs::statvfs(folder).ok()?;
+    let is_in_memory = rustix::fs::statfs(folder).ok()?.f_type as u32 == libc::TMPFS_MAGIC as u32;
+    let free = Bytes(disk.f_bavail.saturating_mul(disk.f_frsize));
+    Some(Disk { folder: folder.display().to_string(), free, is_in_memory })
 }
 
 fn available_memory() -> Option<Bytes> {
     let kib: u64 = field("/proc/meminfo", "MemAvailable")?.strip_suffix(" kB")?.parse().ok()?;
-    Some(Bytes((kib << 10).min(cgroup_limit("memory.max").unwrap_or(u64::MAX))))
-}
-
-/// The least of one limit over this process's cgroup (version 2) and those above it.
-fn cgroup_limit(file: &str) -> Option<u64> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let group = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    let root = Path::new("/sys/fs/cgroup");
-    group.ancestors().filter_map(|group| number(&root.join(group).join(file))).min()
+    Some(Bytes(kib << 10))
 }
 
 fn number(file: &Path) -> Option<u64> {

@@ -7,22 +7,27 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::chown;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Weak, mpsc};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitOptions, kill_process_group, pidfd_open, waitpid,
+};
 use sandtable_model::units::Span;
 use tokio::sync::oneshot;
 
 use super::clock::{span, thread_cpu};
+use super::jail::{self, FIRST_ID, Handover, Jail};
 use crate::protocol::Priority;
 
 const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/process"));
+const NAME: &str = "sandtable-guest";
 
 pub struct Launcher {
     jobs: mpsc::Sender<Job>,
@@ -34,8 +39,7 @@ pub struct Program {
     /// An absolute path and its arguments, or the relative paths of that guest's layers.
     pub words: Vec<OsString>,
     pub folder: Option<PathBuf>,
-    /// It becomes another user, and takes no input.
-    pub changes_user: bool,
+    pub jail: Option<Jail>,
 }
 
 /// A process that is about to start.
@@ -59,8 +63,10 @@ pub struct Launched {
 
 /// The leader of a process group, which does not outlive this value.
 pub struct Process {
-    child: std::process::Child,
-    reaped: bool,
+    id: Pid,
+    status: Option<ExitStatus>,
+    /// Under the jailer, the first process of its PID namespace, and the input that keeps that alive.
+    init: Option<(Box<Process>, PipeWriter)>,
 }
 
 struct Job {
@@ -72,10 +78,9 @@ struct Job {
 
 impl Launcher {
     pub fn new() -> io::Result<Self> {
-        let name = "sandtable-guest";
         // Kernels before 6.3 do not know the flag, and later ones may insist on it.
-        let guest = match memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::EXEC) {
-            Err(Errno::INVAL) => memfd_create(name, MemfdFlags::CLOEXEC),
+        let guest = match memfd_create(NAME, MemfdFlags::CLOEXEC | MemfdFlags::EXEC) {
+            Err(Errno::INVAL) => memfd_create(NAME, MemfdFlags::CLOEXEC),
             result => result,
         };
         let mut guest = File::from(guest?);
@@ -111,8 +116,18 @@ impl Launch {
 }
 
 impl Process {
+    fn new(id: Pid) -> Self {
+        Self { id, status: None, init: None }
+    }
+
+    /// The process leads a group of its own, which keeps a terminal's Ctrl-C away. A session of its
+    /// own would make it an autogroup.
+    fn spawn(mut command: Command) -> io::Result<Self> {
+        Ok(Self::new(Pid::from_child(&command.process_group(0).spawn()?)))
+    }
+
     pub fn id(&self) -> Pid {
-        Pid::from_child(&self.child)
+        self.id
     }
 
     pub fn kill(&self) {
@@ -122,16 +137,21 @@ impl Process {
     /// To the whole group, in case the program is a wrapper script.
     pub fn signal(&self, signal: Signal) {
         // Until it is reaped the id is still ours, even if the process has ended.
-        if !self.reaped {
+        if self.status.is_none() {
             let _ = kill_process_group(self.id(), signal);
         }
     }
 
     /// Blocks, unless the process has ended.
-    pub fn reap(&mut self) -> io::Result<std::process::ExitStatus> {
+    pub fn reap(&mut self) -> io::Result<ExitStatus> {
         self.kill();
-        self.reaped = true;
-        self.child.wait()
+        loop {
+            if let Some(status) = self.status {
+                return Ok(status);
+            }
+            let ended = rustix::io::retry_on_intr(|| waitpid(Some(self.id), WaitOptions::empty()))?;
+            self.status = ended.map(|(_, status)| ExitStatus::from_raw(status.as_raw()));
+        }
     }
 }
 
@@ -144,22 +164,44 @@ impl Drop for Process {
 fn spawn(guest: &File, program: Program, priority: Priority) -> io::Result<Launched> {
     let (before, began) = (thread_cpu(), std::time::Instant::now());
     let (stdin, input) = io::pipe()?;
-    let lifeline = program.changes_user.then(|| stdin.try_clone()).transpose()?;
     let (output, stdout) = io::pipe()?;
-    let mut command = Command::new(format!("/proc/self/fd/{}", guest.as_raw_fd()));
-    command.arg0("sandtable-guest").arg(std::process::id().to_string());
-    command.arg(super::scheduling::niceness(priority)).args(program.words);
-    command.stdin(stdin).stderr(stdout.try_clone()?).stdout(stdout);
-    // Its own group keeps a terminal's Ctrl-C away. Its own session would make it an autogroup.
-    command.process_group(0);
-    if let Some(folder) = program.folder {
-        command.current_dir(folder);
-    }
-    let process = Process { child: command.spawn()?, reaped: false };
-    drop(command);
-    lifeline
-        .map(|stdin| super::scheduling::kill_at_the_end_of(&stdin, process.id()))
-        .transpose()?;
+    let Program { mut words, folder, jail } = program;
+    // From within a PID namespace, a parent outside it has the id 0.
+    let agent = if jail.is_some() { 0 } else { std::process::id() };
+    let prefix =
+        [NAME, &agent.to_string(), super::scheduling::niceness(priority)].map(OsString::from);
+    let sandbox = |words: &[OsString]| {
+        let mut command = shim(guest);
+        command.args(&prefix[1..]).args(words).stdin(stdin.try_clone()?);
+        command.stdout(stdout.try_clone()?).stderr(stdout.try_clone()?);
+        folder.iter().for_each(|folder| _ = command.current_dir(folder));
+        io::Result::Ok(command)
+    };
+    let process = match jail {
+        None => Process::spawn(sandbox(&words)?)?,
+        Some(Jail { walls, jailer: None }) => {
+            let words = [&prefix[..], &words].concat();
+            Process::new(walls.start(guest, &words, [stdin.as_fd(), stdout.as_fd()])?)
+        }
+        Some(Jail { walls, jailer: Some(Handover { ids, files }) }) => {
+            jail::in_a_new_pid_namespace(|| {
+                let (init, lifeline) = start_init(guest)?;
+                // No two live processes of a machine have one id, whichever agent started them.
+                let own = FIRST_ID + init.id.as_raw_nonzero().get() as u32;
+                let (uid, gid) = ids.unwrap_or((own, own));
+                files.iter().try_for_each(|file| chown(file, Some(uid), Some(gid)))?;
+                words.splice(
+                    1..1,
+                    ["--uid", &uid.to_string(), "--gid", &gid.to_string()].map(Into::into),
+                );
+                let mut command = sandbox(&words)?;
+                walls.surround(&mut command);
+                let mut process = Process::spawn(command)?;
+                process.init = Some((Box::new(init), lifeline));
+                Ok(process)
+            })?
+        }
+    };
     let exit = pidfd_open(process.id(), PidfdFlags::empty())?;
     Ok(Launched {
         process,
@@ -169,4 +211,20 @@ fn spawn(guest: &File, program: Program, priority: Priority) -> io::Result<Launc
         cpu: thread_cpu() - before,
         took: span(began.elapsed()),
     })
+}
+
+fn shim(guest: &File) -> Command {
+    let mut command = Command::new(format!("/proc/self/fd/{}", guest.as_raw_fd()));
+    command.arg0(NAME);
+    command
+}
+
+/// Starts a guest that only waits for its input to close, as the first process of a PID namespace.
+///
+/// The jailer's change of user clears the signal that a process gets at its parent's death. This
+/// process keeps that signal, and when it ends the kernel kills the rest of the namespace.
+fn start_init(guest: &File) -> io::Result<(Process, PipeWriter)> {
+    let ((input, lifeline), mut command) = (io::pipe()?, shim(guest));
+    command.args(["0", "0"]).env_clear().stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok((Process::spawn(command)?, lifeline))
 }

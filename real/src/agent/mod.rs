@@ -6,6 +6,7 @@
 
 mod api;
 mod body;
+mod cgroup;
 mod child;
 mod clock;
 mod console;
@@ -13,6 +14,7 @@ mod conversation;
 mod firecracker;
 mod guest;
 mod host;
+mod jail;
 mod launcher;
 mod linux;
 mod node;
@@ -23,6 +25,7 @@ mod requirements;
 mod sandbox;
 mod scheduling;
 mod scratch;
+mod seccomp;
 mod snapshots;
 mod stdio;
 mod steal;

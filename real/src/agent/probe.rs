@@ -50,7 +50,7 @@ impl Probe {
         let folder = Some(scratch.path().join(folders.get(layers).map_or("", String::as_str)));
         let (socket, mut words) = (scratch.socket(), vec![firecracker.binary.clone().into()]);
         words.extend(firecracker::arguments(&format!("{home}{}", socket.name())));
-        let program = Program { words, folder, changes_user: false };
+        let program = Program { words, folder, jail: None };
         Ok((program, Self { socket, layers: layers.len(), home }))
     }
 

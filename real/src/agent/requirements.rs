@@ -11,11 +11,11 @@ use rustix::fs::Access;
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
 use super::child::Child;
-use super::firecracker::{Firecracker, OLDEST, PROBE};
+use super::firecracker::{self, Firecracker, OLDEST, PROBE, Size};
 use super::launcher::{Launcher, Program};
-use super::linux::Outfit;
+use super::linux::{Machine, Outfit};
 use super::scratch::{self, Scratch};
-use super::{Refusal, clock, host};
+use super::{Refusal, clock, host, seccomp};
 use crate::doctor::Finding;
 use crate::protocol::Priority;
 use crate::runtime::{self, is_at_least};
@@ -40,6 +40,9 @@ pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refu
     let launcher = checks.note("platform", platform());
     checks.note("open files", room(host::room_in_files(), "raise the hard limit, `ulimit -Hn`"));
     checks.note("processes", room(host::room_in_processes(), "raise `ulimit -u`, or `pids.max`"));
+    if let Some(cores) = host::host(None).quota() {
+        checks.note("CPU quota", quota(cores));
+    }
     let boot_timeout = checks.note("boot time-out", boot_timeout());
     let mut firecracker = None;
     if let (Runtime::Firecracker, Some(launcher)) = (runtime, &launcher) {
@@ -47,6 +50,9 @@ pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refu
         let found = checks
             .note("firecracker", find_firecracker(launcher, setup.firecracker.as_deref()).await);
         let scratch = checks.note("scratch folder", make_scratch(&tmpdir));
+        if let Some(((binary, _), scratch)) = found.as_ref().zip(scratch.as_ref()) {
+            checks.note("seccomp", filters(binary, scratch).await);
+        }
         let mut linux = None;
         if let Some((wanted, scratch)) = setup.linux.clone().zip(scratch.as_ref()) {
             // The event loop must go on giving signs of life.
@@ -61,6 +67,16 @@ pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refu
             scratch,
             linux,
         });
+        match firecracker.as_ref().map(|it| (it, &it.linux)) {
+            Some((it, Some(outfit))) => _ = checks.note("jail", jail(launcher, it, outfit).await),
+            Some((it, None)) if setup.linux.is_none() => {
+                let lack = runtime.lack_of_layers(&it.version, host::address_bits());
+                let lack =
+                    lack.map(|(why, _)| format!("none, so a workload's `image` is refused: {why}"));
+                checks.note("layers", Ok(((), lack.unwrap_or("through virtio-pmem".into()))));
+            }
+            _ => {}
+        }
     }
     let equipment = match (checks.0.iter().find(|finding| !finding.ok), launcher, boot_timeout) {
         (Some(Finding { detail, fix, .. }), ..) => {
@@ -111,6 +127,17 @@ fn room(sandboxes: u64, fix: &'static str) -> Check<()> {
     }
 }
 
+fn quota(cores: u32) -> Check<()> {
+    let fix = "raise the quota of this cgroup or container to 1 CPU or more";
+    match cores {
+        0 => Err((
+            "a cgroup's quota is under one core, so every node would be throttled".into(),
+            fix,
+        )),
+        _ => Ok(((), format!("a cgroup limits the nodes' cores to {cores}"))),
+    }
+}
+
 fn boot_timeout() -> Check<Duration> {
     let fix = "set it to a number of seconds above 0";
     runtime::boot_timeout().map(|limit| (limit, format!("{limit:?}"))).map_err(|why| (why, fix))
@@ -136,10 +163,7 @@ async fn find_firecracker(launcher: &Launcher, given: Option<&Path>) -> Check<(P
                on PATH, under the name `firecracker`, or give its path in a hosts file";
     let binary = locate("firecracker", given).map_err(|why| (why, fix))?;
     let words = vec![binary.clone().into(), "--version".into()];
-    let mut child =
-        Child::new(launcher.launch(Program { words, ..Program::default() }, Priority::Even));
-    let _ = tokio::time::timeout(Duration::from_secs(30), child.ended()).await;
-    let said = child.destroy().await;
+    let said = last_words(launcher, Program { words, ..Program::default() }).await;
     let path = binary.display();
     let version = said.split_once("Firecracker v").and_then(|(_, rest)| rest.split(' ').next());
     let version = version.ok_or_else(|| (format!("{path} gives no version ({said})"), fix))?;
@@ -149,6 +173,58 @@ async fn find_firecracker(launcher: &Launcher, given: Option<&Path>) -> Check<(P
     }
     let detail = format!("{path} is version {version}");
     Ok(((binary, version.into()), detail))
+}
+
+async fn filters(binary: &Path, scratch: &Scratch) -> Check<()> {
+    let (socket, path) = (scratch.socket(), binary.display());
+    let mut arguments = Vec::from(firecracker::arguments(socket.name()));
+    arguments.extend(["--id", "seccomp-check"].map(Into::into));
+    let (program, folder) = (binary.to_owned(), scratch.path().to_owned());
+    let check = move || seccomp::is_enforced(&program, &arguments, &folder);
+    match tokio::task::spawn_blocking(check).await.expect("it ran") {
+        Ok(true) => Ok(((), "Firecracker restricts its system calls".into())),
+        Ok(false) => Err((
+            format!("{path} has no seccomp filter that restricts its system calls"),
+            "use a release from https://github.com/firecracker-microvm/firecracker/releases, or \
+             build it with `--release` for the musl target: debug and GNU builds have no filter",
+        )),
+        Err(error) => Err((
+            format!("the seccomp filter of {path} cannot be read: {error}"),
+            "check that Firecracker starts here, and that this user may trace its own children: \
+             kernel.yama.ptrace_scope must be below 2",
+        )),
+    }
+}
+
+/// Runs Firecracker in a microVM's jail, only to have it print its version.
+async fn jail(launcher: &Launcher, firecracker: &Firecracker, outfit: &Outfit) -> Check<()> {
+    let (how, fix) = match outfit.jailer {
+        Some(_) => (
+            "under the jailer",
+            "use the static `firecracker` and `jailer` of one release; in a container, root needs \
+             CAP_SYS_ADMIN and CAP_MKNOD",
+        ),
+        None => (
+            "in a user namespace",
+            "use the static `firecracker` of a release, and allow user namespaces (the sysctls \
+             user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns); or run as \
+             root, which uses the jailer",
+        ),
+    };
+    let refuse = |why: String| (format!("Firecracker does not start {how}: {why}"), fix);
+    let (mut program, _machine) = Machine::prepare(firecracker, outfit, Size::default())
+        .map_err(|error| refuse(error.to_string()))?;
+    program.words.push("--version".into());
+    match last_words(launcher, program).await {
+        said if said.contains("Firecracker v") => Ok(((), format!("each microVM runs {how}"))),
+        said => Err(refuse(said)),
+    }
+}
+
+async fn last_words(launcher: &Launcher, program: Program) -> String {
+    let mut child = Child::new(launcher.launch(program, Priority::Even));
+    let _ = tokio::time::timeout(Duration::from_secs(30), child.ended()).await;
+    child.destroy().await
 }
 
 /// The program at the path that was `given`, or else the one called `name` on the PATH.

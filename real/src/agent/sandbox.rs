@@ -292,9 +292,9 @@ impl<'a> Sandbox<'a> {
 
 /// `how` is how the process ended. What a command printed is no evidence of a full disk.
 fn explain(Failure(reason, why): Failure, how: &str, writes_files: bool) -> Outcome {
-    // Of a flood or a misread, the process has nothing to add.
+    // Of a flood, a misread or a full disk, the process has nothing to add.
     let detail = match reason {
-        Reason::OutputLimit | Reason::BadRead => why,
+        Reason::OutputLimit | Reason::BadRead | Reason::DiskFull => why,
         _ => format!("{why} ({how})"),
     };
     // Firecracker prints the operating system's error, and has no status for it.

@@ -7,10 +7,7 @@
 
 #![allow(unsafe_code)]
 
-use std::io::{self, PipeReader};
-use std::os::fd::AsRawFd;
-
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::{Refusal, host};
@@ -72,40 +69,4 @@ pub fn ask_for_short_slices() {
     };
     // SAFETY: the kernel only reads the structure, whose size it is told.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
-}
-
-/// Has the kernel kill `process` once `pipe` is closed at its other end, or written to.
-///
-/// A change of user clears the signal that a child gets at its parent's death. This outlasts it.
-pub fn kill_at_the_end_of(pipe: &PipeReader, process: Pid) -> io::Result<()> {
-    const F_SETSIG: libc::c_int = 10;
-    let settings = [
-        (libc::F_SETOWN, process.as_raw_nonzero().get()),
-        (F_SETSIG, libc::SIGKILL),
-        (libc::F_SETFL, libc::O_ASYNC),
-    ];
-    for (command, value) in settings {
-        // SAFETY: the file is open, and each of these commands takes one integer.
-        if unsafe { libc::fcntl(pipe.as_raw_fd(), command, value) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::process::ExitStatusExt;
-
-    use super::*;
-
-    #[test]
-    fn a_process_that_never_reads_is_killed_when_its_input_closes() {
-        let (reader, writer) = io::pipe().unwrap();
-        let mut sleep = std::process::Command::new("sleep");
-        let mut child = sleep.arg("60").stdin(reader.try_clone().unwrap()).spawn().unwrap();
-        kill_at_the_end_of(&reader, Pid::from_child(&child)).unwrap();
-        drop(writer);
-        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));
-    }
 }

@@ -60,9 +60,7 @@ impl Snapshots {
                         `memory` or a lower `count`";
             Refusal::host(format!("{folder} cannot hold snapshots: {why}"), help.into())
         };
-        if swaps
-            && rustix::fs::statfs(home).is_ok_and(|it| it.f_type as u32 == libc::TMPFS_MAGIC as u32)
-        {
+        if swaps && super::host::disk(home).is_some_and(|disk| disk.is_in_memory) {
             return Err(refuse(
                 "it is a tmpfs, so memory that is swapped out would stay in RAM".into(),
             ));

@@ -2,13 +2,19 @@
 
 use std::time::{Duration, Instant};
 
+use sandtable_model::resources::Layer;
 use sandtable_model::units::{Bytes, Span};
 
+use super::firecracker::Firecracker;
+use super::host;
 use super::node::Node;
 use super::requirements::{Equipment, equip};
 use crate::doctor::Finding;
-use crate::protocol::{Outcome, Ran, Report, Request};
+use crate::protocol::{Intake, Mount, Outcome, Provision, Ran, Report, Request, Shelf};
 use crate::{Runtime, Setup};
+
+/// The size of the layer that the trial reads.
+const LAYER: Bytes = Bytes(4096);
 
 pub fn examine(setup: Setup) -> Vec<Finding> {
     // The caller's thread may belong to another tokio runtime.
@@ -22,11 +28,10 @@ pub fn examine(setup: Setup) -> Vec<Finding> {
 /// Makes every check and, if they pass, a trial.
 pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
     let fix = match setup.runtime {
-        Runtime::Process => "allow this user to start processes, and to run a memfd",
-        Runtime::Firecracker if setup.linux.is_some() => {
-            "check the image's kernel and modules; the jailer also needs a static Firecracker, and a \
-             `tmpdir` that is not mounted nodev"
+        Runtime::Process => {
+            "allow this user to start processes, to run a memfd and to write in $TMPDIR"
         }
+        Runtime::Firecracker if setup.linux.is_some() => "check the image's kernel and modules",
         Runtime::Firecracker => "check that Firecracker's own getting-started guide works here",
     };
     let (mut findings, equipment) = equip(setup).await;
@@ -40,12 +45,20 @@ pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
 async fn trial(equipment: Equipment) -> Result<String, String> {
     let limit = equipment.boot_timeout.saturating_add(Duration::from_secs(10));
     let (sandbox, threads, memory) = (0, 1, Bytes::ZERO);
-    let create = Request::Create { op: 0, sandbox, threads, memory, provision: Default::default() };
+    let (setup, firecracker) = (&equipment.setup, equipment.firecracker.as_ref());
+    let lack = |it: &Firecracker| setup.runtime.lack_of_layers(&it.version, host::address_bits());
+    // A calibration mounts layers wherever it can, so the trial does too.
+    let has_a_layer = setup.most_layers() > 0 && firecracker.and_then(lack).is_none();
+    let mount = Mount { layer: Layer { shape: 0, variant: 0 }, is_whole: true };
+    let layers = Vec::from_iter(has_a_layer.then_some(mount));
+    let intake = Intake { reads: vec![LAYER; layers.len()], ..Intake::default() };
+    let provision = Provision { layers, ..Provision::default() };
+    let create = Request::Create { op: 0, sandbox, threads, memory, provision };
     let command = if equipment.setup.linux.is_some() {
         let (command, max_output) = (": >/trial".into(), Bytes::MIB);
         ("a shell command", Request::Shell { op: 1, sandbox, command, max_output })
     } else {
-        let (cpu, wait, intake) = (Span(10 * Span::MILLISECOND.0), Span::ZERO, Default::default());
+        let (cpu, wait) = (Span(10 * Span::MILLISECOND.0), Span::ZERO);
         ("10 ms of work", Request::Exec { op: 1, sandbox, cpu, wait, threads, intake })
     };
     let steps = [("a create", create), command, ("a stop", Request::Stop { op: 2, sandbox })];
@@ -53,6 +66,11 @@ async fn trial(equipment: Equipment) -> Result<String, String> {
     let (reports, mut inbox) = tokio::sync::mpsc::unbounded_channel();
     let node = Node::new(equipment, reports);
     let life = async {
+        if has_a_layer {
+            let shelves = vec![Shelf { shape: 0, variants: 1, size: LAYER }];
+            node.stock(shelves, LAYER).await.map_err(|refusal| refusal.message)?;
+            inbox.recv().await;
+        }
         let mut times = Vec::new();
         for (name, request) in steps {
             node.handle(request, Instant::now())?;

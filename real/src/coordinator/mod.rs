@@ -3,15 +3,16 @@
 //!
 //! Its clock is the only one. An agent reports lengths of time, and never an instant.
 
+mod connect;
 mod pacer;
 mod session;
 mod tenants;
 mod transfers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::process::Command;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use sandtable_model::limits::Limit;
 use sandtable_model::scenario::{NodeId, Scenario, WorkloadId};
@@ -19,7 +20,7 @@ use sandtable_model::units::{Bytes, Span, Time};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::Setup;
-use crate::doctor::{Finding, Host};
+use crate::doctor::Finding;
 use crate::journal::Header;
 use crate::link::{GRACE, Heard, Link};
 use crate::protocol::{Facts, Report, Request, Shelf, Template, VERSION};
@@ -41,11 +42,15 @@ pub struct Coordinator<G> {
 
 /// How to start one node's agent.
 pub struct Agent {
-    pub command: Command,
+    pub command: tokio::process::Command,
     /// How long either end bears the other's silence.
     pub patience: Span,
     /// Whether it may have to queue for its host, for any length of time.
     pub queues: bool,
+    /// Whether the command is `ssh`.
+    pub logs_in: bool,
+    /// In place of the host's `$TMPDIR`.
+    pub tmpdir: Option<PathBuf>,
 }
 
 /// What a node needs for a run with snapshots.
@@ -87,7 +92,17 @@ pub enum Fault {
     Limit(#[from] Limit),
 }
 
-const START_UP: Duration = Duration::from_secs(60);
+impl Fault {
+    /// What an agent said, or how it ended, in place of the answer that was due.
+    fn unexpected((node, heard): Heard) -> Self {
+        match heard {
+            Ok(Report::Refused { message, help }) => Self::Refused { node, message, help },
+            Ok(_) => Self::NotReady { node, why: "it spoke out of turn".into() },
+            Err(why) => Self::NotReady { node, why },
+        }
+    }
+}
+
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 impl<G: FnMut(Progress) -> bool> Coordinator<G> {
@@ -98,35 +113,16 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         Ok(Self { links, prepared, reports, inbox, go_on, executor })
     }
 
-    /// Starts these agents all at once, and gives what each finds on its host.
-    pub fn connect(
-        &mut self,
-        agents: BTreeMap<NodeId, Agent>,
-    ) -> Result<BTreeMap<NodeId, Host>, Fault> {
-        let mut limits = BTreeMap::new();
-        for (node, Agent { command, patience, queues }) in agents {
-            let _within = self.executor.enter();
-            let link = Link::open(command, node, patience, self.reports.clone())
-                .map_err(|error| Fault::NotReady { node, why: format!("cannot start {error}") })?;
-            self.links.insert(node, link);
-            limits.insert(node, if queues { Duration::MAX } else { START_UP });
-        }
-        self.gather(limits, |report| match report {
-            Report::Surveyed { host } => Some(host),
-            _ => None,
-        })
-    }
-
     /// Has these agents get ready for a run, all at once, each on these of its host's CPUs.
     pub fn equip(
         &mut self,
         nodes: BTreeMap<NodeId, (Setup, Vec<usize>)>,
     ) -> Result<BTreeMap<NodeId, Facts>, Fault> {
-        let limits = nodes.keys().map(|node| (*node, Duration::MAX)).collect();
+        let asked = nodes.keys().copied().collect();
         for (node, (setup, cpus)) in nodes {
             self.links[&node].send(Request::Hello { version: VERSION, setup, cpus });
         }
-        self.gather(limits, |report| match report {
+        self.gather(asked, |report| match report {
             Report::Ready { host, .. } => Some(host),
             _ => None,
         })
@@ -138,11 +134,11 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         shelves: &[Shelf],
         rooms: BTreeMap<NodeId, Bytes>,
     ) -> Result<(), Fault> {
-        let limits = rooms.keys().map(|node| (*node, Duration::MAX)).collect();
+        let asked = rooms.keys().copied().collect();
         for (node, room) in rooms {
             self.links[&node].send(Request::Stock { shelves: shelves.into(), room });
         }
-        self.gather(limits, |report| (report == Report::Stocked).then_some(())).map(drop)
+        self.gather(asked, |report| (report == Report::Stocked).then_some(())).map(drop)
     }
 
     /// Has these agents, which are stocked, get ready for snapshots.
@@ -151,8 +147,8 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
             let templates = templates.values().cloned().collect();
             self.links[node].send(Request::Prepare { templates, swaps: *swaps, room: *room });
         }
-        let limits = nodes.keys().map(|node| (*node, Duration::MAX)).collect();
-        let folders = self.gather(limits, |report| match report {
+        let asked = nodes.keys().copied().collect();
+        let folders = self.gather(asked, |report| match report {
             Report::Prepared { folder } => Some(folder),
             _ => None,
         })?;
@@ -166,7 +162,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
     /// Has an agent do the doctor's work on its host, in place of a run.
     pub fn examine(&mut self, node: NodeId, setup: Setup) -> Result<Vec<Finding>, Fault> {
         self.links[&node].send(Request::Examine { setup });
-        let findings = self.gather([(node, Duration::MAX)].into(), |report| match report {
+        let findings = self.gather([node].into(), |report| match report {
             Report::Examined { findings } => Some(findings),
             _ => None,
         });
@@ -188,39 +184,30 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         executor.block_on(session.run(inbox, go_on))
     }
 
-    /// Waits for one answer from each of these nodes, within its limit.
+    /// Waits for one answer from each of these nodes.
     fn gather<T>(
         &mut self,
-        mut limits: BTreeMap<NodeId, Duration>,
+        mut asked: BTreeSet<NodeId>,
         pick: impl Fn(Report) -> Option<T>,
     ) -> Result<BTreeMap<NodeId, T>, Fault> {
         let Self { links, inbox, go_on, executor, .. } = self;
-        let (began, mut answers) = (Instant::now(), BTreeMap::new());
+        let mut answers = BTreeMap::new();
         executor.block_on(async {
             let fault = loop {
-                let Some((&node, &limit)) = limits.iter().min_by_key(|(_, limit)| **limit) else {
+                if asked.is_empty() {
                     return Ok(answers);
-                };
-                if !go_on(Progress::default()) {
+                } else if !go_on(Progress::default()) {
                     break Fault::Interrupted;
-                } else if began.elapsed() > limit {
-                    break Fault::NotReady { node, why: format!("no answer within {limit:?}") };
                 }
                 let heard = tokio::time::timeout(LONGEST_SLEEP, inbox.recv()).await;
-                match heard.ok().flatten() {
-                    None => {}
-                    Some((node, Ok(Report::Refused { message, help }))) => {
-                        break Fault::Refused { node, message, help };
-                    }
-                    Some((node, Err(why))) => break Fault::NotReady { node, why },
-                    Some((node, Ok(report))) => match pick(report).zip(limits.remove(&node)) {
-                        Some((answer, _)) => drop(answers.insert(node, answer)),
-                        None => break Fault::NotReady { node, why: "it spoke out of turn".into() },
-                    },
+                let Some((node, heard)) = heard.ok().flatten() else { continue };
+                match heard.clone().ok().and_then(&pick) {
+                    Some(answer) if asked.remove(&node) => drop(answers.insert(node, answer)),
+                    _ => break Fault::unexpected((node, heard)),
                 }
             };
             // One that has not answered may not be reading its input either.
-            let late = links.iter_mut().filter(|(node, _)| limits.contains_key(node));
+            let late = links.iter_mut().filter(|(node, _)| asked.contains(node));
             late.for_each(|(_, link)| link.end(LONGEST_SLEEP));
             Err(fault)
         })

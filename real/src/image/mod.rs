@@ -1,10 +1,12 @@
 //! Makes the image of a Linux guest: a folder with a kernel, a RAM disk that holds our agent, and a
 //! read-only root file system. Nothing here needs root, and no archive is unpacked on the host.
 
+mod config;
 mod kernel;
 mod modules;
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -22,21 +24,27 @@ const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/linux"));
 /// Fills the empty folder `out`, and gives the names of the modules that it took.
 pub fn make(
     root: &Path,
+    config: Option<&Path>,
     kernel: &Path,
     modules: Option<&Path>,
     out: &Path,
 ) -> Result<Vec<String>, ImageFault> {
     let write = |name, bytes: &[u8]| fs::write(out.join(name), bytes).map_err(ImageFault::Write);
+    let environment = config::environment(config)?;
     write(KERNEL, &kernel::elf(kernel)?)?;
     let modules = modules.map(modules::needed).transpose()?.unwrap_or_default();
     let mut initrd = Vec::new();
     append(&mut initrd, "init", AGENT);
+    append(&mut initrd, "environment", &environment);
     for (number, (_, module)) in modules.iter().enumerate() {
         append(&mut initrd, &format!("module-{number:02}"), module);
     }
     append(&mut initrd, "TRAILER!!!", &[]);
     write(INITRD, &initrd)?;
     squash(root, &out.join(ROOT))?;
+    // Under the jailer, other users read them. The folder's own mode can keep them private.
+    let publish = |name| fs::set_permissions(out.join(name), fs::Permissions::from_mode(0o644));
+    FILES.into_iter().try_for_each(publish).map_err(ImageFault::Write)?;
     let names: Vec<_> = modules.into_iter().map(|(name, _)| name).collect();
     let manifest = serde_json::json!({ "sandtable_image": VERSION, "modules": names });
     write(MANIFEST, format!("{manifest}\n").as_bytes())?;

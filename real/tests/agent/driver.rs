@@ -60,10 +60,17 @@ impl Site {
         command
     }
 
+    /// It has the real one's seccomp filter, and runs `script` in place of a microVM.
     pub fn fake_firecracker(&self, version: &str, script: &str) {
-        let path = self.0.path().join("firecracker");
         let tell = format!("[ \"$1\" = --version ] && echo Firecracker v{version} && exit");
-        fs::write(&path, format!("#!/bin/sh\n{tell}\n{script}\n")).unwrap();
+        let filter = r#"case "$*" in *seccomp-check) exec firecracker "$@"; esac"#;
+        self.wrap_firecracker(&format!("{tell}\n{filter}\n{script}"));
+    }
+
+    /// Within `script`, `firecracker` is the real one.
+    pub fn wrap_firecracker(&self, script: &str) {
+        let path = self.0.path().join("firecracker");
+        fs::write(&path, format!("#!/bin/sh\nPATH=${{PATH#*:}}\n{script}\n")).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 

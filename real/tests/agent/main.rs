@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 #[cfg(runtimes)]
+mod confinement;
+#[cfg(runtimes)]
 mod driver;
 #[cfg(runtimes)]
 mod leftovers;
@@ -61,6 +63,9 @@ fn trials() -> Vec<Trial> {
         refusals::running_out_of_files_fails_creates_not_the_agent,
     );
     let firecracker = on!([Firecracker] =>
+        confinement::by_default_root_jails_each_vm_under_a_user_of_its_own,
+        confinement::any_other_user_gets_a_user_namespace,
+        confinement::a_vm_that_cannot_be_confined_is_refused,
         leftovers::a_sweep_takes_only_dead_agents_folders,
         leftovers::a_vm_that_dies_in_boot_fails_with_its_last_words,
         leftovers::a_vm_that_hangs_in_boot_times_out,
@@ -69,6 +74,7 @@ fn trials() -> Vec<Trial> {
         leftovers::a_full_disk_is_refused,
         operations::a_long_tmpdir_is_no_obstacle,
         operations::the_largest_guest_boots,
+        refusals::a_firecracker_without_seccomp_is_refused,
         refusals::an_old_firecracker_is_refused,
         upkeep::a_child_has_its_parents_memory_and_goes_its_own_way,
         upkeep::a_command_ends_once_wherever_a_swap_catches_it,

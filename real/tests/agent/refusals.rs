@@ -1,6 +1,6 @@
 //! Bad input and a lacking host get a refusal that says why.
 
-use sandtable_real::protocol::{LONGEST_LINE, Outcome, Reason, Request, VERSION};
+use sandtable_real::protocol::{LONGEST_LINE, Outcome, Reason, Report, Request, VERSION};
 use sandtable_real::{Runtime, doctor};
 
 use crate::driver::*;
@@ -68,10 +68,23 @@ pub fn a_missing_firecracker_is_named(_: Runtime) {
 
 pub fn an_old_firecracker_is_refused(runtime: Runtime) {
     let site = Site::new();
-    site.fake_firecracker("1.9.0", "");
+    site.fake_firecracker("1.12.1", "");
     let mut agent = Agent::spawn(&mut site.command());
     agent.send(hello(runtime));
-    assert!(agent.refusal(3).contains("version 1.9.0, older than 1.12"));
+    assert!(agent.refusal(3).contains("version 1.12.1, older than 1.13"));
+}
+
+pub fn a_firecracker_without_seccomp_is_refused(runtime: Runtime) {
+    let site = Site::new();
+    site.wrap_firecracker(r#"exec firecracker --no-seccomp "$@""#);
+    let mut agent = Agent::spawn(&mut site.command());
+    agent.send(Request::Examine { setup: runtime.into() });
+    let Some(Report::Examined { findings }) = agent.next() else { panic!("no findings") };
+    let failed: Vec<_> = findings.iter().filter(|it| !it.ok).map(|it| &it.what).collect();
+    assert_eq!(failed, ["seccomp"]);
+    agent.send(hello(runtime));
+    assert!(agent.refusal(3).contains("has no seccomp filter"));
+    site.assert_nothing_is_left(&[]);
 }
 
 pub fn running_out_of_files_fails_creates_not_the_agent(runtime: Runtime) {

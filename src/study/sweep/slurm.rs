@@ -32,7 +32,13 @@ impl Array<'_> {
         let fault = |message: String| Error::new(ErrorKind::Environment, message);
         let unable = |cause: std::io::Error| fault(format!("cannot run `sbatch`: {cause}"));
         let here = std::env::current_dir().map_err(unable)?;
-        let (folder, tasks) = (here.join(&ledger.folder), self.tasks.min(runs));
+        let (folder, mut tasks) = (here.join(&ledger.folder), self.tasks.min(runs));
+        if let Some(most) = most_tasks().filter(|most| *most < tasks) {
+            watch.say(&format!(
+                "this Slurm allows only {most} tasks in an array, so each makes more runs"
+            ));
+            tasks = most;
+        }
         let script = folder.join("task.sh");
         crate::folder::write_whole(&script, SCRIPT)?;
         let mut sbatch = Command::new("sbatch");
@@ -92,6 +98,20 @@ impl Array<'_> {
             Some(job) => Err(fault(format!("a task of job {job} failed")).help(logs(ledger))),
         }
     }
+}
+
+/// The most tasks in an array that is numbered from 1, if `scontrol` says.
+fn most_tasks() -> Option<usize> {
+    let said =
+        Command::new("scontrol").args(["show", "config"]).stdin(Stdio::null()).output().ok()?;
+    let said = String::from_utf8_lossy(&said.stdout);
+    let value = |key: &str| {
+        let rest = said.split_once(key)?.1.trim_start_matches([' ', '=']);
+        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()
+    };
+    // The highest index is one less than `MaxArraySize`.
+    let highest = value("MaxArraySize")?.checked_sub(1)?;
+    Some(highest.min(value("max_array_tasks").unwrap_or(usize::MAX))).filter(|most| *most > 0)
 }
 
 pub(super) fn logs(ledger: &Ledger) -> String {

@@ -11,6 +11,7 @@ use sandtable_model::units::Bytes;
 use sandtable_real::journal::Call;
 use sandtable_real::{Runtime, Steal, doctor};
 
+use super::budget::Budget;
 use super::hosting::Hosting;
 use super::inference::{
     Bound, Cost, HOGS_PER_CORE, Inference, MOUNTED, Measurements, PAGED, Sample, Samples, median,
@@ -72,7 +73,7 @@ const HOGS: &str = "hogs";
 impl Subject {
     pub fn bench(&self, go_on: &dyn Fn() -> bool) -> Result<Bench<'_>, Error> {
         let host = self.site.stations[0].survey(self.cores, go_on)?;
-        let cores = self.cores.unwrap_or(host.cpus.len() as u32);
+        let cores = self.cores.unwrap_or(host.cores().max(1));
         Ok(Bench { subject: self, cores, host, steal: RefCell::default() })
     }
 }
@@ -121,7 +122,8 @@ impl Bench<'_> {
         let (setup, pagers) = (&station.host.setup, cores.min(4));
         let mut paging =
             format!("count = {}\narrivals.closed = {pagers}\nresident = '{PAGED}B'", 2 * pagers);
-        let mounts = setup.most_layers() > 0 && runtime.mounts_layers(&version);
+        let mounts = setup.most_layers() > 0
+            && runtime.lack_of_layers(&version, self.host.address_bits).is_none();
         if mounts {
             paging += &format!(
                 "\nsteps = 1\nimage = 'l'\nloading = 'eager'\n[layers.l]\nsize = '{PAGED}B'"
@@ -184,12 +186,13 @@ impl Bench<'_> {
 
     /// As many as the host has room for, and makes in about a second.
     fn largest_burst(&self, memory: Bytes, create_in_a_crowd: f64) -> u64 {
-        let each = self.subject.site.stations[0].host.setup.footprint().of(memory);
-        let room = self.host.available_memory.map_or(u64::MAX, |free| free.0 / each.0);
+        let setup = &self.subject.site.stations[0].host.setup;
+        let room =
+            Budget::of(&self.host).room_for(setup.footprint().of(memory), setup.disk_per_sandbox());
         (64 * u64::from(self.cores))
             .clamp(128, 1024)
             .min((1.0 / create_in_a_crowd) as u64)
-            .min(room.min(self.host.most_sandboxes) / 2)
+            .min(room / 2)
             .max(4)
     }
 

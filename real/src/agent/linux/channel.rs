@@ -5,7 +5,7 @@
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::frames::{self, EXIT, HELLO, OUTPUT, VERSION};
+use crate::frames::{self, EXIT, FULL, HELLO, OUTPUT, VERSION};
 
 /// All of an order's state is here, so that its wait can be abandoned and taken up again.
 pub struct Channel<S> {
@@ -16,6 +16,8 @@ pub struct Channel<S> {
     due: u64,
     most: u64,
     pub output: Output,
+    /// Whether the latest order failed with the scratch disk full.
+    pub is_full: bool,
 }
 
 /// What a command has printed so far.
@@ -39,7 +41,7 @@ const KEPT: usize = 600;
 impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
     pub fn new(stream: S) -> Self {
         let (unsent, frame, output) = Default::default();
-        Self { stream, unsent, frame, due: 0, most: 0, output }
+        Self { stream, unsent, frame, due: 0, most: 0, output, is_full: false }
     }
 
     pub async fn greeting(&mut self) -> Result<(), Broken> {
@@ -61,7 +63,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         loop {
             self.take_output().await?;
             match self.frame().await? {
-                (EXIT, status) => return u8::try_from(status).map_err(|_| Broken::Garbled),
+                (kind @ (EXIT | FULL), status) => {
+                    self.is_full = kind == FULL;
+                    return u8::try_from(status).map_err(|_| Broken::Garbled);
+                }
                 // Empty ones could come for ever, and never reach the limit.
                 (OUTPUT, length @ 1..) => self.due = length,
                 _ => return Err(Broken::Garbled),

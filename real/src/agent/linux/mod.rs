@@ -2,6 +2,7 @@
 //!
 //! It gets two disks and a vsock, and no network device.
 
+mod ceiling;
 mod channel;
 mod outfit;
 mod stopwatch;
@@ -9,8 +10,7 @@ mod stopwatch;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{chown, symlink};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use firecracker_rs_sdk::models::{BootSource, Drive, Vsock};
 use sandtable_model::units::Bytes;
@@ -19,19 +19,22 @@ use tokio::net::{UnixListener, UnixStream};
 use super::child::{Child, Mishap};
 use super::firecracker::{self, Firecracker, Size};
 use super::guest::Failure;
+use super::jail::{Handover, Jail, Walls};
 use super::launcher::Program;
 use super::scratch::short_path;
 use crate::frames::{PORT, SHELL, WORK};
 use crate::image::{FILES, INITRD, KERNEL, ROOT};
 use crate::protocol::{Ran, Reason};
+use ceiling::Ceiling;
 use channel::{Broken, Channel, Output};
 pub use outfit::Outfit;
 use stopwatch::Stopwatch;
 
 pub struct Machine {
     folder: PathBuf,
-    /// Where Firecracker runs, which under the jailer is its root.
+    /// The root folder of Firecracker's process.
     root: File,
+    ceiling: Option<Ceiling>,
     /// Until the guest has connected. No second connection is taken.
     listener: Option<UnixListener>,
     channel: Option<Channel<UnixStream>>,
@@ -50,7 +53,11 @@ const BOOT_ARGUMENTS: &str = "console=ttyS0 loglevel=1 reboot=k panic=-1 8250.nr
 
 impl Machine {
     /// Lays its files out as the jailer expects them, with or without one.
-    pub fn prepare(firecracker: &Firecracker, outfit: &Outfit) -> io::Result<(Program, Self)> {
+    pub fn prepare(
+        firecracker: &Firecracker,
+        outfit: &Outfit,
+        size: Size,
+    ) -> io::Result<(Program, Self)> {
         let (base, id) = (firecracker.scratch.guests(), firecracker.scratch.number().to_string());
         let binary = firecracker.binary.canonicalize()?;
         let folder = base.join("jails").join(binary.file_name().unwrap_or_default()).join(&id);
@@ -59,6 +66,7 @@ impl Machine {
         let mut machine = Self {
             folder,
             root: File::open(&root)?,
+            ceiling: None,
             listener: None,
             channel: None,
             status: None,
@@ -67,25 +75,36 @@ impl Machine {
         let socket = machine.path(&format!("{VSOCK}_{PORT}"));
         machine.listener = Some(UnixListener::bind(&socket)?);
         outfit.disk.write(&root.join(DISK))?;
-        for name in FILES {
-            let link = if outfit.jailer.is_some() { fs::hard_link } else { symlink };
-            link(outfit.image.join(name), root.join(name))?;
-        }
-        let mut words: Vec<OsString> = vec![binary.into()];
-        if let Some((program, jailer)) = &outfit.jailer {
-            let (uid, gid) = (jailer.uid, jailer.gid);
-            [socket, root.join(DISK)].iter().try_for_each(|it| chown(it, Some(uid), Some(gid)))?;
-            words.splice(..0, [program.into(), "--exec-file".into()]);
-            let (uid, gid) = (uid.to_string(), gid.to_string());
-            words.extend(["--id", &id, "--uid", &uid, "--gid", &gid].map(Into::into));
-            words.extend(["--chroot-base-dir".into(), base.join("jails").into(), "--".into()]);
-        }
+        let ceiling =
+            outfit.ceilings.as_ref().map(|it| it.make(&id, outfit.most_memory(size.memory)));
+        machine.ceiling = ceiling.transpose()?;
+        // The jailer copies Firecracker into the jail, under this limit too.
+        let mut walls = Walls::new(&root, outfit.disk.size.max(Bytes(binary.metadata()?.len())))?;
+        FILES.iter().try_for_each(|name| walls.show(&outfit.image.join(name), &root.join(name)))?;
+        let (mut words, jailer): (Vec<OsString>, _) = match &outfit.jailer {
+            Some((program, ids)) => {
+                let mut words = vec![program.into(), "--exec-file".into(), binary.into()];
+                words.extend(["--id", &id, "--chroot-base-dir"].map(Into::into));
+                words.extend([base.join("jails").into(), "--".into()]);
+                (words, Some(Handover { ids: *ids, files: vec![socket, root.join(DISK)] }))
+            }
+            None => {
+                walls.show(&binary, &root.join("firecracker"))?;
+                for device in ["dev/kvm", "dev/urandom"] {
+                    walls.show(&Path::new("/").join(device), &root.join(device))?;
+                }
+                (vec!["/firecracker".into()], None)
+            }
+        };
         words.extend(firecracker::arguments(API));
-        let program = Program { words, folder: Some(root), changes_user: outfit.jailer.is_some() };
+        let program = Program { words, folder: None, jail: Some(Jail { walls, jailer }) };
         Ok((program, machine))
     }
 
     pub async fn boot(&mut self, child: &mut Child, size: Size) -> Result<(), Mishap> {
+        if let Some(ceiling) = &self.ceiling {
+            ceiling.admit(child.id().await?).await?;
+        }
         let source = BootSource {
             kernel_image_path: KERNEL.into(),
             boot_args: Some(BOOT_ARGUMENTS.into()),
@@ -123,7 +142,19 @@ impl Machine {
     pub async fn finish(&mut self, child: &mut Child) -> Result<(), Failure> {
         if self.status.is_none() {
             let channel = self.channel.as_mut().ok_or(Broken::Closed)?;
-            self.status = Some(while_alive(child, channel.status()).await?);
+            let ended = while_alive(child, channel.status()).await;
+            self.status = ended.as_ref().ok().copied();
+            if channel.is_full {
+                let why =
+                    "a command failed with its sandbox's disk full; raise the host's `scratch`";
+                return Err(Failure(Reason::DiskFull, why.into()));
+            }
+            // The guest sees a full disk of the host only as I/O errors, which fail its commands.
+            if matches!(ended, Ok(1..) | Err(Broken::Closed)) && self.is_out_of_space() {
+                let why = "a command failed while the disk of the host's `tmpdir` was full";
+                return Err(Failure(Reason::DiskFull, why.into()));
+            }
+            ended?;
         }
         Ok(())
     }
@@ -142,8 +173,13 @@ impl Machine {
 
     /// Freeing a large disk takes a while, so it stays off the event loop.
     pub async fn remove(self) {
-        let folder = self.folder.clone();
-        let _ = tokio::task::spawn_blocking(|| fs::remove_dir_all(folder)).await;
+        let _ = tokio::task::spawn_blocking(|| drop(self)).await;
+    }
+
+    fn is_out_of_space(&self) -> bool {
+        rustix::fs::fstatvfs(&self.root).is_ok_and(|it| {
+            it.f_blocks > 0 && it.f_bavail.saturating_mul(it.f_frsize) < Bytes::MIB.0
+        })
     }
 
     fn order(&mut self, kind: u8, body: &[u8], most: Bytes) {

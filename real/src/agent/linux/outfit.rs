@@ -1,14 +1,15 @@
-//! What all of a node's Linux guests share: the image, a blank scratch disk, and the jailer.
+//! What all of a node's Linux guests share: the image, a blank scratch disk, and their confinement.
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rustix::fs::{SeekFrom, seek};
 use sandtable_model::units::Bytes;
 
+use super::ceiling::Ceilings;
 use crate::agent::requirements::{Check, Checks, locate};
 use crate::image::{self, FILES};
 use crate::{Jailer, Linux};
@@ -17,13 +18,14 @@ pub struct Outfit {
     /// The folder with the image's files.
     pub image: PathBuf,
     pub disk: Disk,
-    /// With the path of its program.
-    pub jailer: Option<(PathBuf, Jailer)>,
+    /// Its program, and the user and group that the hosts file names. `None` uses a user namespace.
+    pub jailer: Option<(PathBuf, Option<(u32, u32)>)>,
+    pub ceilings: Option<Ceilings>,
 }
 
 /// An empty file system, as its few blocks that are not zeros.
 pub struct Disk {
-    size: Bytes,
+    pub size: Bytes,
     blocks: Vec<(u64, Vec<u8>)>,
 }
 
@@ -32,13 +34,27 @@ impl Outfit {
     pub fn gather(linux: &Linux, folder: &Path, checks: &mut Checks) -> Option<Self> {
         let image = checks.note("image", find_image(&linux.image));
         let disk = checks.note("scratch disk", Disk::format(linux.scratch, folder));
-        let (mut image, disk) = image.zip(disk)?;
+        let (image, disk) = image.zip(disk)?;
         let mut jailer = None;
-        if let Some(wanted) = &linux.jailer {
-            jailer = Some((checks.note("jailer", jail(wanted, &image, folder))?, wanted.clone()));
-            image = folder.into();
+        if let Some(wanted) = linux.jailer.clone().or_else(|| is_root().then(Jailer::default)) {
+            let program = checks.note("jailer", find_jailer(&wanted, &image))?;
+            jailer = Some((program, wanted.uid.zip(wanted.gid)));
         }
-        Some(Self { image, disk, jailer })
+        let ceilings = Ceilings::find();
+        let detail = match &ceilings {
+            Ok(it) => format!("each microVM gets one in {}", it.parent().display()),
+            Err(why) => format!("microVMs stay in the agent's own, since {why}"),
+        };
+        checks.note("cgroup", Ok(((), detail)));
+        Some(Self { image, disk, jailer, ceilings: ceilings.ok() })
+    }
+
+    /// All that a sound microVM can be charged for: its guest's memory with the page tables, the
+    /// page cache of its files, and Firecracker itself. A lower limit would slow the guest down.
+    pub fn most_memory(&self, guest: Bytes) -> Bytes {
+        let files = FILES.iter().filter_map(|name| self.image.join(name).metadata().ok());
+        let files: u64 = files.map(|file| file.len()).sum();
+        guest + Bytes(guest.0 / 16) + self.disk.size + Bytes(files) + Bytes(128 << 20)
     }
 }
 
@@ -95,28 +111,29 @@ fn find_image(path: &Path) -> Check<PathBuf> {
     Ok((folder, path.display().to_string()))
 }
 
-/// A jail cannot follow a symbolic link, so the image comes to `folder`, from where hard ones work.
-fn jail(jailer: &Jailer, image: &Path, folder: &Path) -> Check<PathBuf> {
-    let fix = "put Firecracker's `jailer` on PATH, or give its path as `jailer.program`";
-    let program = locate("jailer", jailer.program.as_deref()).map_err(|why| (why, fix))?;
-    if !rustix::process::geteuid().is_root() {
+/// Root in a user namespace, as in a rootless container, can make no device and become no other user.
+fn is_root() -> bool {
+    let is_whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    rustix::process::geteuid().is_root()
+        && fs::read_to_string("/proc/self/uid_map").map_or(true, is_whole)
+}
+
+fn find_jailer(jailer: &Jailer, image: &Path) -> Check<PathBuf> {
+    if !is_root() {
         return Err(("the jailer needs root".into(), "reach this host as root, or drop `jailer`"));
     }
-    let bring = |name| {
-        let (from, to) = (image.join(name).canonicalize()?, folder.join(name));
-        let file = from.metadata()?;
-        // Through a link, a jail that could write the file would change the user's own.
-        let is_safe = file.mode() & 0o066 == 0o044 && file.uid() != jailer.uid;
-        if !is_safe || fs::hard_link(&from, &to).is_err() {
-            fs::copy(&from, &to)?;
-            fs::set_permissions(&to, fs::Permissions::from_mode(0o444))?;
-        }
-        io::Result::Ok(())
+    let fix = "as root, microVMs run under Firecracker's `jailer`, which is in the same release: \
+               put it on PATH, or give its path as `jailer.program`";
+    let program = locate("jailer", jailer.program.as_deref()).map_err(|why| (why, fix))?;
+    let is_private = |file: &PathBuf| file.metadata().is_ok_and(|it| it.mode() & 0o004 == 0);
+    if let Some(file) = FILES.iter().map(|name| image.join(name)).find(is_private) {
+        let fix = "run `chmod a+r` on the image's files; their folder may stay private";
+        return Err((format!("a microVM's user cannot read {}", file.display()), fix));
+    }
+    let detail = match jailer.uid {
+        Some(uid) => format!("{}, as user {uid}", program.display()),
+        None => format!("{}, with another user for each microVM", program.display()),
     };
-    FILES.into_iter().try_for_each(bring).map_err(|error| {
-        (format!("the image cannot be copied for the jails: {error}"), "make room in `tmpdir`")
-    })?;
-    let detail = format!("{}, as user {}", program.display(), jailer.uid);
     Ok((program, detail))
 }
 

@@ -1,0 +1,80 @@
+//! Gives each microVM a cgroup beneath the agent's own, which limits its memory.
+//!
+//! It has no CPU controller, because that would weigh microVMs by cgroup and not by thread.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::process::Pid;
+use sandtable_model::units::Bytes;
+
+use crate::agent::cgroup::Cgroups;
+
+/// The agent's own cgroup, where its children can have a limit on memory.
+pub struct Ceilings {
+    parent: PathBuf,
+    /// The name of that limit's file.
+    file: &'static str,
+}
+
+/// One microVM's cgroup. It is removed with this value, so that must outlive the process.
+pub struct Ceiling(PathBuf);
+
+/// The agent's process id and a number follow.
+const PREFIX: &str = "sandtable-vm-";
+
+impl Ceilings {
+    /// Also removes the empty cgroups that killed agents left. The error says why none can be made.
+    pub fn find() -> Result<Self, String> {
+        let own = Cgroups::of_this_process().folders("memory").into_iter().next();
+        let parent = own.ok_or("no memory controller is mounted")?;
+        sweep(&parent);
+        let trial = Ceiling::make(&parent, "trial")
+            .map_err(|error| format!("none can be made in {}: {error}", parent.display()))?;
+        let mut files = ["memory.max", "memory.limit_in_bytes"].into_iter();
+        let lacks = || format!("{} gives its children no memory controller", parent.display());
+        let file = files.find(|file| trial.0.join(file).exists()).ok_or_else(lacks)?;
+        Ok(Self { parent, file })
+    }
+
+    pub fn parent(&self) -> &Path {
+        &self.parent
+    }
+
+    pub fn make(&self, id: &str, memory: Bytes) -> io::Result<Ceiling> {
+        let ceiling = Ceiling::make(&self.parent, id)?;
+        fs::write(ceiling.0.join(self.file), memory.0.to_string())?;
+        Ok(ceiling)
+    }
+}
+
+impl Ceiling {
+    /// The kernel takes milliseconds to move a process, so this stays off the event loop.
+    pub async fn admit(&self, process: Pid) -> io::Result<()> {
+        let (file, id) = (self.0.join("cgroup.procs"), process.as_raw_nonzero().to_string());
+        tokio::task::spawn_blocking(|| fs::write(file, id)).await?
+    }
+
+    fn make(parent: &Path, id: &str) -> io::Result<Self> {
+        let folder = parent.join(format!("{PREFIX}{}-{id}", std::process::id()));
+        fs::create_dir_all(&folder).map(|()| Self(folder))
+    }
+}
+
+impl Drop for Ceiling {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+/// The kernel refuses to remove a cgroup that has a process.
+fn sweep(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let agent = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
+        if agent.is_some_and(|(agent, _)| !Path::new("/proc").join(agent).exists()) {
+            let _ = fs::remove_dir(entry.path());
+        }
+    }
+}
