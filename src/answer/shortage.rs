@@ -4,7 +4,8 @@ use sandtable_model::lifecycle::Reason;
 use sandtable_model::scenario::{Scenario, Usage, Workload};
 use sandtable_model::supply::Pool;
 
-use crate::results::Results;
+use crate::results::{GroupPeak, Results};
+use crate::words;
 
 /// A node group counts as full from this share on: the last bit of each node seldom fits anything.
 pub const FULL: f64 = 0.95;
@@ -64,6 +65,35 @@ impl<'a> Shortage<'a> {
             }
             _ => Self::of_supply(model, results, workload),
         }
+    }
+
+    /// Says that pausing frees no reservation, if sandboxes were paused. The reservations that ran
+    /// short are of memory, or else of CPU.
+    pub fn of_pausing(model: &Scenario, results: &Results, of_memory: bool) -> Option<String> {
+        results.summary.activity.pauses.as_ref().filter(|pauses| pauses.count > 0)?;
+        let key = if of_memory { "memory_overcommit" } else { "cpu_overcommit" };
+        let physical = model.nodes.iter().filter(|group| !group.is_rented);
+        let physical: Option<f64> =
+            physical.map(|group| Some(group.memory?.0 as f64 * f64::from(group.count))).sum();
+        let resident = results.summary.memory.peak_bytes as f64;
+        let room = physical.filter(|_| of_memory && resident > 0.0).map(|physical| {
+            let [resident, physical] = [resident, physical].map(words::bytes);
+            format!(
+                " What is resident must still fit, and that peaked at {resident} of {physical}."
+            )
+        });
+        Some(format!(
+            "A paused sandbox keeps its reservation, so pausing admits no more unless the nodes \
+             have a higher `{key}`.{}",
+            room.unwrap_or_default()
+        ))
+    }
+
+    /// Likewise, for the reservation that was tightest on a node group with this `peak`.
+    pub fn of_pausing_at(peak: &GroupPeak, model: &Scenario, results: &Results) -> Option<String> {
+        let tightest = peak.cpu.max(peak.memory);
+        (tightest > 0.0 && tightest >= peak.sandboxes)
+            .then(|| Self::of_pausing(model, results, peak.memory >= peak.cpu))?
     }
 
     /// Where the workload's sandboxes come from.

@@ -8,8 +8,8 @@ use super::{print, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder;
 use crate::scenario::Layers;
-use crate::study::Runner;
 use crate::study::check::{Baseline, JUNIT_SIGNATURE, MARKDOWN_SIGNATURE, Question, Reference};
+use crate::study::{Reliability, Runner};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,6 +26,9 @@ pub struct Arguments {
     against: Vec<String>,
     #[command(flatten)]
     changes: Changes,
+    /// The share of single runs that must meet the goals
+    #[arg(long, value_name = "SHARE", default_value = "90%", value_parser = Reliability::parse_share)]
+    share_of_runs: f64,
     /// How many seeds [default: from 8 to 128, as the figures' scatter calls for]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
     seeds: Option<u16>,
@@ -65,6 +68,7 @@ pub fn check(arguments: &Arguments) -> Result<(), Error> {
         scenario: &scenario,
         reference,
         seeds: arguments.seeds.map(usize::from),
+        share_of_runs: arguments.share_of_runs,
         saves: arguments.save.is_some(),
     };
     let check = question.answer(Runner { threads: arguments.threads.count(), watch: &meter })?;

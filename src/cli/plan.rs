@@ -9,8 +9,8 @@ use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder};
 use crate::report;
 use crate::scenario::Resolved;
-use crate::study::Runner;
 use crate::study::plan::{Aim, Plan, Question};
+use crate::study::{Reliability, Runner};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("aim").required(true))]
@@ -34,10 +34,13 @@ pub struct Arguments {
     range: Option<String>,
     #[command(flatten)]
     changes: Changes,
-    /// The most seeds for any one value [default: 16, and up to 256 where runs are short]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    /// The share of single runs that must meet the goals, shown with 95% confidence
+    #[arg(long, value_name = "SHARE", default_value = "90%", value_parser = Reliability::parse_share)]
+    share_of_runs: f64,
+    /// The most seeds for any one value [default for 90%: 57, and up to 233 where runs are short]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
     seeds: Option<u16>,
-    /// Do not try how the answer moves with the assumptions, which takes about half of the runs
+    /// Do not try how the answer moves with the assumptions
     #[arg(long)]
     no_sensitivity: bool,
     #[command(flatten)]
@@ -60,6 +63,7 @@ pub fn plan(arguments: &Arguments) -> Result<(), Error> {
         cheapest: !cheapest.is_empty(),
         step: arguments.step.clone(),
         range: arguments.range.clone(),
+        share_of_runs: arguments.share_of_runs,
         most_seeds: arguments.seeds.map(usize::from),
         with_sensitivity: !arguments.no_sensitivity,
     };
@@ -81,7 +85,7 @@ pub fn plan(arguments: &Arguments) -> Result<(), Error> {
 
     let meter = Meter::new();
     let plan =
-        question.answer(Runner { threads: arguments.threads.count(), watch: &meter }, series)?;
+        question.answer(Runner { threads: arguments.threads.count(), watch: &meter }, &series)?;
     drop(meter);
     let (json, scenario) = (plan.to_json(), &plan.subject().scenario);
     let mut folder = Folder::open(&out, &FILES, &scenario.resolved(), &scenario.files, false)?;
@@ -100,8 +104,13 @@ pub fn plan(arguments: &Arguments) -> Result<(), Error> {
 }
 
 fn lines(plan: &Plan, out: &Path) -> Vec<String> {
-    let goals = plan.subject().goals.iter().map(|goal| {
-        vec!["Goal".into(), format!("{} {}: {}", goal.goal.figure, goal.goal.asks(), goal.mean())]
+    let goals = plan.subject().goals().into_iter().map(|goal| {
+        let (mean, worst) = (goal.mean(), goal.at_worst());
+        let stands = match mean == worst {
+            true => mean,
+            false => format!("{mean} on average, and {worst} in the worst seed"),
+        };
+        vec!["Goal".into(), format!("{} {}: {stands}", goal.goal.figure, goal.goal.asks())]
     });
     let rivals = plan.series[1..].iter().map(|series| {
         let answer = series.answer().map(|answer| {

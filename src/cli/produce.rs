@@ -11,6 +11,7 @@ use crate::folder::{self, Folder, Records, Wanted};
 use crate::report;
 use crate::results::Results;
 use crate::scenario::Scenario;
+use crate::study::{Diagnosis, Runner};
 use crate::twin::costs::{self, Costs};
 use crate::twin::hosting::Hosting;
 use crate::twin::reading;
@@ -37,7 +38,7 @@ impl Job<'_> {
         let records = Records::open(&scenario.model, wanted, Costs::new(), &folder)?;
         let checker = self.verify.then(|| Checker::new(&scenario.model));
         // The plain run gets a loop of its own, in which the other observers cost nothing.
-        let (results, watchers) = if records.is_none() && checker.is_none() {
+        let (mut results, watchers) = if records.is_none() && checker.is_none() {
             (scenario.simulate_plainly(&mut |progress| meter.show(progress))?, (None, None))
         } else {
             scenario.simulate_watched((records, checker), |progress, (records, _)| {
@@ -46,8 +47,23 @@ impl Job<'_> {
             })?
         };
         meter.check()?;
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let diagnosis = Diagnosis::of(Runner { threads, watch: &meter }, scenario, &results);
         drop(meter);
-        self.write(folder, results, watchers)
+        diagnosis.iter().flatten().for_each(|diagnosis| diagnosis.add_to(&mut results.summary));
+        // The run itself is whole, so it is kept even if the reruns were interrupted.
+        let results = self.write(folder, results, watchers)?;
+        match diagnosis {
+            Ok(_) => Ok(results),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Err(Error::new(
+                ErrorKind::Interrupted,
+                format!(
+                    "interrupted; the results are in {}, without the cause of the missed goal",
+                    self.out.display()
+                ),
+            )),
+            Err(error) => Err(error),
+        }
     }
 
     /// Ctrl-C is no error here: the results say that the run was cut short.

@@ -25,15 +25,18 @@ pub struct Arguments {
     /// How many seeds for each combination, counting up from the seed
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     seeds: u32,
-    /// The figures to draw, of which the first four are printed; the files hold all [default: those with goals, and the latencies]
+    /// The figures to draw, of which the first four are printed; runs.csv holds all [default: those with goals, and the latencies]
     #[arg(long, value_name = "FIGURES", value_delimiter = ',')]
     show: Vec<String>,
+    /// Write every figure into sweep.csv and sweep.json, and a row for each figure into runs.csv
+    #[arg(long)]
+    long: bool,
     #[command(flatten)]
     threads: Threads,
     /// Where results go [default: reports/NAME-sweep, with a suffix for each key, --with and --set]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Print the result as JSON, and nothing else
+    /// Print the result as JSON, with every figure, and nothing else
     #[arg(long)]
     json: bool,
     /// Run as a Slurm job array of this many tasks, and wait for it
@@ -87,16 +90,20 @@ pub fn sweep(arguments: &Arguments) -> Result<(), Error> {
     });
     let table = sweep.run(array.as_ref())?;
     let shown = if arguments.show.is_empty() { table.notable(&shown) } else { shown };
-    folder.stream(folder::SWEEP, |out| table.write_json(out))?;
-    folder.stream(folder::SWEEP_TIDY, |out| table.write_tidy(out))?;
-    folder.stream(folder::SWEEP_RUNS, |out| table.write_runs(out))?;
+    let only = (!arguments.long).then_some(&shown[..]);
+    folder.stream(folder::SWEEP, |out| table.write_json(only, out))?;
+    folder.stream(folder::SWEEP_TIDY, |out| table.write_tidy(only, out))?;
+    folder.stream(folder::SWEEP_RUNS, |out| match arguments.long {
+        true => table.write_long_runs(out),
+        false => table.write_runs(out),
+    })?;
     folder.write(folder::REPORT, &report::sweep(&name, &first, &table, &shown))?;
     folder.commit()?;
     sweep.finish();
     drop(meter);
     tell("warning", &table.cautions());
     match arguments.json {
-        true => super::print_with(|out| table.write_json(out)),
+        true => super::print_with(|out| table.write_json(None, out)),
         false => print(&text(&lines(&name, &table, &shown, &out))),
     }
 }

@@ -38,7 +38,7 @@ pub fn plan(name: &str, plan: &Plan) -> String {
     let (series, point) = (plan.chosen(), plan.subject());
     let is_answered = series.answer().is_some();
     let runs: usize =
-        plan.series.iter().flat_map(|series| &series.points).map(|point| point.runs.len()).sum();
+        plan.series.iter().flat_map(|series| &series.points).map(|point| point.seeds_met().1).sum();
     let parts = [
         choice(plan),
         Some(curve(series, point)),
@@ -90,7 +90,7 @@ fn choice(plan: &Plan) -> Option<Part> {
         lead: "Each kind of node was tried with none of the others. A mix of them was not tried."
             .into(),
         tables: vec![Table::new(
-            &["Key", "Least that will do", "Whole cluster"],
+            &["Key", "Count", "Whole cluster"],
             plan.series.iter().map(row),
             "kind",
         )],
@@ -101,11 +101,12 @@ fn choice(plan: &Plan) -> Option<Part> {
 fn curve(series: &Series, subject: &Point) -> Part {
     // A search may have begun far away, which would squeeze what matters into a corner.
     let mut points = series.by_value();
-    if series.answer().is_some() && subject.value.number > 0.0 {
+    if subject.value.number > 0.0 {
         points.retain(|point| (0.2..=5.0).contains(&(point.value.number / subject.value.number)));
     }
+    let standings: Vec<_> = points.iter().flat_map(|point| point.goals()).collect();
     let mut goals: Vec<&Goal> = Vec::new();
-    for standing in points.iter().flat_map(|point| &point.goals) {
+    for standing in &standings {
         if !goals.contains(&&standing.goal) {
             goals.push(&standing.goal);
         }
@@ -113,14 +114,15 @@ fn curve(series: &Series, subject: &Point) -> Part {
     let Capped { items: goals, left_out } =
         Capped::new(goals.into_iter(), MOST_GOALS, "goal", ", which plan.json has");
     let of_goal = |goal: &Goal| {
-        let value = |point: &Point| match point.goals.iter().find(|standing| standing.goal == *goal)
-        {
-            Some(standing) => standing.value,
-            // An implied goal is there only where it is missed.
-            None => {
-                Interval { mean: (!point.goals.is_empty()).then_some(0.0), ..Interval::default() }
-            }
-        };
+        let value =
+            |point: &Point| match point.goals().iter().find(|standing| standing.goal == *goal) {
+                Some(standing) => standing.value,
+                // An implied goal is there only where it is missed.
+                None => Interval {
+                    mean: (!point.runs.is_empty()).then_some(0.0),
+                    ..Interval::default()
+                },
+            };
         chart(series, subject, &points, &goal.figure, Some(goal), value)
     };
     let slowdown = "exec_slowdown.p99";
@@ -131,8 +133,8 @@ fn curve(series: &Series, subject: &Point) -> Part {
     Part {
         heading: "The curve".into(),
         lead: format!(
-            "Each dot is a mean over seeds, and says whether all goals were \
-             met there. The band is its 95% interval. {}",
+            "Each dot is a mean over seeds, and the band is its 95% interval. The colour says whether \
+             single runs meet all goals often enough, so a mean within the goal may still be red. {}",
             left_out.unwrap_or_default()
         ),
         charts: goals.into_iter().map(of_goal).chain(slowdown).collect(),
@@ -222,22 +224,24 @@ fn y_words(figure: &str, value: f64) -> String {
 fn headroom(answer: &Point) -> Part {
     let row = |standing: &Standing| {
         let (Goal { figure, relation, bound }, value) = (&standing.goal, standing.value);
-        let spare = value
-            .mean
+        let spare = standing
+            .worst
             .filter(|_| *relation != Relation::Equal && *bound > 0.0)
-            .map(|mean| (bound - mean).abs() / bound);
+            .filter(|worst| relation.holds(*worst, *bound))
+            .map(|worst| (bound - worst).abs() / bound);
         let alone = format!("{} of {}", standing.seeds_met, value.seeds);
         vec![
             printable(figure, 120),
             standing.goal.asks(),
             value.words(figure),
+            standing.at_worst(),
             spare.map_or("–".into(), words::percent),
             alone,
         ]
     };
     let goals = Table::new(
-        &["Goal", "Asked", "Mean", "To spare", "Seeds that meet it"],
-        answer.goals.iter().map(row),
+        &["Goal", "Asked", "Mean", "Worst seed", "It has to spare", "Seeds that meet it"],
+        answer.goals().iter().map(row),
         "goal",
     );
     let mut groups: Vec<_> = answer.scenario.model.nodes.iter().zip(answer.peaks()).collect();
@@ -264,8 +268,8 @@ fn sensitivity(plan: &Plan) -> Option<Part> {
     });
     (rows.len() > 0).then(|| Part {
         heading: "If the assumptions are off".into(),
-        lead: "Each change was made alone unless it says otherwise, and the goals were judged by the mean, with no \
-               confidence. Those that move the answer most come first."
+        lead: "Each change was made alone unless it says otherwise, and tried on the seeds that have the least to spare \
+               at the answer. Those that move the answer most come first."
             .into(),
         tables: vec![Table::new(
             &["With", &format!("The tightest goal at {answer}"), "The answer"],
@@ -278,12 +282,12 @@ fn sensitivity(plan: &Plan) -> Option<Part> {
 
 fn tried(series: &Series) -> Part {
     let row = |point: &Point| {
-        let worst = Standing::worst(&point.goals).map(stands);
+        let worst = point.tightest().as_ref().map(stands);
         let cost = point.price().map(|_| price(point));
         [
             point.value.to_string(),
             point.verdict.words().into(),
-            point.runs.len().to_string(),
+            point.misses(),
             worst.unwrap_or("–".into()),
         ]
         .into_iter()
@@ -291,7 +295,7 @@ fn tried(series: &Series) -> Part {
         .collect()
     };
     let key = page::name(&series.knob.key);
-    let columns = [&key, "Goals", "Seeds", "The tightest goal", "Cost"];
+    let columns = [&key, "Goals", "Seeds that miss", "The tightest goal", "Cost"];
     let columns =
         &columns[..if series.points.iter().any(|point| point.price().is_some()) { 5 } else { 4 }];
     let table = Table::new(columns, series.by_value().into_iter().map(row), "value");
@@ -299,7 +303,7 @@ fn tried(series: &Series) -> Part {
 }
 
 fn stands(standing: &Standing) -> String {
-    format!("{} is {}", page::name(&standing.goal.figure), standing.mean())
+    format!("{} is {}", page::name(&standing.goal.figure), standing.worst_words())
 }
 
 fn price(point: &Point) -> String {

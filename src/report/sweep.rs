@@ -182,9 +182,13 @@ fn lines(
         .then(|| format!(" Only the first {} of {} lines are drawn.", series.len(), starts.len()));
     let thinned = (every > 1).then(|| format!(" One value in {every} is drawn."));
     let bands = if grid.seeds > 1 { ", with its 95% interval" } else { "" };
+    let of_means = goal
+        .filter(|_| grid.seeds > 1)
+        .map(|_| " Single runs may miss a goal that their mean meets, and the table counts them.");
     chart.reading(format!(
-        "{}{bands}.{}{}",
+        "{}{bands}.{}{}{}",
         page::name(figure),
+        of_means.unwrap_or_default(),
         left_out.unwrap_or_default(),
         thinned.unwrap_or_default()
     ))

@@ -10,6 +10,8 @@ use crate::results::Summary;
 #[derive(Clone, Debug)]
 pub struct Gate {
     pub figures: Vec<String>,
+    /// Whether the scenario names the figures. Otherwise they follow from its jobs.
+    pub is_chosen: bool,
     /// A change of no more than this share does not matter.
     pub tolerance: f64,
 }
@@ -38,8 +40,13 @@ impl Gate {
             }
             if chosen.is_empty() { Err(list.error("is empty")) } else { Ok(chosen) }
         })?;
+        // Under a `duration`, longer steps change no other figure: there are just fewer of them.
+        let jobs = scenario.workloads.iter().filter_map(|workload| workload.conduct.job.as_ref());
+        let steps = jobs.map(|job| format!("jobs.{}.step_s.mean", job.name));
         Ok(Self {
-            figures: figures.unwrap_or_else(|| FIGURES.map(String::from).into()),
+            is_chosen: figures.is_some(),
+            figures: figures
+                .unwrap_or_else(|| FIGURES.map(String::from).into_iter().chain(steps).collect()),
             tolerance: fields.maybe("tolerance", |f| f.parse(quantity::tolerance))?.unwrap_or(0.05),
         })
     }

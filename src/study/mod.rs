@@ -2,22 +2,34 @@
 
 mod amount;
 pub mod check;
+mod diagnosis;
 pub mod plan;
+mod reliability;
 mod runner;
 mod standing;
 mod statistics;
 pub mod sweep;
 
 pub use amount::{Amount, Dimension};
+pub use diagnosis::Diagnosis;
+pub use reliability::Reliability;
 pub use runner::{Runner, Watch};
 pub use standing::Standing;
 pub use statistics::{Interval, are_alike};
 
 use crate::error::Error;
-use crate::results::Warning;
+use crate::results::{Results, Warning};
 
 /// The version of every file that a study writes.
 pub const FORMAT: u32 = 1;
+
+/// A run of less [`effort`] takes about a second or less.
+const LIGHT: u64 = 2_000_000;
+
+/// The sandboxes and commands of a run, which is what it costs to simulate.
+fn effort(run: &Results) -> u64 {
+    run.timeline.rows.iter().map(|row| row.arrivals + row.commands).sum()
+}
 
 /// The seeds of a study that begins with `first`, unless they would pass the largest.
 fn seeds(first: u64, count: usize) -> Result<impl Iterator<Item = u64>, Error> {

@@ -43,11 +43,6 @@ impl Estimate {
     pub fn margin(&self, risk: f64) -> f64 {
         if self.error == 0.0 { 0.0 } else { self.error * student(risk, self.count - 1) }
     }
-
-    /// What `count` values with the same mean and scatter would give.
-    pub fn with_count(self, count: usize) -> Self {
-        Self { count, error: self.error * (self.count as f64 / count as f64).sqrt(), ..self }
-    }
 }
 
 impl Interval {

@@ -175,3 +175,43 @@ fn the_cost_of_a_cloud_with_no_price_is_absent() {
     let check = check(&desk, &format!("{flags} --baseline b.json"));
     assert_eq!(check["changes"][0]["verdict"], "absent");
 }
+
+#[test]
+fn a_goal_that_the_mean_meets_is_missed_if_single_runs_often_miss_it() {
+    // Exponential work of 1 s takes over t seconds in a share of e^-t of all runs: 30%, and 0.03%.
+    let scenario = "nodes.n.cores = 1\nworkloads.w = { count = 1, exec.cpu.exp = '1s' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    let passes =
+        |flags: &str| check(&desk, &format!("--set goals.exec_s.max=<={flags}"))["passed"] == true;
+    assert!(!passes("1.2s"));
+    assert!(passes("1.2s --share-of-runs 50%") && passes("8s"));
+}
+
+#[test]
+fn goals_that_are_each_met_often_enough_may_be_met_together_too_seldom() {
+    // Each is met in 60% of runs, and both in 36%.
+    let scenario = "nodes.n.cores = 2
+        workloads.a = { count = 1, lifetime.uniform = ['0s', '10s'] }
+        workloads.b = { count = 1, lifetime.uniform = ['0s', '10s'] }
+        goals.workloads = { a.makespan_s = '<= 6s', b.makespan_s = '<= 6s' }";
+    let check = check(&Desk::with(&[("s.toml", scenario)]), "--share-of-runs 50% --seeds 300");
+    assert!(check["goals"].as_array().unwrap().iter().all(|goal| goal["met"] == false), "{check}");
+}
+
+#[test]
+fn longer_steps_fail_the_default_gate_and_a_new_job_is_no_error() {
+    let scenario = "duration = '1h'\nnodes.n.cores = 4\nworkloads.w.lifetime = '60s'
+        jobs.j = { batch = 4, train = '1m' }";
+    let desk =
+        Desk::with(&[("s.toml", scenario), ("k.toml", &scenario.replace("jobs.j", "jobs.k"))]);
+    // A step takes 4 min in place of 2.
+    let step = &check(&desk, "--set jobs.j.train=3m --against jobs.j.train=1m")["changes"][6];
+    assert_eq!(
+        (&step["figure"], &step["verdict"]),
+        (&"jobs.j.step_s.mean".into(), &"regressed".into())
+    );
+    assert_near(number(step, "/change"), 1.0, 1e-6);
+    desk.json("check k.toml --save b.json");
+    let renamed = check(&desk, "--baseline b.json");
+    assert!(renamed["warnings"].to_string().contains("jobs.j.step_s.mean is not compared"));
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::program::{Desk, number};
+use crate::program::{Desk, assert_near, number};
 
 /// A hundred sandboxes of a core and 2 GiB, all at once, and none may wait.
 const HUNDRED: &str = "
@@ -98,7 +98,9 @@ fn a_goal_that_never_binds_or_never_holds_is_said_so() {
         desk.error("plan s.toml --least nodes.small.count --range 1..24 --out o", 1)
             .contains("no value")
     );
-    assert!(desk.read("o/report.html").contains("No value of nodes.small.count meets the goals."));
+    assert!(
+        desk.read("o/report.html").contains("No value of nodes.small.count within --range meets")
+    );
 }
 
 #[test]
@@ -128,22 +130,20 @@ fn a_question_that_cannot_be_searched_is_refused_before_any_run() {
 #[test]
 fn a_plan_writes_the_same_bytes_with_any_number_of_threads() {
     let scenario = "nodes.n.cores = 1\nscheduler.when_full = 'reject'
-        workloads.w = { count = 2000, arrivals.poisson = '10/s', lifetime.exp = '1s' }
+        workloads.w = { count = 400, arrivals.poisson = '10/s', lifetime.exp = '1s' }
         goals.sandboxes.rejected_share = '<= 2.3%'";
     let desk = Desk::with(&[("s.toml", scenario)]);
     let [one, seven] = [1, 7].map(|threads| {
-        desk.json(&format!("plan s.toml --least nodes.n.count --threads {threads} --out o"));
+        desk.json(&format!(
+            "plan s.toml --least nodes.n.count --seeds 60 --threads {threads} --out o"
+        ));
         desk.files("o")
     });
     assert!(one == seven);
-    // Erlang B is 2.23% at 16 and 3.65% at 15, so only values from there up need more seeds.
+    // Erlang B is 16% at 11, so lower values are settled by their first two seeds.
     let plan: Value = serde_json::from_str(&desk.read("o/plan.json")).unwrap();
     for point in plan["curve"].as_array().unwrap() {
-        let (value, seeds) = (number(point, "/value"), number(point, "/seeds"));
-        assert!(
-            if value == 16.0 { seeds >= 4.0 } else { seeds == 2.0 || value >= 15.0 },
-            "{point}"
-        );
+        assert!(number(point, "/seeds") == 2.0 || number(point, "/value") > 11.0, "{point}");
     }
     assert_eq!(desk.json("run o/scenario.toml --out again")["nodes"]["peak_sandboxes"], 1);
 }
@@ -154,10 +154,16 @@ fn a_rare_loss_is_not_taken_for_none() {
         workloads.w = { count = 300, arrivals.poisson = '1/s', lifetime.exp = '1s' }
         goals.sandboxes.rejected_share = '<= 0.1%'";
     let flags = "--most workloads.w.arrivals.poisson --step 0.2/s --no-sensitivity --seed 701";
-    // Erlang B on ten places reaches 0.1% at 3.09 erlangs.
+    // One loss in 300 misses the goal. Erlang B on ten places is 0.1% at 3.09 erlangs, where about a
+    // fifth of runs have one, and 0.0005% at 1.6 erlangs, where hardly any does.
     let sure = plan(scenario, flags);
-    assert!((2.0..3.09).contains(&number(&sure, "/answer")) && sure["confidence"] == 0.95);
-    assert_eq!(plan(scenario, &format!("{flags} --seeds 4"))["confidence"], Value::Null);
+    assert!((1.6..3.09).contains(&number(&sure, "/answer")), "{sure}");
+    assert_eq!((&sure["confidence"], &sure["share_of_runs"]), (&json!(0.95), &json!(0.9)));
+    // Four seeds show no more than the fourth root of the risk.
+    let few = plan(scenario, &format!("{flags} --seeds 4"));
+    assert_near(number(&few, "/share_of_runs"), 0.05f64.powf(0.25), 1e-9);
+    assert!(few["warnings"].to_string().contains("4 seeds are too few"));
+    assert_eq!(plan(scenario, &format!("{flags} --seeds 1"))["confidence"], Value::Null);
 }
 
 #[test]
@@ -239,7 +245,10 @@ fn cores_that_ran_short_are_not_blamed_for_commands_that_were_not_slowed() {
     let desk = Desk::with(&[("s.toml", scenario)]);
     let said = desk.output("plan s.toml --least nodes.n.count --range 1..1").stdout;
     let said = String::from_utf8(said).unwrap();
-    assert!(said.contains("1.00× at p99") && !said.contains("cores"), "{said}");
+    assert!(
+        said.contains("1.00× at p99") && !said.contains("of cores") && !said.contains("for cores"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -251,4 +260,150 @@ fn the_starter_says_what_is_resident_and_a_warning_shows_its_keys_as_code() {
     assert!(!desk.json(line)["warnings"].to_string().contains("resident"));
     desk.json(&format!("{line} --set workloads.rollouts.resident=0 --out o"));
     assert!(desk.read("o/report.html").contains("<code>resident</code> is 0"));
+}
+
+/// The answers of ten plans that share no seed.
+fn answers(scenario: &str, flags: &str) -> Vec<f64> {
+    let answer = |trial: u64| {
+        let flags = format!("{flags} --no-sensitivity --seed {}", 1000 * trial);
+        number(&plan(scenario, &flags), "/answer")
+    };
+    (1..=10).map(answer).collect()
+}
+
+/// Each plan may fall short of the share with a chance of 5%, so three of ten do with one of 1.2%.
+#[track_caller]
+fn assert_reliable(shares: &[f64], asked: f64) {
+    assert!(shares.iter().filter(|share| **share < asked).count() < 3, "{shares:?}");
+    let mean = shares.iter().sum::<f64>() / shares.len() as f64;
+    assert!(mean < 1.0 - (1.0 - asked) / 20.0, "it buys too much: {shares:?}");
+}
+
+#[test]
+fn single_runs_meet_the_goal_at_the_answer_when_the_figure_is_a_count() {
+    // A Poisson number of sandboxes with a mean of 10 arrives, and each needs a node of its own.
+    let scenario = "duration = '10s'\nnodes.n.cores = 1\nscheduler.when_full = 'reject'
+        workloads.w = { arrivals.poisson = '1/s', lifetime = '1h' }
+        goals.sandboxes.rejected = '<= 1'";
+    let share = |nodes: f64| {
+        let terms = (1..=nodes as u32 + 1).scan(1.0, |term, count| {
+            *term *= 10.0 / f64::from(count);
+            Some(*term)
+        });
+        (1.0 + terms.sum::<f64>()) * (-10.0f64).exp()
+    };
+    // The mean is within the goal from 11 nodes on, where only 79% of runs are.
+    let answers = answers(scenario, "--least nodes.n.count --set nodes.n.count=10");
+    assert_reliable(&Vec::from_iter(answers.into_iter().map(share)), 0.9);
+}
+
+#[test]
+fn single_runs_meet_the_goal_at_the_answer_when_the_figure_is_skewed() {
+    // Exponential work of 1 s is done within 1 s in a share of 1 - e^-speed of all runs. The mean
+    // is within the goal at a speed of 1, where 63% are.
+    let scenario = "nodes.n.cores = 1\nworkloads.w = { count = 1, exec.cpu.exp = '1s' }
+        goals.exec_s.max = '<= 1s'";
+    for (flag, asked) in [("", 0.9), (" --share-of-runs 70%", 0.7)] {
+        let answers =
+            answers(scenario, &format!("--least nodes.n.speed --step 0.2 --seeds 82{flag}"));
+        assert_reliable(&Vec::from_iter(answers.iter().map(|speed| 1.0 - (-speed).exp())), asked);
+    }
+}
+
+#[test]
+fn a_figure_with_no_spread_gets_its_exact_answer_and_only_that_gets_many_seeds() {
+    let plan = plan(HUNDRED, "--least nodes.small.count --no-sensitivity");
+    for point in plan["curve"].as_array().unwrap() {
+        assert_eq!(point["seeds"], if point["value"] == 25 { 32 } else { 2 }, "{point}");
+    }
+}
+
+/// Twenty nodes hold the whole batch. On fewer, it takes two rounds or more.
+const BATCH: &str = "nodes.n = { count = 3, cores = 2, price = '$1/h' }
+    jobs.j = { steps = 1, batch = 40, train = '100s' }
+    workloads.w.lifetime = '100s'";
+
+fn failed_plan(scenario: &str) -> (Value, Desk) {
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    desk.error("plan s.toml --least nodes.n.count --out o", 1);
+    (serde_json::from_str(&desk.read("o/plan.json")).unwrap(), desk)
+}
+
+#[test]
+fn a_failed_plan_says_why_and_past_which_size_nothing_improves() {
+    // Even with no queue the trainer waits for as long as it trains.
+    let (plan, desk) = failed_plan(&format!("{BATCH}\ngoals.jobs.j.trainer_idle_share = '<= 10%'"));
+    assert_eq!((&plan["answer"], &plan["plateau"]), (&Value::Null, &json!(20)));
+    let report = desk.read("o/report.html");
+    for phrase in ["Nothing improves past nodes.n.count = 20", "slowest rollout", "$20 an hour"] {
+        assert!(report.contains(phrase), "{phrase}");
+    }
+}
+
+#[test]
+fn noise_that_no_node_changes_gets_seeds_and_not_nodes() {
+    // The longest of 40 lives is under 199 s in 0.99^40 of all runs, which is 67%.
+    let scenario = BATCH.replace("lifetime = '100s'", "lifetime.uniform = ['100s', '200s']");
+    let (plan, _) = failed_plan(&format!("{scenario}\ngoals.jobs.j.batch_s.mean = '<= 199s'"));
+    assert_eq!(plan["plateau"], 20);
+    let curve = plan["curve"].as_array().unwrap();
+    let at_20 = curve.iter().find(|point| point["value"] == 20).unwrap();
+    assert!(at_20["verdict"] == "missed" && number(at_20, "/seeds") >= 32.0, "{at_20}");
+    let beyond = curve.iter().filter(|point| (21.0..80.0).contains(&number(point, "/value")));
+    assert!(beyond.count() <= 4, "{curve:?}");
+}
+
+#[test]
+fn the_cheapest_cluster_counts_the_cloud_and_may_be_larger_than_the_least() {
+    // Ten sandboxes run all the time, and ten more for the first tenth of it. A node of one's own saves
+    // $3 an hour for each of the first ten, and $0.30 for each of the others.
+    let scenario = "cloud.nodes = 'c'\ngoals.time_to_ready_s.max = '<= 0'
+        nodes.own = { cores = 1, price = '$1/h' }
+        nodes.big = { count = 0, cores = 20, price = '$15/h' }
+        nodes.c = { count = 20, cores = 1, price = '$3/h' }
+        workloads.base = { count = 10, lifetime = '10h', cloud = true }
+        workloads.peak = { count = 10, start = '1s', lifetime = '1h', cloud = true }";
+    let flags = "--cheapest own,big --no-sensitivity";
+    let cheap = plan(scenario, flags);
+    assert_eq!(cheap["set"], "nodes.own.count=10");
+    assert_near(number(&cheap, "/cost"), 13.0, 1e-6);
+    assert_near(number(&cheap, "/cloud_cost"), 3.0, 1e-6);
+    // At $8 those ten cost $18 with their cloud, and twenty of one's own cost $20.
+    assert_eq!(
+        plan(scenario, &format!("{flags} --set nodes.c.price=$8/h"))["set"],
+        "nodes.big.count=1"
+    );
+    let unpriced = Desk::with(&[("s.toml", &scenario.replace(", price = '$3/h'", ""))]);
+    assert!(unpriced.error(&format!("plan s.toml {flags}"), 2).contains("`c` has no price"));
+}
+
+#[test]
+fn the_terminal_the_report_and_the_summary_name_the_same_bottleneck() {
+    let scenario = format!("{BATCH}\ngoals.jobs.j.trainer_idle_share = '<= 10%'");
+    let desk = Desk::with(&[("s.toml", &scenario)]);
+    let printed = String::from_utf8(desk.output("run s.toml --out o").stdout).unwrap();
+    for text in [printed, desk.read("o/report.html"), desk.read("o/summary.json")] {
+        assert!(text.contains("The bottleneck was the slowest rollout"), "{text}");
+        assert!(!text.contains("was waiting for a node") && !text.contains("more such nodes"));
+    }
+}
+
+#[test]
+fn a_paused_sandboxs_reservation_is_traced_to_the_overcommit() {
+    // Each is resident for 1 s and then swapped out, so one at a time is, but only two are admitted.
+    let scenario = "nodes.n = { cores = 8, memory = '2GiB' }
+        [workloads.w]
+        count = 4\narrivals.every = '2s'\nmemory = '1GiB'\nresident = '1GiB'\nthink = '60s'
+        exec.cpu = '1ms'\npause_idle = { after = '1s', swap = true }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    let (advice, goal) =
+        ("A paused sandbox keeps its reservation", "goals.time_to_ready_s.max=<=1s");
+    desk.json("run s.toml --out o");
+    let missed = desk.error(&format!("run s.toml --set {goal} --json"), 0);
+    let plan = desk.output(&format!("plan s.toml --set {goal} --least nodes.n.count")).stdout;
+    for text in [desk.read("o/report.html"), missed, String::from_utf8(plan).unwrap()] {
+        assert!(text.contains(advice) && text.contains("memory_overcommit"), "{text}");
+    }
+    let cured = desk.json(&format!("run s.toml --set {goal} --set nodes.n.memory_overcommit=2"));
+    assert_eq!(cured["goals_met"], true);
 }

@@ -30,12 +30,11 @@ fn each_point_is_the_mean_of_plain_runs_with_students_interval() {
     assert_near(number(point, "/figures/makespan_s/high"), mean + 3.182 * error, 1e-4);
 
     let is_ours = |row: &crate::program::Row| row["point"] == "3" && row["figure"] == "makespan_s";
-    let values = desk
-        .rows("plain/runs.csv")
-        .into_iter()
-        .filter(is_ours)
-        .map(|row| row["value"].parse().unwrap());
-    assert_eq!(values.collect::<Vec<f64>>(), runs);
+    let rows = desk.rows("plain/runs.csv").into_iter().filter(|row| row["point"] == "3");
+    assert_eq!(rows.map(|row| row["makespan_s"].parse().unwrap()).collect::<Vec<f64>>(), runs);
+    desk.json(&format!("{SWEEP} --long --out long"));
+    let rows = desk.rows("long/runs.csv").into_iter().filter(is_ours);
+    assert_eq!(rows.map(|row| row["value"].parse().unwrap()).collect::<Vec<f64>>(), runs);
     let tidy = desk.rows("plain/sweep.csv").into_iter().find(is_ours).unwrap();
     assert_eq!(tidy["scheduler.policy"], "random");
     assert_near(tidy["mean"].parse().unwrap(), mean, 1e-12);
@@ -51,7 +50,11 @@ fn each_figure_keeps_its_name_whichever_others_a_point_has() {
         "--vary workloads.w.retry=false,{attempts=2}",
         "--vary nodes.c.count=0,1 --set nodes.c.cores=1 --set cloud.nodes=c",
     ] {
-        let sweep = desk.json(&format!("sweep s.toml --seeds 1 {flags}"));
+        let sweep = desk.json(&format!("sweep s.toml --seeds 1 {flags} --out o"));
+        for row in desk.rows("o/runs.csv") {
+            let values = ["makespan_s", "workloads.w.makespan_s", "sandboxes.completed"];
+            assert_eq!(values.map(|figure| &*row[figure]), ["22", "22", "4"], "{flags}");
+        }
         for point in sweep["points"].as_array().unwrap() {
             let means = ["makespan_s", "workloads.w.makespan_s", "sandboxes.completed"]
                 .map(|figure| number(point, &format!("/figures/{figure}/mean")));
@@ -171,4 +174,15 @@ fn no_band_hides_another_and_a_log_axis_says_so() {
     let report = desk.read("o/report.html");
     assert_eq!(report.matches("<polygon opacity=\"0.25\"").count(), 2);
     assert!(report.contains("nodes.n.count (log scale)"));
+}
+
+#[test]
+fn a_run_takes_one_row_and_replaces_a_sweep_of_format_1() {
+    let desk = Desk::with(&[("s.toml", SCENARIO)]);
+    desk.bring("tests/samples/studies-1", "o");
+    desk.json("sweep s.toml --vary nodes.n.count=1..20 --seeds 1 --show makespan_s --out o");
+    assert_eq!([desk.rows("o/runs.csv").len(), desk.rows("o/sweep.csv").len()], [20, 20]);
+    let files = ["runs.csv", "sweep.csv", "sweep.json"];
+    let bytes: usize = files.iter().map(|name| desk.read(&format!("o/{name}")).len()).sum();
+    assert!(bytes < 20 * 2000, "{bytes} bytes");
 }

@@ -1,4 +1,4 @@
-//! Names the bottleneck from where the time to ready went, and says what that points to.
+//! Names the bottleneck: what explains a missed goal, or else where the time to ready went.
 
 use sandtable_model::scenario::Scenario;
 
@@ -6,6 +6,7 @@ use super::outcomes;
 use super::room::{self, stranded};
 use crate::report::chart::{Bar, Bars, Colour, Measure};
 use crate::results::{Cause, Parts, Results};
+use crate::study::Diagnosis;
 use crate::{answer, words};
 
 pub struct Bottleneck {
@@ -67,6 +68,11 @@ impl Bottleneck {
             }
         }
         bottleneck.headline += &outcomes::warnings(results);
+        // A wait that does not explain the missed goal is no reason for advice.
+        if let Some(diagnosis) = Diagnosis::carried_by(&results.summary) {
+            bottleneck.headline = diagnosis.cause;
+            bottleneck.findings.truncate(usize::from(bottleneck.bars.is_some()));
+        }
         bottleneck
     }
 

@@ -46,7 +46,14 @@ pub fn explain(model: &Scenario, results: &Results) -> String {
              spare members, to keeping them for longer, or to a quicker create.",
             page::name(&pool.name)
         ),
-        _ => of_nodes(model, results),
+        _ => {
+            let fullest = results.lacking_groups(model).into_iter().next();
+            let pausing =
+                fullest.and_then(|(_, peak)| Shortage::of_pausing_at(&peak, model, results));
+            // A finding is plain text, in which the marks around a key would show.
+            let pausing = pausing.map(|sentence| format!(" {}", sentence.replace('`', "")));
+            of_nodes(model, results) + &pausing.unwrap_or_default()
+        }
     }
 }
 

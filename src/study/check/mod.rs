@@ -1,6 +1,7 @@
 //! `sim check`: the goals, and whether anything got worse than a baseline or a variant.
 
 mod baseline;
+mod goals;
 mod paired;
 mod work;
 mod writing;
@@ -24,6 +25,8 @@ pub struct Question<'a> {
     pub reference: Option<(Reference, String)>,
     /// Without it, as many as the figures' scatter calls for.
     pub seeds: Option<usize>,
+    /// The share of single runs that must meet the goals.
+    pub share_of_runs: f64,
     /// Whether the runs are to become a baseline.
     pub saves: bool,
 }
@@ -42,6 +45,7 @@ pub struct Check {
     seeds: usize,
     against: Option<String>,
     tolerance: f64,
+    share_of_runs: f64,
     goals: Vec<Standing>,
     changes: Vec<Change>,
     /// How the work differs from the reference's.
@@ -88,15 +92,17 @@ impl Question<'_> {
                 break;
             }
         }
-        // The verdict on the goals must not hang on how many seeds a comparison happened to need.
-        let goals =
-            Standing::of(&runs.iter().take(self.seeds.unwrap_or(FEWEST_SEEDS)).collect::<Vec<_>>());
         let (work_changes, mut warnings) = self.differences();
         let mut losses = LOSSES
             .iter()
             .filter_map(|name| judge(Test { tolerance: 0.0, ..test }, name, &before, &after));
         if let Some(loss) = losses.find(|loss| loss.verdict == Verdict::Regressed) {
             warnings.extend(discount_latencies(&mut changes, &loss));
+        }
+        if let Some((_, name)) = &self.reference {
+            let unknown = gate.figures.iter().filter(|figure| !before.contains_key(*figure));
+            warnings
+                .extend(unknown.map(|it| format!("{it} is not compared, since {name} lacks it.")));
         }
         let noisy = |name: &&String| match changes.iter().find(|change| change.figure == **name) {
             Some(change) => change.verdict == Verdict::Noisy,
@@ -110,6 +116,10 @@ impl Question<'_> {
                  {noisy}. A longer run or more seeds would show it."
             ));
         }
+        let baseline = self.saves.then(|| Baseline::of(scenario, &runs));
+        let compared = (self.saves || self.reference.is_some()).then_some(runs.len());
+        let (goals, doubt) = goals::judge(self, runner, &mut runs)?;
+        warnings.extend(doubt);
         let of_runs = super::gather(scenario.model.seed, runs.iter().map(|run| &run.warnings[..]));
         warnings.extend(of_runs.into_iter().map(|warning| warning.message));
         Ok(Check {
@@ -118,10 +128,11 @@ impl Question<'_> {
             passed: goals.iter().all(|goal| goal.met)
                 && changes.iter().all(|c| c.verdict != Verdict::Regressed),
             seed: scenario.model.seed,
-            seeds: runs.len(),
+            seeds: compared.unwrap_or(runs.len()),
             against: self.reference.as_ref().map(|(_, name)| name.clone()),
             tolerance: gate.tolerance,
-            baseline: self.saves.then(|| Baseline::of(scenario, &runs)),
+            share_of_runs: self.share_of_runs,
+            baseline,
             goals,
             changes,
             work_changes,
@@ -156,8 +167,9 @@ impl Question<'_> {
             }
         };
         let name = self.reference.as_ref().map_or("", |(_, name)| name);
-        if let Some(figure) =
-            self.scenario.gate.figures.iter().find(|figure| !known.contains(*figure))
+        // A job that the reference lacks is a change of the work, and no slip of the user's.
+        let gate = &self.scenario.gate;
+        if let Some(figure) = gate.figures.iter().find(|it| gate.is_chosen && !known.contains(*it))
         {
             return Err(Error::input(format!("{name} has no figure `{figure}`")));
         }

@@ -54,7 +54,8 @@ impl Check {
                 ]
             };
             let seeds = words::several(self.goals[0].value.seeds as u64, "seed");
-            parts.push(format!("Goals, by the mean over {seeds}:"));
+            let share = words::percent(self.share_of_runs);
+            parts.push(format!("Goals, which {share} of single runs must meet, over {seeds}:"));
             parts.push(table(
                 ["", "figure", "goal", "mean", "95% interval", "seeds that meet it"],
                 self.goals.iter().map(row),
@@ -91,7 +92,8 @@ impl Check {
     /// A test case for each goal and each figure.
     pub fn to_junit(&self, name: &str) -> String {
         let goals = self.goals.iter().map(|goal| {
-            let said = format!("{} against a goal of {}", goal.mean(), goal.goal.asks());
+            let (met, seeds, asks) = (goal.seeds_met, goal.value.seeds, goal.goal.asks());
+            let said = format!("{met} of {seeds} seeds meet {asks}; the mean is {}", goal.mean());
             ("goals", &goal.goal.figure, (!goal.met).then_some("failure"), said)
         });
         let changes = self.changes.iter().map(|change| {

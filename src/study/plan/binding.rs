@@ -5,11 +5,9 @@ use sandtable_model::lifecycle::{Outcome, Reason};
 use sandtable_model::scenario::Scenario;
 use serde::Serialize;
 
-use super::trials::Point;
+use super::point::Point;
 use crate::answer::{FULL, Shortage};
 use crate::results::{Cause, Goal, Results};
-use crate::study::Standing;
-use crate::words;
 
 /// A slowdown under this reads as 1.00×.
 pub const UNSLOWED: f64 = 1.005;
@@ -24,18 +22,21 @@ pub struct Binding {
     pub pool: Option<String>,
     /// The limit is that of one of these.
     pub projects: Vec<String>,
+    /// A sentence on why the resource ran short, if there is more to say than its name.
+    #[serde(skip)]
+    note: Option<String>,
 }
 
 impl Binding {
     /// Judged from the seed that did worst at a value that does not do.
     pub fn at(point: &Point, searched: &[String]) -> Option<Self> {
-        let (goal, model) = (&Standing::worst(&point.goals)?.goal, &point.scenario.model);
+        let (goal, model) = (&point.tightest()?.goal, &point.scenario.model);
         let value = |run: &Results| {
             let verdict = run.summary.goals.iter().find(|verdict| verdict.goal == *goal);
             let sign = if goal.relation.is_cap() { 1.0 } else { -1.0 };
             verdict.map_or(0.0, |verdict| verdict.value.map_or(f64::INFINITY, |value| value * sign))
         };
-        let run = point.runs.iter().max_by(|a, b| value(a).total_cmp(&value(b)))?;
+        let run = point.tried().map(|(_, run)| run).max_by(|a, b| value(a).total_cmp(&value(b)))?;
         let is_about =
             |word: &str| goal.figure.split('.').rev().take(2).any(|key| key.starts_with(word));
         let cores = run.timeline.cores_ran_short().then_some("cores");
@@ -106,6 +107,7 @@ impl Binding {
                 });
                 let (group, peak) = own.or(groups.first())?;
                 self.node_group = Some(group.name.clone());
+                self.note = Shortage::of_pausing_at(peak, model, run);
                 peak.tightest().0
             }
             Shortage::NodeSize => "the size of a node",
@@ -128,19 +130,18 @@ impl Binding {
             }
             None => "Nothing in the cluster runs short".into(),
         };
-        let worst = Standing::worst(&point.goals).map(|worst| {
-            let seeds = words::several(point.runs.len() as u64, "seed");
-            let near =
-                if worst.met { format!(", too close to call over {seeds}") } else { String::new() };
+        let worst = point.tightest().map(|worst| {
             format!(
-                ": at {}, {} is {} against a goal of {}{near}",
+                ": at {}, {} seeds miss, and {} is {} against a goal of {}",
                 point.value,
+                point.misses(),
                 self.figure,
-                worst.mean(),
+                worst.worst_words(),
                 worst.goal.asks()
             )
         });
-        format!("{short}{}.", worst.unwrap_or_default())
+        let note = self.note.as_ref().map(|note| format!(" {note}"));
+        format!("{short}{}.{}", worst.unwrap_or_default(), note.unwrap_or_default())
     }
 }
 

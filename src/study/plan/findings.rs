@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::binding::{Binding, UNSLOWED};
-use super::{Aim, Plan, Point, RISK, Sensitivity, Series, Verdict};
+use super::plateau::Closest;
+use super::{Aim, Outcome, Plan, Point, Sensitivity, Series, Verdict};
 use crate::scenario::resources;
-use crate::study::statistics::Estimate;
-use crate::study::{self, Interval, Standing};
+use crate::study::reliability::RISK;
+use crate::study::{self, Diagnosis, Reliability};
 use crate::words;
 
 impl Plan {
@@ -16,15 +17,25 @@ impl Plan {
 
     /// The answer, or else the value that came nearest.
     pub fn subject(&self) -> &Point {
-        self.chosen().answer().unwrap_or_else(|| self.chosen().nearest())
+        self.chosen().subject()
     }
 
     pub fn headline(&self) -> String {
         let (series, key) = (self.chosen(), &self.chosen().knob.key);
         let Some(answer) = series.answer() else {
+            let subject = series.subject();
+            let within = if series.knob.is_ranged { " within --range" } else { "" };
+            let meets =
+                if subject.verdict == Verdict::Unsure { "is shown to meet" } else { "meets" };
+            let often = match subject.seeds_met() {
+                (0, _) => String::new(),
+                _ => format!(" in {} of runs", words::percent(series.test.share)),
+            };
             return match self.is_choice {
-                true => "No number of any of these nodes meets the goals.".into(),
-                false => format!("No value of {key} meets the goals."),
+                true => {
+                    format!("No number of any of these nodes{within} {meets} the goals{often}.")
+                }
+                false => format!("No value of {key}{within} {meets} the goals{often}."),
             };
         };
         match (self.is_choice, series.is_bounded()) {
@@ -43,32 +54,33 @@ impl Plan {
 
     /// How far the headline can be trusted, or what stood in the way.
     pub fn grounds(&self) -> String {
-        let series = self.chosen();
-        let Some(answer) = series.answer() else {
-            let (nearest, values) = (series.nearest(), series.by_value());
-            let (low, high) = (&values[0].value, &values[values.len() - 1].value);
-            let tried = words::several(values.len() as u64, "value");
-            let key = &series.knob.key;
-            return format!(
-                "Of {tried} of {key} from {low} to {high}, the nearest was {}, {}.",
-                nearest.value,
-                nearest.words()
-            );
+        let (series, (met, seeds)) = (self.chosen(), self.subject().seeds_met());
+        let Outcome::Failed(closest) = series.outcome else {
+            return match self.share_shown() {
+                None => "That is from one seed, so it has no confidence.".into(),
+                Some(share) => format!(
+                    "With {} confidence, at least {} of single runs meet every goal there. Of {seeds} \
+                     seeds, {met} did.",
+                    words::percent(1.0 - RISK),
+                    words::percent(share)
+                ),
+            };
         };
-        let seeds = answer.runs.len();
-        let alone = answer.runs.iter().filter(|run| run.summary.goals_met != Some(false)).count();
-        match self.confidence() {
-            None if seeds == 1 => "That is from one seed, so it has no confidence.".into(),
-            None => format!(
-                "That has no confidence: {seeds} seeds have too few sandboxes to show that a share is \
- as small as a goal asks. A longer run or more --seeds would."
+        let (key, point, values) = (&series.knob.key, series.subject(), series.by_value());
+        let (low, high) = (&values[0].value, &values[values.len() - 1].value);
+        let tried =
+            format!("{} from {low} to {high}", words::several(values.len() as u64, "value"));
+        let found = match closest.is_plateau {
+            true if closest.notch == series.points[0].notch => {
+                format!("Over {tried}, {key} makes no difference. At {}", point.value)
+            }
+            true => format!(
+                "Nothing improves past {key} = {}, though {tried} were tried. There",
+                point.value
             ),
-            Some(confidence) => format!(
-                "With {} confidence, from {seeds} seeds, each goal holds on average over \
-                 runs. Taken alone, {alone} of them met every goal.",
-                words::percent(confidence)
-            ),
-        }
+            false => format!("Of {tried}, the nearest was {key} = {}. There", point.value),
+        };
+        format!("{found} the goals are {}.", point.words())
     }
 
     /// What binds, how much commands are slowed, and what it costs: a label and a sentence each.
@@ -91,8 +103,14 @@ impl Plan {
             )
         });
         let cost = point.runs.first().and_then(|run| point.scenario.prices.words(run.summary.cost));
-        let cost = cost.map(|cost| format!("At {}, {cost}.", point.value));
+        let with_cloud = point.price().zip(point.cloud_price()).map(|(all, cloud)| {
+            let [all, cloud] = [all, cloud].map(|price| point.scenario.prices.price(price));
+            format!("the cluster costs {all} on average, of which the cloud takes {cloud}")
+        });
+        let cost = with_cloud.or(cost).map(|cost| format!("At {}, {cost}.", point.value));
+        let binding = binding.filter(|_| self.diagnosis.is_none());
         let remarks = [
+            ("Why", self.diagnosis.as_ref().map(Diagnosis::words)),
             ("Limit", binding.map(|(binding, at)| binding.words(at))),
             ("Commands", slowdown),
             ("Cost", cost),
@@ -112,6 +130,15 @@ impl Plan {
             )
         }));
         let series = self.chosen();
+        let Reliability { share, most_seeds } = series.test;
+        if self.share_shown().is_some_and(|shown| shown < share) {
+            warnings.push(format!(
+                "{most_seeds} seeds are too few to show that {} of runs meet the goals. Leave out \
+                 --seeds, or give at least {}.",
+                words::percent(share),
+                Reliability::seeds_needed(share, 0)
+            ));
+        }
         if series.answer().is_some() && !series.is_bounded() {
             let side = if series.knob.aim == Aim::Least { "lower" } else { "higher" };
             warnings.push(format!(
@@ -159,9 +186,11 @@ impl Plan {
         let at_answer = |figure: &str| answer.map(|answer| answer.figure(figure));
         let mut plan = json!({ "format": study::FORMAT, "study": "plan", "aim": if self.is_choice { "cheapest" } else { series.knob.aim.word() } });
         let rest = json!({
-            "confidence": self.confidence(),
+            "confidence": self.share_shown().map(|_| 1.0 - RISK),
+            "share_of_runs": self.share_shown(),
+            "why": self.diagnosis.as_ref().map(Diagnosis::words),
             "seed": self.subject().scenario.model.seed,
-            "goals": answer.map(|answer| &answer.goals),
+            "goals": answer.map(Point::goals),
             "binding": series.binding().map(|(binding, _)| binding),
             "exec_slowdown": { "p50": at_answer("exec_slowdown.p50"), "p99": at_answer("exec_slowdown.p99") },
             "headroom": answer.map(|answer| {
@@ -178,8 +207,10 @@ impl Plan {
         format!("{plan:#}\n")
     }
 
-    fn confidence(&self) -> Option<f64> {
-        self.subject().is_confident.then_some(1.0 - RISK)
+    /// The share of single runs that meet the goals at the answer, unless that rests on one seed.
+    fn share_shown(&self) -> Option<f64> {
+        let series = self.chosen();
+        series.answer().filter(|answer| answer.runs.len() > 1).map(|_| series.test.share_shown())
     }
 }
 
@@ -190,23 +221,17 @@ impl Series {
         points
     }
 
-    /// The nearest value on the stingy side of the answer.
-    pub fn edge(&self) -> Option<&Point> {
-        let answer = self.answer()?;
-        self.points
-            .iter()
-            .rfind(|point| point.notch < answer.notch && point.verdict != Verdict::Refused)
+    /// The least generous value that meets the goals. The cheapest may lie above it.
+    fn least(&self) -> Option<&Point> {
+        self.points.iter().find(|point| point.verdict == Verdict::Met)
     }
 
-    /// Among equals, the one nearest to the scenario's own value.
-    fn nearest(&self) -> &Point {
-        let distance = |point: &Point| {
-            let shortfall =
-                Standing::worst(&point.goals).map_or(f64::INFINITY, Standing::shortfall);
-            (point.runs.is_empty(), shortfall, point.notch.abs_diff(self.knob.start))
-        };
-        let nearer = |a, b| if distance(b) < distance(a) { b } else { a };
-        self.points.iter().fold(&self.points[0], nearer)
+    /// The nearest value on the stingy side of those that meet the goals.
+    pub fn edge(&self) -> Option<&Point> {
+        let least = self.least()?;
+        self.points
+            .iter()
+            .rfind(|point| point.notch < least.notch && point.verdict != Verdict::Refused)
     }
 
     /// A whole number that is met at 0 or 1 cannot go lower, whatever the goals.
@@ -214,11 +239,11 @@ impl Series {
         let is_floor = |answer: &Point| {
             self.knob.aim == Aim::Least && (0..=1).contains(&answer.notch) && self.knob.is_stepped()
         };
-        self.edge().is_some() || self.answer().is_some_and(is_floor)
+        self.edge().is_some() || self.least().is_some_and(is_floor)
     }
 
     fn binding(&self) -> Option<(Binding, &Point)> {
-        let point = if self.answer().is_some() { self.edge()? } else { self.nearest() };
+        let point = if self.answer().is_some() { self.edge()? } else { self.subject() };
         Binding::at(point, &self.knob.path).map(|binding| (binding, point))
     }
 
@@ -231,7 +256,7 @@ impl Series {
         let (side, beyond) =
             if self.knob.aim == Aim::Least { ("more", "lower") } else { ("less", "higher") };
         Some(format!(
-            "The response is not monotone: the goals are met at {} = {}, but at {} they are {}. So {side} is not always \
+            "The response is not monotone: the goals are met at {} = {}, but at {} the goals are {}. So {side} is not always \
              safe, and a {beyond} value that was not tried might do. `sim sweep` shows the whole curve.",
             self.knob.key,
             answer.value,
@@ -241,37 +266,23 @@ impl Series {
     }
 
     fn to_json(&self) -> Value {
-        let point = |point: &Point| json!({ "value": number(point.value.value()), "verdict": point.verdict, "seeds": point.runs.len(), "cost": point.price(), "goals": point.goals });
+        let point = |point: &Point| {
+            let (met, seeds) = point.seeds_met();
+            json!({ "value": number(point.value.value()), "verdict": point.verdict, "seeds": seeds, "seeds_missed": seeds - met, "cost": point.price(), "goals": point.goals() })
+        };
+        let is_plateau = matches!(self.outcome, Outcome::Failed(Closest { is_plateau: true, .. }));
         let answer = self.answer();
         json!({
             "key": self.knob.key,
             "answer": answer.map(|answer| number(answer.value.value())),
             "set": answer.map(|answer| format!("{}={}", self.knob.key, answer.value)),
             "cost": answer.and_then(Point::price),
+            "cloud_cost": answer.and_then(Point::cloud_price),
+            "plateau": is_plateau.then(|| number(self.subject().value.value())),
             "bounded": answer.map(|_| self.is_bounded()),
             "monotone": self.not_monotone().is_none(),
             "curve": self.by_value().into_iter().map(point).collect::<Value>(),
         })
-    }
-}
-
-impl Point {
-    pub fn figure(&self, name: &str) -> Interval {
-        Interval::of(
-            Estimate::of(self.runs.iter().filter_map(|run| run.summary.figure(name))),
-            name,
-        )
-    }
-
-    /// For each node group, its highest peaks in any seed.
-    pub fn peaks(&self) -> Vec<crate::results::GroupPeak> {
-        let highest = |group: usize| {
-            self.runs
-                .iter()
-                .map(|run| run.peak.groups[group])
-                .fold(Default::default(), crate::results::GroupPeak::max)
-        };
-        (0..self.scenario.model.nodes.len()).map(highest).collect()
     }
 }
 

@@ -1,24 +1,26 @@
 //! `sim plan`: the least or the most of a key that meets the goals.
 
 mod binding;
+mod cost;
 mod findings;
 mod knob;
+mod plateau;
+mod point;
 mod search;
 mod sensitivity;
 mod trials;
 
+pub use point::Point;
 pub use search::Verdict;
 pub use sensitivity::Sensitivity;
-pub use trials::Point;
 
-use super::Runner;
+use super::standing::worst_shortfall;
+use super::{Diagnosis, Reliability, Runner};
 use crate::error::Error;
 use crate::scenario::{Layers, dotted, keys};
 use knob::Knob;
+use plateau::Closest;
 use trials::Trials;
-
-/// The chance that a value which truly misses a goal is taken to meet them all.
-const RISK: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aim {
@@ -33,6 +35,8 @@ pub struct Question {
     pub cheapest: bool,
     pub step: Option<String>,
     pub range: Option<String>,
+    /// The share of single runs that must meet the goals.
+    pub share_of_runs: f64,
     /// For any one value.
     pub most_seeds: Option<usize>,
     pub with_sensitivity: bool,
@@ -43,6 +47,8 @@ pub struct Plan {
     pub series: Vec<Series>,
     pub is_choice: bool,
     pub sensitivity: Vec<Sensitivity>,
+    /// Why the goals are missed, if there is no answer.
+    diagnosis: Option<Diagnosis>,
 }
 
 /// The search of one key.
@@ -50,7 +56,22 @@ pub struct Series {
     pub knob: Knob,
     /// From stingy to generous.
     pub points: Vec<Point>,
+    /// The test that a value had to pass.
+    test: Reliability,
+    outcome: Outcome,
+}
+
+/// The search of one key, with nothing run yet.
+pub struct Prepared {
+    knob: Knob,
     layers: Layers,
+}
+
+#[derive(Clone, Copy)]
+enum Outcome {
+    /// The notch of the answer.
+    Answer(i64),
+    Failed(Closest),
 }
 
 impl Aim {
@@ -69,38 +90,75 @@ impl Aim {
 
 impl Question {
     /// A search for each key, with nothing run yet. All that can be refused is refused here.
-    pub fn prepare(&self, layers: &Layers) -> Result<Vec<Series>, Error> {
+    pub fn prepare(&self, layers: &Layers) -> Result<Vec<Prepared>, Error> {
         let keys = if self.cheapest { self.node_counts(layers)? } else { self.keys.clone() };
         let series = |key: &String| {
             let mut rivals = keys.iter().filter(|other| *other != key);
             let layers = rivals
                 .try_fold(layers.clone(), |layers, other| layers.set(&format!("{other}=0")))?;
             let knob = Knob::new(&layers, key, self)?;
-            if knob.scenario(&layers, knob.start)?.goals.is_empty() {
+            let start = knob.scenario(&layers, knob.start)?;
+            if self.cheapest {
+                require_a_price_for_the_cloud(&start)?;
+            }
+            if start.goals.is_empty() {
                 let error =
                     Error::input("the scenario has no goals, so there is nothing to plan for");
                 return Err(
                     error.help("add [goals], with a line such as: time_to_ready_s.p99 = \"<= 2s\"")
                 );
             }
-            Ok(Series { knob, points: Vec::new(), layers })
+            Ok(Prepared { knob, layers })
         };
         keys.iter().map(series).collect()
     }
 
-    pub fn answer(&self, runner: Runner<'_>, mut series: Vec<Series>) -> Result<Plan, Error> {
-        for one in &mut series {
-            one.points = Trials::search(runner, &one.layers, &one.knob, self.most_seeds)?;
-        }
+    pub fn answer(&self, runner: Runner<'_>, prepared: &[Prepared]) -> Result<Plan, Error> {
+        let searched = prepared.iter().map(|one| Ok((self.search(runner, one)?, &one.layers)));
+        let mut searched = searched.collect::<Result<Vec<_>, Error>>()?;
         let cost = |one: &Series| {
             one.answer().map_or(f64::INFINITY, |answer| answer.price().unwrap_or(0.0))
         };
-        series.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
-        let sensitivity = match series[0].answer().filter(|_| self.with_sensitivity) {
-            Some(answer) => sensitivity::study(runner, &series[0], answer)?,
-            None => Vec::new(),
+        searched.sort_by(|a, b| cost(&a.0).total_cmp(&cost(&b.0)));
+        let ((chosen, layers), mut sensitivity, mut diagnosis) = (&searched[0], Vec::new(), None);
+        let subject = chosen.subject();
+        if chosen.answer().is_none() {
+            // The median miss is a typical one, which the worst need not be.
+            let runs = subject.tried().map(|(_, run)| run);
+            let mut missed: Vec<_> =
+                runs.filter(|it| it.summary.goals_met == Some(false)).collect();
+            missed.sort_by(|a, b| {
+                worst_shortfall(&a.summary).total_cmp(&worst_shortfall(&b.summary))
+            });
+            if let Some(run) = missed.get(missed.len() / 2) {
+                diagnosis =
+                    Diagnosis::of(runner, &subject.scenario.reseeded(run.summary.seed), run)?;
+            }
+        } else if self.with_sensitivity {
+            sensitivity = sensitivity::study(runner, layers, chosen)?;
+        }
+        let series = searched.into_iter().map(|(series, _)| series).collect();
+        Ok(Plan { series, is_choice: self.cheapest, sensitivity, diagnosis })
+    }
+
+    fn search(&self, runner: Runner<'_>, prepared: &Prepared) -> Result<Series, Error> {
+        let mut trials = Trials::new(runner, &prepared.layers, &prepared.knob, self)?;
+        let outcome = loop {
+            match trials.search()? {
+                Some(least) if self.cheapest => {
+                    break Outcome::Answer(cost::cheapest(&mut trials, least)?);
+                }
+                Some(least) => break Outcome::Answer(least),
+                None => {}
+            }
+            let closest = plateau::closest(&mut trials)?;
+            if trials.points[&closest.notch].verdict != Verdict::Met {
+                break Outcome::Failed(closest);
+            }
+            trials.reopen();
         };
-        Ok(Plan { series, is_choice: self.cheapest, sensitivity })
+        let points = trials.points.into_values().collect();
+        Ok(Series { knob: prepared.knob.clone(), points, test: trials.test, outcome })
     }
 
     /// Each key as `nodes.NAME.count`, of a group that has a price.
@@ -141,20 +199,36 @@ impl Question {
     }
 }
 
-impl Series {
-    pub fn answer(&self) -> Option<&Point> {
-        self.points.iter().find(|point| point.verdict == Verdict::Met)
-    }
-
+impl Prepared {
     /// The scenario where the search begins.
     pub fn scenario(&self) -> Result<crate::Scenario, Error> {
         self.knob.scenario(&self.layers, self.knob.start)
     }
 }
 
-impl Point {
-    /// Of the whole cluster.
-    pub fn price(&self) -> Option<f64> {
-        self.scenario.prices.of_run(&self.scenario.model, Default::default(), 0.0).cluster
+impl Series {
+    pub fn answer(&self) -> Option<&Point> {
+        matches!(self.outcome, Outcome::Answer(_)).then(|| self.subject())
+    }
+
+    /// The answer, or else the value that came closest.
+    pub fn subject(&self) -> &Point {
+        let (Outcome::Answer(notch) | Outcome::Failed(Closest { notch, .. })) = self.outcome;
+        &self.points[self.points.partition_point(|point| point.notch < notch)]
+    }
+}
+
+/// A cloud with no price would look free, and the smallest cluster would always win.
+fn require_a_price_for_the_cloud(scenario: &crate::Scenario) -> Result<(), Error> {
+    let model = &scenario.model;
+    let is_used = model.workloads.iter().any(|workload| workload.conduct.cloud > 0.0);
+    match model.cloud.as_ref().filter(|it| is_used && scenario.prices.each[it.group].is_none()) {
+        None => Ok(()),
+        Some(cloud) => {
+            let name = &model.nodes[cloud.group].name;
+            let error = Error::input(format!("the cloud’s node group `{name}` has no price"));
+            Err(error
+                .help(format!("for example: --set {}=3.20/h", dotted(&["nodes", name, "price"]))))
+        }
     }
 }

@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::knob::Knob;
+use super::plateau::ALIKE;
+use crate::study::LIGHT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Met,
-    /// Too near the edge for the seeds to tell. It counts as not met.
+    /// Too many seeds missed to show the share of runs, and too few to refute it. It counts as not met.
     Unsure,
     Missed,
     /// A run reached one of the simulator's limits.
@@ -23,7 +25,7 @@ pub enum Verdict {
 pub struct Finding {
     pub verdict: Verdict,
     /// Whether it had enough seeds for the stated confidence.
-    pub is_thorough: bool,
+    pub is_settled: bool,
     /// Of the goal that stands worst, and which goal that is.
     pub shortfall: f64,
     pub worst_goal: usize,
@@ -39,9 +41,6 @@ pub struct Step {
 
 pub type Findings = BTreeMap<i64, Finding>;
 
-/// A run of less effort takes about a second or less.
-pub const LIGHT: u64 = 2_000_000;
-
 /// Stretches around the answer that must each hold a point: from, the one to try, to. They draw the
 /// curve, and would show a response that is not monotone. Light runs can afford the later ones.
 const SURVEY: [[f64; 3]; 8] = [
@@ -54,6 +53,12 @@ const SURVEY: [[f64; 3]; 8] = [
     [0.15, 0.25, 0.4],
     [2.8, 4.0, 7.0],
 ];
+
+impl Verdict {
+    pub fn words(self) -> &'static str {
+        ["met", "in doubt", "missed", "past a limit"][self as usize]
+    }
+}
 
 /// The lowest notch that is met.
 pub fn answer(findings: &Findings) -> Option<i64> {
@@ -76,7 +81,7 @@ pub fn next(knob: &Knob, findings: &Findings) -> Option<Step> {
         Some((&below, _)) => (best - below > 1).then(|| i64::midpoint(below, best)),
         None => search.outward(false),
     };
-    let confirm = (!findings[&best].is_thorough).then_some(Step { notch: best, thoroughly: true });
+    let confirm = (!findings[&best].is_settled).then_some(Step { notch: best, thoroughly: true });
     nearer.map(look).or(confirm).or_else(|| search.survey(best).map(look))
 }
 
@@ -95,7 +100,16 @@ impl Search<'_> {
             self.findings.first_key_value()
         }?;
         let ratio = self.knob.ratio(end, self.knob.start);
+        // Where more of a whole number has changed nothing, a little more is not worth a run.
+        let is_flat = |before: &&Finding| {
+            (1.0 / ALIKE..=ALIKE).contains(&(before.shortfall / finding.shortfall))
+        };
+        let flat = self.findings.values().rev().skip(1).take_while(is_flat).count();
         let stride = match ratio.max(1.0 / ratio) {
+            _ if generous && flat > 0 && self.knob.is_stepped() => {
+                // More of the work would make a run much longer, but more nodes do not.
+                if flat > 1 && self.knob.path[0] == "nodes" { 32.0 } else { 4.0 }
+            }
             ..1.1 => 1.125,
             ..1.4 => 1.25,
             ..2.0 => 1.5,

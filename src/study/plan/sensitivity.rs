@@ -2,12 +2,12 @@
 
 use super::Series;
 use super::knob::Knob;
-use super::search::LIGHT;
-use super::trials::Point;
+use super::point::Point;
 use crate::error::{Error, ErrorKind};
 use crate::results::Summary;
 use crate::scenario::Layers;
-use crate::study::{Amount, Runner, Standing};
+use crate::study::standing::worst_shortfall;
+use crate::study::{Amount, LIGHT, Runner, Standing};
 
 /// What one change does to the answer.
 pub struct Sensitivity {
@@ -89,15 +89,12 @@ const LADDER: [f64; 6] = [1.0 / 0.9, 1.05, 1.25, 1.5, 2.0, 4.0];
 /// The changes that move the answer most come first.
 pub fn study(
     runner: Runner<'_>,
+    layers: &Layers,
     series: &Series,
-    answer: &Point,
 ) -> Result<Vec<Sensitivity>, Error> {
-    let knob = &series.knob;
+    let (knob, answer) = (&series.knob, series.subject());
     let each = |assumptions: &[Assumption]| -> Vec<_> {
-        assumptions
-            .iter()
-            .filter_map(|assumption| assumption.apply(&series.layers, knob, answer))
-            .collect()
+        assumptions.iter().filter_map(|assumption| assumption.apply(layers, knob, answer)).collect()
     };
     let (on_room, others) = ASSUMPTIONS.split_at(ON_ROOM);
     let (mut all, parts) = (each(on_room), each(others));
@@ -112,15 +109,10 @@ pub fn study(
             format!("all at once: {}", changes.join(", ")),
             parts.iter().flat_map(|part| part.keys.clone()).collect(),
         );
-        let layers = others.iter().fold(series.layers.clone(), worsen);
+        let layers = others.iter().fold(layers.clone(), worsen);
         all.push(Sensitivity { change, keys, worst: None, missed: None, met: None, layers, parts });
     }
-    // Long runs make do with one seed: the first that meets the goals by itself.
-    let summaries = || answer.runs.iter().map(|run| &run.summary);
-    let seeds: Vec<_> = match summaries().find(|summary| summary.goals_met == Some(true)) {
-        Some(one) if answer.effort() >= LIGHT => vec![one.seed],
-        _ => summaries().map(|summary| summary.seed).collect(),
-    };
+    let seeds = hardest_seeds(series);
     let ladder = LADDER.map(|factor| knob.scaled(answer.notch, factor));
     loop {
         if let Some(together) = all.pop_if(|last| last.missed.is_some() && !last.parts.is_empty()) {
@@ -157,7 +149,7 @@ pub fn study(
             let is_met = goals.as_ref().is_some_and(|goals| goals.iter().all(|goal| goal.met));
             *if is_met { &mut one.met } else { &mut one.missed } = Some(notch);
             if notch == answer.notch {
-                one.worst = goals.as_deref().and_then(Standing::worst).cloned();
+                one.worst = goals.as_deref().and_then(Standing::tightest).cloned();
             }
         }
     }
@@ -165,6 +157,22 @@ pub fn study(
         |one: &Sensitivity| one.worst.as_ref().map_or(f64::INFINITY, Standing::shortfall);
     all.sort_by(|a, b| b.missed.cmp(&a.missed).then(shortfall(b).total_cmp(&shortfall(a))));
     Ok(all)
+}
+
+/// The seeds that the answer hangs on: of those that meet the goals there, the ones that missed just
+/// past it, and then the ones with the least to spare. Long runs make do with one.
+fn hardest_seeds(series: &Series) -> Vec<u64> {
+    let (answer, missed) = (series.subject(), series.edge().map(Point::missed).unwrap_or_default());
+    let met = answer.tried().filter(|(_, run)| run.summary.goals_met != Some(false));
+    let mut seeds: Vec<_> = met
+        .map(|(at, run)| (missed.contains(&at), worst_shortfall(&run.summary), run.summary.seed))
+        .collect();
+    seeds.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+    let count = match LIGHT / answer.effort().max(1) {
+        0 => 1,
+        affordable => (affordable / 4).clamp(4, 32),
+    };
+    seeds.into_iter().take(count as usize).map(|(.., seed)| seed).collect()
 }
 
 impl Assumption {

@@ -1,139 +1,147 @@
 //! Carries out a search: tries each value with as few seeds as will settle it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::RISK;
+use super::Question;
 use super::knob::Knob;
+use super::point::Point;
 use super::search::{self, Finding, Findings, Step, Verdict};
 use crate::error::{Error, ErrorKind};
 use crate::results::Results;
-use crate::scenario::{Layers, Scenario};
-use crate::study::{self, Amount, Runner, Standing};
-use crate::words;
-
-/// One value that was tried.
-pub struct Point {
-    pub notch: i64,
-    pub value: Amount,
-    pub verdict: Verdict,
-    pub scenario: Scenario,
-    pub goals: Vec<Standing>,
-    /// One for each seed that the verdict rests on.
-    pub runs: Vec<Arc<Results>>,
-    /// Whether the seeds were enough for a verdict of `Met` to have the stated confidence.
-    pub is_confident: bool,
-    /// The limit that a run reached.
-    pub refusal: Option<Error>,
-}
+use crate::scenario::Layers;
+use crate::study::reliability::{Evidence, Reliability};
+use crate::study::{self, LIGHT, Runner};
 
 pub struct Trials<'a> {
+    pub knob: &'a Knob,
+    pub test: Reliability,
+    pub points: BTreeMap<i64, Point>,
     runner: Runner<'a>,
     layers: &'a Layers,
-    knob: &'a Knob,
+    /// All that the test may ever use.
     seeds: Vec<u64>,
-    /// Two seeds steer the search, but an answer rests on at least this many.
-    thorough: usize,
     /// By notch and seed. It may hold runs that were made ahead and never needed.
-    made: BTreeMap<(i64, usize), Result<Arc<Results>, Error>>,
+    made: BTreeMap<(i64, usize), Run>,
     findings: Findings,
 }
 
-/// Unless the user says, a value gets at most this many seeds: the more, the shorter its runs.
-const MOST_SEEDS: [usize; 2] = [16, 256];
+/// A run, or the limit of the simulator that it reached.
+pub type Run = Result<Arc<Results>, Error>;
+
+/// Unless the user says, a value gets the seeds that allow for this many misses: the more, the
+/// shorter its runs.
+const MOST_MISSES: [usize; 2] = [1, 8];
 
 impl<'a> Trials<'a> {
-    /// Every value that was tried, from stingy to generous.
-    pub fn search(
+    /// Makes the first runs, which tell how many seeds can be afforded.
+    pub fn new(
         runner: Runner<'a>,
         layers: &'a Layers,
         knob: &'a Knob,
-        most_seeds: Option<usize>,
-    ) -> Result<Vec<Point>, Error> {
-        let first = knob.scenario(layers, knob.start)?.model.seed;
-        let seeds = study::seeds(first, most_seeds.unwrap_or(MOST_SEEDS[1]))?.collect();
+        question: &Question,
+    ) -> Result<Self, Error> {
+        let share = question.share_of_runs;
+        let [fewest, most] = MOST_MISSES
+            .map(|misses| question.most_seeds.unwrap_or(Reliability::seeds_needed(share, misses)));
         let mut trials = Self {
+            knob,
+            test: Reliability { share, most_seeds: most },
+            points: BTreeMap::new(),
             runner,
             layers,
-            knob,
-            seeds,
-            thorough: 0,
+            seeds: study::seeds(knob.scenario(layers, knob.start)?.model.seed, most)?.collect(),
             made: BTreeMap::new(),
             findings: Findings::new(),
         };
-        trials.make(knob.start, trials.seeds.len().min(2))?;
-        let effort = effort(&*trials.made[&(knob.start, 0)].clone()?);
-        let affordable = 1 << (2 * search::LIGHT / effort.max(1)).max(1).ilog2();
-        trials.seeds.truncate(most_seeds.unwrap_or(MOST_SEEDS[0].max(affordable)));
-        trials.thorough = trials.seeds.len().min(if affordable >= 32 { 8 } else { 4 });
-        let mut points = BTreeMap::new();
-        while let Some(step) = search::next(knob, &trials.findings) {
-            let point = trials.judge(step)?;
-            if let Some(refusal) = point.refusal.clone().filter(|_| step.notch == knob.start) {
-                return Err(refusal);
-            }
-            runner.watch.say(&format!("{} = {}: {}", knob.key, point.value, point.words()));
-            trials.findings.insert(step.notch, point.finding(trials.thorough));
-            points.insert(step.notch, point);
-        }
-        Ok(points.into_values().collect())
+        let first = trials.runs(knob.start, &Vec::from_iter(0..most.min(2)))?.remove(0)?;
+        let affordable = 8 * LIGHT / study::effort(&first).max(1);
+        trials.test.most_seeds = affordable.clamp(fewest as u64, most as u64) as usize;
+        Ok(trials)
     }
 
-    fn judge(&mut self, Step { notch, thoroughly }: Step) -> Result<Point, Error> {
-        let (most, scenario) = (self.seeds.len(), self.knob.scenario(self.layers, notch)?);
-        let (value, verdict) = (self.knob.at(notch), Verdict::Unsure);
+    /// Goes on until the search is over, and gives the lowest notch that is met.
+    pub fn search(&mut self) -> Result<Option<i64>, Error> {
+        while let Some(step) = search::next(self.knob, &self.findings) {
+            let mut last = self.judge(step, 0)?.notch;
+            if let Some(refusal) = &self.points[&self.knob.start].refusal {
+                return Err(refusal.clone());
+            }
+            while let Some(notch) = self.in_doubt_above(last) {
+                last = self.judge(Step { notch, thoroughly: false }, 0)?.notch;
+            }
+        }
+        Ok(search::answer(&self.findings))
+    }
+
+    /// Allows as many seeds as short runs get, and says whether that is more than before.
+    pub fn allow_all_seeds(&mut self) -> bool {
+        std::mem::replace(&mut self.test.most_seeds, self.seeds.len()) < self.seeds.len()
+    }
+
+    /// Lets the search try again the values that fewer seeds left undecided.
+    pub fn reopen(&mut self) {
+        let start = self.knob.start;
+        self.findings.retain(|_, finding| finding.verdict != Verdict::Unsure);
+        self.points.retain(|notch, point| point.verdict != Verdict::Unsure || *notch == start);
+    }
+
+    /// Tries a value with `at_least` so many seeds. A glance ends as soon as it has seen no miss.
+    pub fn judge(&mut self, step: Step, at_least: usize) -> Result<&Point, Error> {
+        let notch = step.notch;
         let mut point = Point {
             notch,
-            value,
-            verdict,
-            scenario,
-            goals: Vec::new(),
+            value: self.knob.at(notch),
+            verdict: Verdict::Refused,
+            is_settled: true,
+            scenario: self.knob.scenario(self.layers, notch)?,
             runs: Vec::new(),
-            is_confident: most > 1,
+            suspects: BTreeMap::new(),
             refusal: None,
         };
-        // Each further look is another chance to be wrong, so they share the risk.
-        let shared_risk = RISK / study::doublings(self.thorough, most).len() as f64;
-        for count in study::doublings(if thoroughly { self.thorough } else { 2 }, most) {
-            self.make(notch, count)?;
-            match (0..count).map(|seed| self.made[&(notch, seed)].clone()).collect() {
+        let mut count = at_least.max(2).min(self.test.most_seeds);
+        let (mut untried, mut suspects) = (self.suspects(notch), BTreeSet::new());
+        point.verdict = loop {
+            let seeds: Vec<_> = (0..count).chain(suspects.range(count..).copied()).collect();
+            match self.runs(notch, &seeds)?.into_iter().collect() {
                 Ok(runs) => point.runs = runs,
                 Err(limit) => {
-                    return Ok(Point { verdict: Verdict::Refused, refusal: Some(limit), ..point });
+                    point.refusal = Some(limit);
+                    break Verdict::Refused;
                 }
             }
-            point.goals =
-                Standing::of(&point.runs.iter().map(|run| &run.summary).collect::<Vec<_>>());
-            let (goals, risk) =
-                (&point.goals, if count < self.thorough { RISK } else { shared_risk });
-            let is_rare = |goal: &Standing| goal.is_out_of_reach(risk);
-            if goals.iter().all(|goal| goal.is_surely_met(risk)) {
-                return Ok(Point { verdict: Verdict::Met, ..point });
-            } else if count == most
-                && goals.iter().all(|goal| goal.is_surely_met(risk) || is_rare(goal))
-            {
-                return Ok(Point { verdict: Verdict::Met, is_confident: false, ..point });
-            } else if goals.iter().any(|goal| goal.is_surely_missed(risk)) {
-                return Ok(Point { verdict: Verdict::Missed, ..point });
-            } else if count >= self.thorough
-                && !goals.iter().all(|goal| is_rare(goal) || goal.could_be_shown(most, risk))
-            {
-                break;
+            point.suspects =
+                seeds[count..].iter().copied().zip(point.runs.split_off(count)).collect();
+            let missed = point.missed();
+            match self.test.weigh(count, &missed) {
+                Evidence::Shown => break Verdict::Met,
+                Evidence::Refuted => break Verdict::Missed,
+                _ if !untried.is_empty() => suspects.append(&mut untried),
+                Evidence::Undecided => break Verdict::Unsure,
+                Evidence::Needs(_) if !step.thoroughly && missed.is_empty() => {
+                    point.is_settled = false;
+                    break Verdict::Met;
+                }
+                Evidence::Needs(more) => count = more,
             }
-        }
-        Ok(point)
+        };
+        self.runner.watch.say(&format!("{} = {}: {}", self.knob.key, point.value, point.words()));
+        self.findings.insert(notch, finding(&point));
+        self.points.insert(notch, point);
+        Ok(&self.points[&notch])
     }
 
-    /// Makes the first `count` runs of a notch, and with any spare threads those likely to follow.
-    fn make(&mut self, notch: i64, count: usize) -> Result<(), Error> {
+    /// The runs of a notch with the seeds at these positions. Spare threads make those likely to follow.
+    pub fn runs(&mut self, notch: i64, seeds: &[usize]) -> Result<Vec<Run>, Error> {
         let is_new = |run: &(i64, usize)| !self.made.contains_key(run);
-        let mut wanted: Vec<_> = (0..count).map(|seed| (notch, seed)).filter(is_new).collect();
+        let mut wanted: Vec<_> = seeds.iter().map(|seed| (notch, *seed)).filter(is_new).collect();
         let spare = wanted.len().next_multiple_of(self.runner.threads) - wanted.len();
         let ahead = self
             .ahead(notch)
             .into_iter()
             .flat_map(|next| (0..self.seeds.len().min(2)).map(move |seed| (next, seed)));
-        let more_seeds = (count..self.seeds.len()).map(|seed| (notch, seed));
+        let more_seeds = (0..self.test.most_seeds).filter(|seed| !seeds.contains(seed));
+        let more_seeds = more_seeds.map(|seed| (notch, seed));
         wanted.extend(ahead.chain(more_seeds).filter(is_new).take(spare));
         let doing = format!("{} = {}", self.knob.key, self.knob.at(notch));
         let runs = self.runner.each(wanted.len(), &doing, |number, simulate| {
@@ -145,7 +153,25 @@ impl<'a> Trials<'a> {
             }
         })?;
         self.made.extend(wanted.into_iter().zip(runs));
-        Ok(())
+        Ok(seeds.iter().map(|seed| self.made[&(notch, *seed)].clone()).collect())
+    }
+
+    /// The seeds that missed at the value above, or at the value below if that did not do. They are
+    /// the likeliest to miss here, so they are tried first.
+    fn suspects(&self, notch: i64) -> BTreeSet<usize> {
+        let below = self.points.range(..notch).next_back();
+        let below = below.filter(|(_, point)| point.verdict != Verdict::Met);
+        let above = self.points.range(notch + 1..).next();
+        below.into_iter().chain(above).flat_map(|(_, point)| point.missed()).collect()
+    }
+
+    /// The next value up, if it passed at a glance that lacked a seed which has just missed here.
+    /// Trusting that glance would make the search climb towards it in ever smaller steps.
+    fn in_doubt_above(&self, notch: i64) -> Option<i64> {
+        let here = Some(&self.points[&notch]).filter(|here| here.verdict != Verdict::Met)?;
+        let (_, above) = self.points.range(notch + 1..).next()?;
+        let is_untried = |seed: &usize| above.tried().all(|(tried, _)| tried != *seed);
+        (!above.is_settled && here.missed().iter().any(is_untried)).then_some(above.notch)
     }
 
     /// The notches that would be tried next, were this one met or missed. Only those among the ones
@@ -158,56 +184,25 @@ impl<'a> Trials<'a> {
         };
         let next = |verdict| {
             let mut findings = self.findings.clone();
-            findings.insert(notch, Finding { verdict, is_thorough: true, ..*known.1 });
+            findings.insert(notch, Finding { verdict, is_settled: true, ..*known.1 });
             search::next(self.knob, &findings).map(|step| step.notch)
         };
         let mut ahead: Vec<_> =
             [Verdict::Met, Verdict::Missed].into_iter().filter_map(next).collect();
-        ahead.retain(|next| (known.0..last).contains(&next));
+        ahead.retain(|next| (known.0..last).contains(&next) && *next != notch);
         ahead.dedup();
         ahead
     }
 }
 
-impl Point {
-    /// Sandboxes and commands in its first run.
-    pub fn effort(&self) -> u64 {
-        self.runs.first().map_or(0, |run| effort(run))
+fn finding(point: &Point) -> Finding {
+    let goals = &point.scenario.goals;
+    let worst = point.tightest().and_then(|worst| goals.iter().position(|it| *it == worst.goal));
+    Finding {
+        verdict: point.verdict,
+        is_settled: point.is_settled,
+        shortfall: point.shortfall(),
+        worst_goal: worst.unwrap_or(usize::MAX),
+        effort: point.effort(),
     }
-
-    /// `missed over 2 seeds: time_to_ready_s.p99 is 3 s`.
-    pub fn words(&self) -> String {
-        let (seeds, verdict) =
-            (words::several(self.runs.len() as u64, "seed"), self.verdict.words());
-        match (&self.refusal, Standing::worst(&self.goals)) {
-            (Some(limit), _) => limit.to_string().lines().next().unwrap_or_default().into(),
-            (_, Some(worst)) => {
-                format!("{verdict} over {seeds}: {} is {}", worst.goal.figure, worst.mean())
-            }
-            _ => format!("{verdict}, since its goals go with the workload"),
-        }
-    }
-
-    fn finding(&self, thorough: usize) -> Finding {
-        let worst = Standing::worst(&self.goals);
-        let position =
-            |worst: &Standing| self.scenario.goals.iter().position(|goal| *goal == worst.goal);
-        Finding {
-            verdict: self.verdict,
-            is_thorough: self.runs.len() >= thorough,
-            shortfall: worst.map_or(f64::INFINITY, Standing::shortfall),
-            worst_goal: worst.and_then(position).unwrap_or(usize::MAX),
-            effort: self.effort(),
-        }
-    }
-}
-
-impl Verdict {
-    pub fn words(self) -> &'static str {
-        ["met", "too close to call", "missed", "past a limit"][self as usize]
-    }
-}
-
-fn effort(run: &Results) -> u64 {
-    run.timeline.rows.iter().map(|row| row.arrivals + row.commands).sum()
 }

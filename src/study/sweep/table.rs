@@ -15,9 +15,12 @@ use crate::study::statistics::Estimate;
 use crate::study::{self, Interval};
 use crate::trace::Cells;
 
-/// The columns of `sweep.csv` and of `runs.csv`. Each varied key has one more, after these.
+/// The first columns of `sweep.csv` and of `runs.csv`.
 pub const TIDY_HEADER: &str = "point,figure,mean,low,high,seeds,";
-pub const RUNS_HEADER: &str = "point,seed,digest,figure,value,";
+pub const RUNS_HEADER: &str = "point,seed,digest,";
+
+/// The `format` of a `runs.csv` that has a row for each run. With a row for each figure, it is 1.
+const WIDE_FORMAT: &str = "2";
 
 /// The figures that a table for a person has room for.
 pub const MOST_COLUMNS: usize = 4;
@@ -146,31 +149,31 @@ impl<'a> Table<'a> {
         [head.collect()].into_iter().chain((0..self.points.len()).map(row))
     }
 
-    /// `sweep.json`, one point a line.
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// `sweep.json`, one point a line. It has `only` these figures, or else all.
+    pub fn write_json(&self, only: Option<&[String]>, out: &mut dyn Write) -> io::Result<()> {
         let (format, seeds) = (study::FORMAT, self.grid.seeds);
         write!(
             out,
             "{{\n  \"format\": {format},\n  \"study\": \"sweep\",\n  \"seeds\": {seeds},\n  \"points\": ["
         )?;
-        for (point, (seed, names)) in self.points.iter().enumerate() {
+        for (point, (seed, _)) in self.points.iter().enumerate() {
             let line = json!({
                 "set": self.grid.set(point).map(|(key, value)| (key, keys::json(value))).collect::<Value>(),
                 "seed": seed,
                 "seeds_met": self.seeds_met(point),
                 "warnings": self.warnings(point),
-                "figures": names.iter().map(|name| (name, json!(self.figure(point, name)))).collect::<Value>(),
+                "figures": self.names(point, only).map(|name| (name, json!(self.figure(point, name)))).collect::<Value>(),
             });
             write!(out, "{}\n    {line}", if point == 0 { "" } else { "," })?;
         }
         out.write_all(b"\n  ]\n}\n")
     }
 
-    /// `sweep.csv`: a row for each point and figure.
-    pub fn write_tidy(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// `sweep.csv`: a row for each point and figure. It has `only` these figures, or else all.
+    pub fn write_tidy(&self, only: Option<&[String]>, out: &mut dyn Write) -> io::Result<()> {
         self.write_header(TIDY_HEADER, out)?;
-        for (point, (_, names)) in self.points.iter().enumerate() {
-            for name in names.iter() {
+        for point in 0..self.points.len() {
+            for name in self.names(point, only) {
                 let (Interval { mean, low, high, seeds }, mut row) =
                     (self.figure(point, name), Cells::default());
                 row.ratio(Some(point as u64), 1)
@@ -185,24 +188,52 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// `runs.csv`: a row for each run and figure.
+    /// `runs.csv`: a row for each run, with a column for each figure that any point has.
     pub fn write_runs(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.write_header(RUNS_HEADER, out)?;
+        let lists: BTreeSet<_> = self.points.iter().map(|(_, names)| names).collect();
+        let columns: BTreeSet<_> = lists.into_iter().flat_map(|names| names.iter()).collect();
+        let mut head = Cells::default();
+        let keys = self.grid.axes.iter().map(|axis| &axis.key);
+        keys.chain(columns.iter().copied()).for_each(|name| _ = head.text(name));
+        write!(out, "{RUNS_HEADER}goals_met,{}", head.text("format").end())?;
         for run in &self.runs {
-            let (point, offset) =
-                (run.number / self.grid.seeds, (run.number % self.grid.seeds) as u64);
-            let (seed, names) = &self.points[point];
+            let (point, mut row) = self.begin_row(run);
+            row.ratio(run.goals_met.map(u64::from), 1);
+            self.grid.set(point).for_each(|(_, value)| _ = row.text(value));
+            // A point's names are in the order of the columns, but may lack some.
+            let mut own = self.points[point].1.iter().zip(&run.figures).peekable();
+            for column in &columns {
+                row.float(own.next_if(|(name, _)| name == column).and_then(|(_, value)| *value));
+            }
+            out.write_all(row.text(WIDE_FORMAT).end().as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// `runs.csv` with a row for each run and figure.
+    pub fn write_long_runs(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_header(&format!("{RUNS_HEADER}figure,value,"), out)?;
+        for run in &self.runs {
+            let names = &self.points[run.number / self.grid.seeds].1;
             for (name, value) in names.iter().zip(&run.figures) {
-                let mut row = Cells::default();
-                row.ratio(Some(point as u64), 1)
-                    .ratio(Some(seed + offset), 1)
-                    .text(&run.digest)
-                    .text(name)
-                    .float(*value);
+                let (point, mut row) = self.begin_row(run);
+                row.text(name).float(*value);
                 self.write_row(point, row, out)?;
             }
         }
         Ok(())
+    }
+
+    /// A run's point, and the cells under [`RUNS_HEADER`].
+    fn begin_row(&self, run: &Run) -> (usize, Cells) {
+        let (point, offset) = (run.number / self.grid.seeds, run.number % self.grid.seeds);
+        let (seed, mut row) = (self.points[point].0 + offset as u64, Cells::default());
+        row.ratio(Some(point as u64), 1).ratio(Some(seed), 1).text(&run.digest);
+        (point, row)
+    }
+
+    fn names(&self, point: usize, only: Option<&[String]>) -> impl Iterator<Item = &String> {
+        self.points[point].1.iter().filter(move |name| only.is_none_or(|only| only.contains(name)))
     }
 
     fn runs(&self, point: usize) -> &[Run] {

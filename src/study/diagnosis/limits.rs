@@ -1,0 +1,205 @@
+//! The limits of a cluster, how a model is freed of each, and what a user can do about it.
+
+use sandtable_model::lifecycle::{Reason, State};
+use sandtable_model::resources::{Crowding, Loading};
+use sandtable_model::scenario::{Cost, NodeGroup, Scenario, Usage};
+use sandtable_model::units::Span;
+use strum::VariantArray;
+
+use crate::answer::Shortage;
+use crate::results::Results;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
+pub enum Limit {
+    ReservedCpu,
+    ReservedMemory,
+    MaxSandboxes,
+    Cores,
+    ResidentMemory,
+    StartSlots,
+    PoolSize,
+    Projects,
+    StaleViews,
+    Lock,
+    Store,
+    Network,
+    Disk,
+    Cache,
+    Images,
+    Cloud,
+    Creates,
+    Operations,
+    Events,
+}
+
+/// Room for reservations is multiplied by this. With no limit at all every node would look empty, and
+/// a policy could not spread the sandboxes.
+const ROOMY: u64 = 1 << 20;
+
+impl Limit {
+    /// What it is, as the subject of a sentence.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ReservedCpu => "the limit on reserved CPU",
+            Self::ReservedMemory => "the limit on reserved memory",
+            Self::MaxSandboxes => "the limit on sandboxes for each node",
+            Self::Cores => "competition for cores",
+            Self::ResidentMemory => "the nodes’ physical memory",
+            Self::StartSlots => "the limit on start slots",
+            Self::PoolSize => "the limit on a pool’s size",
+            Self::Projects => "the projects’ quotas and rate limits",
+            Self::StaleViews => "the scheduler’s stale views",
+            Self::Lock => "the nodes’ lock and launcher",
+            Self::Store => "the limits of the store",
+            Self::Network => "the limit on network bandwidth",
+            Self::Disk => "the limit on disk bandwidth",
+            Self::Cache => "the limit on cached layers",
+            Self::Images => "the loading of images",
+            Self::Cloud => "the cloud’s start-up and losses",
+            Self::Creates => "the cost of a create",
+            Self::Operations => "the backend’s costs after the create",
+            Self::Events => "the scenario’s events",
+        }
+    }
+
+    /// What would ease it, to follow "That points to".
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::ReservedCpu => "more nodes, a higher `cpu_overcommit` or smaller reservations",
+            Self::ReservedMemory => {
+                "more nodes, a higher `memory_overcommit` or smaller reservations"
+            }
+            Self::MaxSandboxes => "more nodes or a higher `max_sandboxes`",
+            Self::Cores => "more cores or a more even placement",
+            Self::ResidentMemory => "more memory or a lower `memory_overcommit`",
+            Self::StartSlots => "more `start_slots` or more nodes",
+            Self::PoolSize => "a larger pool or a quicker reset",
+            Self::Projects => "a higher quota or rate",
+            Self::StaleViews => "a shorter `probe_interval` and `pull_interval`",
+            Self::Lock => "a shorter lock or more nodes",
+            Self::Store => "a faster store or `store.peers`",
+            Self::Network => "a faster network or more nodes",
+            Self::Disk => "faster disks or more nodes",
+            Self::Cache => "a larger `cache` or the policy `image-affinity`",
+            Self::Images => "images that are loaded on demand or ahead of time",
+            Self::Cloud => "a lower `cloud.above` or more nodes of your own",
+            Self::Creates => "a quicker create, a snapshot or a warm pool",
+            Self::Operations => "a backend with quicker commands, pauses, resets and stops",
+            Self::Events => "spare nodes, retries or shorter outages",
+        }
+    }
+
+    /// A sentence on why it binds in `run`, if there is more to say than its name.
+    pub fn note(self, model: &Scenario, run: &Results) -> Option<String> {
+        let is_reservation = matches!(self, Self::ReservedCpu | Self::ReservedMemory);
+        is_reservation.then(|| Shortage::of_pausing(model, run, self == Self::ReservedMemory))?
+    }
+
+    /// Frees `model` of it, and says whether the model had it. `run` is a run of that model.
+    pub fn lift(self, model: &mut Scenario, run: &Results) -> bool {
+        let widen = |room: &mut u64| std::mem::replace(room, room.saturating_mul(ROOMY)) < u64::MAX;
+        let mut nodes = |lift: &dyn Fn(&mut NodeGroup) -> bool| any(&mut model.nodes, lift);
+        match self {
+            Self::ReservedCpu => nodes(&|group| widen(&mut group.capacity.cpu.0)),
+            Self::ReservedMemory => nodes(&|group| widen(&mut group.capacity.memory.0)),
+            Self::MaxSandboxes => nodes(&|group| widen(&mut group.capacity.sandboxes)),
+            Self::Cores => nodes(&|group| {
+                group.crowding = Crowding::default();
+                group.cores.take().is_some()
+            }),
+            Self::ResidentMemory => nodes(&|group| group.memory.take().is_some()),
+            Self::StartSlots => nodes(&|group| group.start_slots.take().is_some()),
+            Self::Network => nodes(&|group| group.storage.network.take().is_some()),
+            Self::Disk => nodes(&|group| group.storage.disk.take().is_some()),
+            Self::Cache => nodes(&|group| group.storage.cache.take().is_some()),
+            Self::PoolSize => {
+                // Every member boots, so a pool grows only by what the run may have lacked.
+                let queued = run.timeline.rows.iter().map(|row| row.sandboxes(State::Queued));
+                let turned_away = [Reason::NoCapacity, Reason::QueueTimeout]
+                    .map(|reason| run.summary.all.reasons.get(&reason).copied().unwrap_or(0));
+                let lacked =
+                    2 * queued.fold(0.0, f64::max).ceil() as u64 + turned_away.iter().sum::<u64>();
+                any(&mut model.pools, |pool| {
+                    pool.size = pool.size.saturating_mul(2).saturating_add(lacked);
+                    true
+                })
+            }
+            Self::Projects => any(&mut model.projects, |project| {
+                let quota = std::mem::replace(&mut project.quota, Usage::UNLIMITED);
+                project.rate.take().is_some() || quota != Usage::UNLIMITED
+            }),
+            Self::StaleViews => {
+                let scheduler = &mut model.scheduler;
+                scheduler.probe_interval.take().is_some() | scheduler.pull_interval.take().is_some()
+            }
+            Self::Lock => {
+                let unlock = |cost: &mut Cost| {
+                    let turns = [&mut cost.lock, &mut cost.launch].map(std::mem::take);
+                    turns.iter().any(|turn| !turn.is_zero())
+                };
+                any(creates(model), unlock) | any(operations(model), unlock)
+            }
+            Self::Store => {
+                let store = &mut model.store;
+                store.bandwidth.take().is_some()
+                    | store.max_requests.take().is_some()
+                    | (std::mem::take(&mut store.latency) > Span::ZERO)
+            }
+            Self::Images => {
+                model.store.layers.iter_mut().for_each(|layer| layer.unpack = None);
+                for backend in &mut model.backends {
+                    (backend.read, backend.mount) = (None, Default::default());
+                }
+                let members = model.pools.iter_mut().map(|pool| &mut pool.members);
+                any(model.workloads.iter_mut().chain(members), |workload| {
+                    workload.appetite.loading = Loading::Cached;
+                    !workload.appetite.image.is_empty()
+                })
+            }
+            Self::Cloud => any(&mut model.cloud, |cloud| {
+                cloud.mean_life.take().is_some() | !std::mem::take(&mut cloud.start_up).is_zero()
+            }),
+            Self::Creates => any(creates(model), waive),
+            Self::Operations => {
+                any(operations(model), waive)
+                    | any(&mut model.backends, |backend| backend.touch.take().is_some())
+            }
+            // A goal on the figures of an event cannot be judged without that event.
+            Self::Events => {
+                let is_needed = |figure: &str| {
+                    figure.starts_with("events.") || figure == "placement.unanswered"
+                };
+                !run.summary.goals.iter().any(|verdict| is_needed(&verdict.goal.figure))
+                    && !std::mem::take(&mut model.incidents).is_empty()
+            }
+        }
+    }
+}
+
+/// Applies `lift` to every item, and says whether any had the limit.
+fn any<T>(items: impl IntoIterator<Item = T>, lift: impl Fn(T) -> bool) -> bool {
+    items.into_iter().map(lift).filter(|had| *had).count() > 0
+}
+
+/// Drops the parts of a cost that are not [`Limit::Lock`].
+fn waive(cost: &mut Cost) -> bool {
+    let parts = [&mut cost.dispatch, &mut cost.cpu, &mut cost.wait].map(std::mem::take);
+    parts.iter().any(|part| !part.is_zero())
+}
+
+/// The costs of getting a sandbox ready.
+fn creates(model: &mut Scenario) -> impl Iterator<Item = &mut Cost> {
+    let of_backends = model.backends.iter_mut().flat_map(|backend| {
+        [&mut backend.create].into_iter().chain(&mut backend.restore).chain(&mut backend.child)
+    });
+    of_backends.chain(model.pools.iter_mut().map(|pool| &mut pool.lease))
+}
+
+/// The costs of all that is done with it afterwards.
+fn operations(model: &mut Scenario) -> impl Iterator<Item = &mut Cost> {
+    let of_backends = model
+        .backends
+        .iter_mut()
+        .flat_map(|it| [&mut it.exec, &mut it.stop, &mut it.fork, &mut it.pause, &mut it.resume]);
+    of_backends.chain(model.pools.iter_mut().map(|pool| &mut pool.reset))
+}

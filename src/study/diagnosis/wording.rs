@@ -1,0 +1,109 @@
+//! A diagnosis in sentences. The cause holds none of the user's names, and is a single sentence.
+
+use sandtable_model::scenario::Scenario;
+
+use super::{Diagnosis, Relief};
+use crate::error::printable;
+use crate::results::{Results, Summary, Unit, Verdict};
+use crate::{answer, words};
+
+/// Each of `cures` meets the goal that `run` missed. There is at least one.
+pub fn of_limits(
+    missed: &Verdict,
+    cures: &[&Relief],
+    model: &Scenario,
+    run: &Results,
+) -> Diagnosis {
+    let (cure, them) = (cures[0], if cures[0].limits.len() > 1 { "those" } else { "that" });
+    let advice: Vec<_> = cure.limits.iter().map(|limit| limit.advice()).collect();
+    let mut evidence = vec![
+        format!("Without {them}, {}, which meets the goal.", change(missed, cure)),
+        format!("That points to {}.", advice.join("; and to ")),
+    ];
+    evidence.extend(cure.limits.iter().find_map(|limit| limit.note(model, run)));
+    let others: Vec<_> = cures[1..].iter().map(|other| names(other)).collect();
+    evidence.extend(
+        (!others.is_empty())
+            .then(|| format!("The goal is also met without {}.", others.join(", or without "))),
+    );
+    Diagnosis {
+        cause: format!("The bottleneck was {}.", names(cure)),
+        evidence: evidence.join(" "),
+    }
+}
+
+/// The goal is missed even in the `ideal` run. `best` is the one limit that does most harm, if any does.
+pub fn of_the_work(missed: &Verdict, ideal: &Relief, best: Option<&Relief>) -> Diagnosis {
+    let (figure, goal) = (&missed.goal.figure, missed.goal.asks());
+    let job = ideal.summary.activity.jobs.keys().find(|job| {
+        let own = figure.strip_prefix("jobs.").and_then(|rest| rest.strip_prefix(*job));
+        own.is_some_and(|own| {
+            [".step_s.", ".batch_s.", ".trainer_idle_share"].iter().any(|key| own.starts_with(key))
+        })
+    });
+    let (cause, advice) = match job.filter(|_| missed.goal.relation.is_cap()) {
+        Some(job) => of_a_job(job, figure, &ideal.summary),
+        None if Unit::of(figure) == Unit::Seconds && missed.goal.relation.is_cap() => (
+            "The bottleneck was the work itself, and no larger cluster helps.",
+            match ideal.summary.cpu.core_seconds > 0.0 {
+                true => " That points to less work, faster cores or another goal.".into(),
+                false => " That points to less work or another goal.".into(),
+            },
+        ),
+        None => ("No limit of the cluster explains the miss.", String::new()),
+    };
+    let best = best.map(|best| {
+        let value = answer::value(&best.verdict(missed));
+        format!(" What the cluster adds is above all {}: without that alone, the figure would be {value}.", names(best))
+    });
+    let evidence = format!(
+        "Without any of the cluster’s limits and costs, {}, against a goal of {goal}.{advice}{}",
+        change(missed, ideal),
+        best.unwrap_or_default()
+    );
+    Diagnosis { cause: cause.into(), evidence }
+}
+
+/// Where nothing holds up a sandbox, a batch takes as long as the last rollout that it waits for.
+fn of_a_job(job: &str, figure: &str, ideal: &Summary) -> (&'static str, String) {
+    let mean = |key: &str| ideal.figure(&format!("jobs.{job}.{key}.mean"));
+    match mean("batch_s").zip(mean("step_s")) {
+        Some((batch, step)) if figure.contains(".step_s.") && step - batch > batch => (
+            "The bottleneck was the training itself, and no larger cluster helps.",
+            format!(" Training takes {} of a step.", words::seconds(step - batch)),
+        ),
+        times => {
+            let takes = times.map(|(batch, _)| {
+                format!(" Even then a step waits {} for that rollout.", words::seconds(batch))
+            });
+            (
+                "The bottleneck was the slowest rollout of each batch, and no larger cluster helps.",
+                takes.unwrap_or_default()
+                    + " That points to a lower `wait_for`, or to shorter rollouts.",
+            )
+        }
+    }
+}
+
+/// `exec_s.p99 would be 2 s rather than 9 s`.
+fn change(missed: &Verdict, relief: &Relief) -> String {
+    let said = |verdict: &Verdict| match verdict.value {
+        Some(_) => answer::value(&Verdict { implied: false, never_ready: 0, ..verdict.clone() }),
+        None if verdict.never_ready > 0 => "unbounded".into(),
+        None => "unknown".into(),
+    };
+    let (before, after) = (said(missed), said(&relief.verdict(missed)));
+    let figure = printable(&missed.goal.figure, 120);
+    match before == after {
+        true => format!("{figure} would still be {after}"),
+        false => format!("{figure} would be {after} rather than {before}"),
+    }
+}
+
+fn names(relief: &Relief) -> String {
+    let names: Vec<_> = relief.limits.iter().map(|limit| limit.name()).collect();
+    match names.split_first() {
+        Some((first, rest @ [_, ..])) => format!("{first}, together with {}", rest.join(" and ")),
+        _ => names.concat(),
+    }
+}

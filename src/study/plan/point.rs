@@ -1,0 +1,112 @@
+//! One value that a plan tried, and the runs that were made of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::search::Verdict;
+use crate::error::Error;
+use crate::results::{GroupPeak, Results};
+use crate::scenario::Scenario;
+use crate::study::standing::worst_shortfall;
+use crate::study::statistics::Estimate;
+use crate::study::{self, Amount, Interval, Standing};
+
+pub struct Point {
+    pub notch: i64,
+    pub value: Amount,
+    pub verdict: Verdict,
+    /// False while a verdict of `Met` rests on a glance, and so has no confidence.
+    pub is_settled: bool,
+    pub scenario: Scenario,
+    /// One for each of the first seeds. Means are taken over these alone.
+    pub runs: Vec<Arc<Results>>,
+    /// By their seed's position, the later runs that were picked since they missed at a value nearby.
+    pub(super) suspects: BTreeMap<usize, Arc<Results>>,
+    /// The limit that a run reached.
+    pub refusal: Option<Error>,
+}
+
+impl Point {
+    /// Over the first seeds.
+    pub fn goals(&self) -> Vec<Standing> {
+        let mut goals = Standing::of(&self.runs.iter().map(|run| &run.summary).collect::<Vec<_>>());
+        goals.iter_mut().for_each(|goal| goal.met |= self.verdict == Verdict::Met);
+        goals
+    }
+
+    /// The goal that stands worst, over every seed that was tried.
+    pub fn tightest(&self) -> Option<Standing> {
+        let runs: Vec<_> = self.tried().map(|(_, run)| &run.summary).collect();
+        Standing::tightest(&Standing::of(&runs)).cloned()
+    }
+
+    /// Every run, with its seed's position.
+    pub fn tried(&self) -> impl Iterator<Item = (usize, &Results)> {
+        let suspects = self.suspects.iter().map(|(seed, run)| (*seed, run));
+        self.runs.iter().enumerate().chain(suspects).map(|(seed, run)| (seed, &**run))
+    }
+
+    /// The positions of the seeds that missed a goal, in order.
+    pub fn missed(&self) -> Vec<usize> {
+        let missed = self.tried().filter(|(_, run)| run.summary.goals_met == Some(false));
+        missed.map(|(seed, _)| seed).collect()
+    }
+
+    /// How many seeds met every goal, and how many were tried.
+    pub fn seeds_met(&self) -> (usize, usize) {
+        let tried = self.tried().count();
+        (tried - self.missed().len(), tried)
+    }
+
+    /// The worst shortfall in the two seeds that every value gets, so that values can be compared.
+    pub fn shortfall(&self) -> f64 {
+        let shortfalls = self.runs.iter().take(2).map(|run| worst_shortfall(&run.summary));
+        shortfalls.reduce(f64::max).unwrap_or(f64::INFINITY)
+    }
+
+    /// Sandboxes and commands in its first run.
+    pub fn effort(&self) -> u64 {
+        self.runs.first().map_or(0, |run| study::effort(run))
+    }
+
+    pub fn figure(&self, name: &str) -> Interval {
+        Interval::of(
+            Estimate::of(self.runs.iter().filter_map(|run| run.summary.figure(name))),
+            name,
+        )
+    }
+
+    /// For each node group, its highest peaks in any seed.
+    pub fn peaks(&self) -> Vec<GroupPeak> {
+        let highest = |group: usize| {
+            let peaks = self.runs.iter().map(|run| run.peak.groups[group]);
+            peaks.fold(GroupPeak::default(), GroupPeak::max)
+        };
+        (0..self.scenario.model.nodes.len()).map(highest).collect()
+    }
+
+    /// How many seeds miss: `3 of 32`. Suspects are no fair sample, so where they decided the
+    /// verdict, the count is of all the seeds up to the last of them.
+    pub fn misses(&self) -> String {
+        let (missed, tried) = (self.missed(), self.tried().count());
+        match missed.last().filter(|last| **last >= tried && self.verdict != Verdict::Met) {
+            Some(last) => format!("at least {} of {}", missed.len(), last + 1),
+            None => format!("{} of {tried}", missed.len()),
+        }
+    }
+
+    /// `missed (2 of 2 seeds miss): time_to_ready_s.p99 is 3 s`.
+    pub fn words(&self) -> String {
+        let verdict = self.verdict.words();
+        match (&self.refusal, self.tightest()) {
+            (Some(limit), _) => limit.to_string().lines().next().unwrap_or_default().into(),
+            (_, Some(goal)) => format!(
+                "{verdict} ({} seeds miss): {} is {}",
+                self.misses(),
+                goal.goal.figure,
+                goal.worst_words()
+            ),
+            _ => format!("{verdict}, since its goals go with the workload"),
+        }
+    }
+}
