@@ -37,6 +37,7 @@ mod memory_budget;
 pub mod policy;
 mod report;
 mod results;
+mod run_size;
 mod scenario;
 mod simulate;
 mod study;

@@ -1,6 +1,5 @@
 //! How much more memory this process may take before the system would refuse it or kill it.
 
-#[allow(dead_code)]
 /// The bytes that this process may still take: the least of what its address-space limit, its
 /// cgroups and the host leave. Only Linux says; elsewhere there is no bound.
 pub fn available() -> u64 {

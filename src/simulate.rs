@@ -1,6 +1,7 @@
 //! Runs a scenario in the simulated world.
 
 use std::cell::RefCell;
+use std::time::{Duration, Instant};
 
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::limits::Limit;
@@ -9,13 +10,18 @@ use sandtable_model::units::Time;
 use sandtable_real::coordinator::Progress;
 use sandtable_sim::Simulation;
 use sandtable_sim::invariants::Checker;
+use sandtable_workload::Workloads;
 
 use crate::error::{Error, ErrorKind};
 use crate::results::{Recorder, Results, Summary};
+use crate::run_size::SizeGuard;
 use crate::scenario::{Scenario, commands};
 
-/// A few milliseconds' worth.
-const EVENTS_BETWEEN_LOOKS: u64 = 50_000;
+/// A run looks up from its events about this often, to show progress and to notice Ctrl-C. How many
+/// events lie between two looks changes no result.
+const TIME_BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+const FEWEST_EVENTS: u64 = 4;
+const MOST_EVENTS: u64 = 1 << 15;
 
 type Look<'a> = &'a mut dyn FnMut(Progress) -> Result<(), Error>;
 
@@ -64,8 +70,19 @@ impl Scenario {
 
     fn run(&self, observer: impl Observer, look: Look<'_>) -> Result<Results, Error> {
         commands::require_costs(self)?;
-        let mut simulation = Simulation::new(&self.model, (Recorder::new(self), observer));
-        while !simulation.advance(EVENTS_BETWEEN_LOOKS).map_err(refusal)? {
+        let mut guard = SizeGuard::new(&self.model)?;
+        let (client, observer) = (Workloads::new(&self.model), (Recorder::new(self), observer));
+        let mut simulation = Simulation::new(&self.model, client, observer).map_err(refusal)?;
+        let mut events = FEWEST_EVENTS;
+        loop {
+            let began = Instant::now();
+            if simulation.advance(events).map_err(refusal)? {
+                break;
+            }
+            let is_slow = began.elapsed() > TIME_BETWEEN_LOOKS;
+            events =
+                if is_slow { events / 2 } else { events * 2 }.clamp(FEWEST_EVENTS, MOST_EVENTS);
+            guard.check(simulation.census(), simulation.now())?;
             let (requested, ended) = simulation.observer().0.progress();
             look(Progress { now: simulation.now(), requested, ended })?;
         }
@@ -99,6 +116,9 @@ impl Scenario {
 pub(crate) fn refusal(limit: Limit) -> Error {
     Error::input(limit.to_string()).help(match limit {
         Limit::Sandboxes => "add nodes, slow the arrivals, or set `scheduler.queue_timeout`",
+        Limit::PoolCannotBoot { .. } => {
+            "let the cause end, as with a `for` on its event, or set a `duration`"
+        }
         Limit::Time => "set a `duration`",
         Limit::Frozen(_) => {
             "give the workload a small `count`, a `retry` above 0, or something that takes time"

@@ -1,6 +1,5 @@
 //! A workload's shell commands, and what its clients put up with from any command.
 
-use crate::lifecycle::Reason;
 use crate::units::{Bytes, Span};
 
 #[derive(Clone, Debug)]
@@ -14,11 +13,4 @@ pub struct Commands {
     pub max_output: Bytes,
     /// Whether a sandbox goes on after a command whose exit status is not 0.
     pub forgives_errors: bool,
-}
-
-impl Commands {
-    /// Whether a command that ends this way counts as finished.
-    pub fn forgives(&self, reason: Reason) -> bool {
-        self.forgives_errors && reason == Reason::CommandFailed
-    }
 }

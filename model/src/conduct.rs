@@ -83,26 +83,6 @@ pub struct PauseIdle {
     pub swap: bool,
 }
 
-impl Conduct {
-    /// Whether its sandboxes live only by creates, commands and stops.
-    pub fn is_plain(&self) -> bool {
-        let Self {
-            profile: _,
-            group: _,
-            job,
-            retry,
-            fork,
-            restore,
-            pause_idle,
-            project,
-            pool,
-            cloud,
-        } = self;
-        let used = [job.is_some(), retry.is_some(), fork.is_some(), *restore, pause_idle.is_some()];
-        !used.contains(&true) && project.or(*pool).is_none() && *cloud == 0.0
-    }
-}
-
 impl Profile {
     /// When a gap that begins at `from` is over, if it passes at the pace of the factors.
     pub fn after(&self, from: Time, gap: Span) -> Time {

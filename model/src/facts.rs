@@ -1,10 +1,12 @@
 //! What happened, as the model and its world tell it to whatever records the run.
 
-use crate::edge::{OpId, Phases, Route, SandboxId, Task};
-use crate::lifecycle::{Life, State};
+use serde::{Deserialize, Serialize};
+
+use crate::action::{OpId, Phases, Route, Transfer};
+use crate::ids::{Label, NodeId, PoolId, SandboxId, WorkloadId};
+use crate::lifecycle::{Life, Reason, State};
 use crate::placement::View;
-use crate::platform::Nodes;
-use crate::scenario::{NodeId, Usage, WorkloadId};
+use crate::scenario::Usage;
 use crate::units::{Bytes, Span, Time};
 
 /// Takes in a run's facts, in order of time. It cannot change the run.
@@ -44,10 +46,12 @@ pub enum Fact<'a> {
         image: Span,
         phases: Phases,
     },
-    /// The sandbox's latest command finished, or was abandoned.
+    /// A command finished, or was abandoned.
     Command {
         sandbox: Subject<'a>,
+        number: u32,
         issued: Time,
+        /// How long it would have taken on an ideal node.
         alone: Span,
         finished: bool,
     },
@@ -67,10 +71,10 @@ pub enum Fact<'a> {
         stock: Stock,
         by: i64,
     },
-    /// A task of storage began, or ended well.
+    /// A transfer began, or ended well.
     Transfer {
         node: NodeId,
-        task: Task,
+        transfer: Transfer,
         has_ended: bool,
     },
     /// Cold pages went back to a host.
@@ -81,8 +85,8 @@ pub enum Fact<'a> {
         route: Route,
         change: f64,
     },
-    /// A task of storage failed, or went down with its node.
-    Dropped(Task),
+    /// A transfer failed, or went down with its node.
+    Dropped(Transfer),
     /// As `Moved`, for a member of a pool, of which no other fact tells. It comes from `Ended` when it is
     /// asked for.
     Member {
@@ -90,10 +94,18 @@ pub enum Fact<'a> {
         from: State,
         to: State,
     },
-    /// A stall for a fork, a reset, or a resume with its swap, ended well.
-    Upkept {
+    /// A sandbox's stall for a snapshot ended well.
+    Snapshotted {
         workload: WorkloadId,
-        task: Task,
+        began: Time,
+    },
+    /// A paused sandbox runs again. Its resume, with any swap, began at this time.
+    Resumed {
+        began: Time,
+    },
+    /// A member of a pool is clean again.
+    Reset {
+        workload: WorkloadId,
         began: Time,
     },
     /// A placement went to a node that does not answer.
@@ -157,6 +169,12 @@ pub enum Fact<'a> {
         trainer: u64,
         asked: Time,
     },
+    /// Nothing more can happen in the run, and so many of a workload's sandboxes wait for this.
+    Stuck {
+        workload: WorkloadId,
+        sandboxes: u64,
+        cause: Blocker,
+    },
     /// The clock stopped. What follows only accounts for the sandboxes that had not ended.
     Halted,
     /// From the world: a node's busy cores and runnable threads changed by this much.
@@ -167,7 +185,8 @@ pub enum Fact<'a> {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Health {
     Up,
     Down,
@@ -180,7 +199,8 @@ pub enum Health {
     Starting,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Trainer {
     /// Before its first step and after its last.
     Absent,
@@ -189,8 +209,27 @@ pub enum Trainer {
     Preempted,
 }
 
+/// What a sandbox waits for in a run that is stuck.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blocker {
+    /// The nodes that could hold it stay down, drained or cut off, or else stay full.
+    Nodes { down: u32, drained: u32, cut_off: u32, full: u32 },
+    /// Each boot of its pool's members fails for this reason.
+    PoolCannotBoot(PoolId, Reason),
+    /// The members of its pool are never given back.
+    PoolExhausted(PoolId),
+    /// Its node stays cut off.
+    CutOff,
+    /// Its preemption never ends.
+    Preempted,
+    /// Its client never kills it, and it has no `ttl` or `idle_timeout`.
+    Orphaned,
+}
+
 /// In bytes, unless it says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stock {
     /// Resident, and in use by sandboxes.
     InUse,
@@ -220,8 +259,8 @@ pub struct Subject<'a> {
     pub workload: WorkloadId,
     pub index: u64,
     pub node: Option<NodeId>,
-    /// How many commands it has issued.
-    pub commands: u64,
+    /// The number that its next command will have.
+    pub commands: u32,
     pub life: &'a Life,
 }
 
@@ -230,7 +269,7 @@ pub struct Subject<'a> {
 pub struct Sight<'a> {
     pub replica: u32,
     pub view: &'a View,
-    pub(crate) nodes: &'a Nodes,
+    pub(crate) truth: &'a dyn Fn(NodeId) -> Usage,
 }
 
 impl<'a> Fact<'a> {
@@ -250,10 +289,16 @@ impl<'a> Fact<'a> {
     }
 }
 
+impl Subject<'_> {
+    pub fn label(&self) -> Label {
+        Label { workload: self.workload, index: self.index }
+    }
+}
+
 impl Sight<'_> {
     /// What the node really holds, unless it is lost.
     pub fn truth(&self, node: NodeId) -> Option<Usage> {
-        Some(self.nodes.sample(node)).filter(|held| *held != Usage::UNLIMITED)
+        Some((self.truth)(node)).filter(|held| *held != Usage::UNLIMITED)
     }
 }
 
@@ -268,7 +313,7 @@ impl Observer for () {
     fn observe(&mut self, _: Time, _: Fact<'_>) {}
 }
 
-impl<O: Observer> Observer for &mut O {
+impl<O: Observer + ?Sized> Observer for &mut O {
     #[inline(always)]
     fn observe(&mut self, now: Time, fact: Fact<'_>) {
         (**self).observe(now, fact);

@@ -16,17 +16,17 @@ pub struct Incident {
     pub mean_gap: Option<Span>,
     /// `None` lasts for ever.
     pub length: Option<Distribution<Span>>,
-    pub effect: Effect,
+    pub effect: Disruption,
 }
 
 /// Shares are in millionths.
 #[derive(Clone, Debug)]
-pub enum Effect {
+pub enum Disruption {
     Pause {
         workloads: Vec<WorkloadId>,
         swap: bool,
     },
-    Nodes(Ailment, Targets),
+    Nodes(NodeFault, Targets),
     Slow {
         millionths: u32,
         targets: Targets,
@@ -46,7 +46,7 @@ pub enum Effect {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ailment {
+pub enum NodeFault {
     Crash,
     Drain,
     CutOff,

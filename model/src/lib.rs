@@ -1,30 +1,40 @@
 //! The model: every decision about a cluster of sandboxes, as a state machine with no clock,
-//! thread or I/O. A world hands it [`edge::Event`]s and carries out what it asks for.
+//! thread or I/O.
+//!
+//! A client sends the [`Model`] the requests of [`api`] and polls it for replies. A world gives it
+//! the events of [`world`] and carries out its effects. A [`driver::Driver`] joins the three.
 //!
 //! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
 #![doc(hidden)]
 
-pub mod clients;
+pub mod action;
+pub mod api;
 pub mod commands;
 pub mod conduct;
 pub mod distribution;
-pub mod edge;
+pub mod driver;
 pub mod facts;
+pub mod ids;
 pub mod incidents;
 pub mod lifecycle;
 pub mod limits;
 pub mod lineage;
-mod logarithm;
-mod model;
+pub mod logarithm;
 pub mod placement;
 mod platform;
 pub mod prefetch;
 pub mod random;
 pub mod recording;
 pub mod resources;
+pub mod sampler;
 pub mod scenario;
-mod schedule;
+pub mod slots;
 pub mod supply;
 pub mod units;
+pub mod world;
 
-pub use model::Model;
+pub use platform::{Census, Model, SandboxView};
+
+/// Changes whenever the model would answer the same requests and events with other effects. A
+/// journal names the revision that wrote it, because only that revision can check it.
+pub const REVISION: u32 = 2;

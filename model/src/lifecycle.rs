@@ -7,7 +7,7 @@
 //!    ▼         ▼                                      │
 //!  Ended ◄─────┴──────────────────────────────────────┘
 //!
-//! Ready or Running ⇄ Paused      Ready ⇄ Forking      Ready ⇄ Lent ─► Resetting ─► Ready
+//! Ready or Running ⇄ Paused or Forking      Ready ⇄ Lent ─► Resetting ─► Ready
 //! ```
 //!
 //! Only the members of a pool are `Lent` or `Resetting`. One that must stop goes back first.
@@ -19,7 +19,8 @@ use strum::{IntoStaticStr, VariantArray};
 use crate::scenario::Usage;
 use crate::units::{Bytes, Cores, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum State {
     /// Asked for, and on no node yet.
     Queued,
@@ -38,7 +39,8 @@ pub enum State {
     Ended,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Completed,
     Rejected(Reason),
@@ -91,10 +93,12 @@ pub enum Reason {
     Straggler,
     /// The provider took its node away.
     SpotLoss,
+    /// Its client killed it before it was ready.
+    Killed,
 }
 
 /// What a sandbox reserves, and when it reached each stage of its life.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Life {
     pub cpu: Cores,
     pub memory: Bytes,
@@ -117,13 +121,25 @@ impl State {
             (Queued, Admitted)
                 | (Admitted, Creating)
                 | (Creating | Running | Paused | Forking | Lent | Resetting, Ready)
-                | (Ready | Paused, Running)
-                | (Ready | Running, Paused)
-                | (Ready, Forking | Lent)
+                | (Ready | Paused | Forking, Running)
+                | (Ready | Running, Paused | Forking)
+                | (Ready, Lent)
                 | (Lent, Resetting)
                 | (Creating | Ready | Running, Stopping)
                 | (Queued | Admitted | Stopping, Ended)
         )
+    }
+
+    /// Whether a sandbox in this state has become ready, and has not begun to stop.
+    #[inline]
+    pub fn is_serving(self) -> bool {
+        (Self::Ready..Self::Stopping).contains(&self)
+    }
+
+    /// Whether a sandbox in this state can begin a command at once.
+    #[inline]
+    pub fn is_awake(self) -> bool {
+        matches!(self, Self::Ready | Self::Running)
     }
 
     /// Whether a sandbox in this state holds a reservation.
@@ -141,6 +157,12 @@ impl Outcome {
             Self::Expired(_) => "expired",
             Self::Unfinished => "unfinished",
         }
+    }
+
+    /// Whether the client did not get what it asked for, through no choice of its own.
+    #[inline]
+    pub fn is_lost(self) -> bool {
+        matches!(self, Self::Rejected(_) | Self::Failed(_))
     }
 
     pub fn reason(self) -> Option<Reason> {
@@ -164,7 +186,7 @@ impl Reason {
             | Self::TooLarge
             | Self::Quota
             | Self::RateLimit => Outcome::Rejected(self),
-            Self::Ttl | Self::Idle | Self::Straggler => Outcome::Expired(self),
+            Self::Ttl | Self::Idle | Self::Straggler | Self::Killed => Outcome::Expired(self),
             _ => Outcome::Failed(self),
         }
     }
@@ -206,7 +228,7 @@ impl Life {
 
     /// Steps between `Ready` and `Running` touch nothing here, and so miss no cache line.
     #[inline(always)]
-    pub(crate) fn mark(&mut self, from: State, to: State, now: Time) {
+    pub fn mark(&mut self, from: State, to: State, now: Time) {
         match to {
             State::Admitted => self.admitted = now,
             State::Creating => self.creating = now,

@@ -1,5 +1,7 @@
 //! How large a run may be, and the error when one grows past that.
 
+use crate::lifecycle::Reason;
+
 pub const NODES: u64 = 1_000_000;
 /// Alive or queued at once.
 pub const SANDBOXES: u64 = 50_000_000;
@@ -14,6 +16,8 @@ pub enum Limit {
     Sandboxes,
     #[error("the run would pass the limit of 100 years of simulated time")]
     Time,
+    #[error("the pool `{pool}` can never boot a member: each boot ends with `{}`", cause.name())]
+    PoolCannotBoot { pool: String, cause: Reason },
     #[error("time could never pass: the sandboxes of `{0}` end at the instant when they arrive")]
     Frozen(String),
 }

@@ -24,7 +24,7 @@ static TABLE: [(f64, f64); 1 << BITS] = {
 
 /// For a normal number above 0. The error is under 10^-15, plus the rounding of the result.
 #[inline(always)]
-pub(crate) fn ln(x: f64) -> f64 {
+pub fn ln(x: f64) -> f64 {
     let (exponent, fraction) = ((x.to_bits() >> 52) as i32 - 1023, x.to_bits() & ((1 << 52) - 1));
     let (inverse, logarithm) = TABLE[(fraction >> (52 - BITS)) as usize];
     let r = f64::from_bits(1f64.to_bits() | fraction) * inverse - 1.0;

@@ -47,6 +47,10 @@ pub struct Step {
     pub threads: u16,
     /// Its shell command's position, counted from 1, or 0 if it has none.
     pub command: u32,
+    /// How many earlier commands may still be running as its think begins.
+    pub concurrent: u16,
+    /// Whether it was measured around a whole guest, so that it holds the backend's `exec` cost.
+    pub includes_overhead: bool,
     /// It has a shell command, and nothing says what that costs.
     pub is_untold: bool,
     /// Its shell command was abandoned, so the cost is only of a part.
@@ -71,6 +75,11 @@ impl Recording {
 
     pub fn command(&self, step: &Step) -> Option<&str> {
         Some(&self.commands[step.command.checked_sub(1)? as usize])
+    }
+
+    /// Whether any command begins while another of its sandbox is running.
+    pub fn has_overlaps(&self) -> bool {
+        self.steps.iter().any(|step| step.concurrent > 0)
     }
 
     /// The first command whose cost nothing says.

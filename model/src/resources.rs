@@ -130,6 +130,9 @@ pub struct Appetite {
     pub growth: Distribution<Bytes>,
     /// What one command touches besides, and then frees.
     pub scratch: Distribution<Bytes>,
+    /// Of the memory that it shares with others from a snapshot, the share that it writes to, and
+    /// so holds a copy of.
+    pub rewrites: f64,
     pub is_best_effort: bool,
     /// Whether a swap or a fork may move its resident memory over a disk or the network.
     pub moves_memory: bool,
@@ -145,7 +148,7 @@ pub enum Loading {
 }
 
 /// What one sandbox drew of its workload's [`Appetite`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needs {
     /// Each layer's variant is this, modulo that layer's number of them.
     pub image: u32,
@@ -155,11 +158,12 @@ pub struct Needs {
 }
 
 /// One command's part in all that its sandbox reads, writes and grows by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Portion {
-    /// How many commands came before it, and how many share the whole. At least one does.
-    pub step: u64,
-    pub of: u64,
+    /// The command has part `step` of `of` equal parts, counted from 0. Past the last it has none.
+    pub step: u32,
+    pub of: u32,
+    /// The memory that the command touches besides, and frees as it ends.
     pub scratch: Bytes,
 }
 
@@ -216,13 +220,13 @@ impl Portion {
     /// Its stretch of `whole`. The stretches of all commands meet, and end at `whole` exactly.
     #[inline]
     pub fn of(self, whole: Bytes) -> std::ops::Range<u64> {
-        let upto = |commands: u64| match whole.0.checked_mul(commands.min(self.of)) {
-            Some(product) => product / self.of,
-            None => {
-                (u128::from(whole.0) * u128::from(commands.min(self.of)) / u128::from(self.of))
-                    as u64
+        let upto = |parts: u32| {
+            let (parts, of) = (u64::from(parts.min(self.of)), u64::from(self.of.max(1)));
+            match whole.0.checked_mul(parts) {
+                Some(product) => product / of,
+                None => (u128::from(whole.0) * u128::from(parts) / u128::from(of)) as u64,
             }
         };
-        upto(self.step)..upto(self.step + 1)
+        upto(self.step)..upto(self.step.saturating_add(1))
     }
 }

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::commands::Commands;
 use crate::conduct::Conduct;
 use crate::distribution::Distribution;
+use crate::ids::PoolId;
+pub use crate::ids::{BackendId, NodeId, WorkloadId};
 use crate::incidents::Incident;
+use crate::lineage;
 use crate::placement::PolicyMaker;
 use crate::recording::Recording;
 use crate::resources::{Appetite, Crowding, MemoryRules, NodeStorage, Store};
@@ -164,39 +167,11 @@ pub enum Arrivals {
 
 /// The three things that a node can run out of: what one sandbox reserves, or a node holds, or
 /// has room for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu: Cores,
     pub memory: Bytes,
     pub sandboxes: u64,
-}
-
-macro_rules! id {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(Serialize, Deserialize)]
-        pub struct $name(pub u32);
-
-        impl $name {
-            #[inline]
-            pub fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    };
-}
-id! {
-    /// A node's position, counting through the groups in order.
-    NodeId
-}
-id! {
-    /// A position in [`Scenario::backends`].
-    BackendId
-}
-id! {
-    /// A position in [`Scenario::all_workloads`].
-    WorkloadId
 }
 
 impl Scenario {
@@ -237,11 +212,9 @@ impl Scenario {
         id.index().checked_sub(self.workloads.len())
     }
 
-    /// Whether its sandboxes only arrive, run and stop, and nothing befalls the cluster.
-    pub fn is_plain(&self) -> bool {
-        self.workloads.iter().all(|workload| workload.conduct.is_plain())
-            && self.pools.is_empty()
-            && self.incidents.is_empty()
+    /// The workload that the members of a pool have.
+    pub fn members_of(&self, pool: PoolId) -> WorkloadId {
+        WorkloadId(self.workloads.len() as u32 + pool.0)
     }
 
     /// When the clock stops, if the work has not ended by then.
@@ -255,6 +228,11 @@ impl Workload {
     pub fn has_appetite(&self, scenario: &Scenario) -> bool {
         self.appetite.uses_storage()
             || self.appetite.uses_memory(&scenario.backends[self.backend.index()].memory)
+    }
+
+    /// Whether a sandbox of it could have this index.
+    pub fn has_index(&self, index: u64) -> bool {
+        !matches!(&self.arrivals, Arrivals::Trace(it) if lineage::original(index) >= it.sandboxes.len() as u64)
     }
 
     /// The trace that says what its sandboxes ask for, whether it is replayed or drawn from.
@@ -278,6 +256,23 @@ impl Workload {
 }
 
 impl NodeGroup {
+    /// One ideal node, which has no limit and runs every backend.
+    pub fn named(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            count: 1,
+            cores: None,
+            memory: None,
+            capacity: Usage::UNLIMITED,
+            start_slots: None,
+            backends: None,
+            speed: 1.0,
+            storage: NodeStorage::default(),
+            crowding: Crowding::default(),
+            is_rented: false,
+        }
+    }
+
     #[inline]
     pub fn runs(&self, backend: BackendId) -> bool {
         self.backends.as_ref().is_none_or(|allowed| allowed.binary_search(&backend).is_ok())
@@ -311,6 +306,12 @@ impl Usage {
         (self.cpu <= capacity.cpu)
             & (self.memory <= capacity.memory)
             & (self.sandboxes <= capacity.sandboxes)
+    }
+
+    /// How many sandboxes that each reserve this much fit in `capacity`.
+    pub fn times_within(self, capacity: Self) -> u64 {
+        let amounts = capacity.amounts().into_iter().zip(self.amounts());
+        amounts.filter_map(|(capacity, each)| capacity.checked_div(each)).min().unwrap_or(0)
     }
 
     /// The share of `capacity` taken, for CPU, memory and sandboxes. What has no limit is 0.

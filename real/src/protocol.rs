@@ -8,7 +8,7 @@
 
 use std::path::PathBuf;
 
-use sandtable_model::edge::Command;
+use sandtable_model::api::Work;
 use sandtable_model::resources::Layer;
 use sandtable_model::units::{Bytes, Span};
 use serde::de::DeserializeOwned;
@@ -225,7 +225,7 @@ pub enum Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ran {
     /// What it would take with a node to itself, as far as it got.
-    pub cost: Command,
+    pub cost: Work,
     /// `None` if it was cut short.
     pub status: Option<u8>,
     pub output_bytes: u64,

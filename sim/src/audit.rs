@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::edge::{Route, Task};
+use sandtable_model::action::{Route, Transfer};
 use sandtable_model::facts::{Fact, Health, Stock};
 use sandtable_model::resources::Layer;
 use sandtable_model::scenario::{NodeGroup, NodeId, Scenario};
@@ -71,13 +71,10 @@ impl<'a> Audit<'a> {
                 self.nodes[node.index()].stocks[stock as usize] += i128::from(by);
                 self.touched.push(node);
             }
-            Fact::Transfer { node, task, has_ended } => {
-                return self.transfer(node, task, has_ended);
+            Fact::Transfer { node, transfer, has_ended } => {
+                return self.transfer(node, transfer, has_ended);
             }
-            Fact::Dropped(task) => {
-                self.requests -=
-                    u32::from(task.passage().is_some_and(|(route, _)| route.uses_store()))
-            }
+            Fact::Dropped(transfer) => self.requests -= u32::from(transfer.uses_store()),
             Fact::Node { node, to: Health::Down | Health::Unrented, .. } => {
                 self.flights.retain(|(own, ..), _| *own != node);
                 self.nodes[node.index()].kept = 0;
@@ -153,8 +150,8 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
-    fn transfer(&mut self, id: NodeId, task: Task, has_ended: bool) -> Verdict {
-        if let Some((route, bytes)) = task.passage() {
+    fn transfer(&mut self, id: NodeId, transfer: Transfer, has_ended: bool) -> Verdict {
+        if let Some((route, bytes)) = transfer.traffic() {
             let is_limited = |(node, link): (NodeId, usize)| {
                 limits(self.nodes[node.index()].group)[link].is_some()
             };
@@ -169,9 +166,11 @@ impl<'a> Audit<'a> {
             }
         }
         let node = &mut self.nodes[id.index()];
-        match (task, has_ended) {
-            (Task::Fetch(fetch), true) => _ = self.flights.remove(&(id, fetch.layer, fetch.from.0)),
-            (Task::Fetch(fetch), false) => {
+        match (transfer, has_ended) {
+            (Transfer::Fetch(fetch), true) => {
+                _ = self.flights.remove(&(id, fetch.layer, fetch.from.0))
+            }
+            (Transfer::Fetch(fetch), false) => {
                 node.kept += i128::from(fetch.kept.0);
                 let (shape, end) =
                     (self.scenario.store.shape(fetch.layer), fetch.from + fetch.bytes);
@@ -184,9 +183,9 @@ impl<'a> Audit<'a> {
                     format!("node {} has no need of {fetch:?}", id.0)
                 })?;
             }
-            (Task::Evict { bytes, .. }, false) => node.kept -= i128::from(bytes.0),
-            (Task::Upload { bytes, .. }, false) => node.made += i128::from(bytes.0),
-            (Task::Unpack { .. }, false) => node.made = i128::from(u64::MAX) << 32,
+            (Transfer::Evict { bytes, .. }, false) => node.kept -= i128::from(bytes.0),
+            (Transfer::Upload { bytes, .. }, false) => node.made += i128::from(bytes.0),
+            (Transfer::Unpack { .. }, false) => node.made = i128::from(u64::MAX) << 32,
             _ => {}
         }
         require(self.requests <= self.scenario.store.max_requests.unwrap_or(u32::MAX), || {
@@ -212,7 +211,7 @@ fn links(node: NodeId, route: Route) -> impl Iterator<Item = (NodeId, usize)> {
     let links = match route {
         Route::FromStore => vec![(node, 0), (node, 2)],
         Route::FromPeer(peer) => vec![(peer, 1), (node, 0), (node, 2)],
-        Route::ToDisk => vec![(node, 2)],
+        Route::Disk => vec![(node, 2)],
         Route::ToStore => vec![(node, 1)],
     };
     links.into_iter()

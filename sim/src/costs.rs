@@ -1,7 +1,7 @@
 //! What the simulated hardware charges for an action.
 
+use sandtable_model::action::{Action, OpId, Task};
 use sandtable_model::distribution::Distribution;
-use sandtable_model::edge::{Action, Task};
 use sandtable_model::random::Stream;
 use sandtable_model::scenario::{Backend, Cost, Scenario, WorkloadId};
 use sandtable_model::units::{Span, Time};
@@ -41,6 +41,17 @@ pub(crate) type Lengths = [Span; STAGES.len()];
 #[inline(always)]
 pub(crate) fn to_pay(lengths: &[Span]) -> u8 {
     lengths.iter().rev().fold(0, |set, length| set << 1 | u8::from(*length != Span::ZERO))
+}
+
+/// Takes the backend's cost out of a command that was measured with that cost in it, so that the
+/// two together take as long as was measured. CPU work comes off CPU work first, and the rest off
+/// the wait. `dispatch` stays on top, since a measurement leaves out the wait for a core.
+pub(crate) fn deduct_overhead(lengths: &mut Lengths) {
+    let [launch, _, cost_cpu, lock, cost_wait, cpu, wait] = lengths;
+    let take = |from: &mut Span, amount: Span| amount - std::mem::replace(from, *from - amount);
+    let left = take(cpu, *cost_cpu);
+    let left = take(wait, left + *launch + *lock + *cost_wait);
+    take(cpu, left);
 }
 
 /// For each workload and each pool's members.
@@ -89,24 +100,22 @@ impl Costs {
 
     /// They depend on the sandbox and the operation alone, so two policies meet the same costs.
     #[inline]
-    pub fn draw(&self, action: Action, now: Time) -> Lengths {
-        self.0[action.workload.index()].draw(action.index, action.task, now)
+    pub fn draw(&self, op: OpId, action: Action, now: Time) -> Lengths {
+        self.0[action.label.workload.index()].draw(op, action.label.index, action.task, now)
     }
 }
 
 impl Prices {
     #[inline]
-    fn draw(&self, index: u64, task: Task, now: Time) -> Lengths {
+    fn draw(&self, op: OpId, index: u64, task: Task, now: Time) -> Lengths {
         let Self { backend, stream, .. } = self;
-        let (cost, operation, cpu, wait) = match task {
-            Task::Create { .. } => (&backend.create, 0, Span::ZERO, Span::ZERO),
-            Task::Exec { step, command } => (&backend.exec, 64 + step, command.cpu, command.wait),
-            Task::Stop => (&backend.stop, 1, Span::ZERO, Span::ZERO),
-            task => {
-                let (cost, operation) = self.of_rarer(task, now);
-                (cost, operation, Span::ZERO, Span::ZERO)
-            }
+        let (cost, operation) = match (task, op) {
+            (Task::Create { .. }, _) => (&backend.create, 0),
+            (_, OpId::Exec(command)) => (&backend.exec, 64 + u64::from(command.number)),
+            (Task::Stop, _) => (&backend.stop, 1),
+            _ => self.of_rarer(task, now),
         };
+        let work = if let Task::Exec(spec) = task { spec.work } else { Default::default() };
         let part = |part: u64| move || stream.child(index).child(operation.wrapping_mul(16) + part);
         [
             cost.launch.draw(part(3)),
@@ -114,8 +123,8 @@ impl Prices {
             cost.cpu.draw(part(0)),
             cost.lock.draw(part(1)),
             cost.wait.draw(part(2)),
-            cpu,
-            wait,
+            work.cpu,
+            work.wait,
         ]
     }
 
@@ -124,12 +133,12 @@ impl Prices {
         let (backend, again) =
             (&self.backend, |kind: u64| self.stream.child(now.0).child(kind).bits());
         match task {
-            Task::Restore { fork, .. } => {
-                let child = fork.and(backend.child.as_ref());
+            Task::Restore(source) => {
+                let child = source.and(backend.child.as_ref());
                 (child.or(backend.restore.as_ref()).unwrap_or(&backend.create), 0)
             }
-            Task::Lease { .. } => (&self.lease, 0),
-            Task::Snapshot => (&backend.fork, 2),
+            Task::Lease(_) => (&self.lease, 0),
+            Task::Snapshot(_) => (&backend.fork, 2),
             Task::Pause { .. } => (&backend.pause, again(0)),
             Task::Resume => (&backend.resume, again(1)),
             Task::Reset => (&self.reset, again(2)),

@@ -1,7 +1,7 @@
 //! The events of the queue, and the two words that each is stored as.
 
-use sandtable_model::edge::{Rank, SandboxId, Timer, TimerKind};
-use sandtable_model::scenario::NodeId;
+use sandtable_model::ids::{IncidentId, NodeId, PoolId, SandboxId};
+use sandtable_model::world::{ClientTimer, Rank, RentalTimer, SandboxTimer, Timer};
 use strum::VariantArray;
 
 use crate::queue::Ranked;
@@ -41,27 +41,53 @@ pub(crate) struct Packed {
     op_and_kind: u64,
 }
 
-/// These follow the kinds of timer.
-const REQUEST: u8 = 0xfc;
-const FLOW: u8 = 0xfd;
-const CPU: u8 = 0xfe;
-const STAGE: u8 = 0xff;
+const STAGE: u8 = 0;
+const CLIENT: u8 = 1;
+const CPU: u8 = 2;
+const REQUEST: u8 = 3;
+const FLOW: u8 = 4;
+const SANDBOX: u8 = 5;
+const RENTAL: u8 = 6;
+const PLACEMENT_TIMEOUT: u8 = 7;
+const OPEN_POOLS: u8 = 8;
+const REFILL: u8 = 9;
+const INCIDENT_BEGINS: u8 = 10;
+const INCIDENT_ENDS: u8 = 11;
+const PROBE: u8 = 12;
+const PULL: u8 = 13;
+const QUEUE_TIMEOUT: u8 = 14;
+const END: u8 = 15;
 
 impl Due {
     #[inline(always)]
     pub fn pack(self) -> Packed {
-        let (slot, stamp, op, kind, rank) = match self {
-            Self::Timer(timer) => {
-                (timer.sandbox.slot, timer.sandbox.generation, 0, timer.kind as u8, timer.rank())
-            }
-            Self::Cpu { node, stamp, op } => (node.0, stamp, op, CPU, Rank::Work),
-            Self::Stage { op, stamp, slot } => (slot, stamp, op, STAGE, Rank::Work),
-            Self::Request { transfer } => (0, transfer, 0, REQUEST, Rank::Work),
-            Self::Flow { flow, stamp } => (flow, stamp, 0, FLOW, Rank::Work),
+        let (kind, detail, [slot, stamp], op) = match self {
+            Self::Cpu { node, stamp, op } => (CPU, 0, [node.0, stamp], op),
+            Self::Stage { op, stamp, slot } => (STAGE, 0, [slot, stamp], op),
+            Self::Request { transfer } => (REQUEST, 0, [0, transfer], 0),
+            Self::Flow { flow, stamp } => (FLOW, 0, [flow, stamp], 0),
+            Self::Timer(timer) => match timer {
+                Timer::Client(ClientTimer { kind, key, .. }) => (CLIENT, kind, key, 0),
+                Timer::Sandbox(kind, id) => (SANDBOX, kind as u8, [id.slot, id.generation], 0),
+                Timer::Rental(kind, node, term) => (RENTAL, kind as u8, [node.0, term], 0),
+                Timer::PlacementTimeout(node) => (PLACEMENT_TIMEOUT, 0, [node.0, 0], 0),
+                Timer::OpenPools => (OPEN_POOLS, 0, [0; 2], 0),
+                Timer::Refill(pool) => (REFILL, 0, [pool.0, 0], 0),
+                Timer::IncidentBegins(id) => (INCIDENT_BEGINS, 0, [id.0, 0], 0),
+                Timer::IncidentEnds(id, round) => (INCIDENT_ENDS, 0, [id.0, round], 0),
+                Timer::Probe => (PROBE, 0, [0; 2], 0),
+                Timer::Pull => (PULL, 0, [0; 2], 0),
+                Timer::QueueTimeout => (QUEUE_TIMEOUT, 0, [0; 2], 0),
+                Timer::End => (END, 0, [0; 2], 0),
+            },
         };
+        let rank = if let Self::Timer(timer) = self { timer.rank() } else { Rank::Work };
         Packed {
             slot_and_stamp: u64::from(slot) | u64::from(stamp) << 32,
-            op_and_kind: u64::from(op) | u64::from(kind) << 32 | (rank as u64) << 56,
+            op_and_kind: u64::from(op)
+                | u64::from(kind) << 32
+                | u64::from(detail) << 40
+                | (rank as u64) << 56,
         }
     }
 }
@@ -69,15 +95,26 @@ impl Due {
 impl Packed {
     #[inline(always)]
     pub fn unpack(self) -> Due {
-        let (sandbox, op) = (self.sandbox(), self.op());
+        let (sandbox, op, detail) = (self.sandbox(), self.op(), usize::from(self.detail()));
         let SandboxId { slot, generation: stamp } = sandbox;
-        match self.kind() {
-            STAGE => Due::Stage { op, stamp, slot },
-            CPU => Due::Cpu { node: NodeId(slot), stamp, op },
-            REQUEST => Due::Request { transfer: stamp },
-            FLOW => Due::Flow { flow: slot, stamp },
-            kind => Due::Timer(Timer { kind: TimerKind::VARIANTS[usize::from(kind)], sandbox }),
-        }
+        Due::Timer(match self.kind() {
+            STAGE => return Due::Stage { op, stamp, slot },
+            CPU => return Due::Cpu { node: NodeId(slot), stamp, op },
+            REQUEST => return Due::Request { transfer: stamp },
+            FLOW => return Due::Flow { flow: slot, stamp },
+            CLIENT => Timer::Client(self.as_client_timer()),
+            SANDBOX => Timer::Sandbox(SandboxTimer::VARIANTS[detail], sandbox),
+            RENTAL => Timer::Rental(RentalTimer::VARIANTS[detail], NodeId(slot), stamp),
+            PLACEMENT_TIMEOUT => Timer::PlacementTimeout(NodeId(slot)),
+            OPEN_POOLS => Timer::OpenPools,
+            REFILL => Timer::Refill(PoolId(slot)),
+            INCIDENT_BEGINS => Timer::IncidentBegins(IncidentId(slot)),
+            INCIDENT_ENDS => Timer::IncidentEnds(IncidentId(slot), stamp),
+            PROBE => Timer::Probe,
+            PULL => Timer::Pull,
+            QUEUE_TIMEOUT => Timer::QueueTimeout,
+            _ => Timer::End,
+        })
     }
 
     /// The two commonest events are told without unpacking. This is the action and the stamp of a `Stage`.
@@ -87,9 +124,8 @@ impl Packed {
     }
 
     #[inline(always)]
-    pub fn think(self) -> Option<Timer> {
-        let kind = TimerKind::Think;
-        (self.kind() == kind as u8).then_some(Timer { kind, sandbox: self.sandbox() })
+    pub fn client_timer(self) -> Option<ClientTimer> {
+        (self.kind() == CLIENT).then(|| self.as_client_timer())
     }
 
     /// The sandbox that it is likely to touch.
@@ -105,6 +141,18 @@ impl Packed {
     #[inline(always)]
     pub fn op(self) -> u32 {
         self.op_and_kind as u32
+    }
+
+    #[inline(always)]
+    fn as_client_timer(self) -> ClientTimer {
+        let SandboxId { slot, generation } = self.sandbox();
+        let rank = Rank::VARIANTS[usize::from(self.rank())];
+        ClientTimer { kind: self.detail(), rank, key: [slot, generation] }
+    }
+
+    #[inline(always)]
+    fn detail(self) -> u8 {
+        (self.op_and_kind >> 40) as u8
     }
 
     #[inline(always)]
@@ -127,7 +175,21 @@ mod tests {
     #[test]
     fn every_event_comes_back_as_it_was_packed() {
         let sandbox = SandboxId { slot: u32::MAX - 1, generation: u32::MAX };
-        let timers = TimerKind::VARIANTS.iter().map(|&kind| Due::Timer(Timer { kind, sandbox }));
+        let timers = [
+            Timer::Client(ClientTimer { kind: 200, rank: Rank::Arrival, key: [1, 2] }),
+            Timer::Sandbox(SandboxTimer::Reclaim, sandbox),
+            Timer::Rental(RentalTimer::SpotLoss, NodeId(3), 4),
+            Timer::PlacementTimeout(NodeId(5)),
+            Timer::OpenPools,
+            Timer::Refill(PoolId(6)),
+            Timer::IncidentBegins(IncidentId(7)),
+            Timer::IncidentEnds(IncidentId(8), 9),
+            Timer::Probe,
+            Timer::Pull,
+            Timer::QueueTimeout,
+            Timer::End,
+        ];
+        let timers = timers.into_iter().map(Due::Timer);
         let others = [
             Due::Cpu { node: NodeId(7), stamp: u32::MAX, op: 9 },
             Due::Stage { op: u32::MAX, stamp: 1, slot: 2 },

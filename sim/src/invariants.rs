@@ -231,8 +231,8 @@ impl Observer for Checker<'_> {
                 self.moved(sandbox, from, to)
             }
             Fact::Created { sandbox, image, phases } => {
-                let appetite = &self.scenario.workload(sandbox.workload).appetite;
-                let has_image = !appetite.image.is_empty() || appetite.moves_memory;
+                let has_image =
+                    self.scenario.workload(sandbox.workload).has_appetite(self.scenario);
                 let began = sandbox.life.reached(State::Creating);
                 let end = began.map(|began| began + image + phases.cpu + phases.lock + phases.wait);
                 self.require(end == Some(now) && (has_image || image == Span::ZERO), || {
@@ -240,10 +240,10 @@ impl Observer for Checker<'_> {
                 });
             }
             Fact::Command { .. } | Fact::Worked(..) if !self.is_simulated => {}
-            Fact::Command { sandbox, issued, alone, finished } => {
+            Fact::Command { sandbox, issued, alone, finished, .. } => {
                 let speed = sandbox.node.map_or(1.0, |node| self.nodes[node.index()].group.speed);
                 let least = alone.0 as f64 / speed.max(1.0) * (1.0 - 1e-9) - 1.0;
-                let took = now - issued - self.oversight.paused_in_command(sandbox.id);
+                let took = now - issued - self.oversight.stood_still(sandbox.id, issued);
                 self.require(!finished || took.0 as f64 >= least, || {
                     format!("a command of {sandbox:?} beat its time alone")
                 });

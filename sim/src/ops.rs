@@ -2,7 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
-use sandtable_model::edge::{OpId, OpKind, Phases, SandboxId};
+use rustc_hash::FxHashMap;
+use sandtable_model::action::{OpId, Phases};
+use sandtable_model::ids::SandboxId;
 use sandtable_model::prefetch::prefetch_row;
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
@@ -15,15 +17,14 @@ pub(crate) struct Ops {
     rows: Vec<Op>,
     /// The first row that is free, or else `rows.len()`. Each has the next in place of its `job_order`.
     free: u32,
-    /// For each sandbox's slot, its latest action. It costs a cache miss for each action, so it is
-    /// kept only from the first cancel on.
-    latest: Option<Vec<u32>>,
+    /// The row of each action. That costs time for every action, so it is kept only from the first
+    /// cancel on.
+    numbers: Option<FxHashMap<OpId, u32>>,
 }
 
 #[repr(align(64))]
 pub(crate) struct Op {
-    pub sandbox: SandboxId,
-    pub kind: OpKind,
+    pub id: OpId,
     pub node: NodeId,
     /// Changes whenever the event that would end its stage no longer should.
     pub stamp: u32,
@@ -36,7 +37,7 @@ pub(crate) struct Op {
     /// The time that it has spent on the CPU or waiting for it, and likewise on turns.
     pub spent: [Span; 2],
     /// Jobs that end at one instant go on in the order that they started.
-    pub job_order: u64,
+    pub job_order: u32,
     pub job: Job,
 }
 
@@ -67,13 +68,13 @@ impl Ops {
             Some(op) => op,
             None => Self::grow(&mut self.rows),
         };
-        self.free = op.job_order as u32;
-        (op.sandbox, op.kind, op.node) = (id.sandbox, id.kind, node);
+        self.free = op.job_order;
+        (op.id, op.node) = (id, node);
         (op.threads, op.lane) = (threads, lane);
         (op.stage_began, op.spent) = (now, [Span::ZERO; 2]);
         op.pending = price(&mut op.lengths);
-        if let Some(latest) = &mut self.latest {
-            remember(latest, id, number);
+        if let Some(numbers) = &mut self.numbers {
+            remember(numbers, id, number);
         }
         number
     }
@@ -81,20 +82,20 @@ impl Ops {
     #[inline(always)]
     pub fn remove(&mut self, number: u32) -> &Op {
         let op = &mut self.rows[number as usize];
-        op.job_order = std::mem::replace(&mut self.free, number).into();
+        op.job_order = std::mem::replace(&mut self.free, number);
+        if let Some(numbers) = &mut self.numbers {
+            forget(numbers, op.id);
+        }
         op
     }
 
     /// The action's number, unless it has ended.
     pub fn under_way(&mut self, id: OpId) -> Option<u32> {
-        let latest = self.latest.get_or_insert_with(|| {
-            let mut latest = Vec::new();
+        let numbers = self.numbers.get_or_insert_with(|| {
             let under_way = (0..).zip(&self.rows).filter(|(_, op)| op.is_under_way());
-            under_way.for_each(|(number, op)| remember(&mut latest, op.id(), number));
-            latest
+            under_way.map(|(number, op)| (op.id, number)).collect()
         });
-        let number = *latest.get(place(id))?;
-        (self[number].id() == id && self[number].is_under_way()).then_some(number)
+        numbers.get(&id).copied().filter(|number| self[*number].is_under_way())
     }
 
     #[inline(always)]
@@ -107,8 +108,7 @@ impl Ops {
     fn grow(rows: &mut Vec<Op>) -> &mut Op {
         let number = rows.len();
         rows.push(Op {
-            sandbox: SandboxId::default(),
-            kind: OpKind::Stop,
+            id: OpId::Stop(SandboxId::default()),
             node: NodeId(0),
             stamp: 0,
             threads: 0,
@@ -118,16 +118,20 @@ impl Ops {
             stage_began: Time::ZERO,
             spent: Default::default(),
             job: Job::default(),
-            job_order: number as u64 + 1,
+            job_order: number as u32 + 1,
         });
         &mut rows[number]
     }
 }
 
 impl Op {
-    #[inline]
-    pub fn id(&self) -> OpId {
-        OpId { sandbox: self.sandbox, kind: self.kind }
+    /// The slot of the sandbox that its end is likely to touch.
+    #[inline(always)]
+    pub fn slot(&self) -> u32 {
+        match self.id {
+            OpId::Transfer(transfer) => transfer.slot,
+            id => id.sandbox().map_or(0, |sandbox| sandbox.slot),
+        }
     }
 
     /// The position of its stage among the [`STAGES`], while it is under way.
@@ -217,20 +221,14 @@ impl IndexMut<u32> for Ops {
     }
 }
 
-/// Transfers count their slots apart from sandboxes, and a pause goes on beside a command.
-fn place(id: OpId) -> usize {
-    let kind =
-        usize::from(id.kind == OpKind::Transfer) + 2 * usize::from(id.kind == OpKind::Upkeep);
-    3 * id.sandbox.slot as usize + kind
+#[inline(never)]
+fn remember(numbers: &mut FxHashMap<OpId, u32>, id: OpId, number: u32) {
+    numbers.insert(id, number);
 }
 
 #[inline(never)]
-fn remember(latest: &mut Vec<u32>, id: OpId, number: u32) {
-    let slot = place(id);
-    if slot >= latest.len() {
-        latest.resize(slot + 1, 0);
-    }
-    latest[slot] = number;
+fn forget(numbers: &mut FxHashMap<OpId, u32>, id: OpId) {
+    numbers.remove(&id);
 }
 
 const _: () = assert!(size_of::<Op>() == 128);

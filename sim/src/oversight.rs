@@ -1,26 +1,27 @@
 //! The checker's books on who may run where and when: the health of nodes, quotas, pools, pauses and forks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use sandtable_model::edge::{SandboxId, Task};
 use sandtable_model::facts::{Fact, Health, Subject};
-use sandtable_model::incidents::Effect;
+use sandtable_model::ids::SandboxId;
+use sandtable_model::incidents::Disruption;
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
-use sandtable_model::scenario::{NodeId, Scenario, Usage, WorkloadId};
+use sandtable_model::scenario::{NodeId, Scenario, Usage, Workload, WorkloadId};
 use sandtable_model::units::{Span, Time};
 
 use crate::audit::{Verdict, require};
 
+type Counts = [u64; State::Ended as usize + 1];
+
 pub(crate) struct Oversight<'a> {
     scenario: &'a Scenario,
-    is_plain: bool,
     is_halted: bool,
     /// For each node, how it is and how many are alive on it.
     nodes: Vec<(Health, u64)>,
     fallen: Vec<NodeId>,
     /// For each workload and each pool's members, how many are in each state.
-    states: Vec<[u64; State::Ended as usize + 1]>,
+    states: Vec<Counts>,
     /// For each workload, the incidents that pause it, and the children that its forks may still have.
     preemptions: Vec<u32>,
     unborn: Vec<u64>,
@@ -30,8 +31,10 @@ pub(crate) struct Oversight<'a> {
     accepted: Vec<u64>,
     /// The node of a member that has just been lent.
     loan: Option<NodeId>,
-    /// For how long each running command has been paused, and since when it is now.
-    pauses: BTreeMap<SandboxId, (Span, Time)>,
+    /// From when to when each sandbox's commands stood still, since it last had none.
+    pauses: BTreeMap<SandboxId, Vec<(Time, Time)>>,
+    /// The workloads whose books changed at this instant.
+    touched: BTreeSet<WorkloadId>,
     now: Time,
 }
 
@@ -40,7 +43,6 @@ impl<'a> Oversight<'a> {
         let health = |is_rented| if is_rented { Health::Unrented } else { Health::Up };
         Self {
             scenario,
-            is_plain: scenario.is_plain(),
             is_halted: false,
             nodes: scenario.each_node().map(|group| (health(group.is_rented), 0)).collect(),
             fallen: Vec::new(),
@@ -52,6 +54,7 @@ impl<'a> Oversight<'a> {
             accepted: vec![0; scenario.projects.len()],
             loan: None,
             pauses: BTreeMap::new(),
+            touched: BTreeSet::new(),
             now: Time::ZERO,
         }
     }
@@ -67,9 +70,10 @@ impl<'a> Oversight<'a> {
             .all(|states| states[..State::Ended as usize].iter().all(|count| *count == 0))
     }
 
-    /// Of the command that has just ended.
-    pub fn paused_in_command(&mut self, id: SandboxId) -> Span {
-        self.pauses.remove(&id).map_or(Span::ZERO, |(paused, _)| paused)
+    /// For how long a command that was issued at this time has stood still.
+    pub fn stood_still(&self, id: SandboxId, issued: Time) -> Span {
+        let pauses = self.pauses.get(&id).into_iter().flatten();
+        pauses.fold(Span::ZERO, |sum, (from, to)| sum + (*to - issued.max(*from)))
     }
 
     pub fn observe(&mut self, now: Time, fact: Fact<'_>) -> Verdict {
@@ -89,14 +93,16 @@ impl<'a> Oversight<'a> {
                 });
             }
             Fact::Incident { number, has_begun } => {
-                if let Effect::Pause { workloads, .. } = &self.scenario.incidents[number].effect {
+                if let Disruption::Pause { workloads, .. } = &self.scenario.incidents[number].effect
+                {
+                    self.touched.extend(workloads);
                     for workload in workloads {
                         let count = &mut self.preemptions[workload.index()];
                         *count = count.wrapping_add_signed(if has_begun { 1 } else { -1 });
                     }
                 }
             }
-            Fact::Upkept { workload, task: Task::Snapshot, .. } => {
+            Fact::Snapshotted { workload, .. } => {
                 let fork = self.scenario.workload(workload).conduct.fork;
                 self.unborn[workload.index()] += fork.map_or(0, |fork| fork.children);
             }
@@ -107,7 +113,7 @@ impl<'a> Oversight<'a> {
     }
 
     pub fn close_instant(&mut self) -> Verdict {
-        if self.is_halted || self.is_plain {
+        if self.is_halted {
             return Ok(());
         }
         for node in self.fallen.drain(..) {
@@ -127,14 +133,20 @@ impl<'a> Oversight<'a> {
                 format!("`{}` is over its rate", project.name)
             })?;
         }
-        for ((id, workload), states) in
-            (0..).map(WorkloadId).zip(self.scenario.all_workloads()).zip(&self.states)
-        {
+        for id in std::mem::take(&mut self.touched) {
+            let (workload, states) = (self.scenario.workload(id), &self.states[id.index()]);
             let count = |state: State| states[state as usize];
             if let Some(pool) = self.scenario.pool_of(id) {
                 let members: u64 = states[..State::Ended as usize].iter().sum();
                 require(members <= self.scenario.pools[pool].size, || {
                     format!("`{}` has {members} members", workload.name)
+                })?;
+                let mut borrowers = self.scenario.workloads.iter().zip(&self.states);
+                let waits = |(it, states): (&Workload, &Counts)| {
+                    it.conduct.pool == Some(pool) && states[State::Queued as usize] > 0
+                };
+                require(count(State::Ready) == 0 || !borrowers.any(waits), || {
+                    format!("a request waits beside an idle member of `{}`", workload.name)
                 })?;
                 continue;
             }
@@ -157,6 +169,7 @@ impl<'a> Oversight<'a> {
     }
 
     fn arrived(&mut self, sandbox: Subject<'_>) -> Verdict {
+        self.touched.insert(sandbox.workload);
         self.states[sandbox.workload.index()][State::Queued as usize] += 1;
         for at in self.projects_of(sandbox) {
             self.charges.insert(sandbox.id, sandbox.life.reserved());
@@ -170,20 +183,23 @@ impl<'a> Oversight<'a> {
     }
 
     fn moved(&mut self, sandbox: Subject<'_>, from: State, to: State) -> Verdict {
+        self.touched.insert(sandbox.workload);
         let states = &mut self.states[sandbox.workload.index()];
         states[from as usize] = states[from as usize].wrapping_sub(1);
         states[to as usize] = states[to as usize].wrapping_add(1);
         match (from, to) {
-            (State::Running, State::Paused) => {
-                self.pauses.entry(sandbox.id).or_default().1 = self.now
+            (State::Running, State::Paused | State::Forking) => {
+                self.pauses.entry(sandbox.id).or_default().push((self.now, self.now));
             }
-            (State::Paused, State::Running) => {
-                self.pauses
-                    .entry(sandbox.id)
-                    .and_modify(|(paused, since)| *paused += self.now - *since);
+            (State::Paused | State::Forking, State::Running) => {
+                let latest = self.pauses.get_mut(&sandbox.id).and_then(|pauses| pauses.last_mut());
+                latest.into_iter().for_each(|(_, to)| *to = self.now);
             }
-            (_, State::Ended) => self.ended(sandbox)?,
+            (State::Running, _) => _ = self.pauses.remove(&sandbox.id),
             _ => {}
+        }
+        if to == State::Ended {
+            self.ended(sandbox)?;
         }
         let Some(node) = sandbox.node else { return Ok(()) };
         let (health, alive) = &mut self.nodes[node.index()];

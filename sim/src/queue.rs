@@ -98,9 +98,28 @@ impl<T: Ranked> Queue<T> {
         Some(entry.item)
     }
 
-    /// Sets the clock back, once no event is left.
+    /// The events in no order that means anything.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        let near = self.batch[self.next..].iter().chain(&self.incoming).map(|entry| &entry.item);
+        near.chain(self.late.iter().map(|late| &late.item)).chain(self.wheel.iter())
+    }
+
+    /// When the next event is due.
+    pub fn next_time(&mut self) -> Option<Time> {
+        if self.next == self.batch.len() && self.late.is_empty() {
+            self.refill();
+        }
+        let first = self.batch.get(self.next).map(|entry| entry.at);
+        first.into_iter().chain(self.late.peek().map(|late| late.entry().at)).min()
+    }
+
+    /// Moves the clock on to a time before which no event is due.
+    pub fn wait_until(&mut self, time: Time) {
+        self.now = self.now.max(time);
+    }
+
+    /// Drops every event, and sets the clock back.
     pub fn rewind(&mut self, to: Time) {
-        debug_assert!(self.is_empty());
         *self = Self { now: to, horizon: to, ..Self::default() };
     }
 
@@ -148,7 +167,7 @@ impl<T: Ranked> Queue<T> {
         let order = u128::from(entry.at.0) << 64
             | u128::from(u64::from(entry.item.rank()) << 56 | self.late_count);
         self.late.push(Late { item: entry.item, order });
-        if self.late.len() > MOST_LATE && self.horizon > self.now {
+        if self.late.len() > MOST_LATE && self.horizon > self.now && self.wheel.reaches(self.now) {
             self.narrow();
         }
     }

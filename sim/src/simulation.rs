@@ -1,71 +1,92 @@
-//! The loop that joins the model to the simulated hardware.
+//! The loop that joins a client and the model to the simulated hardware.
 
-use sandtable_model::Model;
-use sandtable_model::edge::Event;
+use sandtable_model::Census;
+use sandtable_model::api::{ApiError, Request, RequestId};
+use sandtable_model::driver::{Client, Driver};
 use sandtable_model::facts::Observer;
 use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
+use sandtable_model::world::{Event, Timer};
 
 use crate::due::{Due, Packed};
 use crate::hardware::Hardware;
 
-/// One run in virtual time.
-pub struct Simulation<O> {
-    model: Model,
+/// One run in virtual time. It can be run to its end, or fed and advanced step by step.
+pub struct Simulation<C: Client, O> {
+    driver: Driver<C>,
     hardware: Hardware<O>,
-    begun: bool,
     /// The queue is swept of dead events whenever it has doubled, so it follows the sandboxes alive.
     sweep_at: usize,
 }
 
 const SMALLEST_SWEEP: usize = 1 << 16;
 
-impl<O: Observer> Simulation<O> {
-    pub fn new(scenario: &Scenario, observer: O) -> Self {
-        let (model, hardware) = (Model::new(scenario), Hardware::new(scenario, observer));
-        Self { model, hardware, begun: false, sweep_at: SMALLEST_SWEEP }
+impl<C: Client, O: Observer> Simulation<C, O> {
+    /// A run that has begun, at time 0.
+    pub fn new(scenario: &Scenario, client: C, observer: O) -> Result<Self, Limit> {
+        let mut hardware = Hardware::new(scenario, observer);
+        let mut driver = Driver::new(scenario, client);
+        driver.handle(Time::ZERO, Event::Begin, &mut hardware)?;
+        Ok(Self { driver, hardware, sweep_at: SMALLEST_SWEEP })
     }
 
-    /// Handles up to `events` more events, and returns whether the run is over.
+    /// Handles up to `events` more events, and returns whether the run is over. A run in which
+    /// nothing more can happen ends as stuck.
     pub fn advance(&mut self, events: u64) -> Result<bool, Limit> {
-        let Self { model, hardware, .. } = self;
-        if !std::mem::replace(&mut self.begun, true) {
-            model.handle(Time::ZERO, Event::Begin, hardware)?;
-        }
-        if hardware.queue.len() > self.sweep_at {
-            hardware.sweep(|timer| model.awaits(timer));
-            self.sweep_at = (2 * hardware.queue.len()).max(SMALLEST_SWEEP);
-        }
+        self.tidy()?;
         for _ in 0..events {
-            if hardware.has_done() {
-                Self::tell_of_done(model, hardware)?;
-                continue;
-            } else if model.is_over() {
-                return Ok(true);
-            }
-            let Some(due) = hardware.pop(model) else {
-                Self::end_stuck(model, hardware)?;
-                continue;
-            };
-            let now = hardware.queue.now();
-            if now > Time::LIMIT {
-                return Err(Limit::Time);
-            } else if let Some((op, stamp)) = due.stage() {
-                if hardware.stage_due(op, stamp) {
-                    model.handle(now, Event::Done(hardware.completion(op)), hardware)?;
-                }
-            } else if let Some(timer) = due.think() {
-                model.handle(now, Event::Timer(timer), hardware)?;
+            if self.hardware.has_done() {
+                self.report_done()?;
+            } else if self.driver.is_over() {
+                return self.driver.check_size().map(|()| true);
+            } else if let Some(due) = self.hardware.pop(&self.driver) {
+                self.take(due, true)?;
             } else {
-                Self::take(due, model, hardware)?;
+                self.end_stuck(self.hardware.last_fact)?;
             }
         }
         Ok(false)
     }
 
+    /// Handles every event up to and at `time`, and moves the clock there. More requests may
+    /// follow, so the run never ends as stuck.
+    pub fn advance_to(&mut self, time: Time) -> Result<(), Limit> {
+        while self.next_time().is_some_and(|next| next <= time) {
+            self.tidy()?;
+            if self.hardware.has_done() {
+                self.report_done()?;
+            } else if let Some(due) = self.hardware.pop(&self.driver) {
+                self.take(due, false)?;
+            }
+        }
+        if time > Time::LIMIT {
+            return Err(Limit::Time);
+        }
+        self.hardware.queue.wait_until(time);
+        Ok(())
+    }
+
+    /// When the next event is due, if there is one.
+    pub fn next_time(&mut self) -> Option<Time> {
+        if self.hardware.has_done() { Some(self.now()) } else { self.hardware.queue.next_time() }
+    }
+
+    /// Sends the model a request now. Its reply goes to the client.
+    pub fn submit(&mut self, request: Request) -> Result<RequestId, ApiError> {
+        self.driver.submit(self.now(), request, &mut self.hardware)
+    }
+
     pub fn now(&self) -> Time {
         self.hardware.queue.now()
+    }
+
+    pub fn census(&self) -> Census {
+        self.driver.model().census()
+    }
+
+    pub fn client(&mut self) -> &mut C {
+        self.driver.client_mut()
     }
 
     pub fn observer(&self) -> &O {
@@ -76,30 +97,75 @@ impl<O: Observer> Simulation<O> {
         self.hardware.observer
     }
 
-    #[inline(never)]
-    fn tell_of_done(model: &mut Model, hardware: &mut Hardware<O>) -> Result<(), Limit> {
-        let Some(number) = hardware.next_done() else { return Ok(()) };
-        model.handle(hardware.queue.now(), Event::Done(hardware.completion(number)), hardware)
+    fn tidy(&mut self) -> Result<(), Limit> {
+        if self.hardware.queue.len() > self.sweep_at {
+            self.hardware.sweep(|timer| self.driver.awaits(timer));
+            self.sweep_at = (2 * self.hardware.queue.len()).max(SMALLEST_SWEEP);
+        }
+        self.driver.check_size()
+    }
+
+    #[inline(always)]
+    fn take(&mut self, due: Packed, may_end: bool) -> Result<(), Limit> {
+        let Self { driver, hardware, .. } = self;
+        let now = hardware.queue.now();
+        if now > Time::LIMIT {
+            self.take_rarer(due, may_end)
+        } else if let Some((op, stamp)) = due.stage() {
+            if !hardware.stage_due(op, stamp) {
+                return Ok(());
+            }
+            driver.handle(now, Event::Done(hardware.completion(op)), hardware)
+        } else if let Some(timer) = due.client_timer() {
+            driver.handle(now, Event::Timer(Timer::Client(timer)), hardware)
+        } else {
+            self.take_rarer(due, may_end)
+        }
     }
 
     #[inline(never)]
-    fn take(due: Packed, model: &mut Model, hardware: &mut Hardware<O>) -> Result<(), Limit> {
+    fn take_rarer(&mut self, due: Packed, may_end: bool) -> Result<(), Limit> {
+        let now = self.now();
         match due.unpack() {
-            Due::Timer(timer) => {
-                return model.handle(hardware.queue.now(), Event::Timer(timer), hardware);
+            // A `duration` is served out, even by a run that is stuck.
+            Due::Timer(Timer::End) if may_end && self.is_stuck() => return self.end_stuck(now),
+            Due::Timer(timer) if may_end && timer != Timer::End && self.is_in_vain(timer) => {
+                return self.end_stuck(self.hardware.last_fact);
             }
-            Due::Stage { op, stamp, .. } => hardware.end_stage_if_current(op, stamp),
-            Due::Cpu { node, stamp, .. } => hardware.cpu_due(node, stamp),
-            Due::Request { transfer } => hardware.request_answered(transfer),
-            Due::Flow { flow, stamp } => hardware.flow_due(flow, stamp),
+            _ if now > Time::LIMIT => return Err(self.driver.overrun()),
+            Due::Timer(timer) => {
+                return self.driver.handle(now, Event::Timer(timer), &mut self.hardware);
+            }
+            Due::Stage { op, stamp, .. } => self.hardware.end_stage_if_current(op, stamp),
+            Due::Cpu { node, stamp, .. } => self.hardware.cpu_due(node, stamp),
+            Due::Request { transfer } => self.hardware.request_answered(transfer),
+            Due::Flow { flow, stamp } => self.hardware.flow_due(flow, stamp),
         }
         Ok(())
     }
 
-    /// No event is left, so the run ends when anything last happened.
+    #[inline(never)]
+    fn report_done(&mut self) -> Result<(), Limit> {
+        let Some(number) = self.hardware.next_done() else { return Ok(()) };
+        let completion = self.hardware.completion(number);
+        self.driver.handle(self.now(), Event::Done(completion), &mut self.hardware)
+    }
+
+    /// Whether a timer is that of a scenario's event, and neither it nor anything else to come
+    /// could move a sandbox.
+    fn is_in_vain(&self, timer: Timer) -> bool {
+        timer.is_scheduled() && self.is_stuck() && !self.driver.could_unblock(timer)
+    }
+
+    /// The events are judged last, since that may take a look at every sandbox.
+    fn is_stuck(&self) -> bool {
+        !self.hardware.expects(|timer| !timer.is_scheduled() && self.driver.could_unblock(timer))
+            && !self.hardware.expects(|timer| self.driver.could_unblock(timer))
+    }
+
     #[cold]
-    fn end_stuck(model: &mut Model, hardware: &mut Hardware<O>) -> Result<(), Limit> {
-        hardware.queue.rewind(hardware.last_fact);
-        model.handle(hardware.last_fact, Event::Halt(None), hardware)
+    fn end_stuck(&mut self, at: Time) -> Result<(), Limit> {
+        self.hardware.queue.rewind(at);
+        self.driver.handle(at, Event::Stuck, &mut self.hardware)
     }
 }

@@ -1,7 +1,8 @@
 //! The simulated nodes' side of storage: a request's latency, and then its bytes through the network.
 
-use sandtable_model::edge::{Action, OpId, Route, Task};
+use sandtable_model::action::{OpId, Route, Transfer};
 use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::ids::TransferId;
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Bytes, Span, Time};
 
@@ -30,15 +31,16 @@ impl Transfers {
 
 impl<O: Observer> Hardware<O> {
     #[inline(never)]
-    pub(crate) fn start_transfer(&mut self, node: NodeId, id: OpId, action: Action) {
-        let Some((route, bytes)) = action.task.passage() else {
-            let cpu = if let Task::Unpack { cpu } = action.task { cpu } else { Span::ZERO };
+    pub(crate) fn start_transfer(&mut self, node: NodeId, id: TransferId, transfer: Transfer) {
+        let (slot, id) = (id.slot, OpId::Transfer(id));
+        let Some((route, bytes)) = transfer.traffic() else {
+            let cpu = if let Transfer::Unpack { cpu } = transfer { cpu } else { Span::ZERO };
             return self.work(node, id, cpu);
         };
-        let (slot, Transfers { under_way, latency, .. }) = (id.sandbox.slot, &mut self.transfers);
+        let Transfers { under_way, latency, .. } = &mut self.transfers;
         under_way.resize(under_way.len().max(slot as usize + 1), None);
         under_way[slot as usize] = Some((id, node, route, bytes));
-        if route == Route::ToDisk || *latency == Span::ZERO {
+        if route == Route::Disk || *latency == Span::ZERO {
             self.request_answered(slot);
         } else {
             self.queue.push(self.queue.now() + *latency, Due::Request { transfer: slot }.pack());

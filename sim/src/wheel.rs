@@ -125,6 +125,24 @@ impl<T: Copy> Wheel<T> {
         });
     }
 
+    /// Whether an event at this time may still be inserted.
+    pub fn reaches(&self, time: Time) -> bool {
+        self.cursor <= time.0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        let words = self.occupied.iter().enumerate().filter(|(_, word)| **word != 0);
+        words.flat_map(|(at, _)| at * 64..(at + 1) * 64).flat_map(|place| {
+            let next = |chunk: &u32| Some(self.links[*chunk as usize]);
+            let chunks = std::iter::successors(
+                (self.chains[place].chunks > 0).then_some(self.chains[place].first),
+                next,
+            );
+            let entries = chunks.flat_map(|chunk| &self.entries[chunk as usize * CHUNK..][..CHUNK]);
+            entries.take(self.len(Place(place))).map(|entry| &entry.item)
+        })
+    }
+
     /// Drops the events that `keep` refuses.
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         for place in (0..BUCKETS).map(Place) {

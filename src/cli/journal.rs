@@ -51,7 +51,9 @@ pub fn carry_out(command: &Command) -> Result<(), Error> {
 
 fn check(arguments: &Journal) -> Result<(), Error> {
     let (out, scenario) = open(&arguments.folder)?;
-    let Reading { results, events, actions, .. } = read(&out, &scenario)?;
+    let Reading { results, verdict, .. } =
+        reading::replay(&scenario, reading::open(&out.join(folder::JOURNAL))?, ())?;
+    let (events, actions) = (verdict.events, verdict.effects);
     if !agrees(&out, &results) {
         return Err(Error::new(ErrorKind::Gate, DISAGREES));
     }

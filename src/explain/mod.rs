@@ -136,9 +136,9 @@ impl<'a> Follower<'a> {
                     ));
                 }
             }
-            Fact::Command { alone, finished, .. } => {
+            Fact::Command { number, alone, finished, .. } => {
                 self.command = Some(Detail::Command {
-                    number: sandbox.commands,
+                    number: u64::from(number) + 1,
                     alone_s: alone.seconds(),
                     finished,
                 });

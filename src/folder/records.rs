@@ -1,21 +1,25 @@
 //! Writes `sandboxes.csv`, `trace.csv` and `perfetto.json` while the run goes on.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-use sandtable_model::clients::{Plan, Script};
-use sandtable_model::edge::Command;
+use sandtable_model::api::Work;
 use sandtable_model::facts::{Fact, Observer, Subject};
+use sandtable_model::ids::Label;
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 use sandtable_real::protocol::Ran;
+use sandtable_workload::{IdealStep, Plan, Script};
 
 use super::perfetto::Perfetto;
 use super::{Folder, Names, PERFETTO, SANDBOXES, TRACE};
 use crate::error::Error;
-use crate::trace::{COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER};
+use crate::trace::{
+    COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS, needs_step_columns,
+};
 use crate::twin::costs::Costs;
 
 /// Which of the files to write.
@@ -31,6 +35,9 @@ pub struct Records<'a> {
     scripts: Vec<Script>,
     names: Names,
     has_commands: bool,
+    has_step_columns: bool,
+    /// How many steps have rows, for each request that was retried or may be.
+    written: HashMap<Label, u32>,
     /// If the scenario has jobs or groups: for each workload, the first index, the trainer and the
     /// step of each batch so far.
     batches: Option<Vec<Vec<[u64; 3]>>>,
@@ -54,12 +61,12 @@ struct Operation<'a> {
     op: &'static str,
     times: Option<(Time, Time)>,
     think: Option<Span>,
-    command: Option<Command>,
+    command: Option<Work>,
     plan: Option<Plan>,
     outcome: &'static str,
     ran: Option<&'a Ran>,
     /// Which step it is, for a command.
-    step: Option<u64>,
+    step: Option<u32>,
 }
 
 /// How many more steps to write once they lie past a deadline of the sandbox or the run's end, where a
@@ -101,10 +108,17 @@ impl<'a> Records<'a> {
         let perfetto =
             wanted.perfetto.then(|| sheet(PERFETTO, &Perfetto::opening())).transpose()?;
         let has_commands = scenario.workloads.iter().any(|workload| !workload.texts().is_empty());
-        let header = match has_commands {
-            true => &format!("{OPERATIONS_HEADER},{COMMAND_COLUMNS}"),
-            false => OPERATIONS_HEADER,
-        };
+        let has_step_columns = scenario
+            .workloads
+            .iter()
+            .filter_map(|it| it.recording())
+            .any(|it| needs_step_columns(&it.steps));
+        let header = [
+            Some(OPERATIONS_HEADER),
+            has_commands.then_some(COMMAND_COLUMNS),
+            has_step_columns.then_some(STEP_COLUMNS),
+        ];
+        let header = &header.into_iter().flatten().collect::<Vec<_>>().join(",");
         let has_rollouts = (scenario.workloads.iter())
             .any(|workload| workload.conduct.job.is_some() || workload.conduct.group.is_some());
         let list_header = match has_rollouts {
@@ -113,6 +127,8 @@ impl<'a> Records<'a> {
         };
         Ok(Some(Self {
             has_commands,
+            has_step_columns,
+            written: HashMap::new(),
             batches: (has_rollouts && wanted.sandboxes)
                 .then(|| vec![Vec::new(); scenario.workloads.len()]),
             costs,
@@ -161,14 +177,13 @@ impl<'a> Records<'a> {
     fn step(
         &mut self,
         sandbox: Subject<'_>,
-        step: u64,
+        step: u32,
         times: Option<(Time, Time)>,
         outcome: &'static str,
     ) {
         let script = &self.scripts[sandbox.workload.index()];
-        let (index, ran) =
-            (sandbox.index, self.costs.remove(&(sandbox.workload, sandbox.index, step)));
-        let told = script.is_costed(index, step).then(|| script.command(index, step));
+        let (index, ran) = (sandbox.index, self.costs.remove(&(sandbox.label(), step)));
+        let told = script.is_costed(index, step).then(|| script.work(index, step));
         let (think, command) =
             (Some(script.think(index, step)), ran.as_ref().map(|ran| ran.cost).or(told));
         let has_failed = ran.as_ref().is_some_and(|ran| ran.status > Some(0));
@@ -189,7 +204,7 @@ impl<'a> Records<'a> {
             if ready.is_none() {
                 self.created(sandbox, stopping.unwrap_or(now), life.outcome.name());
             }
-            (sandbox.commands..steps).for_each(|step| self.step(sandbox, step, None, "not_run"));
+            self.steps_not_run(sandbox, steps);
             let think = Some(self.scripts[sandbox.workload.index()].linger(sandbox.index));
             let (times, outcome) =
                 stopping.map_or((None, "not_run"), |at| (Some((at, now)), life.outcome.name()));
@@ -210,10 +225,10 @@ impl<'a> Records<'a> {
             row.seconds(ready.map(|ready| ready.0)).seconds(Some(now.0));
             row.seconds(Some((life.reached(State::Admitted).unwrap_or(now) - life.arrival).0));
             row.ratio(
-                Some(
+                Some(u64::from(
                     sandbox.commands
                         - self.scripts[sandbox.workload.index()].steps_done(sandbox.index),
-                ),
+                )),
                 1,
             );
             row.version();
@@ -230,15 +245,36 @@ impl<'a> Records<'a> {
         }
     }
 
+    /// Writes the steps up to `steps` that have no row yet. A retry takes the steps of its first
+    /// attempt, and may get further through them, so its end adds to that attempt's rows.
+    fn steps_not_run(&mut self, attempt: Subject<'_>, steps: u32) {
+        let index = lineage::original(attempt.index);
+        let (first, is_first) = (
+            Subject { index, node: attempt.node.filter(|_| index == attempt.index), ..attempt },
+            index == attempt.index,
+        );
+        if lineage::child(attempt.index) > 0 {
+            return;
+        }
+        let written = self.written.get(&first.label()).copied().unwrap_or(0);
+        let from = written.max(if is_first { attempt.commands } else { 0 });
+        (from..steps).for_each(|step| self.step(first, step, None, "not_run"));
+        let retries = self.scenario.workload(attempt.workload).conduct.retry.is_some();
+        if retries && (attempt.life.outcome.is_lost() || !is_first) {
+            self.written.insert(first.label(), from.max(steps));
+        }
+    }
+
     /// How many steps the sandbox asked for, and how long it would live on an ideal node. One that
     /// repeats until its lifetime is over asks for as many as it did, or would do there.
-    fn asked_for(&self, sandbox: Subject<'_>) -> (u64, Span) {
+    fn asked_for(&self, sandbox: Subject<'_>) -> (u32, Span) {
         let (script, index) = (&self.scripts[sandbox.workload.index()], sandbox.index);
         let plan = script.plan(index);
         let lifetime = plan.lifetime.unwrap_or_default();
-        let idle_timeout = script.idle_timeout(index).unwrap_or(Span::LIMIT);
-        let mut reach = (self.scenario.end() - sandbox.life.arrival)
-            .min(script.ttl(index).unwrap_or(Span::LIMIT));
+        let spec = script.sandbox(index);
+        let idle_timeout = spec.idle_timeout.unwrap_or(Span::LIMIT);
+        let mut reach =
+            (self.scenario.end() - sandbox.life.arrival).min(spec.ttl.unwrap_or(Span::LIMIT));
         let (mut steps, mut length, mut beyond_reach) = (script.steps_done(index), Span::ZERO, 0);
         // Of commands whose cost is unknown, none follow one that ended its sandbox: they might
         // never have been measured. Nor can anyone say how many would fill a lifetime.
@@ -255,26 +291,27 @@ impl<'a> Records<'a> {
         let most = if gave_up && !script.is_costed(index, sandbox.commands) || is_endless {
             sandbox.commands
         } else {
-            plan.steps.into()
+            plan.steps
         };
         // The list alone needs only the length, which a lifetime gives.
         let needs_steps = self.trace.is_some() || !plan.repeats;
-        while needs_steps && steps < most && beyond_reach < STEPS_BEYOND_REACH {
-            let (think, command) = (script.think(index, steps), script.command(index, steps));
-            let took = think
-                + Command { threads: command.threads.min(sandbox.life.cpu.threads()), ..command }
-                    .alone();
+        let mut ideal = script.ideal_steps(index, steps);
+        while needs_steps
+            && steps < most
+            && beyond_reach < STEPS_BEYOND_REACH
+            && let Some(IdealStep { think, issued, idle_from, .. }) = ideal.next()
+        {
             if think > idle_timeout {
                 reach = reach.min(length);
             }
             if steps >= sandbox.commands {
-                if plan.steps == Plan::ENDLESS && length + think >= lifetime {
+                if plan.steps == Plan::ENDLESS && issued >= lifetime {
                     break;
                 }
                 // Steps that only a backend's cost gives any length would never fill a lifetime.
-                beyond_reach += u64::from(length > reach || plan.repeats && took == Span::ZERO);
+                beyond_reach += u64::from(length > reach || plan.repeats && idle_from == length);
             }
-            (steps, length) = (steps + 1, length + took);
+            (steps, length) = (steps + 1, idle_from);
         }
         (steps, if plan.repeats { lifetime } else { lifetime.max(length + script.linger(index)) })
     }
@@ -305,6 +342,15 @@ impl<'a> Records<'a> {
             row.ratio(ran.and_then(|ran| ran.status).map(u64::from), 1);
             row.ratio(ran.map(|ran| ran.output_bytes), 1);
         }
+        if self.has_step_columns {
+            let script = &self.scripts[sandbox.workload.index()];
+            row.step_columns(step.map(|step| {
+                (
+                    script.concurrent(sandbox.index, step),
+                    script.exec(sandbox.index, step, 1).includes_overhead,
+                )
+            }));
+        }
         self.trace.iter_mut().for_each(|sheet| sheet.write(row.end()));
     }
 
@@ -329,9 +375,9 @@ impl Observer for Records<'_> {
         }
         match fact {
             Fact::Created { sandbox, .. } => self.created(sandbox, now, "ok"),
-            Fact::Command { sandbox, issued, finished, .. } => {
+            Fact::Command { sandbox, number, issued, finished, .. } => {
                 let outcome = if finished { "ok" } else { "abandoned" };
-                self.step(sandbox, sandbox.commands - 1, Some((issued, now)), outcome);
+                self.step(sandbox, number, Some((issued, now)), outcome);
             }
             Fact::Moved { sandbox, to: State::Ended, .. } => self.ended(now, sandbox),
             Fact::Batched { workload, trainer, step, first, .. } => {

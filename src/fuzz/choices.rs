@@ -138,7 +138,7 @@ pub const IMAGE: Keys = &[
     ("prefetch", &["true", "'30%'"]),
 ];
 pub const WRITING: Keys = &[("writes", SIZE), ("pack", &["'made'"])];
-pub const RESIDENT: Keys = &[("resident", SIZE)];
+pub const RESIDENT: Keys = &[("resident", SIZE), ("rewrites", &["0", "0.2", "1"])];
 pub const GROWTH: Keys = &[("growth", SIZE), ("scratch", SIZE)];
 pub const CLASS: Keys = &[("class", &["'best-effort'"])];
 pub const RETRY: Values = &[

@@ -6,6 +6,8 @@ mod generator;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::units::Time;
 use sandtable_sim::invariants::Checker;
 
 pub use draft::Draft;
@@ -14,8 +16,16 @@ pub use generator::scenario;
 use crate::error::{Error, ErrorKind};
 use crate::scenario::Layers;
 
-/// In rounds of 50,000 events. A sound scenario of the generator's takes less than one.
-const PATIENCE: u32 = 40;
+/// A sound scenario of the generator's has under a fortieth of so many facts.
+const MOST_FACTS: u64 = 8_000_000;
+
+struct FactCount(u64);
+
+impl Observer for FactCount {
+    fn observe(&mut self, _: Time, _: Fact<'_>) {
+        self.0 += 1;
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -59,10 +69,10 @@ pub fn shrink(draft: Draft, fault: Fault) -> Draft {
 }
 
 fn run(draft: &Draft) -> Result<Verdict, Error> {
-    let (scenario, mut rounds) = (Layers::from_text(&draft.to_string())?.resolve()?, 0);
-    let (results, checker) = scenario.simulate_watched(Checker::new(&scenario.model), |_, _| {
-        rounds += 1;
-        (rounds < PATIENCE)
+    let scenario = Layers::from_text(&draft.to_string())?.resolve()?;
+    let observers = (Checker::new(&scenario.model), FactCount(0));
+    let (results, (checker, _)) = scenario.simulate_watched(observers, |_, (_, facts)| {
+        (facts.0 < MOST_FACTS)
             .then_some(())
             .ok_or(Error::new(ErrorKind::Interrupted, "the run does not end"))
     })?;

@@ -8,6 +8,7 @@ mod histogram;
 mod readiness;
 mod recorder;
 mod stocks;
+mod stuck;
 mod summary;
 mod tally;
 mod timeline;

@@ -1,6 +1,6 @@
 //! Where the time to ready went, for all sandboxes and for the slowest.
 
-use sandtable_model::edge::Phases;
+use sandtable_model::action::Phases;
 use sandtable_model::units::Span;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! Folds a run's facts into its results.
 
-use sandtable_model::edge::Phases;
+use sandtable_model::action::Phases;
 use sandtable_model::facts::{Fact, Observer, Stock, Subject};
 use sandtable_model::lifecycle::{Outcome, State};
 use sandtable_model::random::Stream;
@@ -12,6 +12,7 @@ use super::activity::Books;
 use super::balance::Balance;
 use super::goals::{self, Lateness};
 use super::stocks::{Stocks, Traffic};
+use super::stuck::{self, Stuck};
 use super::summary::{Cpu, CreateRate, Nodes, Percentiles, Placement, Warmup};
 use super::timeline::{Chronicle, Level};
 use super::utilisation::{Used, Utilisation};
@@ -28,6 +29,7 @@ pub struct Recorder {
     books: Option<Box<Books>>,
     unanswered: u64,
     is_halted: bool,
+    stuck: Vec<Stuck>,
     time_to_first_result: Tally,
     exec_slowdown: Tally,
     /// The commands that nothing slowed, which join `exec_slowdown` at the end.
@@ -80,8 +82,8 @@ impl Observer for Recorder {
                     _ => {}
                 }
             }
-            Fact::Command { sandbox, issued, alone, finished: true } => {
-                self.command(now, sandbox, issued, alone)
+            Fact::Command { sandbox, number, issued, alone, finished: true } => {
+                self.command(now, (sandbox, number), issued, alone)
             }
             Fact::Command { issued, .. } => {
                 self.abandoned += u64::from(issued >= self.measured_from)
@@ -106,7 +108,7 @@ impl Observer for Recorder {
                     self.stocks.change_resident(now, by);
                 }
             }
-            Fact::Transfer { task, has_ended: true, .. } => Traffic::of(task)
+            Fact::Transfer { transfer, has_ended: true, .. } => Traffic::of(transfer)
                 .into_iter()
                 .for_each(|(traffic, bytes)| self.moved(traffic, bytes)),
             Fact::Reclaimed(bytes) => self.moved(Traffic::Reclaimed, bytes),
@@ -114,6 +116,9 @@ impl Observer for Recorder {
             Fact::Refused(_) => self.refusals += 1,
             Fact::Unanswered { .. } => self.unanswered += 1,
             Fact::Member { member, from, to } => self.member(now, member.node, from, to),
+            Fact::Stuck { workload, sandboxes, cause } => {
+                self.stuck.push((workload, sandboxes, cause))
+            }
             Fact::Halted => {
                 self.is_halted = true;
                 self.cut_off = [State::Queued, State::Admitted, State::Creating]
@@ -141,6 +146,7 @@ impl Recorder {
             books: Books::new(scenario, Time::ZERO + *warmup).map(Box::new),
             unanswered: 0,
             is_halted: false,
+            stuck: Vec::new(),
             time_to_first_result: Tally::default(),
             exec_slowdown: Tally::default(),
             unslowed: 0,
@@ -270,7 +276,7 @@ impl Recorder {
             abandoned: self.abandoned,
             episodes: self.books.map(|books| books.episodes(end)).unwrap_or_default(),
         };
-        results.summary.warnings = warnings::of(&results);
+        results.summary.warnings = warnings::of(&results, stuck::describe(scenario, &self.stuck));
         results
     }
 
@@ -296,7 +302,13 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn command(&mut self, now: Time, sandbox: Subject<'_>, issued: Time, alone: Span) {
+    fn command(
+        &mut self,
+        now: Time,
+        (sandbox, number): (Subject<'_>, u32),
+        issued: Time,
+        alone: Span,
+    ) {
         let account = &mut self.workloads[sandbox.workload.index()];
         self.digest = self.digest.wrapping_add(account.hash_of([sandbox.index, now.0]));
         self.chronicle.row.commands += 1;
@@ -311,7 +323,7 @@ impl Recorder {
         } else if alone > Span::ZERO {
             self.exec_slowdown.add((took.0 as f64 / alone.0 as f64 * 1e9 + 0.5) as u64);
         }
-        if sandbox.commands == 1 && sandbox.life.arrival >= self.measured_from {
+        if number == 0 && sandbox.life.arrival >= self.measured_from {
             self.time_to_first_result.add((now - sandbox.life.arrival).0);
         }
     }
@@ -371,7 +383,7 @@ impl Recorder {
             account.sandbox_time += u128::from(held.0);
             account.reserved_time += held.0 as f64 * life.cpu.0 as f64;
         }
-        let is_lost = matches!(life.outcome, Outcome::Rejected(_) | Outcome::Failed(_));
+        let is_lost = life.outcome.is_lost();
         self.chronicle.row.lost += u64::from(is_lost);
         if life.arrival < self.measured_from {
             self.warmup.lost += u64::from(is_lost);

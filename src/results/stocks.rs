@@ -1,6 +1,6 @@
 //! The figures of memory and storage.
 
-use sandtable_model::edge::{Task, Way};
+use sandtable_model::action::{MemoryMove, Transfer};
 use sandtable_model::units::{Bytes, Time};
 
 use super::summary::{Memory, Storage};
@@ -36,20 +36,22 @@ impl Traffic {
     pub const COUNT: usize = Self::Copied as usize + 1;
 
     /// What a transfer that has ended moved.
-    pub(super) fn of(task: Task) -> [(Self, Bytes); 2] {
+    pub(super) fn of(transfer: Transfer) -> [(Self, Bytes); 2] {
         let only = |traffic, bytes| [(traffic, bytes), (traffic, Bytes::ZERO)];
-        match task {
-            Task::Fetch(fetch) => {
+        match transfer {
+            Transfer::Fetch(fetch) => {
                 let source = if fetch.peer.is_some() { Self::FromPeers } else { Self::FromStore };
                 [(source, fetch.bytes), (Self::NotKept, fetch.bytes - fetch.kept)]
             }
-            Task::Write { bytes, is_own } => {
+            Transfer::Write { bytes, is_own } => {
                 only(if is_own { Self::OwnWrites } else { Self::Unpacked }, bytes)
             }
-            Task::Upload { bytes, .. } => only(Self::Uploaded, bytes),
-            Task::Evict { bytes, .. } => only(Self::Evicted, bytes),
-            Task::Carry { bytes, way: Way::SwapOut } => only(Self::Swapped, bytes),
-            Task::Carry { bytes, way: Way::Copy | Way::Pull(_) } => only(Self::Copied, bytes),
+            Transfer::Upload { bytes, .. } => only(Self::Uploaded, bytes),
+            Transfer::Evict { bytes, .. } => only(Self::Evicted, bytes),
+            Transfer::Memory { bytes, purpose: MemoryMove::SwapOut } => only(Self::Swapped, bytes),
+            Transfer::Memory { bytes, purpose: MemoryMove::Copy | MemoryMove::Pull(_) } => {
+                only(Self::Copied, bytes)
+            }
             _ => only(Self::Evicted, Bytes::ZERO),
         }
     }

@@ -18,8 +18,9 @@ type Length = fn(&Row) -> f64;
 /// A percentile is sound once this many samples lie beyond it.
 const SAMPLES_BEYOND: u64 = 10;
 
-pub(super) fn of(results: &Results) -> Vec<Warning> {
+pub(super) fn of(results: &Results, stuck: Option<String>) -> Vec<Warning> {
     let found = [
+        ("stuck", stuck),
         ("warmup", warmup(results)),
         ("queue_growing", queue_growing(results)),
         ("expired", expired(results)),

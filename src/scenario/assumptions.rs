@@ -1,6 +1,6 @@
 //! What a scenario assumes and what it leaves ideal, for its report.
 
-use sandtable_model::incidents::Effect;
+use sandtable_model::incidents::Disruption;
 use sandtable_model::scenario::{NodeGroup, WhenFull, Workload};
 
 use super::Scenario;
@@ -197,8 +197,10 @@ impl Scenario {
     /// The operations on snapshots that are used, and have no cost of their own.
     fn free_snapshots(&self) -> std::collections::BTreeSet<String> {
         let (model, mut sentences) = (&self.model, std::collections::BTreeSet::new());
-        let preempts =
-            model.incidents.iter().any(|incident| matches!(incident.effect, Effect::Pause { .. }));
+        let preempts = model
+            .incidents
+            .iter()
+            .any(|incident| matches!(incident.effect, Disruption::Pause { .. }));
         for Workload { conduct, backend, .. } in model.all_workloads() {
             let (backend, pauses) =
                 (&model.backends[backend.index()], preempts || conduct.pause_idle.is_some());

@@ -1,11 +1,12 @@
 //! Refuses a workload that would never end, would stop the clock, or is sure to pass a limit.
 //! The run checks the limits too; this only spares the wait.
 
-use sandtable_model::distribution::{Amount, Distribution};
+use sandtable_model::distribution::Distribution;
 use sandtable_model::limits;
 use sandtable_model::scenario::{Arrivals, Backend, Cost, Workload};
 use sandtable_model::units::Span;
 
+use super::backlog::mean;
 use super::field::Fields;
 use crate::error::Error;
 
@@ -77,11 +78,6 @@ pub fn check(
     } else {
         Ok(())
     }
-}
-
-/// A little below the true mean: each thousandth of the draws counts as its lowest.
-fn mean<T: Amount>(shape: &Distribution<T>) -> f64 {
-    (1..1000).map(|at| shape.quantile(f64::from(at) / 1000.0).raw() as f64).sum::<f64>() / 1000.0
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use sandtable_model::incidents::{Ailment, Effect, Incident, Targets, WHOLE};
+use sandtable_model::incidents::{Disruption, Incident, NodeFault, Targets, WHOLE};
 use sandtable_model::limits;
 use sandtable_model::scenario::{Scenario, WorkloadId};
 use sandtable_model::units::Time;
@@ -58,8 +58,10 @@ impl Scene<'_> {
                 length: fields.unless_false("for", Field::spans)?,
                 effect,
             };
-            let holds_up =
-                matches!(incident.effect, Effect::Pause { .. } | Effect::Nodes(Ailment::CutOff, _));
+            let holds_up = matches!(
+                incident.effect,
+                Disruption::Pause { .. } | Disruption::Nodes(NodeFault::CutOff, _)
+            );
             endless =
                 endless.or((holds_up && incident.length.is_none()).then(|| fields.field.clone()));
             if incident.at >= self.model.end() {
@@ -83,26 +85,26 @@ impl Scene<'_> {
         &self,
         fields: &Fields<'_>,
         notes: &mut Vec<String>,
-    ) -> Result<Option<Effect>, Error> {
+    ) -> Result<Option<Disruption>, Error> {
         let form = fields.form(&EFFECTS)?;
         let (field, scheduler) = (fields.require(form)?, &self.model.scheduler);
         let effect = match form {
-            "pause" => Effect::Pause {
+            "pause" => Disruption::Pause {
                 workloads: self.workloads(&field)?,
                 swap: fields.maybe("swap", Field::flag)?.unwrap_or(false),
             },
-            "crash" => Effect::Nodes(Ailment::Crash, self.targets(&field)?),
-            "drain" => Effect::Nodes(Ailment::Drain, self.targets(&field)?),
-            "cut_off" => Effect::Nodes(Ailment::CutOff, self.targets(&field)?),
-            "slow" => Effect::Slow {
+            "crash" => Disruption::Nodes(NodeFault::Crash, self.targets(&field)?),
+            "drain" => Disruption::Nodes(NodeFault::Drain, self.targets(&field)?),
+            "cut_off" => Disruption::Nodes(NodeFault::CutOff, self.targets(&field)?),
+            "slow" => Disruption::Slow {
                 millionths: part(&fields.require("speed")?)?,
                 targets: self.targets(&field)?,
             },
-            "fail_creates" => Effect::FailCreates { millionths: millionths(&field)? },
+            "fail_creates" => Disruption::FailCreates { millionths: millionths(&field)? },
             "store" if self.model.store.bandwidth.is_none() => {
                 return Err(field.error("is a share of `store.bandwidth`, which has no limit"));
             }
-            "store" => Effect::Store { millionths: part(&field)? },
+            "store" => Disruption::Store { millionths: part(&field)? },
             "restart" => {
                 if scheduler.probe_interval.or(scheduler.pull_interval).is_none() {
                     notes.push(format!(
@@ -111,18 +113,20 @@ impl Scene<'_> {
                     ));
                 }
                 let replicas = field.fields(&["replicas"])?.require("replicas")?;
-                Effect::Restart(replicas.whole(1..=scheduler.replicas.into())? as u32)
+                Disruption::Restart(replicas.whole(1..=scheduler.replicas.into())? as u32)
             }
-            _ => Effect::Vanish {
+            _ => Disruption::Vanish {
                 workloads: self.orphanable(&field)?,
                 millionths: fields.maybe("share", millionths)?.unwrap_or(WHOLE),
             },
         };
         let is_idle = match &effect {
-            Effect::Pause { workloads, .. } | Effect::Vanish { workloads, .. } => {
+            Disruption::Pause { workloads, .. } | Disruption::Vanish { workloads, .. } => {
                 workloads.is_empty()
             }
-            Effect::Nodes(_, targets) | Effect::Slow { targets, .. } => targets.units.is_empty(),
+            Disruption::Nodes(_, targets) | Disruption::Slow { targets, .. } => {
+                targets.units.is_empty()
+            }
             _ => false,
         };
         notes.extend(

@@ -1,6 +1,7 @@
 //! From scenario files to the model's types: layering, units, and errors that point at the line.
 
 mod assumptions;
+pub mod backlog;
 mod bounds;
 mod calibration;
 mod cluster;

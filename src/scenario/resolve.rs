@@ -1,6 +1,6 @@
 //! Checks the layers as a whole, and turns them into a scenario that cannot be wrong.
 
-use sandtable_model::incidents::Effect;
+use sandtable_model::incidents::Disruption;
 use sandtable_model::scenario::{self as model, Backend, Usage};
 use sandtable_model::units::Span;
 
@@ -202,8 +202,8 @@ impl Layers {
     /// Marks the workloads whose memory a swap or a fork carries.
     fn find_moving_memory(&mut self, model: &mut model::Scenario) {
         for (id, workload) in (0..).map(model::WorkloadId).zip(&mut model.workloads) {
-            let swaps_out = |effect: &Effect| match effect {
-                Effect::Pause { workloads, swap } => *swap && workloads.contains(&id),
+            let swaps_out = |effect: &Disruption| match effect {
+                Disruption::Pause { workloads, swap } => *swap && workloads.contains(&id),
                 _ => false,
             };
             let swaps = workload.conduct.pause_idle.is_some_and(|rule| rule.swap)

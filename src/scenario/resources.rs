@@ -14,8 +14,12 @@ use crate::error::Error;
 pub const NODE_KEYS: [&str; 7] =
     ["network", "disk", "cache", "sibling_speed", "busy_speed", "collisions", "core_scheduling"];
 pub const BACKEND_KEYS: [&str; 4] = ["overhead", "high_water", "page_cache", "reclaim"];
-pub const WORKLOAD_KEYS: [&str; 9] =
-    ["image", "loading", "prefetch", "writes", "pack", "resident", "growth", "scratch", "class"];
+pub const WORKLOAD_KEYS: [&str; 10] =
+    ["image", "loading", "prefetch", "writes", "pack", "resident", "rewrites", "growth", "scratch", "class"];
+
+/// The default of `rewrites`. Measured: the most that a CPython guest on Firecracker rewrote, after
+/// a full garbage collection.
+const REWRITES: f64 = 0.2;
 
 pub fn storage(node: &Fields<'_>) -> Result<NodeStorage, Error> {
     let bandwidth = |key| node.maybe(key, |f| f.parse(quantity::bandwidth));
@@ -106,6 +110,7 @@ pub fn appetite(
         resident: bytes("resident")?,
         growth: bytes("growth")?,
         scratch: bytes("scratch")?,
+        rewrites: workload.maybe("rewrites", |f| f.parse(quantity::share))?.unwrap_or(REWRITES),
         is_best_effort: workload
             .maybe("class", |f| f.choice("class", &["normal", "best-effort"]))?
             == Some(1),

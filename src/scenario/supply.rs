@@ -15,7 +15,7 @@ use crate::error::Error;
 
 const PROJECT_KEYS: [&str; 6] = ["parent", "max_sandboxes", "cpu", "memory", "rate", "burst"];
 const DEEPEST_PROJECT: usize = 64;
-const POOL_KEYS: [&str; 16] = [
+const POOL_KEYS: [&str; 17] = [
     "size",
     "min",
     "spare",
@@ -28,6 +28,7 @@ const POOL_KEYS: [&str; 16] = [
     "cpu",
     "memory",
     "resident",
+    "rewrites",
     "image",
     "loading",
     "prefetch",
@@ -95,10 +96,9 @@ pub fn pools(
         let each = Usage::of(members.cpu.smallest(), members.memory.smallest());
         let own = nodes.iter().filter(|group| !group.is_rented && group.runs(members.backend));
         let room = own.fold(0u64, |room, group| {
-            let fits = group.capacity.amounts().into_iter().zip(each.amounts());
-            let fits =
-                fits.filter_map(|(capacity, each)| capacity.checked_div(each)).min().unwrap_or(0);
-            room.saturating_add(fits.saturating_mul(group.count.into()))
+            room.saturating_add(
+                each.times_within(group.capacity).saturating_mul(group.count.into()),
+            )
         });
         if size > room {
             let error = fields

@@ -1,11 +1,11 @@
 //! Reads `[workloads]`.
 
-use sandtable_model::clients::Plan;
 use sandtable_model::distribution::Distribution;
 use sandtable_model::limits;
 use sandtable_model::recording::Recording;
 use sandtable_model::scenario::{Arrivals, Backend, BackendId, Exec, Workload};
 use sandtable_model::units::{Cores, Span, Time};
+use sandtable_workload::Plan;
 
 use super::field::{Field, Fields};
 use super::images::Images;

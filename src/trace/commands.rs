@@ -29,7 +29,7 @@ pub(super) fn lend_costs(recording: &mut Recording) -> u64 {
     let mut lent = 0;
     for step in recording.steps.iter_mut().filter(|step| step.is_untold) {
         if let Some(lender) = lenders[step.command as usize].next() {
-            *step = Step { think: step.think, ..lender };
+            *step = Step { think: step.think, concurrent: step.concurrent, ..lender };
             lent += 1;
         }
     }

@@ -8,7 +8,7 @@ use sandtable_model::units::{Bytes, Cores, Span, Time};
 
 use super::collector::Collector;
 use super::operations::{Kind, Operation};
-use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, Options, Source, Trace, reading};
+use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, Options, STEP_COLUMNS, Source, Trace, reading};
 use crate::error::Error;
 
 /// Where the rows go.
@@ -16,6 +16,7 @@ pub(super) struct Sheet<'a> {
     out: &'a mut dyn Write,
     name: &'a Path,
     has_header: bool,
+    pub has_step_columns: bool,
 }
 
 /// Reads the trace at `path`, and writes to `out`, which is called `name`, one that asks for the same.
@@ -25,7 +26,11 @@ pub fn import(
     out: &mut dyn Write,
     name: &Path,
 ) -> Result<Trace, Error> {
-    reading::read_into(path, options, Some(Sheet { out, name, has_header: false }))
+    reading::read_into(
+        path,
+        options,
+        Some(Sheet { out, name, has_header: false, has_step_columns: false }),
+    )
 }
 
 /// Whether a file begins as those do that [`import`] writes.
@@ -49,8 +54,9 @@ impl Sheet<'_> {
         let has_commands = !collector.commands.is_empty();
         if !std::mem::replace(&mut self.has_header, true) {
             self.write(&format!(
-                "{OPERATIONS_HEADER}{}\n",
-                if has_commands { ",command" } else { "" }
+                "{OPERATIONS_HEADER}{}{}\n",
+                if has_commands { ",command" } else { "" },
+                if self.has_step_columns { format!(",{STEP_COLUMNS}") } else { String::new() }
             ))?;
         }
         let since = |time: Time| (time - collector.beginning()).0;
@@ -91,6 +97,9 @@ impl Sheet<'_> {
             if has_commands {
                 let at = step.and_then(|step| step.command.checked_sub(1));
                 row.text(at.map_or("", |at| &collector.commands[at as usize]));
+            }
+            if self.has_step_columns {
+                row.step_columns(step.map(|step| (step.concurrent, step.includes_overhead)));
             }
             self.write(row.end())?;
         }

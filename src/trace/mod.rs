@@ -39,7 +39,10 @@ pub use self::outline::Outline;
 pub use self::reading::{convert, is_a_file, read};
 pub use self::source::{STANDARD_INPUT, Source};
 pub use self::stats::Stats;
-pub use self::writing::{COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, names_identify};
+pub use self::writing::{
+    COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS, names_identify,
+    needs_step_columns,
+};
 use crate::error::Error;
 use crate::words;
 

@@ -2,6 +2,7 @@
 //! them are worked out.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use indexmap::IndexSet;
 use sandtable_model::recording::{Recorded, Step};
@@ -14,6 +15,7 @@ use super::room;
 use super::source::Source;
 use super::stats::Observed;
 use super::table::Fault;
+use super::writing::needs_step_columns;
 use crate::error::{Error, Place};
 
 pub(super) type Reservation = (Option<Cores>, Option<Bytes>);
@@ -110,6 +112,10 @@ impl Operations {
         mut sheet: Option<&mut Sheet<'_>>,
     ) -> Result<(), Error> {
         self.names.close();
+        if let Some(sheet) = &mut sheet {
+            sheet.has_step_columns =
+                needs_step_columns(self.all.iter().filter_map(Operation::step));
+        }
         // They are taken from the back, so that their memory can go to what is made of them.
         self.all.sort_unstable_by_key(|operation| Reverse(operation.order()));
         let (mut group, mut sound, mut steps, mut uncreated) =
@@ -210,21 +216,38 @@ impl Operations {
     ) -> Recorded {
         steps.clear();
         let mut sandbox = Recorded::default();
-        let mut busy_until = arrival;
+        // The ends of the commands that are running, and when the latest began or the latest ended.
+        let (mut running, mut latest) = (BinaryHeap::new(), arrival);
         for operation in operations {
             let (cpu, memory) = self.reservations[operation.reservation as usize];
             sandbox.cpu = sandbox.cpu.or(cpu);
             sandbox.memory = sandbox.memory.or(memory);
-            let (start, end) = operation.times().unwrap_or((busy_until, busy_until));
-            // The subtraction saturates, so operations that overlap have no gap.
-            let gap = start - busy_until;
-            busy_until = busy_until.max(end);
+            let times = operation.times().filter(|_| operation.is_exec());
+            // What is no command, or has no times, comes after all the commands.
+            while let Some(&Reverse(end)) = running.peek()
+                && times.is_none_or(|(start, _)| end <= start)
+            {
+                latest = latest.max(end);
+                running.pop();
+            }
+            let (start, end) = operation.times().unwrap_or((latest, latest));
+            // The subtraction saturates, so a command that begins during the create has no gap.
+            let gap = start - latest;
+            latest = latest.max(if operation.is_exec() { start } else { end });
             match operation.kind {
                 Kind::Create { lifetime, repeats } => {
                     (sandbox.lifetime, sandbox.repeats) = (lifetime, repeats);
                 }
-                Kind::Exec { step, has_think: true, .. } => steps.push(step),
-                Kind::Exec { step, .. } => steps.push(Step { think: gap, ..step }),
+                Kind::Exec { step, has_think, .. } => {
+                    let seen = running.len().try_into().unwrap_or(u16::MAX);
+                    let concurrent = if step.concurrent > 0 { step.concurrent } else { seen };
+                    steps.push(Step {
+                        think: if has_think { step.think } else { gap },
+                        concurrent,
+                        ..step
+                    });
+                    running.push(Reverse(end));
+                }
                 Kind::Stop { think } => sandbox.linger = think.unwrap_or(gap),
             }
         }
@@ -246,13 +269,18 @@ impl Operation {
         matches!(self.kind, Kind::Exec { .. })
     }
 
+    fn step(&self) -> Option<&Step> {
+        if let Kind::Exec { step, .. } = &self.kind { Some(step) } else { None }
+    }
+
     pub fn times(&self) -> Option<(Time, Time)> {
         (self.start != Time::NEVER).then_some((self.start, self.end))
     }
 
     /// By sandbox; then its create, what ran in order of start, and what never ran.
     fn order(&self) -> impl Ord + use<> {
-        (self.sandbox, !self.is_create(), !self.ran, self.start, self.number)
+        let concurrent = self.step().filter(|_| self.ran).map_or(0, |step| step.concurrent);
+        (self.sandbox, !self.is_create(), !self.ran, self.start, concurrent, self.number)
     }
 
     /// Why this cannot belong to a sandbox with that create and that stop, and which is at odds.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sandtable_model::recording::Recording;
+use sandtable_model::recording::{Recording, Step};
 use sandtable_model::units::Span;
 
 use super::natural;
@@ -14,6 +14,8 @@ pub const OPERATIONS_HEADER: &str = "sandbox,workload,op,start_s,end_s,think_s,c
     cpu,memory_mib,lifetime_s,repeats,node,outcome,format";
 /// These follow where a scenario has shell commands.
 pub const COMMAND_COLUMNS: &str = "command,exit_status,output_bytes";
+/// These follow where commands overlap, or were measured with the cost of starting them.
+pub const STEP_COLUMNS: &str = "concurrent,includes_exec";
 
 /// A spreadsheet would run a cell that starts with one of these, or drop its first character.
 pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
@@ -59,6 +61,12 @@ impl Cells {
         self
     }
 
+    /// The cells of [`STEP_COLUMNS`], which only a command fills.
+    pub fn step_columns(&mut self, step: Option<(u16, bool)>) -> &mut Self {
+        self.ratio(step.map(|(concurrent, _)| concurrent.into()), 1);
+        self.text(if step.is_some_and(|(_, includes_exec)| includes_exec) { "true" } else { "" })
+    }
+
     pub fn version(&mut self) -> &mut Self {
         self.0.push_str("1,");
         self
@@ -70,6 +78,10 @@ impl Cells {
         self.0.push('\n');
         &self.0
     }
+}
+
+pub fn needs_step_columns<'a>(steps: impl IntoIterator<Item = &'a Step>) -> bool {
+    steps.into_iter().any(|step| step.concurrent > 0 || step.includes_overhead)
 }
 
 /// Whether a trace written with the recording's own names would read back as the same sandboxes

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sandtable_model::incidents::Effect;
+use sandtable_model::incidents::Disruption;
 use sandtable_model::resources::{Crowding, PageCache};
 use sandtable_model::scenario::{Scenario, Workload, WorkloadId};
 use sandtable_model::units::Bytes;
@@ -33,6 +33,9 @@ pub fn check<'a>(
         let workload = scenario.workload(id);
         refusals.find_in_storage(scenario, workload);
         refusals.find_in_memory(scenario, workload);
+        let overlaps = workload.recording().is_some_and(|recording| recording.has_overlaps());
+        let why = "its commands overlap, and a real sandbox runs one at a time";
+        refusals.add(overlaps, &["workloads", &workload.name, "trace"], why, None);
         refusals.find_in_conduct(scenario, workload, spans_machines(workload));
         for station in hosts_of(workload) {
             refusals.find_in_guest(scenario, id, &station.host.setup);
@@ -72,7 +75,7 @@ impl Refusals {
             }
         }
         for incident in &scenario.incidents {
-            let is_used = matches!(incident.effect, Effect::Slow { .. });
+            let is_used = matches!(incident.effect, Disruption::Slow { .. });
             let why = "a node has the speed of its host";
             self.add(is_used, &["events", &incident.name, "slow"], why, None);
         }

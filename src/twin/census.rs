@@ -1,9 +1,9 @@
 //! A scenario's kinds of sandbox, and how many may be alive at once, however slow a host turns out to be.
 
-use sandtable_model::clients::open_arrivals;
 use sandtable_model::conduct::Job;
 use sandtable_model::scenario::{Arrivals, Scenario, Usage, WhenFull, Workload, WorkloadId};
 use sandtable_model::units::{Bytes, Cores};
+use sandtable_workload::open_arrivals;
 
 /// The least and the most that any sandbox of a workload asks for.
 pub struct Extremes {

@@ -122,6 +122,7 @@ impl<'a> Hosting<'a> {
         let header = Header {
             format: journal::FORMAT,
             version: RELEASE.into(),
+            model_revision: sandtable_model::REVISION,
             runtime: self.station(NodeId(0)).host.setup.runtime,
             nodes: cpus.into_values().zip(facts.into_values()).collect(),
             hosts: self.ids().filter_map(|node| placed(self.station(node))).collect(),
@@ -272,7 +273,12 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
             borrowers.map(threads).fold(threads(hosting.scenario.workload(id)), u16::max)
         };
         let threads: Vec<_> = census::kinds(hosting.scenario).map(threads).collect();
-        let ran = coordinator.run(hosting.scenario, &threads, &header, journal);
+        let ran = coordinator.run(
+            (hosting.scenario, sandtable_workload::Workloads::new(hosting.scenario)),
+            &threads,
+            &header,
+            journal,
+        );
         ran.map_err(|fault| hosting.blame(fault))
     }
 }

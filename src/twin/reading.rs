@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use sandtable_model::edge::Event;
 use sandtable_model::facts::Observer;
 use sandtable_real::Steal;
-use sandtable_real::journal::{self, Entry, Fault, Header};
+use sandtable_real::journal::{self, Entry, Fault, Header, Record, Verdict};
+use sandtable_workload::Workloads;
 
 use super::by_host::ByHost;
 use super::fragment;
@@ -17,11 +17,10 @@ use crate::results::{Real, Recorder, Results, Tally};
 use crate::scenario::Scenario;
 use crate::{simulate, words};
 
-/// What a fresh model made of a journal, having given the same actions.
+/// What a journal comes to.
 pub struct Reading {
     pub results: Results,
-    pub events: u64,
-    pub actions: u64,
+    pub verdict: Verdict,
     /// The host's own words on the first few failures.
     pub details: Vec<String>,
     pub steal: Steal,
@@ -34,38 +33,65 @@ pub fn open(path: &Path) -> Result<(&Path, impl BufRead), Error> {
     Ok((path, BufReader::new(file)))
 }
 
-/// `path` names the journal in errors.
+/// Makes the results from the journal's facts. `path` names the journal in errors.
 pub fn read(
     scenario: &Scenario,
-    (path, mut journal): (&Path, impl BufRead),
-    observer: impl Observer,
-    mut each: impl FnMut(&Entry),
+    journal: (&Path, impl BufRead),
+    mut observer: impl Observer,
+    mut each: impl FnMut(&Entry<'_>),
+) -> Result<Reading, Error> {
+    go_through(scenario, (journal.0, &mut { journal.1 }), false, &mut observer, &mut each)
+}
+
+/// Makes the results by feeding the journal's events to a fresh model, which must do the same again.
+pub fn replay(
+    scenario: &Scenario,
+    journal: (&Path, impl BufRead),
+    mut observer: impl Observer,
+) -> Result<Reading, Error> {
+    let mut reading =
+        go_through(scenario, (journal.0, &mut { journal.1 }), true, &mut observer, &mut |_| {})?;
+    reading.verdict.difference.take().map_or(Ok(reading), |fault| Err(explain(journal.0, fault)))
+}
+
+fn go_through(
+    scenario: &Scenario,
+    (path, mut journal): (&Path, &mut dyn BufRead),
+    replays: bool,
+    observer: &mut dyn Observer,
+    each: &mut dyn FnMut(&Entry<'_>),
 ) -> Result<Reading, Error> {
     let (mut recorder, mut lag) = (Recorder::new(scenario), Tally::default());
-    let (mut events, mut actions, mut details) = (0, 0, Vec::new());
+    let mut details = Vec::new();
     let header = journal::header(&mut journal).map_err(|fault| explain(path, fault))?;
     let mut by_host = ByHost::new(header.hosts.iter().map(|host| host.name.as_str()));
     let (mut lost, mut steal) = (BTreeSet::new(), Steal::default());
-    let cut_short = journal::replay(
-        &scenario.model,
-        journal,
-        (&mut recorder, (&mut by_host, observer)),
-        |entry| {
-            if let Event::NodeLost(node) = entry.event {
-                lost.insert(node.index());
-            }
-            (events, actions) = (events + 1, actions + entry.actions.len() as u64);
-            entry.aside.lag.inspect(|late| lag.add(late.0));
-            steal.add(entry.aside.steal.unwrap_or_default());
-            let detail = entry.aside.detail.as_ref().filter(|_| details.len() < MOST_DETAILS);
-            details.extend(
-                detail
-                    .map(|detail| format!("at {}: {detail}", words::seconds(entry.now.seconds()))),
-            );
-            each(entry);
-        },
-    )
-    .map_err(|fault| explain(path, fault))?;
+    let each = |entry: Entry<'_>| {
+        if let Some(Record::NodeLost(node)) = entry.facts.first() {
+            lost.insert(node.index());
+        }
+        entry.aside.lag.inspect(|late| lag.add(late.0));
+        steal.add(entry.aside.steal.unwrap_or_default());
+        let detail = entry.aside.detail.as_ref().filter(|_| details.len() < MOST_DETAILS);
+        details.extend(
+            detail.map(|detail| format!("at {}: {detail}", words::seconds(entry.now.seconds()))),
+        );
+        each(&entry);
+    };
+    let (model, observer) = (&scenario.model, (&mut recorder, (&mut by_host, observer)));
+    let verdict = if replays {
+        journal::replay((&header, journal), model, Workloads::new(model), observer, each)
+    } else {
+        journal::read((&header, journal), model, || Workloads::new(model), observer, each)
+    };
+    let verdict = verdict.map_err(|fault| explain(path, fault))?;
+    if let Some(Fault::Diverged { line, .. }) = verdict.difference {
+        details.push(format!(
+            "an earlier revision of the model wrote this journal, and from line {line} on the present \
+             one decides otherwise; the results have its decisions and the hosts' own times"
+        ));
+    }
+    let cut_short = verdict.cut_short;
     let runtimes = header.hosts.iter().map(|host| host.runtime).chain([header.runtime]);
     let mut results = recorder.finish(scenario, &fragment::world(runtimes));
     let nodes = scenario.model.node_names().enumerate();
@@ -74,7 +100,7 @@ pub fn read(
     let host = machine(&header, 0);
     results.summary.real =
         Some(Real { lag_s: lag.spread(), stolen_share: steal.share(), cut_short, host, hosts });
-    Ok(Reading { results, events, actions, details, steal })
+    Ok(Reading { results, verdict, details, steal })
 }
 
 /// What a node ran on.
@@ -92,9 +118,19 @@ fn explain(path: &Path, fault: Fault) -> Error {
         Fault::Unreadable(cause) => Error::unreadable(path, &cause),
         Fault::Limit(limit) => simulate::refusal(limit),
         Fault::Newer => Error::input(fault.to_string()).at(place(1)).help("upgrade Sandtable"),
+        Fault::OtherRevision(_) => {
+            Error::new(ErrorKind::Gate, fault.to_string()).at(place(1)).help(
+                "only that revision can repeat its decisions; `sim journal recover` needs no model",
+            )
+        }
         Fault::Garbled { line, .. } => Error::input(fault.to_string()).at(place(line)),
-        Fault::Diverged { line, .. } | Fault::Unasked { line } => Error::new(ErrorKind::Gate, fault.to_string())
-            .at(place(line))
-            .help("the journal or its scenario.toml was changed, or another version of Sandtable wrote them"),
+        Fault::Diverged { line, .. } | Fault::Unasked { line } => Error::new(
+            ErrorKind::Gate,
+            fault.to_string(),
+        )
+        .at(place(line))
+        .help(
+            "the journal or its scenario.toml was changed, or revision 1 of the model wrote them",
+        ),
     }
 }

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::clients::{Plan, Script, open_arrivals};
 use sandtable_model::scenario::{Arrivals, Scenario};
 use sandtable_model::units::Time;
+use sandtable_workload::{Plan, Script, open_arrivals};
 
 use super::comparison::Run;
 use crate::words;
@@ -92,7 +92,7 @@ fn arrivals(model: &Scenario) -> BTreeMap<usize, Vec<Time>> {
 fn need_alike(models: [&Scenario; 2], workload: usize, scripts: [&Script; 2], index: u64) -> bool {
     let [ours, theirs] = [0, 1].map(|side| {
         let (store, appetite) = (&models[side].store, &models[side].workloads[workload].appetite);
-        let needs = scripts[side].needs(index);
+        let needs = scripts[side].sandbox(index).needs;
         let layer = |layer| {
             let shape = store.shape(layer);
             (&shape.name, layer.variant, shape.size, shape.common, shape.private)
@@ -106,12 +106,12 @@ fn need_alike(models: [&Scenario; 2], workload: usize, scripts: [&Script; 2], in
 fn ask_alike(scripts: [&Script; 2], index: u64) -> bool {
     let [ours, theirs] = scripts.map(|script| script.plan(index));
     // A trace holds only so many of the steps that a lifetime could have.
-    let steps = 0..u64::from(ours.steps.min(theirs.steps).min(STEPS));
+    let steps = 0..ours.steps.min(theirs.steps).min(STEPS);
     let [ours, theirs] = [(scripts[0], ours), (scripts[1], theirs)].map(
         |(script, Plan { steps: count, lifetime, repeats })| {
             // A shell command is the same work whether or not its cost is known.
-            let work = |step| script.text(index, step).ok_or(script.command(index, step));
-            let scratch = |step| script.portion(index, step, 1).scratch;
+            let work = |step| script.text(index, step).ok_or(script.work(index, step));
+            let scratch = |step| script.exec(index, step, 1).portion.scratch;
             let step = |step| (script.think(index, step), work(step), scratch(step));
             let steps: Vec<_> = steps.clone().map(step).collect();
             (

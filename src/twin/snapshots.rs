@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::incidents::{Effect, Incident};
+use sandtable_model::incidents::{Disruption, Incident};
 use sandtable_model::scenario::{NodeGroup, Scenario, WorkloadId};
 use sandtable_model::units::Bytes;
 use sandtable_real::Setup;
@@ -61,7 +61,7 @@ pub fn has_a_template(scenario: &Scenario, id: WorkloadId) -> bool {
 /// The events that pause a workload, and whether each swaps.
 pub fn preemptions(scenario: &Scenario, id: WorkloadId) -> impl Iterator<Item = (&Incident, bool)> {
     scenario.incidents.iter().filter_map(move |incident| match &incident.effect {
-        Effect::Pause { workloads, swap } if workloads.contains(&id) => Some((incident, *swap)),
+        Disruption::Pause { workloads, swap } if workloads.contains(&id) => Some((incident, *swap)),
         _ => None,
     })
 }

@@ -34,15 +34,20 @@ impl Topology {
         self.group_of[node.index()] as usize
     }
 
-    /// Whether some node but the `shunned` one would fit the sandbox if it were empty.
+    /// Whether some node but the avoided one would fit the sandbox if it were empty. `count` says
+    /// how many nodes of the group at each position there are to choose from.
     #[inline]
-    pub(crate) fn could_hold(&self, demand: Demand, shunned: Option<NodeId>) -> bool {
-        let alone =
-            shunned.filter(|node| self.group(*node).count == 1).map(|node| self.group_number(node));
+    pub(crate) fn could_hold(
+        &self,
+        demand: Demand,
+        avoided: Option<NodeId>,
+        count: impl Fn(usize, &NodeGroup) -> u32,
+    ) -> bool {
+        let avoided = avoided.map(|node| self.group_number(node));
         self.groups.iter().enumerate().any(|(number, group)| {
             group.runs(demand.backend)
                 && demand.reserved.within(group.capacity)
-                && alone != Some(number)
+                && count(number, group) > u32::from(avoided == Some(number))
         })
     }
 }

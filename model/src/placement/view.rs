@@ -52,6 +52,10 @@ impl View {
         }
     }
 
+    pub fn node_count(&self) -> usize {
+        self.beliefs.len()
+    }
+
     pub fn held(&self, node: NodeId) -> Usage {
         self.beliefs.nodes[node.index()].held
     }

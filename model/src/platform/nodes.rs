@@ -2,15 +2,21 @@
 
 use std::collections::VecDeque;
 
-use crate::edge::{SandboxId, World};
+use crate::action::Completion;
 use crate::facts::{Fact, Health};
-use crate::incidents::Ailment;
-use crate::scenario::{NodeId, Scenario, Usage};
+use crate::ids::{BackendId, NodeId, SandboxId};
+use crate::incidents::NodeFault;
+use crate::scenario::{NodeGroup, Usage};
+use crate::units::Time;
+use crate::world::World;
 
-pub(crate) struct Nodes {
+pub(super) struct Nodes {
     nodes: Vec<Node>,
+    groups: Vec<NodeGroup>,
     /// For each group, how many nodes are up, and what all hold. Kept only where there is a cloud.
-    groups: Vec<(u32, [u128; 3])>,
+    totals: Vec<(u32, [u128; 3])>,
+    /// How many nodes are cut off.
+    cut_off: u32,
 }
 
 struct Node {
@@ -18,10 +24,12 @@ struct Node {
     held: Usage,
     capacity: Usage,
     health: Health,
-    /// What its health is with no ailment, and how many incidents give it each.
+    /// What its health is with no fault, and how many incidents give it each.
     otherwise: Health,
-    ailments: [u32; 3],
-    /// For good, and the coordinator knows.
+    faults: [u32; 3],
+    /// What it has had to report while it was cut off, and since when.
+    unreported: Vec<(Time, Completion)>,
+    /// Whether the world has lost it for good, which the scheduler then knows too.
     is_lost: bool,
     slots: u32,
     free_slots: u32,
@@ -30,41 +38,82 @@ struct Node {
 }
 
 impl Nodes {
-    pub fn new(scenario: &Scenario) -> Self {
-        let numbers = (0..)
-            .zip(&scenario.nodes)
-            .flat_map(|(at, group)| std::iter::repeat_n(at, group.count as usize));
-        let nodes = scenario.each_node().zip(numbers).map(|(group, number)| Node {
+    pub fn new(groups: &[NodeGroup]) -> Self {
+        let each = (0..).zip(groups).flat_map(|it| std::iter::repeat_n(it, it.1.count as usize));
+        let nodes = each.map(|(number, group)| Node {
             group: number,
             held: Usage::default(),
             capacity: group.capacity,
             health: if group.is_rented { Health::Unrented } else { Health::Up },
             otherwise: if group.is_rented { Health::Unrented } else { Health::Up },
-            ailments: [0; 3],
+            faults: [0; 3],
+            unreported: Vec::new(),
             is_lost: false,
             slots: group.start_slots.unwrap_or(u32::MAX),
             free_slots: group.start_slots.unwrap_or(u32::MAX),
             waiting: VecDeque::new(),
         });
-        let groups = scenario
-            .nodes
-            .iter()
-            .filter(|_| scenario.cloud.is_some())
-            .map(|group| (group.count, [0; 3]));
-        Self { nodes: nodes.collect(), groups: groups.collect() }
+        let has_cloud = groups.iter().any(|group| group.is_rented);
+        let totals = groups.iter().filter(|_| has_cloud).map(|group| (group.count, [0; 3]));
+        Self {
+            nodes: nodes.collect(),
+            groups: groups.to_vec(),
+            totals: totals.collect(),
+            cut_off: 0,
+        }
     }
 
-    /// For one of the cluster's own groups.
-    pub fn of_group(&self, number: usize) -> (u32, [u128; 3]) {
-        self.groups[number]
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    pub fn group(&self, node: NodeId) -> &NodeGroup {
+        &self.groups[self.nodes[node.index()].group as usize]
+    }
+
+    /// The largest share that is reserved of the own nodes that are up and run this backend.
+    pub fn utilisation(&self, backend: BackendId) -> f64 {
+        let (mut held, mut capacity) = ([0.0; 3], [0.0; 3]);
+        let groups = self.groups.iter().zip(&self.totals);
+        for (group, (up, total)) in groups.filter(|(it, _)| !it.is_rented && it.runs(backend)) {
+            for (at, each) in group.capacity.amounts().into_iter().enumerate() {
+                held[at] += total[at] as f64;
+                capacity[at] += each as f64 * f64::from(*up);
+            }
+        }
+        let share = |at: usize| if capacity[at] > 0.0 { held[at] / capacity[at] } else { 1.0 };
+        (0..3).map(share).fold(0.0, f64::max)
+    }
+
+    #[inline]
+    pub fn is_any_cut_off(&self) -> bool {
+        self.cut_off > 0
+    }
+
+    /// Keeps a completion of a node that is cut off.
+    pub fn withhold(&mut self, node: NodeId, completion: Completion, now: Time) {
+        self.nodes[node.index()].unreported.push((now, completion));
+    }
+
+    /// The completions that a node can report again. The delay counts as a wait.
+    pub fn take_withheld(&mut self, node: NodeId, now: Time) -> Vec<Completion> {
+        let node = &mut self.nodes[node.index()];
+        let count = if node.health == Health::CutOff { 0 } else { node.unreported.len() };
+        let delayed = |(since, mut completion): (Time, Completion)| {
+            completion.phases.wait += now - since;
+            completion
+        };
+        node.unreported.drain(..count).map(delayed).collect()
     }
 
     /// What the watcher comes to know. A node that is not up has no room for anything.
+    #[inline]
     pub fn sample(&self, node: NodeId) -> Usage {
         let node = &self.nodes[node.index()];
         if node.health == Health::Up { node.held } else { Usage::UNLIMITED }
     }
 
+    #[inline]
     pub fn held(&self, node: NodeId) -> Usage {
         self.nodes[node.index()].held
     }
@@ -83,13 +132,19 @@ impl Nodes {
 
     pub fn lose(&mut self, node: NodeId, world: &mut impl World) {
         self.nodes[node.index()].is_lost = true;
-        self.examine(node, world);
+        self.update_health(node, world);
     }
 
-    pub fn afflict(&mut self, node: NodeId, ailment: Ailment, is_on: bool, world: &mut impl World) {
-        let count = &mut self.nodes[node.index()].ailments[ailment as usize];
+    pub fn set_fault(
+        &mut self,
+        node: NodeId,
+        fault: NodeFault,
+        is_on: bool,
+        world: &mut impl World,
+    ) {
+        let count = &mut self.nodes[node.index()].faults[fault as usize];
         *count = if is_on { *count + 1 } else { *count - 1 };
-        self.examine(node, world);
+        self.update_health(node, world);
     }
 
     /// For a node of the cloud. Until it is up it has no start slots.
@@ -97,7 +152,7 @@ impl Nodes {
         let node = &mut self.nodes[id.index()];
         node.otherwise = health;
         node.free_slots = if health == Health::Starting { 0 } else { node.free_slots };
-        self.examine(id, world);
+        self.update_health(id, world);
     }
 
     /// Frees them all, and returns those that waited for one.
@@ -119,7 +174,7 @@ impl Nodes {
         if fits {
             self.hold(node, after, world);
         } else {
-            world.note(Fact::Refused(node));
+            world.record(Fact::Refused(node));
         }
         fits
     }
@@ -149,33 +204,54 @@ impl Nodes {
     }
 
     /// The one place where a node's health changes.
-    fn examine(&mut self, id: NodeId, world: &mut impl World) {
+    fn update_health(&mut self, id: NodeId, world: &mut impl World) {
         let node = &mut self.nodes[id.index()];
-        let has = |ailment: Ailment| node.ailments[ailment as usize] > 0;
+        let has = |fault: NodeFault| node.faults[fault as usize] > 0;
         let to = match node.otherwise {
-            _ if node.is_lost || has(Ailment::Crash) => Health::Down,
-            _ if has(Ailment::CutOff) => Health::CutOff,
-            _ if has(Ailment::Drain) => Health::Drained,
+            _ if node.is_lost || has(NodeFault::Crash) => Health::Down,
+            _ if has(NodeFault::CutOff) => Health::CutOff,
+            _ if has(NodeFault::Drain) => Health::Drained,
             otherwise => otherwise,
         };
         let from = std::mem::replace(&mut node.health, to);
-        if let Some((up, _)) = self.groups.get_mut(node.group as usize) {
+        if let Some((up, _)) = self.totals.get_mut(node.group as usize) {
             *up = up
                 .wrapping_add(u32::from(to == Health::Up))
                 .wrapping_sub(u32::from(from == Health::Up));
         }
+        self.cut_off =
+            self.cut_off + u32::from(to == Health::CutOff) - u32::from(from == Health::CutOff);
         if from != to {
-            world.note(Fact::Node { node: id, from, to });
+            world.record(Fact::Node { node: id, from, to });
         }
     }
 
     fn hold(&mut self, node: NodeId, after: Usage, world: &mut impl World) {
         let before = std::mem::replace(&mut self.nodes[node.index()].held, after);
-        if let Some((_, held)) = self.groups.get_mut(self.nodes[node.index()].group as usize) {
+        if let Some((_, held)) = self.totals.get_mut(self.nodes[node.index()].group as usize) {
             *held = std::array::from_fn(|at| {
                 held[at] + u128::from(after.amounts()[at]) - u128::from(before.amounts()[at])
             });
         }
-        world.note(Fact::Held { node, before, after });
+        world.record(Fact::Held { node, before, after });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::{Bytes, Cores};
+
+    #[test]
+    fn a_node_admits_only_while_it_has_room_and_no_fault_is_left() {
+        let capacity = Usage { cpu: Cores::ONE, ..Usage::UNLIMITED };
+        let mut nodes = Nodes::new(&[NodeGroup { capacity, ..NodeGroup::named("n") }]);
+        let (node, reserved, world) = (NodeId(0), Usage::of(Cores::ONE, Bytes::ZERO), &mut vec![]);
+        for is_on in [true, true, false] {
+            nodes.set_fault(node, NodeFault::Drain, is_on, world);
+            assert!(!nodes.admit(node, reserved, world));
+        }
+        nodes.set_fault(node, NodeFault::Drain, false, world);
+        assert_eq!([(); 2].map(|()| nodes.admit(node, reserved, world)), [true, false]);
     }
 }

@@ -1,10 +1,10 @@
 //! Projects: how much each may have alive or queued, and how fast it may ask. Both bind a project
 //! together with all below it.
 
-use super::Slots;
-use crate::edge::SandboxId;
+use crate::ids::SandboxId;
 use crate::lifecycle::Reason;
-use crate::scenario::{Scenario, Usage};
+use crate::scenario::Usage;
+use crate::slots::Slots;
 use crate::supply::Project;
 use crate::units::{Span, Time};
 
@@ -17,10 +17,10 @@ pub(super) struct Quotas {
 }
 
 impl Quotas {
-    pub fn new(scenario: &Scenario) -> Self {
-        let count = scenario.projects.len();
+    pub fn new(projects: &[Project]) -> Self {
+        let count = projects.len();
         Self {
-            projects: scenario.projects.clone(),
+            projects: projects.to_vec(),
             used: vec![Usage::default(); count],
             full_at: vec![Time::ZERO; count],
             charges: Slots::default(),
@@ -51,6 +51,7 @@ impl Quotas {
         Ok(())
     }
 
+    #[inline]
     pub fn refund(&mut self, id: SandboxId) {
         if let Some(&Some((project, reserved))) = self.charges.get(id) {
             self.charges[id] = None;
@@ -59,5 +60,28 @@ impl Quotas {
                 .iter()
                 .for_each(|at| self.used[*at] = self.used[*at] - reserved);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::supply::RateLimit;
+
+    #[test]
+    fn a_parent_binds_its_child_and_a_refused_request_takes_no_token() {
+        let one = Usage { sandboxes: 1, ..Usage::UNLIMITED };
+        let rate = Some(RateLimit { gap: Span::SECOND, burst: 2 });
+        let mut quotas = Quotas::new(&[
+            Project { name: "parent".into(), line: vec![0], quota: one, rate: None },
+            Project { name: "child".into(), line: vec![1, 0], quota: Usage::UNLIMITED, rate },
+        ]);
+        let (id, reserved) = (SandboxId::default(), Usage { sandboxes: 1, ..Usage::default() });
+        let charge = |quotas: &mut Quotas| quotas.charge(id, 1, reserved, Time::ZERO);
+        assert_eq!([charge(&mut quotas), charge(&mut quotas)], [Ok(()), Err(Reason::Quota)]);
+        quotas.refund(id);
+        assert_eq!(charge(&mut quotas), Ok(()));
+        quotas.refund(id);
+        assert_eq!(charge(&mut quotas), Err(Reason::RateLimit));
     }
 }

@@ -14,6 +14,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sandtable_model::driver::Client;
 use sandtable_model::limits::Limit;
 use sandtable_model::scenario::{NodeId, Scenario, WorkloadId};
 use sandtable_model::units::{Bytes, Span, Time};
@@ -173,14 +174,20 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
     /// `threads` says for each workload and each pool how many its commands may ask for.
     pub fn run(
         mut self,
-        scenario: &Scenario,
+        (scenario, client): (&Scenario, impl Client),
         threads: &[u16],
         header: &Header,
         journal: impl Write,
     ) -> Result<(), Fault> {
         let Self { links, prepared, inbox, go_on, executor, .. } = &mut self;
-        let session =
-            Session::begin(scenario, threads, prepared, links.values_mut(), journal, header)?;
+        let session = Session::begin(
+            (scenario, client),
+            threads,
+            prepared,
+            links.values_mut(),
+            journal,
+            header,
+        )?;
         executor.block_on(session.run(inbox, go_on))
     }
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::edge::Route;
+use sandtable_model::action::Route;
 use sandtable_model::resources::{Bandwidth, NodeStorage};
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
@@ -43,7 +43,7 @@ impl Pacer {
         let links = match route {
             Route::FromStore => vec![0, way_in(node), disk(node)],
             Route::FromPeer(peer) => vec![way_out(peer), way_in(node), disk(node)],
-            Route::ToDisk => vec![disk(node)],
+            Route::Disk => vec![disk(node)],
             Route::ToStore => vec![0, way_out(node)],
         };
         self.flows.insert(id, Flow { links, begins, bytes: bytes as f64, moved: 0.0, rate: 0.0 });
@@ -137,9 +137,9 @@ mod tests {
     fn a_write_shares_only_the_disk_and_a_request_nothing_until_it_is_answered() {
         let disk = NodeStorage { disk: Some(10.0), ..NodeStorage::default() };
         let mut pacer = Pacer::new(Some(2.0), [disk, NodeStorage::default()].into_iter());
-        pacer.add(0, NodeId(0), Route::ToDisk, 50, at(0));
+        pacer.add(0, NodeId(0), Route::Disk, 50, at(0));
         pacer.add(1, NodeId(0), Route::FromStore, 100, at(1));
-        pacer.add(2, NodeId(1), Route::ToDisk, 1 << 40, at(0));
+        pacer.add(2, NodeId(1), Route::Disk, 1 << 40, at(0));
         pacer.advance(at(0));
         assert_eq!([pacer.reaches(1, 0), pacer.reaches(2, 1 << 40)], [at(1), at(0)]);
         pacer.advance(at(2));

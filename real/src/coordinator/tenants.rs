@@ -1,4 +1,4 @@
-//! What each sandbox on a node is to touch and read, as its script says, in which member of a pool it
+//! What each sandbox on a node is to touch and read, as the model has said, in which member of a pool it
 //! does so, and which layers are in use.
 //!
 //! A guest reads only through the cache's files, so they also take the bytes that the model fetches
@@ -6,9 +6,9 @@
 
 use std::collections::HashMap;
 
-use sandtable_model::clients::Script;
-use sandtable_model::edge::{Action, Fetch, SandboxId};
-use sandtable_model::resources::{Layer, Loading};
+use sandtable_model::action::Fetch;
+use sandtable_model::ids::SandboxId;
+use sandtable_model::resources::{Layer, Loading, Needs, Portion};
 use sandtable_model::scenario::{NodeId, Scenario, Workload, WorkloadId};
 use sandtable_model::units::Bytes;
 
@@ -28,7 +28,6 @@ struct Tenant {
     node: NodeId,
     provision: Provision,
     growth: Bytes,
-    commands: u64,
 }
 
 #[derive(Default)]
@@ -68,19 +67,13 @@ impl<'a> Tenants<'a> {
         Self { scenario, has_classes, sandboxes, leases, files }
     }
 
-    pub fn enter(
-        &mut self,
-        id: SandboxId,
-        node: NodeId,
-        (kind, index): (WorkloadId, u64),
-        script: &Script,
-    ) {
+    pub fn attach(&mut self, id: SandboxId, node: NodeId, kind: WorkloadId, needs: Needs) {
         let (scenario, workload) = (self.scenario, self.scenario.workload(kind));
         let users = || borrowers(scenario, kind).chain([workload]);
         if !users().any(|it| it.has_appetite(scenario)) {
             return;
         }
-        let (appetite, needs) = (&workload.appetite, script.needs(index));
+        let appetite = &workload.appetite;
         // A pooled request uses no file of the cache: its member does.
         let is_whole = appetite.loading == Loading::Cached || workload.conduct.pool.is_some();
         let layers = scenario.store.layers_of(appetite, needs.image);
@@ -95,11 +88,10 @@ impl<'a> Tenants<'a> {
         for mount in provision.layers.iter().filter(|mount| !mount.is_whole) {
             self.files.entry((node, mount.layer)).or_default().users += 1;
         }
-        let (growth, commands) = (needs.growth, script.portions(index));
-        self.sandboxes.insert(id, Tenant { node, provision, growth, commands });
+        self.sandboxes.insert(id, Tenant { node, provision, growth: needs.growth });
     }
 
-    pub fn leave(&mut self, id: SandboxId) -> Vec<Trim> {
+    pub fn detach(&mut self, id: SandboxId) -> Vec<Trim> {
         self.leases.remove(&id);
         let Some(Tenant { node, provision, .. }) = self.sandboxes.remove(&id) else {
             return Vec::new();
@@ -129,9 +121,8 @@ impl<'a> Tenants<'a> {
         Provision { priority, ..provision.unwrap_or_default() }
     }
 
-    pub fn intake(&self, id: SandboxId, action: Action, step: u64, script: &Script) -> Intake {
+    pub fn intake(&self, id: SandboxId, portion: Portion) -> Intake {
         let Some(tenant) = self.sandboxes.get(&id) else { return Intake::default() };
-        let portion = script.portion(action.index, step, tenant.commands);
         let read = |mount: &Mount| portion.length(self.scenario.store.shape(mount.layer).common);
         Intake {
             growth: portion.length(tenant.growth),

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::edge::{Route, Task};
+use sandtable_model::action::{self, Route};
 use sandtable_model::resources::Layer;
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Bytes, Span, Time};
@@ -41,13 +41,13 @@ impl Transfers {
         Self { pacer, latency: scenario.store.latency, under_way: BTreeMap::new() }
     }
 
-    pub fn begin(&mut self, op: u64, node: NodeId, task: Task, now: Time) {
-        let Some((route, Bytes(bytes))) = task.passage() else { return };
-        let begins = if route == Route::ToDisk { now } else { now + self.latency };
+    pub fn begin(&mut self, op: u64, node: NodeId, transfer: action::Transfer, now: Time) {
+        let Some((route, Bytes(bytes))) = transfer.traffic() else { return };
+        let begins = if route == Route::Disk { now } else { now + self.latency };
         self.pacer.add(op, node, route, bytes, begins);
-        let (source, sent) = match task {
-            Task::Fetch(fetch) => (Some((fetch.layer, fetch.from)), 0),
-            Task::Carry { .. } => (None, bytes),
+        let (source, sent) = match transfer {
+            action::Transfer::Fetch(fetch) => (Some((fetch.layer, fetch.from)), 0),
+            action::Transfer::Memory { .. } => (None, bytes),
             _ => (None, 0),
         };
         let (work, outcome) = (Span::ZERO, Outcome::Ok);

@@ -1,9 +1,9 @@
 //! The stages that run on a node's processors: each alone while there are cores for all, and else shared.
 
-use sandtable_model::edge::World;
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
+use sandtable_model::world::World;
 
 use super::{Hardware, Node};
 use crate::cpu::{Cpu, Job};
@@ -27,7 +27,8 @@ impl<O: Observer> Hardware<O> {
         }
         // Until the last of them has gone on, no start needs to set an event.
         node.cpu_due = Time::ZERO;
-        self.finished.sort_unstable_by_key(|&number| self.ops[number].job_order);
+        let age = |number: u32| self.jobs_started.wrapping_sub(self.ops[number].job_order);
+        self.finished.sort_unstable_by_key(|&number| std::cmp::Reverse(age(number)));
         for at in 0..self.finished.len() {
             self.end_stage(self.finished[at]);
         }
@@ -41,7 +42,7 @@ impl<O: Observer> Hardware<O> {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let id = op.node;
         let node = &mut self.nodes[id.index()];
-        self.jobs_started += 1;
+        self.jobs_started = self.jobs_started.wrapping_add(1);
         op.job_order = self.jobs_started;
         if node.crowd.is_some() {
             return self.start_job_in_crowd(number, work);
@@ -50,9 +51,9 @@ impl<O: Observer> Hardware<O> {
         }
         let (job, end) = node.cpu.join_alone(now, node.unshared.join(number), work, threads);
         (op.job, op.lane) = (job, Lane::Alone);
-        let (stamp, slot) = (op.stamp, op.sandbox.slot);
+        let (stamp, slot) = (op.stamp, op.slot());
         self.queue.push(end, Due::Stage { op: number, stamp, slot }.pack());
-        self.note(Fact::Cpu { node: id, busy: threads.into(), runnable: threads.into() });
+        self.record(Fact::Cpu { node: id, busy: threads.into(), runnable: threads.into() });
     }
 
     #[inline(always)]
@@ -63,7 +64,11 @@ impl<O: Observer> Hardware<O> {
         let node = &mut self.nodes[id.index()];
         node.unshared.leave(job.number());
         node.cpu.leave_alone(threads);
-        self.note(Fact::Cpu { node: id, busy: -i64::from(threads), runnable: -i64::from(threads) });
+        self.record(Fact::Cpu {
+            node: id,
+            busy: -i64::from(threads),
+            runnable: -i64::from(threads),
+        });
     }
 
     #[inline(never)]
@@ -72,7 +77,7 @@ impl<O: Observer> Hardware<O> {
         crowd
             .rebalance(self.queue.now(), id, cpu, runnable)
             .into_iter()
-            .for_each(|fact| self.note(fact));
+            .for_each(|fact| self.record(fact));
     }
 
     /// Makes sure that an event comes no later than the end of the node's next shared job.
@@ -103,7 +108,7 @@ impl<O: Observer> Hardware<O> {
         (op.job, op.lane) = (job, Lane::Shared);
         cpu.watch(job);
         self.share(id);
-        self.note(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
+        self.record(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
     }
 
     /// Here any start or end may change every job's speed, so none has an event of its own.
@@ -126,7 +131,7 @@ impl<O: Observer> Hardware<O> {
             self.rebalance(node, -i64::from(threads));
             self.watch_cpu(node);
         } else {
-            self.note(Fact::Cpu { node, busy: -i64::from(busy), runnable: -i64::from(threads) });
+            self.record(Fact::Cpu { node, busy: -i64::from(busy), runnable: -i64::from(threads) });
         }
     }
 

@@ -6,14 +6,15 @@ mod suspension;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use sandtable_model::Model;
-use sandtable_model::edge::{Action, Completion, OpId, OpKind, Order, Phases, Task, Timer, World};
+use sandtable_model::action::{Action, Completion, OpId, Task};
+use sandtable_model::driver::{Client, Driver};
 use sandtable_model::facts::{Fact, Observer};
-use sandtable_model::incidents::{Effect, share};
+use sandtable_model::incidents::{Disruption, share};
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
+use sandtable_model::world::{Effect, Timer, World};
 
-use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, to_pay};
+use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, to_pay};
 use crate::cpu::Cpu;
 use crate::crowd::Crowd;
 use crate::due::{Due, Packed};
@@ -38,7 +39,7 @@ pub(crate) struct Hardware<O> {
     lanes: Vec<Lane>,
     nodes: Vec<Node>,
     ops: Ops,
-    jobs_started: u64,
+    jobs_started: u32,
     finished: Vec<u32>,
     suspended: BTreeMap<u32, Suspension>,
 }
@@ -59,35 +60,81 @@ struct Node {
     undispatched: VecDeque<(u32, u32)>,
 }
 
-// Forcing these into every caller makes a run faster, and a build for the tests minutes slower.
+// Forcing the larger of these into every caller makes a run faster, and a build for the tests minutes slower.
 impl<O: Observer> World for Hardware<O> {
     #[inline(always)]
-    fn wake(&mut self, at: Time, timer: Timer) {
+    fn apply(&mut self, effect: Effect) {
+        match effect {
+            Effect::SetTimer(at, timer) => self.set_timer(at, timer),
+            Effect::Start(node, id, action) => self.start(node, id, action),
+            Effect::Detach(_) | Effect::DeleteSnapshot(..) => {}
+            Effect::Attach { .. } if self.paging.is_none() => {}
+            _ => self.apply_rarer(effect),
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn record(&mut self, fact: Fact<'_>) {
+        self.last_fact = self.queue.now();
+        self.observer.observe(self.last_fact, fact);
+    }
+}
+
+impl<O: Observer> Hardware<O> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn set_timer(&mut self, at: Time, timer: Timer) {
         self.queue.push(at, Due::Timer(timer).pack());
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn start(&mut self, node: NodeId, id: OpId, action: Action) {
-        let Task::Exec { step, command } = action.task else {
-            return self.start_any(node, id, action);
-        };
+        let Task::Exec(spec) = action.task else { return self.start_any(node, id, action) };
+        let (workload, work) = (action.label.workload, spec.work);
         // Most commands cost the same each time, and then nothing is drawn.
-        let (Some((cost, of_cost)), None) = (self.costs.fixed_exec(action.workload), &self.paging)
+        let (Some((cost, of_cost)), None, false) =
+            (self.costs.fixed_exec(workload), &self.paging, spec.includes_overhead)
         else {
             // Made anew, so that the other way need not write it to memory.
-            let action = Action { task: Task::Exec { step, command }, ..action };
-            return self.start_any(node, id, action);
+            return self.start_any(node, id, Action { task: Task::Exec(spec), ..action });
         };
-        let lane = self.lanes[action.workload.index()];
-        let number = self.ops.add(id, node, (command.threads, lane), self.queue.now(), |lengths| {
+        let lane = self.lanes[workload.index()];
+        let number = self.ops.add(id, node, (work.threads, lane), self.queue.now(), |lengths| {
             lengths[..COMMAND_CPU].copy_from_slice(cost);
-            (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (command.cpu, command.wait);
-            of_cost | to_pay(&[command.cpu, command.wait]) << COMMAND_CPU
+            (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (work.cpu, work.wait);
+            of_cost | to_pay(&[work.cpu, work.wait]) << COMMAND_CPU
         });
-        if of_cost == 0 && command.cpu != Span::ZERO {
-            self.start_job(number, command.cpu, command.threads);
+        if of_cost == 0 && work.cpu != Span::ZERO {
+            self.start_job(number, work.cpu, work.threads);
         } else {
             self.enter_stage(number);
+        }
+    }
+
+    #[inline(never)]
+    fn apply_rarer(&mut self, effect: Effect) {
+        match effect {
+            Effect::Cancel(node, id) => self.cancel(node, id),
+            Effect::Suspend(command) => {
+                self.ops.under_way(OpId::Exec(command)).into_iter().for_each(|op| self.suspend(op));
+            }
+            Effect::Resume(command) => {
+                self.ops.under_way(OpId::Exec(command)).into_iter().for_each(|op| self.resume(op));
+            }
+            Effect::Attach { sandbox, needs, .. } => {
+                self.paging.iter_mut().for_each(|paging| paging.attach(sandbox, needs));
+            }
+            Effect::Wipe(node) => self.end_transfers(node),
+            Effect::ThrottleNode(node, millionths) => {
+                let crowd = self.nodes[node.index()].crowd.iter_mut();
+                crowd.for_each(|crowd| crowd.pace = Some(share(millionths)));
+                self.rebalance(node, 0);
+                self.watch_cpu(node);
+            }
+            Effect::ThrottleStore(millionths) => self.throttle_store(share(millionths)),
+            Effect::SetTimer(..)
+            | Effect::Start(..)
+            | Effect::Detach(_)
+            | Effect::DeleteSnapshot(..) => {}
         }
     }
 
@@ -113,38 +160,6 @@ impl<O: Observer> World for Hardware<O> {
         self.watch_cpu(node);
     }
 
-    fn suspend(&mut self, _: NodeId, id: OpId) {
-        self.ops.under_way(id).into_iter().for_each(|number| self.hold_still(number));
-    }
-
-    fn resume(&mut self, _: NodeId, id: OpId) {
-        self.ops.under_way(id).into_iter().for_each(|number| self.let_go_on(number));
-    }
-
-    fn order(&mut self, order: Order) {
-        match order {
-            Order::Wipe(node) => self.end_transfers(node),
-            Order::Discard { .. } => {}
-            Order::Slow { node, millionths } => {
-                self.nodes[node.index()]
-                    .crowd
-                    .iter_mut()
-                    .for_each(|crowd| crowd.pace = Some(share(millionths)));
-                self.rebalance(node, 0);
-                self.watch_cpu(node);
-            }
-            Order::Store { millionths } => self.throttle_store(share(millionths)),
-        }
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn note(&mut self, fact: Fact<'_>) {
-        self.last_fact = self.queue.now();
-        self.observer.observe(self.last_fact, fact);
-    }
-}
-
-impl<O: Observer> Hardware<O> {
     pub fn new(scenario: &Scenario, observer: O) -> Self {
         let classes = scenario.all_workloads().map(|workload| workload.appetite.is_best_effort);
         let lanes: Vec<_> = classes
@@ -154,7 +169,7 @@ impl<O: Observer> Hardware<O> {
         let may_slow = scenario
             .incidents
             .iter()
-            .any(|incident| matches!(incident.effect, Effect::Slow { .. }));
+            .any(|incident| matches!(incident.effect, Disruption::Slow { .. }));
         let nodes = scenario.each_node().map(|group| Node {
             crowd: Crowd::new(group, has_best_effort, may_slow),
             cpu: Cpu::new(group.cores, group.speed),
@@ -183,16 +198,22 @@ impl<O: Observer> Hardware<O> {
 
     #[inline(never)]
     fn start_any(&mut self, node: NodeId, id: OpId, action: Action) {
-        if id.kind == OpKind::Transfer {
-            return self.start_transfer(node, id, action);
-        }
-        let threads =
-            if let Task::Exec { command, .. } = action.task { command.threads } else { 1 };
-        let (lane, now) = (self.lanes[action.workload.index()], self.queue.now());
-        let number = self.ops.add(id, node, (threads, lane), now, |lengths| {
-            *lengths = self.costs.draw(action, now);
-            if let Some(paging) = &mut self.paging {
-                paging.charge(id.sandbox, action, lengths);
+        let Action { label, task } = action;
+        let spec = match (task, id) {
+            (Task::Transfer(transfer), OpId::Transfer(id)) => {
+                return self.start_transfer(node, id, transfer);
+            }
+            (Task::Exec(spec), _) => spec,
+            _ => Default::default(),
+        };
+        let (lane, now) = (self.lanes[label.workload.index()], self.queue.now());
+        let number = self.ops.add(id, node, (spec.work.threads, lane), now, |lengths| {
+            *lengths = self.costs.draw(id, action, now);
+            if spec.includes_overhead {
+                deduct_overhead(lengths);
+            }
+            if let Some((paging, sandbox)) = self.paging.as_mut().zip(id.sandbox()) {
+                paging.charge(sandbox, label.workload, task, lengths);
             }
             to_pay(lengths)
         });
@@ -223,20 +244,20 @@ impl<O: Observer> Hardware<O> {
     #[inline(always)]
     pub fn completion(&mut self, number: u32) -> Completion {
         let op = self.ops.remove(number);
+        let mut completion = Completion::succeeded(op.id, op.work());
         // Only a create's phases are looked into.
-        let phases = match op.kind {
-            OpKind::Create => op.phases(&self.nodes[op.node.index()].cpu),
-            _ => Phases::default(),
-        };
-        Completion { op: op.id(), phases, work: op.work(), failure: None }
+        if let OpId::Create(_) = op.id {
+            completion.phases = op.phases(&self.nodes[op.node.index()].cpu);
+        }
+        completion
     }
 
     /// Takes the next event, having told the caches of those that follow.
     #[inline(always)]
-    pub fn pop(&mut self, model: &Model) -> Option<Packed> {
+    pub fn pop(&mut self, driver: &Driver<impl Client>) -> Option<Packed> {
         self.queue.pop(|coming, is_near| {
             let coming = coming.iter().map(|entry| entry.item);
-            model.prefetch(coming.clone().map(Packed::sandbox), is_near);
+            driver.prefetch(coming.clone().map(Packed::sandbox), is_near);
             if !is_near {
                 self.ops.prefetch(coming.map(Packed::op));
             }
@@ -261,13 +282,24 @@ impl<O: Observer> Hardware<O> {
 
     /// Drops the events that were overtaken, and the timers that `awaited` refuses.
     pub fn sweep(&mut self, awaited: impl Fn(Timer) -> bool) {
-        self.queue.retain(|due| match due.unpack() {
-            Due::Timer(timer) => awaited(timer),
+        let mut queue = std::mem::take(&mut self.queue);
+        queue.retain(|due| self.is_live(*due, &awaited));
+        self.queue = queue;
+    }
+
+    /// Whether any action is due to get on, or any timer is set that `counts`.
+    pub fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool {
+        self.queue.iter().any(|due| self.is_live(*due, &counts))
+    }
+
+    fn is_live(&self, due: Packed, counts: impl Fn(Timer) -> bool) -> bool {
+        match due.unpack() {
+            Due::Timer(timer) => counts(timer),
             Due::Cpu { node, stamp, .. } => self.nodes[node.index()].stamp == stamp,
             Due::Stage { op, stamp, .. } => self.ops[op].stamp == stamp,
             Due::Request { .. } => true,
             Due::Flow { flow, stamp } => self.transfers.network.stamp(flow) == stamp,
-        });
+        }
     }
 
     /// Begins the action's stage, or else completes it.
@@ -318,7 +350,6 @@ impl<O: Observer> Hardware<O> {
     #[inline(always)]
     fn end_stage_at(&mut self, number: u32, at: Time) {
         let op = &self.ops[number];
-        self.queue
-            .push(at, Due::Stage { op: number, stamp: op.stamp, slot: op.sandbox.slot }.pack());
+        self.queue.push(at, Due::Stage { op: number, stamp: op.stamp, slot: op.slot() }.pack());
     }
 }

@@ -16,7 +16,7 @@ pub(super) enum Suspension {
 }
 
 impl<O: Observer> Hardware<O> {
-    pub(super) fn hold_still(&mut self, number: u32) {
+    pub(super) fn suspend(&mut self, number: u32) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (id, threads, lane, length) = (op.node, op.threads_now(), op.lane, op.length());
         let (node, stage) = (&mut self.nodes[id.index()], op.stage());
@@ -57,7 +57,7 @@ impl<O: Observer> Hardware<O> {
         still.is_some()
     }
 
-    pub(super) fn let_go_on(&mut self, number: u32) {
+    pub(super) fn resume(&mut self, number: u32) {
         let Some(Suspension::Still { left, since }) = self.suspended.remove(&number) else {
             return;
         };

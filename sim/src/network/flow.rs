@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use sandtable_model::edge::Route;
+use sandtable_model::action::Route;
 use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Bytes, Span, Time};
 

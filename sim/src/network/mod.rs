@@ -7,7 +7,7 @@ mod store;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use sandtable_model::edge::Route;
+use sandtable_model::action::Route;
 use sandtable_model::resources::Bandwidth;
 use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Bytes, Time};
@@ -48,7 +48,7 @@ struct Link {
 
 impl Network {
     pub fn new(scenario: &Scenario) -> Self {
-        let is_used = scenario.all_workloads().any(|workload| workload.appetite.uses_storage());
+        let is_used = scenario.all_workloads().any(|workload| workload.has_appetite(scenario));
         let nodes = || scenario.each_node().take_while(|_| is_used).map(|group| group.storage);
         let limits = nodes().flat_map(|node| [node.network, node.network, node.disk]);
         let capacity = |limit: Option<Bandwidth>| limit.map_or(f64::INFINITY, |limit| limit / 1e9);
@@ -160,7 +160,7 @@ impl Network {
             let links = match route {
                 Route::FromStore => vec![way_in(node), disk(node)],
                 Route::FromPeer(peer) => vec![way_out(peer), way_in(node), disk(node)],
-                Route::ToDisk => vec![disk(node)],
+                Route::Disk => vec![disk(node)],
                 Route::ToStore => vec![way_out(node)],
             };
             let links = links.into_iter().filter(|link| self.links[*link].capacity.is_finite());
@@ -173,7 +173,7 @@ impl Network {
                 return *self.from_peers.entry((peer, node)).or_insert_with(make);
             }
             Route::FromStore => 0,
-            Route::ToDisk => 1,
+            Route::Disk => 1,
             Route::ToStore => 2,
         };
         *self.direct[node.index()][slot].get_or_insert_with(make)

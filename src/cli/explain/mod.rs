@@ -83,7 +83,7 @@ fn repeat<O: Observer>(
     mut observer: O,
 ) -> Result<O, Error> {
     let results = if summary.real.is_some() {
-        reading::read(scenario, reading::open(&path.join(folder::JOURNAL))?, &mut observer, |_| {})?
+        reading::replay(scenario, reading::open(&path.join(folder::JOURNAL))?, &mut observer)?
             .results
     } else {
         let meter = Meter::start(scenario);

@@ -5,13 +5,12 @@
 //! would give, and is worked out from what the rollouts ask for, so it also knows the rollouts that
 //! never left the queue. All times here are on the job's own clock, which stands still under preemption.
 
-use sandtable_model::clients::Script;
-use sandtable_model::edge::Command;
 use sandtable_model::facts::Subject;
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
 use sandtable_model::scenario::Workload;
 use sandtable_model::units::{Span, Time};
+use sandtable_workload::Script;
 use serde::{Deserialize, Serialize};
 
 /// The parts of a step, in seconds. They add up to the step.
@@ -123,7 +122,7 @@ impl Batch {
         let stopped = clock(life.reached(State::Stopping).unwrap_or(now));
         it.ran = it.ran.max(before_fork + (stopped - clock(ready)));
         it.running = it.running.saturating_sub(1);
-        it.commands = it.commands.max(sandbox.commands);
+        it.commands = it.commands.max(sandbox.commands.into());
         if !is_child {
             use Reason::*;
             it.has_completed = life.outcome == Outcome::Completed;
@@ -258,21 +257,20 @@ fn ideal_steps(
 ) -> Option<(Work, u64)> {
     let (plan, threads) = (script.plan(index), script.reserved(index).cpu.threads());
     let lifetime = plan.repeats.then(|| plan.lifetime.unwrap_or_default());
-    let (from, until) = (script.steps_done(index), until.min(plan.steps.into()));
+    let (from, until) = (u64::from(script.steps_done(index)), until.min(plan.steps.into()));
     let mut work = Work::default();
     for step in from..until {
-        let think = script.think(index, step);
+        let think = script.think(index, step as u32);
         if work.length() > most || lifetime.is_some_and(|end| work.length() + think >= end) {
             return Some((work, step));
         } else if step >= commands.max(from) + STEPS_FORESEEN {
             let all = work.length().0 as f64 * (until - from) as f64 / (step - from) as f64;
             let all = Span(all as u64).min(lifetime.unwrap_or(Span::LIMIT));
             return Some((work.stretched_to(all), until));
-        } else if !script.is_costed(index, step) {
+        } else if !script.is_costed(index, step as u32) {
             return None;
         }
-        let command = script.command(index, step);
-        let tools = Command { threads: command.threads.min(threads), ..command }.alone();
+        let tools = script.work(index, step as u32).limited_to(threads).alone();
         work = work.and(Work { generation: think, tools });
     }
     Some((work, until))

@@ -60,17 +60,32 @@ struct Meter {
     seconds: f64,
 }
 
+/// Whether a scenario has more than sandboxes that arrive, run and stop on an undisturbed cluster.
+fn has_activity(scenario: &Scenario) -> bool {
+    let has_some = |workload: &sandtable_model::scenario::Workload| {
+        let options = &workload.conduct;
+        let keys = [
+            options.job.is_some(),
+            options.retry.is_some(),
+            options.fork.is_some(),
+            options.pause_idle.is_some(),
+        ];
+        keys.contains(&true) || options.restore || options.cloud > 0.0
+    };
+    scenario.workloads.iter().any(has_some)
+        || scenario.cloud.is_some()
+        || scenario.projects.len() + scenario.pools.len() + scenario.incidents.len() > 0
+}
+
 impl Books {
     /// `None` if the scenario has no use for them. What began before `from` is left out.
     pub fn new(scenario: &Scenario, from: Time) -> Option<Self> {
-        (!scenario.is_plain() || scenario.cloud.is_some() || !scenario.projects.is_empty()).then(
-            || Self {
-                training: training::Books::new(scenario, from),
-                sandboxes: sandboxes::Books::new(scenario, from),
-                supply: supply::Books::new(scenario, from),
-                episodes: episodes::Books::new(scenario, from),
-            },
-        )
+        has_activity(scenario).then(|| Self {
+            training: training::Books::new(scenario, from),
+            sandboxes: sandboxes::Books::new(scenario, from),
+            supply: supply::Books::new(scenario, from),
+            episodes: episodes::Books::new(scenario, from),
+        })
     }
 
     /// Known as the program is compiled, so the facts of a step cost a plain run nothing.

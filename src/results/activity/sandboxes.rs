@@ -1,8 +1,8 @@
 //! What sandboxes did beyond a plain life: waste, retries, forks and pauses.
 
-use sandtable_model::edge::{OpKind, SandboxId, Task};
 use sandtable_model::facts::{Fact, Subject};
-use sandtable_model::incidents::Effect;
+use sandtable_model::ids::SandboxId;
+use sandtable_model::incidents::Disruption;
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
 use sandtable_model::scenario::{Scenario, Workload};
@@ -78,7 +78,10 @@ impl Books {
             retrying: scenario.workloads.iter().map(|it| it.conduct.retry.is_some()).collect(),
             has_forks: any(|it| it.conduct.fork.is_some()),
             has_pauses: any(|it| it.conduct.pause_idle.is_some())
-                || scenario.incidents.iter().any(|it| matches!(it.effect, Effect::Pause { .. })),
+                || scenario
+                    .incidents
+                    .iter()
+                    .any(|it| matches!(it.effect, Disruption::Pause { .. })),
             work: Vec::new(),
             alive: [0; 2],
             worked: [0; 2],
@@ -107,11 +110,12 @@ impl Books {
                         u64::from(is_measured(now));
                 }
             }
-            Fact::Worked(work, op) if op.kind != OpKind::Transfer => {
-                match self.work.get_mut(op.sandbox.slot as usize) {
-                    Some((id, so_far, None)) if *id == op.sandbox => *so_far += work,
+            Fact::Worked(work, op) => {
+                let Some(sandbox) = op.sandbox() else { return };
+                match self.work.get_mut(sandbox.slot as usize) {
+                    Some((id, so_far, None)) if *id == sandbox => *so_far += work,
                     // An action that was cancelled as its sandbox ended.
-                    Some((id, _, Some(true))) if *id == op.sandbox => {
+                    Some((id, _, Some(true))) if *id == sandbox => {
                         self.worked = self.worked.map(|sum| sum + u128::from(work.0))
                     }
                     _ => {}
@@ -132,12 +136,10 @@ impl Books {
                 self.served.add((now - asked).0)
             }
             Fact::Settled { asked, .. } => self.gave_up += u64::from(is_measured(asked)),
-            Fact::Upkept { task: Task::Snapshot, began, .. } if is_measured(began) => {
+            Fact::Snapshotted { began, .. } if is_measured(began) => {
                 self.stall.add((now - began).0)
             }
-            Fact::Upkept { task: Task::Resume, began, .. } if is_measured(began) => {
-                self.resume.add((now - began).0)
-            }
+            Fact::Resumed { began } if is_measured(began) => self.resume.add((now - began).0),
             _ => {}
         }
     }

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use sandtable_model::edge::Task;
 use sandtable_model::facts::{Fact, Health, Subject};
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::scenario::Scenario;
@@ -123,7 +122,7 @@ impl Books {
                 recount(chronicle, now, of_member(from), of_member(to));
                 self.member(now, member, from, to);
             }
-            Fact::Upkept { workload, task: Task::Reset, began } if began >= self.from => {
+            Fact::Reset { workload, began } if began >= self.from => {
                 self.pools[workload.index() - self.lines.len()].reset.add((now - began).0);
             }
             Fact::Node { node, from, to } => {

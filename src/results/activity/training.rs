@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::clients::Script;
 use sandtable_model::facts::{Fact, Subject, Trainer};
 use sandtable_model::lifecycle::State;
 use sandtable_model::lineage;
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::{Span, Time};
+use sandtable_workload::Script;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, StepParts};

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sandtable_model::clients::{Script, open_arrivals};
 use sandtable_model::random::Stream;
 use sandtable_model::scenario::{self as model, Arrivals, Workload};
+use sandtable_workload::{Script, open_arrivals};
 use serde::{Deserialize, Serialize};
 
 use crate::scenario::{Scenario, dotted};
@@ -130,7 +130,7 @@ fn hash(scenario: &Scenario, workload: &Workload) -> String {
         || appetite.uses_memory(&Default::default())
     {
         add(&[0.25, 0.5, 0.99].map(|share| appetite.scratch.quantile(share).0));
-        for needs in (0..SANDBOXES).map(|index| script.needs(index)) {
+        for needs in (0..SANDBOXES).map(|index| script.sandbox(index).needs) {
             add(&[needs.image.into(), needs.writes.0, needs.resident.0, needs.growth.0]);
         }
     }
@@ -146,13 +146,13 @@ fn hash(scenario: &Scenario, workload: &Workload) -> String {
             lifetime,
             script.linger(index).0,
         ]);
-        let most = steps.unwrap_or(if plan.steps == sandtable_model::clients::Plan::ENDLESS {
+        let most = steps.unwrap_or(if plan.steps == sandtable_workload::Plan::ENDLESS {
             STEPS
         } else {
             u64::MAX
         });
-        for step in 0..u64::from(plan.steps).min(most) {
-            let command = script.command(index, step);
+        for step in 0..u64::from(plan.steps).min(most) as u32 {
+            let command = script.work(index, step);
             add(&[
                 script.think(index, step).0,
                 command.cpu.0,

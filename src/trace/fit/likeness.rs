@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sandtable_model::clients::{Script, open_arrivals};
-use sandtable_model::edge::Command;
+use sandtable_model::api::Work;
 use sandtable_model::recording::Recording;
 use sandtable_model::scenario::{Arrivals, Scenario, Workload};
 use sandtable_model::units::{Span, Time};
+use sandtable_workload::{Script, open_arrivals};
 use serde::Serialize;
 
 use super::shape::{Sample, Unit, distance};
@@ -178,18 +178,17 @@ fn peak(scenario: &Scenario) -> u64 {
 }
 
 /// How long a sandbox lives alone on an ideal node. What it does there is left in `steps`.
-fn life(script: &Script, index: u64, steps: &mut Vec<(Span, Command)>) -> Span {
-    let (plan, cores) = (script.plan(index), script.reserved(index).cpu.threads());
+fn life(script: &Script, index: u64, steps: &mut Vec<(Span, Work)>) -> Span {
+    let plan = script.plan(index);
     let (lifetime, mut now) = (plan.lifetime.unwrap_or_default(), Span::ZERO);
     steps.clear();
     // Tiny steps could take for ever to fill a long lifetime.
-    for step in 0..u64::from(plan.steps).min(10 * DRAWS) {
-        let (think, command) = (script.think(index, step), script.command(index, step));
-        if plan.repeats && now + think >= lifetime {
+    for step in script.ideal_steps(index, 0).take(u64::from(plan.steps).min(10 * DRAWS) as usize) {
+        if plan.repeats && step.issued >= lifetime {
             return lifetime.max(now);
         }
-        now += think + Command { threads: command.threads.min(cores), ..command }.alone();
-        steps.push((think, command));
+        now = step.idle_from;
+        steps.push((step.think, step.work));
     }
     lifetime.max(now + script.linger(index))
 }

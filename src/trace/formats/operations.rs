@@ -19,13 +19,34 @@ const LIFETIME: Field = Field::new("lifetime", &["lifetime"], Measure::Time);
 const REPEATS: Field = Field::new("repeats", &["repeats"], Measure::Text);
 const OUTCOME: Field = Field::new("outcome", &["outcome"], Measure::Text);
 const COMMAND: Field = Field::new("command", &["command"], Measure::Text);
+const CONCURRENT: Field = Field::new("concurrent", &["concurrent"], Measure::Count);
+const INCLUDES_EXEC: Field = Field::new("includes_exec", &["includesexec"], Measure::Text);
+const OUTPUT: Field = Field::new("output_bytes", &["outputbytes"], Measure::Text);
 const NODE: Field = Field::new("node", &["node"], Measure::Text);
 
 pub(super) const LAYOUT: Layout = Layout {
     format: Format::Operations,
     fields: &[
-        SANDBOX, WORKLOAD, OP, START, END, DURATION, THINK, WORK, WAIT, THREADS, CPU, MEMORY,
-        LIFETIME, REPEATS, OUTCOME, COMMAND, NODE,
+        SANDBOX,
+        WORKLOAD,
+        OP,
+        START,
+        END,
+        DURATION,
+        THINK,
+        WORK,
+        WAIT,
+        THREADS,
+        CPU,
+        MEMORY,
+        LIFETIME,
+        REPEATS,
+        OUTCOME,
+        COMMAND,
+        NODE,
+        CONCURRENT,
+        INCLUDES_EXEC,
+        OUTPUT,
     ],
     // Fewer than are required, so that a faulty operation trace is not taken for a list.
     signs: &[&[OP], &[START]],
@@ -50,6 +71,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         table.columns([SANDBOX, WORKLOAD, OP, START, END, DURATION, OUTCOME, COMMAND]);
     let [think, work, wait, threads, cpu, memory, lifetime, repeats] =
         table.columns([THINK, WORK, WAIT, THREADS, CPU, MEMORY, LIFETIME, REPEATS]);
+    let [concurrent, includes_exec, output] = table.columns([CONCURRENT, INCLUDES_EXEC, OUTPUT]);
     let extent = Extent::new(table, Times { duration, ..Times::between(start, end) })?;
     let mut has_bare_waits = false;
     table.for_each_row(|row| {
@@ -103,6 +125,9 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
                 } else {
                     0
                 },
+                concurrent: row.count(concurrent)?.unwrap_or(0).min(u16::MAX.into()) as u16,
+                // Only a Linux guest reports the size of a command's output.
+                includes_overhead: row.flag(includes_exec)? || has_text && !row.is_missing(output),
                 is_untold,
                 is_cut_short: has_text && row.text(outcome).eq_ignore_ascii_case("abandoned"),
             };

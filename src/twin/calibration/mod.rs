@@ -3,12 +3,10 @@
 mod upkeep;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::Path;
 
-use sandtable_model::edge::{Completion, Event, Task};
 use sandtable_model::units::Bytes;
-use sandtable_real::journal::Call;
+use sandtable_real::journal::{Finished, Operation, Record};
 use sandtable_real::{Runtime, Steal, doctor};
 
 use super::budget::Budget;
@@ -229,30 +227,20 @@ impl Bench<'_> {
         let version = started.runtime_version().to_owned();
         started.run(&mut journal)?;
         go_on()?;
-        let (mut samples, mut tasks, mut is_over) = (Samples::default(), HashMap::new(), false);
+        let (mut samples, mut is_over) = (Samples::default(), false);
         let reading =
             reading::read(&scenario, (Path::new("journal"), &journal[..]), (), |entry| {
-                if let Event::Done(Completion { op, phases, work, .. }) = entry.event
-                    && let Some(kind) = tasks.remove(&op).and_then(|task| samples.of(task))
+                if let Some(&Record::Finished(Finished { label, operation, took, work, .. })) =
+                    entry.facts.first()
+                    && let Some(kind) = samples.of(operation)
                     && !is_over
+                    && scenario.model.workload(label.workload).name != HOGS
                 {
-                    kind.push(Sample {
-                        wall: (phases.cpu + phases.wait).seconds(),
-                        cpu: work.seconds(),
-                        launch: entry.aside.launch.unwrap_or_default().seconds(),
-                    });
+                    let launch = entry.aside.launch.unwrap_or_default().seconds();
+                    kind.push(Sample { wall: took.seconds(), cpu: work.seconds(), launch });
                 }
-                for call in &entry.actions {
-                    match call {
-                        Call::Start { op, action, .. }
-                            if scenario.model.workload(action.workload).name != HOGS =>
-                        {
-                            _ = tasks.insert(*op, action.task)
-                        }
-                        Call::Cancel { .. } => is_over = true,
-                        _ => {}
-                    }
-                }
+                is_over |=
+                    entry.facts.iter().any(|fact| matches!(fact, Record::Halted | Record::Over));
             })?;
         self.steal.borrow_mut().add(reading.steal);
         let summary = reading.results.summary;
@@ -316,16 +304,16 @@ impl Samples {
         self.stop.append(&mut more.stop);
     }
 
-    fn of(&mut self, task: Task) -> Option<&mut Vec<Sample>> {
-        Some(match task {
-            Task::Create { .. } => &mut self.create,
-            Task::Exec { .. } => &mut self.exec,
-            Task::Stop => &mut self.stop,
-            Task::Restore { .. } => &mut self.restore,
-            Task::Snapshot => &mut self.fork,
-            Task::Pause { .. } => &mut self.pause,
-            Task::Resume => &mut self.resume,
-            Task::Reset => &mut self.reset,
+    fn of(&mut self, operation: Operation) -> Option<&mut Vec<Sample>> {
+        Some(match operation {
+            Operation::Create => &mut self.create,
+            Operation::Exec(_) => &mut self.exec,
+            Operation::Stop => &mut self.stop,
+            Operation::Restore => &mut self.restore,
+            Operation::Snapshot => &mut self.fork,
+            Operation::Pause => &mut self.pause,
+            Operation::Resume => &mut self.resume,
+            Operation::Reset => &mut self.reset,
             _ => return None,
         })
     }

@@ -6,13 +6,15 @@ use std::ops::{Index, IndexMut};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::transfers::{Job, Transfers};
-use crate::edge::{Action, Fetch, Task, World};
+use super::transfers::{IoRequest, Transfers};
+use crate::action::{Fetch, Transfer};
 use crate::facts::{Fact, Stock};
+use crate::ids::Label;
 use crate::prefetch::{prefetch, prefetch_row};
 use crate::resources::Layer;
 use crate::scenario::{NodeId, Scenario};
 use crate::units::Bytes;
+use crate::world::World;
 
 pub(super) struct Caches {
     entries: Vec<Entry>,
@@ -154,7 +156,7 @@ impl Caches {
         number: u32,
         bytes: u64,
         transfers: &mut Transfers,
-        cause: Action,
+        cause: Label,
         world: &mut impl World,
     ) -> u64 {
         let node = self[number].node;
@@ -181,7 +183,7 @@ impl Caches {
         number: u32,
         size: Option<Bytes>,
         transfers: &mut Transfers,
-        cause: Action,
+        cause: Label,
         world: &mut impl World,
     ) {
         let (node, has) = (self[number].node, self[number].unpacked);
@@ -272,16 +274,15 @@ impl Caches {
         node: NodeId,
         bytes: u64,
         transfers: &mut Transfers,
-        cause: Action,
+        cause: Label,
         world: &mut impl World,
     ) -> u64 {
         while self.nodes[node.index()].room.is_some_and(|room| room < bytes)
             && let Some((_, number)) = self.nodes[node.index()].idle.pop_first()
         {
             let Entry { layer, held, unpacked, .. } = self[number];
-            let action =
-                Action { task: Task::Evict { layer, bytes: Bytes(held + unpacked) }, ..cause };
-            transfers.begin(Job::of(node, action), world);
+            let eviction = Transfer::Evict { layer, bytes: Bytes(held + unpacked) };
+            transfers.begin(IoRequest::of(node, cause, eviction), world);
             self.claim(node, -((held + unpacked) as i64), world);
             self.forget(number);
         }
@@ -293,7 +294,7 @@ impl Caches {
             .room
             .iter_mut()
             .for_each(|room| *room = room.wrapping_add_signed(-by));
-        world.note(Fact::Stock { node, stock: Stock::Cached, by });
+        world.record(Fact::Stock { node, stock: Stock::Cached, by });
     }
 
     fn wake(&mut self, number: u32) {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::Storage;
 use super::caches::{Entry, Flight};
-use super::transfers::{Job, Waiters};
-use crate::edge::{Fetch, SandboxId, Task, World};
-use crate::platform::Waiter;
-use crate::scenario::NodeId;
+use super::transfers::{IoRequest, Waiters};
+use super::{Storage, Waiter};
+use crate::action::{Fetch, Transfer};
+use crate::ids::{NodeId, TransferId};
 use crate::units::Bytes;
+use crate::world::World;
 
 impl Storage {
     /// Sees to it that a stretch of a layer is on the node or on its way.
@@ -65,7 +65,7 @@ impl Storage {
                 Bytes(stretch.end - stretch.start),
             );
             let fetch = Fetch { layer, from, bytes, kept: Bytes::ZERO, peer: None };
-            let transfer = self.transfers.begin(Job::new(who, Task::Fetch(fetch)), world);
+            let transfer = self.transfers.begin(IoRequest::new(who, Transfer::Fetch(fetch)), world);
             self.wait(who, transfer);
         }
     }
@@ -74,20 +74,20 @@ impl Storage {
     /// more to do.
     pub fn complete(
         &mut self,
-        id: SandboxId,
+        id: TransferId,
         is_done: bool,
         world: &mut impl World,
     ) -> Option<(NodeId, Waiters)> {
-        let (job, is_done, waiters) = self.transfers.complete(id, is_done, world)?;
-        match (job.action.task, job.entry) {
-            (Task::Fetch(fetch), Some(entry)) => self.caches.land(entry, fetch, is_done, world),
-            (Task::Upload { layer, bytes }, _) if is_done => {
+        let (request, is_done, waiters) = self.transfers.complete(id, is_done, world)?;
+        match (request.transfer, request.entry) {
+            (Transfer::Fetch(fetch), Some(entry)) => self.caches.land(entry, fetch, is_done, world),
+            (Transfer::Upload { layer, bytes }, _) if is_done => {
                 self.packed.insert(layer);
                 // It was made on this node, so it is there without a fetch.
-                let entry = self.caches.take(job.node, layer, true);
+                let entry = self.caches.take(request.node, layer, true);
                 let missing = bytes.0 - self.caches[entry].held;
                 if self.caches[entry].flights.is_empty() {
-                    self.caches.keep(entry, missing, &mut self.transfers, job.action, world);
+                    self.caches.keep(entry, missing, &mut self.transfers, request.label, world);
                 }
                 self.caches.give_up(entry);
             }
@@ -97,9 +97,9 @@ impl Storage {
             }
             _ => {}
         }
-        job.source.inspect(|source| self.caches.stop_serving(*source));
-        job.entry.into_iter().chain(job.source).for_each(|entry| self.caches.unpin(entry));
-        Some((job.node, waiters))
+        request.source.inspect(|source| self.caches.stop_serving(*source));
+        request.entry.into_iter().chain(request.source).for_each(|entry| self.caches.unpin(entry));
+        Some((request.node, waiters))
     }
 
     /// The new flight takes the place `at` among the entry's.
@@ -112,28 +112,25 @@ impl Storage {
         world: &mut impl World,
     ) -> Flight {
         let (layer, bytes) = (self.caches[entry].layer, stretch.end - stretch.start);
-        // Its task is known only once room has been made.
-        let mut job = Job::new(who, Task::Stop).on(self.caches.pin(entry));
+        let pinned = self.caches.pin(entry);
         // A cache holds the start of a layer, so what does not follow on from that cannot be kept.
         let follows_on = stretch.start == self.caches[entry].held;
         let kept = if follows_on {
-            self.caches.keep(entry, bytes, &mut self.transfers, job.action, world)
+            self.caches.keep(entry, bytes, &mut self.transfers, who.label, world)
         } else {
             0
         };
-        job.source = self.store.peers.then(|| self.caches.find_peer(entry, stretch.end)).flatten();
-        let peer = job.source.map(|source| self.caches[source].node);
-        job.action.task = Task::Fetch(Fetch {
-            layer,
-            from: Bytes(stretch.start),
-            bytes: Bytes(bytes),
-            kept: Bytes(kept),
-            peer,
-        });
+        let source = self.store.peers.then(|| self.caches.find_peer(entry, stretch.end)).flatten();
+        let peer = source.map(|source| self.caches[source].node);
+        let (from, bytes, kept) = (Bytes(stretch.start), Bytes(bytes), Bytes(kept));
+        let mut request =
+            IoRequest::new(who, Transfer::Fetch(Fetch { layer, from, bytes, kept, peer }))
+                .on(pinned);
+        request.source = source;
         let flight = Flight {
             from: stretch.start,
             to: stretch.end,
-            transfer: self.transfers.begin(job, world),
+            transfer: self.transfers.begin(request, world),
         };
         self.caches[entry].flights.insert(at, flight);
         flight

@@ -10,22 +10,30 @@ mod transfers;
 
 use std::collections::HashSet;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Slots, Waiter};
-use crate::edge::{Command, SandboxId, Task, Way, World};
+use crate::action::{MemoryMove, OpId, Transfer};
+use crate::api::ExecSpec;
 use crate::facts::{Fact, Stock};
+use crate::ids::{Label, NodeId, SandboxId, TransferId};
 use crate::resources::{Appetite, Layer, Loading, Needs, PageCache, Store};
-use crate::scenario::{NodeId, Scenario};
+use crate::scenario::Scenario;
+use crate::slots::Slots;
 use crate::units::Bytes;
+use crate::world::World;
 use caches::Caches;
-use transfers::{Job, Transfers};
+use transfers::{IoRequest, Transfers};
 
 pub(super) struct Storage {
     store: Store,
     /// For each workload, if it uses storage.
-    workloads: Vec<Option<Habits>>,
+    workloads: Vec<Option<Profile>>,
     holdings: Slots<Holding>,
+    /// The actions that wait for transfers. The table is only ever looked up.
+    waits: FxHashMap<OpId, Wait>,
+    /// How many transfers the action that is being prepared has come to wait for.
+    awaited: u32,
     caches: Caches,
     transfers: Transfers,
     /// For each shape, whether only a sandbox can put its layers in the store; and those that were.
@@ -36,7 +44,7 @@ pub(super) struct Storage {
     fetching: Vec<u64>,
 }
 
-struct Habits {
+struct Profile {
     appetite: Appetite,
     shares_pages: bool,
     /// Then its member has unpacked all.
@@ -51,18 +59,29 @@ struct Holding {
     writes: Bytes,
     /// Its layers' entries in the node's cache, the top one first.
     entries: SmallVec<[u32; 4]>,
-    /// The transfers that it waits for, and what it does after them.
-    waits: u32,
     image: u32,
+}
+
+/// An action of a sandbox, as storage needs to know it.
+#[derive(Clone, Copy)]
+pub(super) struct Waiter {
+    pub op: OpId,
+    pub id: SandboxId,
+    pub node: NodeId,
+    pub label: Label,
+}
+
+struct Wait {
+    transfers: u32,
     next: Next,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+/// What follows when the last transfer that an action waits for has ended.
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Next {
-    #[default]
     Unpack,
     Create,
-    Exec(Command),
+    Exec(ExecSpec),
     Stop,
 }
 
@@ -73,7 +92,7 @@ impl Storage {
             let (appetite, rules) =
                 (&workload.appetite, scenario.backends[workload.backend.index()].memory);
             let shares_pages = rules.page_cache == PageCache::Host;
-            workloads.push(appetite.uses_storage().then(|| Habits {
+            workloads.push(appetite.uses_storage().then(|| Profile {
                 appetite: appetite.clone(),
                 shares_pages,
                 is_pooled: workload.conduct.pool.is_some(),
@@ -84,6 +103,8 @@ impl Storage {
             store: scenario.store.clone(),
             workloads,
             holdings: Slots::default(),
+            waits: FxHashMap::default(),
+            awaited: 0,
             caches: Caches::new(scenario),
             transfers: Transfers::new(scenario.store.max_requests),
             is_packed,
@@ -92,16 +113,17 @@ impl Storage {
         }
     }
 
-    pub fn arrived(&mut self, id: SandboxId, needs: Needs) {
+    pub fn insert(&mut self, id: SandboxId, needs: Needs) {
         *self.holdings.fresh(id) =
             Holding { writes: needs.writes, image: needs.image, ..Holding::default() };
     }
 
     /// The layers that a sandbox will need on its node, each with the bytes that it would fetch.
-    pub fn wants(&self, who: Waiter) -> impl Iterator<Item = (Layer, Bytes)> {
-        let appetite = self.workloads[who.workload.index()].iter().map(|habits| &habits.appetite);
+    pub fn wants(&self, id: SandboxId, label: Label) -> impl Iterator<Item = (Layer, Bytes)> {
+        let appetite =
+            self.workloads[label.workload.index()].iter().map(|profile| &profile.appetite);
         appetite.filter(|appetite| appetite.loading != Loading::Cached).flat_map(move |appetite| {
-            self.store.layers_of(appetite, self.holdings[who.id].image).map(|layer| {
+            self.store.layers_of(appetite, self.holdings[id].image).map(|layer| {
                 let shape = self.store.shape(layer);
                 (
                     layer,
@@ -111,14 +133,23 @@ impl Storage {
         })
     }
 
-    /// One of the transfers that a sandbox waits for has ended. Returns what it does if that was the last.
-    pub fn served(&mut self, id: SandboxId, node: NodeId, world: &mut impl World) -> Option<Next> {
-        let holding = &mut self.holdings[id];
-        holding.waits -= 1;
-        (holding.waits == 0).then(|| {
-            world.note(Fact::Stock { node, stock: Stock::Waiting, by: -1 });
-            holding.next
-        })
+    pub fn is_waiting(&self, op: OpId) -> bool {
+        self.waits.contains_key(&op)
+    }
+
+    /// One of the transfers that an action waits for has ended. Returns what follows if that was the last.
+    pub fn served(&mut self, op: OpId, node: NodeId, world: &mut impl World) -> Option<Next> {
+        let wait = self.waits.get_mut(&op)?;
+        wait.transfers -= 1;
+        if wait.transfers == 0 { self.stop_waiting(op, node, world) } else { None }
+    }
+
+    /// Forgets that an action waits, if it does. Its transfers go on.
+    #[inline]
+    pub fn stop_waiting(&mut self, op: OpId, node: NodeId, world: &mut impl World) -> Option<Next> {
+        let wait = (!self.waits.is_empty()).then(|| self.waits.remove(&op))??;
+        world.record(Fact::Stock { node, stock: Stock::Waiting, by: -1 });
+        Some(wait.next)
     }
 
     /// The layers that came into a node's cache or left it since this was last asked.
@@ -132,34 +163,40 @@ impl Storage {
 
     /// Empties the cache of a node that has no sandbox any more, and gives up on its transfers.
     pub fn wipe(&mut self, node: NodeId, world: &mut impl World) {
-        for job in self.transfers.give_up(node, world) {
-            job.entry.inspect(|entry| self.caches.unpin(*entry));
+        for request in self.transfers.give_up(node, world) {
+            request.entry.inspect(|entry| self.caches.unpin(*entry));
         }
         self.caches.wipe(node, world);
     }
 
     /// Begins to move some of a sandbox's memory, and returns the transfer.
-    pub fn carry(
+    pub fn move_memory(
         &mut self,
         who: Waiter,
         bytes: Bytes,
-        way: Way,
+        purpose: MemoryMove,
         world: &mut impl World,
-    ) -> SandboxId {
-        let number = self.transfers.begin(Job::new(who, Task::Carry { bytes, way }), world);
+    ) -> TransferId {
+        let request = IoRequest::new(who, Transfer::Memory { bytes, purpose });
+        let number = self.transfers.begin(request, world);
         self.transfers.id(number)
     }
 
     /// Makes the sandbox's next [`Storage::load`] wait for a transfer too, unless that has ended.
-    pub fn wait_for(&mut self, who: Waiter, transfer: SandboxId) {
+    pub fn wait_for(&mut self, who: Waiter, transfer: TransferId) {
         if self.node_of(transfer).is_some() {
             self.wait(who, transfer.slot);
         }
     }
 
     /// Of a transfer that is under way.
-    pub fn node_of(&self, transfer: SandboxId) -> Option<NodeId> {
+    pub fn node_of(&self, transfer: TransferId) -> Option<NodeId> {
         self.transfers.node_of(transfer)
+    }
+
+    /// Which variant of its image a sandbox has, and what it writes.
+    pub fn needs(&self, id: SandboxId) -> (u32, Bytes) {
+        (self.holdings[id].image, self.holdings[id].writes)
     }
 
     pub fn share_image(&mut self, member: SandboxId, request: SandboxId) {
@@ -169,6 +206,7 @@ impl Storage {
     }
 
     /// Whether some node's CPU still works for a transfer.
+    #[inline]
     pub fn is_unpacking(&self) -> bool {
         self.transfers.unpacking > 0
     }
@@ -199,9 +237,9 @@ impl Storage {
             .inspect(|entry| self.caches.prefetch(**entry));
     }
 
-    pub fn is_hungry(&self, who: Waiter) -> bool {
-        let has_some = |holding: &Holding| holding.open != 0 || holding.writes > Bytes::ZERO;
-        self.workloads[who.workload.index()].is_some() && has_some(&self.holdings[who.id])
+    /// Whether a sandbox's commands may still have something to read or to write.
+    pub fn has_pending_demand(&self, id: SandboxId) -> bool {
+        self.holdings[id].open != 0 || self.holdings[id].writes > Bytes::ZERO
     }
 
     fn is_loaded_whole(&self, appetite: &Appetite, layer: Layer) -> bool {
@@ -210,7 +248,7 @@ impl Storage {
     }
 
     fn wait(&mut self, who: Waiter, transfer: u32) {
-        self.holdings[who.id].waits += 1;
-        self.transfers.waiters(transfer).push((who.id, who.state));
+        self.awaited += 1;
+        self.transfers.waiters(transfer).push(who.op);
     }
 }

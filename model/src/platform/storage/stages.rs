@@ -2,22 +2,25 @@
 
 use smallvec::SmallVec;
 
-use super::transfers::Job;
-use super::{Habits, Holding, Next, Storage};
-use crate::edge::{Command, SandboxId, Task, World};
+use super::transfers::IoRequest;
+use super::{Holding, Next, Profile, Storage, Wait, Waiter};
+use crate::action::Transfer;
+use crate::api::ExecSpec;
 use crate::facts::{Fact, Stock};
+use crate::ids::SandboxId;
 use crate::lifecycle::Reason;
-use crate::platform::Waiter;
-use crate::resources::{Layer, Loading, Portion, Shape};
+use crate::resources::{Layer, Loading, Shape};
 use crate::units::Bytes;
+use crate::world::World;
 
 impl Storage {
     /// Takes the sandbox's layers into use, and starts to fetch what its create needs. Returns
     /// whether that can go on at once.
     pub fn load(&mut self, who: Waiter, world: &mut impl World) -> Result<bool, Reason> {
-        let Some(Habits { appetite, shares_pages, .. }) = &self.workloads[who.workload.index()]
+        let Some(Profile { appetite, shares_pages, .. }) =
+            &self.workloads[who.label.workload.index()]
         else {
-            return Ok(true);
+            return Ok(self.is_clear(who, Next::Create, world));
         };
         let layers: SmallVec<[_; 4]> =
             self.store.layers_of(appetite, self.holdings[who.id].image).collect();
@@ -25,6 +28,7 @@ impl Storage {
             .iter()
             .any(|layer| self.is_packed[layer.shape as usize] && !self.packed.contains(layer))
         {
+            self.awaited = 0;
             return Err(Reason::NoImage);
         }
         let whole: SmallVec<[_; 4]> =
@@ -49,21 +53,21 @@ impl Storage {
         let holding = &mut self.holdings[who.id];
         (holding.entries, holding.open) = (entries, open);
         self.mark_fetching(who.id, open != 0);
-        Ok(self.go_on(who, Next::Unpack, world) && self.unpack(who, world))
+        Ok(self.is_clear(who, Next::Unpack, world) && self.unpack(who, world))
     }
 
     /// Unpacks what the sandbox cannot mount. Returns whether its create can go on at once.
     pub fn unpack(&mut self, who: Waiter, world: &mut impl World) -> bool {
-        let habits = self.workloads[who.workload.index()].as_ref();
-        let is_eager = habits.is_some_and(|habits| habits.appetite.loading == Loading::Eager);
-        let is_pooled = habits.is_some_and(|habits| habits.is_pooled);
+        let profile = self.workloads[who.label.workload.index()].as_ref();
+        let is_eager = profile.is_some_and(|profile| profile.appetite.loading == Loading::Eager);
+        let is_pooled = profile.is_some_and(|profile| profile.is_pooled);
         for number in self.holdings[who.id].entries.clone().into_iter().filter(|_| !is_pooled) {
             let entry = &self.caches[number];
             let Some(unpack) = self.store.shape(entry.layer).unpack else { continue };
-            let job = Job::new(who, Task::Unpack { cpu: unpack.cpu })
-                .then(Task::Write { bytes: unpack.size, is_own: false });
+            let request = IoRequest::new(who, Transfer::Unpack { cpu: unpack.cpu })
+                .then(Transfer::Write { bytes: unpack.size, is_own: false });
             let transfer = match entry.unpacking {
-                _ if unpack.per_sandbox => self.transfers.begin(job, world),
+                _ if unpack.per_sandbox => self.transfers.begin(request, world),
                 _ if !is_eager => continue,
                 Some(transfer) => transfer,
                 None if entry.is_unpacked => continue,
@@ -73,32 +77,27 @@ impl Storage {
                         number,
                         is_whole.then_some(unpack.size),
                         &mut self.transfers,
-                        job.action,
+                        request.label,
                         world,
                     );
-                    let transfer = self.transfers.begin(job.on(self.caches.pin(number)), world);
+                    let transfer = self.transfers.begin(request.on(self.caches.pin(number)), world);
                     *self.caches[number].unpacking.insert(transfer)
                 }
             };
             self.wait(who, transfer);
         }
-        self.go_on(who, Next::Create, world)
+        self.is_clear(who, Next::Create, world)
     }
 
     /// Starts a command's reads and writes. Returns whether it can run at once, and by how much the
     /// node's page cache grew.
     #[inline]
-    pub fn read(
-        &mut self,
-        who: Waiter,
-        command: Command,
-        portion: Portion,
-        world: &mut impl World,
-    ) -> (bool, u64) {
-        let Some(habits) = &self.workloads[who.workload.index()] else { return (true, 0) };
+    pub fn read(&mut self, who: Waiter, spec: ExecSpec, world: &mut impl World) -> (bool, u64) {
+        let Some(profile) = &self.workloads[who.label.workload.index()] else { return (true, 0) };
         let Holding { mut open, writes, .. } = self.holdings[who.id];
+        let portion = spec.portion;
         let (shares_pages, is_lazy, mut paged) =
-            (habits.shares_pages, habits.appetite.loading == Loading::OnDemand, 0);
+            (profile.shares_pages, profile.appetite.loading == Loading::OnDemand, 0);
         while open != 0 {
             let depth = open.trailing_zeros();
             open &= open - 1;
@@ -125,38 +124,31 @@ impl Storage {
             && let bytes = portion.length(writes)
             && bytes > Bytes::ZERO
         {
-            let write = Task::Write { bytes, is_own: true };
-            let transfer = self.transfers.begin(Job::new(who, write), world);
+            let write = Transfer::Write { bytes, is_own: true };
+            let transfer = self.transfers.begin(IoRequest::new(who, write), world);
             self.wait(who, transfer);
         }
-        (self.go_on(who, Next::Exec(command), world), paged)
+        (self.is_clear(who, Next::Exec(spec), world), paged)
     }
 
     /// Called as a sandbox begins to stop. Returns whether it can at once, with no layer to upload.
     pub fn pack(&mut self, who: Waiter, has_completed: bool, world: &mut impl World) -> bool {
-        let Some(habits) = &self.workloads[who.workload.index()] else { return true };
-        let pack = habits.appetite.pack.filter(|_| has_completed);
-        if std::mem::take(&mut self.holdings[who.id].waits) > 0 {
-            world.note(Fact::Stock { node: who.node, stock: Stock::Waiting, by: -1 });
-        }
+        let Some(profile) = &self.workloads[who.label.workload.index()] else { return true };
+        let pack = profile.appetite.pack.filter(|_| has_completed);
         if let Some(shape) = pack {
             let Shape { variants, size: bytes, .. } = self.store.layers[shape as usize];
-            let layer = Layer { shape, variant: (who.index % u64::from(variants)) as u32 };
+            let layer = Layer { shape, variant: (who.label.index % u64::from(variants)) as u32 };
             let transfer =
-                self.transfers.begin(Job::new(who, Task::Upload { layer, bytes }), world);
+                self.transfers.begin(IoRequest::new(who, Transfer::Upload { layer, bytes }), world);
             self.wait(who, transfer);
         }
-        self.go_on(who, Next::Stop, world)
+        self.is_clear(who, Next::Stop, world)
     }
 
     /// Gives up the layers of a sandbox that has ended. Returns the page cache that goes with them.
-    pub fn release(&mut self, who: Waiter, world: &mut impl World) -> u64 {
-        self.pack(who, false, world);
-        if self.workloads[who.workload.index()].is_none() {
-            return 0;
-        }
+    pub fn release(&mut self, id: SandboxId) -> u64 {
         // The top layer is let go first, and so is the first to be evicted.
-        std::mem::take(&mut self.holdings[who.id].entries)
+        std::mem::take(&mut self.holdings[id].entries)
             .into_iter()
             .map(|entry| self.caches.give_up(entry))
             .sum()
@@ -179,12 +171,12 @@ impl Storage {
 
     /// Whether there is nothing to wait for. Otherwise `next` is kept for when that is over.
     #[inline]
-    fn go_on(&mut self, who: Waiter, next: Next, world: &mut impl World) -> bool {
-        let holding = &mut self.holdings[who.id];
-        if holding.waits > 0 {
-            holding.next = next;
-            world.note(Fact::Stock { node: who.node, stock: Stock::Waiting, by: 1 });
+    fn is_clear(&mut self, who: Waiter, next: Next, world: &mut impl World) -> bool {
+        let transfers = std::mem::take(&mut self.awaited);
+        if transfers > 0 {
+            self.waits.insert(who.op, Wait { transfers, next });
+            world.record(Fact::Stock { node: who.node, stock: Stock::Waiting, by: 1 });
         }
-        holding.waits == 0
+        transfers == 0
     }
 }

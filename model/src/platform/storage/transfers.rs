@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use crate::edge::{Action, Fetch, OpId, OpKind, SandboxId, Task, World};
+use super::Waiter;
+use crate::action::{Action, OpId, Task, Transfer};
 use crate::facts::Fact;
-use crate::lifecycle::State;
-use crate::platform::Waiter;
-use crate::scenario::NodeId;
+use crate::ids::{Label, NodeId, TransferId};
+use crate::world::{Effect, World};
 
 pub(super) struct Transfers {
     rows: Vec<Row>,
@@ -20,21 +20,23 @@ pub(super) struct Transfers {
     pub unpacking: u32,
 }
 
-/// Each with the state that it waits in. One that has left that state waits no longer.
-pub(in crate::platform) type Waiters = SmallVec<[(SandboxId, State); 2]>;
+/// The actions that wait for a transfer, among some that no longer do.
+pub(in crate::platform) type Waiters = SmallVec<[OpId; 2]>;
 
 #[derive(Clone, Copy)]
-pub(super) struct Job {
+pub(super) struct IoRequest {
     pub node: NodeId,
-    pub action: Action,
-    then: Option<Task>,
+    /// The sandbox that caused it.
+    pub label: Label,
+    pub transfer: Transfer,
+    then: Option<Transfer>,
     /// The cache entries that it fills and that it reads from.
     pub entry: Option<u32>,
     pub source: Option<u32>,
 }
 
 struct Row {
-    job: Job,
+    request: IoRequest,
     generation: u32,
     is_started: bool,
     /// Its node has gone down since it started, so whatever it reports, it has failed.
@@ -42,25 +44,21 @@ struct Row {
     waiters: Waiters,
 }
 
-impl Job {
-    pub fn new(who: Waiter, task: Task) -> Self {
-        Self::of(who.node, Action { workload: who.workload, index: who.index, task })
+impl IoRequest {
+    pub fn new(who: Waiter, transfer: Transfer) -> Self {
+        Self::of(who.node, who.label, transfer)
     }
 
-    pub fn of(node: NodeId, action: Action) -> Self {
-        Self { node, action, then: None, entry: None, source: None }
+    pub fn of(node: NodeId, label: Label, transfer: Transfer) -> Self {
+        Self { node, label, transfer, then: None, entry: None, source: None }
     }
 
-    pub fn then(self, task: Task) -> Self {
-        Self { then: Some(task), ..self }
+    pub fn then(self, transfer: Transfer) -> Self {
+        Self { then: Some(transfer), ..self }
     }
 
     pub fn on(self, entry: u32) -> Self {
         Self { entry: Some(entry), ..self }
-    }
-
-    fn asks_the_store(&self) -> bool {
-        matches!(self.action.task, Task::Fetch(Fetch { peer: None, .. }) | Task::Upload { .. })
     }
 }
 
@@ -76,10 +74,10 @@ impl Transfers {
         }
     }
 
-    pub fn begin(&mut self, job: Job, world: &mut impl World) -> u32 {
+    pub fn begin(&mut self, request: IoRequest, world: &mut impl World) -> u32 {
         let number = self.free.pop().unwrap_or_else(|| {
             self.rows.push(Row {
-                job,
+                request,
                 generation: 0,
                 is_started: false,
                 is_void: false,
@@ -87,8 +85,8 @@ impl Transfers {
             });
             self.rows.len() as u32 - 1
         });
-        self.rows[number as usize].job = job;
-        if job.asks_the_store() && self.free_requests == 0 {
+        self.rows[number as usize].request = request;
+        if request.transfer.uses_store() && self.free_requests == 0 {
             self.line.push_back(number);
         } else {
             self.start(number, world);
@@ -96,31 +94,31 @@ impl Transfers {
         number
     }
 
-    pub fn id(&self, number: u32) -> SandboxId {
-        op(number, self.rows[number as usize].generation).sandbox
+    pub fn id(&self, number: u32) -> TransferId {
+        TransferId { slot: number, generation: self.rows[number as usize].generation }
     }
 
-    pub fn node_of(&self, id: SandboxId) -> Option<NodeId> {
+    pub fn node_of(&self, id: TransferId) -> Option<NodeId> {
         let row = self.rows.get(id.slot as usize)?;
-        (row.is_started && row.generation == id.generation).then_some(row.job.node)
+        (row.is_started && row.generation == id.generation).then_some(row.request.node)
     }
 
     /// Makes a node's transfers void, and returns those that had not begun.
-    pub fn give_up(&mut self, node: NodeId, world: &mut impl World) -> Vec<Job> {
+    pub fn give_up(&mut self, node: NodeId, world: &mut impl World) -> Vec<IoRequest> {
         for (slot, row) in
-            (0..).zip(&mut self.rows).filter(|(_, row)| row.is_started && row.job.node == node)
+            (0..).zip(&mut self.rows).filter(|(_, row)| row.is_started && row.request.node == node)
         {
             row.is_void = true;
-            world.cancel(node, op(slot, row.generation));
+            world.apply(Effect::Cancel(node, op(slot, row.generation)));
         }
         let (dropped, line): (VecDeque<_>, _) =
-            self.line.iter().partition(|number| self.rows[**number as usize].job.node == node);
+            self.line.iter().partition(|number| self.rows[**number as usize].request.node == node);
         self.line = line;
         self.free.extend(&dropped);
         let drop = |number: u32| {
             let row = &mut self.rows[number as usize];
             row.waiters.clear();
-            row.job
+            row.request
         };
         dropped.into_iter().map(drop).collect()
     }
@@ -129,44 +127,48 @@ impl Transfers {
         &mut self.rows[number as usize].waiters
     }
 
-    /// Returns the job and whether it is done, unless it goes on with another task or was cancelled.
+    /// Returns the request and whether it is done, unless it goes on with another transfer or was cancelled.
     pub fn complete(
         &mut self,
-        id: SandboxId,
+        id: TransferId,
         is_done: bool,
         world: &mut impl World,
-    ) -> Option<(Job, bool, Waiters)> {
+    ) -> Option<(IoRequest, bool, Waiters)> {
         let row = self
             .rows
             .get_mut(id.slot as usize)
             .filter(|row| row.is_started && row.generation == id.generation)?;
-        let (job, is_void) = (row.job, std::mem::take(&mut row.is_void));
+        let (request, is_void) = (row.request, std::mem::take(&mut row.is_void));
         let is_done = is_done && !is_void;
         (row.is_started, row.generation) = (false, row.generation.wrapping_add(1));
-        self.unpacking -= u32::from(matches!(job.action.task, Task::Unpack { .. }));
+        self.unpacking -= u32::from(matches!(request.transfer, Transfer::Unpack { .. }));
         if is_done {
-            world.note(Fact::Transfer { node: job.node, task: job.action.task, has_ended: true });
+            world.record(Fact::Transfer {
+                node: request.node,
+                transfer: request.transfer,
+                has_ended: true,
+            });
         } else {
-            world.note(Fact::Dropped(job.action.task));
+            world.record(Fact::Dropped(request.transfer));
         }
-        if let Some(task) = row.job.then.take().filter(|_| is_done) {
-            row.job.action.task = task;
+        if let Some(next) = row.request.then.take().filter(|_| is_done) {
+            row.request.transfer = next;
             self.start(id.slot, world);
             return None;
         }
         let waiters = std::mem::take(&mut row.waiters);
         self.free.push(id.slot);
-        if job.asks_the_store() {
+        if request.transfer.uses_store() {
             self.free_requests += 1;
             self.line.pop_front().into_iter().for_each(|next| self.start(next, world));
         }
-        Some((job, is_done, waiters))
+        Some((request, is_done, waiters))
     }
 
     pub fn halt(&mut self, world: &mut impl World) {
         for (slot, row) in (0..).zip(&mut self.rows).filter(|(_, row)| row.is_started) {
             row.is_started = false;
-            world.cancel(row.job.node, op(slot, row.generation));
+            world.apply(Effect::Cancel(row.request.node, op(slot, row.generation)));
         }
         self.unpacking = 0;
     }
@@ -174,15 +176,19 @@ impl Transfers {
     #[inline(never)]
     fn start(&mut self, number: u32, world: &mut impl World) {
         let row = &mut self.rows[number as usize];
-        let Job { node, action, .. } = row.job;
+        let IoRequest { node, label, transfer, .. } = row.request;
         row.is_started = true;
-        self.free_requests -= u32::from(row.job.asks_the_store());
-        self.unpacking += u32::from(matches!(action.task, Task::Unpack { .. }));
-        world.note(Fact::Transfer { node, task: action.task, has_ended: false });
-        world.start(node, op(number, row.generation), action);
+        self.free_requests -= u32::from(row.request.transfer.uses_store());
+        self.unpacking += u32::from(matches!(transfer, Transfer::Unpack { .. }));
+        world.record(Fact::Transfer { node, transfer, has_ended: false });
+        world.apply(Effect::Start(
+            node,
+            op(number, row.generation),
+            Action { label, task: Task::Transfer(transfer) },
+        ));
     }
 }
 
 fn op(slot: u32, generation: u32) -> OpId {
-    OpId { sandbox: SandboxId { slot, generation }, kind: OpKind::Transfer }
+    OpId::Transfer(TransferId { slot, generation })
 }

@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use sandtable_model::edge::Command;
+use sandtable_model::api::Work;
 use sandtable_model::units::Span;
 
 use crate::agent::child::Child;
@@ -30,7 +30,7 @@ impl Stopwatch {
         self.wall += since.map(|since| span(since.elapsed())).unwrap_or_default();
     }
 
-    pub fn stop(mut self, child: &Child) -> Command {
+    pub fn stop(mut self, child: &Child) -> Work {
         self.keep_time(false);
         cost(self.wall, child.cpu() - self.cpu, child.delay() - self.delay, self.vcpus)
     }
@@ -38,13 +38,13 @@ impl Stopwatch {
 
 /// `delay` is how long the vCPUs waited for a core. A simulation works that out anew for its own
 /// cluster, so it must not stay in the cost as a wait.
-fn cost(wall: Span, cpu: Span, delay: Span, vcpus: u16) -> Command {
+fn cost(wall: Span, cpu: Span, delay: Span, vcpus: u16) -> Work {
     let runnable = cpu + delay;
     // The VM's own threads and idle vCPUs add a little, which is no further thread of the command.
     let threads = (runnable.0 as f64 / wall.0 as f64 - 0.1).ceil().clamp(1.0, vcpus.into()) as u16;
     // With no time at all the ratio is not a number, which the clamp lets through as 0.
     let threads = threads.max(1);
-    Command { cpu, wait: wall - Span(runnable.0 / u64::from(threads)), threads }
+    Work { cpu, wait: wall - Span(runnable.0 / u64::from(threads)), threads }
 }
 
 #[cfg(test)]
@@ -63,7 +63,7 @@ mod tests {
             ((0, 0, 0, 4), (0, 1)),
         ];
         for ((wall, cpu, delay, vcpus), (wait, threads)) in cases {
-            let expected = Command { cpu: Span(cpu), wait: Span(wait), threads };
+            let expected = Work { cpu: Span(cpu), wait: Span(wait), threads };
             assert_eq!(cost(Span(wall), Span(cpu), Span(delay), vcpus), expected);
         }
     }

@@ -6,32 +6,34 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::{BufWriter, Write};
 use std::time::{Duration, Instant};
 
-use sandtable_model::Model;
-use sandtable_model::clients::Script;
-use sandtable_model::edge::{
-    Completion, Event, OpId, OpKind, Phases, Rank, SandboxId, Timer, TimerKind,
-};
+use sandtable_model::action::{Completion, OpId, Phases};
+use sandtable_model::api::ExitStatus;
+use sandtable_model::driver::Client;
 use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::ids::{SandboxId, SnapshotId};
 use sandtable_model::lifecycle::{Reason, State};
-use sandtable_model::scenario::{NodeId, Scenario, WorkloadId};
+use sandtable_model::scenario::{NodeId, Scenario};
 use sandtable_model::units::{Span, Time};
+use sandtable_model::world::{Event, Rank, Timer};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::tenants::Tenants;
 use super::transfers::Transfers;
 use super::{Fault, LONGEST_SLEEP, Prepared, Progress};
-use crate::journal::{Aside, Entry, Header, Tape};
+use crate::journal::{Aside, Call, Header, Tape};
 use crate::link::{GRACE, Heard, Link};
 use crate::protocol::{self, Outcome, Ran, Report};
 use crate::runtime::{USUAL_BOOT_TIMEOUT, boot_timeout};
 use crate::{Steal, agent};
 
-pub(super) struct Session<'a, W: Write> {
-    tape: Tape<Witness>,
+pub(super) struct Session<'a, C: Client, W: Write> {
+    tape: Tape<C>,
+    progress: Progress,
     scenario: &'a Scenario,
     threads: &'a [u16],
     prepared: &'a BTreeMap<NodeId, Prepared>,
-    scripts: Vec<Script>,
+    /// An agent knows a snapshot by the number of the sandbox that it is of.
+    snapshots: HashMap<SnapshotId, u64>,
     tenants: Tenants<'a>,
     transfers: Transfers,
     links: Vec<&'a mut Link>,
@@ -62,18 +64,9 @@ struct Pending {
     is_suspended: bool,
 }
 
-/// What the model has told of its sandboxes.
-#[derive(Default)]
-struct Witness {
-    progress: Progress,
-    /// During the latest event: those whose create it began, and those that ended.
-    entered: Vec<(SandboxId, NodeId, (WorkloadId, u64))>,
-    left: Vec<SandboxId>,
-}
-
-impl<'a, W: Write> Session<'a, W> {
+impl<'a, C: Client, W: Write> Session<'a, C, W> {
     pub fn begin(
-        scenario: &'a Scenario,
+        (scenario, client): (&'a Scenario, C),
         threads: &'a [u16],
         prepared: &'a BTreeMap<NodeId, Prepared>,
         links: impl Iterator<Item = &'a mut Link>,
@@ -82,13 +75,14 @@ impl<'a, W: Write> Session<'a, W> {
     ) -> Result<Self, Fault> {
         journal.write_all(&protocol::encode(header)).map_err(Fault::Journal)?;
         Ok(Self {
-            tape: Tape { model: Model::new(scenario), observer: Witness::default() },
+            tape: Tape::new(scenario, client),
+            progress: Progress::default(),
             scenario,
             threads,
             prepared,
             links: links.collect(),
             header,
-            scripts: Script::all(scenario),
+            snapshots: HashMap::new(),
             tenants: Tenants::new(scenario),
             transfers: Transfers::new(scenario),
             is_lost: vec![false; header.nodes.len()],
@@ -114,7 +108,7 @@ impl<'a, W: Write> Session<'a, W> {
         self.give(Event::Begin, Aside::default())?;
         self.catch_up()?;
         self.move_bytes()?;
-        while !self.tape.model.is_over() {
+        while !self.tape.driver.is_over() {
             self.journal.flush().map_err(Fault::Journal)?;
             let next = self.timers.keys().next().map_or(Time::NEVER, |(at, ..)| *at);
             let next = next.min(self.transfers.next());
@@ -130,17 +124,17 @@ impl<'a, W: Write> Session<'a, W> {
             self.catch_up()?;
             heard.into_iter().try_for_each(|heard| self.hear(heard))?;
             self.move_bytes()?;
-            if !go_on(Progress { now: self.now, ..self.tape.observer.progress }) {
-                self.halt(Some(Reason::Interrupted))?;
+            if !go_on(Progress { now: self.now, ..self.progress }) {
+                self.halt(Event::Halt(Some(Reason::Interrupted)))?;
             } else if !self.is_lost.contains(&false) {
-                self.halt(Some(Reason::NodeLost))?;
+                self.halt(Event::Halt(Some(Reason::NodeLost)))?;
             } else if self.is_stuck() {
-                self.halt(None)?;
+                self.halt(Event::Stuck)?;
             }
         }
         self.journal.flush().map_err(Fault::Journal)?;
         // Nothing waits for these any more.
-        self.pending.retain(|_, pending| pending.op.kind != OpKind::Transfer);
+        self.pending.retain(|_, pending| pending.op.sandbox().is_some());
         // What was cancelled still reports the CPU time that it had used.
         self.links.iter_mut().for_each(|link| link.hang_up());
         while !self.pending.is_empty()
@@ -158,9 +152,9 @@ impl<'a, W: Write> Session<'a, W> {
     /// Whether nothing is left that is worth waiting for. A pool that cannot boot tries for ever,
     /// twice as seldom each time, so its next try is awaited no longer than a boot would be.
     fn is_stuck(&self) -> bool {
-        let is_worth_it = |(&(at, ..), timer): (&(Time, Rank, u64), &Timer)| match timer.kind {
-            TimerKind::Refill => Duration::from_nanos((at - self.now).0) <= self.boot_timeout,
-            _ => self.tape.model.awaits(*timer),
+        let is_worth_it = |(&(at, ..), timer): (&(Time, Rank, u64), &Timer)| match timer {
+            Timer::Refill(_) => Duration::from_nanos((at - self.now).0) <= self.boot_timeout,
+            _ => self.tape.driver.could_unblock(*timer),
         };
         self.pending.values().all(|pending| pending.is_suspended)
             && !self.timers.iter().any(is_worth_it)
@@ -170,7 +164,7 @@ impl<'a, W: Write> Session<'a, W> {
     /// fall as in the simulator, and any lateness of ours counts into the latencies that follow.
     fn catch_up(&mut self) -> Result<(), Fault> {
         let until = self.clock();
-        while !self.tape.model.is_over() {
+        while !self.tape.driver.is_over() {
             let Some(first) = self.timers.first_entry().filter(|first| first.key().0 <= until)
             else {
                 self.now = until;
@@ -184,12 +178,8 @@ impl<'a, W: Write> Session<'a, W> {
         Ok(())
     }
 
-    fn halt(&mut self, reason: Option<Reason>) -> Result<(), Fault> {
-        if self.tape.model.is_over() {
-            Ok(())
-        } else {
-            self.give(Event::Halt(reason), Aside::default())
-        }
+    fn halt(&mut self, event: Event) -> Result<(), Fault> {
+        if self.tape.driver.is_over() { Ok(()) } else { self.give(event, Aside::default()) }
     }
 
     fn hear(&mut self, (node, heard): Heard) -> Result<(), Fault> {
@@ -202,9 +192,9 @@ impl<'a, W: Write> Session<'a, W> {
                 if self.transfers.hear(op, cpu, &outcome) {
                     return Ok(());
                 }
-                let (failure, detail) = judge(outcome, ran.as_ref());
+                let (result, detail) = judge(outcome, ran.as_ref());
                 let launch = (launch > Span::ZERO).then_some(launch);
-                self.complete(op, cpu, failure, Aside { launch, detail, ran, ..Aside::default() })
+                self.complete(op, cpu, result, Aside { launch, detail, ran, ..Aside::default() })
             }
             Ok(Report::Died { sandbox, detail }) => {
                 self.give(Event::Died(numbered(sandbox)), Aside::detail(detail))
@@ -217,9 +207,9 @@ impl<'a, W: Write> Session<'a, W> {
     fn lose(&mut self, node: NodeId, why: String) -> Result<(), Fault> {
         self.is_lost[node.index()] = true;
         // The run does not wait for a frozen agent, nor for an `ssh` whose peer is gone.
-        let grace = if self.tape.model.is_over() { GRACE } else { Duration::ZERO };
+        let grace = if self.tape.driver.is_over() { GRACE } else { Duration::ZERO };
         self.links[node.index()].end(grace);
-        if !self.tape.model.is_over() {
+        if !self.tape.driver.is_over() {
             let host =
                 self.header.hosts.get(node.index()).map(|host| format!(" on `{}`", host.name));
             self.give(
@@ -234,7 +224,7 @@ impl<'a, W: Write> Session<'a, W> {
         let owed: Vec<u64> =
             self.pending.iter().filter(|(_, p)| p.node == node).map(|(n, _)| *n).collect();
         owed.into_iter().try_for_each(|number| {
-            self.complete(number, Span::ZERO, Some(Reason::NodeLost), Aside::default())
+            self.complete(number, Span::ZERO, Err(Reason::NodeLost), Aside::default())
         })
     }
 
@@ -242,26 +232,31 @@ impl<'a, W: Write> Session<'a, W> {
         &mut self,
         number: u64,
         work: Span,
-        failure: Option<Reason>,
+        result: Result<ExitStatus, Reason>,
         aside: Aside,
     ) -> Result<(), Fault> {
-        self.completion(number, work, failure).map_or(Ok(()), |event| self.give(event, aside))
+        self.completion(number, work, result).map_or(Ok(()), |event| self.give(event, aside))
     }
 
-    fn completion(&mut self, number: u64, work: Span, failure: Option<Reason>) -> Option<Event> {
+    fn completion(
+        &mut self,
+        number: u64,
+        work: Span,
+        result: Result<ExitStatus, Reason>,
+    ) -> Option<Event> {
         let Pending { op, started, .. } = self.pending.remove(&number)?;
         self.numbers.remove(&op);
         // A host tells how long the action ran, but not what it waited for meanwhile.
         let (took, cpu) = (self.now - started, work.min(self.now - started));
         let phases = Phases { cpu, lock: Span::ZERO, wait: took - cpu, contention: None };
-        Some(Event::Done(Completion { op, phases, work, failure }))
+        Some(Event::Done(Completion { op, phases, work, result }))
     }
 
     /// The one way in to the model.
     fn give(&mut self, event: Event, aside: Aside) -> Result<(), Fault> {
         self.play(event, aside)?;
         while let Some(number) = self.instant.pop_front() {
-            if let Some(event) = self.completion(number, Span::ZERO, None) {
+            if let Some(event) = self.completion(number, Span::ZERO, Ok(ExitStatus(0))) {
                 self.play(event, Aside::default())?;
             }
         }
@@ -269,17 +264,10 @@ impl<'a, W: Write> Session<'a, W> {
     }
 
     fn play(&mut self, event: Event, aside: Aside) -> Result<(), Fault> {
-        let actions = self.tape.play(self.now, event)?;
-        for (id, node, who) in self.tape.observer.entered.drain(..) {
-            self.tenants.enter(id, node, who, &self.scripts[who.0.index()]);
-        }
-        actions.iter().for_each(|call| self.carry_out(*call));
-        for id in std::mem::take(&mut self.tape.observer.left) {
-            self.tenants.leave(id).into_iter().for_each(|trim| self.trim(trim));
-        }
         let aside = Aside { steal: self.steal.take(), ..aside };
-        let entry = Entry { now: self.now, event, aside, actions };
-        self.journal.write_all(&protocol::encode(&entry)).map_err(Fault::Journal)
+        let line = self.tape.play(self.now, event, aside, &mut self.progress)?;
+        line.calls.iter().filter_map(Call::effect).for_each(|effect| self.apply(effect));
+        self.journal.write_all(&protocol::encode(&line)).map_err(Fault::Journal)
     }
 }
 
@@ -292,38 +280,26 @@ fn numbered(number: u64) -> SandboxId {
     SandboxId { slot: (number >> 32) as u32, generation: number as u32 }
 }
 
-/// Why an action failed, if it did, and the host's words for that.
-fn judge(outcome: Outcome, ran: Option<&Ran>) -> (Option<Reason>, Option<String>) {
+/// How an action ended, and the host's words for that if it failed.
+fn judge(outcome: Outcome, ran: Option<&Ran>) -> (Result<ExitStatus, Reason>, Option<String>) {
     match (outcome, ran) {
         (Outcome::Ok, Some(Ran { status: Some(status @ 1..), output, .. })) => {
             let said = protocol::printable(output);
             let colon = if said.is_empty() { "" } else { ": " };
-            (
-                Some(Reason::CommandFailed),
-                Some(format!("a command exited with {status}{colon}{said}")),
-            )
+            (Ok(ExitStatus(*status)), Some(format!("a command exited with {status}{colon}{said}")))
         }
-        (Outcome::Ok, _) => (None, None),
+        (Outcome::Ok, _) => (Ok(ExitStatus(0)), None),
         // Unless the model asked for that, and so ignores it, the agent is going down.
-        (Outcome::Cancelled, _) => (Some(Reason::NodeLost), None),
-        (Outcome::Failed { reason, detail }, _) => (Some(reason.into()), Some(detail)),
+        (Outcome::Cancelled, _) => (Err(Reason::NodeLost), None),
+        (Outcome::Failed { reason, detail }, _) => (Err(reason.into()), Some(detail)),
     }
 }
 
-impl Observer for Witness {
+impl Observer for Progress {
     fn observe(&mut self, _: Time, fact: Fact<'_>) {
         match fact {
-            Fact::Arrived(_) => self.progress.requested += 1,
-            Fact::Moved { sandbox, to: State::Creating, .. }
-            | Fact::Member { member: sandbox, to: State::Creating, .. } => {
-                let who = (sandbox.workload, sandbox.index);
-                self.entered.extend(sandbox.node.map(|node| (sandbox.id, node, who)));
-            }
-            Fact::Moved { sandbox, to: State::Ended, .. } => {
-                self.progress.ended += 1;
-                self.left.push(sandbox.id);
-            }
-            Fact::Member { member, to: State::Ended, .. } => self.left.push(member.id),
+            Fact::Arrived(_) => self.requested += 1,
+            Fact::Moved { to: State::Ended, .. } => self.ended += 1,
             _ => {}
         }
     }

@@ -1,0 +1,335 @@
+//! Joins a client to the model, for any world: it routes each event to one of the two, hands the
+//! client the model's outputs, and decides when the run is over.
+
+use std::collections::VecDeque;
+
+use crate::action::{Completion, OpId};
+use crate::api::{ApiError, ExitStatus, Output, Request, RequestId};
+use crate::facts::Fact;
+use crate::ids::{CommandId, Label, SandboxId, TextId, WorkloadId};
+use crate::lifecycle::{Outcome, Reason, State};
+use crate::limits::{self, Limit};
+use crate::platform::{Model, SandboxView};
+use crate::scenario::Scenario;
+use crate::units::{Span, Time};
+use crate::world::{ClientTimer, Context, Effect, Event, Exchange, Rank, Timer, World};
+
+/// Something that asks for sandboxes: a scenario's workloads, a trace, a trainer or a server.
+pub trait Client {
+    /// What the client remembers about each sandbox. The model keeps it in the sandbox's own row,
+    /// so that a command costs one cache line where it takes at most 16 bytes.
+    type Session: Default;
+
+    /// The run has begun.
+    fn begin(&mut self, _: &mut Connection<'_, Self::Session, impl World>) {}
+
+    /// One of the client's own timers is due.
+    fn on_timer(
+        &mut self,
+        _: ClientTimer,
+        _: &mut Connection<'_, Self::Session, impl World>,
+    ) -> Result<(), Limit> {
+        Ok(())
+    }
+
+    fn on_output(&mut self, output: Output, model: &mut Connection<'_, Self::Session, impl World>);
+
+    /// The run is being cut short, and the client hears nothing more.
+    fn on_halt(&mut self, _: &mut Connection<'_, Self::Session, impl World>) {}
+
+    fn outlook(&self) -> Outlook;
+
+    /// Whether a timer could still have an effect. A world may drop one that cannot.
+    fn awaits(&self, _: ClientTimer, _: &Model<Self::Session>) -> bool {
+        true
+    }
+
+    /// The shell command that a handle stands for in a sandbox of this workload.
+    fn text(&self, _: WorkloadId, _: TextId) -> Option<&str> {
+        None
+    }
+
+    /// Whether a sandbox that has had so many commands may be killed next. This only guides prefetching.
+    fn may_end(_: &Self::Session, _commands: u32) -> bool {
+        true
+    }
+}
+
+/// What a client will ask for from now on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// It will ask for more sandboxes, whatever becomes of those that it has.
+    Planning,
+    /// Whether it asks for more depends on the sandboxes that it has.
+    Waiting,
+    /// It will ask for no more sandboxes.
+    Done,
+}
+
+/// The model as a client sees it while it handles a timer or an output.
+pub struct Connection<'a, S, W> {
+    model: &'a mut Model<S>,
+    cx: Context<'a, W>,
+}
+
+/// A client whose requests come from outside, through [`Driver::submit`]. It keeps the model's
+/// outputs for its owner to take, and the run lasts until its owner closes it.
+#[derive(Default)]
+pub struct Mailbox {
+    pub outputs: VecDeque<Output>,
+    pub is_closed: bool,
+}
+
+pub struct Driver<C: Client> {
+    model: Model<C::Session>,
+    client: C,
+    /// When the scenario's `duration` is over.
+    end: Time,
+}
+
+impl<C: Client> Driver<C> {
+    pub fn new(scenario: &Scenario, client: C) -> Self {
+        Self { model: Model::new(scenario), client, end: scenario.end() }
+    }
+
+    /// Takes one event, and all that it sets off. `now` must never go back.
+    #[inline(always)]
+    pub fn handle(&mut self, now: Time, event: Event, world: &mut impl World) -> Result<(), Limit> {
+        // Nine events in ten begin or end a command. Their arms call the same rules as the others
+        // do, and are apart only so that the compiler knows which kind of event it has.
+        match event {
+            Event::Timer(Timer::Client(timer)) => return self.client_timer(now, timer, world),
+            Event::Done(Completion { op: OpId::Exec(command), work, result, .. }) => {
+                self.command_done(now, command, work, result, world);
+            }
+            _ => self.other_event(now, &event, world),
+        }
+        Ok(())
+    }
+
+    /// Takes a request from outside the client, and all that it sets off.
+    pub fn submit(
+        &mut self,
+        now: Time,
+        request: Request,
+        world: &mut impl World,
+    ) -> Result<RequestId, ApiError> {
+        let mut connection = Connection::open(&mut self.model, now, Rank::Arrival, world);
+        let accepted = connection.submit(request);
+        finish(&mut self.client, &mut connection);
+        accepted
+    }
+
+    /// Whether every sandbox has ended and no more will come. Cancelled actions may still owe
+    /// their completions.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.model.is_empty() && (self.model.is_halted() || self.client.outlook() == Outlook::Done)
+    }
+
+    /// Fails once more sandboxes have existed at once than a run may have.
+    pub fn check_size(&self) -> Result<(), Limit> {
+        if self.model.census().peak > limits::SANDBOXES { Err(Limit::Sandboxes) } else { Ok(()) }
+    }
+
+    /// Why the run would not end within the limit of simulated time.
+    pub fn overrun(&self) -> Limit {
+        self.model.failing_pool().unwrap_or(Limit::Time)
+    }
+
+    /// Whether a timer could still have an effect. A world may drop one that cannot, which keeps
+    /// the long deadlines of short sandboxes from piling up.
+    pub fn awaits(&self, timer: Timer) -> bool {
+        match timer {
+            Timer::Client(timer) => self.client.awaits(timer, &self.model),
+            _ => self.model.awaits(timer),
+        }
+    }
+
+    /// Whether a timer could get a run going again in which no action is under way. If that holds
+    /// for none of its timers, a world gives [`Event::Stuck`].
+    pub fn could_unblock(&self, timer: Timer) -> bool {
+        match timer {
+            Timer::Client(_) => self.awaits(timer),
+            _ => self.model.could_unblock(timer, self.client.outlook() == Outlook::Planning),
+        }
+    }
+
+    /// Says that events for these sandboxes come soon, and again once that `is_near`. It changes
+    /// nothing but speed.
+    #[inline(always)]
+    pub fn prefetch(&self, sandboxes: impl Iterator<Item = SandboxId> + Clone, is_near: bool) {
+        self.model.prefetch(sandboxes, is_near, C::may_end);
+    }
+
+    pub fn model(&self) -> &Model<C::Session> {
+        &self.model
+    }
+
+    pub fn client(&self) -> &C {
+        &self.client
+    }
+
+    pub fn client_mut(&mut self) -> &mut C {
+        &mut self.client
+    }
+
+    #[inline(never)]
+    fn client_timer(
+        &mut self,
+        now: Time,
+        timer: ClientTimer,
+        world: &mut impl World,
+    ) -> Result<(), Limit> {
+        if !self.model.is_halted() {
+            let mut connection = Connection::open(&mut self.model, now, timer.rank, world);
+            self.client.on_timer(timer, &mut connection)?;
+            finish(&mut self.client, &mut connection);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn command_done(
+        &mut self,
+        now: Time,
+        command: CommandId,
+        work: Span,
+        result: Result<ExitStatus, Reason>,
+        world: &mut impl World,
+    ) {
+        let mut connection = Connection::open(&mut self.model, now, Rank::Work, world);
+        let completion = Completion { result, ..Completion::succeeded(OpId::Exec(command), work) };
+        connection.model.complete(completion, &mut connection.cx);
+        if let Some(output) = connection.poll() {
+            self.client.on_output(output, &mut connection);
+        }
+        finish(&mut self.client, &mut connection);
+    }
+
+    #[inline(never)]
+    fn other_event(&mut self, now: Time, event: &Event, world: &mut impl World) {
+        let mut connection = Connection::open(&mut self.model, now, event.rank(), world);
+        match event {
+            Event::Begin => {
+                if self.end != Time::NEVER {
+                    connection.cx.set_timer(self.end, Timer::End);
+                }
+                self.client.begin(&mut connection);
+            }
+            Event::Timer(Timer::End) | Event::Halt(_) | Event::Stuck => {
+                if !connection.model.is_halted() {
+                    self.client.on_halt(&mut connection);
+                }
+                connection.model.disconnect();
+            }
+            Event::Timer(Timer::IncidentBegins(_)) => {
+                connection.model.expect_requests(self.client.outlook() == Outlook::Planning);
+            }
+            _ => {}
+        }
+        connection.model.dispatch(event, &mut connection.cx);
+        finish(&mut self.client, &mut connection);
+    }
+}
+
+#[inline(always)]
+fn finish<C: Client>(client: &mut C, connection: &mut Connection<'_, C::Session, impl World>) {
+    if connection.model.has_unfinished_business() {
+        run_to_completion(client, connection);
+    }
+}
+
+/// Clients hear of everything first, and only then does the model do what it has put off. So the
+/// room that a sandbox frees is given out after its client has reacted to its end.
+#[inline(never)]
+fn run_to_completion<C: Client>(
+    client: &mut C,
+    connection: &mut Connection<'_, C::Session, impl World>,
+) {
+    loop {
+        while let Some(output) = connection.poll() {
+            client.on_output(output, connection);
+        }
+        let Connection { model, cx } = connection;
+        if model.needs_outlook() {
+            let outlook = client.outlook();
+            model.expect_requests(outlook == Outlook::Planning);
+            if outlook == Outlook::Done {
+                model.close_pools_if_unused(cx);
+            }
+        }
+        if !model.run_next_deferred(cx) {
+            return;
+        }
+    }
+}
+
+impl<'a, S: Default, W: World> Connection<'a, S, W> {
+    #[inline(always)]
+    fn open(model: &'a mut Model<S>, now: Time, rank: Rank, world: &'a mut W) -> Self {
+        Self { cx: model.context(now, rank, world), model }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Output> {
+        self.model.poll().inspect(|output| self.cx.world.overhear(Exchange::Output(output)))
+    }
+
+    #[inline(always)]
+    pub fn now(&self) -> Time {
+        self.cx.now
+    }
+
+    /// As [`Model::submit`].
+    #[inline(always)]
+    pub fn submit(&mut self, request: Request) -> Result<RequestId, ApiError> {
+        let answer = self.model.serve(request, &mut self.cx);
+        self.cx.world.overhear(Exchange::Request(&request, answer));
+        answer
+    }
+
+    #[inline(always)]
+    pub fn set_timer(&mut self, at: Time, timer: ClientTimer) {
+        self.cx.apply(Effect::SetTimer(at, Timer::Client(timer)));
+    }
+
+    /// Adds one of the client's own facts to the run's.
+    #[inline(always)]
+    pub fn record(&mut self, fact: Fact<'_>) {
+        self.cx.record(fact);
+    }
+
+    #[inline(always)]
+    pub fn state(&self, id: SandboxId) -> State {
+        self.model.state(id)
+    }
+
+    /// As [`Model::sandbox`].
+    #[inline(always)]
+    pub fn sandbox(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
+        self.model.sandbox(id)
+    }
+
+    /// As [`Model::fate`].
+    pub fn fate(&self, id: SandboxId) -> Option<(Label, Outcome)> {
+        self.model.fate(id)
+    }
+
+    /// As [`Model::open_commands`].
+    pub fn open_commands(&self, id: SandboxId) -> usize {
+        self.model.open_commands(id)
+    }
+}
+
+impl Client for Mailbox {
+    type Session = ();
+
+    fn on_output(&mut self, output: Output, _: &mut Connection<'_, (), impl World>) {
+        self.outputs.push_back(output);
+    }
+
+    fn outlook(&self) -> Outlook {
+        if self.is_closed { Outlook::Done } else { Outlook::Planning }
+    }
+}

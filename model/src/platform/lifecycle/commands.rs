@@ -1,0 +1,227 @@
+//! A sandbox's commands, of which several may run at once, and the idle time between them.
+
+use super::Model;
+use crate::action::{Completion, OpId, Task};
+use crate::api::{ApiError, ExecSpec, ExitStatus, Reply, RequestId};
+use crate::facts::Fact;
+use crate::ids::{CommandId, SandboxId};
+use crate::lifecycle::{Reason, State};
+use crate::platform::backlog::Held;
+use crate::platform::sandboxes::{Flags, OpenCommand};
+use crate::units::{Bytes, Span, Time};
+use crate::world::{Context, Exchange, SandboxTimer, Timer, World};
+
+impl<S: Default> Model<S> {
+    #[inline(always)]
+    pub(super) fn exec(
+        &mut self,
+        id: SandboxId,
+        spec: ExecSpec,
+        cx: &mut Context<'_, impl World>,
+    ) -> Result<CommandId, ApiError> {
+        if !self.state(id).is_awake() {
+            self.check_usable(id)?;
+        }
+        let spec = ExecSpec { work: spec.work.limited_to(self.sandboxes.threads(id)), ..spec };
+        let command = self.sandboxes.open_command(id, cx.now, spec.work.alone());
+        cx.world.overhear(Exchange::Issued(command, spec.work.alone()));
+        self.run_command(command, spec, cx);
+        Ok(command)
+    }
+
+    /// Starts an open command, or holds it until its sandbox can run it.
+    #[inline(always)]
+    pub(super) fn run_command(
+        &mut self,
+        command: CommandId,
+        spec: ExecSpec,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        let id = command.sandbox;
+        match self.state(id) {
+            State::Ready => self.sandboxes.transition_from(id, State::Ready, State::Running, cx),
+            State::Running => {}
+            _ => return self.hold_and_wake(id, Held::Command(command, spec), cx),
+        }
+        if self.sandboxes.flags(id).contains(Flags::HAS_PENDING_DEMAND) {
+            self.prepare_command(command, spec, cx);
+        } else {
+            self.start(id, OpId::Exec(command), Task::Exec(spec), cx);
+        }
+    }
+
+    /// A sandbox's threads may have changed while its command was held, if it has leased a member.
+    #[inline(never)]
+    pub(super) fn run_held_command(
+        &mut self,
+        command: CommandId,
+        spec: ExecSpec,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        let work = spec.work.limited_to(self.sandboxes.threads(command.sandbox));
+        self.run_command(command, ExecSpec { work, ..spec }, cx);
+    }
+
+    /// Starts a command that has its memory and its bytes, or holds it until its sandbox runs again.
+    #[inline(never)]
+    pub(super) fn start_prepared(
+        &mut self,
+        command: CommandId,
+        spec: ExecSpec,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        match self.state(command.sandbox) {
+            State::Running => {
+                self.start(command.sandbox, OpId::Exec(command), Task::Exec(spec), cx)
+            }
+            _ => self.backlog.push(command.sandbox, Held::PreparedCommand(command, spec)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn command_ended(
+        &mut self,
+        command: CommandId,
+        result: Result<ExitStatus, Reason>,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        let id = command.sandbox;
+        let is_usual = self.state(id) == State::Running && result == Ok(ExitStatus(0));
+        if !is_usual && !self.accepts_result(command, result, cx) {
+            return;
+        }
+        if self.close_command(command, true, cx) {
+            if self.sandboxes.idle_since(id).is_some() {
+                self.sandboxes.transition_from(id, State::Running, State::Ready, cx);
+                self.sandboxes.set_idle_since(id, cx.now);
+                self.watch_idleness(id, cx);
+            }
+            self.outbox
+                .reply(RequestId::Exec(command), Ok(Reply::Exited(result.unwrap_or_default())));
+        }
+    }
+
+    /// Returns whether the command was open.
+    #[inline(always)]
+    pub(super) fn close_command(
+        &mut self,
+        command: CommandId,
+        finished: bool,
+        cx: &mut Context<'_, impl World>,
+    ) -> bool {
+        let Some(OpenCommand { number, issued, alone }) = self.sandboxes.close_command(command)
+        else {
+            return false;
+        };
+        if self.sandboxes.flags(command.sandbox).contains(Flags::USES_SCRATCH) && !self.is_halted {
+            self.memory.free_scratch(command, cx.world);
+        }
+        let sandbox = self.sandboxes.subject(command.sandbox);
+        cx.record(Fact::Command { sandbox, number, issued, alone, finished });
+        true
+    }
+
+    /// A sandbox has at most one timer for each use of its idle time, however many commands it
+    /// runs. This sets those that it lacks, if it is idle and its clock runs.
+    #[inline(always)]
+    pub(super) fn watch_idleness(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+        if self.sandboxes.flags(id).intersects(Flags::ARMS_IDLE_TIMEOUT | Flags::ARMS_PAUSE_IDLE) {
+            self.arm_idle_timers(id, cx);
+        }
+    }
+
+    pub(super) fn check_idle_timeout(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+        *self.sandboxes.flags(id) |= Flags::ARMS_IDLE_TIMEOUT;
+        if self.idle_since(id).is_some_and(|since| since + self.timeouts.idle_timeout(id) <= cx.now)
+        {
+            self.terminate(id, Reason::Idle.outcome(), cx);
+        } else {
+            self.arm_idle_timers(id, cx);
+        }
+    }
+
+    /// Since when a sandbox has been idle, if its idle time is passing.
+    pub(super) fn idle_since(&self, id: SandboxId) -> Option<Time> {
+        let passes = self.state(id) != State::Forking && self.pauses.clock_stopped(id).is_none();
+        self.sandboxes.idle_since(id).filter(|_| passes)
+    }
+
+    #[inline(never)]
+    fn arm_idle_timers(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+        let Some(since) = self.idle_since(id) else { return };
+        let mut arm = |flags: &mut Flags, flag, timer, after: Span| {
+            *flags -= flag;
+            cx.set_timer(cx.now.max(since + after), Timer::Sandbox(timer, id));
+        };
+        let rule = self.template(id).pause_idle.filter(|_| self.state(id) == State::Ready);
+        let flags = self.sandboxes.flags(id);
+        if flags.contains(Flags::ARMS_IDLE_TIMEOUT) {
+            arm(
+                flags,
+                Flags::ARMS_IDLE_TIMEOUT,
+                SandboxTimer::IdleTimeout,
+                self.timeouts.idle_timeout(id),
+            );
+        }
+        if let Some(rule) = rule.filter(|_| flags.contains(Flags::ARMS_PAUSE_IDLE)) {
+            arm(flags, Flags::ARMS_PAUSE_IDLE, SandboxTimer::PauseIdle, rule.after);
+        }
+    }
+
+    /// A command first touches its memory, and then waits for what it reads and writes.
+    #[inline(never)]
+    fn prepare_command(
+        &mut self,
+        command: CommandId,
+        spec: ExecSpec,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        let (id, who) = (command.sandbox, self.waiter(command.sandbox, OpId::Exec(command)));
+        if self.memory.has_pending_demand(who.label.workload) {
+            if spec.portion.scratch > Bytes::ZERO {
+                *self.sandboxes.flags(id) |= Flags::USES_SCRATCH;
+            }
+            self.memory.touch(command, spec.portion, || self.sandboxes.life(id).memory, cx);
+            self.oom_kill(who.node, cx);
+        }
+        if self.state(id) == State::Running {
+            let (can_run, paged) = self.storage.read(who, spec, cx.world);
+            if paged > 0 {
+                self.memory.page(who.node, paged as i64, cx.world);
+            }
+            if can_run {
+                self.start_prepared(command, spec, cx);
+            }
+            self.update_pending_demand(id);
+            self.report_caches(cx);
+        }
+    }
+
+    /// Deals with a command that failed, or whose sandbox is not running. Returns whether the
+    /// command is to count as finished all the same.
+    #[cold]
+    fn accepts_result(
+        &mut self,
+        command: CommandId,
+        result: Result<ExitStatus, Reason>,
+        cx: &mut Context<'_, impl World>,
+    ) -> bool {
+        let id = command.sandbox;
+        match (self.state(id), result) {
+            (State::Paused | State::Forking, _) => {
+                let completion = Completion::succeeded(OpId::Exec(command), Span::ZERO);
+                self.backlog.push(id, Held::Completion(Completion { result, ..completion }));
+            }
+            (State::Running, Ok(_))
+                if !self.sandboxes.flags(id).contains(Flags::FAILS_ON_ERROR) =>
+            {
+                return true;
+            }
+            (State::Running, _) => {
+                self.terminate(id, result.err().unwrap_or(Reason::CommandFailed).outcome(), cx);
+            }
+            _ => {}
+        }
+        false
+    }
+}

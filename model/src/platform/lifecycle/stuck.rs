@@ -1,0 +1,132 @@
+//! Whether anything more can happen in a run, and if not, what its sandboxes wait for.
+
+use std::collections::BTreeMap;
+
+use super::Model;
+use crate::facts::{Blocker, Fact, Health};
+use crate::ids::{NodeId, PoolId, SandboxId};
+use crate::incidents::{Disruption, NodeFault};
+use crate::lifecycle::State;
+use crate::limits::Limit;
+use crate::world::{Context, SandboxTimer, Timer, World};
+
+impl<S: Default> Model<S> {
+    /// Whether a timer could still have an effect.
+    #[inline]
+    pub(crate) fn awaits(&self, timer: Timer) -> bool {
+        match timer {
+            Timer::Sandbox(SandboxTimer::MemberIdle, id) => self.state(id) == State::Ready,
+            Timer::Sandbox(_, id) => self.state(id).is_serving(),
+            Timer::Rental(_, node, term) => {
+                self.autoscaler.as_ref().is_some_and(|it| it.is_current(node, term))
+            }
+            _ => true,
+        }
+    }
+
+    /// Whether a timer could get a run going again in which no action is under way. Most events
+    /// cannot, since they leave the cluster as they found it. `has_plans` is the client's outlook.
+    pub(crate) fn could_unblock(&self, timer: Timer, has_plans: bool) -> bool {
+        let holds_some = |node: u32| self.nodes.held(NodeId(node)).sandboxes > 0;
+        let queued = || self.sandboxes.iter().filter(|id| self.state(*id) == State::Queued);
+        match timer {
+            Timer::IncidentBegins(id) => match &self.incidents.get(id).effect {
+                Disruption::Nodes(NodeFault::Crash, targets) => {
+                    self.sandboxes.has_any_alive()
+                        && targets.units.iter().cloned().flatten().any(holds_some)
+                }
+                _ => false,
+            },
+            Timer::IncidentEnds(id, round) => match &self.incidents.get(id).effect {
+                Disruption::Pause { workloads, .. } => {
+                    let is_paused = |id| {
+                        self.state(id) == State::Paused
+                            && workloads.contains(&self.sandboxes.label(id).workload)
+                    };
+                    has_plans || self.sandboxes.iter().any(is_paused)
+                }
+                Disruption::Nodes(fault, _) => self.incidents.hit(id, round).iter().any(|&node| {
+                    *fault == NodeFault::CutOff && holds_some(node)
+                        || !self.is_out_for_good(node)
+                            && queued().any(|id| self.could_hold(NodeId(node), id))
+                        || self.scheduler.awaits_answer(NodeId(node))
+                }),
+                Disruption::Restart(_) => {
+                    queued().any(|id| self.scheduler.replica_for(id).is_none())
+                }
+                _ => false,
+            },
+            _ => self.awaits(timer),
+        }
+    }
+
+    /// A pool that requests wait for, and whose members cannot boot.
+    pub(crate) fn failing_pool(&self) -> Option<Limit> {
+        let queue = self.scheduler.queue();
+        let mut awaited = (0..self.pools.len() as u32)
+            .map(PoolId)
+            .filter(|it| queue.len(queue.line_for(*it)) > 0);
+        awaited.find_map(|pool| {
+            let cause = self.pools.failure(pool)?;
+            Some(Limit::PoolCannotBoot { pool: self.pools.rules(pool).name.clone(), cause })
+        })
+    }
+
+    /// Says what the sandboxes of each workload wait for.
+    pub(super) fn record_blockers(&self, cx: &mut Context<'_, impl World>) {
+        let (mut counts, mut of_queued) = (BTreeMap::new(), BTreeMap::new());
+        for id in self
+            .sandboxes
+            .select(|workload, _| workload.index() < self.templates.len() - self.pools.len())
+        {
+            let workload = self.sandboxes.label(id).workload;
+            let cause = if self.state(id) == State::Queued {
+                // The workload's first sandbox stands for those behind it.
+                *of_queued.entry(workload).or_insert_with(|| self.blocker_of_queued(id))
+            } else if self.nodes.health(self.sandboxes.node(id)) == Health::CutOff {
+                Blocker::CutOff
+            } else if self.pauses.clock_stopped(id).is_some() {
+                Blocker::Preempted
+            } else {
+                Blocker::Orphaned
+            };
+            *counts.entry((workload, cause)).or_default() += 1;
+        }
+        for ((workload, cause), sandboxes) in counts {
+            cx.record(Fact::Stuck { workload, sandboxes, cause });
+        }
+    }
+
+    fn blocker_of_queued(&self, id: SandboxId) -> Blocker {
+        if let Some(pool) = self.template(id).pool {
+            if let Some(reason) = self.pools.failure(pool) {
+                return Blocker::PoolCannotBoot(pool, reason);
+            } else if self.sandboxes.members(pool, &[State::Queued]) == 0 {
+                return Blocker::PoolExhausted(pool);
+            }
+        }
+        let count = |health: Health| {
+            let nodes = self.nodes.ids().filter(|node| self.nodes.health(*node) == health);
+            nodes.filter(|node| self.could_hold(*node, id)).count() as u32
+        };
+        let [down, drained, cut_off, full] =
+            [Health::Down, Health::Drained, Health::CutOff, Health::Up].map(count);
+        Blocker::Nodes { down, drained, cut_off, full }
+    }
+
+    /// Whether a node would fit a sandbox if it were empty and in service.
+    fn could_hold(&self, node: NodeId, id: SandboxId) -> bool {
+        let (group, demand) = (self.nodes.group(node), self.demand(id));
+        group.runs(demand.backend)
+            && demand.reserved.within(group.capacity)
+            && (!group.is_rented || self.may_spill(id))
+    }
+
+    fn is_out_for_good(&self, node: u32) -> bool {
+        self.incidents.in_force().any(|(incident, hit)| {
+            matches!(incident.effect, Disruption::Nodes(..))
+                && incident.length.is_none()
+                && hit.binary_search(&node).is_ok()
+        })
+    }
+}

@@ -1,0 +1,416 @@
+//! Resident memory: what each sandbox really holds, and whom a node that has run out must kill.
+
+mod sharing;
+
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
+
+use crate::facts::{Fact, Stock};
+use crate::ids::{CommandId, NodeId, SandboxId, SnapshotId, WorkloadId};
+use crate::resources::{MemoryRules, Needs, PageCache, Portion, Reclaim};
+use crate::scenario::{Scenario, Workload};
+use crate::slots::Slots;
+use crate::units::{Bytes, Span};
+use crate::world::{Context, SandboxTimer, Timer, World};
+pub(super) use sharing::Backing;
+use sharing::SharedPages;
+
+pub(super) struct Memory {
+    /// For each workload, if it uses any.
+    workloads: Vec<Option<Profile>>,
+    footprints: Slots<Footprint>,
+    /// The youngest first. Only for sandboxes whose memory is reclaimed.
+    generations: Slots<[Generation; RECLAIMS + 1]>,
+    nodes: Vec<Node>,
+    /// For each node, its sandboxes by size and age, among sizes that they no longer have. Kept only
+    /// from the first kill on.
+    ranking: Option<Vec<BinaryHeap<Rank>>>,
+    creates: u64,
+    /// What each running command frees as it ends, if it frees anything.
+    scratch: FxHashMap<CommandId, u64>,
+    shared: SharedPages,
+}
+
+#[derive(Clone, Copy)]
+struct Profile {
+    rules: MemoryRules,
+    changes: bool,
+    /// What a sandbox reads into pages that it shares with no other.
+    reads: Bytes,
+    /// The share of a snapshot's pages that it writes to.
+    rewrites: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Footprint {
+    id: SandboxId,
+    workload: WorkloadId,
+    node: NodeId,
+    /// Its place in the order of creates, or 0 while it holds nothing.
+    age: u64,
+    /// What it holds between commands, and what that grows by over all of them.
+    own: u64,
+    growth: Bytes,
+    /// What it uses besides of pages that count once for its node.
+    shared: u64,
+    /// What its running commands touch, and the most that any has and that the host has not got back.
+    scratch: u64,
+    high_water: u64,
+    /// The most that any command has touched.
+    highest: u64,
+    page_cache: u64,
+    is_watched: bool,
+    is_swapped: bool,
+}
+
+/// A sandbox's size, its age, and which it is.
+type Rank = (u64, u64, SandboxId);
+
+/// What a sandbox touched in one period between two reclaims: the most for a command, and the page
+/// cache that will go back.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Generation {
+    scratch: u64,
+    page_cache: u64,
+}
+
+/// Reclaims in one `after`. So a page goes back between 1 and 1¼ times that after its last use.
+const RECLAIMS: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Node {
+    limit: u64,
+    sandboxes: u64,
+    /// What its sandboxes hold.
+    private: u64,
+    /// The page cache that they share, and how much of it there is room for.
+    paged: u64,
+    shared: u64,
+}
+
+impl Profile {
+    /// How much of a snapshot's bytes a sandbox leaves as they are.
+    fn shareable(&self, bytes: u64) -> u64 {
+        bytes.saturating_sub((bytes as f64 * self.rewrites) as u64)
+    }
+}
+
+impl Footprint {
+    /// In use, freed but not given back, and page cache.
+    fn parts(&self) -> [u64; 3] {
+        let parts = [
+            self.own.saturating_add(self.scratch),
+            self.high_water.saturating_sub(self.scratch),
+            self.page_cache,
+        ];
+        if self.age == 0 || self.is_swapped { [0; 3] } else { parts.map(|part| part.min(LARGEST)) }
+    }
+
+    /// As a process's resident set does, this counts the pages that it shares.
+    fn size(&self) -> u64 {
+        self.parts().iter().sum::<u64>() + self.shared
+    }
+
+    fn rank(&self) -> Rank {
+        (self.size(), self.age, self.id)
+    }
+}
+
+/// More than any node has, and little enough that sums cannot overflow.
+const LARGEST: u64 = 1 << 60;
+
+impl Memory {
+    pub fn new(scenario: &Scenario) -> Self {
+        let profile = |workload: &Workload| {
+            let (appetite, mut rules) =
+                (&workload.appetite, scenario.backends[workload.backend.index()].memory);
+            if workload.conduct.pool.is_some() {
+                // Its member has that.
+                rules.overhead = Bytes::ZERO;
+            }
+            let own =
+                |shape: &u32| match (rules.page_cache, &scenario.store.layers[*shape as usize]) {
+                    (PageCache::None, _) => Bytes::ZERO,
+                    (PageCache::Guest, shape) => shape.read(),
+                    (PageCache::Host, shape) => shape.private,
+                };
+            let reads = appetite.image.iter().map(own).fold(Bytes::ZERO, |sum, read| sum + read);
+            let changes = appetite.memory_changes(&rules) || reads > Bytes::ZERO;
+            let profile = Profile { rules, changes, reads, rewrites: appetite.rewrites };
+            (changes || appetite.uses_memory(&rules)).then_some(profile)
+        };
+        let nodes = scenario.each_node().map(|group| Node {
+            limit: group.memory.map_or(u64::MAX, |memory| memory.0),
+            sandboxes: 0,
+            private: 0,
+            paged: 0,
+            shared: 0,
+        });
+        Self {
+            workloads: scenario.all_workloads().map(profile).collect(),
+            footprints: Slots::default(),
+            generations: Slots::default(),
+            nodes: nodes.collect(),
+            ranking: None,
+            creates: 0,
+            scratch: FxHashMap::default(),
+            shared: SharedPages::default(),
+        }
+    }
+
+    pub fn insert(&mut self, id: SandboxId, workload: WorkloadId, needs: Needs) {
+        let (own, growth) = (needs.resident.0, needs.growth);
+        *self.footprints.fresh(id) =
+            Footprint { id, workload, own, growth, ..Footprint::default() };
+    }
+
+    /// What a sandbox that has not begun its create will have resident, and what that grows by.
+    pub fn needs(&self, id: SandboxId) -> (Bytes, Bytes) {
+        (Bytes(self.footprints[id].own), self.footprints[id].growth)
+    }
+
+    pub fn prefetch(&self, id: SandboxId) {
+        self.footprints.prefetch(id);
+    }
+
+    /// Whether a command changes what a sandbox of this workload has resident.
+    pub fn has_pending_demand(&self, workload: WorkloadId) -> bool {
+        self.workloads[workload.index()].is_some_and(|profile| profile.changes)
+    }
+
+    /// A sandbox's create begins. One that starts from a snapshot shares pages with the others of
+    /// its node that did. `most` is how much a fork's parent had to share.
+    pub fn allocate(
+        &mut self,
+        id: SandboxId,
+        node: NodeId,
+        backing: Option<(Backing, Option<Bytes>)>,
+        world: &mut impl World,
+    ) {
+        let Some(profile) = self.profile(id) else { return };
+        if profile.rules.reclaim.is_some() {
+            *self.generations.fresh(id) = Default::default();
+        }
+        self.creates += 1;
+        self.nodes[node.index()].sandboxes += 1;
+        let (age, own) = (self.creates, self.footprints[id].own.min(LARGEST));
+        let shared = backing.map_or(0, |(backing, of_parent)| {
+            let shared = of_parent.map_or(profile.shareable(own), |bytes| bytes.0);
+            let added = self.shared.map(id, node, backing, shared);
+            self.count_shared(node, added as i64, world);
+            shared
+        });
+        self.change(id, world, |footprint| {
+            (footprint.node, footprint.age, footprint.shared) = (node, age, shared);
+            footprint.own = own.saturating_sub(shared).saturating_add(profile.rules.overhead.0);
+        });
+    }
+
+    /// A snapshot of a sandbox is taken, whose pages it shares from now on with the children on its
+    /// node. Returns how many bytes those are.
+    pub fn share(&mut self, id: SandboxId, snapshot: SnapshotId, world: &mut impl World) -> Bytes {
+        let Some(profile) = self.profile(id) else { return Bytes::ZERO };
+        let Footprint { node, own, shared, .. } = self.footprints[id];
+        let guest = own.saturating_sub(profile.rules.overhead.0).min(LARGEST) + shared;
+        let more = profile.shareable(guest).saturating_sub(shared);
+        self.change(id, world, |footprint| {
+            (footprint.own, footprint.shared) = (own - more, shared + more)
+        });
+        self.shared.extend(id, node, Backing::Snapshot(snapshot), more);
+        self.count_shared(node, more as i64, world);
+        Bytes(shared + more)
+    }
+
+    /// A command begins. A guest's page cache stays within what is left of `reserved`, if that is set.
+    #[inline]
+    pub fn touch(
+        &mut self,
+        command: CommandId,
+        portion: Portion,
+        reserved: impl FnOnce() -> Bytes,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        let id = command.sandbox;
+        let Some(Profile { rules, reads, .. }) = self.profile(id) else { return };
+        let scratch = portion.scratch.0.min(LARGEST >> 16);
+        self.scratch.extend((scratch > 0).then_some((command, scratch)));
+        let mut fresh = 0;
+        self.change(id, cx.world, |footprint| {
+            footprint.own = footprint.own.saturating_add(portion.length(footprint.growth).0);
+            footprint.scratch += scratch;
+            if rules.high_water {
+                footprint.high_water = footprint.high_water.max(footprint.scratch);
+                footprint.highest = footprint.highest.max(footprint.scratch);
+            }
+            let [in_use, freed, _] = footprint.parts();
+            let room =
+                Some(reserved().0).filter(|reserved| *reserved > 0).map_or(u64::MAX, |reserved| {
+                    reserved.saturating_sub(in_use + freed + footprint.shared)
+                });
+            let grown = (footprint.page_cache + portion.length(reads).0).min(room);
+            fresh = grown.saturating_sub(std::mem::replace(&mut footprint.page_cache, grown));
+        });
+        if let Some(reclaim) = rules.reclaim {
+            let youngest = &mut self.generations[id][0];
+            youngest.scratch = youngest.scratch.max(if rules.high_water {
+                self.footprints[id].scratch
+            } else {
+                0
+            });
+            youngest.page_cache += (fresh as f64 * reclaim.share) as u64;
+            self.watch(id, reclaim, cx);
+        }
+    }
+
+    /// A command has ended.
+    pub fn free_scratch(&mut self, command: CommandId, world: &mut impl World) {
+        if let Some(scratch) = self.scratch.remove(&command) {
+            self.change(command.sandbox, world, |footprint| footprint.scratch -= scratch);
+        }
+    }
+
+    /// Gives back what has lain untouched for long enough.
+    pub fn reclaim(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+        let Some(MemoryRules { reclaim: Some(reclaim), high_water, .. }) =
+            self.profile(id).map(|profile| profile.rules)
+        else {
+            return;
+        };
+        let (footprint, generations) = (self.footprints[id], &mut self.generations[id]);
+        generations.rotate_right(1);
+        let running =
+            Generation { scratch: if high_water { footprint.scratch } else { 0 }, page_cache: 0 };
+        let cold = std::mem::replace(&mut generations[0], running).page_cache;
+        let warm = generations.iter().map(|generation| generation.scratch).max().unwrap_or(0);
+        let returned = ((footprint.highest - warm) as f64 * reclaim.share) as u64;
+        let high_water = footprint.high_water.min(footprint.highest.saturating_sub(returned));
+        self.change(id, cx.world, |footprint| {
+            (footprint.high_water, footprint.is_watched) = (high_water, false);
+            footprint.page_cache = footprint.page_cache.saturating_sub(cold);
+        });
+        cx.record(Fact::Reclaimed(Bytes(footprint.size() - self.footprints[id].size())));
+        self.watch(id, reclaim, cx);
+    }
+
+    /// What a sandbox has resident.
+    pub fn size(&self, id: SandboxId) -> Bytes {
+        Bytes(self.footprints.get(id).map_or(0, Footprint::size))
+    }
+
+    /// A swap writes all of a sandbox's memory to a file of its own, so it comes back sharing nothing.
+    pub fn set_swapped(&mut self, id: SandboxId, is_swapped: bool, world: &mut impl World) {
+        if self.profile(id).is_some() {
+            self.change(id, world, |footprint| footprint.is_swapped = is_swapped);
+            self.unshare(id, world);
+        }
+    }
+
+    /// Frees all that a sandbox holds, if it holds anything.
+    pub fn release(&mut self, id: SandboxId, world: &mut impl World) {
+        if self.footprints[id].age > 0 {
+            self.nodes[self.footprints[id].node.index()].sandboxes -= 1;
+            self.change(id, world, |footprint| footprint.age = 0);
+            self.unshare(id, world);
+        }
+    }
+
+    /// The page cache that a node's sandboxes share. It gives way to their own memory, and so kills none.
+    pub fn page(&mut self, id: NodeId, by: i64, world: &mut impl World) {
+        let node = &mut self.nodes[id.index()];
+        node.paged = node.paged.wrapping_add_signed(by);
+        let shared = node.paged.min(node.limit.saturating_sub(node.private));
+        let by = shared as i64 - std::mem::replace(&mut node.shared, shared) as i64;
+        if by != 0 {
+            world.record(Fact::Stock { node: id, stock: Stock::SharedPages, by });
+        }
+    }
+
+    /// If the node holds more than it has: its largest sandbox, the newest among equals.
+    #[inline]
+    pub fn oom_victim(&mut self, node: NodeId) -> Option<SandboxId> {
+        let Node { private, limit, .. } = self.nodes[node.index()];
+        if private > limit { self.largest(node) } else { None }
+    }
+
+    #[cold]
+    fn largest(&mut self, node: NodeId) -> Option<SandboxId> {
+        let ranking = self.ranking.get_or_insert_with(|| {
+            let mut ranking = vec![BinaryHeap::new(); self.nodes.len()];
+            for footprint in self.footprints.iter().filter(|footprint| footprint.age > 0) {
+                ranking[footprint.node.index()].push(footprint.rank());
+            }
+            ranking
+        });
+        let mut ranked = std::iter::from_fn(|| ranking[node.index()].pop());
+        ranked.find(|rank| self.footprints[rank.2].rank() == *rank).map(|(.., id)| id)
+    }
+
+    fn profile(&self, id: SandboxId) -> Option<Profile> {
+        self.workloads[self.footprints.get(id)?.workload.index()]
+    }
+
+    /// Makes all the pages of a sandbox that is no longer resident its own.
+    #[inline]
+    fn unshare(&mut self, id: SandboxId, world: &mut impl World) {
+        let footprint = &mut self.footprints[id];
+        footprint.own = footprint.own.saturating_add(std::mem::take(&mut footprint.shared));
+        let node = footprint.node;
+        let freed = self.shared.unmap(id, node);
+        self.count_shared(node, -(freed as i64), world);
+    }
+
+    #[inline]
+    fn count_shared(&mut self, node: NodeId, by: i64, world: &mut impl World) {
+        if by != 0 {
+            let held = &mut self.nodes[node.index()].private;
+            *held = held.saturating_add_signed(by);
+            world.record(Fact::Stock { node, stock: Stock::InUse, by });
+            self.page(node, 0, world);
+        }
+    }
+
+    /// Keeps a timer set for as long as there is something to reclaim.
+    fn watch(&mut self, id: SandboxId, reclaim: Reclaim, cx: &mut Context<'_, impl World>) {
+        let has_some =
+            self.generations[id].iter().any(|generation| *generation != Generation::default());
+        if has_some && !std::mem::replace(&mut self.footprints[id].is_watched, true) {
+            let at = cx.now + Span(reclaim.after.0.div_ceil(RECLAIMS as u64));
+            cx.set_timer(at, Timer::Sandbox(SandboxTimer::Reclaim, id));
+        }
+    }
+
+    /// The one place where a footprint's size changes.
+    fn change(&mut self, id: SandboxId, world: &mut impl World, edit: impl FnOnce(&mut Footprint)) {
+        let before = self.footprints[id].parts();
+        edit(&mut self.footprints[id]);
+        let footprint = self.footprints[id];
+        let node = &mut self.nodes[footprint.node.index()];
+        let stocks = [Stock::InUse, Stock::Freed, Stock::GuestPages]
+            .into_iter()
+            .zip(before)
+            .zip(footprint.parts());
+        for ((stock, before), after) in stocks.filter(|((_, before), after)| before != after) {
+            node.private = node.private.saturating_sub(before).saturating_add(after);
+            world.record(Fact::Stock {
+                node: footprint.node,
+                stock,
+                by: after as i64 - before as i64,
+            });
+        }
+        if let Some(ranking) = &mut self.ranking
+            && footprint.age > 0
+        {
+            let ranking = &mut ranking[footprint.node.index()];
+            ranking.push(footprint.rank());
+            if ranking.len() as u64 > 4 * node.sandboxes + 16 {
+                let mut current = std::mem::take(ranking).into_vec();
+                current.retain(|rank| self.footprints[rank.2].rank() == *rank);
+                current.sort_unstable();
+                current.dedup();
+                *ranking = current.into();
+            }
+        }
+        self.page(footprint.node, 0, world);
+    }
+}

@@ -1,0 +1,103 @@
+//! Each sandbox's `ttl` and `idle_timeout`.
+//!
+//! No timer is ever taken back. One that comes is compared with the deadline that is stored here,
+//! and is set again if the deadline has moved.
+
+use crate::ids::SandboxId;
+use crate::slots::Slots;
+use crate::units::{Span, Time};
+use crate::world::{Context, SandboxTimer, Timer, World};
+
+#[derive(Default)]
+pub(super) struct Timeouts(Slots<Deadlines>);
+
+#[derive(Clone, Copy, Default)]
+struct Deadlines {
+    /// The `ttl` of a sandbox that is not ready yet.
+    ttl: Option<Span>,
+    /// When the `ttl` is over, and when the earliest timer for that comes.
+    expiry: Option<Time>,
+    timer: Option<Time>,
+    idle_timeout: Span,
+}
+
+impl Timeouts {
+    #[inline]
+    pub fn insert(&mut self, id: SandboxId, ttl: Option<Span>, idle_timeout: Option<Span>) {
+        // The slot's last sandbox may have had deadlines.
+        if ttl.or(idle_timeout).is_some() || self.0.get(id).is_some() {
+            let idle_timeout = idle_timeout.unwrap_or_default();
+            *self.0.fresh(id) = Deadlines { ttl, idle_timeout, ..Deadlines::default() };
+        }
+    }
+
+    /// Replaces the `ttl`. It does not count until [`Self::start`].
+    pub fn set_ttl(&mut self, id: SandboxId, ttl: Span) {
+        self.0.fresh(id).ttl = Some(ttl);
+    }
+
+    /// Lets the `ttl` that was set last count from this time.
+    #[inline]
+    pub fn start(&mut self, id: SandboxId, from: Time, cx: &mut Context<'_, impl World>) {
+        if let Some(ttl) = self.0.get(id).and_then(|deadlines| deadlines.ttl) {
+            self.0[id].expiry = Some(from + ttl);
+            self.arm(id, cx);
+        }
+    }
+
+    /// Moves the deadline of a sandbox whose clock has stood still for this long.
+    pub fn postpone(&mut self, id: SandboxId, by: Span, cx: &mut Context<'_, impl World>) {
+        if let Some(expiry) = self.0.get(id).and_then(|deadlines| deadlines.expiry) {
+            self.0[id].expiry = Some(expiry + by);
+            self.arm(id, cx);
+        }
+    }
+
+    /// Takes a timer, and returns whether the `ttl` is over. It never is while the clock stands still.
+    pub fn has_expired(
+        &mut self,
+        id: SandboxId,
+        clock_runs: bool,
+        cx: &mut Context<'_, impl World>,
+    ) -> bool {
+        let deadlines = &mut self.0[id];
+        deadlines.timer.take_if(|at| *at <= cx.now);
+        let has_expired = clock_runs && deadlines.expiry.is_some_and(|at| at <= cx.now);
+        if clock_runs && !has_expired {
+            self.arm(id, cx);
+        }
+        has_expired
+    }
+
+    /// Only for a sandbox that has an `idle_timeout`.
+    pub fn idle_timeout(&self, id: SandboxId) -> Span {
+        self.0[id].idle_timeout
+    }
+
+    fn arm(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+        let Deadlines { expiry: Some(expiry), timer, .. } = &mut self.0[id] else { return };
+        if timer.is_none_or(|at| *expiry < at) {
+            cx.set_timer(*timer.insert(*expiry), Timer::Sandbox(SandboxTimer::Ttl, id));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timer_for_a_ttl_that_was_replaced_kills_nothing_and_is_set_again() {
+        let (id, mut timeouts, mut effects) = (SandboxId::default(), Timeouts::default(), vec![]);
+        let seconds = |count: u64| Span(count * Span::SECOND.0);
+        timeouts.insert(id, Some(seconds(10)), None);
+        timeouts.start(id, Time::ZERO, &mut Context::at(0, &mut effects));
+        timeouts.set_ttl(id, seconds(20));
+        timeouts.start(id, Time::ZERO + seconds(5), &mut Context::at(5, &mut effects));
+        assert_eq!(effects.len(), 1);
+        assert!(!timeouts.has_expired(id, true, &mut Context::at(10, &mut effects)));
+        let timer = Timer::Sandbox(SandboxTimer::Ttl, id);
+        assert_eq!(effects[1], crate::world::Effect::SetTimer(Time::ZERO + seconds(25), timer));
+        assert!(timeouts.has_expired(id, true, &mut Context::at(25, &mut effects)));
+    }
+}

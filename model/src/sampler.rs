@@ -1,0 +1,127 @@
+//! Draws what a workload's sandboxes demand, as a pure function of the seed, the workload's name
+//! and a sandbox's index.
+
+use crate::api::SandboxSpec;
+use crate::distribution::{Amount, Distribution};
+use crate::ids::{Label, WorkloadId};
+use crate::lineage;
+use crate::random::Stream;
+use crate::resources::{Needs, Shape};
+use crate::scenario::{Scenario, Workload};
+
+#[derive(Clone, Debug)]
+pub struct Sampler {
+    pub id: WorkloadId,
+    pub workload: Workload,
+    stream: Stream,
+    /// Of the image's layers, the first that has the most variants. A draw of that settles all.
+    variants: Option<Shape>,
+}
+
+/// Each quantity has its own address below the sandbox's stream, so that changing the distribution
+/// of one leaves the others as they were. The values are part of every digest: only add to them.
+#[derive(Clone, Copy)]
+pub enum Quantity {
+    Cpu,
+    Memory,
+    Steps,
+    Lifetime,
+    Ttl,
+    IdleTimeout,
+    Think,
+    Work,
+    Wait,
+    Threads,
+    Image,
+    Writes,
+    Resident,
+    Growth,
+    Scratch,
+    /// Which sandbox of a trace it copies.
+    Recorded = 63,
+}
+
+const QUANTITIES_PER_STEP: u64 = 64;
+
+impl Sampler {
+    pub fn new(scenario: &Scenario, id: WorkloadId) -> Self {
+        let workload = scenario.workload(id);
+        let layers = workload.appetite.image.iter().rev();
+        let layers = layers.map(|shape| &scenario.store.layers[*shape as usize]);
+        Self {
+            id,
+            workload: workload.clone(),
+            stream: Stream::named(scenario.seed, &["sandboxes", &workload.name]),
+            variants: layers.max_by_key(|it| (it.variants, it.popularity.is_some())).cloned(),
+        }
+    }
+
+    /// The sandbox with this index, as the workload's own keys describe it.
+    #[inline]
+    pub fn sandbox(&self, index: u64) -> SandboxSpec {
+        let Workload { cpu, memory, ttl, idle_timeout, appetite, commands, .. } = &self.workload;
+        SandboxSpec {
+            label: Label { workload: self.id, index },
+            cpu: self.draw(cpu, index, 0, Quantity::Cpu),
+            memory: self.draw(memory, index, 0, Quantity::Memory),
+            needs: Needs {
+                image: self.image(index),
+                writes: self.draw(&appetite.writes, index, 0, Quantity::Writes),
+                resident: self.draw(&appetite.resident, index, 0, Quantity::Resident),
+                growth: self.draw(&appetite.growth, index, 0, Quantity::Growth),
+            },
+            ttl: self.draw_if_set(ttl, index, Quantity::Ttl),
+            idle_timeout: self.draw_if_set(idle_timeout, index, Quantity::IdleTimeout),
+            first_command: 0,
+            fails_on_error: !commands.forgives_errors,
+        }
+    }
+
+    #[inline(always)]
+    pub fn draw<T: Amount>(
+        &self,
+        shape: &Distribution<T>,
+        index: u64,
+        step: u32,
+        quantity: Quantity,
+    ) -> T {
+        shape.draw(
+            #[inline(always)]
+            || self.address(index, step, quantity),
+        )
+    }
+
+    pub fn draw_if_set<T: Amount>(
+        &self,
+        shape: &Option<Distribution<T>>,
+        index: u64,
+        quantity: Quantity,
+    ) -> Option<T> {
+        shape.as_ref().map(|shape| self.draw(shape, index, 0, quantity))
+    }
+
+    /// A retry asks for the same again. A child is like its parent, but takes steps of its own.
+    #[inline(always)]
+    pub fn address(&self, index: u64, step: u32, quantity: Quantity) -> Stream {
+        use Quantity::*;
+        let is_of_a_step = matches!(quantity, Think | Work | Wait | Threads | Scratch);
+        let child = if is_of_a_step { lineage::child(index) } else { 0 };
+        self.stream
+            .child(lineage::join(lineage::original(index), 0, child))
+            .child(u64::from(step) * QUANTITIES_PER_STEP + quantity as u64)
+    }
+
+    #[inline]
+    fn image(&self, index: u64) -> u32 {
+        let Some(shape) = &self.variants else { return 0 };
+        let group = lineage::original(index) / self.workload.conduct.group.unwrap_or(1);
+        let draw = self.address(group, 0, Quantity::Image);
+        let variant = match &shape.popularity {
+            Some(shares) => {
+                shares.partition_point(|share| *share < draw.share()).min(shares.len() - 1)
+            }
+            None => draw.below(shape.variants as usize),
+        };
+        variant as u32
+    }
+}

@@ -1,0 +1,122 @@
+//! A small cluster with one workload of each kind that the model treats differently.
+
+use sandtable_model::commands::Commands;
+use sandtable_model::conduct::{Conduct, PauseIdle};
+use sandtable_model::distribution::Distribution::Fixed;
+use sandtable_model::incidents::{Disruption, Incident, NodeFault, Targets};
+use sandtable_model::placement::{BUILT_IN, Tuning};
+use sandtable_model::resources::{Appetite, Shape, Store};
+use sandtable_model::scenario::*;
+use sandtable_model::supply::Pool;
+use sandtable_model::units::{Bytes, Cores, Span, Time};
+
+pub const PLAIN: WorkloadId = WorkloadId(0);
+/// Its sandboxes have an image and resident memory, and are swapped out when they are idle.
+pub const LOADED: WorkloadId = WorkloadId(1);
+pub const POOLED: WorkloadId = WorkloadId(2);
+
+pub fn seconds(count: u64) -> Span {
+    Span(count * Span::SECOND.0)
+}
+
+/// Two nodes of four cores and 1,000 bytes each, with a pool of one member.
+pub fn cluster() -> Scenario {
+    let capacity = Usage { cpu: Cores(4 * Cores::ONE.0), ..Usage::UNLIMITED };
+    let memory = Some(Bytes(1000));
+    let loaded = Workload {
+        appetite: Appetite {
+            image: vec![0],
+            resident: Fixed(Bytes(400)),
+            scratch: Fixed(Bytes(100)),
+            rewrites: 0.25,
+            ..Appetite::default()
+        },
+        conduct: Conduct { pause_idle: Some(PauseIdle { after: seconds(5), swap: true }), ..Conduct::default() },
+        ..workload("loaded")
+    };
+    let pooled = Workload { conduct: Conduct { pool: Some(0), ..Conduct::default() }, ..workload("pooled") };
+    let (size, common, private) = (Bytes(100), Bytes(100), Bytes::ZERO);
+    let layer = Shape { name: "layer".into(), size, common, private, variants: 1, popularity: None, unpack: None };
+    Scenario {
+        seed: 1,
+        duration: None,
+        nodes: vec![NodeGroup { count: 2, capacity, memory, start_slots: Some(1), ..NodeGroup::named("n") }],
+        scheduler: Scheduler {
+            policy: BUILT_IN[3].tuned(Tuning { k: 2, affinity: 0.0 }),
+            replicas: 1,
+            probe_interval: None,
+            pull_interval: None,
+            overlay: true,
+            when_full: WhenFull::Queue,
+            queue_timeout: None,
+            missed_probes: 3,
+            placement_timeout: None,
+        },
+        backends: vec![Backend::default()],
+        workloads: vec![workload("plain"), loaded, pooled],
+        store: Store { layers: vec![layer], ..Store::default() },
+        pools: vec![Pool {
+            name: "pool".into(),
+            members: workload("members"),
+            size: 1,
+            min: 1,
+            spare: 0,
+            idle_timeout: None,
+            uses: None,
+            lease: Cost::default(),
+            reset: Cost::default(),
+        }],
+        projects: Vec::new(),
+        cloud: None,
+        incidents: Vec::new(),
+    }
+}
+
+/// The same cluster with stale views, and with a preemption and each fault of a node in turn.
+pub fn troubled_cluster() -> Scenario {
+    let first_node = || Targets { units: std::iter::once(0..1).collect(), drawn: None };
+    let effects = [
+        Disruption::Pause { workloads: vec![PLAIN, LOADED, POOLED], swap: false },
+        Disruption::Nodes(NodeFault::CutOff, first_node()),
+        Disruption::Nodes(NodeFault::Crash, first_node()),
+        Disruption::Nodes(NodeFault::Drain, first_node()),
+    ];
+    let incidents = (1..).zip(effects).map(|(number, effect)| Incident {
+        name: number.to_string(),
+        at: Time::ZERO + seconds(10 * number),
+        mean_gap: None,
+        length: Some(Fixed(seconds(7))),
+        effect,
+    });
+    let mut scenario = Scenario { incidents: incidents.collect(), ..cluster() };
+    scenario.scheduler.probe_interval = Some(seconds(1));
+    scenario
+}
+
+fn workload(name: &str) -> Workload {
+    Workload {
+        name: name.into(),
+        backend: BackendId(0),
+        count: Some(0),
+        start: Time::ZERO,
+        arrivals: Arrivals::Every(Fixed(Span::ZERO)),
+        drawn_from: None,
+        cpu: Fixed(Cores::ONE),
+        memory: Fixed(Bytes::ZERO),
+        steps: None,
+        think: Fixed(Span::ZERO),
+        exec: Exec { cpu: Fixed(Span::ZERO), wait: Fixed(Span::ZERO), threads: Fixed(1) },
+        commands: Commands {
+            texts: Vec::new(),
+            are_costed: false,
+            timeout: None,
+            max_output: Bytes::ZERO,
+            forgives_errors: false,
+        },
+        lifetime: None,
+        ttl: None,
+        idle_timeout: None,
+        appetite: Appetite::default(),
+        conduct: Conduct::default(),
+    }
+}

@@ -1,0 +1,289 @@
+//! Journal format 1, which holds a model's events and calls but no facts.
+//!
+//! The facts come from playing the present model in a world that does what the journal says the
+//! hosts did. That world knows an action by its sandbox's label and its kind, and ignores slots,
+//! timers and the order of calls. Where the present model decides otherwise, an action takes as long
+//! as it did, and one that the journal lacks takes its time alone.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::io::BufRead;
+
+use sandtable_model::action::{Action, Completion, OpId, Phases, Task};
+use sandtable_model::api::ExitStatus;
+use sandtable_model::driver::Client;
+use sandtable_model::facts::Observer;
+use sandtable_model::ids::{Label, NodeId, SandboxId, WorkloadId};
+use sandtable_model::lifecycle::Reason;
+use sandtable_model::units::{Span, Time};
+use sandtable_model::world::{Effect, Event, Rank};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::lines::Lines;
+use super::records::Operation;
+use super::{Aside, Call, Fault, Line, Tape};
+
+#[derive(Deserialize)]
+struct Line1 {
+    now: Time,
+    event: Event1,
+    #[serde(default)]
+    aside: Aside,
+    actions: Vec<Call1>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Event1 {
+    Begin,
+    Timer(IgnoredAny),
+    Done { op: Op1, phases: Phases, work: Span, failure: Option<Reason> },
+    Died(Sandbox1),
+    NodeLost(NodeId),
+    Halt(Option<Reason>),
+}
+
+#[derive(Deserialize)]
+struct Call1 {
+    start: Option<Start1>,
+}
+
+#[derive(Deserialize)]
+struct Start1 {
+    node: NodeId,
+    op: Op1,
+    action: Action1,
+}
+
+#[derive(Deserialize)]
+struct Action1 {
+    workload: WorkloadId,
+    index: u64,
+    task: Value,
+}
+
+#[derive(Clone, Deserialize, PartialEq, Eq, Hash)]
+struct Op1 {
+    sandbox: Sandbox1,
+    kind: String,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, Hash)]
+struct Sandbox1 {
+    slot: u32,
+    generation: u32,
+}
+
+#[derive(Default)]
+pub(super) struct RecordedWorld {
+    /// The journal's actions in the order that they began, and the positions of those not played yet.
+    actions: Vec<Recorded>,
+    unplayed: BTreeMap<(Label, Operation), VecDeque<usize>>,
+    /// What is to come, in the order that a coordinator gave it: at one instant, the actions that
+    /// took no time, then the timers by rank, and then what the hosts reported.
+    due: BTreeMap<(Time, Turn, u64), (Due, Aside)>,
+    /// What the coordinator noted at each timer.
+    of_timers: VecDeque<Aside>,
+    serial: u64,
+    /// The time and the number of the journal's last line.
+    end: (Time, u64),
+    difference: Option<Fault>,
+}
+
+struct Recorded {
+    line: u64,
+    node: NodeId,
+    began: Time,
+    end: Option<End>,
+}
+
+/// The completion of an action, whose `op` means nothing.
+struct End {
+    line: u64,
+    at: Time,
+    completion: Completion,
+    aside: Aside,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Instant,
+    Timer(Rank),
+    Report,
+}
+
+enum Due {
+    Event(Event),
+    Died(Label),
+}
+
+impl RecordedWorld {
+    pub fn read(lines: &mut Lines<impl BufRead>, nodes: usize) -> Result<Self, Fault> {
+        let (mut world, mut has_begun) = (Self::default(), false);
+        let (mut under_way, mut labels) = (HashMap::<Op1, usize>::new(), HashMap::new());
+        while let Some(Line1 { now, event, aside, actions }) = lines.next()? {
+            let line = lines.number();
+            let is_known = !matches!(event, Event1::NodeLost(node) if node.index() >= nodes);
+            let is_first = !std::mem::replace(&mut has_begun, true);
+            if !is_known
+                || !(world.end.0..=Time::LIMIT).contains(&now)
+                || is_first != matches!(event, Event1::Begin)
+            {
+                return Err(lines.garbled("it cannot follow the line before it"));
+            }
+            world.end = (now, line);
+            let mut report =
+                |due, aside| _ = world.due.insert((now, Turn::Report, line), (due, aside));
+            match event {
+                Event1::Begin => {
+                    _ = world.due.insert((now, Turn::Instant, 0), (Due::Event(Event::Begin), aside))
+                }
+                Event1::Timer(_) => world.of_timers.push_back(aside),
+                Event1::Done { op, phases, work, failure } => {
+                    let status = aside.ran.as_ref().and_then(|ran| ran.status).unwrap_or(1);
+                    let result = match failure {
+                        Some(Reason::CommandFailed) => Ok(ExitStatus(status)),
+                        _ => failure.map_or(Ok(ExitStatus(0)), Err),
+                    };
+                    let completion =
+                        Completion { op: OpId::Stop(Default::default()), phases, work, result };
+                    let position = under_way.remove(&op).ok_or(Fault::Unasked { line })?;
+                    world.actions[position].end = Some(End { line, at: now, completion, aside });
+                }
+                Event1::Died(id) => {
+                    labels.get(&id).into_iter().for_each(|it| report(Due::Died(*it), aside.clone()))
+                }
+                Event1::NodeLost(node) => report(Due::Event(Event::NodeLost(node)), aside),
+                Event1::Halt(None) => report(Due::Event(Event::Stuck), aside),
+                Event1::Halt(reason) => report(Due::Event(Event::Halt(reason)), aside),
+            }
+            for Start1 { node, op, action } in actions.into_iter().filter_map(|call| call.start) {
+                let label = Label { workload: action.workload, index: action.index };
+                labels.extend((op.kind == "create").then_some((op.sandbox, label)));
+                under_way.insert(op, world.actions.len());
+                world
+                    .unplayed
+                    .entry((label, operation(&action.task)))
+                    .or_default()
+                    .push_back(world.actions.len());
+                world.actions.push(Recorded { line, node, began: now, end: None });
+            }
+        }
+        Ok(world)
+    }
+
+    /// Plays the next event, and returns the line that format 2 has for it.
+    pub fn next<C: Client>(
+        &mut self,
+        tape: &mut Tape<C>,
+        observer: &mut dyn Observer,
+    ) -> Result<Option<Line<Event, Call>>, Fault> {
+        while let Some(((now, ..), (due, mut aside))) = self.due.pop_first() {
+            // A journal that the model has followed all the way ends where its coordinator did.
+            if now > self.end.0 && self.difference.is_none() || now > Time::LIMIT {
+                break;
+            }
+            let event = match due {
+                Due::Died(label) => Event::Died(tape.find(label).unwrap_or(UNKNOWN)),
+                Due::Event(Event::Timer(_)) if tape.driver.is_over() => continue,
+                Due::Event(Event::Timer(timer))
+                    if now > self.end.0
+                        && self.is_stuck(tape)
+                        && !tape.driver.could_unblock(timer) =>
+                {
+                    Event::Stuck
+                }
+                Due::Event(event) => event,
+            };
+            if let Event::Timer(_) = event {
+                aside = self.of_timers.pop_front().unwrap_or_default();
+            }
+            let line = tape.play(now, event, aside, observer)?;
+            line.calls.iter().filter_map(Call::effect).for_each(|effect| self.apply(effect, now));
+            return Ok(Some(line));
+        }
+        Ok(None)
+    }
+
+    /// The first place where the present model did not do as the journal says.
+    pub fn difference(mut self) -> Option<Fault> {
+        let unplayed = self.unplayed.iter().flat_map(|(key, all)| Some((*all.front()?, key))).min();
+        self.difference.take().or(unplayed.map(|(position, key)| {
+            let Recorded { line, node, began, .. } = self.actions[position];
+            Fault::Diverged { line, now: "nothing more".into(), then: describe(*key, node, began) }
+        }))
+    }
+
+    fn is_stuck<C: Client>(&self, tape: &Tape<C>) -> bool {
+        self.due.values().all(|(due, _)| matches!(due, Due::Event(Event::Timer(it)) if !tape.driver.could_unblock(*it)))
+    }
+
+    fn apply(&mut self, effect: Effect, now: Time) {
+        self.serial += 1;
+        match effect {
+            Effect::SetTimer(at, timer) => {
+                let due = (Due::Event(Event::Timer(timer)), Aside::default());
+                self.due.insert((at.max(now), Turn::Timer(timer.rank()), self.serial), due);
+            }
+            Effect::Start(node, op, action) => self.start(node, op, action, now),
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, node: NodeId, op: OpId, action: Action, now: Time) {
+        let key = (action.label, Operation::of(op, action.task));
+        let recorded = self
+            .unplayed
+            .get_mut(&key)
+            .and_then(VecDeque::pop_front)
+            .map(|at| &mut self.actions[at]);
+        if self.difference.is_none()
+            && recorded.as_ref().is_none_or(|it| (it.node, it.began) != (node, now))
+        {
+            // The coordinator may have died between two events of its last instant.
+            if recorded.is_none() && now == self.end.0 {
+                return;
+            }
+            let then = recorded
+                .as_ref()
+                .map_or("nothing more".into(), |it| describe(key, it.node, it.began));
+            let line = recorded.as_ref().map_or(self.end.1, |it| it.line);
+            self.difference = Some(Fault::Diverged { line, now: describe(key, node, now), then });
+        }
+        let (took, line, completion, aside) = match recorded.map(|it| (it.began, it.end.take())) {
+            Some((began, Some(End { line, at, completion, aside }))) => {
+                (at - began, line, completion, aside)
+            }
+            Some((_, None)) => return,
+            None => {
+                let alone =
+                    if let Task::Exec(spec) = action.task { spec.work.alone() } else { Span::ZERO };
+                let mut completion = Completion::succeeded(op, Span::ZERO);
+                completion.phases.wait = alone.max(Span::MILLISECOND);
+                (completion.phases.wait, self.end.1 + self.serial, completion, Aside::default())
+            }
+        };
+        let turn = if took == Span::ZERO { Turn::Instant } else { Turn::Report };
+        self.due.insert(
+            (now + took, turn, line),
+            (Due::Event(Event::Done(Completion { op, ..completion })), aside),
+        );
+    }
+}
+
+/// An id that no sandbox has.
+const UNKNOWN: SandboxId = SandboxId { slot: u32::MAX, generation: 0 };
+
+/// A task was written as its name, or as an object with its name for the only key.
+fn operation(task: &Value) -> Operation {
+    let name = task.as_str().or_else(|| Some(task.as_object()?.keys().next()?));
+    match name.unwrap_or_default() {
+        "exec" => Operation::Exec(task["exec"]["step"].as_u64().unwrap_or_default() as u32),
+        name => serde_json::from_value(json!(name)).unwrap_or(Operation::Transfer),
+    }
+}
+
+fn describe((label, operation): (Label, Operation), node: NodeId, at: Time) -> String {
+    json!({ "start": operation, "label": label, "node": node, "at": at }).to_string()
+}

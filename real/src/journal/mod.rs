@@ -1,0 +1,277 @@
+//! The journal of a real run, with one JSON object for each event that the model was given.
+//!
+//! It is the only thing that a run writes while it goes on, so a run that was killed loses nothing
+//! that it had measured. A line has two halves. Its `facts` say what exists and where, in types
+//! that no change of the model alters, and [`read`] makes all results from them. Its `event` and
+//! `calls` are in the model's own terms, and only [`replay`], at the same revision, looks at them.
+
+mod format1;
+mod ledger;
+mod lines;
+mod records;
+mod tape;
+
+use std::collections::HashMap;
+use std::io::{self, BufRead};
+
+use sandtable_model::REVISION;
+use sandtable_model::driver::Client;
+use sandtable_model::facts::Observer;
+use sandtable_model::lifecycle::Reason;
+use sandtable_model::limits::Limit;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::{Span, Time};
+use sandtable_model::world::{Effect, Event};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::protocol::{Facts, Ran};
+use crate::{Runtime, Steal};
+use ledger::Ledger;
+use lines::Lines;
+pub use records::{Finished, Operation, Record};
+pub(crate) use tape::{Call, Tape};
+
+pub const FORMAT: u32 = 2;
+/// How the first line of every journal begins.
+pub const SIGNATURE: &str = "{\"sandtable_journal\":";
+
+/// The first line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    #[serde(rename = "sandtable_journal")]
+    pub format: u32,
+    /// The version of the program that wrote it.
+    pub version: String,
+    /// The revision of that program's model. Format 1 has none, and only revision 1 wrote it.
+    #[serde(default = "first_revision")]
+    pub model_revision: u32,
+    pub runtime: Runtime,
+    /// For each node, the host's CPUs that it had, and that host.
+    pub nodes: Vec<(Vec<usize>, Facts)>,
+    /// For each node, if a hosts file placed them. `runtime` is then the first node's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<Placed>,
+}
+
+/// Where a hosts file put a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placed {
+    pub name: String,
+    pub runtime: Runtime,
+}
+
+/// Each later line. `E` and `C` are the model's own types, or whatever a reader takes them for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Line<E, C> {
+    pub now: Time,
+    #[serde(default, skip_serializing_if = "Aside::is_empty")]
+    pub aside: Aside,
+    pub facts: Vec<Record>,
+    pub event: E,
+    pub calls: Vec<C>,
+}
+
+/// What a reader is shown of each line.
+pub struct Entry<'a> {
+    pub now: Time,
+    pub aside: &'a Aside,
+    pub facts: &'a [Record],
+}
+
+/// What the world knew of an event besides. The model is not told.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Aside {
+    /// For a timer, how long after `now` it was really handled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<Span>,
+    /// For a create, how long it had its node's launcher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Span>,
+    /// For a failure, the host's own words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// For a shell command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ran: Option<Ran>,
+    /// What the nodes have reported since the line before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steal: Option<Steal>,
+}
+
+/// What a whole journal came to.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// Why the run was cut short, if it was.
+    pub cut_short: Option<Reason>,
+    pub events: u64,
+    pub effects: u64,
+    /// For a journal of format 1, the first place where the present model decided otherwise.
+    pub difference: Option<Fault>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Unreadable(#[from] io::Error),
+    #[error("this is not a line of a journal: {why}")]
+    Garbled { line: u64, why: String },
+    #[error("the journal is from a newer Sandtable than this one")]
+    Newer,
+    #[error(
+        "revision {0} of the model wrote the journal, and this program has revision {REVISION}"
+    )]
+    OtherRevision(u32),
+    #[error("the model now answers this event with {now}, but the journal has {then}")]
+    Diverged { line: u64, now: String, then: String },
+    #[error("the model has not asked for this event")]
+    Unasked { line: u64 },
+    #[error(transparent)]
+    Limit(#[from] Limit),
+}
+
+/// Takes the first line off a journal.
+pub fn header(journal: &mut impl BufRead) -> Result<Header, Fault> {
+    let mut lines = Lines::new(journal, 0);
+    let json: Value = lines.next()?.ok_or_else(|| lines::garbled(1, "it is empty"))?;
+    if json["sandtable_journal"].as_u64().is_some_and(|format| format > FORMAT.into()) {
+        return Err(Fault::Newer);
+    }
+    serde_json::from_value(json).map_err(|why| lines.garbled(why))
+}
+
+/// Gives `observer` the facts of the lines after the header, and shows `each` every line. If the
+/// journal ends before the run did, what was left fails with `coordinator_lost`.
+///
+/// No model is needed for that. Only a journal of format 1, which has no facts, calls for a `client`.
+pub fn read<C: Client>(
+    (header, journal): (&Header, impl BufRead),
+    scenario: &Scenario,
+    client: impl FnOnce() -> C,
+    mut observer: impl Observer,
+    mut each: impl FnMut(Entry<'_>),
+) -> Result<Verdict, Fault> {
+    if header.format == 1 {
+        return replay((header, journal), scenario, client(), observer, each);
+    }
+    let (mut lines, mut ledger) = (Lines::new(journal, 1), Ledger::new(scenario));
+    while let Some(line) = lines.next::<Line<serde::de::IgnoredAny, serde::de::IgnoredAny>>()? {
+        ledger.fold(line.now, &line.facts, &mut observer).map_err(|why| lines.garbled(why))?;
+        each(Entry { now: line.now, aside: &line.aside, facts: &line.facts });
+    }
+    Ok(Verdict { cut_short: ledger.close(&mut observer), ..Verdict::default() })
+}
+
+/// As [`read`], but feeds the events to a fresh model, which must make the same calls and give the
+/// same facts. `observer` then also hears what no journal keeps: what each replica believed.
+pub fn replay<C: Client>(
+    (header, journal): (&Header, impl BufRead),
+    scenario: &Scenario,
+    client: C,
+    mut observer: impl Observer,
+    mut each: impl FnMut(Entry<'_>),
+) -> Result<Verdict, Fault> {
+    let (mut tape, mut ledger) = (Tape::new(scenario, client), Ledger::new(scenario));
+    let (mut lines, mut verdict) = (Lines::new(journal, 1), Verdict::default());
+    let mut count = |line: &Line<Event, Call>| {
+        verdict.events += 1;
+        verdict.effects += line.calls.iter().filter_map(Call::effect).count() as u64;
+        each(Entry { now: line.now, aside: &line.aside, facts: &line.facts });
+        ledger.fold(line.now, &line.facts, &mut ())
+    };
+    if header.format == 1 {
+        let mut world = format1::RecordedWorld::read(&mut lines, scenario.node_count())?;
+        while let Some(line) = world.next(&mut tape, &mut observer)? {
+            count(&line).map_err(|why| lines.garbled(why))?;
+        }
+        verdict.difference = world.difference();
+    } else if header.model_revision != REVISION {
+        return Err(Fault::OtherRevision(header.model_revision));
+    } else {
+        let (mut owed, mut now) = (Owed::default(), Time::ZERO);
+        while let Some(stored) = lines.next::<Line<Event, Value>>()? {
+            if !(now..=Time::LIMIT).contains(&stored.now) || !owed.take(stored.event, scenario) {
+                return Err(Fault::Unasked { line: lines.number() });
+            }
+            now = stored.now;
+            let line = tape.play(now, stored.event, stored.aside, &mut observer)?;
+            line.calls.iter().filter_map(Call::effect).for_each(|effect| owed.add(effect));
+            let ours = line
+                .calls
+                .iter()
+                .map(|call| json!(call))
+                .chain(line.facts.iter().map(|it| json!(it)));
+            let theirs = stored.calls.into_iter().chain(stored.facts.iter().map(|it| json!(it)));
+            require_same(ours, theirs, lines.number())?;
+            count(&line).map_err(|why| lines.garbled(why))?;
+        }
+    }
+    Ok(Verdict { cut_short: ledger.close(&mut observer), ..verdict })
+}
+
+impl Aside {
+    pub(crate) fn detail(detail: String) -> Self {
+        Self { detail: Some(detail), ..Self::default() }
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// How many times each timer and each completion is owed to the model, which trusts a world to
+/// give it no other.
+#[derive(Default)]
+struct Owed {
+    has_begun: bool,
+    counts: HashMap<String, u32>,
+}
+
+impl Owed {
+    fn add(&mut self, effect: Effect) {
+        let key = match effect {
+            Effect::SetTimer(_, timer) => json!(timer),
+            Effect::Start(_, op, _) => json!(op),
+            _ => return,
+        };
+        *self.counts.entry(key.to_string()).or_default() += 1;
+    }
+
+    /// Returns whether a world could have given this event.
+    fn take(&mut self, event: Event, scenario: &Scenario) -> bool {
+        if std::mem::replace(&mut self.has_begun, true) == (event == Event::Begin) {
+            return false;
+        }
+        let key = match event {
+            Event::Timer(timer) => json!(timer).to_string(),
+            Event::Done(completion) => json!(completion.op).to_string(),
+            Event::NodeLost(node) => return node.index() < scenario.node_count(),
+            _ => return true,
+        };
+        let Some(count) = self.counts.remove(&key) else { return false };
+        self.counts.extend((count > 1).then_some((key, count - 1)));
+        true
+    }
+}
+
+fn require_same(
+    mut ours: impl Iterator<Item = Value>,
+    mut theirs: impl Iterator<Item = Value>,
+    line: u64,
+) -> Result<(), Fault> {
+    loop {
+        match [ours.next(), theirs.next()] {
+            [None, None] => return Ok(()),
+            [now, then] if now == then => {}
+            both => {
+                let [now, then] =
+                    both.map(|it| it.map_or("nothing more".into(), |it| it.to_string()));
+                return Err(Fault::Diverged { line, now, then });
+            }
+        }
+    }
+}
+
+fn first_revision() -> u32 {
+    1
+}

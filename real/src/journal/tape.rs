@@ -1,0 +1,137 @@
+//! A model and its client, in a world that only writes down what it is asked and told.
+
+use std::collections::HashMap;
+
+use sandtable_model::action::{Completion, OpId};
+use sandtable_model::api::{ApiError, Output, Request, RequestId};
+use sandtable_model::driver::{Client, Driver};
+use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::ids::{Label, SandboxId};
+use sandtable_model::lifecycle::State;
+use sandtable_model::limits::Limit;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::Time;
+use sandtable_model::world::{Effect, Event, Exchange, World};
+use serde::Serialize;
+
+use super::records::{Finished, Operation, Record, Sandbox};
+use super::{Aside, Line};
+
+pub(crate) struct Tape<C: Client> {
+    pub driver: Driver<C>,
+    /// What the journal has last said of each sandbox that has not ended.
+    sandboxes: HashMap<SandboxId, Sandbox>,
+    /// The actions under way, and when each began.
+    started: HashMap<OpId, (Label, Operation, Time)>,
+}
+
+/// What passed between the client, the model and the world during one event, in order.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Call {
+    Request(Request, Result<RequestId, ApiError>),
+    Output(Output),
+    #[serde(untagged)]
+    Effect(Effect),
+}
+
+struct Pen<'a, O> {
+    line: Line<Event, Call>,
+    sandboxes: &'a mut HashMap<SandboxId, Sandbox>,
+    started: &'a mut HashMap<OpId, (Label, Operation, Time)>,
+    observer: O,
+}
+
+impl<C: Client> Tape<C> {
+    pub fn new(scenario: &Scenario, client: C) -> Self {
+        let (sandboxes, started) = Default::default();
+        Self { driver: Driver::new(scenario, client), sandboxes, started }
+    }
+
+    /// Gives the model one event, and returns the journal's line for it.
+    pub fn play(
+        &mut self,
+        now: Time,
+        event: Event,
+        aside: Aside,
+        observer: &mut dyn Observer,
+    ) -> Result<Line<Event, Call>, Limit> {
+        let of_event = match event {
+            Event::Done(Completion { op, work, result, .. }) => {
+                self.started.remove(&op).map(|(label, operation, began)| {
+                    Record::Finished(Finished {
+                        label,
+                        operation,
+                        took: now - began,
+                        work,
+                        failure: result.err(),
+                    })
+                })
+            }
+            Event::NodeLost(node) => Some(Record::NodeLost(node)),
+            Event::Halt(reason) => reason.map(Record::CutShort),
+            _ => None,
+        };
+        let line = Line { now, aside, facts: Vec::from_iter(of_event), event, calls: Vec::new() };
+        let mut pen =
+            Pen { line, sandboxes: &mut self.sandboxes, started: &mut self.started, observer };
+        let was_over = event != Event::Begin && self.driver.is_over();
+        self.driver.handle(now, event, &mut pen)?;
+        self.driver.check_size()?;
+        pen.line.facts.extend((self.driver.is_over() && !was_over).then_some(Record::Over));
+        Ok(pen.line)
+    }
+
+    /// The sandbox with this label, unless it has ended.
+    pub fn find(&self, label: Label) -> Option<SandboxId> {
+        self.sandboxes.values().find(|sandbox| sandbox.label == label).map(|sandbox| sandbox.id)
+    }
+}
+
+impl Call {
+    pub fn effect(&self) -> Option<Effect> {
+        if let Self::Effect(effect) = self { Some(*effect) } else { None }
+    }
+}
+
+impl World for Pen<'_, &mut dyn Observer> {
+    fn apply(&mut self, effect: Effect) {
+        if let Effect::Start(_, op, action) = effect {
+            self.started.insert(op, (action.label, Operation::of(op, action.task), self.line.now));
+        }
+        self.line.calls.push(Call::Effect(effect));
+    }
+
+    fn record(&mut self, fact: Fact<'_>) {
+        self.observer.observe(self.line.now, fact);
+        let Some(record) = Record::of(fact) else { return };
+        if let Some(subject) =
+            if let Fact::Member { member, .. } = fact { Some(member) } else { fact.subject() }
+        {
+            let known = self.sandboxes.remove(&subject.id);
+            let sandbox =
+                Sandbox::of(subject, known.map_or(subject.commands, |it| it.first_command));
+            self.line.facts.extend((known != Some(sandbox)).then_some(Record::Sandbox(sandbox)));
+            if !matches!(
+                record,
+                Record::Moved { to: State::Ended, .. } | Record::Member { to: State::Ended, .. }
+            ) {
+                self.sandboxes.insert(subject.id, sandbox);
+            }
+        }
+        self.line.facts.push(record);
+    }
+
+    fn overhear(&mut self, exchange: Exchange<'_>) {
+        match exchange {
+            Exchange::Issued(command, alone) => {
+                let (sandbox, number) = (command.sandbox, command.number);
+                self.line.facts.push(Record::Issued { sandbox, number, alone });
+            }
+            Exchange::Request(request, answer) => {
+                self.line.calls.push(Call::Request(*request, answer))
+            }
+            Exchange::Output(output) => self.line.calls.push(Call::Output(*output)),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The clients' own timers, which the model and the world pass along unread.
+
+use sandtable_model::ids::{SandboxId, TrainerId};
+use sandtable_model::world::{ClientTimer, Rank};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Alarm {
+    /// A session has thought, and issues its next command.
+    Think(SandboxId),
+    /// A session is done with its sandbox.
+    Leave(SandboxId),
+    /// A workload's `exec_timeout`.
+    CommandTimeout(SandboxId),
+    /// A workload's `retry.timeout`.
+    CreateTimeout(SandboxId),
+    Arrival,
+    TrainerArrival,
+    Trained(TrainerId),
+}
+
+impl From<Alarm> for ClientTimer {
+    #[inline(always)]
+    fn from(alarm: Alarm) -> Self {
+        let key = |id: SandboxId| [id.slot, id.generation];
+        let (kind, rank, key) = match alarm {
+            Alarm::Think(id) => (0, Rank::Work, key(id)),
+            Alarm::Leave(id) => (1, Rank::Work, key(id)),
+            Alarm::CommandTimeout(id) => (2, Rank::Deadline, key(id)),
+            Alarm::CreateTimeout(id) => (3, Rank::Deadline, key(id)),
+            Alarm::Arrival => (4, Rank::Arrival, [0; 2]),
+            Alarm::TrainerArrival => (5, Rank::Work, [0; 2]),
+            Alarm::Trained(trainer) => (6, Rank::Work, [0, trainer.0]),
+        };
+        Self { kind, rank, key }
+    }
+}
+
+impl From<ClientTimer> for Alarm {
+    #[inline(always)]
+    fn from(ClientTimer { kind, key: [slot, generation], .. }: ClientTimer) -> Self {
+        let id = SandboxId { slot, generation };
+        match kind {
+            0 => Self::Think(id),
+            1 => Self::Leave(id),
+            2 => Self::CommandTimeout(id),
+            3 => Self::CreateTimeout(id),
+            4 => Self::Arrival,
+            5 => Self::TrainerArrival,
+            _ => Self::Trained(TrainerId(generation)),
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! What each sandbox asks for: what a trace recorded of it, or else what its workload's
+//! distributions give for its index. Either way it does not depend on how the run goes.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use sandtable_model::api::{ExecSpec, SandboxSpec, Work};
+use sandtable_model::ids::{TextId, WorkloadId};
+use sandtable_model::lineage;
+use sandtable_model::recording::{Recorded, Recording, Step};
+use sandtable_model::resources::Portion;
+use sandtable_model::sampler::{Quantity, Sampler};
+use sandtable_model::scenario::{Arrivals, Scenario, Usage, Workload};
+use sandtable_model::units::{Bytes, Span};
+
+/// The demands of one workload's sandboxes.
+#[derive(Clone, Debug)]
+pub struct Script {
+    sampler: Sampler,
+    /// Whether a sandbox spreads reads, writes or growth over its commands.
+    pub(crate) spreads_demand: bool,
+    /// Whether any of its commands begins while another is running.
+    pub(crate) overlaps: bool,
+    /// Whether the workload says what steps cost, so that children draw their own even beside a trace.
+    children_draw: bool,
+}
+
+/// How long a sandbox means to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub steps: u32,
+    pub lifetime: Option<Span>,
+    /// Whether the end of the lifetime cuts the steps short.
+    pub repeats: bool,
+}
+
+/// A step on an ideal node, with times that count from when its sandbox became ready.
+#[derive(Clone, Copy, Debug)]
+pub struct IdealStep {
+    pub think: Span,
+    pub work: Work,
+    pub issued: Span,
+    /// When it and all the commands before it have ended.
+    pub idle_from: Span,
+}
+
+/// A sandbox that repeats until its lifetime is over spreads its demand over at most this many commands.
+const MOST_COUNTED: u32 = 10_000;
+
+impl Plan {
+    /// In place of a count of steps: as many as the lifetime allows.
+    pub const ENDLESS: u32 = u32::MAX;
+}
+
+impl Script {
+    /// One for each workload and then for each pool, in order.
+    pub fn all(scenario: &Scenario) -> Vec<Self> {
+        let script = |(id, workload): (WorkloadId, &Workload)| Self {
+            sampler: Sampler::new(scenario, id),
+            spreads_demand: !(workload.appetite.image.is_empty()
+                && workload.appetite.writes.is_zero()
+                && workload.appetite.growth.is_zero()),
+            overlaps: workload.recording().is_some_and(Recording::has_overlaps),
+            children_draw: !(workload.think.is_zero()
+                && workload.exec.cpu.is_zero()
+                && workload.exec.wait.is_zero()),
+        };
+        (0..).map(WorkloadId).zip(scenario.all_workloads()).map(script).collect()
+    }
+
+    #[inline(always)]
+    pub fn workload(&self) -> &Workload {
+        &self.sampler.workload
+    }
+
+    /// The sandbox that is asked for. A fork's child begins with what its parent has grown to.
+    #[inline]
+    pub fn sandbox(&self, index: u64) -> SandboxSpec {
+        let mut spec = self.sampler.sandbox(index);
+        if let Some((_, recorded)) = self.recorded(index) {
+            spec.cpu = recorded.cpu.unwrap_or(spec.cpu);
+            spec.memory = recorded.memory.unwrap_or(spec.memory);
+        }
+        spec.first_command = self.steps_done(index);
+        if spec.first_command > 0 && spec.needs.growth > Bytes::ZERO {
+            let of = self.parts(index, self.plan(index));
+            let portion = Portion { step: spec.first_command, of, scratch: Bytes::ZERO };
+            spec.needs.resident += Bytes(portion.of(spec.needs.growth).start);
+        }
+        spec
+    }
+
+    /// What the sandbox reserves.
+    pub fn reserved(&self, index: u64) -> Usage {
+        let spec = self.sandbox(lineage::original(index));
+        Usage::of(spec.cpu, spec.memory)
+    }
+
+    #[inline]
+    pub fn plan(&self, index: u64) -> Plan {
+        let Workload { lifetime, steps, .. } = self.workload();
+        let lifetime = match self.recorded(index) {
+            Some((recording, sandbox)) if recording.has_operations => {
+                let Recorded { lifetime, repeats, .. } = *sandbox;
+                let repeats = repeats && lifetime.is_some();
+                let is_endless = repeats && self.draws_its_own(index);
+                let steps = if is_endless { Plan::ENDLESS } else { sandbox.steps.len() as u32 };
+                return Plan { steps, lifetime, repeats };
+            }
+            Some((_, sandbox)) => sandbox.lifetime,
+            None => self.sampler.draw_if_set(lifetime, index, Quantity::Lifetime),
+        };
+        let steps = self.sampler.draw_if_set(steps, index, Quantity::Steps);
+        let count = steps.map_or(Plan::ENDLESS, |it| it.min((Plan::ENDLESS - 1).into()) as u32);
+        Plan { steps: count, lifetime, repeats: steps.is_none() }
+    }
+
+    /// The idle time before a step's command.
+    #[inline(always)]
+    pub fn think(&self, index: u64, step: u32) -> Span {
+        match self.recorded_step(index, step) {
+            Some(recorded) => recorded.think,
+            None => self.sampler.draw(&self.workload().think, index, step, Quantity::Think),
+        }
+    }
+
+    /// How many of the sandbox's earlier commands may still be running as a step's think begins.
+    pub fn concurrent(&self, index: u64, step: u32) -> u16 {
+        self.recorded_step(index, step).map_or(0, |recorded| recorded.concurrent)
+    }
+
+    /// A step's command, for a sandbox that spreads its demand over so many `parts`.
+    #[inline(always)]
+    pub fn exec(&self, index: u64, step: u32, parts: u32) -> ExecSpec {
+        let scratch = &self.workload().appetite.scratch;
+        let scratch = self.sampler.draw(scratch, index, step, Quantity::Scratch);
+        ExecSpec {
+            work: self.work(index, step),
+            text: self.text_id(index, step),
+            portion: Portion { step, of: parts, scratch },
+            includes_overhead: self
+                .recorded_step(index, step)
+                .is_some_and(|it| it.includes_overhead),
+        }
+    }
+
+    /// A step's work as it is asked for. The sandbox's reservation may allow it fewer threads.
+    #[inline(always)]
+    pub fn work(&self, index: u64, step: u32) -> Work {
+        if let Some(&Step { cpu, wait, threads, .. }) = self.recorded_step(index, step) {
+            return Work { cpu, wait, threads: threads.max(1) };
+        }
+        let exec = &self.workload().exec;
+        let threads = self.sampler.draw(&exec.threads, index, step, Quantity::Threads);
+        Work {
+            cpu: self.sampler.draw(&exec.cpu, index, step, Quantity::Work),
+            wait: self.sampler.draw(&exec.wait, index, step, Quantity::Wait),
+            threads: threads.clamp(1, u16::MAX.into()) as u16,
+        }
+    }
+
+    /// What a shell is to run at a step, if that is more than a cost.
+    pub fn text(&self, index: u64, step: u32) -> Option<&str> {
+        self.text_of(self.text_id(index, step)?)
+    }
+
+    /// The shell command that a handle stands for.
+    pub(crate) fn text_of(&self, id: TextId) -> Option<&str> {
+        match self.workload().recording().filter(|recording| recording.has_operations) {
+            Some(recording) => recording.commands.get(id.index()).map(|text| &**text),
+            None => self.workload().commands.texts.get(id.index()).map(String::as_str),
+        }
+    }
+
+    /// Whether [`Script::work`] is this step's cost, and not nothing for want of one.
+    pub fn is_costed(&self, index: u64, step: u32) -> bool {
+        let commands = &self.workload().commands;
+        match self.recorded_step(index, step) {
+            Some(recorded) => !recorded.is_untold,
+            None => commands.are_costed || commands.texts.is_empty(),
+        }
+    }
+
+    /// The idle time between the sandbox's last step and its stop.
+    pub fn linger(&self, index: u64) -> Span {
+        self.recorded(index).map_or(Span::ZERO, |(_, sandbox)| sandbox.linger)
+    }
+
+    /// The steps that the sandbox's parent had taken for it.
+    #[inline]
+    pub fn steps_done(&self, index: u64) -> u32 {
+        let fork = self.workload().conduct.fork.filter(|_| lineage::child(index) > 0);
+        fork.map_or(0, |fork| fork.after as u32)
+    }
+
+    /// Over how many commands a sandbox spreads what it reads, writes and grows by. For one that
+    /// repeats them, that is how many it would issue on an ideal node.
+    pub fn parts(&self, index: u64, plan: Plan) -> u32 {
+        if !plan.repeats {
+            return plan.steps;
+        }
+        let lifetime = plan.lifetime.unwrap_or_default();
+        let steps = self.ideal_steps(index, 0).take(MOST_COUNTED.min(plan.steps) as usize);
+        steps.take_while(|step| step.issued < lifetime).count().max(1) as u32
+    }
+
+    /// A sandbox's steps from the `first` on, as they would go on an ideal node. There is no last one.
+    pub fn ideal_steps(&self, index: u64, first: u32) -> impl Iterator<Item = IdealStep> {
+        let threads = self.reserved(index).cpu.threads();
+        let (mut issued, mut idle_from, mut running) = (Span::ZERO, Span::ZERO, BinaryHeap::new());
+        (first..Plan::ENDLESS).map(move |step| {
+            let mut free = if self.overlaps { issued } else { idle_from };
+            while running.len() > self.concurrent(index, step).into()
+                && let Some(Reverse(end)) = running.pop()
+            {
+                free = free.max(end);
+            }
+            let (think, work) = (self.think(index, step), self.work(index, step));
+            issued = free + think;
+            let end = issued + work.limited_to(threads).alone();
+            running.extend(self.overlaps.then_some(Reverse(end)));
+            idle_from = idle_from.max(end);
+            IdealStep { think, work, issued, idle_from }
+        })
+    }
+
+    #[inline(always)]
+    fn text_id(&self, index: u64, step: u32) -> Option<TextId> {
+        match self.recorded(index) {
+            Some((recording, sandbox)) if recording.has_operations => {
+                recording.steps_of(sandbox).get(step as usize)?.command.checked_sub(1).map(TextId)
+            }
+            _ => step.checked_rem(self.workload().commands.texts.len() as u32).map(TextId),
+        }
+    }
+
+    #[inline(always)]
+    fn recorded(&self, index: u64) -> Option<(&Recording, &Recorded)> {
+        match &self.workload().arrivals {
+            Arrivals::Trace(recording) => {
+                Some((recording, &recording.sandboxes[lineage::original(index) as usize]))
+            }
+            _ => {
+                let recording = self.workload().drawn_from.as_deref()?;
+                let draw = self.sampler.address(index, 0, Quantity::Recorded);
+                Some((recording, &recording.sandboxes[draw.below(recording.sandboxes.len())]))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn recorded_step(&self, index: u64, step: u32) -> Option<&Step> {
+        let (recording, sandbox) = self.recorded(index)?;
+        recording.steps_of(sandbox).get(step as usize).filter(|_| !self.draws_its_own(index))
+    }
+
+    #[inline(always)]
+    fn draws_its_own(&self, index: u64) -> bool {
+        self.children_draw && lineage::child(index) > 0
+    }
+}

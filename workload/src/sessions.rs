@@ -1,0 +1,360 @@
+//! What a client does with a sandbox that is ready: it thinks, runs commands, forks, and kills it.
+//!
+//! A session has at most one timer for its next move, and one for `exec_timeout`. No timer is taken
+//! back. One that comes too early, because a preemption stopped the sandbox's clock, is set again.
+
+use rustc_hash::FxHashMap;
+use sandtable_model::SandboxView;
+use sandtable_model::api::{Request, RequestId};
+use sandtable_model::driver::Connection;
+use sandtable_model::ids::{CommandId, Label, SandboxId};
+use sandtable_model::lifecycle::Reason;
+use sandtable_model::lineage;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::slots::Slots;
+use sandtable_model::units::{Span, Time};
+use sandtable_model::world::World;
+use smallvec::SmallVec;
+
+use crate::alarm::Alarm;
+use crate::script::{Plan, Script};
+
+pub(crate) type Platform<'a, W> = Connection<'a, Session, W>;
+
+/// The tables are only ever looked up, so their order reaches no result.
+pub(crate) struct Sessions {
+    scripts: Vec<Script>,
+    /// The sandboxes whose timers a preemption has made too early.
+    delays: FxHashMap<SandboxId, Delay>,
+    deadlines: Slots<CommandDeadlines>,
+    /// The parent of each snapshot that is being taken.
+    forks: FxHashMap<RequestId, (SandboxId, Label)>,
+}
+
+/// What a client remembers about one sandbox.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Session {
+    /// When its lifetime is over; zero if it has none.
+    until: Time,
+    steps: u32,
+    /// For a sandbox that repeats its steps, over how many it spreads its demand.
+    parts: u16,
+    flags: Flags,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default)]
+    struct Flags: u8 {
+        /// The end of its lifetime cuts its steps short.
+        const REPEATS = 1;
+        /// The timer for its next move is set.
+        const HAS_ALARM = 2;
+        /// It has an entry in [`Sessions::delays`].
+        const IS_DELAYED = 4;
+        const IS_ORPHANED = 8;
+        /// Its fork is still to come.
+        const FORKS = 16;
+        const OVERLAPS = 32;
+        const HAS_COMMAND_TIMEOUT = 64;
+    }
+}
+
+#[derive(Default)]
+struct Delay {
+    is_clock_stopped: bool,
+    /// By how much the timer that is set will come too early.
+    owed: Span,
+    /// The timer that came while the clock stood still, and when it would have been due.
+    held: Option<(Alarm, Time)>,
+}
+
+#[derive(Default)]
+struct CommandDeadlines {
+    /// For each open command by its number, the earliest first.
+    open: SmallVec<[(u32, Time); 1]>,
+    has_alarm: bool,
+}
+
+impl Session {
+    /// Whether nothing may follow so many commands.
+    #[inline(always)]
+    pub(crate) fn may_end(&self, commands: u32) -> bool {
+        commands >= self.steps
+    }
+}
+
+impl Sessions {
+    pub fn new(scenario: &Scenario) -> Self {
+        let (delays, deadlines, forks) = Default::default();
+        Self { scripts: Script::all(scenario), delays, deadlines, forks }
+    }
+
+    #[inline(always)]
+    pub fn script(&self, label: Label) -> &Script {
+        &self.scripts[label.workload.index()]
+    }
+
+    /// A sandbox has become ready.
+    #[inline]
+    pub fn open(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        let now = model.now();
+        let Some(SandboxView { label, session, .. }) = serving(model, id) else { return };
+        let script = &self.scripts[label.workload.index()];
+        let (plan, workload) = (script.plan(label.index), script.workload());
+        let mut flags = session.flags;
+        flags.set(Flags::REPEATS, plan.repeats);
+        flags
+            .set(Flags::FORKS, workload.conduct.fork.is_some() && lineage::child(label.index) == 0);
+        flags.set(Flags::OVERLAPS, script.overlaps);
+        if workload.commands.timeout.is_some() {
+            flags |= Flags::HAS_COMMAND_TIMEOUT;
+            *self.deadlines.fresh(id) = CommandDeadlines::default();
+        }
+        let is_counted = plan.repeats && script.spreads_demand;
+        *session = Session {
+            until: plan.lifetime.map_or(Time::ZERO, |lifetime| now + lifetime),
+            steps: plan.steps,
+            parts: if is_counted { script.parts(label.index, plan) as u16 } else { 1 },
+            flags,
+        };
+        self.go_on_later(id, model);
+    }
+
+    /// A session's think is over.
+    #[inline(always)]
+    pub fn thought(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        if self.takes_alarm(id, Alarm::Think(id), model) && self.issue(id, model) {
+            self.go_on_later(id, model);
+        }
+    }
+
+    pub fn leave(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        if self.takes_alarm(id, Alarm::Leave(id), model) {
+            kill(id, None, model);
+        }
+    }
+
+    #[inline(always)]
+    pub fn command_exited(&mut self, command: CommandId, model: &mut Platform<'_, impl World>) {
+        let id = command.sandbox;
+        if model.sandbox(id).is_some_and(|it| it.session.flags.contains(Flags::HAS_COMMAND_TIMEOUT))
+        {
+            self.deadlines[id].open.retain(|(number, _)| *number != command.number);
+        }
+        self.go_on(id, model);
+    }
+
+    /// Takes the answer to a request, and returns the parent if that was for a fork's snapshot.
+    pub fn take_fork(&mut self, request: RequestId) -> Option<(SandboxId, Label)> {
+        self.forks.remove(&request)
+    }
+
+    /// Kills a sandbox whose oldest command has had its `exec_timeout`, or waits for the rest of that.
+    pub fn check_command_timeout(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        if serving(model, id).is_none_or(|it| it.session.flags.contains(Flags::IS_ORPHANED)) {
+            return;
+        }
+        self.deadlines[id].has_alarm = false;
+        match self.deadlines[id].open.first() {
+            _ if self.delays.get(&id).is_some_and(|delay| delay.is_clock_stopped) => {}
+            Some((_, deadline)) if *deadline <= model.now() => {
+                kill(id, Some(Reason::CommandTimeout), model)
+            }
+            _ => self.arm_command_timeout(id, model),
+        }
+    }
+
+    pub fn clock_stopped(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        if let Some(sandbox) = model.sandbox(id) {
+            sandbox.session.flags |= Flags::IS_DELAYED;
+            self.delays.entry(id).or_default().is_clock_stopped = true;
+        }
+    }
+
+    /// Moves all of a session's times by as long as its sandbox's clock stood still.
+    pub fn clock_started(&mut self, id: SandboxId, by: Span, model: &mut Platform<'_, impl World>) {
+        let (Some(SandboxView { session, .. }), Some(delay)) =
+            (model.sandbox(id), self.delays.get_mut(&id))
+        else {
+            return;
+        };
+        if session.until > Time::ZERO {
+            session.until += by;
+        }
+        let flags = session.flags;
+        delay.is_clock_stopped = false;
+        match delay.held.take() {
+            Some((alarm, due)) => model.set_timer(model.now().max(due + by), alarm.into()),
+            None if flags.contains(Flags::HAS_ALARM) => delay.owed += by,
+            None => {}
+        }
+        if flags.contains(Flags::HAS_COMMAND_TIMEOUT) {
+            self.deadlines[id].open.iter_mut().for_each(|(_, deadline)| *deadline += by);
+            self.arm_command_timeout(id, model);
+        }
+    }
+
+    /// From now on the session issues no command, and never kills its sandbox.
+    pub fn orphan(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        model.sandbox(id).into_iter().for_each(|it| it.session.flags |= Flags::IS_ORPHANED);
+    }
+
+    #[inline]
+    pub fn close(&mut self, id: SandboxId) {
+        if !self.delays.is_empty() {
+            self.delays.remove(&id);
+        }
+    }
+
+    /// As [`Self::go_on`], for the callers that are not worth a copy of it.
+    #[inline(never)]
+    pub fn go_on_later(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        self.go_on(id, model);
+    }
+
+    /// Decides a session's next move: a fork, another step, or to wait out its life and leave.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn go_on(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        let now = model.now();
+        loop {
+            let Some(SandboxView { label, commands, session, .. }) = serving(model, id) else {
+                return;
+            };
+            let Session { until, steps, flags, .. } = *session;
+            let rare = Flags::HAS_ALARM | Flags::IS_ORPHANED | Flags::FORKS | Flags::OVERLAPS;
+            if flags.intersects(rare) && !self.may_move(id, model) {
+                return;
+            }
+            let script = self.script(label);
+            let (at, alarm) = if commands < steps {
+                let at = now + script.think(label.index, commands);
+                let is_over = flags.contains(Flags::REPEATS) && at >= until;
+                if is_over { (until, Alarm::Leave(id)) } else { (at, Alarm::Think(id)) }
+            } else {
+                (until.max(now + script.linger(label.index)), Alarm::Leave(id))
+            };
+            if at > now {
+                model.sandbox(id).into_iter().for_each(|it| it.session.flags |= Flags::HAS_ALARM);
+                return model.set_timer(at, alarm.into());
+            } else if alarm == Alarm::Leave(id) {
+                return kill(id, None, model);
+            } else if !self.issue_later(id, model) {
+                return;
+            }
+        }
+    }
+
+    /// Whether a session may think or leave now. If its fork is due instead, this begins that.
+    #[inline(never)]
+    fn may_move(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) -> bool {
+        let open = model.open_commands(id);
+        let Some(SandboxView { label, commands, session, .. }) = model.sandbox(id) else {
+            return false;
+        };
+        let script = self.script(label);
+        let fork = script.workload().conduct.fork.filter(|_| session.flags.contains(Flags::FORKS));
+        let forks = fork.is_some_and(|fork| fork.after == u64::from(commands));
+        let allowed = if forks { 0 } else { script.concurrent(label.index, commands) };
+        if session.flags.intersects(Flags::HAS_ALARM | Flags::IS_ORPHANED) || open > allowed.into()
+        {
+            return false;
+        } else if forks {
+            session.flags -= Flags::FORKS;
+            self.forks
+                .extend(model.submit(Request::Snapshot(id)).map(|request| (request, (id, label))));
+        }
+        !forks
+    }
+
+    #[inline(never)]
+    fn issue_later(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) -> bool {
+        self.issue(id, model)
+    }
+
+    /// Issues a session's next command. Returns whether another may follow before it has ended.
+    #[inline(always)]
+    fn issue(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) -> bool {
+        let Some(SandboxView { label, commands, session, .. }) = model.sandbox(id) else {
+            return false;
+        };
+        let Session { steps, parts, flags, .. } = *session;
+        let parts = if flags.contains(Flags::REPEATS) { parts.into() } else { steps };
+        let spec = self.script(label).exec(label.index, commands, parts);
+        let is_accepted = model.submit(Request::Exec(id, spec)).is_ok();
+        if flags.contains(Flags::HAS_COMMAND_TIMEOUT) {
+            let timeout = self.script(label).workload().commands.timeout.unwrap_or_default();
+            self.deadlines[id].open.push((commands, model.now() + timeout));
+            self.arm_command_timeout(id, model);
+        }
+        is_accepted && flags.contains(Flags::OVERLAPS)
+    }
+
+    #[inline(never)]
+    fn arm_command_timeout(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        let CommandDeadlines { open, has_alarm } = &mut self.deadlines[id];
+        if let Some((_, deadline)) = open.first().filter(|_| !*has_alarm) {
+            *has_alarm = true;
+            model.set_timer(model.now().max(*deadline), Alarm::CommandTimeout(id).into());
+        }
+    }
+
+    /// Whether the timer for a session's next move takes effect now.
+    #[inline(always)]
+    fn takes_alarm(
+        &mut self,
+        id: SandboxId,
+        alarm: Alarm,
+        model: &mut Platform<'_, impl World>,
+    ) -> bool {
+        let Some(SandboxView { session, .. }) = serving(model, id) else { return false };
+        session.flags -= Flags::HAS_ALARM;
+        !session.flags.intersects(Flags::IS_DELAYED | Flags::IS_ORPHANED)
+            || self.is_on_time(id, alarm, model)
+    }
+
+    #[cold]
+    fn is_on_time(
+        &mut self,
+        id: SandboxId,
+        alarm: Alarm,
+        model: &mut Platform<'_, impl World>,
+    ) -> bool {
+        let now = model.now();
+        let Some(SandboxView { session, .. }) = model.sandbox(id) else { return false };
+        let Some(delay) =
+            self.delays.get_mut(&id).filter(|_| !session.flags.contains(Flags::IS_ORPHANED))
+        else {
+            return false;
+        };
+        let due = now + std::mem::take(&mut delay.owed);
+        if !delay.is_clock_stopped && due == now {
+            session.flags -= Flags::IS_DELAYED;
+            self.delays.remove(&id);
+            return true;
+        }
+        session.flags |= Flags::HAS_ALARM;
+        if delay.is_clock_stopped {
+            delay.held = Some((alarm, due));
+        } else {
+            model.set_timer(due, alarm.into());
+        }
+        false
+    }
+}
+
+/// Kills a sandbox. One that has ended meanwhile needs no kill, so the refusal means nothing.
+#[inline(never)]
+pub(crate) fn kill(id: SandboxId, reason: Option<Reason>, model: &mut Platform<'_, impl World>) {
+    let _ = model.submit(Request::Kill(id, reason));
+}
+
+#[inline(always)]
+fn serving<'a>(
+    model: &'a mut Platform<'_, impl World>,
+    id: SandboxId,
+) -> Option<SandboxView<'a, Session>> {
+    model.sandbox(id).filter(|sandbox| sandbox.state.is_serving())
+}
+
+// A plan's `ENDLESS` steps are never reached, since no command has that number.
+const _: () = assert!(Plan::ENDLESS == u32::MAX && size_of::<Session>() == 16);
