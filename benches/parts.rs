@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use sandtable_model::distribution::Distribution;
+use sandtable_model::ids::BackendId;
+use sandtable_model::node_group::NodeGroup;
 use sandtable_model::placement::{BUILT_IN, Candidates, Demand, Topology, Tuning, View};
 use sandtable_model::random::{Random, Stream};
-use sandtable_model::scenario::{BackendId, NodeGroup, Usage};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
+use sandtable_model::usage::Usage;
 use sandtable_sim::cpu::Cpu;
 use sandtable_sim::queue::{Queue, Ranked};
 

@@ -28,25 +28,23 @@
 mod answer;
 #[doc(hidden)]
 pub mod cli;
-mod decimal;
-mod error;
 mod explain;
+mod fit;
 mod folder;
 mod fuzz;
-mod memory_budget;
+mod library;
 pub mod policy;
+mod presets;
 mod report;
-mod results;
 mod run_size;
-mod scenario;
 mod simulate;
 mod study;
-mod trace;
 mod twin;
 mod validate;
-mod words;
 
 pub use cli::main;
 pub use error::{Error, ErrorKind};
+pub use library::{Layers, Scenario};
 pub use results::Summary;
-pub use scenario::{Layers, Scenario};
+use sandtable_config::{decimal, error, memory_budget, scenario, trace};
+use sandtable_metrics::{self as results, words};

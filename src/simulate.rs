@@ -38,79 +38,99 @@ impl Observer for Shared<'_> {
     }
 }
 
-impl Scenario {
-    /// Runs the scenario in virtual time. The summary depends on the scenario and its seed alone.
-    pub fn simulate(&self) -> Result<Summary, Error> {
+/// The ways to run a scenario in the simulator.
+pub trait Simulate {
+    fn simulate(&self) -> Result<Summary, Error>;
+
+    /// Checks every invariant at every event.
+    fn simulate_checked(&self) -> Result<Summary, Error>;
+
+    /// Calls `look` now and then, which may stop the run.
+    fn simulate_plainly(&self, look: Look<'_>) -> Result<Results, Error>;
+
+    /// Does the same with one more observer, and gives that back.
+    fn simulate_watched<O: Observer>(
+        &self,
+        observer: O,
+        look: impl FnMut(Progress, &O) -> Result<(), Error>,
+    ) -> Result<(Results, O), Error>;
+}
+
+impl Simulate for Scenario {
+    fn simulate(&self) -> Result<Summary, Error> {
         Ok(self.simulate_plainly(&mut |_| Ok(()))?.summary)
     }
 
-    /// As [`Scenario::simulate`], but slower, with every invariant checked at every event. A broken
-    /// one is an error of the kind [`ErrorKind::Internal`].
-    pub fn simulate_checked(&self) -> Result<Summary, Error> {
+    fn simulate_checked(&self) -> Result<Summary, Error> {
         let (results, checker) = self.simulate_watched(Checker::new(&self.model), |_, _| Ok(()))?;
-        self.verdict(checker).map(|()| results.summary)
+        verdict(self, checker).map(|()| results.summary)
     }
 
-    /// `look` is called now and then, and may stop the run.
-    pub(crate) fn simulate_plainly(&self, look: Look<'_>) -> Result<Results, Error> {
-        self.run((), look)
+    fn simulate_plainly(&self, look: Look<'_>) -> Result<Results, Error> {
+        run(self, (), look)
     }
 
-    /// Likewise, with one more observer.
-    pub(crate) fn simulate_watched<O: Observer>(
+    fn simulate_watched<O: Observer>(
         &self,
         observer: O,
         mut look: impl FnMut(Progress, &O) -> Result<(), Error>,
     ) -> Result<(Results, O), Error> {
         let observer = RefCell::new(observer);
         let results =
-            self.run(Shared(&observer), &mut |progress| look(progress, &observer.borrow()))?;
+            run(self, Shared(&observer), &mut |progress| look(progress, &observer.borrow()))?;
         Ok((results, observer.into_inner()))
     }
+}
 
-    fn run(&self, observer: impl Observer, look: Look<'_>) -> Result<Results, Error> {
-        commands::require_costs(self)?;
-        let mut guard = SizeGuard::new(&self.model)?;
-        let (client, observer) = (Workloads::new(&self.model), (Recorder::new(self), observer));
-        let mut simulation = Simulation::new(&self.model, client, observer).map_err(refusal)?;
-        let mut events = FEWEST_EVENTS;
-        loop {
-            let began = Instant::now();
-            if simulation.advance(events).map_err(refusal)? {
-                break;
-            }
-            let is_slow = began.elapsed() > TIME_BETWEEN_LOOKS;
-            events =
-                if is_slow { events / 2 } else { events * 2 }.clamp(FEWEST_EVENTS, MOST_EVENTS);
-            guard.check(simulation.census(), simulation.now())?;
-            let (requested, ended) = simulation.observer().0.progress();
-            look(Progress { now: simulation.now(), requested, ended })?;
+fn run(scenario: &Scenario, observer: impl Observer, look: Look<'_>) -> Result<Results, Error> {
+    commands::require_costs(scenario)?;
+    let mut guard = SizeGuard::new(&scenario.model)?;
+    let (client, observer) = (
+        Workloads::new(&scenario.model),
+        (Recorder::new(&scenario.model, scenario.warmup), observer),
+    );
+    let mut simulation = Simulation::new(&scenario.model, client, observer).map_err(refusal)?;
+    let mut events = FEWEST_EVENTS;
+    loop {
+        let began = Instant::now();
+        if simulation.advance(events).map_err(refusal)? {
+            break;
         }
-        Ok(simulation.into_observer().0.finish(self, "sim"))
+        let is_slow = began.elapsed() > TIME_BETWEEN_LOOKS;
+        events = if is_slow { events / 2 } else { events * 2 }.clamp(FEWEST_EVENTS, MOST_EVENTS);
+        guard.check(simulation.census(), simulation.now())?;
+        let (requested, ended) = simulation.observer().0.progress();
+        look(Progress { now: simulation.now(), requested, ended })?;
     }
+    Ok(simulation.into_observer().0.finish(
+        &scenario.model,
+        &scenario.goals,
+        &scenario.prices,
+        "sim",
+    ))
+}
 
-    /// Estimates how much of a run is done, by its clock or by its sandboxes.
-    pub(crate) fn share_done(&self) -> impl Fn(Progress) -> f64 + Send + Sync + use<> {
-        let mut counts = self.model.workloads.iter().map(|workload| match &workload.arrivals {
-            Arrivals::Trace(recording) => Some(recording.sandboxes.len() as u64),
-            _ => workload.count,
-        });
-        let total = counts.try_fold(0u64, |total, count| total.checked_add(count?));
-        let end = self.model.end();
-        move |Progress { now, requested, ended }| {
-            let of_work =
-                total.map_or(0.0, |total| (requested + ended) as f64 / (2.0 * total as f64));
-            of_work.max(now.0 as f64 / end.0 as f64)
-        }
+/// Estimates how much of a run is done, by its clock or by its sandboxes.
+pub fn share_done(scenario: &Scenario) -> impl Fn(Progress) -> f64 + Send + Sync + use<> {
+    let mut counts = scenario.model.workloads.iter().map(|workload| match &workload.arrivals {
+        Arrivals::Trace(recording) => Some(recording.sandboxes.len() as u64),
+        _ => workload.count,
+    });
+    let total = counts.try_fold(0u64, |total, count| total.checked_add(count?));
+    let end = scenario.model.end();
+    move |Progress { now, requested, ended }| {
+        let of_work = total.map_or(0.0, |total| (requested + ended) as f64 / (2.0 * total as f64));
+        of_work.max(now.0 as f64 / end.0 as f64)
     }
+}
 
-    pub(crate) fn verdict(&self, checker: Checker<'_>) -> Result<(), Error> {
-        checker.finish().map_err(|violation| {
-            let seed = self.model.seed;
-            Error::new(ErrorKind::Internal, format!("an invariant broke {violation}"))
-                .help(format!("this is a bug in Sandtable; the same scenario with `--seed {seed} --verify` repeats it"))
-        })
-    }
+pub fn verdict(scenario: &Scenario, checker: Checker<'_>) -> Result<(), Error> {
+    checker.finish().map_err(|violation| {
+        let seed = scenario.model.seed;
+        Error::new(ErrorKind::Internal, format!("an invariant broke {violation}")).help(format!(
+            "this is a bug in Sandtable; the same scenario with `--seed {seed} --verify` repeats it"
+        ))
+    })
 }
 
 pub(crate) fn refusal(limit: Limit) -> Error {
@@ -132,7 +152,6 @@ mod tests {
     use sandtable_model::lifecycle::State;
 
     use super::*;
-    use crate::Layers;
 
     type Pick = fn(&Fact<'_>) -> bool;
 
@@ -157,7 +176,7 @@ mod tests {
     #[test]
     fn the_checker_notices_each_kind_of_fault() {
         let text = "nodes.n.cores = 1\nworkloads.w = { count = 1, exec.cpu = '1s' }";
-        let scenario = Layers::from_text(text).unwrap().resolve().unwrap();
+        let scenario = crate::presets::layers_from_text(text).unwrap().resolve().unwrap();
         let faults: [(Pick, &str); 5] = [
             (|fact| matches!(fact, Fact::Moved { to: State::Stopping, .. }), "and was Some(Ready)"),
             (|fact| matches!(fact, Fact::Moved { to: State::Ended, .. }), "its sandboxes reserve"),
@@ -172,13 +191,13 @@ mod tests {
             let forgetful =
                 Forgetful { checker: Checker::new(&scenario.model), hidden: Some(hidden) };
             let (_, forgetful) = scenario.simulate_watched(forgetful, |_, _| Ok(())).unwrap();
-            let error = scenario.verdict(forgetful.checker).unwrap_err().to_string();
+            let error = verdict(&scenario, forgetful.checker).unwrap_err().to_string();
             assert!(error.contains(message), "{error}");
         }
         let loaded = "nodes.n = { cores = 2, memory = '1GB', cache = '1GB', disk = '1GB/s' }
             layers.a.size = '1GB'
             workloads.w = { count = 1, image = 'a', resident = '1GB', exec.cpu = '1s' }";
-        let loaded = Layers::from_text(loaded).unwrap();
+        let loaded = crate::presets::layers_from_text(loaded).unwrap();
         let checked = loaded.clone().resolve().unwrap();
         let faults: [(&str, Option<Pick>, &str); 6] = [
             ("nodes.n.disk=2GB/s", None, "the links of node 0 carry"),
@@ -204,7 +223,7 @@ mod tests {
             let forgetful = Forgetful { checker: Checker::new(&checked.model), hidden };
             let run = loaded.clone().set(key).unwrap().resolve().unwrap();
             let (_, forgetful) = run.simulate_watched(forgetful, |_, _| Ok(())).unwrap();
-            let error = checked.verdict(forgetful.checker).unwrap_err().to_string();
+            let error = verdict(&checked, forgetful.checker).unwrap_err().to_string();
             assert!(error.contains(message), "{key}: {error}");
         }
         let more = loaded.set("nodes.n.memory=2GB").unwrap().set("workloads.w.count=2").unwrap();
@@ -213,13 +232,13 @@ mod tests {
             .unwrap()
             .simulate_watched(Checker::new(&checked.model), |_, _| Ok(()))
             .unwrap();
-        assert!(checked.verdict(checker).unwrap_err().to_string().contains("more than it has"));
+        assert!(verdict(&checked, checker).unwrap_err().to_string().contains("more than it has"));
         // Room for one, so a second beside it is over the limit.
-        let roomy = Layers::from_text(text).unwrap().set("nodes.n.cores=2").unwrap();
+        let roomy = crate::presets::layers_from_text(text).unwrap().set("nodes.n.cores=2").unwrap();
         let roomy = roomy.set("workloads.w.count=2").unwrap().resolve().unwrap();
         let (_, checker) =
             roomy.simulate_watched(Checker::new(&scenario.model), |_, _| Ok(())).unwrap();
-        assert!(scenario.verdict(checker).unwrap_err().to_string().contains("past a limit"));
+        assert!(verdict(&scenario, checker).unwrap_err().to_string().contains("past a limit"));
     }
 
     /// Each run is held against a scenario that allows less than it did.
@@ -229,7 +248,7 @@ mod tests {
             workloads.v = { count = 1, pool = 'q', lifetime = '9s' }
             workloads.w = { count = 2, project = 'p', lifetime = '9s', fork = { after = 0, children = 2 } }
             events.e = { pause = 'v', at = '1s', for = '1s' }";
-        let layers = Layers::from_text(text).unwrap();
+        let layers = crate::presets::layers_from_text(text).unwrap();
         let run = layers.clone().resolve().unwrap();
         for (key, message) in [
             ("projects.p.max_sandboxes=1", "over its quota"),
@@ -241,7 +260,7 @@ mod tests {
             let strict = layers.clone().set(key).unwrap().resolve().unwrap();
             let (_, checker) =
                 run.simulate_watched(Checker::new(&strict.model), |_, _| Ok(())).unwrap();
-            let error = strict.verdict(checker).unwrap_err().to_string();
+            let error = verdict(&strict, checker).unwrap_err().to_string();
             assert!(error.contains(message), "{key}: {error}");
         }
     }

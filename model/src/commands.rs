@@ -14,3 +14,16 @@ pub struct Commands {
     /// Whether a sandbox goes on after a command whose exit status is not 0.
     pub forgives_errors: bool,
 }
+
+/// The most bytes in the text of one command.
+pub const LONGEST_COMMAND: usize = 64 << 10;
+
+/// Whether a shell can be given `text`. The error completes a sentence about it.
+pub fn check_command(text: &str) -> Result<(), &'static str> {
+    match text {
+        _ if text.trim().is_empty() => Err("is empty"),
+        _ if text.contains('\0') => Err("cannot hold a zero byte"),
+        _ if text.len() > LONGEST_COMMAND => Err("is over the limit of 64 KiB"),
+        _ => Ok(()),
+    }
+}

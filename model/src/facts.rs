@@ -6,8 +6,8 @@ use crate::action::{OpId, Phases, Route, Transfer};
 use crate::ids::{Label, NodeId, PoolId, SandboxId, WorkloadId};
 use crate::lifecycle::{Life, Reason, State};
 use crate::placement::View;
-use crate::scenario::Usage;
 use crate::units::{Bytes, Span, Time};
+use crate::usage::Usage;
 
 /// Takes in a run's facts, in order of time. It cannot change the run.
 pub trait Observer {
@@ -124,7 +124,7 @@ pub enum Fact<'a> {
         has_begun: bool,
     },
     /// A client that would retry got its sandbox or gave up, having first asked at this time.
-    Settled {
+    Resolved {
         workload: WorkloadId,
         asked: Time,
         is_served: bool,

@@ -10,16 +10,15 @@
 pub mod action;
 pub mod api;
 pub mod commands;
-pub mod conduct;
 pub mod distribution;
 pub mod driver;
 pub mod facts;
 pub mod ids;
-pub mod incidents;
 pub mod lifecycle;
 pub mod limits;
 pub mod lineage;
 pub mod logarithm;
+pub mod node_group;
 pub mod placement;
 mod platform;
 pub mod prefetch;
@@ -29,8 +28,8 @@ pub mod resources;
 pub mod sampler;
 pub mod scenario;
 pub mod slots;
-pub mod supply;
 pub mod units;
+pub mod usage;
 pub mod world;
 
 pub use platform::{Census, Model, SandboxView};

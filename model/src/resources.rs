@@ -114,7 +114,7 @@ pub struct Reclaim {
 
 /// What a workload's sandboxes use beyond their reservation and their commands' time.
 #[derive(Clone, Debug, Default)]
-pub struct Appetite {
+pub struct ResourceProfile {
     /// The shapes of its layers, the top one first.
     pub image: Vec<u32>,
     pub loading: Loading,
@@ -147,7 +147,7 @@ pub enum Loading {
     Cached,
 }
 
-/// What one sandbox drew of its workload's [`Appetite`].
+/// What one sandbox drew of its workload's [`ResourceProfile`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needs {
     /// Each layer's variant is this, modulo that layer's number of them.
@@ -175,12 +175,16 @@ impl Shape {
 
 impl Store {
     /// The layers of a sandbox's image, the top one first.
-    pub fn layers_of(&self, appetite: &Appetite, image: u32) -> impl Iterator<Item = Layer> {
+    pub fn layers_of(
+        &self,
+        resources: &ResourceProfile,
+        image: u32,
+    ) -> impl Iterator<Item = Layer> {
         let layer = move |&shape: &u32| Layer {
             shape,
             variant: image % self.layers[shape as usize].variants,
         };
-        appetite.image.iter().map(layer)
+        resources.image.iter().map(layer)
     }
 
     pub fn shape(&self, layer: Layer) -> &Shape {
@@ -194,7 +198,7 @@ impl Default for Crowding {
     }
 }
 
-impl Appetite {
+impl ResourceProfile {
     pub fn uses_storage(&self) -> bool {
         !self.image.is_empty() || !self.writes.is_zero() || self.pack.is_some() || self.moves_memory
     }

@@ -46,7 +46,7 @@ const QUANTITIES_PER_STEP: u64 = 64;
 impl Sampler {
     pub fn new(scenario: &Scenario, id: WorkloadId) -> Self {
         let workload = scenario.workload(id);
-        let layers = workload.appetite.image.iter().rev();
+        let layers = workload.resources.image.iter().rev();
         let layers = layers.map(|shape| &scenario.store.layers[*shape as usize]);
         Self {
             id,
@@ -59,16 +59,16 @@ impl Sampler {
     /// The sandbox with this index, as the workload's own keys describe it.
     #[inline]
     pub fn sandbox(&self, index: u64) -> SandboxSpec {
-        let Workload { cpu, memory, ttl, idle_timeout, appetite, commands, .. } = &self.workload;
+        let Workload { cpu, memory, ttl, idle_timeout, resources, commands, .. } = &self.workload;
         SandboxSpec {
             label: Label { workload: self.id, index },
             cpu: self.draw(cpu, index, 0, Quantity::Cpu),
             memory: self.draw(memory, index, 0, Quantity::Memory),
             needs: Needs {
                 image: self.image(index),
-                writes: self.draw(&appetite.writes, index, 0, Quantity::Writes),
-                resident: self.draw(&appetite.resident, index, 0, Quantity::Resident),
-                growth: self.draw(&appetite.growth, index, 0, Quantity::Growth),
+                writes: self.draw(&resources.writes, index, 0, Quantity::Writes),
+                resident: self.draw(&resources.resident, index, 0, Quantity::Resident),
+                growth: self.draw(&resources.growth, index, 0, Quantity::Growth),
             },
             ttl: self.draw_if_set(ttl, index, Quantity::Ttl),
             idle_timeout: self.draw_if_set(idle_timeout, index, Quantity::IdleTimeout),
@@ -114,7 +114,7 @@ impl Sampler {
     #[inline]
     fn image(&self, index: u64) -> u32 {
         let Some(shape) = &self.variants else { return 0 };
-        let group = lineage::original(index) / self.workload.conduct.group.unwrap_or(1);
+        let group = lineage::original(index) / self.workload.options.group.unwrap_or(1);
         let draw = self.address(group, 0, Quantity::Image);
         let variant = match &shape.popularity {
             Some(shares) => {

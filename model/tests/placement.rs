@@ -3,10 +3,12 @@
 
 use std::sync::Arc;
 
+use sandtable_model::ids::{BackendId, NodeId};
+use sandtable_model::node_group::NodeGroup;
 use sandtable_model::placement::{BUILT_IN, Candidates, Demand, Topology, Tuning, View};
 use sandtable_model::random::{Random, Stream};
-use sandtable_model::scenario::{BackendId, NodeGroup, NodeId, Usage};
 use sandtable_model::units::{Bytes, Cores};
+use sandtable_model::usage::Usage;
 
 fn group(count: u32, capacity: Usage, backends: Option<Vec<BackendId>>) -> NodeGroup {
     let (name, cores, memory) = (String::new(), Some(1), None);

@@ -28,6 +28,7 @@ pub const BEATS: u32 = 5;
 
 /// The most bytes in a line, with its newline. JSON may spend six on one of a command's.
 pub const LONGEST_LINE: usize = 8 * LONGEST_COMMAND;
+const _: () = assert!(LONGEST_COMMAND == sandtable_model::commands::LONGEST_COMMAND);
 
 /// The most bytes in one fetch or write.
 pub const CHUNK: Bytes = Bytes::MIB;
@@ -275,16 +276,6 @@ pub enum Reason {
     BadRead,
     /// The request broke a rule of this protocol, and changed nothing.
     BadRequest,
-}
-
-/// Whether a shell can be given `text`. The error completes a sentence about it.
-pub fn check_command(text: &str) -> Result<(), &'static str> {
-    match text {
-        _ if text.trim().is_empty() => Err("is empty"),
-        _ if text.contains('\0') => Err("cannot hold a zero byte"),
-        _ if text.len() > LONGEST_COMMAND => Err("is over the limit of 64 KiB"),
-        _ => Ok(()),
-    }
 }
 
 /// One line, with its newline.

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use sandtable_model::action::{Route, Transfer};
 use sandtable_model::facts::{Fact, Health, Stock};
+use sandtable_model::ids::NodeId;
+use sandtable_model::node_group::NodeGroup;
 use sandtable_model::resources::Layer;
-use sandtable_model::scenario::{NodeGroup, NodeId, Scenario};
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 
 pub(crate) struct Audit<'a> {

@@ -2,8 +2,9 @@
 
 use sandtable_model::action::{Action, OpId, Task};
 use sandtable_model::distribution::Distribution;
+use sandtable_model::ids::WorkloadId;
 use sandtable_model::random::Stream;
-use sandtable_model::scenario::{Backend, Cost, Scenario, WorkloadId};
+use sandtable_model::scenario::{Backend, Cost, Scenario};
 use sandtable_model::units::{Span, Time};
 
 /// An action is paid in this order: the backend's cost, and then a command's own work.
@@ -73,7 +74,7 @@ impl Costs {
             (0..).map(WorkloadId).zip(scenario.all_workloads()).map(|(id, workload)| {
                 let pool = scenario
                     .pool_of(id)
-                    .or(workload.conduct.pool)
+                    .or(workload.options.pool)
                     .map(|pool| &scenario.pools[pool]);
                 let backend = scenario.backends[workload.backend.index()].clone();
                 let Cost { launch, dispatch, cpu, lock, wait } = &backend.exec;

@@ -22,19 +22,19 @@ pub struct Cpu {
     /// The service that each thread had had at `updated`.
     served: u128,
     updated: Time,
-    jobs: BinaryHeap<Reverse<Job>>,
+    jobs: BinaryHeap<Reverse<CpuTask>>,
     /// Those of `jobs` that were cancelled. They leave both heaps on reaching the top.
-    cancelled: BinaryHeap<Reverse<Job>>,
+    cancelled: BinaryHeap<Reverse<CpuTask>>,
 }
 
 /// A job's mark, and below it the caller's number for the job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Job(u128);
+pub struct CpuTask(u128);
 
 const FRACTION: u32 = 32;
 const FULL_SPEED: u64 = 1_000_000;
 
-impl Job {
+impl CpuTask {
     #[inline(always)]
     fn new(mark: u128, number: u32) -> Self {
         Self(mark << u32::BITS | u128::from(number))
@@ -101,11 +101,11 @@ impl Cpu {
 
     /// Starts a job, and returns it with the number of idle cores that it took.
     #[inline]
-    pub fn join(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (Job, u16) {
+    pub fn join(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (CpuTask, u16) {
         self.advance(now);
         let taken = self.idle_cores(threads);
         self.runnable += u64::from(threads);
-        (Job::new(self.served + self.need(work, threads), number), taken)
+        (CpuTask::new(self.served + self.need(work, threads), number), taken)
     }
 
     /// Whether so many more threads would each find an idle core of a steady speed.
@@ -116,13 +116,19 @@ impl Cpu {
 
     /// Starts a job that it [has cores for](Self::has_cores_for), and returns it with its end.
     #[inline(always)]
-    pub fn join_alone(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (Job, Time) {
+    pub fn join_alone(
+        &mut self,
+        now: Time,
+        number: u32,
+        work: Span,
+        threads: u16,
+    ) -> (CpuTask, Time) {
         self.runnable += u64::from(threads);
         // The rate of service stays as it is, so the counter need not be brought up to date.
         let served = self.served + (u128::from(now.0 - self.updated.0) << FRACTION);
         let need = self.need(work, threads);
         let length = Span(((need + ((1 << FRACTION) - 1)) >> FRACTION) as u64);
-        (Job::new(served + need, number), now + length)
+        (CpuTask::new(served + need, number), now + length)
     }
 
     /// Ends such a job, if it has been alone all along.
@@ -141,7 +147,7 @@ impl Cpu {
 
     /// When the job ends if nothing changes.
     #[inline(always)]
-    pub fn end_of(&self, job: Job) -> Time {
+    pub fn end_of(&self, job: CpuTask) -> Time {
         let mut left = job.mark().saturating_sub(self.served);
         if self.is_contended() {
             left = left.saturating_mul(self.runnable.into()).div_ceil(self.busy().max(1).into());
@@ -161,7 +167,7 @@ impl Cpu {
         Span(u64::try_from(time).unwrap_or(u64::MAX))
     }
 
-    pub fn work_left(&mut self, now: Time, job: Job, threads: u16) -> Span {
+    pub fn work_left(&mut self, now: Time, job: CpuTask, threads: u16) -> Span {
         self.advance(now);
         let left = job.mark().saturating_sub(self.served);
         let work =
@@ -170,11 +176,11 @@ impl Cpu {
     }
 
     /// Adds the job to those that [`Self::next_job`] and [`Self::take_finished`] look at.
-    pub fn watch(&mut self, job: Job) {
+    pub fn watch(&mut self, job: CpuTask) {
         self.jobs.push(Reverse(job));
     }
 
-    pub fn unwatch(&mut self, job: Job) {
+    pub fn unwatch(&mut self, job: CpuTask) {
         self.cancelled.push(Reverse(job));
         self.drop_cancelled();
         if self.cancelled.len() > self.jobs.len() / 2 {
@@ -184,7 +190,7 @@ impl Cpu {
 
     /// Takes a watched job that has had all its service.
     #[inline]
-    pub fn take_finished(&mut self, now: Time) -> Option<Job> {
+    pub fn take_finished(&mut self, now: Time) -> Option<CpuTask> {
         self.advance(now);
         let job = self.next_job().filter(|job| job.mark() <= self.served)?;
         self.jobs.pop();
@@ -194,7 +200,7 @@ impl Cpu {
 
     /// The watched job that ends first.
     #[inline]
-    pub fn next_job(&self) -> Option<Job> {
+    pub fn next_job(&self) -> Option<CpuTask> {
         self.jobs.peek().map(|job| job.0)
     }
 
@@ -257,7 +263,7 @@ mod tests {
         cpu.next_job().map(|job| (job.number(), cpu.end_of(job).0))
     }
 
-    fn start(cpu: &mut Cpu, now: Time, number: u32, work: Span, threads: u16) -> Job {
+    fn start(cpu: &mut Cpu, now: Time, number: u32, work: Span, threads: u16) -> CpuTask {
         let (job, _) = cpu.join(now, number, work, threads);
         cpu.watch(job);
         job
@@ -280,7 +286,7 @@ mod tests {
         start(&mut cpu, Time::ZERO, 0, Span(100 * S), 1);
         start(&mut cpu, Time(35 * S), 1, Span(10 * S), 1);
         assert_eq!(end(&cpu), Some((1, 55 * S)));
-        assert_eq!(cpu.take_finished(Time(55 * S)).map(Job::number), Some(1));
+        assert_eq!(cpu.take_finished(Time(55 * S)).map(CpuTask::number), Some(1));
         cpu.leave(Time(55 * S), 1);
         assert_eq!(end(&cpu), Some((0, 110 * S)));
     }

@@ -4,8 +4,9 @@
 //! hardware thread is. Each thread of a class runs at the mean of the speeds that this gives.
 
 use sandtable_model::facts::{Fact, Stock};
+use sandtable_model::ids::NodeId;
+use sandtable_model::node_group::NodeGroup;
 use sandtable_model::resources::Crowding;
-use sandtable_model::scenario::{NodeGroup, NodeId};
 use sandtable_model::units::Time;
 
 use crate::cpu::Cpu;

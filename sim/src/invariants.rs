@@ -4,10 +4,13 @@
 use std::collections::BTreeMap;
 
 use sandtable_model::facts::{Fact, Health, Observer, Stock, Subject};
+use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::lifecycle::{Outcome, State};
 use sandtable_model::lineage;
-use sandtable_model::scenario::{NodeGroup, NodeId, Scenario, Usage, WorkloadId};
+use sandtable_model::node_group::NodeGroup;
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Span, Time};
+use sandtable_model::usage::Usage;
 
 use crate::audit::{Audit, Verdict};
 use crate::oversight::Oversight;
@@ -173,7 +176,7 @@ impl<'a> Checker<'a> {
             return self.require(!to.is_alive(), || format!("{sandbox:?} is alive on no node"));
         };
         let workload = self.scenario.workload(sandbox.workload);
-        if workload.conduct.pool.is_some() {
+        if workload.options.pool.is_some() {
             return;
         }
         let node = &mut self.nodes[id.index()];
@@ -232,7 +235,7 @@ impl Observer for Checker<'_> {
             }
             Fact::Created { sandbox, image, phases } => {
                 let has_image =
-                    self.scenario.workload(sandbox.workload).has_appetite(self.scenario);
+                    self.scenario.workload(sandbox.workload).uses_resources(self.scenario);
                 let began = sandbox.life.reached(State::Creating);
                 let end = began.map(|began| began + image + phases.cpu + phases.lock + phases.wait);
                 self.require(end == Some(now) && (has_image || image == Span::ZERO), || {

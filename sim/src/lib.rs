@@ -17,8 +17,5 @@ mod paging;
 pub mod queue;
 mod roster;
 mod simulation;
-mod sorter;
-mod transfers;
-mod wheel;
 
 pub use simulation::Simulation;

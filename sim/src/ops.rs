@@ -4,13 +4,12 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 use sandtable_model::action::{OpId, Phases};
-use sandtable_model::ids::SandboxId;
+use sandtable_model::ids::{NodeId, SandboxId};
 use sandtable_model::prefetch::prefetch_row;
-use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
 
 use crate::costs::{COMMAND_CPU, COST_CPU, Lengths, STAGES, Stage};
-use crate::cpu::{Cpu, Job};
+use crate::cpu::{Cpu, CpuTask};
 
 #[derive(Default)]
 pub(crate) struct Ops {
@@ -38,7 +37,7 @@ pub(crate) struct Op {
     pub spent: [Span; 2],
     /// Jobs that end at one instant go on in the order that they started.
     pub job_order: u32,
-    pub job: Job,
+    pub job: CpuTask,
 }
 
 /// How an action's job on the CPU comes to its end.
@@ -117,7 +116,7 @@ impl Ops {
             lengths: Default::default(),
             stage_began: Time::ZERO,
             spent: Default::default(),
-            job: Job::default(),
+            job: CpuTask::default(),
             job_order: number as u32 + 1,
         });
         &mut rows[number]

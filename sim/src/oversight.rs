@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sandtable_model::facts::{Fact, Health, Subject};
-use sandtable_model::ids::SandboxId;
-use sandtable_model::incidents::Disruption;
+use sandtable_model::ids::{NodeId, SandboxId, WorkloadId};
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
-use sandtable_model::scenario::{NodeId, Scenario, Usage, Workload, WorkloadId};
+use sandtable_model::scenario::incidents::Disruption;
+use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::{Span, Time};
+use sandtable_model::usage::Usage;
 
 use crate::audit::{Verdict, require};
 
@@ -103,7 +104,7 @@ impl<'a> Oversight<'a> {
                 }
             }
             Fact::Snapshotted { workload, .. } => {
-                let fork = self.scenario.workload(workload).conduct.fork;
+                let fork = self.scenario.workload(workload).options.fork;
                 self.unborn[workload.index()] += fork.map_or(0, |fork| fork.children);
             }
             Fact::Halted => self.is_halted = true,
@@ -143,7 +144,7 @@ impl<'a> Oversight<'a> {
                 })?;
                 let mut borrowers = self.scenario.workloads.iter().zip(&self.states);
                 let waits = |(it, states): (&Workload, &Counts)| {
-                    it.conduct.pool == Some(pool) && states[State::Queued as usize] > 0
+                    it.options.pool == Some(pool) && states[State::Queued as usize] > 0
                 };
                 require(count(State::Ready) == 0 || !borrowers.any(waits), || {
                     format!("a request waits beside an idle member of `{}`", workload.name)
@@ -155,7 +156,7 @@ impl<'a> Oversight<'a> {
                 format!("{awake} sandboxes of `{}` go on though it is paused", workload.name)
             })?;
             let members = workload
-                .conduct
+                .options
                 .pool
                 .map(|pool| &self.states[self.scenario.workloads.len() + pool]);
             require(
@@ -204,7 +205,7 @@ impl<'a> Oversight<'a> {
         let Some(node) = sandbox.node else { return Ok(()) };
         let (health, alive) = &mut self.nodes[node.index()];
         *alive = *alive + u64::from(to == State::Admitted) - u64::from(to == State::Ended);
-        match (to, self.scenario.workload(sandbox.workload).conduct.pool) {
+        match (to, self.scenario.workload(sandbox.workload).options.pool) {
             (State::Admitted, Some(_)) => {
                 require(self.loan.take() == Some(node), || format!("{sandbox:?} has no member"))
             }
@@ -240,7 +241,7 @@ impl<'a> Oversight<'a> {
     }
 
     fn projects_of(&self, sandbox: Subject<'_>) -> &'a [usize] {
-        let project = self.scenario.workload(sandbox.workload).conduct.project;
+        let project = self.scenario.workload(sandbox.workload).options.project;
         project.map_or(&[], |project| &self.scenario.projects[project].line)
     }
 }

@@ -36,12 +36,12 @@ impl Paging {
     pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
         let prices = |workload: &Workload| {
             let backend = &scenario.backends[workload.backend.index()];
-            let shapes = workload.appetite.image.iter();
+            let shapes = workload.resources.image.iter();
             let layers = shapes.len() as u64;
             let reads = shapes.map(|shape| scenario.store.layers[*shape as usize].read());
             let is_priced =
                 backend.touch.or(backend.read).is_some() || backend.mount != [Span::ZERO; 2];
-            (is_priced && workload.has_appetite(scenario)).then(|| Prices {
+            (is_priced && workload.uses_resources(scenario)).then(|| Prices {
                 touch: backend.touch,
                 read: backend.read,
                 reads: reads.fold(Bytes::ZERO, |sum, read| sum + read),

@@ -48,7 +48,7 @@ pub fn bound(verdict: &Verdict) -> String {
 
 /// What the run gave for a goal, and why if that is not the plain figure.
 pub fn value(verdict: &Verdict) -> String {
-    let said = |value| words::figure(&verdict.goal.figure, value);
+    let said = |value| crate::results::figure_in_words(&verdict.goal.figure, value);
     // A miss that rounding would hide is given in full.
     let is_hidden = |value| {
         !verdict.met && value != verdict.goal.bound && said(value) == said(verdict.goal.bound)

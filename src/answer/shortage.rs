@@ -1,8 +1,9 @@
 //! What a sandbox lacked when it waited in the queue, or was turned away.
 
 use sandtable_model::lifecycle::Reason;
-use sandtable_model::scenario::{Scenario, Usage, Workload};
-use sandtable_model::supply::Pool;
+use sandtable_model::scenario::supply::Pool;
+use sandtable_model::scenario::{Scenario, Workload};
+use sandtable_model::usage::Usage;
 
 use crate::results::{GroupPeak, Results};
 use crate::words;
@@ -53,7 +54,7 @@ impl<'a> Shortage<'a> {
         workload: &Workload,
         reason: Reason,
     ) -> Self {
-        let line = workload.conduct.project.iter().flat_map(|at| &model.projects[*at].line);
+        let line = workload.options.project.iter().flat_map(|at| &model.projects[*at].line);
         let line = line.map(|at| &model.projects[*at]);
         match reason {
             Reason::TooLarge => Self::NodeSize,
@@ -98,7 +99,7 @@ impl<'a> Shortage<'a> {
 
     /// Where the workload's sandboxes come from.
     fn of_supply(model: &'a Scenario, results: &Results, workload: &Workload) -> Self {
-        let Some(pool) = workload.conduct.pool.map(|at| &model.pools[at]) else {
+        let Some(pool) = workload.options.pool.map(|at| &model.pools[at]) else {
             return Self::Room;
         };
         match &results.summary.activity.pools[&pool.name] {

@@ -192,7 +192,7 @@ impl Threads {
 impl Changes {
     /// The scenario file with every change.
     pub fn lay_over(&self, scenario: &std::path::Path) -> Result<Layers, Error> {
-        self.set_keys(self.lay_files(Layers::from_file(scenario)?)?)
+        self.set_keys(self.lay_files(crate::presets::layers_from_file(scenario)?)?)
     }
 
     pub fn lay_files(&self, layers: Layers) -> Result<Layers, Error> {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use sandtable_model::lifecycle::Reason;
 
 use super::arguments::folder_name;
-use super::produce::Job;
+use super::produce::RunRequest;
 use super::{glance, print, tell};
 use crate::error::{Error, ErrorKind};
 use crate::results::Results;
-use crate::scenario::{Layers, Scenario};
+use crate::scenario::Scenario;
 use crate::twin::reading::{self, Reading};
 use crate::{folder, words};
 
@@ -78,7 +78,7 @@ fn recover(Recover { journal: arguments, force }: &Recover) -> Result<(), Error>
         return Err(Error::input(DISAGREES).help("--force replaces the results with the journal's"));
     }
     let name = folder_name(&out);
-    let results = Job {
+    let results = RunRequest {
         name: &name,
         scenario: &scenario,
         out: &out,
@@ -113,6 +113,6 @@ fn open(path: &Path) -> Result<(PathBuf, Scenario), Error> {
             error.help("only a real run keeps a journal; a simulated one is repeated by its seed")
         );
     }
-    let scenario = Layers::from_file(out.join(folder::SCENARIO))?.resolve()?;
+    let scenario = crate::presets::layers_from_file(out.join(folder::SCENARIO))?.resolve()?;
     Ok((out, scenario))
 }

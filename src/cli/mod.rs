@@ -28,10 +28,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::error::{Error, ErrorKind, printable};
+use crate::error::{Error, printable};
 use arguments::{Arguments, Command};
 
-/// The whole of the `sim` program, with any policy that was [registered](crate::policy::register).
+/// The whole of the `sim` program, with any policy that was [registered](crate::scenario::policy::register).
 #[must_use]
 pub fn main() -> ExitCode {
     let done = match Arguments::parse().command {
@@ -60,13 +60,7 @@ pub fn main() -> ExitCode {
     };
     let Err(error) = done else { return ExitCode::SUCCESS };
     let _ = writeln!(std::io::stderr(), "error: {error}");
-    ExitCode::from(match error.kind() {
-        ErrorKind::Gate => 1,
-        ErrorKind::Input => 2,
-        ErrorKind::Environment => 3,
-        ErrorKind::Internal => 70,
-        ErrorKind::Interrupted => 130,
-    })
+    ExitCode::from(error.kind().exit_status())
 }
 
 fn print(text: &str) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{columns, print, text};
 use crate::error::Error;
-use crate::policy;
+use crate::scenario::policy;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -11,6 +11,7 @@ use crate::folder::{self, Folder, Records, Wanted};
 use crate::report;
 use crate::results::Results;
 use crate::scenario::Scenario;
+use crate::simulate::Simulate;
 use crate::study::{Diagnosis, Runner};
 use crate::twin::costs::{self, Costs};
 use crate::twin::hosting::Hosting;
@@ -18,7 +19,7 @@ use crate::twin::reading;
 use crate::twin::site::Site;
 
 /// A run to be made, and where it goes.
-pub struct Job<'a> {
+pub struct RunRequest<'a> {
     pub name: &'a str,
     pub scenario: &'a Scenario,
     pub out: &'a Path,
@@ -30,7 +31,7 @@ pub struct Job<'a> {
 
 const RESULTS: [&str; 3] = [folder::SUMMARY, folder::TIMELINE, folder::REPORT];
 
-impl Job<'_> {
+impl RunRequest<'_> {
     pub fn simulate(&self) -> Result<Results, Error> {
         let Self { scenario, wanted, .. } = *self;
         let meter = Meter::start(scenario);
@@ -131,7 +132,7 @@ impl Job<'_> {
         (records, checker): (Option<Records<'_>>, Option<Checker<'_>>),
     ) -> Result<Results, Error> {
         tell("note", &records.map_or(Ok(Vec::new()), |records| records.close(&folder))?);
-        checker.map(|checker| self.scenario.verdict(checker)).transpose()?;
+        checker.map(|checker| crate::simulate::verdict(self.scenario, checker)).transpose()?;
         folder.write(folder::SUMMARY, &results.summary.to_json())?;
         folder.write(folder::TIMELINE, &results.timeline.to_csv(results.summary.real.is_none()))?;
         folder.write(folder::REPORT, &report::run(self.name, self.scenario, &results))?;

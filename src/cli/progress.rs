@@ -46,7 +46,7 @@ impl Meter {
 
     /// For a run of `scenario`.
     pub fn start(scenario: &Scenario) -> Self {
-        Self { share_done: Box::new(scenario.share_done()), ..Self::new() }
+        Self { share_done: Box::new(crate::simulate::share_done(scenario)), ..Self::new() }
     }
 
     pub fn show(&self, progress: Progress) -> Result<(), Error> {

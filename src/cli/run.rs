@@ -6,7 +6,7 @@ use std::time::Instant;
 use sandtable_model::lifecycle::Reason;
 
 use super::arguments::{Changes, Output, Record, Replay, Run, folder_name, stem};
-use super::produce::Job;
+use super::produce::RunRequest;
 use super::{glance, print, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Wanted};
@@ -35,7 +35,11 @@ pub fn replay(arguments: &Replay) -> Result<(), Error> {
     } else {
         (
             super::trace::name(source),
-            changes.lay_files(Layers::default())?.replaying(source, &reading.options()?, None)?,
+            changes.lay_files(crate::presets::no_layers())?.replaying(
+                source,
+                &reading.options()?,
+                None,
+            )?,
         )
     };
     let (name, layers) = match speed {
@@ -70,7 +74,11 @@ pub fn replay_of_folder(
             Error::input(format!("{} has no {}", source.display(), folder::TRACE)).help(help)
         );
     }
-    changes.lay_files(Layers::from_file(scenario)?)?.replaying(&trace, options, Some(&summary))
+    changes.lay_files(crate::presets::layers_from_file(scenario)?)?.replaying(
+        &trace,
+        options,
+        Some(&summary),
+    )
 }
 
 /// A real run that was cut short has its results, but did not do what was asked.
@@ -97,7 +105,14 @@ fn carry_out(
     let [sandboxes, trace, perfetto] = [Record::Sandboxes, Record::Trace, Record::Perfetto]
         .map(|file| output.record.contains(&file));
     let wanted = Wanted { sandboxes, trace, perfetto };
-    let job = Job { name, scenario, out: &out, verify: output.verify, force: output.force, wanted };
+    let job = RunRequest {
+        name,
+        scenario,
+        out: &out,
+        verify: output.verify,
+        force: output.force,
+        wanted,
+    };
     let results = match &site {
         Some(site) => job.run_for_real(site)?,
         None => job.simulate()?,

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::arguments::{Changes, stem};
-use super::produce::Job;
+use super::produce::RunRequest;
 use super::progress::Meter;
 use super::world::RealWorld;
 use super::{calibrate, compare, run, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder, Wanted};
-use crate::scenario::{Layers, Scenario, commands, quantity};
+use crate::scenario::{Scenario, commands, quantity};
 use crate::twin::calibration::{Calibration, Subject};
 use crate::twin::census::Extremes;
 use crate::twin::comparison::Run;
@@ -57,7 +57,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
         folder::default_path(&format!("{name}-twin"), &changes.names(Some(&site.name)))
     });
     let real_run = |number: u32| format!("real-{number}");
-    let layers = changes.lay_files(Layers::from_file(path)?)?;
+    let layers = changes.lay_files(crate::presets::layers_from_file(path)?)?;
 
     // All that can be refused is refused before anything is measured.
     let uncalibrated = changes.set_keys(layers.clone())?.resolve()?;
@@ -84,7 +84,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     // A verdict must not outlive the runs that it was about.
     drop([folder::COMPARISON, folder::REPORT].map(|name| std::fs::remove_file(out.join(name))));
     let make = |part: String, site: Option<&Site>| -> Result<Run, Error> {
-        let job = Job {
+        let job = RunRequest {
             name: &name,
             scenario: &scenario,
             out: &out.join(&part),

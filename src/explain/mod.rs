@@ -5,8 +5,9 @@ mod placement;
 mod slowest;
 
 use sandtable_model::facts::{Fact, Observer, Subject};
+use sandtable_model::ids::WorkloadId;
 use sandtable_model::lifecycle::{Reason, State};
-use sandtable_model::scenario::{Scenario, WorkloadId};
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use serde::Serialize;
 

@@ -1,8 +1,11 @@
 //! One try to place a sandbox: each node's verdict, and what was believed beside what was true.
 
 use sandtable_model::facts::{Sight, Subject};
-use sandtable_model::scenario::{NodeGroup, NodeId, Scenario, Scheduler, Usage};
+use sandtable_model::ids::NodeId;
+use sandtable_model::node_group::NodeGroup;
+use sandtable_model::scenario::{Scenario, Scheduler};
 use sandtable_model::units::Time;
+use sandtable_model::usage::Usage;
 use serde::Serialize;
 
 use crate::folder::Names;

@@ -1,8 +1,8 @@
 //! Finds the sandbox that fared worst.
 
 use sandtable_model::facts::{Fact, Observer, Subject};
+use sandtable_model::ids::WorkloadId;
 use sandtable_model::lifecycle::State;
-use sandtable_model::scenario::WorkloadId;
 use sandtable_model::units::{Span, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -17,21 +17,18 @@ use std::path::{Path, PathBuf};
 
 pub use names::Names;
 pub use naming::default_path;
-pub use ownership::{begins_with, is_a_run, refuse_to_lose_a_real_run, would_replace};
+pub use ownership::{is_a_run, refuse_to_lose_a_real_run, would_replace};
 pub use reading::{check_format, read_summary};
 pub use records::{Records, Wanted};
+pub use sandtable_config::run_folder::{SANDBOXES, SCENARIO, SUMMARY, TRACE, begins_with};
 pub use single::{refuse_to_replace_other, stream_whole, write_whole};
 
 use crate::error::Error;
 use crate::scenario::Resolved;
 use checksums::{Checksums, Condition};
 
-pub const SUMMARY: &str = "summary.json";
 pub const TIMELINE: &str = "timeline.csv";
 pub const REPORT: &str = "report.html";
-pub const SCENARIO: &str = "scenario.toml";
-pub const SANDBOXES: &str = "sandboxes.csv";
-pub const TRACE: &str = "trace.csv";
 pub const JOURNAL: &str = "journal.jsonl";
 pub const PERFETTO: &str = "perfetto.json";
 pub const PLAN: &str = "plan.json";

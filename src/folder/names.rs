@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::lineage;
 use sandtable_model::recording::Recording;
-use sandtable_model::scenario::{Arrivals, NodeId, Scenario, WorkloadId};
+use sandtable_model::scenario::{Arrivals, Scenario};
 
 use crate::trace;
 

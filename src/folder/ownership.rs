@@ -1,8 +1,9 @@
 //! Which files of a folder an earlier run left, and what becomes of those that may be edited.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::Path;
+
+use sandtable_config::run_folder::{HEADING, begins_with, holds_a_run};
 
 use super::checksums::{self, Checksums};
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::error::Error;
 use crate::results::Timeline;
-use crate::scenario::{HEADING, TRACE_COPY};
+use crate::scenario::TRACE_COPY;
 use crate::study::sweep::{RUNS_HEADER, TIDY_HEADER};
 use crate::trace::{LIST_HEADER, OPERATIONS_HEADER};
 
@@ -77,17 +78,7 @@ fn recognised_files(folder: &Path) -> Vec<String> {
 /// Whether a folder holds a run or a study, or what is left of one.
 pub fn is_a_run(folder: &Path) -> bool {
     let mut signs = SIGNATURES.into_iter().filter(|(name, _)| MAIN_FILES.contains(name));
-    signs.any(|(name, signature)| begins_with(&folder.join(name), signature))
-        || [SUMMARY, SCENARIO].iter().all(|name| folder.join(name).is_file())
-        || begins_with(&folder.join(SCENARIO), HEADING)
-}
-
-/// Whether `path` is a file with `signature` near its start.
-pub fn begins_with(path: &Path, signature: &str) -> bool {
-    let mut start = Vec::new();
-    let read = path.is_file()
-        && File::open(path).and_then(|f| f.take(1024).read_to_end(&mut start)).is_ok();
-    read && String::from_utf8_lossy(&start).contains(signature)
+    signs.any(|(name, signature)| begins_with(&folder.join(name), signature)) || holds_a_run(folder)
 }
 
 /// A real run cannot be repeated from its seed.

@@ -215,7 +215,7 @@ impl Perfetto {
 
 impl Tracks {
     fn take(&mut self, now: Time) -> u32 {
-        self.settle(now);
+        self.reuse_freed_tracks(now);
         self.free.pop().map(|track| track.0).unwrap_or_else(|| {
             self.made += 1;
             self.made
@@ -223,11 +223,11 @@ impl Tracks {
     }
 
     fn give_up(&mut self, now: Time, track: u32) {
-        self.settle(now);
+        self.reuse_freed_tracks(now);
         self.freed.1.push(track);
     }
 
-    fn settle(&mut self, now: Time) {
+    fn reuse_freed_tracks(&mut self, now: Time) {
         if std::mem::replace(&mut self.freed.0, now) < now {
             self.free.extend(self.freed.1.drain(..).map(Reverse));
         }

@@ -120,7 +120,7 @@ impl<'a> Records<'a> {
         ];
         let header = &header.into_iter().flatten().collect::<Vec<_>>().join(",");
         let has_rollouts = (scenario.workloads.iter())
-            .any(|workload| workload.conduct.job.is_some() || workload.conduct.group.is_some());
+            .any(|workload| workload.options.job.is_some() || workload.options.group.is_some());
         let list_header = match has_rollouts {
             true => &format!("{LIST_HEADER},{ROLLOUT_COLUMNS}"),
             false => LIST_HEADER,
@@ -239,7 +239,7 @@ impl<'a> Records<'a> {
                     batches[..batches.partition_point(|[first, ..]| *first <= index)].last();
                 row.ratio(batch.map(|[_, trainer, _]| *trainer), 1);
                 row.ratio(batch.map(|[_, _, step]| *step), 1);
-                row.ratio(self.scenario.workloads[at].conduct.group.map(|size| index / size), 1);
+                row.ratio(self.scenario.workloads[at].options.group.map(|size| index / size), 1);
             }
             self.list.iter_mut().for_each(|sheet| sheet.write(row.end()));
         }
@@ -259,7 +259,7 @@ impl<'a> Records<'a> {
         let written = self.written.get(&first.label()).copied().unwrap_or(0);
         let from = written.max(if is_first { attempt.commands } else { 0 });
         (from..steps).for_each(|step| self.step(first, step, None, "not_run"));
-        let retries = self.scenario.workload(attempt.workload).conduct.retry.is_some();
+        let retries = self.scenario.workload(attempt.workload).options.retry.is_some();
         if retries && (attempt.life.outcome.is_lost() || !is_first) {
             self.written.insert(first.label(), from.max(steps));
         }

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use super::STAGING;
 use super::checksums::{self, Checksums, Condition};
-use super::ownership::{CHANGED, back_up, begins_with, has_same_bytes, would_replace};
+use super::ownership::{CHANGED, back_up, has_same_bytes, would_replace};
+use super::{STAGING, begins_with};
 use crate::error::Error;
 
 /// No sealed file is larger, and a large trace must not be read whole to look for a seal.

@@ -14,7 +14,7 @@ pub use draft::Draft;
 pub use generator::scenario;
 
 use crate::error::{Error, ErrorKind};
-use crate::scenario::Layers;
+use crate::simulate::Simulate;
 
 /// A sound scenario of the generator's has under a fortieth of so many facts.
 const MOST_FACTS: u64 = 8_000_000;
@@ -69,14 +69,14 @@ pub fn shrink(draft: Draft, fault: Fault) -> Draft {
 }
 
 fn run(draft: &Draft) -> Result<Verdict, Error> {
-    let scenario = Layers::from_text(&draft.to_string())?.resolve()?;
+    let scenario = crate::presets::layers_from_text(&draft.to_string())?.resolve()?;
     let observers = (Checker::new(&scenario.model), FactCount(0));
     let (results, (checker, _)) = scenario.simulate_watched(observers, |_, (_, facts)| {
         (facts.0 < MOST_FACTS)
             .then_some(())
             .ok_or(Error::new(ErrorKind::Interrupted, "the run does not end"))
     })?;
-    scenario.verdict(checker)?;
+    crate::simulate::verdict(&scenario, checker)?;
     let counts = results.summary.all.sandboxes;
     let (requested, left) = (counts.requested, counts.unfinished);
     let ended = counts.completed + counts.rejected + counts.failed + counts.expired + left;
@@ -90,7 +90,7 @@ fn run(draft: &Draft) -> Result<Verdict, Error> {
             Fault::Undrained,
             format!("{left} sandboxes still wait after every fault has healed"),
         )
-    } else if Layers::from_text(&scenario.resolved().text)?.resolve()?.simulate()?
+    } else if crate::presets::layers_from_text(&scenario.resolved().text)?.resolve()?.simulate()?
         != results.summary
     {
         Verdict::Faulty(
@@ -150,7 +150,9 @@ mod tests {
                 text[at] = slips[random.child(2 * slip + 1).below(slips.len())];
             }
             let text: String = text.into_iter().flatten().collect();
-            if let Err(error) = Layers::from_text(&text).and_then(Layers::resolve) {
+            if let Err(error) =
+                crate::presets::layers_from_text(&text).and_then(crate::scenario::Layers::resolve)
+            {
                 assert_eq!(error.kind(), ErrorKind::Input);
                 assert!(error.to_string().contains("┌─ scenario"), "{error} points nowhere");
             }

@@ -111,7 +111,7 @@ fn findings(table: &sweep::Table<'_>, shown: &[String]) -> Vec<String> {
             means().max_by(|a, b| a.0.total_cmp(&b.0))?,
         ];
         let [from, to] = [low, high].map(|(mean, point)| {
-            format!("{} ({})", words::figure(figure, mean), values(grid, point))
+            format!("{} ({})", crate::results::figure_in_words(figure, mean), values(grid, point))
         });
         Some(match are_alike(low.0, high.0) {
             true => {

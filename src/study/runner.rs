@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use crate::error::{Error, ErrorKind};
 use crate::results::Results;
 use crate::scenario::Scenario;
+use crate::simulate::Simulate as _;
 
 /// Shows how a study is getting on, and may stop it.
 pub trait Watch: Sync {
@@ -51,7 +52,7 @@ impl Runner<'_> {
                 advance(reached - counted.replace(reached))
             };
             let simulate = |scenario: &Scenario| {
-                let share = scenario.share_done();
+                let share = crate::simulate::share_done(scenario);
                 scenario.simulate_plainly(&mut |progress| match number > failed.load(Relaxed) {
                     true => Err(Error::new(ErrorKind::Interrupted, "an earlier run failed")),
                     false => reach(share(progress)),

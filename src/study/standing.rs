@@ -5,7 +5,6 @@ use serde::Serialize;
 use super::Interval;
 use super::statistics::Estimate;
 use crate::results::{Goal, Relation, Summary};
-use crate::words;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Standing {
@@ -93,7 +92,7 @@ impl Standing {
 
     fn words(&self, value: Option<f64>) -> String {
         match value {
-            Some(value) => words::figure(&self.goal.figure, value),
+            Some(value) => crate::results::figure_in_words(&self.goal.figure, value),
             None if self.never_ready => "unbounded".into(),
             None => "no figure".into(),
         }

@@ -63,7 +63,7 @@ impl Interval {
         let Some(mean) = self.mean else { return "–".into() };
         let margin =
             self.low.zip(self.high).map_or(0.0, |(low, high)| (high - mean).max(mean - low));
-        match [mean, margin].map(|value| crate::words::figure(figure, value)) {
+        match [mean, margin].map(|value| crate::results::figure_in_words(figure, value)) {
             [words, _] if are_alike(mean, mean + margin) => words,
             [mean, margin] => format!("{mean} ± {margin}"),
         }

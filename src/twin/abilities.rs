@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use sandtable_model::incidents::Disruption;
+use sandtable_model::ids::WorkloadId;
 use sandtable_model::resources::{Crowding, PageCache};
-use sandtable_model::scenario::{Scenario, Workload, WorkloadId};
+use sandtable_model::scenario::incidents::Disruption;
+use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::Bytes;
 use sandtable_real::coordinator::touched;
 use sandtable_real::{Runtime, Setup};
@@ -82,10 +83,10 @@ impl Refusals {
     }
 
     fn find_in_storage(&mut self, scenario: &Scenario, workload: &Workload) {
-        let Workload { name, appetite, .. } = workload;
+        let Workload { name, resources, .. } = workload;
         let why = "the store takes no new layers";
-        self.add(appetite.pack.is_some(), &["workloads", name, "pack"], why, None);
-        for shape in appetite.image.iter().map(|shape| &scenario.store.layers[*shape as usize]) {
+        self.add(resources.pack.is_some(), &["workloads", name, "pack"], why, None);
+        for shape in resources.image.iter().map(|shape| &scenario.store.layers[*shape as usize]) {
             let why = "nodes fetch only from the store";
             self.add(scenario.store.peers, &["store", "peers"], why, Some("false"));
             let why = "layers are mounted as they are stored";
@@ -102,23 +103,23 @@ impl Refusals {
         self.add(rules.overhead > Bytes::ZERO, &key("overhead"), why, Some("0"));
         let why = "guests report no free pages";
         self.add(rules.reclaim.is_some(), &key("reclaim"), why, Some("false"));
-        let is_used = rules.page_cache == PageCache::Guest && !workload.appetite.image.is_empty();
+        let is_used = rules.page_cache == PageCache::Guest && !workload.resources.image.is_empty();
         self.add(is_used, &key("page_cache"), "guests map the host's pages", Some("host"));
     }
 
     fn find_in_conduct(&mut self, scenario: &Scenario, workload: &Workload, spans_machines: bool) {
-        let Workload { name, appetite, conduct, .. } = workload;
-        let (forks, key) = (conduct.fork.is_some(), |key| ["workloads", name, key]);
+        let Workload { name, resources, options, .. } = workload;
+        let (forks, key) = (options.fork.is_some(), |key| ["workloads", name, key]);
         let why = "a child may be placed on another host, and no snapshot crosses a network";
         self.add(forks && spans_machines, &key("fork"), why, Some("false"));
-        let spreads = !appetite.image.is_empty() || !appetite.growth.is_zero();
+        let spreads = !resources.image.is_empty() || !resources.growth.is_zero();
         let why = "without `steps`, a child's reads and growth would not go on from its parent's";
         self.add(forks && spreads && workload.steps.is_none(), &key("fork"), why, Some("false"));
-        if let Some(pool) = conduct.pool {
-            let is_best_effort = scenario.pools[pool].members.appetite.is_best_effort;
+        if let Some(pool) = options.pool {
+            let is_best_effort = scenario.pools[pool].members.resources.is_best_effort;
             let why = "a request has the class of its pool's members";
             let value = if is_best_effort { "best-effort" } else { "normal" };
-            self.add(appetite.is_best_effort != is_best_effort, &key("class"), why, Some(value));
+            self.add(resources.is_best_effort != is_best_effort, &key("class"), why, Some(value));
         }
     }
 
@@ -134,10 +135,10 @@ impl Refusals {
             Some(_) => "a Linux guest has no snapshots",
             None => "the `process` runtime has no snapshots",
         };
-        let (conduct, off) = (&workload.conduct, Some("false"));
-        self.add(conduct.restore, &[table, name, "restore"], why, off);
-        self.add(conduct.fork.is_some(), &[table, name, "fork"], why, off);
-        let swaps = conduct.pause_idle.is_some_and(|rule| rule.swap);
+        let (options, off) = (&workload.options, Some("false"));
+        self.add(options.restore, &[table, name, "restore"], why, off);
+        self.add(options.fork.is_some(), &[table, name, "fork"], why, off);
+        let swaps = options.pause_idle.is_some_and(|rule| rule.swap);
         self.add(swaps, &[table, name, "pause_idle", "swap"], why, off);
         for (incident, swaps) in snapshots::preemptions(scenario, id) {
             self.add(swaps, &["events", &incident.name, "swap"], why, off);
@@ -145,7 +146,7 @@ impl Refusals {
     }
 
     fn find_in_guest(&mut self, scenario: &Scenario, id: WorkloadId, setup: &Setup) {
-        let Workload { appetite, backend, conduct, .. } = scenario.workload(id);
+        let Workload { resources, backend, options, .. } = scenario.workload(id);
         let [table, name] = census::table(scenario, id);
         let (backend, key) = (&scenario.backends[backend.index()], |key| [table, name, key]);
         let (runtime, layers, bytes) = (setup.runtime, setup.most_layers(), setup.most_touched());
@@ -159,17 +160,17 @@ impl Refusals {
                 format!("a guest touches at most {} in all", words::bytes(bytes.0 as f64)),
             ),
         };
-        let is_used = appetite.image.len() > layers && conduct.pool.is_none();
+        let is_used = resources.image.len() > layers && options.pool.is_none();
         self.add(is_used, &key("image"), &of_layers, None);
         for (part, size) in [
-            ("resident", &appetite.resident),
-            ("growth", &appetite.growth),
-            ("scratch", &appetite.scratch),
+            ("resident", &resources.resident),
+            ("growth", &resources.growth),
+            ("scratch", &resources.scratch),
         ] {
             let is_used = touched(scenario, id) > bytes && !size.is_zero();
             self.add(is_used, &key(part), &of_memory, Some("0"));
         }
-        let frees = !appetite.scratch.is_zero() && !backend.memory.high_water;
+        let frees = !resources.scratch.is_zero() && !backend.memory.high_water;
         let is_probe = runtime == Runtime::Firecracker && setup.linux.is_none();
         let why = "a microVM keeps the `scratch` that it has touched, so this must be true";
         let value = Some("true").filter(|_| backend.name != "ideal");

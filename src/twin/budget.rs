@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::scenario::NodeId;
+use sandtable_model::ids::NodeId;
 use sandtable_model::units::Bytes;
 use sandtable_real::doctor::{Disk, Host};
 

@@ -5,24 +5,11 @@ use std::collections::BTreeMap;
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::lifecycle::{Outcome, State};
 use sandtable_model::units::Time;
-use serde::{Deserialize, Serialize};
 
 use super::comparison::{Row, Run};
-use crate::results::{Spread, Tally};
+use crate::results::{HostFigures, Tally};
 use crate::scenario::Scenario;
-
-/// Of the sandboxes that were placed on one host.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HostFigures {
-    /// The processor, kernel and runtime.
-    pub host: String,
-    pub nodes: Vec<String>,
-    pub lost_nodes: Vec<String>,
-    pub sandboxes: u64,
-    pub failed: u64,
-    pub time_to_ready_s: Spread,
-    pub exec_s: Spread,
-}
+use crate::simulate::Simulate;
 
 /// Keeps the books of each host.
 pub struct ByHost {

@@ -1,8 +1,10 @@
 //! A scenario's kinds of sandbox, and how many may be alive at once, however slow a host turns out to be.
 
-use sandtable_model::conduct::Job;
-use sandtable_model::scenario::{Arrivals, Scenario, Usage, WhenFull, Workload, WorkloadId};
+use sandtable_model::ids::WorkloadId;
+use sandtable_model::scenario::options::Job;
+use sandtable_model::scenario::{Arrivals, Scenario, WhenFull, Workload};
 use sandtable_model::units::{Bytes, Cores};
+use sandtable_model::usage::Usage;
 use sandtable_workload::open_arrivals;
 
 /// The least and the most that any sandbox of a workload asks for.
@@ -72,8 +74,8 @@ pub fn most_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
     const MANY: usize = 1 << 22;
     let workload = scenario.workload(id);
     let count = workload.count.unwrap_or(u64::MAX);
-    let parents = match (&workload.arrivals, &workload.conduct.job) {
-        _ if workload.conduct.fork.is_none() => 0,
+    let parents = match (&workload.arrivals, &workload.options.job) {
+        _ if workload.options.fork.is_none() => 0,
         (Arrivals::Trace(trace), _) => trace.sandboxes.len() as u64,
         // What a trainer or a client asks for next queues behind the children that it left.
         (_, Some(job)) => count.min(rollouts(job, false, 2)),
@@ -89,13 +91,13 @@ pub fn most_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
 
 fn asked(scenario: &Scenario, id: WorkloadId) -> u64 {
     let workload = scenario.workload(id);
-    let (conduct, count) = (&workload.conduct, workload.count.unwrap_or(u64::MAX));
+    let (options, count) = (&workload.options, workload.count.unwrap_or(u64::MAX));
     // Children, and attempts that were given up, outlive what their client waits for.
-    let attempts = conduct.retry.as_ref().filter(|it| it.timeout.is_some()).map(|it| it.attempts);
-    let family = conduct.fork.map(|fork| fork.children + 1);
+    let attempts = options.retry.as_ref().filter(|it| it.timeout.is_some()).map(|it| it.attempts);
+    let family = options.fork.map(|fork| fork.children + 1);
     let leaves_some = attempts.or(family).is_some();
-    let requests = match (&workload.arrivals, &conduct.job) {
-        _ if conduct.pool.is_some() => 0,
+    let requests = match (&workload.arrivals, &options.job) {
+        _ if options.pool.is_some() => 0,
         (Arrivals::Trace(trace), Some(_)) => trace.sandboxes.len() as u64,
         (_, Some(job)) => count.min(rollouts(job, leaves_some, u64::MAX)),
         (Arrivals::Trace(trace), None) => {

@@ -10,7 +10,7 @@ use super::inference::median;
 use super::same_work;
 use crate::error::{Error, printable};
 use crate::results::Summary;
-use crate::scenario::{Layers, Scenario};
+use crate::scenario::Scenario;
 use crate::{answer, folder, words};
 
 pub struct Run {
@@ -103,7 +103,7 @@ impl Run {
         Ok(Self {
             name,
             summary,
-            scenario: Layers::from_file(path.join(folder::SCENARIO))?.resolve()?,
+            scenario: crate::presets::layers_from_file(path.join(folder::SCENARIO))?.resolve()?,
         })
     }
 
@@ -248,8 +248,9 @@ impl Comparison {
                 let medians = (medians.map(size).reduce(f64::max))
                     .map(|error| format!("{} at the median and ", percent(error)))
                     .unwrap_or_default();
-                let [predicted, measured] = [worst.subject, worst.reference]
-                    .map(|value| words::figure(&worst.figure, value.unwrap_or_default()));
+                let [predicted, measured] = [worst.subject, worst.reference].map(|value| {
+                    crate::results::figure_in_words(&worst.figure, value.unwrap_or_default())
+                });
                 format!(
                     "For work like this on this host, the simulator is off by up to {medians}{} on any figure. It is furthest off on “{label}”: {predicted} predicted, {measured} measured.",
                     percent(error)
@@ -300,7 +301,9 @@ impl Row {
 
     /// Its label, both values, the error and the spread.
     pub fn cells(&self, columns: usize) -> Vec<String> {
-        let value = |value: Option<f64>| value.map(|value| words::figure(&self.figure, value));
+        let value = |value: Option<f64>| {
+            value.map(|value| crate::results::figure_in_words(&self.figure, value))
+        };
         let error = self
             .error
             .map(|error| if error == 0.0 { "0".into() } else { format!("{:+.1}%", error * 100.0) });

@@ -1,6 +1,7 @@
 //! Refuses a scenario that the host cannot hold, with all the changes that would make it fit.
 
-use sandtable_model::scenario::{NodeGroup, Scenario};
+use sandtable_model::node_group::NodeGroup;
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Bytes;
 use sandtable_real::Setup;
 use sandtable_real::coordinator::touched;
@@ -152,7 +153,7 @@ impl Misfits {
                 self.is_hopeless |= workload.recording().is_some();
             };
             // A pooled request reserves what its member does.
-            let is_own = workload.conduct.pool.is_none();
+            let is_own = workload.options.pool.is_none();
             if is_own && setup.linux.is_some() && cpu.threads() > most_threads {
                 excess(format!("a `cpu` of {}", cpu.threads()), &["cpu"], most_threads.to_string());
             } else if threads > most_threads {
@@ -183,7 +184,7 @@ impl Misfits {
         let mut room = budget.room_for(each + touched, files);
         // The model kills what would pass a node's `memory`. But it counts the pages of a snapshot
         // once, and a guest may have them to itself.
-        if !scenario.all_workloads().any(|it| it.conduct.restore || it.conduct.fork.is_some()) {
+        if !scenario.all_workloads().any(|it| it.options.restore || it.options.fork.is_some()) {
             let limits = scenario.each_node().map(|it| it.memory.map_or(u64::MAX, |it| it.0));
             let memory = Bytes(budget.memory.0.saturating_sub(limits.fold(0, u64::saturating_add)));
             room = room.max(Budget { memory, ..budget.clone() }.room_for(each, files));

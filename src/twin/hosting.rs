@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
-use sandtable_model::scenario::{self as model, NodeGroup, NodeId, Workload};
+use sandtable_model::ids::NodeId;
+use sandtable_model::node_group::NodeGroup;
+use sandtable_model::scenario::{self as model, Workload};
 use sandtable_real::coordinator::{Agent, Coordinator, Fault, Progress, borrowers};
 use sandtable_real::doctor::Host;
 use sandtable_real::journal::{self, Header, Placed};
@@ -173,7 +175,7 @@ impl<'a> Hosting<'a> {
         let (station, version) = (self.station(node), &facts.runtime_version);
         let runs = |workload: &&Workload| self.nodes[node.index()].0.runs(workload.backend);
         let user =
-            self.scenario.all_workloads().filter(runs).find(|it| !it.appetite.image.is_empty());
+            self.scenario.all_workloads().filter(runs).find(|it| !it.resources.image.is_empty());
         match user.zip(station.host.setup.runtime.lack_of_layers(version, host.address_bits)) {
             Some((Workload { name, .. }, (why, help))) => {
                 let title = station.title();
@@ -302,15 +304,15 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::Layers;
 
     /// For three nodes of one core, which see these CPUs of one machine. `a` has only the first.
     fn deal(views: [&[usize]; 3]) -> Result<Vec<Vec<usize>>, Error> {
         let file = tempfile::NamedTempFile::new().unwrap();
         let hosts = "hosts.a = { runtime = 'process', nodes = 'n-0' }\nhosts.b.runtime = 'process'";
         std::fs::write(&file, hosts).unwrap();
-        let scenario =
-            Layers::from_text("nodes.n = { count = 3, cores = 1 }\nworkloads.w.count = 1");
+        let scenario = crate::presets::layers_from_text(
+            "nodes.n = { count = 3, cores = 1 }\nworkloads.w.count = 1",
+        );
         let (scenario, site) = (scenario?.resolve()?, Site::read(file.path())?);
         let hosts: [Host; 3] = views.map(|cpus| {
             serde_json::from_value(json!({ "identity": "", "cpus": cpus, "most_sandboxes": 9 }))
@@ -332,7 +334,7 @@ mod tests {
     ) -> Option<String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("[hosts.a]\nruntime = 'firecracker'\n{keys}")).unwrap();
-        let scenario = Layers::from_text(scenario).unwrap().resolve().unwrap();
+        let scenario = crate::presets::layers_from_text(scenario).unwrap().resolve().unwrap();
         let host = |limits: &&[(u64, u64, u32)]| {
             let limit = |&(id, gib, cores): &(u64, u64, u32)| json!({ "cgroup": [0, id], "memory": gib * GIB, "cores": cores });
             let limits: Vec<_> =

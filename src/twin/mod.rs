@@ -10,6 +10,7 @@ pub mod costs;
 mod fit;
 pub mod fragment;
 pub mod hosting;
+pub mod hosts_file;
 pub mod inference;
 pub mod reading;
 mod same_work;

@@ -61,7 +61,8 @@ fn go_through(
     observer: &mut dyn Observer,
     each: &mut dyn FnMut(&Entry<'_>),
 ) -> Result<Reading, Error> {
-    let (mut recorder, mut lag) = (Recorder::new(scenario), Tally::default());
+    let (mut recorder, mut lag) =
+        (Recorder::new(&scenario.model, scenario.warmup), Tally::default());
     let mut details = Vec::new();
     let header = journal::header(&mut journal).map_err(|fault| explain(path, fault))?;
     let mut by_host = ByHost::new(header.hosts.iter().map(|host| host.name.as_str()));
@@ -93,7 +94,12 @@ fn go_through(
     }
     let cut_short = verdict.cut_short;
     let runtimes = header.hosts.iter().map(|host| host.runtime).chain([header.runtime]);
-    let mut results = recorder.finish(scenario, &fragment::world(runtimes));
+    let mut results = recorder.finish(
+        &scenario.model,
+        &scenario.goals,
+        &scenario.prices,
+        &fragment::world(runtimes),
+    );
     let nodes = scenario.model.node_names().enumerate();
     let hosts =
         by_host.finish(nodes.map(|(at, name)| (name, machine(&header, at), lost.contains(&at))));

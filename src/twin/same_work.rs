@@ -91,14 +91,14 @@ fn arrivals(model: &Scenario) -> BTreeMap<usize, Vec<Time>> {
 /// How an image is loaded, and a sandbox's class, are how the work is done and not what it is.
 fn need_alike(models: [&Scenario; 2], workload: usize, scripts: [&Script; 2], index: u64) -> bool {
     let [ours, theirs] = [0, 1].map(|side| {
-        let (store, appetite) = (&models[side].store, &models[side].workloads[workload].appetite);
+        let (store, resources) = (&models[side].store, &models[side].workloads[workload].resources);
         let needs = scripts[side].sandbox(index).needs;
         let layer = |layer| {
             let shape = store.shape(layer);
             (&shape.name, layer.variant, shape.size, shape.common, shape.private)
         };
-        let layers: Vec<_> = store.layers_of(appetite, needs.image).map(layer).collect();
-        (needs, layers, appetite.pack.map(|shape| store.layers[shape as usize].size))
+        let layers: Vec<_> = store.layers_of(resources, needs.image).map(layer).collect();
+        (needs, layers, resources.pack.map(|shape| store.layers[shape as usize].size))
     });
     ours == theirs
 }

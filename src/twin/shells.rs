@@ -1,7 +1,7 @@
 //! Which hosts may be given a workload's shell commands. Only a Linux guest ever runs one.
 
 use sandtable_model::scenario::Workload;
-use sandtable_real::{Runtime, protocol};
+use sandtable_real::Runtime;
 
 use super::site::Station;
 use crate::error::{Error, printable};
@@ -12,7 +12,7 @@ pub fn check(workload: &Workload, hosts: Vec<&Station>) -> Result<(), Error> {
     let quote = |text| format!("the command `{}` of `{}`", printable(text, 60), workload.name);
     let (with, without) = hosts.into_iter().partition::<Vec<_>, _>(|host| has_a_shell(host));
     for text in workload.texts().into_iter().filter(|_| !with.is_empty()) {
-        protocol::check_command(text)
+        sandtable_model::commands::check_command(text)
             .map_err(|problem| Error::input(format!("{} {problem}", quote(text))))?;
     }
     let needs_a_shell = match workload.recording() {

@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use sandtable_model::scenario::{NodeId, Scenario};
+use sandtable_model::ids::NodeId;
+use sandtable_model::scenario::Scenario;
 use sandtable_real::Runtime;
 use sandtable_real::coordinator::{Agent, Coordinator, Fault};
 use sandtable_real::doctor::{self, Finding};
 use sandtable_real::launch::{Program, Route};
 
 use crate::error::{Error, ErrorKind};
-use crate::scenario::hosts::{self, Host};
+use crate::twin::hosts_file::{self, Host};
 use crate::{simulate, words};
 
 pub struct Site {
@@ -34,7 +35,7 @@ impl Site {
 
     pub fn read(path: &Path) -> Result<Self, Error> {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        Ok(Self::of(stem.into(), hosts::read(path)?))
+        Ok(Self::of(stem.into(), hosts_file::read(path)?))
     }
 
     /// For each node, the position of its host. A host may list nodes that the scenario lacks.

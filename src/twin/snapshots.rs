@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::incidents::{Disruption, Incident};
-use sandtable_model::scenario::{NodeGroup, Scenario, WorkloadId};
+use sandtable_model::ids::WorkloadId;
+use sandtable_model::node_group::NodeGroup;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::incidents::{Disruption, Incident};
 use sandtable_model::units::Bytes;
 use sandtable_real::Setup;
 use sandtable_real::coordinator::{Preparation, touched};
@@ -18,12 +20,12 @@ pub fn preparation(here: &Scenario, group: &NodeGroup, setup: &Setup) -> Option<
     let kinds = census::kinds(here).filter(|id| group.runs(here.workload(*id).backend));
     let template = |id| {
         let workload = here.workload(id);
-        let (memory, shapes) = (Extremes::of(workload).memory, workload.appetite.image.clone());
+        let (memory, shapes) = (Extremes::of(workload).memory, workload.resources.image.clone());
         (id, Template { memory, room: touched(here, id), shapes })
     };
     let templates: BTreeMap<_, _> =
         kinds.clone().filter(|id| has_a_template(here, *id)).map(template).collect();
-    let forks = kinds.clone().any(|id| here.workload(id).conduct.fork.is_some());
+    let forks = kinds.clone().any(|id| here.workload(id).options.fork.is_some());
     let swaps = kinds.clone().any(|id| swaps(here, id));
     (setup.has_snapshots() && (forks || swaps || !templates.is_empty())).then(|| Preparation {
         templates,
@@ -45,9 +47,9 @@ pub fn shared_files(here: &Scenario, setup: &Setup) -> Bytes {
 /// What to calibrate for the scenario, if it restores, forks, pauses or resets.
 pub fn upkeep(scenario: &Scenario, setup: &Setup) -> Option<Upkeep> {
     let kept_up = census::kinds(scenario).filter(|&id| {
-        let conduct = &scenario.workload(id).conduct;
-        let pauses = conduct.pause_idle.is_some() || preemptions(scenario, id).next().is_some();
-        pauses || conduct.fork.is_some() || has_a_template(scenario, id)
+        let options = &scenario.workload(id).options;
+        let pauses = options.pause_idle.is_some() || preemptions(scenario, id).next().is_some();
+        pauses || options.fork.is_some() || has_a_template(scenario, id)
     });
     let swap = setup.has_snapshots() && kept_up.clone().any(|id| swaps(scenario, id));
     Some(Upkeep { memory: kept_up.map(|id| size(scenario, id, setup)).max()?, swap })
@@ -55,7 +57,7 @@ pub fn upkeep(scenario: &Scenario, setup: &Setup) -> Option<Upkeep> {
 
 /// Whether these sandboxes start from a clean snapshot, or are reset to one, where there are snapshots.
 pub fn has_a_template(scenario: &Scenario, id: WorkloadId) -> bool {
-    scenario.workload(id).conduct.restore || scenario.pool_of(id).is_some()
+    scenario.workload(id).options.restore || scenario.pool_of(id).is_some()
 }
 
 /// The events that pause a workload, and whether each swaps.
@@ -74,7 +76,7 @@ fn room(here: &Scenario, setup: &Setup) -> Bytes {
         let nodes = here.each_node().filter(|group| group.runs(workload.backend)).count() as u64;
         // A child still maps the file that it started from, and so does a sandbox that was swapped
         // in, while it writes the next.
-        let each = if swaps(here, id) { 2 } else { u64::from(workload.conduct.fork.is_some()) };
+        let each = if swaps(here, id) { 2 } else { u64::from(workload.options.fork.is_some()) };
         let files = census::most_alive(here, [body(here, id)].into_iter())
             .saturating_mul(each)
             .saturating_add(census::most_open_forks(here, id))
@@ -86,7 +88,7 @@ fn room(here: &Scenario, setup: &Setup) -> Bytes {
 }
 
 fn swaps(scenario: &Scenario, id: WorkloadId) -> bool {
-    scenario.workload(id).conduct.pause_idle.is_some_and(|rule| rule.swap)
+    scenario.workload(id).options.pause_idle.is_some_and(|rule| rule.swap)
         || preemptions(scenario, id).any(|(_, swap)| swap)
 }
 
@@ -99,7 +101,7 @@ fn size(scenario: &Scenario, id: WorkloadId, setup: &Setup) -> Bytes {
 /// Their own kind, or the members that they borrow.
 fn body(scenario: &Scenario, id: WorkloadId) -> WorkloadId {
     let members = |pool| WorkloadId((scenario.workloads.len() + pool) as u32);
-    scenario.workload(id).conduct.pool.map_or(id, members)
+    scenario.workload(id).options.pool.map_or(id, members)
 }
 
 #[cfg(test)]
@@ -107,11 +109,10 @@ mod tests {
     use sandtable_real::Runtime;
 
     use super::*;
-    use crate::scenario::Layers;
 
     /// What the first node asks to have free, in GiB.
     fn room_for(text: &str) -> u64 {
-        let here = Layers::from_text(text).unwrap().resolve().unwrap().model;
+        let here = crate::presets::layers_from_text(text).unwrap().resolve().unwrap().model;
         preparation(&here, &here.nodes[0], &Runtime::Firecracker.into()).unwrap().room.0 >> 30
     }
 

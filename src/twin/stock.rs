@@ -23,7 +23,7 @@ const WRITES: u64 = 64 << 20;
 impl Stock {
     /// `None` if the scenario needs no files.
     pub fn of(scenario: &Scenario) -> Option<Self> {
-        let appetites = || scenario.all_workloads().map(|workload| &workload.appetite);
+        let appetites = || scenario.all_workloads().map(|workload| &workload.resources);
         let shapes: BTreeSet<_> = appetites().flat_map(|it| it.image.iter().copied()).collect();
         let writes = if appetites().all(|it| it.writes.is_zero()) { 0 } else { WRITES };
         let mut stock = Self { shelves: Vec::new(), store: 0, growth: writes };

@@ -6,7 +6,7 @@ use sandtable_model::units::Time;
 
 use crate::error::Error;
 use crate::results::Results;
-use crate::scenario::Layers;
+use crate::simulate::Simulate;
 use crate::study::Watch;
 
 /// A scenario's path in the repository, and its text.
@@ -58,7 +58,9 @@ impl Trial {
         let layers = self
             .with
             .iter()
-            .try_fold(Layers::from_text(self.file.1)?, |layers, file| layers.with_text(file.1))?;
+            .try_fold(crate::presets::layers_from_text(self.file.1)?, |layers, file| {
+                layers.with_text(file.1)
+            })?;
         let scenario =
             self.set.iter().try_fold(layers, |layers, key| layers.set(key))?.resolve()?;
         let nodes = scenario.model.node_count();

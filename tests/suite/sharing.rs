@@ -6,14 +6,14 @@ use sandtable_model::random::{Random, Stream};
 
 use crate::program::Desk;
 
-struct Job {
+struct CpuTask {
     start: f64,
     work: f64,
     threads: f64,
 }
 
 /// When each job ends or is cut off at `ttl`, found by stepping from change to change.
-fn by_hand(jobs: &[Job], cores: f64, speed: f64, ttl: f64) -> Vec<f64> {
+fn by_hand(jobs: &[CpuTask], cores: f64, speed: f64, ttl: f64) -> Vec<f64> {
     let mut left: Vec<f64> = jobs.iter().map(|job| job.work).collect();
     let (mut ends, mut now) = (vec![f64::NAN; jobs.len()], 0.0);
     while ends.iter().any(|end| end.is_nan()) {
@@ -46,7 +46,7 @@ fn every_command_ends_when_a_fluid_calculation_says() {
         let (mut trace, mut jobs, mut start) =
             ("sandbox,op,start_s,end_s,cpu_s,threads,cpu\n".to_owned(), vec![], 0.0);
         for n in 0..300 {
-            let job = Job { start, work: up_to(16) * cores * speed / 32.0, threads: up_to(3) };
+            let job = CpuTask { start, work: up_to(16) * cores * speed / 32.0, threads: up_to(3) };
             writeln!(trace, "{n},exec,{start},{start},{},{},4", job.work, job.threads).unwrap();
             jobs.push(job);
             start += (up_to(6) - 1.0) / 8.0;

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use sandtable_model::conduct::Profile;
-use sandtable_model::ids::Label;
+use sandtable_model::ids::{Label, WorkloadId};
 use sandtable_model::limits::{self, Limit};
 use sandtable_model::lineage;
 use sandtable_model::logarithm::ln;
 use sandtable_model::random::Stream;
-use sandtable_model::scenario::{Arrivals, Scenario, Workload, WorkloadId};
+use sandtable_model::scenario::options::Profile;
+use sandtable_model::scenario::{Arrivals, Scenario, Workload};
 use sandtable_model::units::{Span, Time};
 
 /// The next arrivals of every workload. Each cue has one timer, and each timer takes the first cue.
@@ -78,8 +78,8 @@ pub fn open_arrivals(scenario: &Scenario) -> impl Iterator<Item = (WorkloadId, T
 impl Calendar {
     pub fn new(scenario: &Scenario) -> Self {
         let source = |workload: &Workload| Source {
-            profile: workload.conduct.profile.clone(),
-            is_driven: workload.conduct.job.is_some(),
+            profile: workload.options.profile.clone(),
+            is_driven: workload.options.job.is_some(),
             start: workload.start,
             count: match &workload.arrivals {
                 Arrivals::Trace(recording) => recording.sandboxes.len() as u64,
@@ -92,7 +92,7 @@ impl Calendar {
 
     /// One whose arrivals are the trainers of each workload.
     pub fn of_jobs(scenario: &Scenario) -> Self {
-        let source = |workload: &Workload| match &workload.conduct.job {
+        let source = |workload: &Workload| match &workload.options.job {
             Some(job) => Source {
                 profile: job.profile.clone(),
                 start: job.start,

@@ -109,7 +109,7 @@ impl Client for Workloads {
 
 impl Workloads {
     pub fn new(scenario: &Scenario) -> Self {
-        let pools = scenario.workloads.iter().map(|workload| workload.conduct.pool);
+        let pools = scenario.workloads.iter().map(|workload| workload.options.pool);
         let mut pool_users = vec![0; scenario.pools.len()];
         pools.clone().flatten().for_each(|pool| pool_users[pool] += 1);
         Self {
@@ -203,7 +203,7 @@ impl Workloads {
             return;
         };
         let is_last_child =
-            script.workload().conduct.fork.is_some_and(|fork| fork.children == child);
+            script.workload().options.fork.is_some_and(|fork| fork.children == child);
         if let Some(snapshot) = is_last_child.then(|| self.snapshots.remove(&parent)).flatten() {
             let _ = model.submit(Request::DeleteSnapshot(snapshot));
         }
@@ -230,7 +230,7 @@ impl Workloads {
             return;
         };
         if let Some(asked) = self.retries.close(label) {
-            model.record(Fact::Settled { workload: label.workload, asked, is_served: true });
+            model.record(Fact::Resolved { workload: label.workload, asked, is_served: true });
         }
         self.sessions.open(id, model);
     }
@@ -264,7 +264,7 @@ impl Workloads {
             return self.calendar.ask_for(next, now + backoff, &mut arrival_alarm(model));
         }
         if let Some(asked) = self.retries.close(label).filter(|_| outcome.is_lost()) {
-            model.record(Fact::Settled { workload: label.workload, asked, is_served: false });
+            model.record(Fact::Resolved { workload: label.workload, asked, is_served: false });
         }
         if lineage::child(label.index) == 0 {
             let is_rejected = matches!(outcome, Outcome::Rejected(_));
@@ -280,7 +280,7 @@ impl Workloads {
         model: &mut Platform<'_, impl World>,
     ) {
         let children =
-            self.sessions.script(parent).workload().conduct.fork.map_or(0, |fork| fork.children);
+            self.sessions.script(parent).workload().options.fork.map_or(0, |fork| fork.children);
         let (original, retry, now) =
             (lineage::original(parent.index), lineage::retry(parent.index), model.now());
         self.snapshots.insert(parent, snapshot);

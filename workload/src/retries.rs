@@ -1,12 +1,12 @@
 //! Clients that give up on a sandbox that is late, rejected or failed, and ask again after a back-off.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sandtable_model::conduct::Retry;
 use sandtable_model::ids::{Label, SandboxId};
 use sandtable_model::lifecycle::{Outcome, Reason};
 use sandtable_model::lineage;
 use sandtable_model::random::Stream;
 use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::options::Retry;
 use sandtable_model::units::{Span, Time};
 
 /// The tables are only ever looked up, so their order reaches no result.
@@ -22,7 +22,7 @@ pub(crate) struct Retries {
 impl Retries {
     pub fn new(scenario: &Scenario) -> Self {
         let rules = scenario.workloads.iter().map(|workload| {
-            let retry = workload.conduct.retry.clone()?;
+            let retry = workload.options.retry.clone()?;
             Some(Box::new((retry, Stream::named(scenario.seed, &["retries", &workload.name]))))
         });
         Self { rules: rules.collect(), asked: FxHashMap::default(), given_up: FxHashSet::default() }

@@ -10,8 +10,9 @@ use sandtable_model::lineage;
 use sandtable_model::recording::{Recorded, Recording, Step};
 use sandtable_model::resources::Portion;
 use sandtable_model::sampler::{Quantity, Sampler};
-use sandtable_model::scenario::{Arrivals, Scenario, Usage, Workload};
+use sandtable_model::scenario::{Arrivals, Scenario, Workload};
 use sandtable_model::units::{Bytes, Span};
+use sandtable_model::usage::Usage;
 
 /// The demands of one workload's sandboxes.
 #[derive(Clone, Debug)]
@@ -57,9 +58,9 @@ impl Script {
     pub fn all(scenario: &Scenario) -> Vec<Self> {
         let script = |(id, workload): (WorkloadId, &Workload)| Self {
             sampler: Sampler::new(scenario, id),
-            spreads_demand: !(workload.appetite.image.is_empty()
-                && workload.appetite.writes.is_zero()
-                && workload.appetite.growth.is_zero()),
+            spreads_demand: !(workload.resources.image.is_empty()
+                && workload.resources.writes.is_zero()
+                && workload.resources.growth.is_zero()),
             overlaps: workload.recording().is_some_and(Recording::has_overlaps),
             children_draw: !(workload.think.is_zero()
                 && workload.exec.cpu.is_zero()
@@ -132,7 +133,7 @@ impl Script {
     /// A step's command, for a sandbox that spreads its demand over so many `parts`.
     #[inline(always)]
     pub fn exec(&self, index: u64, step: u32, parts: u32) -> ExecSpec {
-        let scratch = &self.workload().appetite.scratch;
+        let scratch = &self.workload().resources.scratch;
         let scratch = self.sampler.draw(scratch, index, step, Quantity::Scratch);
         ExecSpec {
             work: self.work(index, step),
@@ -189,7 +190,7 @@ impl Script {
     /// The steps that the sandbox's parent had taken for it.
     #[inline]
     pub fn steps_done(&self, index: u64) -> u32 {
-        let fork = self.workload().conduct.fork.filter(|_| lineage::child(index) > 0);
+        let fork = self.workload().options.fork.filter(|_| lineage::child(index) > 0);
         fork.map_or(0, |fork| fork.after as u32)
     }
 

@@ -104,7 +104,7 @@ impl Sessions {
         let mut flags = session.flags;
         flags.set(Flags::REPEATS, plan.repeats);
         flags
-            .set(Flags::FORKS, workload.conduct.fork.is_some() && lineage::child(label.index) == 0);
+            .set(Flags::FORKS, workload.options.fork.is_some() && lineage::child(label.index) == 0);
         flags.set(Flags::OVERLAPS, script.overlaps);
         if workload.commands.timeout.is_some() {
             flags |= Flags::HAS_COMMAND_TIMEOUT;
@@ -252,7 +252,7 @@ impl Sessions {
             return false;
         };
         let script = self.script(label);
-        let fork = script.workload().conduct.fork.filter(|_| session.flags.contains(Flags::FORKS));
+        let fork = script.workload().options.fork.filter(|_| session.flags.contains(Flags::FORKS));
         let forks = fork.is_some_and(|fork| fork.after == u64::from(commands));
         let allowed = if forks { 0 } else { script.concurrent(label.index, commands) };
         if session.flags.intersects(Flags::HAS_ALARM | Flags::IS_ORPHANED) || open > allowed.into()

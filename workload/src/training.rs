@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use sandtable_model::conduct::Job;
 use sandtable_model::facts::{Fact, Trainer};
 use sandtable_model::ids::{Label, SandboxId, TrainerId, WorkloadId};
 use sandtable_model::lifecycle::{Outcome, Reason};
@@ -11,6 +10,7 @@ use sandtable_model::limits::{self, Limit};
 use sandtable_model::lineage;
 use sandtable_model::random::Stream;
 use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::options::Job;
 use sandtable_model::units::{Span, Time};
 use sandtable_model::world::World;
 
@@ -80,9 +80,9 @@ const BATCH: u64 = 1;
 impl Trainers {
     pub fn new(scenario: &Scenario) -> Self {
         let jobs = scenario.workloads.iter().map(|workload| {
-            let job = workload.conduct.job.clone()?;
+            let job = workload.options.job.clone()?;
             let stream = Stream::named(scenario.seed, &["jobs", &job.name]);
-            let group = workload.conduct.group.unwrap_or(1);
+            let group = workload.options.group.unwrap_or(1);
             Some(Box::new(JobState { job, group, stream, is_preempted: false, trainers: 0 }))
         });
         let (trainers, batches) = Default::default();

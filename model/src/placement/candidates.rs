@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 
 use super::index::Summary;
 use super::{Demand, View};
+use crate::ids::NodeId;
 use crate::random::Random;
 use crate::resources::Layer;
-use crate::scenario::{NodeId, Usage};
 use crate::units::Bytes;
+use crate::usage::Usage;
 
 /// The nodes as a replica sees them, for one sandbox. Every search returns only nodes that fit.
 pub struct Candidates<'a> {

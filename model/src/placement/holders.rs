@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::ids::NodeId;
 use crate::resources::Layer;
-use crate::scenario::NodeId;
 
 /// The nodes are in order. It is only ever looked up by layer, so the map's order reaches no result.
 #[derive(Default)]

@@ -4,8 +4,9 @@
 use std::ops::ControlFlow;
 
 use super::Demand;
-use crate::scenario::{BackendId, NodeId, Usage};
+use crate::ids::{BackendId, NodeId};
 use crate::units::{Bytes, Cores};
+use crate::usage::Usage;
 
 /// A complete binary tree in an array: the root at 1, and the nodes as its last half.
 #[derive(Default)]

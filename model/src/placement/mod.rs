@@ -16,7 +16,8 @@ pub use policies::{BUILT_IN, BuiltIn, Tuning};
 pub use topology::Topology;
 pub use view::{Belief, View};
 
-use crate::scenario::{BackendId, NodeId, Usage, WorkloadId};
+use crate::ids::{BackendId, NodeId, WorkloadId};
+use crate::usage::Usage;
 
 /// Chooses a node for each sandbox. Every replica has its own instance.
 pub trait Policy: Send {

@@ -1,6 +1,6 @@
 //! A set of nodes whose cost follows its members, not the size of the cluster.
 
-use crate::scenario::NodeId;
+use crate::ids::NodeId;
 
 #[derive(Clone, Debug)]
 pub struct NodeSet {

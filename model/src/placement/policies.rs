@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Candidates, Policy, PolicyMaker};
-use crate::scenario::NodeId;
+use crate::ids::NodeId;
 
 /// A policy that a scenario can name.
 pub struct BuiltIn {

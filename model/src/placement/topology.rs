@@ -1,7 +1,8 @@
 //! What never changes about the nodes: their sizes, and the backends that each may run.
 
 use super::Demand;
-use crate::scenario::{NodeGroup, NodeId};
+use crate::ids::NodeId;
+use crate::node_group::NodeGroup;
 
 pub struct Topology {
     groups: Vec<NodeGroup>,

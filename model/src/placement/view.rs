@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::holders::Holders;
 use super::index::{Index, Summary};
 use super::{Demand, NodeSet, Topology};
-use crate::scenario::{NodeId, Usage};
+use crate::ids::NodeId;
+use crate::usage::Usage;
 
 pub struct View {
     pub(super) beliefs: Beliefs,

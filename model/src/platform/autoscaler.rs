@@ -10,11 +10,13 @@ use crate::distribution::Distribution;
 use crate::facts::Health;
 use crate::ids::{Label, NodeId};
 use crate::lineage;
+use crate::node_group::NodeGroup;
 use crate::placement::{Candidates, Demand, Topology, View};
 use crate::random::{Random, Stream};
-use crate::scenario::{NodeGroup, Scenario, Usage};
-use crate::supply::Cloud;
+use crate::scenario::Scenario;
+use crate::scenario::supply::Cloud;
 use crate::units::Time;
+use crate::usage::Usage;
 use crate::world::{Context, RentalTimer, Timer, World};
 
 pub(super) struct Autoscaler {
@@ -47,7 +49,7 @@ impl Autoscaler {
         let mut room = View::new(Arc::new(Topology::new(std::slice::from_ref(&group))));
         (0..group.count).for_each(|node| room.set_full(NodeId(node), true));
         let eligibility = scenario.all_workloads().map(|workload| {
-            (workload.conduct.cloud, Stream::named(scenario.seed, &["cloud", &workload.name]))
+            (workload.options.cloud, Stream::named(scenario.seed, &["cloud", &workload.name]))
         });
         Some(Self {
             stream: Stream::named(scenario.seed, &["cloud"]),

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::distribution::Distribution;
 use crate::facts::Fact;
 use crate::ids::{IncidentId, Label, NodeId};
-use crate::incidents::{Disruption, Incident, Targets, WHOLE};
 use crate::random::Stream;
 use crate::scenario::Scenario;
+use crate::scenario::incidents::{Disruption, Incident, Targets, WHOLE};
 use crate::units::{Span, Time};
 use crate::world::{Context, Timer, World};
 

@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 use crate::action::Completion;
 use crate::facts::{Fact, Health};
 use crate::ids::{BackendId, NodeId, SandboxId};
-use crate::incidents::NodeFault;
-use crate::scenario::{NodeGroup, Usage};
+use crate::node_group::NodeGroup;
+use crate::scenario::incidents::NodeFault;
 use crate::units::Time;
+use crate::usage::Usage;
 use crate::world::World;
 
 pub(super) struct Nodes {

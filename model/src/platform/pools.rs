@@ -10,8 +10,8 @@ use crate::ids::{PoolId, SandboxId};
 use crate::lifecycle::Reason;
 use crate::sampler::Sampler;
 use crate::scenario::Scenario;
+use crate::scenario::supply::Pool;
 use crate::slots::Slots;
-use crate::supply::Pool;
 use crate::units::{Span, Time};
 use crate::world::{Context, Timer, World};
 

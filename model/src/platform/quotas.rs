@@ -3,10 +3,10 @@
 
 use crate::ids::SandboxId;
 use crate::lifecycle::Reason;
-use crate::scenario::Usage;
+use crate::scenario::supply::Project;
 use crate::slots::Slots;
-use crate::supply::Project;
 use crate::units::{Span, Time};
+use crate::usage::Usage;
 
 pub(super) struct Quotas {
     projects: Vec<Project>,
@@ -66,7 +66,7 @@ impl Quotas {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::supply::RateLimit;
+    use crate::scenario::supply::RateLimit;
 
     #[test]
     fn a_parent_binds_its_child_and_a_refused_request_takes_no_token() {

@@ -49,7 +49,13 @@ impl Snapshots {
     }
 
     pub fn insert(&mut self, snapshot: Snapshot) {
-        let entry = Entry { snapshot, is_announced: false, users: 0, deletion: None, pulls: BTreeMap::new() };
+        let entry = Entry {
+            snapshot,
+            is_announced: false,
+            users: 0,
+            deletion: None,
+            pulls: BTreeMap::new(),
+        };
         self.snapshots.insert(snapshot.id, entry);
     }
 
@@ -59,7 +65,8 @@ impl Snapshots {
 
     /// A snapshot that a client may still use or delete.
     pub fn find(&self, id: SnapshotId) -> Result<Snapshot, ApiError> {
-        let entry = self.snapshots.get(&id).filter(|entry| entry.is_announced && entry.deletion.is_none());
+        let entry =
+            self.snapshots.get(&id).filter(|entry| entry.is_announced && entry.deletion.is_none());
         entry.map(|entry| entry.snapshot).ok_or(ApiError::NotFound)
     }
 

@@ -39,7 +39,9 @@ impl World for FakeWorld {
     fn apply(&mut self, effect: Effect) {
         self.effects.push(effect);
         match effect {
-            Effect::SetTimer(at, timer) => _ = self.timers.insert((at, timer.rank(), self.effects.len()), timer),
+            Effect::SetTimer(at, timer) => {
+                _ = self.timers.insert((at, timer.rank(), self.effects.len()), timer)
+            }
             Effect::Start(_, op, action) => {
                 assert!(!self.under_way.contains(&op), "{op:?} was started twice");
                 self.under_way.push(op);
@@ -54,10 +56,16 @@ impl World for FakeWorld {
 
     fn record(&mut self, fact: Fact<'_>) {
         match fact {
-            Fact::Moved { from, to, .. } => assert!(from.leads_to(to) || to == State::Ended, "{fact:?}"),
+            Fact::Moved { from, to, .. } => {
+                assert!(from.leads_to(to) || to == State::Ended, "{fact:?}")
+            }
             Fact::Stock { stock: Stock::Waiting, by, .. } => self.waiting += by,
-            Fact::Stock { stock, by, .. } if Stock::RESIDENT.contains(&stock) => self.resident += by,
-            Fact::Held { before, after, .. } => self.reserved += after.sandboxes as i64 - before.sandboxes as i64,
+            Fact::Stock { stock, by, .. } if Stock::RESIDENT.contains(&stock) => {
+                self.resident += by
+            }
+            Fact::Held { before, after, .. } => {
+                self.reserved += after.sandboxes as i64 - before.sandboxes as i64
+            }
             _ => {}
         }
     }
@@ -67,7 +75,8 @@ impl Bench {
     /// A run whose pool has booted.
     pub fn new(scenario: &Scenario) -> Self {
         let (world, now, unanswered, replies, ended) = Default::default();
-        let mut bench = Self { model: Model::new(scenario), world, now, unanswered, replies, ended };
+        let mut bench =
+            Self { model: Model::new(scenario), world, now, unanswered, replies, ended };
         bench.handle(Event::Begin);
         bench.wait(Span::ZERO);
         bench.finish_all();
@@ -76,7 +85,10 @@ impl Bench {
 
     pub fn submit(&mut self, request: Request) -> Result<RequestId, ApiError> {
         let id = self.model.submit(self.now, request, &mut self.world)?;
-        assert!(!self.replies.contains_key(&id) && self.unanswered.insert(id), "{id:?} was used twice");
+        assert!(
+            !self.replies.contains_key(&id) && self.unanswered.insert(id),
+            "{id:?} was used twice"
+        );
         self.listen();
         Ok(id)
     }
@@ -118,7 +130,9 @@ impl Bench {
                         assert!(self.unanswered.remove(&request), "{output:?} was not asked for");
                         self.replies.insert(request, result);
                     }
-                    Output::Ended(id, _, outcome) => assert!(self.ended.insert(id, outcome).is_none()),
+                    Output::Ended(id, _, outcome) => {
+                        assert!(self.ended.insert(id, outcome).is_none())
+                    }
                     _ => {}
                 }
             }

@@ -1,14 +1,17 @@
 //! A small cluster with one workload of each kind that the model treats differently.
 
 use sandtable_model::commands::Commands;
-use sandtable_model::conduct::{Conduct, PauseIdle};
 use sandtable_model::distribution::Distribution::Fixed;
-use sandtable_model::incidents::{Disruption, Incident, NodeFault, Targets};
+use sandtable_model::ids::{BackendId, WorkloadId};
+use sandtable_model::node_group::NodeGroup;
 use sandtable_model::placement::{BUILT_IN, Tuning};
-use sandtable_model::resources::{Appetite, Shape, Store};
+use sandtable_model::resources::{ResourceProfile, Shape, Store};
+use sandtable_model::scenario::incidents::{Disruption, Incident, NodeFault, Targets};
+use sandtable_model::scenario::options::{PauseIdle, WorkloadOptions};
+use sandtable_model::scenario::supply::Pool;
 use sandtable_model::scenario::*;
-use sandtable_model::supply::Pool;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
+use sandtable_model::usage::Usage;
 
 pub const PLAIN: WorkloadId = WorkloadId(0);
 /// Its sandboxes have an image and resident memory, and are swapped out when they are idle.
@@ -24,23 +27,43 @@ pub fn cluster() -> Scenario {
     let capacity = Usage { cpu: Cores(4 * Cores::ONE.0), ..Usage::UNLIMITED };
     let memory = Some(Bytes(1000));
     let loaded = Workload {
-        appetite: Appetite {
+        resources: ResourceProfile {
             image: vec![0],
             resident: Fixed(Bytes(400)),
             scratch: Fixed(Bytes(100)),
             rewrites: 0.25,
-            ..Appetite::default()
+            ..ResourceProfile::default()
         },
-        conduct: Conduct { pause_idle: Some(PauseIdle { after: seconds(5), swap: true }), ..Conduct::default() },
+        options: WorkloadOptions {
+            pause_idle: Some(PauseIdle { after: seconds(5), swap: true }),
+            ..WorkloadOptions::default()
+        },
         ..workload("loaded")
     };
-    let pooled = Workload { conduct: Conduct { pool: Some(0), ..Conduct::default() }, ..workload("pooled") };
+    let pooled = Workload {
+        options: WorkloadOptions { pool: Some(0), ..WorkloadOptions::default() },
+        ..workload("pooled")
+    };
     let (size, common, private) = (Bytes(100), Bytes(100), Bytes::ZERO);
-    let layer = Shape { name: "layer".into(), size, common, private, variants: 1, popularity: None, unpack: None };
+    let layer = Shape {
+        name: "layer".into(),
+        size,
+        common,
+        private,
+        variants: 1,
+        popularity: None,
+        unpack: None,
+    };
     Scenario {
         seed: 1,
         duration: None,
-        nodes: vec![NodeGroup { count: 2, capacity, memory, start_slots: Some(1), ..NodeGroup::named("n") }],
+        nodes: vec![NodeGroup {
+            count: 2,
+            capacity,
+            memory,
+            start_slots: Some(1),
+            ..NodeGroup::named("n")
+        }],
         scheduler: Scheduler {
             policy: BUILT_IN[3].tuned(Tuning { k: 2, affinity: 0.0 }),
             replicas: 1,
@@ -116,7 +139,7 @@ fn workload(name: &str) -> Workload {
         lifetime: None,
         ttl: None,
         idle_timeout: None,
-        appetite: Appetite::default(),
-        conduct: Conduct::default(),
+        resources: ResourceProfile::default(),
+        options: WorkloadOptions::default(),
     }
 }

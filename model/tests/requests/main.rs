@@ -19,7 +19,10 @@ use cluster::*;
 
 fn spec(workload: WorkloadId) -> SandboxSpec {
     let resident = Bytes(if workload == LOADED { 400 } else { 0 });
-    SandboxSpec { needs: Needs { resident, ..Needs::default() }, ..SandboxSpec::of(Label { workload, index: 0 }) }
+    SandboxSpec {
+        needs: Needs { resident, ..Needs::default() },
+        ..SandboxSpec::of(Label { workload, index: 0 })
+    }
 }
 
 fn create(bench: &mut Bench, workload: WorkloadId, snapshot: Option<SnapshotId>) -> SandboxId {
@@ -34,7 +37,9 @@ fn ready(bench: &mut Bench, workload: WorkloadId, snapshot: Option<SnapshotId>) 
 }
 
 fn exec(bench: &mut Bench, id: SandboxId) -> CommandId {
-    let Ok(RequestId::Exec(command)) = bench.submit(Request::Exec(id, ExecSpec::default())) else { panic!() };
+    let Ok(RequestId::Exec(command)) = bench.submit(Request::Exec(id, ExecSpec::default())) else {
+        panic!()
+    };
     command
 }
 
@@ -91,7 +96,10 @@ fn a_kill_ends_a_booting_sandbox_and_a_queued_head_lets_the_next_in() {
     let mut bench = Bench::new(&cluster());
     // The pool's member has one of the eight cores.
     let ids: Vec<_> = (0..9).map(|_| create(&mut bench, PLAIN, None)).collect();
-    assert_eq!([0, 7, 8].map(|at| bench.model.state(ids[at])), [State::Creating, State::Queued, State::Queued]);
+    assert_eq!(
+        [0, 7, 8].map(|at| bench.model.state(ids[at])),
+        [State::Creating, State::Queued, State::Queued]
+    );
     for at in [7, 0] {
         bench.submit(Request::Kill(ids[at], None)).unwrap();
     }
@@ -162,7 +170,10 @@ fn a_child_forks_again_and_the_family_holds_its_shared_pages_once() {
         bench.finish_all();
         assert_eq!(bench.world.resident, left);
     }
-    assert_eq!(bench.submit(Request::Create(spec(PLAIN), Some(first))), Err(ApiError::Incompatible));
+    assert_eq!(
+        bench.submit(Request::Create(spec(PLAIN), Some(first))),
+        Err(ApiError::Incompatible)
+    );
 }
 
 /// Each number picks among what exists by then, so that every sequence makes sense.
@@ -249,7 +260,10 @@ proptest! {
 fn a_halt_answers_every_open_request() {
     let mut bench = Bench::new(&cluster());
     let id = create(&mut bench, LOADED, None);
-    requests_for(id).into_iter().filter(|it| !matches!(it, Request::Kill(..))).for_each(|it| _ = bench.submit(it));
+    requests_for(id)
+        .into_iter()
+        .filter(|it| !matches!(it, Request::Kill(..)))
+        .for_each(|it| _ = bench.submit(it));
     bench.wait(Span::SECOND);
     assert!(bench.unanswered.len() >= 4);
     bench.handle(Event::Halt(None));

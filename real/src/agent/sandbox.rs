@@ -213,7 +213,8 @@ impl<'a> Sandbox<'a> {
                 Err("only a Linux guest runs a shell command".into())
             }
             Command::Shell { text, max_output } => {
-                protocol::check_command(&text).map_err(|problem| format!("a command {problem}"))?;
+                sandtable_model::commands::check_command(&text)
+                    .map_err(|problem| format!("a command {problem}"))?;
                 Ok(Job::Shell { text, max_output })
             }
         }

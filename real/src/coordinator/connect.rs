@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use sandtable_model::scenario::NodeId;
+use sandtable_model::ids::NodeId;
 
 use super::{Agent, Coordinator, Fault, LONGEST_SLEEP, Progress};
 use crate::doctor::Host;

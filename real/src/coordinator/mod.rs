@@ -15,8 +15,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sandtable_model::driver::Client;
+use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::limits::Limit;
-use sandtable_model::scenario::{NodeId, Scenario, WorkloadId};
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Span, Time};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use sandtable_model::action::Route;
+use sandtable_model::ids::NodeId;
 use sandtable_model::resources::{Bandwidth, NodeStorage};
-use sandtable_model::scenario::NodeId;
 use sandtable_model::units::{Span, Time};
 
 pub(super) struct Pacer {

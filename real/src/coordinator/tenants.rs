@@ -7,9 +7,9 @@
 use std::collections::HashMap;
 
 use sandtable_model::action::Fetch;
-use sandtable_model::ids::SandboxId;
+use sandtable_model::ids::{NodeId, SandboxId, WorkloadId};
 use sandtable_model::resources::{Layer, Loading, Needs, Portion};
-use sandtable_model::scenario::{NodeId, Scenario, Workload, WorkloadId};
+use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::Bytes;
 
 use crate::protocol::{Intake, Mount, Priority, Provision};
@@ -17,7 +17,7 @@ use crate::protocol::{Intake, Mount, Priority, Provision};
 pub(super) struct Tenants<'a> {
     scenario: &'a Scenario,
     has_classes: bool,
-    /// Those with an appetite, from when the model begins their create until they end.
+    /// Those with an resources, from when the model begins their create until they end.
     sandboxes: HashMap<SandboxId, Tenant>,
     /// The member that each pooled request has.
     leases: HashMap<SandboxId, SandboxId>,
@@ -44,7 +44,7 @@ pub(super) type Trim = (NodeId, Layer, Bytes);
 /// The workloads whose requests run in these members of a pool. Other sandboxes have none.
 pub fn borrowers(scenario: &Scenario, members: WorkloadId) -> impl Iterator<Item = &Workload> {
     let pool = scenario.pool_of(members);
-    scenario.workloads.iter().filter(move |it| pool.is_some() && it.conduct.pool == pool)
+    scenario.workloads.iter().filter(move |it| pool.is_some() && it.options.pool == pool)
 }
 
 /// The most memory that one of these sandboxes may have touched, with any request that borrows it.
@@ -52,8 +52,8 @@ pub fn touched(scenario: &Scenario, id: WorkloadId) -> Bytes {
     own(scenario.workload(id)) + lent(scenario, id)
 }
 
-fn own(Workload { appetite, .. }: &Workload) -> Bytes {
-    appetite.resident.largest() + appetite.growth.largest() + appetite.scratch.largest()
+fn own(Workload { resources, .. }: &Workload) -> Bytes {
+    resources.resident.largest() + resources.growth.largest() + resources.scratch.largest()
 }
 
 fn lent(scenario: &Scenario, members: WorkloadId) -> Bytes {
@@ -62,7 +62,7 @@ fn lent(scenario: &Scenario, members: WorkloadId) -> Bytes {
 
 impl<'a> Tenants<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
-        let has_classes = scenario.all_workloads().any(|it| it.appetite.is_best_effort);
+        let has_classes = scenario.all_workloads().any(|it| it.resources.is_best_effort);
         let (sandboxes, leases, files) = Default::default();
         Self { scenario, has_classes, sandboxes, leases, files }
     }
@@ -70,19 +70,22 @@ impl<'a> Tenants<'a> {
     pub fn attach(&mut self, id: SandboxId, node: NodeId, kind: WorkloadId, needs: Needs) {
         let (scenario, workload) = (self.scenario, self.scenario.workload(kind));
         let users = || borrowers(scenario, kind).chain([workload]);
-        if !users().any(|it| it.has_appetite(scenario)) {
+        if !users().any(|it| it.uses_resources(scenario)) {
             return;
         }
-        let appetite = &workload.appetite;
+        let resources = &workload.resources;
         // A pooled request uses no file of the cache: its member does.
-        let is_whole = appetite.loading == Loading::Cached || workload.conduct.pool.is_some();
-        let layers = scenario.store.layers_of(appetite, needs.image);
+        let is_whole = resources.loading == Loading::Cached || workload.options.pool.is_some();
+        let layers = scenario.store.layers_of(resources, needs.image);
         let keeps_scratch = scenario.backends[workload.backend.index()].memory.high_water;
         let provision = Provision {
             priority: Priority::default(),
-            room: needs.resident + needs.growth + appetite.scratch.largest() + lent(scenario, kind),
+            room: needs.resident
+                + needs.growth
+                + resources.scratch.largest()
+                + lent(scenario, kind),
             resident: needs.resident,
-            frees_scratch: !keeps_scratch && users().any(|it| !it.appetite.scratch.is_zero()),
+            frees_scratch: !keeps_scratch && users().any(|it| !it.resources.scratch.is_zero()),
             layers: layers.map(|layer| Mount { layer, is_whole }).collect(),
         };
         for mount in provision.layers.iter().filter(|mount| !mount.is_whole) {
@@ -112,7 +115,7 @@ impl<'a> Tenants<'a> {
     }
 
     pub fn provision(&self, id: SandboxId, workload: WorkloadId) -> Provision {
-        let priority = match self.scenario.workload(workload).appetite.is_best_effort {
+        let priority = match self.scenario.workload(workload).resources.is_best_effort {
             true => Priority::BestEffort,
             false if self.has_classes => Priority::Normal,
             false => Priority::Even,

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use sandtable_model::action::{self, Route};
+use sandtable_model::ids::NodeId;
 use sandtable_model::resources::Layer;
-use sandtable_model::scenario::{NodeId, Scenario};
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Span, Time};
 
 use super::pacer::Pacer;

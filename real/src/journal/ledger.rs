@@ -134,7 +134,7 @@ impl<'a> Ledger<'a> {
         let Scenario { workloads, pools, incidents, .. } = self.scenario;
         let has_node = |node: NodeId| node.index() < self.scenario.node_count();
         let has_job =
-            |id: WorkloadId| workloads.get(id.index()).is_some_and(|it| it.conduct.job.is_some());
+            |id: WorkloadId| workloads.get(id.index()).is_some_and(|it| it.options.job.is_some());
         match record {
             Record::Sandbox(Sandbox { label, node, .. }) => {
                 let known =
@@ -150,7 +150,7 @@ impl<'a> Ledger<'a> {
             | Record::Transfer { node, .. }
             | Record::Node { node, .. } => has_node(node),
             Record::Snapshotted { workload, .. }
-            | Record::Settled { workload, .. }
+            | Record::Resolved { workload, .. }
             | Record::Stuck { workload, .. } => workload.index() < workloads.len(),
             Record::Reset { workload, .. } => {
                 self.scenario.pool_of(workload).is_some_and(|it| it < pools.len())

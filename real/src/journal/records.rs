@@ -7,8 +7,8 @@ use sandtable_model::action::{OpId, Phases, Task, Transfer};
 use sandtable_model::facts::{Blocker, Fact, Health, Stock, Subject, Trainer};
 use sandtable_model::ids::{Label, NodeId, SandboxId, WorkloadId};
 use sandtable_model::lifecycle::{Life, Outcome, Reason, State};
-use sandtable_model::scenario::Usage;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
+use sandtable_model::usage::Usage;
 use serde::{Deserialize, Serialize};
 
 /// Declares [`Record`]. Each variant in the second list has a fact of the same name and fields.
@@ -72,7 +72,7 @@ records! {
     Reset { workload: WorkloadId, began: Time },
     Node { node: NodeId, from: Health, to: Health },
     Incident { number: usize, has_begun: bool },
-    Settled { workload: WorkloadId, asked: Time, is_served: bool },
+    Resolved { workload: WorkloadId, asked: Time, is_served: bool },
     Trainer { workload: WorkloadId, from: Trainer, to: Trainer },
     Batched { workload: WorkloadId, trainer: u64, step: u64, first: u64, size: u64, needed: u64 },
     Gathered {

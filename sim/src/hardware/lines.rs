@@ -1,7 +1,7 @@
 //! The stages that wait in line: for a node's launcher, for its lock, or to be dispatched.
 
 use sandtable_model::facts::Observer;
-use sandtable_model::scenario::NodeId;
+use sandtable_model::ids::NodeId;
 use sandtable_model::units::Span;
 
 use super::{Hardware, Node};

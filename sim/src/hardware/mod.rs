@@ -1,16 +1,18 @@
 //! The simulated nodes: they lead each action through its stages of shared CPU, lock and wait.
 
-mod jobs;
+mod cpu_tasks;
 mod lines;
 mod suspension;
+mod transfers;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use sandtable_model::action::{Action, Completion, OpId, Task};
 use sandtable_model::driver::{Client, Driver};
 use sandtable_model::facts::{Fact, Observer};
-use sandtable_model::incidents::{Disruption, share};
-use sandtable_model::scenario::{NodeId, Scenario};
+use sandtable_model::ids::NodeId;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::incidents::{Disruption, share};
 use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Effect, Timer, World};
 
@@ -18,11 +20,11 @@ use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, to_pay}
 use crate::cpu::Cpu;
 use crate::crowd::Crowd;
 use crate::due::{Due, Packed};
+use crate::hardware::transfers::Transfers;
 use crate::ops::{Lane, Ops};
 use crate::paging::Paging;
 use crate::queue::Queue;
 use crate::roster::Roster;
-use crate::transfers::Transfers;
 use suspension::Suspension;
 
 pub(crate) struct Hardware<O> {
@@ -161,7 +163,7 @@ impl<O: Observer> Hardware<O> {
     }
 
     pub fn new(scenario: &Scenario, observer: O) -> Self {
-        let classes = scenario.all_workloads().map(|workload| workload.appetite.is_best_effort);
+        let classes = scenario.all_workloads().map(|workload| workload.resources.is_best_effort);
         let lanes: Vec<_> = classes
             .map(|is_best_effort| if is_best_effort { Lane::BestEffort } else { Lane::Alone })
             .collect();

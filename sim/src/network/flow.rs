@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use sandtable_model::action::Route;
-use sandtable_model::scenario::NodeId;
+use sandtable_model::ids::NodeId;
 use sandtable_model::units::{Bytes, Span, Time};
 
 use super::store::Standing;

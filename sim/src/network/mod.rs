@@ -8,8 +8,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use sandtable_model::action::Route;
+use sandtable_model::ids::NodeId;
 use sandtable_model::resources::Bandwidth;
-use sandtable_model::scenario::{NodeId, Scenario};
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Time};
 
 use flow::Flow;
@@ -48,7 +49,7 @@ struct Link {
 
 impl Network {
     pub fn new(scenario: &Scenario) -> Self {
-        let is_used = scenario.all_workloads().any(|workload| workload.has_appetite(scenario));
+        let is_used = scenario.all_workloads().any(|workload| workload.uses_resources(scenario));
         let nodes = || scenario.each_node().take_while(|_| is_used).map(|group| group.storage);
         let limits = nodes().flat_map(|node| [node.network, node.network, node.disk]);
         let capacity = |limit: Option<Bandwidth>| limit.map_or(f64::INFINITY, |limit| limit / 1e9);

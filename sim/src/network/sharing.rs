@@ -41,7 +41,7 @@ impl Network {
     /// What a full store keeps its flows from using of a link goes to their neighbours.
     pub(super) fn share_store(&mut self, now: Time) {
         let was_full = self.store.is_full();
-        self.store.settle(now, &mut self.flows, &mut self.solved);
+        self.store.reshare(now, &mut self.flows, &mut self.solved);
         if self.neighbours.is_empty() || !(was_full || self.store.is_full()) {
             return;
         }

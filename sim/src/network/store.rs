@@ -108,7 +108,7 @@ impl Store {
     }
 
     /// Finds the new level, and adds the flows that it passes to `moved`. Each move raises it.
-    pub fn settle(&mut self, now: Time, flows: &mut [Flow], moved: &mut Vec<u32>) {
+    pub fn reshare(&mut self, now: Time, flows: &mut [Flow], moved: &mut Vec<u32>) {
         self.advance(now);
         while let Some(&(ceiling, number)) = self.free.last()
             && f64::from_bits(ceiling) > self.fair_level()

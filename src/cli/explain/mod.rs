@@ -13,7 +13,8 @@ use crate::error::Error;
 use crate::explain::{Follower, Measure, Slowest};
 use crate::folder::{self, Names};
 use crate::results::Summary;
-use crate::scenario::{Layers, Scenario};
+use crate::scenario::Scenario;
+use crate::simulate::Simulate;
 use crate::twin::reading;
 use crate::words;
 use telling::tell;
@@ -41,7 +42,7 @@ const FEW: usize = 12;
 pub fn explain(arguments: &Arguments) -> Result<(), Error> {
     let Arguments { folder: path, sandbox, slowest, all, json } = arguments;
     let summary = folder::read_summary(path)?;
-    let scenario = Layers::from_file(path.join(folder::SCENARIO))?.resolve()?;
+    let scenario = crate::presets::layers_from_file(path.join(folder::SCENARIO))?.resolve()?;
     let (model, names) = (&scenario.model, Names::new(&scenario.model));
     let unknown = || {
         let asked = summary.workloads.iter().take(4).map(|(name, figures)| {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::{Input, import, name};
 use crate::cli::{columns, print, tell, text};
 use crate::error::Error;
+use crate::fit::{self, Likeness, Unit};
 use crate::scenario::dotted;
-use crate::trace::fit::{self, Likeness, Unit};
 use crate::{folder, trace, words};
 
 /// The rest are in the JSON.

@@ -1,7 +1,8 @@
 //! How full the cluster was: its use against its capacity, and the balance over its nodes.
 
 use sandtable_model::lifecycle::State;
-use sandtable_model::scenario::{NodeGroup, Scenario};
+use sandtable_model::node_group::NodeGroup;
+use sandtable_model::scenario::Scenario;
 
 use super::columns::{Columns, most, top};
 use crate::report::chart::{Chart, Colour, Measure, Point, Scale};

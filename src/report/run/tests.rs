@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use super::bottleneck::Bottleneck;
 use super::*;
-use crate::Layers;
+use crate::simulate::Simulate;
 
 fn simulate(text: &str) -> (Scenario, Results) {
-    let scenario = Layers::from_text(text).unwrap().resolve().unwrap();
+    let scenario = crate::presets::layers_from_text(text).unwrap().resolve().unwrap();
     let (results, ()) = scenario.simulate_watched((), |_, ()| Ok(())).unwrap();
     (scenario, results)
 }

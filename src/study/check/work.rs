@@ -112,24 +112,24 @@ fn hash(scenario: &Scenario, workload: &Workload) -> String {
         }
         _ => (SANDBOXES, Some(STEPS)),
     };
-    if let Some(job) = &workload.conduct.job {
+    if let Some(job) = &workload.options.job {
         add(&[job.count.unwrap_or(0), job.start.0, job.wait_for.to_bits()]);
         for share in [0.25, 0.5, 0.99] {
             let steps = job.steps.as_ref().map_or(0, |steps| steps.quantile(share));
             add(&[steps, job.batch.quantile(share), job.train.quantile(share).0]);
         }
     }
-    workload.conduct.fork.inspect(|fork| add(&[fork.after, fork.children]));
-    let appetite = &workload.appetite;
-    for shape in appetite.image.iter().map(|shape| &alone.store.layers[*shape as usize]) {
+    workload.options.fork.inspect(|fork| add(&[fork.after, fork.children]));
+    let resources = &workload.resources;
+    for shape in resources.image.iter().map(|shape| &alone.store.layers[*shape as usize]) {
         add(&[shape.size.0, shape.common.0, shape.private.0, shape.variants.into()]);
     }
-    if !appetite.image.is_empty()
-        || !appetite.writes.is_zero()
-        || appetite.pack.is_some()
-        || appetite.uses_memory(&Default::default())
+    if !resources.image.is_empty()
+        || !resources.writes.is_zero()
+        || resources.pack.is_some()
+        || resources.uses_memory(&Default::default())
     {
-        add(&[0.25, 0.5, 0.99].map(|share| appetite.scratch.quantile(share).0));
+        add(&[0.25, 0.5, 0.99].map(|share| resources.scratch.quantile(share).0));
         for needs in (0..SANDBOXES).map(|index| script.sandbox(index).needs) {
             add(&[needs.image.into(), needs.writes.0, needs.resident.0, needs.growth.0]);
         }

@@ -40,7 +40,9 @@ impl Check {
             let row = |goal: &Standing| {
                 let (value, figure) = (goal.value, &goal.goal.figure);
                 let interval = value.low.zip(value.high).map(|ends| {
-                    <[f64; 2]>::from(ends).map(|end| words::figure(figure, end)).join(" to ")
+                    <[f64; 2]>::from(ends)
+                        .map(|end| crate::results::figure_in_words(figure, end))
+                        .join(" to ")
                 });
                 let verdict = if goal.met { "met" } else { "**missed**" };
                 let alone = format!("{} of {}", goal.seeds_met, value.seeds);
@@ -143,7 +145,8 @@ impl Change {
     /// Before, after, the change and its interval.
     fn cells(&self) -> [String; 4] {
         let value = |value: Option<f64>| {
-            value.map_or("none".into(), |value| words::figure(&self.figure, value))
+            value
+                .map_or("none".into(), |value| crate::results::figure_in_words(&self.figure, value))
         };
         let signed = |share: f64| match share * 100.0 {
             percent if percent.abs() < 0.05 => "0.0%".into(),

@@ -1,9 +1,11 @@
 //! The limits of a cluster, how a model is freed of each, and what a user can do about it.
 
 use sandtable_model::lifecycle::{Reason, State};
+use sandtable_model::node_group::NodeGroup;
 use sandtable_model::resources::{Crowding, Loading};
-use sandtable_model::scenario::{Cost, NodeGroup, Scenario, Usage};
+use sandtable_model::scenario::{Cost, Scenario};
 use sandtable_model::units::Span;
+use sandtable_model::usage::Usage;
 use strum::VariantArray;
 
 use crate::answer::Shortage;
@@ -152,8 +154,8 @@ impl Limit {
                 }
                 let members = model.pools.iter_mut().map(|pool| &mut pool.members);
                 any(model.workloads.iter_mut().chain(members), |workload| {
-                    workload.appetite.loading = Loading::Cached;
-                    !workload.appetite.image.is_empty()
+                    workload.resources.loading = Loading::Cached;
+                    !workload.resources.image.is_empty()
                 })
             }
             Self::Cloud => any(&mut model.cloud, |cloud| {

@@ -17,6 +17,7 @@ use super::{LIGHT, Runner};
 use crate::error::{Error, ErrorKind};
 use crate::results::{Results, Summary, Verdict, Warning};
 use crate::scenario::Scenario;
+use crate::simulate::Simulate;
 use limits::Limit;
 
 pub struct Diagnosis {

@@ -1,7 +1,7 @@
 //! Diagnoses of scenarios in which arithmetic says what holds the work up.
 
 use super::*;
-use crate::Layers;
+use crate::simulate::Simulate;
 use crate::study::Watch;
 
 /// Stops any rerun if `.0` is set.
@@ -20,7 +20,7 @@ impl Watch for Unwatched {
 }
 
 fn diagnose(text: &str, stops: bool) -> Result<Option<Diagnosis>, Error> {
-    let scenario = Layers::from_text(text).unwrap().resolve().unwrap();
+    let scenario = crate::presets::layers_from_text(text).unwrap().resolve().unwrap();
     let (run, ()) = scenario.simulate_watched((), |_, ()| Ok(())).unwrap();
     Diagnosis::of(Runner { threads: 1, watch: &Unwatched(stops) }, &scenario, &run)
 }

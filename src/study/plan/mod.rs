@@ -201,7 +201,7 @@ impl Question {
 
 impl Prepared {
     /// The scenario where the search begins.
-    pub fn scenario(&self) -> Result<crate::Scenario, Error> {
+    pub fn scenario(&self) -> Result<crate::scenario::Scenario, Error> {
         self.knob.scenario(&self.layers, self.knob.start)
     }
 }
@@ -219,9 +219,9 @@ impl Series {
 }
 
 /// A cloud with no price would look free, and the smallest cluster would always win.
-fn require_a_price_for_the_cloud(scenario: &crate::Scenario) -> Result<(), Error> {
+fn require_a_price_for_the_cloud(scenario: &crate::scenario::Scenario) -> Result<(), Error> {
     let model = &scenario.model;
-    let is_used = model.workloads.iter().any(|workload| workload.conduct.cloud > 0.0);
+    let is_used = model.workloads.iter().any(|workload| workload.options.cloud > 0.0);
     match model.cloud.as_ref().filter(|it| is_used && scenario.prices.each[it.group].is_none()) {
         None => Ok(()),
         Some(cloud) => {

@@ -216,7 +216,7 @@ impl Bench<'_> {
         let text = format!(
             "seed = {seed}\nnodes.n.cores = {cores}\n[workloads.calibration]\ncpu = 0\nmemory = '{memory}B'\n{workload}"
         );
-        let scenario = Layers::from_text(&text).and_then(Layers::resolve);
+        let scenario = crate::presets::layers_from_text(&text).and_then(Layers::resolve);
         let (scenario, mut journal) = (scenario.map_err(Error::without_place)?, Vec::new());
         let hosting = Hosting::new(&scenario.model, &self.subject.site)?;
         let started = hosting.start(|_| go_on().is_ok()).map_err(|error| match error.kind() {

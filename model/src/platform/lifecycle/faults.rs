@@ -4,8 +4,8 @@ use super::{Deferred, Model};
 use crate::api::Output;
 use crate::facts::Health;
 use crate::ids::{IncidentId, NodeId};
-use crate::incidents::{Disruption, NodeFault};
 use crate::lifecycle::{Outcome, Reason, State};
+use crate::scenario::incidents::{Disruption, NodeFault};
 use crate::world::{Context, Effect, World};
 
 impl<S: Default> Model<S> {

@@ -30,11 +30,11 @@ use super::storage::{Storage, Waiter};
 use super::timeouts::Timeouts;
 use crate::action::{Action, Completion, OpId, Task};
 use crate::api::{ApiError, Output, Reply, Request, RequestId};
-use crate::conduct::{Fork, PauseIdle};
 use crate::facts::{Fact, Health};
 use crate::ids::{BackendId, Label, PoolId, SandboxId};
 use crate::lifecycle::{Outcome, Reason, State};
 use crate::scenario::Scenario;
+use crate::scenario::options::{Fork, PauseIdle};
 use crate::units::{Span, Time};
 use crate::world::{Context, Effect, Event, Rank, SandboxTimer, Timer, World};
 
@@ -103,11 +103,11 @@ impl<S: Default> Model<S> {
     pub fn new(scenario: &Scenario) -> Self {
         let templates = scenario.all_workloads().map(|workload| Template {
             backend: workload.backend,
-            project: workload.conduct.project,
-            pool: workload.conduct.pool.map(|pool| PoolId(pool as u32)),
-            restores: workload.conduct.restore,
-            fork: workload.conduct.fork,
-            pause_idle: workload.conduct.pause_idle,
+            project: workload.options.project,
+            pool: workload.options.pool.map(|pool| PoolId(pool as u32)),
+            restores: workload.options.restore,
+            fork: workload.options.fork,
+            pause_idle: workload.options.pause_idle,
         });
         let templates: Vec<_> = templates.collect();
         Self {
@@ -117,7 +117,7 @@ impl<S: Default> Model<S> {
             reached: (Time::ZERO, Rank::Work),
             is_halted: false,
             expects_requests: true,
-            uses_resources: scenario.all_workloads().any(|it| it.has_appetite(scenario)),
+            uses_resources: scenario.all_workloads().any(|it| it.uses_resources(scenario)),
             starting: VecDeque::new(),
             late: VecDeque::new(),
             nodes: Nodes::new(&scenario.nodes),

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::Model;
 use crate::facts::{Blocker, Fact, Health};
 use crate::ids::{NodeId, PoolId, SandboxId};
-use crate::incidents::{Disruption, NodeFault};
 use crate::lifecycle::State;
 use crate::limits::Limit;
+use crate::scenario::incidents::{Disruption, NodeFault};
 use crate::world::{Context, SandboxTimer, Timer, World};
 
 impl<S: Default> Model<S> {

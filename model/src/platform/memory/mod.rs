@@ -123,9 +123,9 @@ const LARGEST: u64 = 1 << 60;
 impl Memory {
     pub fn new(scenario: &Scenario) -> Self {
         let profile = |workload: &Workload| {
-            let (appetite, mut rules) =
-                (&workload.appetite, scenario.backends[workload.backend.index()].memory);
-            if workload.conduct.pool.is_some() {
+            let (resources, mut rules) =
+                (&workload.resources, scenario.backends[workload.backend.index()].memory);
+            if workload.options.pool.is_some() {
                 // Its member has that.
                 rules.overhead = Bytes::ZERO;
             }
@@ -135,10 +135,10 @@ impl Memory {
                     (PageCache::Guest, shape) => shape.read(),
                     (PageCache::Host, shape) => shape.private,
                 };
-            let reads = appetite.image.iter().map(own).fold(Bytes::ZERO, |sum, read| sum + read);
-            let changes = appetite.memory_changes(&rules) || reads > Bytes::ZERO;
-            let profile = Profile { rules, changes, reads, rewrites: appetite.rewrites };
-            (changes || appetite.uses_memory(&rules)).then_some(profile)
+            let reads = resources.image.iter().map(own).fold(Bytes::ZERO, |sum, read| sum + read);
+            let changes = resources.memory_changes(&rules) || reads > Bytes::ZERO;
+            let profile = Profile { rules, changes, reads, rewrites: resources.rewrites };
+            (changes || resources.uses_memory(&rules)).then_some(profile)
         };
         let nodes = scenario.each_node().map(|group| Node {
             limit: group.memory.map_or(u64::MAX, |memory| memory.0),

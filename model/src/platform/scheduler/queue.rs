@@ -52,7 +52,7 @@ impl Queue {
             part.iter().for_each(|backend| part_of[backend.index()] = number);
         }
         let pools = scenario.pools.len();
-        let line = |workload: &Workload| match workload.conduct.pool {
+        let line = |workload: &Workload| match workload.options.pool {
             Some(pool) => pools + pool,
             None => 2 * pools + part_of[workload.backend.index()],
         };

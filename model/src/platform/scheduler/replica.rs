@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use crate::ids::NodeId;
 use crate::placement::{Candidates, Demand, Policy, Topology, View};
 use crate::random::{Random, Stream};
 use crate::resources::Layer;
-use crate::scenario::{NodeId, Scenario, Usage};
+use crate::scenario::Scenario;
 use crate::units::Bytes;
+use crate::usage::Usage;
 
 pub(super) struct Replica {
     policy: Box<dyn Policy>,

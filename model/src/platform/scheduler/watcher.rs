@@ -1,10 +1,12 @@
 //! The watcher: it samples the nodes, and the replicas copy its samples. Both copy only what
 //! changed, and neither sets a timer while nothing has.
 
+use crate::ids::NodeId;
 use crate::placement::NodeSet;
 use crate::resources::Layer;
-use crate::scenario::{NodeId, Scenario, Usage};
+use crate::scenario::Scenario;
 use crate::units::{Span, Time};
+use crate::usage::Usage;
 use crate::world::{Context, Timer, World};
 
 pub(super) struct Watcher {

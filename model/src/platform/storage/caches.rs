@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 use super::transfers::{IoRequest, Transfers};
 use crate::action::{Fetch, Transfer};
 use crate::facts::{Fact, Stock};
-use crate::ids::Label;
+use crate::ids::{Label, NodeId};
 use crate::prefetch::{prefetch, prefetch_row};
 use crate::resources::Layer;
-use crate::scenario::{NodeId, Scenario};
+use crate::scenario::Scenario;
 use crate::units::Bytes;
 use crate::world::World;
 

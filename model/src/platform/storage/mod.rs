@@ -17,7 +17,7 @@ use crate::action::{MemoryMove, OpId, Transfer};
 use crate::api::ExecSpec;
 use crate::facts::{Fact, Stock};
 use crate::ids::{Label, NodeId, SandboxId, TransferId};
-use crate::resources::{Appetite, Layer, Loading, Needs, PageCache, Store};
+use crate::resources::{Layer, Loading, Needs, PageCache, ResourceProfile, Store};
 use crate::scenario::Scenario;
 use crate::slots::Slots;
 use crate::units::Bytes;
@@ -45,7 +45,7 @@ pub(super) struct Storage {
 }
 
 struct Profile {
-    appetite: Appetite,
+    resources: ResourceProfile,
     shares_pages: bool,
     /// Then its member has unpacked all.
     is_pooled: bool,
@@ -89,15 +89,15 @@ impl Storage {
     pub fn new(scenario: &Scenario) -> Self {
         let (mut workloads, mut is_packed) = (Vec::new(), vec![false; scenario.store.layers.len()]);
         for workload in scenario.all_workloads() {
-            let (appetite, rules) =
-                (&workload.appetite, scenario.backends[workload.backend.index()].memory);
+            let (resources, rules) =
+                (&workload.resources, scenario.backends[workload.backend.index()].memory);
             let shares_pages = rules.page_cache == PageCache::Host;
-            workloads.push(appetite.uses_storage().then(|| Profile {
-                appetite: appetite.clone(),
+            workloads.push(resources.uses_storage().then(|| Profile {
+                resources: resources.clone(),
                 shares_pages,
-                is_pooled: workload.conduct.pool.is_some(),
+                is_pooled: workload.options.pool.is_some(),
             }));
-            appetite.pack.inspect(|shape| is_packed[*shape as usize] = true);
+            resources.pack.inspect(|shape| is_packed[*shape as usize] = true);
         }
         Self {
             store: scenario.store.clone(),
@@ -120,17 +120,23 @@ impl Storage {
 
     /// The layers that a sandbox will need on its node, each with the bytes that it would fetch.
     pub fn wants(&self, id: SandboxId, label: Label) -> impl Iterator<Item = (Layer, Bytes)> {
-        let appetite =
-            self.workloads[label.workload.index()].iter().map(|profile| &profile.appetite);
-        appetite.filter(|appetite| appetite.loading != Loading::Cached).flat_map(move |appetite| {
-            self.store.layers_of(appetite, self.holdings[id].image).map(|layer| {
-                let shape = self.store.shape(layer);
-                (
-                    layer,
-                    if self.is_loaded_whole(appetite, layer) { shape.size } else { shape.common },
-                )
-            })
-        })
+        let resources =
+            self.workloads[label.workload.index()].iter().map(|profile| &profile.resources);
+        resources.filter(|resources| resources.loading != Loading::Cached).flat_map(
+            move |resources| {
+                self.store.layers_of(resources, self.holdings[id].image).map(|layer| {
+                    let shape = self.store.shape(layer);
+                    (
+                        layer,
+                        if self.is_loaded_whole(resources, layer) {
+                            shape.size
+                        } else {
+                            shape.common
+                        },
+                    )
+                })
+            },
+        )
     }
 
     pub fn is_waiting(&self, op: OpId) -> bool {
@@ -242,8 +248,8 @@ impl Storage {
         self.holdings[id].open != 0 || self.holdings[id].writes > Bytes::ZERO
     }
 
-    fn is_loaded_whole(&self, appetite: &Appetite, layer: Layer) -> bool {
-        appetite.loading == Loading::Eager
+    fn is_loaded_whole(&self, resources: &ResourceProfile, layer: Layer) -> bool {
+        resources.loading == Loading::Eager
             || self.store.shape(layer).unpack.is_some_and(|unpack| unpack.per_sandbox)
     }
 

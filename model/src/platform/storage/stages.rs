@@ -17,13 +17,13 @@ impl Storage {
     /// Takes the sandbox's layers into use, and starts to fetch what its create needs. Returns
     /// whether that can go on at once.
     pub fn load(&mut self, who: Waiter, world: &mut impl World) -> Result<bool, Reason> {
-        let Some(Profile { appetite, shares_pages, .. }) =
+        let Some(Profile { resources, shares_pages, .. }) =
             &self.workloads[who.label.workload.index()]
         else {
             return Ok(self.is_clear(who, Next::Create, world));
         };
         let layers: SmallVec<[_; 4]> =
-            self.store.layers_of(appetite, self.holdings[who.id].image).collect();
+            self.store.layers_of(resources, self.holdings[who.id].image).collect();
         if layers
             .iter()
             .any(|layer| self.is_packed[layer.shape as usize] && !self.packed.contains(layer))
@@ -32,9 +32,9 @@ impl Storage {
             return Err(Reason::NoImage);
         }
         let whole: SmallVec<[_; 4]> =
-            layers.iter().map(|layer| self.is_loaded_whole(appetite, *layer)).collect();
+            layers.iter().map(|layer| self.is_loaded_whole(resources, *layer)).collect();
         let (is_fetched, prefetch, shares_pages) =
-            (appetite.loading != Loading::Cached, appetite.prefetch, *shares_pages);
+            (resources.loading != Loading::Cached, resources.prefetch, *shares_pages);
         // All are taken first, so that none is evicted to make room for another.
         let entries: SmallVec<[_; 4]> =
             layers.iter().map(|layer| self.caches.take(who.node, *layer, is_fetched)).collect();
@@ -59,7 +59,7 @@ impl Storage {
     /// Unpacks what the sandbox cannot mount. Returns whether its create can go on at once.
     pub fn unpack(&mut self, who: Waiter, world: &mut impl World) -> bool {
         let profile = self.workloads[who.label.workload.index()].as_ref();
-        let is_eager = profile.is_some_and(|profile| profile.appetite.loading == Loading::Eager);
+        let is_eager = profile.is_some_and(|profile| profile.resources.loading == Loading::Eager);
         let is_pooled = profile.is_some_and(|profile| profile.is_pooled);
         for number in self.holdings[who.id].entries.clone().into_iter().filter(|_| !is_pooled) {
             let entry = &self.caches[number];
@@ -97,7 +97,7 @@ impl Storage {
         let Holding { mut open, writes, .. } = self.holdings[who.id];
         let portion = spec.portion;
         let (shares_pages, is_lazy, mut paged) =
-            (profile.shares_pages, profile.appetite.loading == Loading::OnDemand, 0);
+            (profile.shares_pages, profile.resources.loading == Loading::OnDemand, 0);
         while open != 0 {
             let depth = open.trailing_zeros();
             open &= open - 1;
@@ -134,7 +134,7 @@ impl Storage {
     /// Called as a sandbox begins to stop. Returns whether it can at once, with no layer to upload.
     pub fn pack(&mut self, who: Waiter, has_completed: bool, world: &mut impl World) -> bool {
         let Some(profile) = &self.workloads[who.label.workload.index()] else { return true };
-        let pack = profile.appetite.pack.filter(|_| has_completed);
+        let pack = profile.resources.pack.filter(|_| has_completed);
         if let Some(shape) = pack {
             let Shape { variants, size: bytes, .. } = self.store.layers[shape as usize];
             let layer = Layer { shape, variant: (who.label.index % u64::from(variants)) as u32 };

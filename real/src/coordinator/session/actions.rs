@@ -5,8 +5,8 @@ use std::io::Write;
 use sandtable_model::action::{Action, OpId, SnapshotSource, Task, Transfer};
 use sandtable_model::api::Work;
 use sandtable_model::driver::Client;
-use sandtable_model::incidents::share;
-use sandtable_model::scenario::{NodeId, WorkloadId};
+use sandtable_model::ids::{NodeId, WorkloadId};
+use sandtable_model::scenario::incidents::share;
 use sandtable_model::units::{Bytes, Span};
 use sandtable_model::world::Effect;
 

@@ -1,0 +1,231 @@
+//! What a scenario assumes and what it leaves ideal, for its report.
+
+use sandtable_model::node_group::NodeGroup;
+use sandtable_model::scenario::incidents::Disruption;
+use sandtable_model::scenario::{WhenFull, Workload};
+
+use super::Scenario;
+use super::document;
+
+/// One table of the resolved scenario.
+pub struct Section {
+    /// Such as `nodes.metal`; empty for the keys at the top.
+    pub heading: String,
+    pub settings: Vec<Setting>,
+}
+
+pub struct Setting {
+    pub key: String,
+    /// As TOML.
+    pub value: String,
+    /// Where it comes from, if the scenario says. It begins with published, measured or assumed.
+    pub label: Option<String>,
+}
+
+impl Scenario {
+    /// The node groups, backends and workloads that take part, as in `nodes.metal`.
+    pub fn tables_in_force(&self) -> std::collections::BTreeSet<String> {
+        let model = &self.model;
+        let used =
+            model.all_workloads().map(|w| ("backends", &model.backends[w.backend.index()].name));
+        let named = (model.nodes.iter().map(|group| ("nodes", &group.name)))
+            .chain(model.workloads.iter().map(|workload| ("workloads", &workload.name)))
+            .chain(used)
+            .chain(
+                model
+                    .workloads
+                    .iter()
+                    .filter_map(|w| Some(("jobs", &w.options.job.as_ref()?.name))),
+            )
+            .chain(model.pools.iter().map(|pool| ("pools", &pool.name)))
+            .chain(model.projects.iter().map(|project| ("projects", &project.name)))
+            .chain(model.incidents.iter().map(|incident| ("events", &incident.name)))
+            .chain(
+                model
+                    .workloads
+                    .iter()
+                    .flat_map(|w| w.resources.image.iter().chain(&w.resources.pack))
+                    .map(|shape| ("layers", &model.store.layers[*shape as usize].name)),
+            );
+        named.map(|(kind, name)| document::dotted(&[kind, name])).collect()
+    }
+
+    /// The settings in force, without the goals, and without the tables that take no part.
+    pub fn settings(&self) -> Vec<Section> {
+        let in_force = self.tables_in_force();
+        let (document, _) = self.portable_document();
+        let mut sections = document::sections(&document);
+        sections.retain(|(heading, _)| {
+            matches!(heading.as_str(), "" | "scheduler" | "store" | "cloud")
+                || in_force.contains(heading)
+        });
+        let setting = |(key, entry): (String, &document::Entry)| Setting {
+            key,
+            value: entry.value.to_string(),
+            label: entry.label.clone(),
+        };
+        let section = |(heading, lines): (String, Vec<_>)| Section {
+            heading,
+            settings: lines.into_iter().map(setting).collect(),
+        };
+        sections.into_iter().map(section).collect()
+    }
+
+    /// What the scenario leaves out, and so has no limit, no cost or no delay: one sentence each.
+    pub fn left_ideal(&self, is_real: bool) -> Vec<String> {
+        let model = &self.model;
+        let mut ideal = Vec::new();
+        let mut list = |what: &str, names: Vec<&str>| {
+            if !names.is_empty() {
+                let more =
+                    names.len().checked_sub(6).filter(|n| *n > 0).map(|n| format!(" and {n} more"));
+                ideal.push(format!(
+                    "{what} {}{}.",
+                    names[..names.len().min(6)].join(", "),
+                    more.unwrap_or_default()
+                ));
+            }
+        };
+        let groups = |lacks: fn(&NodeGroup) -> bool| {
+            model
+                .nodes
+                .iter()
+                .filter(|g| g.cores.is_some() && lacks(g))
+                .map(|g| g.name.as_str())
+                .collect()
+        };
+        list("Memory has no limit on the nodes of", groups(|group| group.memory.is_none()));
+        list(
+            "The number of sandboxes has no limit on the nodes of",
+            groups(|g| g.capacity.sandboxes == u64::MAX),
+        );
+        list(
+            "Any number of creates may run at once on the nodes of",
+            groups(|g| g.start_slots.is_none()),
+        );
+        let uses_storage = model.workloads.iter().any(|workload| workload.resources.uses_storage());
+        if uses_storage {
+            list(
+                "The network has no limit on the nodes of",
+                groups(|g| g.storage.network.is_none()),
+            );
+            list("The disk has no limit on the nodes of", groups(|g| g.storage.disk.is_none()));
+            list("The cache has no limit on the nodes of", groups(|g| g.storage.cache.is_none()));
+        }
+        let workloads = |lacks: &dyn Fn(&Workload) -> bool| {
+            model.workloads.iter().filter(|w| lacks(w)).map(|w| w.name.as_str()).collect()
+        };
+        list("There is no image to load for", workloads(&|w| w.resources.image.is_empty()));
+        list(
+            "No memory is resident, so overcommit is always safe, for",
+            workloads(&|w| !w.resources.uses_memory(&model.backends[w.backend.index()].memory)),
+        );
+        if !is_real {
+            list(
+                "A busy thread slows no other that has a hardware thread, on the nodes of",
+                groups(|g| g.crowding == Default::default()),
+            );
+        }
+        let mut used: Vec<_> = model.workloads.iter().map(|workload| workload.backend).collect();
+        used.sort_unstable();
+        used.dedup();
+        let free = |cost: fn(&sandtable_model::scenario::Backend) -> bool| {
+            used.iter()
+                .map(|id| &model.backends[id.index()])
+                .filter(|b| cost(b))
+                .map(|b| b.name.as_str())
+                .collect()
+        };
+        if is_real {
+            ideal.push("Costs are not among them: this run ignored its backends', and paid what the host charged.".into());
+        } else if self.has_backends() {
+            list("A create costs nothing on the backend", free(|backend| backend.create.is_zero()));
+            list(
+                "Starting a command costs nothing on the backend",
+                free(|backend| backend.exec.is_zero()),
+            );
+            list("A stop costs nothing on the backend", free(|backend| backend.stop.is_zero()));
+            let backend = |w: &Workload| &model.backends[w.backend.index()];
+            let touches = |w: &Workload| w.resources.uses_memory(&backend(w).memory);
+            list(
+                "Touching memory takes no CPU time for",
+                workloads(&|w| touches(w) && backend(w).touch.is_none()),
+            );
+            list(
+                "Reading a layer takes no CPU time for",
+                workloads(&|w| !w.resources.image.is_empty() && backend(w).read.is_none()),
+            );
+        } else {
+            ideal.push(
+                "Creates, stops and the start of a command cost nothing: there is no backend."
+                    .into(),
+            );
+        }
+        ideal.extend(self.free_snapshots().into_iter().filter(|_| !is_real));
+        let scheduler = &model.scheduler;
+        let others = [
+            (
+                model.nodes[0].cores.is_none() && !is_real,
+                "There is no cluster: CPU, memory and start slots are never short.",
+            ),
+            (
+                scheduler.probe_interval.or(scheduler.pull_interval).is_none(),
+                "The scheduler's view of the nodes is always exact.",
+            ),
+            (
+                scheduler.when_full == WhenFull::Queue && scheduler.queue_timeout.is_none(),
+                "A sandbox waits in the queue for as long as it takes.",
+            ),
+            (
+                !is_real && model.incidents.is_empty(),
+                "Placement and messages take no time, and no node fails.",
+            ),
+            (
+                !is_real && !model.incidents.is_empty(),
+                "Placement and messages take no time, and nothing fails but by an event.",
+            ),
+            (
+                uses_storage && model.store.bandwidth.is_none(),
+                "The store's bandwidth has no limit.",
+            ),
+        ];
+        ideal.extend(
+            others.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned()),
+        );
+        ideal
+    }
+
+    /// The operations on snapshots that are used, and have no cost of their own.
+    fn free_snapshots(&self) -> std::collections::BTreeSet<String> {
+        let (model, mut sentences) = (&self.model, std::collections::BTreeSet::new());
+        let preempts = model
+            .incidents
+            .iter()
+            .any(|incident| matches!(incident.effect, Disruption::Pause { .. }));
+        for Workload { options, backend, .. } in model.all_workloads() {
+            let (backend, pauses) =
+                (&model.backends[backend.index()], preempts || options.pause_idle.is_some());
+            let free = [
+                (
+                    (options.restore || options.fork.is_some() && backend.child.is_none())
+                        && backend.restore.is_none(),
+                    "A restore costs as much as a create.",
+                ),
+                (
+                    options.fork.is_some() && backend.fork.is_zero(),
+                    "A fork does not stall its parent.",
+                ),
+                (pauses && backend.pause.is_zero(), "A pause costs nothing."),
+                (pauses && backend.resume.is_zero(), "A resume costs nothing."),
+                (
+                    options.pool.is_some_and(|pool| model.pools[pool].reset.is_zero()),
+                    "A member's reset costs nothing.",
+                ),
+            ];
+            sentences.extend(
+                free.into_iter().filter(|(is_free, _)| *is_free).map(|(_, text)| text.to_owned()),
+            );
+        }
+        sentences
+    }
+}

@@ -1,0 +1,98 @@
+//! Refuses a workload that would never end, would stop the clock, or is sure to pass a limit.
+//! The run checks the limits too; this only spares the wait.
+
+use sandtable_model::distribution::Distribution;
+use sandtable_model::limits;
+use sandtable_model::scenario::{Arrivals, Backend, Cost, Workload};
+use sandtable_model::units::Span;
+
+use super::backlog::mean;
+use super::field::Fields;
+use crate::error::Error;
+
+/// Fewer events than this reach the time limit by themselves within a second or so.
+const MANY: f64 = 1e6;
+
+pub fn check(
+    workload: &Workload,
+    backend: &Backend,
+    duration: Option<Span>,
+    fields: &Fields<'_>,
+) -> Result<(), Error> {
+    let error =
+        |key: &str, problem: &str| fields.get(key).unwrap_or(fields.field.clone()).error(problem);
+    let Workload { arrivals, count, think, exec, .. } = workload;
+    let is_driven = workload.options.job.is_some();
+    let unbounded = count.is_none() && !is_driven && !matches!(arrivals, Arrivals::Trace(_));
+    if unbounded && (duration.is_none() || !fields.has("arrivals")) {
+        let problem = match fields.has("arrivals") {
+            true => "never ends: it needs a `count`, or the scenario a `duration`",
+            false => "needs a `count`, or else `arrivals` and a `duration`",
+        };
+        return Err(fields.field.error(problem));
+    }
+    // `dispatch` is not paid while a core is idle.
+    let always_paid = Cost { dispatch: Distribution::default(), ..backend.exec.clone() };
+    let instant_steps =
+        think.is_zero() && exec.cpu.is_zero() && exec.wait.is_zero() && always_paid.is_zero();
+    // A shell command takes time, and the simulator refuses one that it has no cost for.
+    let is_untold = !workload.commands.texts.is_empty() && !workload.commands.are_costed;
+    if workload.steps.is_none() && instant_steps && !is_untold {
+        let problem =
+            "repeats until the lifetime is over but takes no time, so time could never pass";
+        return Err(
+            error("exec", problem).help("give it `steps`, a `think`, or a command of some length")
+        );
+    }
+    let at_once = match arrivals {
+        _ if is_driven => 1,
+        Arrivals::Every(every) | Arrivals::Bursts { every, .. } if every.is_zero() => u64::MAX,
+        Arrivals::Bursts { size, per_second: None, .. } => size.smallest(),
+        _ => 1,
+    };
+    if at_once.min(count.unwrap_or(u64::MAX)) > limits::SANDBOXES {
+        let problem =
+            "asks at one instant for more than the limit of 50 million sandboxes alive or queued";
+        return Err(error(if unbounded { "arrivals" } else { "count" }, problem));
+    }
+    if duration.is_some() {
+        return Ok(());
+    }
+    let too_long =
+        |times: f64, each: f64| times > MANY && times * each > 1.05 * Span::LIMIT.0 as f64;
+    let gap = match arrivals {
+        Arrivals::Every(every) => mean(every),
+        Arrivals::Poisson { per_second } => 1e9 / per_second,
+        Arrivals::Bursts { every, size, .. } => mean(every) / size.largest().max(1) as f64,
+        Arrivals::Closed { .. } | Arrivals::Trace(_) => 0.0,
+    };
+    let factors = workload.options.profile.iter().flat_map(|profile| &profile.factors);
+    let gap = gap / factors.copied().reduce(f64::max).unwrap_or(1.0);
+    let cut_short = workload.ttl.is_some() || workload.idle_timeout.is_some();
+    let steps = workload.steps.as_ref().filter(|_| !cut_short).map_or(0.0, mean);
+    let problem = "takes the run past the limit of 100 years of simulated time";
+    if too_long(count.unwrap_or(0) as f64, gap) {
+        Err(error("count", problem))
+    } else if too_long(steps, mean(think) + mean(&exec.wait)) {
+        Err(error("steps", problem))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::scenario::Layers;
+
+    #[test]
+    fn a_profile_counts_towards_how_long_the_arrivals_take() {
+        // Two million at one an hour take 228 years.
+        let resolve = |factor: u32| {
+            let arrivals = format!("{{ poisson = '1/h', profile = [{factor}] }}");
+            let workload = format!("workloads.w = {{ count = 2e6, arrivals = {arrivals} }}");
+            Layers::from_text(&format!("nodes.n.cores = 1\n{workload}"))?.resolve()
+        };
+        assert!(resolve(2).unwrap_err().to_string().contains("100 years"));
+        assert!(resolve(3).is_ok());
+    }
+}

@@ -1,0 +1,74 @@
+//! Reads `[goals]`.
+
+use sandtable_model::scenario::Scenario;
+
+use super::document::{self, Entry, Value, dotted};
+use super::field::Field;
+use super::quantity;
+use crate::error::{Error, nearest};
+use sandtable_metrics::{Goal, Relation, Summary, Unit};
+
+/// `dropped` are the beginnings of the figures of what is left out. Their goals go with them.
+/// A goal that is `false` is none, so that a layer can take it back.
+pub fn goals(
+    table: &Field<'_>,
+    scenario: &Scenario,
+    dropped: &[String],
+    notes: &mut Vec<String>,
+) -> Result<Vec<Goal>, Error> {
+    table.named()?;
+    let mut leaves = table.entry.table().map(document::leaves).unwrap_or_default();
+    leaves.retain(|(_, entry)| !matches!(entry.value, Value::Flag(false)));
+    let blank = if leaves.is_empty() { Summary::default() } else { Summary::blank(scenario) };
+    let mut goals = Vec::new();
+    for (path, entry) in leaves {
+        let figure = path.join(".");
+        if blank.find(&figure).is_some() {
+            goals.push(goal(figure, entry)?);
+        } else if dropped.iter().any(|start| figure.starts_with(start)) {
+            notes.push(format!(
+                "the goal on {figure} is left out with its {}",
+                if figure.starts_with("events") { "event" } else { "workload" }
+            ));
+        } else {
+            let error = Error::input(format!("the goal `{figure}` is not a figure of the summary"));
+            let why = nearest(&figure, &Summary::figure_names(scenario))
+                .map_or("a summary has figures only of what its scenario uses.".into(), |name| {
+                    format!("did you mean `{name}`?")
+                });
+            let help = format!("{why} To drop the goal: --set goals.{}=false", dotted(&path));
+            return Err(error.at(entry.origin.place()).help(help));
+        }
+    }
+    Ok(goals)
+}
+
+fn goal(figure: String, entry: &Entry) -> Result<Goal, Error> {
+    let field = Field::new(format!("goals.{figure}"), entry);
+    let text = field.text().unwrap_or_default().trim();
+    let signs = [
+        ("<=", Relation::AtMost),
+        ("≤", Relation::AtMost),
+        (">=", Relation::AtLeast),
+        ("≥", Relation::AtLeast),
+        ("==", Relation::Equal),
+        ("=", Relation::Equal),
+        ("<", Relation::Below),
+        (">", Relation::Above),
+    ];
+    let Some((bound, relation)) =
+        signs.iter().find_map(|(sign, r)| Some((text.strip_prefix(sign)?, *r)))
+    else {
+        return Err(field.error("must be a comparison in quotes, such as \"<= 2s\""));
+    };
+    let seconds = |text| quantity::span(text).map(|span| span.seconds());
+    let bound = match Unit::of(&figure) {
+        Unit::Seconds => seconds(bound),
+        Unit::Share => quantity::share(bound),
+        Unit::Bytes => quantity::bytes(bound).map(|bytes| bytes.0 as f64),
+        Unit::PerSecond => quantity::number(bound).or_else(|_| quantity::rate(bound)),
+        Unit::SummedSeconds => quantity::number(bound).or_else(|_| seconds(bound)),
+        Unit::Plain => quantity::number(bound.trim_end_matches(['x', '×'])),
+    };
+    Ok(Goal { bound: bound.map_err(|problem| field.error(problem))?, figure, relation })
+}

@@ -1,0 +1,136 @@
+//! From scenario files to the model's types: layering, units, and errors that point at the line.
+
+mod assumptions;
+pub mod backlog;
+mod bounds;
+mod calibration;
+mod cluster;
+pub mod commands;
+mod distributions;
+pub mod document;
+mod events;
+pub mod field;
+mod gate;
+mod goals;
+mod images;
+mod jobs;
+pub mod keys;
+mod layers;
+mod merge;
+mod options;
+pub mod policy;
+mod prices;
+pub mod quantity;
+mod replay;
+mod resolve;
+pub mod resources;
+pub mod schema;
+pub mod sources;
+mod supply;
+mod traces;
+mod workloads;
+
+use std::path::PathBuf;
+
+use sandtable_model::units::Span;
+
+pub use assumptions::Setting;
+pub use calibration::Range;
+pub use document::{dotted, quote};
+pub use field::{Field, Fields};
+pub use gate::Gate;
+pub use layers::Layers;
+pub use sources::Presets;
+
+use crate::run_folder::HEADING;
+use crate::trace::Source;
+use document::{Entry, Table, Value};
+use sandtable_metrics::{Goal, Prices};
+
+/// A scenario that has been checked, and is ready to run. [`Layers`] makes one.
+#[derive(Clone)]
+pub struct Scenario {
+    pub model: sandtable_model::scenario::Scenario,
+    /// The figures leave out this much of the run's start.
+    pub warmup: Span,
+    pub goals: Vec<Goal>,
+    pub gate: Gate,
+    pub prices: Prices,
+    /// For each backend, what its costs were measured on, if they were.
+    pub calibrations: Vec<Option<Range>>,
+    document: Table,
+    /// The opening comment of its file.
+    pub about: String,
+    /// What the user should know of how it was read.
+    pub notes: Vec<String>,
+    /// The scenario files that it was read from.
+    pub files: Vec<PathBuf>,
+    converted: traces::Converted,
+}
+
+/// A scenario as a result folder holds it.
+pub struct Resolved {
+    pub text: String,
+    /// The traces to copy beside it, each with the name that `text` knows it by.
+    pub traces: Vec<(Source, String)>,
+}
+
+/// The version of the scenario format.
+pub const FORMAT: u64 = 1;
+/// How the copies of a resolved scenario's traces are named.
+pub const TRACE_COPY: &str = "replayed-";
+
+impl Scenario {
+    /// The scenario as one file that needs no other but its traces.
+    pub fn resolved(&self) -> Resolved {
+        let (document, traces) = self.portable_document();
+        let about = self.about.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n");
+        let text = format!(
+            "{HEADING}\n{}format = {FORMAT}\n{}",
+            about.collect::<String>(),
+            document::print(&document)
+        );
+        Resolved { text, traces }
+    }
+
+    /// The same, with another seed.
+    pub fn reseeded(&self, seed: u64) -> Self {
+        let mut scenario = self.clone();
+        scenario.model.seed = seed;
+        if let Some(entry) = scenario.document.get_mut("seed") {
+            entry.value = Value::Number(seed.to_string());
+        }
+        scenario
+    }
+
+    pub fn has_backends(&self) -> bool {
+        self.document
+            .get("backends")
+            .and_then(Entry::table)
+            .is_some_and(|backends| !backends.is_empty())
+    }
+
+    /// The document with each trace renamed to its copy, and those copies.
+    fn portable_document(&self) -> (Table, Vec<(Source, String)>) {
+        let (mut document, mut copies) = (self.document.clone(), Vec::new());
+        let workloads =
+            document.get_mut("workloads").and_then(Entry::table_mut).into_iter().flatten();
+        for (name, keys) in workloads.filter_map(|(name, entry)| Some((name, entry.table_mut()?))) {
+            if self.model.workloads.binary_search_by(|workload| workload.name.cmp(name)).is_err() {
+                keys.retain(|key, _| !traces::KEYS.contains(&key.as_str()));
+            }
+            traces::point_at_copy(name, keys, &self.converted, &mut copies);
+        }
+        (document, copies)
+    }
+}
+
+impl std::fmt::Debug for Scenario {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&document::print(&self.document))
+    }
+}
+
+fn is_our_heading(comment: &str) -> bool {
+    HEADING.strip_prefix('#') == Some(comment)
+}

@@ -1,0 +1,96 @@
+//! The policies that a scenario can name: the built-in ones, and those that this program added.
+
+use std::any::TypeId;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sandtable_model::ids::NodeId;
+use sandtable_model::placement::{self, BUILT_IN, PolicyMaker, Tuning};
+
+use super::{Candidates, Options, Policy};
+use crate::error::Error;
+use crate::scenario::{Field, Fields};
+
+/// What a policy calls the node groups and the workloads, in the scenario's order.
+pub struct Names {
+    pub groups: Vec<String>,
+    pub workloads: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Registered {
+    name: &'static str,
+    takes: &'static str,
+    of_type: TypeId,
+    make: fn(&mut Options<'_>, Names) -> Result<PolicyMaker, Error>,
+}
+
+/// A user's policy, as the model calls it.
+#[derive(Clone)]
+struct Own<P>(P, Arc<Names>);
+
+/// For the whole process, so that every command finds a policy wherever it reads a scenario.
+static REGISTERED: Mutex<Vec<Registered>> = Mutex::new(Vec::new());
+
+/// Lets every scenario that this process resolves from now on name the policy `P`. `takes` says in a
+/// few words which node it takes, for `sim policies`.
+///
+/// It is an error if another policy has the name. Registering the same one again does nothing.
+pub fn register<P: Policy>(name: &'static str, takes: &'static str) -> Result<(), Error> {
+    let (mut all, of_type) = (registered(), TypeId::of::<P>());
+    match all.iter().find(|known| known.name == name) {
+        Some(known) if known.of_type == of_type => Ok(()),
+        None if BUILT_IN.iter().all(|known| known.name != name) => {
+            all.push(Registered { name, takes, of_type, make: maker::<P> });
+            Ok(())
+        }
+        _ => Err(Error::input(format!("there is already a policy called `{name}`"))),
+    }
+}
+
+/// Each policy's name and what it takes. The first is the default.
+pub fn list() -> Vec<(&'static str, &'static str)> {
+    let built_in = BUILT_IN.iter().map(|policy| (policy.name, policy.takes));
+    built_in.chain(registered().iter().map(|policy| (policy.name, policy.takes))).collect()
+}
+
+/// The policy that `[scheduler]` names, with its options.
+pub fn named(
+    scheduler: &Fields<'_>,
+    tuning: Tuning,
+    names: Names,
+    notes: &mut Vec<String>,
+) -> Result<PolicyMaker, Error> {
+    let known: Vec<_> = list().into_iter().map(|(name, _)| name).collect();
+    let at = scheduler.maybe("policy", |field| field.choice("policy", &known))?.unwrap_or(0);
+    let given = scheduler.maybe("options", Field::named)?.unwrap_or_default();
+    if let Some(policy) = BUILT_IN.get(at) {
+        // No error, so that one scenario can hold a policy of one's own against these.
+        if !given.is_empty() {
+            notes.push(format!("the policy {} takes no `scheduler.options`", policy.name));
+        }
+        return Ok(policy.tuned(tuning));
+    }
+    let (policy, mut options) = (registered()[at - BUILT_IN.len()], Options::new(given));
+    let maker = (policy.make)(&mut options, names)?;
+    options.refuse_the_rest(policy.name).map(|()| maker)
+}
+
+fn registered() -> MutexGuard<'static, Vec<Registered>> {
+    REGISTERED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn maker<P: Policy>(options: &mut Options<'_>, names: Names) -> Result<PolicyMaker, Error> {
+    let own = Own(P::new(options)?, Arc::new(names));
+    Ok(Arc::new(move || Box::new(own.clone())))
+}
+
+impl<P: Policy> placement::Policy for Own<P> {
+    fn choose(&mut self, candidates: &mut placement::Candidates<'_>) -> Option<NodeId> {
+        let mut candidates = Candidates { model: candidates.reborrow(), names: &self.1 };
+        self.0.choose(&mut candidates).map(|node| node.id)
+    }
+
+    fn weighs_images(&self) -> bool {
+        true
+    }
+}

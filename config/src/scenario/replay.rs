@@ -1,0 +1,107 @@
+//! A replay is a scenario whose workloads are those of a trace.
+
+use std::path::Path;
+
+use sandtable_model::units::Span;
+
+use super::document::{self, Entry, Origin, Value};
+use super::traces::TOO_SLOW;
+use super::{Field, Layers, merge, quantity, workloads};
+use crate::decimal::push_ratio;
+use crate::error::Error;
+use crate::trace::{Options, reshape, too_many_workloads};
+use sandtable_metrics::Summary;
+
+/// Each has figures of its own, which take about 20 KB.
+const MOST_WORKLOADS: usize = 5_000;
+
+impl Layers {
+    /// Puts the workloads of a trace in place of the scenario's own. One of the same name keeps
+    /// the settings that a trace does not give, such as its backend and `ttl`.
+    ///
+    /// With the summary of the `run` that recorded it, the trace's times count from that run's start.
+    /// Otherwise its first arrival becomes time 0.
+    pub fn replaying(
+        mut self,
+        path: &Path,
+        options: &Options,
+        run: Option<&Summary>,
+    ) -> Result<Self, Error> {
+        let mut options = options.clone();
+        options.columns.sort();
+        let loaded = self.traces.load(path, &options, true, &mut self.notes)?;
+        // A run's own workloads were a scenario's, however many they are.
+        if run.is_none() && loaded.parts.len() > MOST_WORKLOADS {
+            return Err(too_many_workloads(loaded.parts.len(), MOST_WORKLOADS, "a replay"));
+        }
+        let origin = Origin::flag(path.display().to_string());
+        let first = u64::try_from(loaded.origin).ok().filter(|_| run.is_some()).unwrap_or(0);
+        let mut own =
+            self.document.get("workloads").and_then(Entry::table).cloned().unwrap_or_default();
+        // A workload whose turn never came asks for nothing again, and keeps its figures and goals.
+        let whole_run = run.filter(|run| run.cut_short().is_none());
+        let stays = |name: &str| {
+            let figures = whole_run.and_then(|run| run.workloads.get(name));
+            loaded.parts.contains_key(name)
+                || figures.is_some_and(|figures| figures.sandboxes.requested == 0)
+        };
+        for (name, workload) in own.iter_mut().filter(|(name, _)| !stays(name)) {
+            let zero = Entry::new(Value::Number("0".into()), &origin);
+            let old = workload.table_mut().and_then(|keys| keys.insert("count".into(), zero));
+            if old.is_none_or(|count| count.value.to_string() != "0") {
+                let path = document::dotted(&["workloads", name]);
+                self.notes.push(format!("[{path}] is left out: the trace has no sandbox of it"));
+            }
+        }
+        for (name, (offset, recording)) in &loaded.parts {
+            let mut keys = own.get(name).and_then(Entry::table).cloned().unwrap_or_default();
+            let forks = keys.contains_key("fork");
+            keys.retain(|key, _| !workloads::is_given_by(recording, key, forks));
+            keys.insert("start".into(), time(Span(first) + *offset, &origin));
+            keys.insert("trace".into(), loaded.key(name, &origin)?);
+            own.insert(name.clone(), Entry::new(Value::Table(keys), &origin));
+        }
+        merge::set(
+            &mut self.document,
+            &["workloads".into()],
+            Entry::new(Value::Table(own), &origin),
+        );
+        self.origin.get_or_insert(origin);
+        Ok(self)
+    }
+
+    /// Asks for each sandbox of a replay `copies` times.
+    pub fn with_copies(mut self, copies: u64) -> Self {
+        let origin = Origin::flag(format!("--copies {copies}"));
+        let workloads = self.document.get_mut("workloads").and_then(Entry::table_mut);
+        let workloads = workloads.into_iter().flat_map(|all| all.values_mut());
+        for trace in workloads.filter_map(|it| it.table_mut()?.get_mut("trace")?.table_mut()) {
+            trace.insert("copies".into(), Entry::new(Value::Number(copies.to_string()), &origin));
+        }
+        self
+    }
+
+    /// Lets the workloads of a replay arrive `speed` times as fast, each from its `start` on.
+    pub fn at_speed(mut self, speed: f64) -> Result<Self, Error> {
+        let origin = Origin::flag(format!("--speed {speed}"));
+        let workloads = self.document.get_mut("workloads").and_then(Entry::table_mut);
+        for keys in
+            workloads.into_iter().flat_map(|all| all.values_mut()).filter_map(Entry::table_mut)
+        {
+            let Some(trace) = keys.get_mut("trace").and_then(Entry::table_mut) else { continue };
+            trace.insert("speed".into(), Entry::new(Value::Number(speed.to_string()), &origin));
+            if let Some(entry) = keys.get_mut("start") {
+                let start = Field::new("start".into(), entry).parse(quantity::span)?;
+                let error = || Error::input(format!("this {TOO_SLOW}")).at(origin.place());
+                *entry = time(reshape::at_speed(start, speed).ok_or_else(error)?, &origin);
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn time(span: Span, origin: &Origin) -> Entry {
+    let mut seconds = String::new();
+    push_ratio(&mut seconds, span.0, Span::SECOND.0);
+    Entry::new(Value::Text(seconds + "s"), origin)
+}

@@ -1,0 +1,302 @@
+//! When a row begins and ends, from its start, end and duration, which must agree.
+
+use sandtable_model::units::Span;
+
+use super::header::Column;
+use super::midnight::Days;
+use super::notation::Habit;
+use super::{Fault, Row, Table};
+use crate::error::{Error, printable};
+use sandtable_metrics::words;
+
+const SECOND: u64 = Span::SECOND.0;
+/// The units that a column with none may turn out to have, the likeliest first.
+const UNITS: [(u64, &str); 6] = [
+    (1_000_000, "milliseconds"),
+    (1_000, "microseconds"),
+    (1, "nanoseconds"),
+    (60 * SECOND, "minutes"),
+    (3_600 * SECOND, "hours"),
+    (86_400 * SECOND, "days"),
+];
+/// So many rows choose the units. Every row is then held to them.
+const VOTERS: usize = 1_000;
+/// A timer and the stamps around it never measure quite the same.
+const SLACK: i128 = 100_000_000;
+
+/// What becomes of a row that has no start or no end.
+#[derive(Clone, Copy, Default)]
+pub enum OpenEnds {
+    #[default]
+    Refused,
+    /// A first pass is finding the window, to which the row adds the one time that it has.
+    Surveyed,
+    /// The row is cut at the edges of this window.
+    Cut(i128, i128),
+}
+
+/// The columns that say when each row begins and ends.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub start: Column,
+    /// Where `start` is an arrival, the end of its wait in a queue.
+    pub admitted: Column,
+    pub end: Column,
+    pub duration: Column,
+    /// Which gives the length where the two agree.
+    pub prefers_end: bool,
+    /// Whether the time from `start` to `end` may hold a wait that `duration` leaves out.
+    pub may_queue: bool,
+}
+
+pub struct Extent {
+    times: Times,
+    days: Days,
+    open_ends: OpenEnds,
+    /// Whether `--columns` has left it open which of `end` and `duration` counts.
+    must_agree: bool,
+    /// Whether most rows agree, so that one that does not is a bad row.
+    most_agree: bool,
+    /// What was worked out about the columns, as a note.
+    pub finding: Option<String>,
+}
+
+/// How many rows agree under one choice of units.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct Votes {
+    roughly: usize,
+    closely: usize,
+}
+
+impl Times {
+    /// For a format that has no duration.
+    pub fn between(start: Column, end: Column) -> Self {
+        let (admitted, duration) = (start.absent(), end.absent());
+        Self { start, admitted, end, duration, prefers_end: true, may_queue: false }
+    }
+}
+
+impl Extent {
+    pub fn new(table: &mut Table<'_>, mut times: Times) -> Result<Self, Error> {
+        let Times { end, duration, .. } = times;
+        let must_agree = end.is_mapped() == duration.is_mapped();
+        if !must_agree {
+            times.prefers_end = end.is_mapped();
+        }
+        let (days, open_ends) = (Days::of(table, times.start)?, table.open_ends);
+        let mut extent =
+            Self { times, days, open_ends, must_agree, most_agree: true, finding: None };
+        if table.is_ours() && !table.is_written_by_us() && !extent.settle_units(table)? {
+            extent.refuse_doubtful_units(table)?;
+        }
+        Ok(extent)
+    }
+
+    /// The row's start and end on the file's clock.
+    pub fn of(&self, row: &Row<'_>) -> Result<(i128, i128), Fault> {
+        let Times { start, end, duration, prefers_end, .. } = self.times;
+        if row.is_missing(start) {
+            return self.without_start(row);
+        }
+        let from = self.days.start(row, start)?;
+        let length = match (row.is_missing(end), row.is_missing(duration)) {
+            (true, true) => return self.without_end(row, from),
+            (false, false) if self.must_agree => self.agreed(row, from)?,
+            (false, lacks_duration) if lacks_duration || prefers_end => {
+                self.stamped(row, &self.times, from)?.0
+            }
+            _ => row.required_span(duration)?.0.into(),
+        };
+        Ok((from, from + length))
+    }
+
+    /// The row's start, for one that has no length.
+    pub fn start(&self, row: &Row<'_>) -> Result<i128, Fault> {
+        self.days.start(row, self.times.start)
+    }
+
+    fn without_start(&self, row: &Row<'_>) -> Result<(i128, i128), Fault> {
+        let Times { start, end, duration, .. } = self.times;
+        let to = (!row.is_missing(end)).then(|| self.days.start(row, end)).transpose()?;
+        if let Some(length) = row.span(duration)? {
+            return to.map(|to| (to - i128::from(length.0), to)).ok_or_else(|| row.empty(start));
+        }
+        row.notation.saw(Habit::Open);
+        match self.open_ends {
+            OpenEnds::Refused => Err(open(row, start, "began before")),
+            OpenEnds::Surveyed => to.map(|to| (to, to)).ok_or(Fault::Unusable),
+            OpenEnds::Cut(first, last) => Ok((first, to.unwrap_or(last).max(first))),
+        }
+    }
+
+    fn without_end(&self, row: &Row<'_>, from: i128) -> Result<(i128, i128), Fault> {
+        let Times { end, duration, .. } = self.times;
+        row.notation.saw(Habit::Open);
+        match self.open_ends {
+            OpenEnds::Refused => {
+                Err(open(row, if end.exists() { end } else { duration }, "ended after"))
+            }
+            OpenEnds::Surveyed => Ok((from, from)),
+            OpenEnds::Cut(_, last) => Ok((from, last.max(from))),
+        }
+    }
+
+    /// The length that the stamps give, and how far their rounding may put it off.
+    fn stamped(&self, row: &Row<'_>, times: &Times, from: i128) -> Result<(i128, i128), Fault> {
+        let to = self.days.end(row, times.end, from)?;
+        let length = row.length(times.start, times.end, (from, to))?;
+        let admitted = (!row.is_missing(times.admitted))
+            .then(|| row.notation.unobserved(|| self.days.end(row, times.admitted, from).ok()));
+        let wait = admitted.flatten().map(|at| at - from).filter(|it| (0..=length).contains(it));
+        let rounding = row.precision(times.start, from).min(row.precision(times.end, to));
+        Ok((length - wait.unwrap_or(0), rounding))
+    }
+
+    /// The length of a row that gives it twice.
+    fn agreed(&self, row: &Row<'_>, from: i128) -> Result<i128, Fault> {
+        let Times { start, end, duration, prefers_end, may_queue, .. } = self.times;
+        let (stamped, rounding) = self.stamped(row, &self.times, from)?;
+        let stated = i128::from(row.required_span(duration)?.0);
+        if excess(stamped, stated, rounding + row.precision(duration, stated)) <= SLACK {
+            return Ok(if prefers_end { stamped } else { stated });
+        } else if may_queue && stated < stamped && row.has_unit(duration) {
+            row.notation.saw(Habit::Queued);
+            return Ok(stated);
+        }
+        let [stated, stamped] = [stated, stamped].map(|it| words::seconds(it as f64 / 1e9));
+        let [from, to, length] = [start, end, duration].map(|column| row.title(column));
+        let error = Error::input(format!(
+            "{} is {stated}, but from `{from}` to `{to}` is {stamped}",
+            row.quote(duration)
+        ))
+        .help(format!(
+            "say which counts, with --columns \"end={to}\" or --columns \"duration={length}\""
+        ));
+        Err(if self.most_agree { Fault::Row(error) } else { Fault::File(error) })
+    }
+
+    /// Gives the columns that have no unit the one under which they agree with the others. False
+    /// if no row says its length twice.
+    fn settle_units(&mut self, table: &Table<'_>) -> Result<bool, Error> {
+        let plain = self.times;
+        if !plain.end.exists() || !plain.duration.exists() {
+            return Ok(false);
+        }
+        let (mut voters, mut could_be_unix, mut thousandfold) = (0, false, 0);
+        let mut best = Votes::default();
+        self.poll(table, |row| {
+            voters += 1;
+            could_be_unix |= row.instant(plain.start).is_ok_and(|at| at >= 10i128.pow(18));
+            best.add(self.excess_under(row, &plain, 1));
+            thousandfold += usize::from(self.excess_under(row, &plain, 1_000) <= 0);
+        })?;
+        let of_duration = UNITS.map(|(unit, name)| {
+            (Times { duration: plain.duration.counting(unit), ..plain }, plain.duration, name)
+        });
+        let of_stamps = UNITS.map(|(unit, name)| {
+            let [start, admitted, end] =
+                [plain.start, plain.admitted, plain.end].map(|column| column.counting(unit));
+            let bare = if plain.end.unit.is_none() { plain.end } else { plain.start };
+            (Times { start, admitted, end, ..plain }, bare, name)
+        });
+        let others =
+            of_duration.into_iter().chain(of_stamps.into_iter().filter(|_| !could_be_unix));
+        for (times, column, name) in others.filter(|(_, column, _)| column.unit.is_none()) {
+            if best.closely == voters {
+                break;
+            }
+            let mut votes = Votes::default();
+            self.poll(table, |row| votes.add(self.excess_under(row, &times, 1)))?;
+            if votes > best && 2 * votes.roughly > voters {
+                let title = printable(table.notation.header.title(column), 60);
+                self.finding = Some(format!(
+                    "`{title}` has no unit, and was read as {name}, under which start, end and \
+                     duration agree."
+                ));
+                (best, self.times) = (votes, times);
+            }
+        }
+        self.most_agree = 2 * best.roughly >= voters;
+        // A duration that is a thousandth of the stamps' has the wrong unit, and shows no queue.
+        self.times.may_queue &= self.most_agree || 2 * thousandfold <= voters;
+        Ok(self.most_agree && voters > 0)
+    }
+
+    /// Visits the first rows that have a start, an end and a duration.
+    fn poll(&self, table: &Table<'_>, mut visit: impl FnMut(&Row<'_>)) -> Result<(), Error> {
+        let (Times { start, end, duration, .. }, mut voters) = (self.times, 0);
+        table.preview(|row| {
+            let has_digits = |&column: &Column| row.text(column).contains(char::is_numeric);
+            if [start, end, duration].iter().all(has_digits) {
+                visit(row);
+                voters += 1;
+            }
+            voters < VOTERS
+        })
+    }
+
+    /// By how much the row's two lengths differ beyond their rounding, with the duration taken
+    /// `factor` times. A row that cannot be read differs without limit.
+    fn excess_under(&self, row: &Row<'_>, times: &Times, factor: i128) -> i128 {
+        let excess = || {
+            let from = self.days.start_on_any_day(row, times.start).ok()?;
+            let (stamped, rounding) = self.stamped(row, times, from).ok()?;
+            let stated = i128::from(row.span(times.duration).ok()??.0) * factor;
+            // A unit that is only being tried gets no more room for rounding than a second does.
+            Some(excess(stamped, stated, rounding + row.precision(self.times.duration, stated)))
+        };
+        excess().unwrap_or(i128::MAX)
+    }
+
+    /// A bare number is in seconds, but not beside times in a finer unit: a program that writes
+    /// its times in milliseconds, as pandas does, writes its whole-numbered lengths so too.
+    fn refuse_doubtful_units(&self, table: &Table<'_>) -> Result<(), Error> {
+        let Times { start, end, duration, prefers_end, .. } = self.times;
+        let length =
+            if end.exists() && (prefers_end || !duration.exists()) { end } else { duration };
+        let pairs = [(length, start), (start, end)];
+        for (bare, other) in pairs.into_iter().filter(|(bare, _)| bare.unit.is_none()) {
+            let (mut rows, mut is_beside_finer, mut is_doubtful) = (0, false, true);
+            table.preview(|row| {
+                if row.text(bare).contains(char::is_numeric) {
+                    is_doubtful &= row.is_bare_whole(bare);
+                    is_beside_finer |= row.unit_of(other).is_some_and(|unit| unit < SECOND);
+                    rows += 1;
+                }
+                is_doubtful && rows < VOTERS
+            })?;
+            if is_doubtful && is_beside_finer {
+                let header = &table.notation.header;
+                let [theirs, other] = [bare, other].map(|it| printable(header.title(it), 60));
+                let ours = bare.field.name;
+                let error = Error::input(format!(
+                    "`{theirs}` has no unit, and could be in seconds or in the finer unit of `{other}`"
+                ))
+                .help(format!(
+                    "say which, as in --columns \"{ours}_ms={theirs}\" or \"{ours}_s={theirs}\""
+                ));
+                return Err(header.point_at(table.source(), error));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Votes {
+    fn add(&mut self, excess: i128) {
+        self.roughly += usize::from(excess <= SLACK);
+        self.closely += usize::from(excess <= 0);
+    }
+}
+
+/// By how much two lengths differ, beyond `rounding` and a twentieth.
+fn excess(stamped: i128, stated: i128, rounding: i128) -> i128 {
+    (stamped - stated).abs() - rounding - stamped / 20
+}
+
+fn open(row: &Row<'_>, column: Column, when: &str) -> Fault {
+    let error = Error::input(format!("`{}` has no value", row.title(column)));
+    Fault::Row(error.help(format!(
+        "if the row {when} the trace's window, --open-ends cuts such rows at the window's edge"
+    )))
+}

@@ -1,0 +1,396 @@
+//! A table as people save it, in CSV or JSON: finds its header, and hands a format the rows that are data.
+
+mod date;
+mod extent;
+mod field;
+mod frame;
+mod header;
+mod headerless;
+mod lines;
+mod midnight;
+mod notation;
+mod number;
+mod objects;
+mod record;
+mod row;
+mod rows;
+mod search;
+mod survey;
+mod unread;
+
+pub use self::date::Stamp;
+pub use self::extent::{Extent, OpenEnds, Times};
+use self::field::Heading;
+pub use self::field::{Field, Measure};
+pub use self::header::{Column, Header};
+pub use self::notation::unix_fraction;
+use self::notation::{Habit, Notation};
+use self::record::{Record, trim};
+pub use self::row::{LATEST, Row};
+use self::rows::{Form, Rows};
+pub use self::search::Refusal;
+use super::collector::Collector;
+use super::source::Source;
+use super::{Format, Options};
+use crate::decimal::Decimal;
+use crate::error::Error;
+use sandtable_metrics::words;
+
+/// The newest version of our own files that can be read.
+const VERSION: i128 = 1;
+
+pub const UNZONED: &str =
+    "Dates have no time zone and were read as UTC, so a change of the clocks would go unseen.";
+
+/// One format of table. Each group of fields is satisfied by any one of them.
+pub struct Layout {
+    pub format: Format,
+    pub fields: &'static [Field],
+    /// What shows a header to be of this format.
+    pub signs: &'static [&'static [Field]],
+    /// Whether a header with those signs is not better taken for another format.
+    pub confirms: fn(&Header) -> bool,
+    pub required: &'static [&'static [Field]],
+    /// For a format of our own, the header that Sandtable writes.
+    pub written_header: Option<&'static str>,
+    pub read: fn(&mut Table<'_>, &mut Collector) -> Result<(), Error>,
+    /// For a format that has no header.
+    pub positions: Option<Positions>,
+    /// For a format that quotes nothing, the titles of its free text.
+    pub unquoted: &'static [&'static str],
+    /// The command that writes a file with all that is read.
+    pub export: Option<&'static str>,
+}
+
+/// The columns of a format that has no header.
+pub struct Positions {
+    pub titles: &'static [&'static str],
+    /// Whether as many cells as those are surely a row of it.
+    pub is_row: fn(&[&str]) -> bool,
+    /// Whether it is recognised only with blanks between its cells.
+    pub in_blanks: bool,
+}
+
+impl Layout {
+    /// What a format has unless it says otherwise.
+    pub const USUAL: Self = Self {
+        format: Format::List,
+        fields: &[],
+        signs: &[],
+        confirms: |_| true,
+        required: &[],
+        written_header: None,
+        read: |_, _| Ok(()),
+        positions: None,
+        unquoted: &[],
+        export: None,
+    };
+}
+
+/// How the files read so far write their times, which those to come must not contradict.
+#[derive(Clone, Copy, Default)]
+pub struct Habits {
+    /// One bit for each [`Habit`].
+    seen: u16,
+    /// The first time of day in the latest file that has no dates.
+    first_clock: Option<i128>,
+}
+
+impl Habits {
+    /// Whether some row has no start or no end.
+    pub fn has_open_rows(self) -> bool {
+        self.seen & Habit::Open.bit() != 0
+    }
+
+    /// Whether the times count from the start of the recording.
+    pub fn count_from_zero(self) -> bool {
+        self.seen & (Habit::Elapsed.bit() | Habit::TimeOfDay.bit()) == Habit::Elapsed.bit()
+    }
+}
+
+/// Why a row gave nothing.
+pub enum Fault {
+    /// It cannot be right, and `--skip-bad-rows` leaves it out.
+    Row(Error),
+    /// Its format marks it as having nothing to replay, so it is always left out.
+    Unusable,
+    /// Reading cannot go on.
+    File(Error),
+}
+
+impl Fault {
+    /// Counts the row as left out, or else gives the error that stops the reading.
+    pub fn settle(self, skip_bad_rows: bool, skipped_rows: &mut u64) -> Result<(), Error> {
+        match self {
+            Self::File(error) => return Err(error),
+            Self::Row(error) if !skip_bad_rows => {
+                let skip = "--skip-bad-rows leaves out such rows, and counts them";
+                let help = match error.words().1 {
+                    "" => skip.into(),
+                    remedy => format!("{remedy}; or {skip}"),
+                };
+                return Err(error.help(help));
+            }
+            Self::Row(_) | Self::Unusable => *skipped_rows += 1,
+        }
+        Ok(())
+    }
+}
+
+pub struct Table<'a> {
+    rows: Rows<'a>,
+    notation: Notation<'a>,
+    /// The header's cells, squeezed.
+    keys: Vec<String>,
+    version_index: Option<usize>,
+    /// The row after the current one, which shows whether that is the last.
+    ahead: Option<Record>,
+    has_short_rows: bool,
+    skip_bad_rows: bool,
+    skipped_rows: u64,
+    open_ends: OpenEnds,
+    first_clock: Option<i128>,
+}
+
+impl<'a> Table<'a> {
+    pub fn open(
+        source: &'a Source,
+        options: &Options,
+        layouts: &[&'static Layout],
+    ) -> Result<Self, Refusal> {
+        let header = search::find(source, options, layouts)?;
+        let is_text = matches!(header.form, Form::Text { .. });
+        let mut table = Self {
+            rows: Rows::open(source, &header.form)?,
+            keys: keys(&header.record).collect(),
+            version_index: header.version_index(),
+            notation: Notation::new(source, header, options.dates),
+            ahead: None,
+            has_short_rows: false,
+            skip_bad_rows: options.skip_bad_rows,
+            skipped_rows: 0,
+            open_ends: OpenEnds::Refused,
+            first_clock: None,
+        };
+        table.advance(Record::default())?;
+        if table
+            .ahead
+            .as_ref()
+            .is_some_and(|first| is_text && table.notation.header.adopt_units(first))
+        {
+            table.advance(Record::default())?;
+        }
+        Ok(table)
+    }
+
+    /// Reads every row into `collector`, with what had to be assumed.
+    pub fn read(mut self, collector: &mut Collector) -> Result<(), Error> {
+        self.notation.habits.set(collector.habits.seen);
+        (self.open_ends, self.first_clock) = (collector.open_ends, collector.habits.first_clock);
+        (self.layout().read)(&mut self, collector)?;
+        if let Some(doubt) = self.notation.doubt().filter(|_| self.is_ours()) {
+            return Err(self.notation.header.point_at(self.source(), doubt));
+        }
+        collector.habits =
+            Habits { seen: self.notation.habits.get(), first_clock: self.first_clock };
+        collector.skipped_rows += self.skipped_rows;
+        self.notes().for_each(|note| collector.note(note));
+        let header = &self.notation.header;
+        if self.is_ours() && !self.is_written_by_us() && header.is_written {
+            header.unread_note().into_iter().for_each(|note| collector.note(note));
+        }
+        if let Form::Json(keys) = &header.form {
+            keys.unread_note().into_iter().for_each(|note| collector.note(note));
+        }
+        Ok(())
+    }
+
+    pub fn layout(&self) -> &'static Layout {
+        self.notation.header.layout
+    }
+
+    pub fn columns<const N: usize>(&self, fields: [Field; N]) -> [Column; N] {
+        fields.map(|field| self.notation.header.column(field))
+    }
+
+    /// The column of a field that is not the layout's, among those that no other field has.
+    pub fn claim(&mut self, field: Field) -> Column {
+        self.notation.header.claim(field)
+    }
+
+    /// Whether the title of `column` is a spelling of `field`.
+    pub fn is_titled(&self, column: Column, field: Field) -> bool {
+        Heading::new(self.notation.header.title(column)).names(field).is_some()
+    }
+
+    /// Shows `visit` the rows from the first on, for as long as it returns true. It leaves no mark
+    /// on the reading, which deals with the rows' faults.
+    fn preview(&self, mut visit: impl FnMut(&Row<'_>) -> bool) -> Result<(), Error> {
+        let mut rows = Rows::open(self.source(), &self.notation.header.form)?;
+        let mut record = Record::default();
+        self.notation.unobserved(|| {
+            loop {
+                let notation = &self.notation;
+                match rows.next(&mut record) {
+                    Ok(true) if visit(&Row { record: &record, notation, verbatim: false }) => {}
+                    Ok(_) | Err(Fault::File(_)) => return Ok(()),
+                    Err(_) => {}
+                }
+            }
+        })
+    }
+
+    pub fn is_written_by_us(&self) -> bool {
+        self.version_index.is_some()
+    }
+
+    pub fn source(&self) -> &'a Source {
+        self.notation.source
+    }
+
+    /// Calls `read` on each row of data, and deals with the faults that it finds.
+    pub fn for_each_row(
+        &mut self,
+        mut read: impl FnMut(&Row<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Error> {
+        let padded = self.notation.header.record.cells().any(|cell| cell != trim(cell));
+        let verbatim = self.is_written_by_us() && !padded;
+        let mut spare = Record::default();
+        let twins = if self.is_ours() { self.notation.header.twins() } else { Vec::new() };
+        let (titles, unquoted) =
+            (self.notation.header.record.len(), self.notation.header.unquoted_index());
+        while let Some(mut record) = self.ahead.take() {
+            self.advance(spare)?;
+            if let Some(index) = unquoted.filter(|_| record.len() > titles) {
+                record.join(index, record.len() - titles);
+            }
+            let before = self.notation.habits.replace(0);
+            let outcome = self.check_shape(&record).and_then(|()| {
+                let row = Row { record: &record, notation: &self.notation, verbatim };
+                twins.iter().try_for_each(|&pair| row.check_twins(pair))?;
+                read(&row)?;
+                self.check_clock(before)
+            });
+            if let Err(fault) = outcome {
+                // A row that is left out says nothing about how the others are written.
+                self.notation.habits.set(before | self.notation.habits.get() & Habit::Open.bit());
+                self.handle(&record, fault)?;
+            }
+            spare = record;
+        }
+        Ok(())
+    }
+
+    /// Reads the row ahead into the memory of `record`.
+    fn advance(&mut self, mut record: Record) -> Result<(), Error> {
+        loop {
+            match self.rows.next(&mut record) {
+                Ok(more) => {
+                    self.ahead = more.then_some(record);
+                    return Ok(());
+                }
+                Err(fault) => fault.settle(self.skip_bad_rows, &mut self.skipped_rows)?,
+            }
+        }
+    }
+
+    /// Other people's formats say what their units are.
+    fn is_ours(&self) -> bool {
+        self.layout().written_header.is_some()
+    }
+
+    /// What had to be assumed about the file's notation.
+    fn notes(&self) -> impl Iterator<Item = &'static str> {
+        let ours = self.is_ours();
+        [
+            (Habit::Unzoned, true, UNZONED),
+            (Habit::UnixFractions, true, "Times with no unit were read as Unix milliseconds, microseconds or nanoseconds, by their size."),
+            (Habit::BareSeconds, ours, "Some times have no unit, and were read as seconds."),
+            (Habit::Midnight, true, "The times of day pass midnight, so each was put on the day nearest to the row before it."),
+            (Habit::Queued, true, "Where a duration is less than the time from arrival to end, the rest was taken for a wait in a queue, which is not kept."),
+            (Habit::AssumedPoint, ours, "The point in numbers such as `1.234` was read as a decimal point."),
+        ]
+        .into_iter()
+        .filter(|&(habit, matters, _)| matters && self.notation.has(habit))
+        .map(|(_, _, note)| note)
+    }
+
+    fn check_shape(&mut self, record: &Record) -> Result<(), Fault> {
+        let version = self.version_index.map(|index| trim(record.cell(index)));
+        // A row that Sandtable wrote may have any name.
+        let is_text = matches!(self.rows, Rows::Text(..));
+        if self.ahead.is_none() && is_text && version != Some("1") && is_total(record) {
+            return Err(Fault::Row(Error::input("the last row looks like a total, not a sandbox")));
+        }
+        version.map_or(Ok(()), check_version)?;
+        let (cells, titles) = (record.len(), self.notation.header.record.len());
+        let short = cells < self.keys.len();
+        // People leave off empty cells at the end of a row, but so does a copy that broke off.
+        let is_strict = version.is_some()
+            || !self.notation.header.is_written && self.layout().positions.is_some();
+        let cut_off = short && (is_strict || !(record.terminated || self.has_short_rows));
+        self.has_short_rows |= short;
+        if cut_off || (cells > titles && record.width() > titles) {
+            let message = format!(
+                "this row has {}, but {} {titles}",
+                words::several(cells as u64, "cell"),
+                if self.notation.header.is_written { "the header has" } else { "there must be" }
+            );
+            return Err(Fault::Row(Error::input(message)));
+        }
+        Ok(())
+    }
+
+    /// Adds the habits of the rows `before` to those of this row, which must fit them.
+    fn check_clock(&self, before: u16) -> Result<(), Fault> {
+        self.notation.habits.set(self.notation.habits.get() | before);
+        self.notation.clash().map_or(Ok(()), |kinds| {
+            let error = Error::input(format!("with this row, the trace mixes {kinds}"));
+            Err(Fault::File(error.help("write every time in the same way")))
+        })
+    }
+
+    fn handle(&mut self, record: &Record, fault: Fault) -> Result<(), Error> {
+        let fault = match fault {
+            // Files that were joined end to end repeat their header.
+            Fault::Row(_) if keys(record).eq(self.keys.iter().map(String::as_str)) => return Ok(()),
+            Fault::Row(_) if self.is_another_header(record) => {
+                Fault::File(Error::input("this header's columns differ from the first's"))
+            }
+            fault => fault,
+        };
+        let settled = fault.settle(self.skip_bad_rows, &mut self.skipped_rows);
+        settled.map_err(|error| error.at(self.source().place(record.line, &record.source)))
+    }
+
+    /// Whether a row names the fields that the format requires. Those below it would be misread.
+    fn is_another_header(&self, record: &Record) -> bool {
+        let header = &self.notation.header;
+        let is_named = |&field: &Field| {
+            let title = header.title(header.column(field));
+            record
+                .cells()
+                .any(|cell| trim(cell) == title || Heading::new(cell).names(field).is_some())
+        };
+        header.layout.required.iter().all(|group| group.iter().any(is_named))
+    }
+}
+
+fn keys(record: &Record) -> impl Iterator<Item = String> {
+    record.cells().take(record.width()).map(|cell| Heading::new(cell).key)
+}
+
+fn is_total(record: &Record) -> bool {
+    let label = keys(record).find(|key| !key.is_empty()).unwrap_or_default();
+    ["total", "totals", "grandtotal", "sum"].contains(&label.as_str())
+}
+
+fn check_version(text: &str) -> Result<(), Fault> {
+    match Decimal::parse(text).and_then(|version| version.times(1)) {
+        Some(version) if version > VERSION => Err(Fault::File(
+            Error::input(format!("this file has format {version}, so a newer Sandtable wrote it"))
+                .help(format!("this one reads format {VERSION}; upgrade it")),
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,210 @@
+//! How full the nodes were: their peaks, and their loads when most sandboxes were alive.
+//! Peaks are read once an instant is over, so what comes and goes within one is never counted.
+
+use sandtable_model::ids::NodeId;
+use sandtable_model::placement::NodeSet;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::Time;
+use sandtable_model::usage::Usage;
+
+/// The cluster at its fullest.
+#[derive(Clone, Debug, Default)]
+pub struct Peak {
+    pub alive: u64,
+    /// When that many were first alive.
+    pub at: Time,
+    /// Each node's load then.
+    pub loads: Vec<f64>,
+    /// The nodes of the cloud, which have no part in the balance.
+    rented: std::ops::Range<usize>,
+    /// The most alive on one node, at any time.
+    pub on_one_node: u64,
+    /// In the order of the scenario's node groups.
+    pub groups: Vec<GroupPeak>,
+}
+
+/// The most that a node group ever had reserved, as shares of what it may. Each has its own time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GroupPeak {
+    pub cpu: f64,
+    pub memory: f64,
+    pub sandboxes: f64,
+}
+
+pub(super) struct Balance {
+    peak: Peak,
+    alive: u64,
+    nodes: Vec<Node>,
+    groups: Vec<Group>,
+    /// The instant of the latest change, and the nodes that changed in it.
+    instant: Time,
+    changed: NodeSet,
+    /// The nodes whose entry in `peak.loads` is out of date. A new peak copies only those.
+    changed_since_peak: NodeSet,
+    /// How many nodes have each load, in thousandths.
+    nodes_by_load: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    group: u32,
+    sandboxes: u64,
+    /// How many of those are members of a pool that nobody has borrowed.
+    spare: u64,
+    load: f64,
+}
+
+struct Group {
+    count: f64,
+    capacity: Usage,
+    held: [u128; 3],
+    most: [u128; 3],
+}
+
+impl GroupPeak {
+    /// The resource that came nearest to its limit, and how near.
+    pub fn tightest(&self) -> (&'static str, f64) {
+        let others =
+            [("reserved memory", self.memory), ("the number of sandboxes", self.sandboxes)];
+        others.into_iter().fold(("reserved CPU", self.cpu), |a, b| if b.1 > a.1 { b } else { a })
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            cpu: self.cpu.max(other.cpu),
+            memory: self.memory.max(other.memory),
+            sandboxes: self.sandboxes.max(other.sandboxes),
+        }
+    }
+}
+
+impl Peak {
+    /// The fullest node's load over the mean.
+    pub fn imbalance(&self) -> Option<f64> {
+        let own = || self.loads[..self.rented.start].iter().chain(&self.loads[self.rented.end..]);
+        let most = own().copied().fold(0.0, f64::max);
+        // Summing shares of the largest keeps equal loads at exactly 1.
+        (most > 0.0).then(|| own().count() as f64 / own().map(|load| load / most).sum::<f64>())
+    }
+}
+
+impl Balance {
+    pub fn new(scenario: &Scenario) -> Self {
+        let count = scenario.node_count();
+        let nodes = (0..).zip(&scenario.nodes).flat_map(|(group, nodes)| {
+            std::iter::repeat_n(
+                Node { group, sandboxes: 0, spare: 0, load: 0.0 },
+                nodes.count as usize,
+            )
+        });
+        let groups = scenario.nodes.iter().map(|group| Group {
+            count: group.count.into(),
+            capacity: group.capacity,
+            held: [0; 3],
+            most: [0; 3],
+        });
+        let mut nodes_by_load = vec![0; 1001];
+        let rented = scenario.groups().find(|(group, _)| group.is_rented);
+        let rented = rented.map_or(0..0, |(_, nodes)| nodes.start as usize..nodes.end as usize);
+        nodes_by_load[0] = (count - rented.len()) as u32;
+        Self {
+            peak: Peak { loads: vec![0.0; count], rented, ..Peak::default() },
+            alive: 0,
+            nodes: nodes.collect(),
+            groups: groups.collect(),
+            instant: Time::ZERO,
+            changed: NodeSet::new(count),
+            changed_since_peak: NodeSet::new(count),
+            nodes_by_load,
+        }
+    }
+
+    pub fn held(&mut self, now: Time, id: NodeId, before: Usage, after: Usage) {
+        self.reach(now);
+        let node = &mut self.nodes[id.index()];
+        let group = &mut self.groups[node.group as usize];
+        for ((held, before), after) in
+            group.held.iter_mut().zip(before.amounts()).zip(after.amounts())
+        {
+            *held = *held + u128::from(after) - u128::from(before);
+        }
+        let load = after.load(group.capacity);
+        if !self.peak.rented.contains(&id.index()) {
+            self.nodes_by_load[thousandths(node.load)] -= 1;
+            self.nodes_by_load[thousandths(load)] += 1;
+        }
+        (node.sandboxes, node.load) = (after.sandboxes, load);
+        self.alive = self.alive.wrapping_add(after.sandboxes).wrapping_sub(before.sandboxes);
+        self.changed.insert(id);
+    }
+
+    /// A node has this many more members that are not lent, and so count as no sandbox.
+    pub fn spare(&mut self, now: Time, id: NodeId, by: i64) {
+        self.reach(now);
+        self.nodes[id.index()].spare = self.nodes[id.index()].spare.wrapping_add_signed(by);
+        self.alive = self.alive.wrapping_add_signed(-by);
+        self.changed.insert(id);
+    }
+
+    /// Forgets every peak so far: what the nodes hold `now` is the first.
+    pub fn restart(&mut self, now: Time) {
+        (self.peak.alive, self.peak.on_one_node, self.instant) = (0, 0, now);
+        self.peak.loads.fill(0.0);
+        self.groups.iter_mut().for_each(|group| group.most = [0; 3]);
+        (0..self.nodes.len() as u32).for_each(|node| _ = self.changed.insert(NodeId(node)));
+    }
+
+    /// The lowest, the median and the highest load of any node now.
+    pub fn loads(&self) -> [f64; 3] {
+        let nodes = (self.nodes.len() - self.peak.rented.len()) as u32;
+        [1, nodes.div_ceil(2), nodes].map(|rank| {
+            let mut seen = 0;
+            let below = self.nodes_by_load.iter().take_while(|count| {
+                seen += **count;
+                seen < rank
+            });
+            below.count() as f64 / 1000.0
+        })
+    }
+
+    pub fn finish(mut self) -> Peak {
+        self.close_instant();
+        let groups = self.groups.iter().map(|group| {
+            let [cpu, memory, sandboxes] =
+                std::array::from_fn(|at| match group.capacity.amounts()[at] {
+                    0 | u64::MAX => 0.0,
+                    capacity => group.most[at] as f64 / (capacity as f64 * group.count),
+                });
+            GroupPeak { cpu, memory, sandboxes }
+        });
+        Peak { groups: groups.collect(), ..self.peak }
+    }
+
+    #[inline]
+    fn reach(&mut self, now: Time) {
+        if now > self.instant {
+            self.close_instant();
+            self.instant = now;
+        }
+    }
+
+    fn close_instant(&mut self) {
+        for id in self.changed.drain() {
+            let node = self.nodes[id.index()];
+            let Group { held, most, .. } = &mut self.groups[node.group as usize];
+            *most = std::array::from_fn(|at| most[at].max(held[at]));
+            self.peak.on_one_node = self.peak.on_one_node.max(node.sandboxes - node.spare);
+            self.changed_since_peak.insert(id);
+        }
+        if self.alive > self.peak.alive {
+            (self.peak.alive, self.peak.at) = (self.alive, self.instant);
+            for id in self.changed_since_peak.drain() {
+                self.peak.loads[id.index()] = self.nodes[id.index()].load;
+            }
+        }
+    }
+}
+
+fn thousandths(load: f64) -> usize {
+    ((load * 1000.0 + 0.5) as u32).min(1000) as usize
+}

@@ -1,0 +1,64 @@
+//! What the nodes cost, and so what a run costs.
+
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::Time;
+
+use crate::summary::Cost;
+use crate::words;
+
+#[derive(Clone, Debug, Default)]
+pub struct Prices {
+    /// For each node group, the price of one node; for an hour, if prices are by time.
+    pub each: Vec<Option<f64>>,
+    pub terms: Terms,
+}
+
+/// What all prices of a scenario must share, or they could not be added up.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Terms {
+    /// The sign or code before the amount, or nothing.
+    pub currency: String,
+    pub is_by_time: bool,
+}
+
+impl Prices {
+    /// The cost of the groups that have a price, for a run that ends at `end` and rents nodes for
+    /// this many hours.
+    pub fn of_run(&self, scenario: &Scenario, end: Time, rented_hours: f64) -> Cost {
+        let cloud =
+            scenario.cloud.as_ref().and_then(|cloud| Some(self.each[cloud.group]? * rented_hours));
+        let groups = scenario.nodes.iter().zip(&self.each).filter(|(group, _)| !group.is_rented);
+        let priced = groups.filter_map(|(group, each)| Some((*each)? * f64::from(group.count)));
+        let cluster = priced.reduce(|sum, price| sum + price);
+        let run = cluster.filter(|_| self.terms.is_by_time);
+        let run = run.map(|hourly| hourly * end.seconds() / 3600.0);
+        Cost { cluster, run: run.into_iter().chain(cloud).reduce(|own, cloud| own + cloud), cloud }
+    }
+
+    /// A price as a person reads it: `$1,200`, `3.50 an hour`.
+    pub fn price(&self, amount: f64) -> String {
+        self.money(amount) + if self.terms.is_by_time { " an hour" } else { "" }
+    }
+
+    pub fn words(&self, cost: Cost) -> Option<String> {
+        let run = cost.run.map(|run| {
+            format!(
+                ", {} for the run{}",
+                self.money(run),
+                if cost.cloud.is_some() { " with the cloud" } else { "" }
+            )
+        });
+        let priced =
+            if self.each.contains(&None) { "the nodes that have a price" } else { "the nodes" };
+        Some(format!("{priced} cost {}{}", self.price(cost.cluster?), run.unwrap_or_default()))
+    }
+
+    pub fn money(&self, amount: f64) -> String {
+        let currency = &self.terms.currency;
+        let space = if currency.ends_with(char::is_alphabetic) { " " } else { "" };
+        match amount {
+            0.1..99.995 if amount.fract() != 0.0 => format!("{currency}{space}{amount:.2}"),
+            _ => format!("{currency}{space}{}", words::number(amount)),
+        }
+    }
+}

@@ -1,0 +1,410 @@
+//! Folds a run's facts into its results.
+
+use sandtable_model::action::Phases;
+use sandtable_model::facts::{Fact, Observer, Stock, Subject};
+use sandtable_model::ids::NodeId;
+use sandtable_model::lifecycle::{Outcome, State};
+use sandtable_model::random::Stream;
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::{Bytes, Span, Time};
+use sandtable_model::usage::Usage;
+
+use super::account::{Account, Gauge};
+use super::activity::Books;
+use super::balance::Balance;
+use super::goals::{self, Lateness};
+use super::stocks::{Stocks, Traffic};
+use super::stuck::{self, Stuck};
+use super::summary::{Cpu, CreateRate, Nodes, Percentiles, Placement, Warmup};
+use super::timeline::{Chronicle, Level};
+use super::utilisation::{Used, Utilisation};
+use super::{Goal, Prices, Readiness, Results, Summary, Tally, warnings};
+
+pub struct Recorder {
+    workloads: Vec<Account>,
+    chronicle: Chronicle,
+    balance: Balance,
+    readiness: Readiness,
+    stocks: Stocks,
+    /// Unless the scenario is plain.
+    books: Option<Box<Books>>,
+    unanswered: u64,
+    is_halted: bool,
+    stuck: Vec<Stuck>,
+    time_to_first_result: Tally,
+    exec_slowdown: Tally,
+    /// The commands that nothing slowed, which join `exec_slowdown` at the end.
+    unslowed: u64,
+    stop: Tally,
+    /// The creates under way on each node, and the most there ever were on one.
+    creating: Vec<Gauge>,
+    /// A sum of hashes, so the order within an instant does not matter.
+    digest: u64,
+    work: u128,
+    refusals: u64,
+    cut_off: [u64; 3],
+    /// The latest whole second in which a sandbox became ready, and how many did.
+    second: (u64, u64),
+    busiest_second: u64,
+    abandoned: u64,
+    /// Sandboxes that arrive earlier, and commands that are issued earlier, are left out.
+    measured_from: Time,
+    warmup: Warmup,
+    is_warm: bool,
+    used_in_warmup: Used,
+    /// The end of the timeline's row or of the warm-up, so that each fact costs one comparison.
+    next_boundary: Time,
+}
+
+impl Observer for Recorder {
+    #[inline(always)]
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        if now >= self.next_boundary {
+            self.cross_boundary(now);
+        }
+        if Books::needs(fact)
+            && let Some(books) = &mut self.books
+        {
+            books.observe(now, fact, &mut self.chronicle);
+        }
+        match fact {
+            Fact::Moved { sandbox, from, to } => {
+                self.chronicle.change(now, from as usize, -1);
+                self.chronicle.change(now, to as usize, 1);
+                if let (Some(node), true) = (sandbox.node, [from, to].contains(&State::Creating)) {
+                    self.creating[node.index()]
+                        .change(now, if to == State::Creating { 1 } else { -1 });
+                }
+                match to {
+                    State::Admitted => {
+                        self.workloads[sandbox.workload.index()].alive.change(now, 1)
+                    }
+                    State::Ended => self.ended(now, sandbox, from),
+                    _ => {}
+                }
+            }
+            Fact::Command { sandbox, number, issued, alone, finished: true } => {
+                self.command(now, (sandbox, number), issued, alone)
+            }
+            Fact::Command { issued, .. } => {
+                self.abandoned += u64::from(issued >= self.measured_from)
+            }
+            Fact::Cpu { busy, runnable, .. } => {
+                self.chronicle.change(now, Level::BusyCores as usize, busy.into());
+                self.chronicle.change(now, Level::RunnableThreads as usize, runnable.into());
+            }
+            Fact::Worked(work, _) => self.work += u128::from(work.0),
+            Fact::Arrived(sandbox) => {
+                *match self.is_warm {
+                    true => &mut self.workloads[sandbox.workload.index()].sandboxes.requested,
+                    false => &mut self.warmup.requested,
+                } += 1;
+                self.chronicle.change(now, State::Queued as usize, 1);
+                self.chronicle.row.arrivals += 1;
+            }
+            Fact::Created { sandbox, image, phases } => self.created(now, sandbox, image, phases),
+            Fact::Stock { stock, by, .. } => {
+                self.chronicle.change(now, Level::of(stock), by.into());
+                if Stock::RESIDENT.contains(&stock) {
+                    self.stocks.change_resident(now, by);
+                }
+            }
+            Fact::Transfer { transfer, has_ended: true, .. } => Traffic::of(transfer)
+                .into_iter()
+                .for_each(|(traffic, bytes)| self.moved(traffic, bytes)),
+            Fact::Reclaimed(bytes) => self.moved(Traffic::Reclaimed, bytes),
+            Fact::Held { node, before, after } => self.held(now, node, before, after),
+            Fact::Refused(_) => self.refusals += 1,
+            Fact::Unanswered { .. } => self.unanswered += 1,
+            Fact::Member { member, from, to } => self.member(now, member.node, from, to),
+            Fact::Stuck { workload, sandboxes, cause } => {
+                self.stuck.push((workload, sandboxes, cause))
+            }
+            Fact::Halted => {
+                self.is_halted = true;
+                self.cut_off = [State::Queued, State::Admitted, State::Creating]
+                    .map(|state| self.chronicle.level(state));
+                let alive = self.workloads.iter_mut().map(|account| &mut account.alive);
+                alive.chain(&mut self.creating).for_each(Gauge::close_instant);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Recorder {
+    pub fn new(scenario: &Scenario, warmup: Span) -> Self {
+        let account = |name: &str| Account {
+            hash: Stream::named(0, &["digest", name]),
+            ..Account::default()
+        };
+        Self {
+            workloads: scenario.workloads.iter().map(|workload| account(&workload.name)).collect(),
+            chronicle: Chronicle::new(),
+            balance: Balance::new(scenario),
+            readiness: Readiness::default(),
+            stocks: Stocks::default(),
+            books: Books::new(scenario, Time::ZERO + warmup).map(Box::new),
+            unanswered: 0,
+            is_halted: false,
+            stuck: Vec::new(),
+            time_to_first_result: Tally::default(),
+            exec_slowdown: Tally::default(),
+            unslowed: 0,
+            stop: Tally::default(),
+            creating: vec![Gauge::default(); scenario.node_count()],
+            digest: 0,
+            work: 0,
+            refusals: 0,
+            cut_off: [0; 3],
+            second: (0, 0),
+            busiest_second: 0,
+            abandoned: 0,
+            measured_from: Time::ZERO + warmup,
+            warmup: Warmup { length_s: warmup.seconds(), ..Warmup::default() },
+            is_warm: false,
+            used_in_warmup: Used::default(),
+            next_boundary: Time::ZERO,
+        }
+    }
+
+    /// How many sandboxes have been asked for so far, and how many have ended.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.chronicle.requested(), self.chronicle.level(State::Ended))
+    }
+
+    /// The results of a run that is over. `world` is where it ran.
+    pub fn finish(
+        mut self,
+        scenario: &Scenario,
+        goals: &[Goal],
+        prices: &Prices,
+        world: &str,
+    ) -> Results {
+        if !self.is_warm {
+            self.end_warmup();
+        }
+        self.exec_slowdown.add_many(1_000_000_000, self.unslowed);
+        let mut all = Account::default();
+        self.workloads.iter().for_each(|account| all.merge(account));
+        // The nodes are held until the last trainer has trained on its last batch.
+        let end =
+            self.books.iter().map(|books| books.trained_until()).fold(all.last_end, Time::max);
+        let used = Used::until(end.max(self.measured_from), &self.chronicle);
+        let timeline = self.chronicle.finish(end, self.balance.loads());
+        let peak = self.balance.finish();
+        all.alive.peak = peak.alive;
+        let named =
+            || scenario.workloads.iter().map(|workload| &workload.name).zip(&self.workloads);
+        let rented_hours = self.books.as_ref().map_or(0.0, |books| books.rented_hours(end));
+        let cost = prices.of_run(scenario, end, rented_hours);
+        let cost_of = |workload: usize| {
+            let share = match all.reserved_time {
+                0.0 => 1.0 / self.workloads.len() as f64,
+                whole => self.workloads[workload].reserved_time / whole,
+            };
+            Some(cost.run? * share)
+        };
+        let mut activity =
+            self.books.as_ref().map(|books| books.figures(end, cost_of)).unwrap_or_default();
+        activity
+            .pauses
+            .iter_mut()
+            .for_each(|pauses| pauses.swapped_bytes = self.stocks.moved(Traffic::Swapped));
+        activity
+            .forks
+            .iter_mut()
+            .for_each(|forks| forks.copied_bytes = self.stocks.moved(Traffic::Copied));
+        let own_s = (end - self.measured_from).seconds();
+        let rented_s = activity.cloud.as_ref().map_or(0.0, |cloud| cloud.node_hours * 3600.0);
+        let utilisation = used.since(self.used_in_warmup, scenario, own_s, rented_s);
+        let busy_cpu_share = utilisation.busy_cpu_share.filter(|_| world == "sim");
+        let (memory, storage) = self.stocks.finish(end);
+        let mut summary = Summary {
+            memory,
+            storage,
+            format: Summary::FORMAT,
+            world: world.into(),
+            seed: scenario.seed,
+            digest: format!("{:016x}", self.digest),
+            all: all.figures(),
+            length_s: end.seconds(),
+            sandbox_hours: all.sandbox_time as f64 / 3600e9,
+            utilisation: Utilisation { busy_cpu_share, ..utilisation },
+            time_to_ready_parts_s: self.readiness.slowest(1.0),
+            exec_slowdown: self.exec_slowdown.spread(),
+            time_to_first_result_s: self.time_to_first_result.spread(),
+            placement: Placement {
+                refusals: self.refusals,
+                imbalance: peak.imbalance(),
+                unanswered: (!scenario.incidents.is_empty()).then_some(self.unanswered),
+            },
+            creates_per_s: CreateRate { peak: self.busiest_second },
+            cpu: Cpu { core_seconds: self.work as f64 / 1e9 },
+            nodes: Nodes {
+                peak_sandboxes: peak.on_one_node,
+                peak_creates: self.creating.iter().map(|gauge| gauge.peak).max().unwrap_or(0),
+            },
+            stop_s: self.stop.spread(),
+            cost,
+            activity,
+            warmup: (self.measured_from > Time::ZERO).then_some(self.warmup),
+            percentiles: Percentiles::of(&all.time_to_ready, &all.exec),
+            workloads: named().map(|(name, account)| (name.clone(), account.figures())).collect(),
+            ..Summary::default()
+        };
+        let of_events = self.books.iter().flat_map(|books| books.accounts_of_events());
+        let of_events = of_events.map(|(event, id, account)| {
+            (Some(event), &scenario.workloads[id.index()].name, account)
+        });
+        let lateness =
+            named().map(|(workload, account)| (None, workload, account)).chain(of_events);
+        let lateness = lateness.map(
+            |(event, workload, Account { time_to_ready, still_waiting, never_ready, .. })| {
+                Lateness { event, workload, time_to_ready, still_waiting, never_ready }
+            },
+        );
+        let is_stuck = scenario.duration.is_none();
+        summary.goals = goals::judge(goals, &summary, &lateness.collect::<Vec<_>>(), is_stuck);
+        summary.goals_met =
+            (!goals.is_empty()).then(|| summary.goals.iter().all(|verdict| verdict.met));
+        let mut results = Results {
+            summary,
+            timeline,
+            readiness: self.readiness,
+            peak,
+            lacked_a_node: self.workloads.iter().map(|account| account.lacked_a_node).collect(),
+            cut_off: self.cut_off,
+            time_to_ready: all.time_to_ready,
+            time_to_first_result: self.time_to_first_result,
+            exec: all.exec,
+            exec_slowdown: self.exec_slowdown,
+            abandoned: self.abandoned,
+            episodes: self.books.map(|books| books.episodes(end)).unwrap_or_default(),
+        };
+        results.summary.warnings = warnings::of(&results, stuck::describe(scenario, &self.stuck));
+        results
+    }
+
+    #[cold]
+    fn cross_boundary(&mut self, now: Time) {
+        self.chronicle.advance(now, self.balance.loads());
+        if !self.is_warm && now >= self.measured_from {
+            self.end_warmup();
+        }
+        let warm_at = if self.is_warm { Time::NEVER } else { self.measured_from };
+        self.next_boundary = self.chronicle.end.min(warm_at);
+    }
+
+    /// Starts the peaks and the totals afresh.
+    fn end_warmup(&mut self) {
+        (self.is_warm, self.work, self.refusals, self.unanswered) = (true, 0, 0, 0);
+        (self.second, self.busiest_second) = ((0, 0), 0);
+        self.used_in_warmup = Used::until(self.measured_from, &self.chronicle);
+        self.balance.restart(self.measured_from);
+        self.stocks.restart(self.measured_from);
+        let alive = self.workloads.iter_mut().map(|account| &mut account.alive);
+        alive.chain(&mut self.creating).for_each(|gauge| gauge.restart(self.measured_from));
+    }
+
+    #[inline(always)]
+    fn command(
+        &mut self,
+        now: Time,
+        (sandbox, number): (Subject<'_>, u32),
+        issued: Time,
+        alone: Span,
+    ) {
+        let account = &mut self.workloads[sandbox.workload.index()];
+        self.digest = self.digest.wrapping_add(account.hash_of([sandbox.index, now.0]));
+        self.chronicle.row.commands += 1;
+        if issued < self.measured_from {
+            return;
+        }
+        let took = now - issued;
+        account.exec.add(took.0);
+        // A command that should take no time and takes some has no ratio.
+        if took == alone {
+            self.unslowed += 1;
+        } else if alone > Span::ZERO {
+            self.exec_slowdown.add((took.0 as f64 / alone.0 as f64 * 1e9 + 0.5) as u64);
+        }
+        if number == 0 && sandbox.life.arrival >= self.measured_from {
+            self.time_to_first_result.add((now - sandbox.life.arrival).0);
+        }
+    }
+
+    fn created(&mut self, now: Time, sandbox: Subject<'_>, image: Span, phases: Phases) {
+        let reached = |state| sandbox.life.reached(state).unwrap_or(now);
+        let (arrival, admitted) = (sandbox.life.arrival, reached(State::Admitted));
+        if arrival >= self.measured_from {
+            self.workloads[sandbox.workload.index()].time_to_ready.add((now - arrival).0);
+            self.readiness.add(
+                admitted - arrival,
+                reached(State::Creating) - admitted,
+                image,
+                phases,
+            );
+        }
+        let second = now.0 / Span::SECOND.0;
+        self.second = (second, if self.second.0 == second { self.second.1 + 1 } else { 1 });
+        self.busiest_second = self.busiest_second.max(self.second.1);
+        self.chronicle.row.add_create(now - arrival, self.second.1);
+    }
+
+    #[inline]
+    fn moved(&mut self, traffic: Traffic, bytes: Bytes) {
+        self.stocks.add(traffic, bytes);
+        self.chronicle.row.moved[traffic as usize] += bytes;
+    }
+
+    #[inline(never)]
+    fn member(&mut self, now: Time, node: Option<NodeId>, from: State, to: State) {
+        // A halt frees no reservation, so its members still take theirs.
+        let Some(node) = node.filter(|_| !self.is_halted) else { return };
+        let change = |is: fn(State) -> bool| i64::from(is(to)) - i64::from(is(from));
+        self.balance.spare(now, node, change(|state| state.is_alive() && state != State::Lent));
+        self.creating[node.index()].change(now, change(|state| state == State::Creating));
+    }
+
+    fn held(&mut self, now: Time, node: NodeId, before: Usage, after: Usage) {
+        let change = |before: u64, after: u64| i128::from(after) - i128::from(before);
+        self.chronicle.change(now, Level::ReservedCpu as usize, change(before.cpu.0, after.cpu.0));
+        self.chronicle.change(
+            now,
+            Level::ReservedMemory as usize,
+            change(before.memory.0, after.memory.0),
+        );
+        self.balance.held(now, node, before, after);
+    }
+
+    fn ended(&mut self, now: Time, sandbox: Subject<'_>, from: State) {
+        let (account, life) = (&mut self.workloads[sandbox.workload.index()], sandbox.life);
+        if from.is_alive() {
+            account.alive.change(now, -1);
+        }
+        account.last_end = now;
+        if let Some(admitted) = life.reached(State::Admitted) {
+            let held = now - admitted.max(self.measured_from);
+            account.sandbox_time += u128::from(held.0);
+            account.reserved_time += held.0 as f64 * life.cpu.0 as f64;
+        }
+        let is_lost = life.outcome.is_lost();
+        self.chronicle.row.lost += u64::from(is_lost);
+        if life.arrival < self.measured_from {
+            self.warmup.lost += u64::from(is_lost);
+        } else {
+            account.close(now, life);
+            let began =
+                life.reached(State::Stopping).filter(|_| life.outcome != Outcome::Unfinished);
+            began.inspect(|began| self.stop.add((now - *began).0));
+        }
+        let (ready, reason) = (life.reached(State::Ready), life.outcome.reason());
+        let node = sandbox.node.map_or(u64::MAX, |node| node.0.into());
+        let outcome = reason
+            .map_or(u64::from(life.outcome == Outcome::Completed), |reason| 2 + reason as u64);
+        let story =
+            [sandbox.index, node, life.arrival.0, ready.unwrap_or(Time::NEVER).0, now.0, outcome];
+        self.digest = self.digest.wrapping_add(account.hash_of(story));
+    }
+}

@@ -1,0 +1,236 @@
+//! A scenario as the model takes it: checked, with names resolved and every list in name order.
+//! `None` stands for ideal: no limit, no cost, no delay.
+
+pub mod incidents;
+pub mod options;
+pub mod supply;
+
+use std::sync::Arc;
+
+use crate::commands::Commands;
+use crate::distribution::Distribution;
+use crate::ids::{BackendId, PoolId, WorkloadId};
+use crate::lineage;
+use crate::node_group::NodeGroup;
+use crate::placement::PolicyMaker;
+use crate::recording::Recording;
+use crate::resources::{MemoryRules, ResourceProfile, Store};
+use crate::scenario::incidents::Incident;
+use crate::scenario::options::WorkloadOptions;
+use crate::scenario::supply::{Cloud, Pool, Project};
+use crate::units::{Bytes, Cores, Span, Time};
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub seed: u64,
+    pub duration: Option<Span>,
+    /// At least one.
+    pub nodes: Vec<NodeGroup>,
+    pub scheduler: Scheduler,
+    /// At least one.
+    pub backends: Vec<Backend>,
+    pub workloads: Vec<Workload>,
+    pub store: Store,
+    pub pools: Vec<Pool>,
+    pub projects: Vec<Project>,
+    pub cloud: Option<Cloud>,
+    pub incidents: Vec<Incident>,
+}
+
+#[derive(Clone)]
+pub struct Scheduler {
+    pub policy: PolicyMaker,
+    pub replicas: u32,
+    /// Never zero.
+    pub probe_interval: Option<Span>,
+    /// Never zero.
+    pub pull_interval: Option<Span>,
+    pub overlay: bool,
+    pub when_full: WhenFull,
+    pub queue_timeout: Option<Span>,
+    /// After so many in a row, the watcher takes a node for dead. At least one.
+    pub missed_probes: u32,
+    /// How long a replica waits for a node that does not answer. Never zero.
+    pub placement_timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Queue,
+    Reject,
+}
+
+/// What the hardware charges for each operation. Only a simulated world reads the costs.
+#[derive(Clone, Debug, Default)]
+pub struct Backend {
+    pub name: String,
+    pub create: Cost,
+    pub exec: Cost,
+    pub stop: Cost,
+    /// Of a start from a snapshot. Otherwise that costs as much as a create.
+    pub restore: Option<Cost>,
+    /// What a parent stalls for.
+    pub fork: Cost,
+    /// Of the start of each of its children. Otherwise that costs as much as a restore.
+    pub child: Option<Cost>,
+    pub pause: Cost,
+    pub resume: Cost,
+    /// For the pools that state none.
+    pub reset: Cost,
+    /// How fast one core touches memory for the first time, and reads a layer that its node has.
+    pub touch: Option<crate::resources::Bandwidth>,
+    pub read: Option<crate::resources::Bandwidth>,
+    /// What each layer of its image adds to a create's `cpu`, and to its `wait`.
+    pub mount: [Span; 2],
+    pub memory: MemoryRules,
+}
+
+/// Paid in the order of its fields.
+#[derive(Clone, Debug, Default)]
+pub struct Cost {
+    pub launch: Distribution<Span>,
+    /// Paid only for as long as no core of the node is idle.
+    pub dispatch: Distribution<Span>,
+    pub cpu: Distribution<Span>,
+    pub lock: Distribution<Span>,
+    pub wait: Distribution<Span>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub backend: BackendId,
+    pub count: Option<u64>,
+    pub start: Time,
+    pub arrivals: Arrivals,
+    /// The trace of which each sandbox is a random one, where the arrivals are not a trace's.
+    pub drawn_from: Option<Arc<Recording>>,
+    pub cpu: Distribution<Cores>,
+    pub memory: Distribution<Bytes>,
+    /// `None` repeats steps until the lifetime is over.
+    pub steps: Option<Distribution<u64>>,
+    pub think: Distribution<Span>,
+    pub exec: Exec,
+    pub commands: Commands,
+    pub lifetime: Option<Distribution<Span>>,
+    pub ttl: Option<Distribution<Span>>,
+    pub idle_timeout: Option<Distribution<Span>>,
+    pub resources: ResourceProfile,
+    pub options: WorkloadOptions,
+}
+
+/// The commands of a workload.
+#[derive(Clone, Debug)]
+pub struct Exec {
+    pub cpu: Distribution<Span>,
+    pub wait: Distribution<Span>,
+    pub threads: Distribution<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Arrivals {
+    /// A gap of zero asks for everything at once.
+    Every(Distribution<Span>),
+    Poisson {
+        per_second: f64,
+    },
+    Bursts {
+        every: Distribution<Span>,
+        size: Distribution<u64>,
+        per_second: Option<f64>,
+    },
+    Closed {
+        clients: u64,
+        retry: Distribution<Span>,
+    },
+    Trace(Arc<Recording>),
+}
+
+impl Scenario {
+    /// Each node's group, in the order of their ids.
+    pub fn each_node(&self) -> impl Iterator<Item = &NodeGroup> {
+        self.nodes.iter().flat_map(|group| std::iter::repeat_n(group, group.count as usize))
+    }
+
+    /// Each group, with the ids of its nodes.
+    pub fn groups(&self) -> impl Iterator<Item = (&NodeGroup, std::ops::Range<u32>)> {
+        self.nodes.iter().scan(0, |end, group| {
+            *end += group.count;
+            Some((group, *end - group.count..*end))
+        })
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.iter().map(|group| group.count as usize).sum()
+    }
+
+    /// Each node's name, in the order of their ids.
+    pub fn node_names(&self) -> impl Iterator<Item = String> {
+        self.nodes.iter().flat_map(|group| (0..group.count).map(|n| format!("{}-{n}", group.name)))
+    }
+
+    /// The workloads, and then the members of each pool.
+    pub fn all_workloads(&self) -> impl Iterator<Item = &Workload> + Clone {
+        self.workloads.iter().chain(self.pools.iter().map(|pool| &pool.members))
+    }
+
+    pub fn workload(&self, id: WorkloadId) -> &Workload {
+        self.pool_of(id)
+            .map_or_else(|| &self.workloads[id.index()], |pool| &self.pools[pool].members)
+    }
+
+    /// The pool whose members these are, if they are.
+    pub fn pool_of(&self, id: WorkloadId) -> Option<usize> {
+        id.index().checked_sub(self.workloads.len())
+    }
+
+    /// The workload that the members of a pool have.
+    pub fn members_of(&self, pool: PoolId) -> WorkloadId {
+        WorkloadId(self.workloads.len() as u32 + pool.0)
+    }
+
+    /// When the clock stops, if the work has not ended by then.
+    pub fn end(&self) -> Time {
+        self.duration.map_or(Time::NEVER, |duration| Time::ZERO + duration)
+    }
+}
+
+impl Workload {
+    /// Whether it uses storage or resident memory.
+    pub fn uses_resources(&self, scenario: &Scenario) -> bool {
+        self.resources.uses_storage()
+            || self.resources.uses_memory(&scenario.backends[self.backend.index()].memory)
+    }
+
+    /// Whether a sandbox of it could have this index.
+    pub fn has_index(&self, index: u64) -> bool {
+        !matches!(&self.arrivals, Arrivals::Trace(it) if lineage::original(index) >= it.sandboxes.len() as u64)
+    }
+
+    /// The trace that says what its sandboxes ask for, whether it is replayed or drawn from.
+    pub fn recording(&self) -> Option<&Recording> {
+        match &self.arrivals {
+            Arrivals::Trace(recording) => Some(recording),
+            _ => self.drawn_from.as_deref(),
+        }
+    }
+
+    /// Every distinct text that a shell may be asked to run.
+    pub fn texts(&self) -> Vec<&str> {
+        let texts: std::collections::BTreeSet<_> = match self.recording() {
+            Some(trace) if trace.has_operations => {
+                trace.steps.iter().filter_map(|step| trace.command(step)).collect()
+            }
+            _ => self.commands.texts.iter().map(String::as_str).collect(),
+        };
+        texts.into_iter().collect()
+    }
+}
+
+impl Cost {
+    pub fn is_zero(&self) -> bool {
+        [&self.launch, &self.dispatch, &self.cpu, &self.lock, &self.wait]
+            .into_iter()
+            .all(Distribution::is_zero)
+    }
+}

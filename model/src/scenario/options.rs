@@ -1,0 +1,104 @@
+//! The parts of a workload that go beyond plain creates and commands: training jobs, retries and
+//! snapshots, and whose sandboxes they are. Every default is none, and costs a run nothing.
+
+use crate::distribution::Distribution;
+use crate::scenario::Arrivals;
+use crate::units::{Span, Time};
+
+#[derive(Clone, Debug, Default)]
+pub struct WorkloadOptions {
+    pub profile: Option<Profile>,
+    /// So many sandboxes in a row share an image. At least one.
+    pub group: Option<u64>,
+    /// It asks for the workload's sandboxes, in place of `arrivals`.
+    pub job: Option<Job>,
+    pub retry: Option<Retry>,
+    pub fork: Option<Fork>,
+    /// Whether a sandbox starts from a snapshot.
+    pub restore: bool,
+    pub pause_idle: Option<PauseIdle>,
+    /// Positions in the scenario's lists.
+    pub project: Option<usize>,
+    pub pool: Option<usize>,
+    /// The share of its sandboxes that may run in the cloud.
+    pub cloud: f64,
+}
+
+/// Factors on a rate of arrivals, each for a stretch of the clock, and then from the first again.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    /// At least one is above 0.
+    pub factors: Vec<f64>,
+    /// Never zero.
+    pub stretch: Span,
+}
+
+/// Trainers. At each step one asks for a batch, waits for it, and trains.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub name: String,
+    /// Of the trainers.
+    pub count: Option<u64>,
+    pub start: Time,
+    pub arrivals: Arrivals,
+    pub profile: Option<Profile>,
+    /// Drawn for each trainer. `None` goes on for as long as the run or the workload does.
+    pub steps: Option<Distribution<u64>>,
+    pub batch: Distribution<u64>,
+    /// The share of a batch that must complete. Above 0.
+    pub wait_for: f64,
+    pub stops_stragglers: bool,
+    pub train: Distribution<Span>,
+}
+
+/// What a client does about a sandbox that is late, rejected or failed.
+#[derive(Clone, Debug)]
+pub struct Retry {
+    /// From arrival to ready. Never zero.
+    pub timeout: Option<Span>,
+    /// Whether the platform hears that the client has given up, and so spares the create.
+    pub cancels: bool,
+    /// The first one included.
+    pub attempts: u64,
+    pub backoff: Distribution<Span>,
+    pub factor: f64,
+    pub longest: Span,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fork {
+    /// So many steps.
+    pub after: u64,
+    /// At least one.
+    pub children: u64,
+    /// Whether each child gets a copy of its parent's memory, and not a reflink to it.
+    pub copies: bool,
+    /// Whether the children keep off their parent's node.
+    pub is_apart: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PauseIdle {
+    pub after: Span,
+    pub swap: bool,
+}
+
+impl Profile {
+    /// When a gap that begins at `from` is over, if it passes at the pace of the factors.
+    pub fn after(&self, from: Time, gap: Span) -> Time {
+        let (stretch, count) = (self.stretch.0, self.factors.len() as u64);
+        let round = self.factors.iter().sum::<f64>() * stretch as f64;
+        let rounds = libm::floor(gap.0 as f64 / round);
+        let mut left = (gap.0 as f64 - rounds * round).max(0.0);
+        let mut at = from + Span((rounds * (stretch * count) as f64) as u64);
+        while at <= Time::LIMIT {
+            let factor = self.factors[(at.0 / stretch % count) as usize];
+            let room = stretch - at.0 % stretch;
+            if left < room as f64 * factor {
+                return at + Span((left / factor + 0.5) as u64);
+            }
+            (left, at) = (left - room as f64 * factor, at + Span(room));
+        }
+        at
+    }
+}

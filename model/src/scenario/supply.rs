@@ -1,0 +1,55 @@
+//! The parts of a scenario that say who may have sandboxes, and where else they come from: projects,
+//! warm pools and the cloud.
+
+use crate::scenario::{Cost, Workload};
+use crate::units::Span;
+use crate::usage::Usage;
+
+#[derive(Clone, Debug)]
+pub struct Project {
+    pub name: String,
+    /// The positions of itself and of all above it.
+    pub line: Vec<usize>,
+    pub quota: Usage,
+    pub rate: Option<RateLimit>,
+}
+
+/// A bucket of `burst` tokens, which gains one every `gap`.
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimit {
+    pub gap: Span,
+    /// At least one.
+    pub burst: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: String,
+    /// What each member reserves and holds. It has no arrivals and no commands.
+    pub members: Workload,
+    /// The most members. So many boot at the start.
+    pub size: u64,
+    /// The fewest, and how many are kept beyond those that are asked for.
+    pub min: u64,
+    pub spare: u64,
+    pub idle_timeout: Option<Span>,
+    /// After so many, a member is stopped and not reset.
+    pub uses: Option<u64>,
+    /// Only a simulated world reads the costs.
+    pub lease: Cost,
+    pub reset: Cost,
+}
+
+/// Nodes that are rented when they are needed.
+#[derive(Clone, Debug)]
+pub struct Cloud {
+    /// A position in the scenario's node groups.
+    pub group: usize,
+    /// The utilisation of the own nodes above which work begins to spill.
+    pub above: f64,
+    pub start_up: crate::distribution::Distribution<Span>,
+    /// For how long an empty node is kept.
+    pub idle_timeout: Span,
+    /// The mean time until the provider takes a node away.
+    pub mean_life: Option<Span>,
+}

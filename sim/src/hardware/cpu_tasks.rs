@@ -1,0 +1,159 @@
+//! The stages that run on a node's processors: each alone while there are cores for all, and else shared.
+
+use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::ids::NodeId;
+use sandtable_model::units::{Span, Time};
+use sandtable_model::world::World;
+
+use super::{Hardware, Node};
+use crate::cpu::{Cpu, CpuTask};
+use crate::due::Due;
+use crate::ops::Lane;
+
+impl<O: Observer> Hardware<O> {
+    /// Ends the shared jobs that have had their service.
+    pub fn cpu_due(&mut self, id: NodeId, stamp: u32) {
+        let node = &mut self.nodes[id.index()];
+        if stamp != node.stamp {
+            return;
+        }
+        for cpu in [&mut node.cpu]
+            .into_iter()
+            .chain(node.crowd.as_mut().map(|crowd| &mut crowd.best_effort))
+        {
+            while let Some(job) = cpu.take_finished(self.queue.now()) {
+                self.finished.push(job.number());
+            }
+        }
+        // Until the last of them has gone on, no start needs to set an event.
+        node.cpu_due = Time::ZERO;
+        let age = |number: u32| self.jobs_started.wrapping_sub(self.ops[number].job_order);
+        self.finished.sort_unstable_by_key(|&number| std::cmp::Reverse(age(number)));
+        for at in 0..self.finished.len() {
+            self.end_stage(self.finished[at]);
+        }
+        self.finished.clear();
+        self.nodes[id.index()].cpu_due = Time::NEVER;
+        self.watch_cpu(id);
+    }
+
+    #[inline(always)]
+    pub(super) fn start_job(&mut self, number: u32, work: Span, threads: u16) {
+        let (now, op) = (self.queue.now(), &mut self.ops[number]);
+        let id = op.node;
+        let node = &mut self.nodes[id.index()];
+        self.jobs_started = self.jobs_started.wrapping_add(1);
+        op.job_order = self.jobs_started;
+        if node.crowd.is_some() {
+            return self.start_job_in_crowd(number, work);
+        } else if !node.cpu.has_cores_for(threads) {
+            return self.start_shared_job(number, work);
+        }
+        let (job, end) = node.cpu.join_alone(now, node.unshared.join(number), work, threads);
+        (op.job, op.lane) = (job, Lane::Alone);
+        let (stamp, slot) = (op.stamp, op.slot());
+        self.queue.push(end, Due::Stage { op: number, stamp, slot }.pack());
+        self.record(Fact::Cpu { node: id, busy: threads.into(), runnable: threads.into() });
+    }
+
+    #[inline(always)]
+    pub(super) fn leave_cpu(&mut self, id: NodeId, threads: u16, lane: Lane, job: CpuTask) {
+        if lane != Lane::Alone {
+            return self.leave_shared_cpu(id, threads, lane);
+        }
+        let node = &mut self.nodes[id.index()];
+        node.unshared.leave(job.number());
+        node.cpu.leave_alone(threads);
+        self.record(Fact::Cpu {
+            node: id,
+            busy: -i64::from(threads),
+            runnable: -i64::from(threads),
+        });
+    }
+
+    #[inline(never)]
+    pub(super) fn rebalance(&mut self, id: NodeId, runnable: i64) {
+        let Node { cpu, crowd: Some(crowd), .. } = &mut self.nodes[id.index()] else { return };
+        crowd
+            .rebalance(self.queue.now(), id, cpu, runnable)
+            .into_iter()
+            .for_each(|fact| self.record(fact));
+    }
+
+    /// Makes sure that an event comes no later than the end of the node's next shared job.
+    pub(super) fn watch_cpu(&mut self, id: NodeId) {
+        let node = &mut self.nodes[id.index()];
+        let next = |cpu: &Cpu| cpu.next_job().map(|job| (cpu.end_of(job), job));
+        // Best-effort work that has no core has no end in sight.
+        let best_effort =
+            node.crowd.as_ref().map(|crowd| &crowd.best_effort).filter(|cpu| cpu.busy() > 0);
+        let Some((end, job)) = next(&node.cpu).into_iter().chain(best_effort.and_then(next)).min()
+        else {
+            return;
+        };
+        // An end too far off for the clock still gets its event, which then meets the limit.
+        let at = end.min(Time(u64::MAX - 1));
+        if at < node.cpu_due {
+            (node.cpu_due, node.stamp) = (at, node.stamp.wrapping_add(1));
+            self.queue.push(at, Due::Cpu { node: id, stamp: node.stamp, op: job.number() }.pack());
+        }
+    }
+
+    #[inline(never)]
+    fn start_shared_job(&mut self, number: u32, work: Span) {
+        let op = &mut self.ops[number];
+        let (id, threads) = (op.node, op.threads_now());
+        let cpu = &mut self.nodes[id.index()].cpu;
+        let (job, busy) = cpu.join(self.queue.now(), number, work, threads);
+        (op.job, op.lane) = (job, Lane::Shared);
+        cpu.watch(job);
+        self.share(id);
+        self.record(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
+    }
+
+    /// Here any start or end may change every job's speed, so none has an event of its own.
+    #[inline(never)]
+    fn start_job_in_crowd(&mut self, number: u32, work: Span) {
+        let op = &mut self.ops[number];
+        let (id, threads) = (op.node, op.threads_now());
+        op.lane = if op.lane == Lane::Alone { Lane::Shared } else { op.lane };
+        let cpu = self.nodes[id.index()].cpu_of(op.lane);
+        (op.job, _) = cpu.join(self.queue.now(), number, work, threads);
+        cpu.watch(op.job);
+        self.rebalance(id, threads.into());
+        self.watch_cpu(id);
+    }
+
+    #[inline(never)]
+    fn leave_shared_cpu(&mut self, node: NodeId, threads: u16, lane: Lane) {
+        let busy = self.nodes[node.index()].cpu_of(lane).leave(self.queue.now(), threads);
+        if self.nodes[node.index()].crowd.is_some() {
+            self.rebalance(node, -i64::from(threads));
+            self.watch_cpu(node);
+        } else {
+            self.record(Fact::Cpu { node, busy: -i64::from(busy), runnable: -i64::from(threads) });
+        }
+    }
+
+    /// The node has more threads than cores, so the ends that were known no longer hold. A job
+    /// comes this way at most once.
+    fn share(&mut self, id: NodeId) {
+        let Node { cpu, unshared, .. } = &mut self.nodes[id.index()];
+        for number in unshared.drain() {
+            let op = &mut self.ops[number];
+            (op.stamp, op.lane, op.job) =
+                (op.stamp.wrapping_add(1), Lane::Shared, op.job.numbered(number));
+            cpu.watch(op.job);
+        }
+        self.watch_cpu(id);
+    }
+}
+
+impl Node {
+    pub(super) fn cpu_of(&mut self, lane: Lane) -> &mut Cpu {
+        match &mut self.crowd {
+            Some(crowd) if lane == Lane::BestEffort => &mut crowd.best_effort,
+            _ => &mut self.cpu,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The simulated nodes' side of storage: a request's latency, and then its bytes through the network.
+
+use sandtable_model::action::{OpId, Route, Transfer};
+use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::ids::{NodeId, TransferId};
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::{Bytes, Span, Time};
+
+use crate::due::Due;
+use crate::hardware::Hardware;
+use crate::network::Network;
+
+pub(crate) struct Transfers {
+    pub network: Network,
+    latency: Span,
+    /// By the slot of their id.
+    under_way: Vec<Option<(OpId, NodeId, Route, Bytes)>>,
+    finished: Vec<u32>,
+}
+
+impl Transfers {
+    pub fn new(scenario: &Scenario) -> Self {
+        Self {
+            network: Network::new(scenario),
+            latency: scenario.store.latency,
+            under_way: Vec::new(),
+            finished: Vec::new(),
+        }
+    }
+}
+
+impl<O: Observer> Hardware<O> {
+    #[inline(never)]
+    pub(crate) fn start_transfer(&mut self, node: NodeId, id: TransferId, transfer: Transfer) {
+        let (slot, id) = (id.slot, OpId::Transfer(id));
+        let Some((route, bytes)) = transfer.traffic() else {
+            let cpu = if let Transfer::Unpack { cpu } = transfer { cpu } else { Span::ZERO };
+            return self.work(node, id, cpu);
+        };
+        let Transfers { under_way, latency, .. } = &mut self.transfers;
+        under_way.resize(under_way.len().max(slot as usize + 1), None);
+        under_way[slot as usize] = Some((id, node, route, bytes));
+        if route == Route::Disk || *latency == Span::ZERO {
+            self.request_answered(slot);
+        } else {
+            self.queue.push(self.queue.now() + *latency, Due::Request { transfer: slot }.pack());
+        }
+    }
+
+    pub(crate) fn request_answered(&mut self, transfer: u32) {
+        let Some((id, node, route, bytes)) = self.transfers.under_way[transfer as usize] else {
+            return;
+        };
+        match self.transfers.network.join(self.queue.now(), node, route, bytes, transfer) {
+            true => self.watch_flows(),
+            false => self.work(node, id, Span::ZERO),
+        }
+    }
+
+    pub(crate) fn flow_due(&mut self, number: u32, stamp: u32) {
+        let Transfers { network, finished, .. } = &mut self.transfers;
+        if network.stamp(number) != stamp {
+            return;
+        }
+        network.flow(number).due = Time::NEVER;
+        network.take(self.queue.now(), number, self.queue.now(), finished);
+        self.complete_finished();
+    }
+
+    fn complete_finished(&mut self) {
+        self.watch_flows();
+        for at in 0..self.transfers.finished.len() {
+            let ended = self.transfers.under_way[self.transfers.finished[at] as usize];
+            ended.inspect(|&(id, node, ..)| self.work(node, id, Span::ZERO));
+        }
+        self.transfers.finished.clear();
+    }
+
+    /// Ends a node's transfers at once. Those that still wait out their latency end with that.
+    pub(crate) fn end_transfers(&mut self, node: NodeId) {
+        let own = self.transfers.under_way.iter_mut().flatten().filter(|(_, own, ..)| *own == node);
+        own.for_each(|(.., bytes)| *bytes = Bytes::ZERO);
+        for number in self.transfers.network.flows_of(node) {
+            let Transfers { network, finished, .. } = &mut self.transfers;
+            network.take(self.queue.now(), number, Time::NEVER, finished);
+            self.complete_finished();
+        }
+    }
+
+    pub(crate) fn throttle_store(&mut self, share: f64) {
+        self.transfers.network.throttle_store(self.queue.now(), share);
+        self.watch_flows();
+    }
+
+    /// Makes sure that an event comes no later than the next end of each flow whose rate changed.
+    fn watch_flows(&mut self) {
+        let (now, network) = (self.queue.now(), &mut self.transfers.network);
+        let first_held = network.held().next();
+        network.solved.extend(first_held);
+        for at in 0..network.solved.len() {
+            let number = network.solved[at];
+            let Some(end) = network.next_event(number) else { continue };
+            // An end too far off for the clock still gets its event, which then meets the limit.
+            let (flow, at) = (network.flow(number), end.clamp(now, Time(u64::MAX - 1)));
+            if at < flow.due {
+                (flow.due, flow.stamp) = (at, flow.stamp.wrapping_add(1));
+                self.queue.push(at, Due::Flow { flow: number, stamp: flow.stamp }.pack());
+            }
+        }
+        if self.observer.audits() {
+            self.tell_of_flows();
+        }
+    }
+
+    /// This costs as much as there are flows that a full store holds back.
+    #[cold]
+    fn tell_of_flows(&mut self) {
+        let network = &mut self.transfers.network;
+        let numbers: Vec<_> = network.held().chain(network.solved.iter().copied()).collect();
+        for number in numbers {
+            let (rate, flow) = (network.total_rate(number), network.flow(number));
+            let change = (rate - std::mem::replace(&mut flow.told_rate, rate)) * 1e9;
+            let fact = Fact::Flow { node: flow.node, route: flow.route, change };
+            self.observer.observe(self.queue.now(), fact);
+        }
+    }
+}
