@@ -21,9 +21,10 @@ const DEFAULT: &str = "sim run {} --json --out {out}";
 fn every_case_gives_its_known_answer() {
     let wanted = std::env::var("CASES").unwrap_or_default();
     let entries = |folder: PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let cases = (entries(in_project("tests/cases")).flat_map(entries))
+    let root = in_project("tests/cases");
+    let cases = (entries(root.clone()).flat_map(entries))
         .filter(|path| path.extension().is_some_and(|e| e == "toml" || e == "case"))
-        .filter(|path| path.to_string_lossy().contains(&wanted));
+        .filter(|path| path.strip_prefix(&root).unwrap().to_string_lossy().contains(&wanted));
     let verdicts: Vec<_> = cases.flat_map(|path| check(&path)).collect();
     assert!(!verdicts.is_empty(), "no case makes a claim");
     let faults: Vec<_> = verdicts.into_iter().filter_map(Result::err).collect();
