@@ -327,7 +327,8 @@ fn a_vm_that_dies_or_hangs_in_boot_or_finds_no_disk_is_counted_by_its_reason() {
     ];
     for (behaviour, reason) in fakes {
         let script = format!(
-            "#!/bin/sh\n[ \"$1\" = --version ] && echo Firecracker v1.16.1 && exit\n{behaviour}\n"
+            "#!/bin/sh\nPATH=${{PATH#*:}}\n\
+             case \"$*\" in --version | *seccomp-check) exec firecracker \"$@\"; esac\n{behaviour}\n"
         );
         let desk =
             Desk::with(&[("s.toml", SHORT), ("bin/firecracker", &script), ("tmp/.keep", "")]);
