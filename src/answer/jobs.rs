@@ -41,11 +41,10 @@ pub fn leads_with_jobs(summary: &Summary) -> bool {
 
 fn answer<'a>(scenario: &Scenario, name: &str, job: &'a Job) -> JobAnswer<'a> {
     let idle = match (job.sandbox_idle_share.map(percent), job.trainer_idle_share.map(percent)) {
-        (Some(ours), Some(all)) => {
-            format!(
-                "sandboxes kept the trainers idle for {ours} of the time; they waited for rollouts for {all} in all"
-            )
-        }
+        (Some(ours), Some(all)) => format!(
+            "sandboxes kept the trainers idle for {ours} of the time; \
+             with generation, tools and stragglers it was {all}"
+        ),
         (_, Some(all)) => format!("the trainers waited for rollouts for {all} of the time"),
         (_, None) => "no time passed".into(),
     };

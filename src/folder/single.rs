@@ -66,10 +66,11 @@ fn replace<T>(
         let sum = checksums::of_file(&staged).map_err(unwritable)?;
         fs::rename(&staged, path).map_err(unwritable)?;
         if !is_sealed {
-            Checksums::update(folder, |list| {
+            // In a shared folder the list may be another user's. The file then has no checksum.
+            let _ = Checksums::update(folder, |list| {
                 list.results.remove(&*name);
                 list.single.insert(name.to_string(), sum);
-            })?;
+            });
         }
         Ok(made)
     };

@@ -251,3 +251,19 @@ fn degenerate_runs_are_told_in_words_and_hold_no_nan() {
         assert!(!words.any(|word| ["NaN", "inf"].contains(&word)), "{workload}");
     }
 }
+
+#[test]
+fn many_jobs_and_pools_give_under_a_megabyte_and_the_job_with_a_goal_leads() {
+    let mut text = "nodes.n.cores = 1000\ngoals.jobs.j99.step_s.mean = '<= 1m'\n".to_owned();
+    for n in 0..300 {
+        let _ = write!(
+            text,
+            "pools.p{n}.size = 1\nworkloads.w{n} = {{ pool = 'p{n}', lifetime = '1s' }}\n\
+             jobs.j{n} = {{ workload = 'w{n}', batch = 2, steps = 1 }}\n"
+        );
+    }
+    let page = report(&text);
+    assert!(page.len() < 1_000_000, "{} bytes", page.len());
+    // Two rollouts take turns on one member, so half of the step is spent in the queue.
+    assert_has(&page, &["<b>In “j99”, sandboxes kept the trainers idle for 50%", "292 more jobs"]);
+}
