@@ -7,7 +7,7 @@
 
 use sandtable_model::clients::Script;
 use sandtable_model::edge::Command;
-use sandtable_model::facts::Subject;
+use sandtable_model::facts::{Fact, Subject};
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
 use sandtable_model::scenario::Workload;
@@ -46,12 +46,16 @@ struct Rollout {
     retry: u16,
     /// How many of its sandboxes are ready or running.
     running: u16,
+    /// How many of its children have been asked for and have not completed.
+    children_left: u16,
     has_completed: bool,
     /// Whether it ended for a reason that ideal sandboxes would not take away.
     was_doomed: bool,
     ready: Time,
     /// From `ready` to the last stop so far, less any time that a child took to start.
     ran: Span,
+    /// The longest that one of its children took to start.
+    child_start: Span,
     commands: u64,
 }
 
@@ -102,33 +106,25 @@ impl Batch {
         Self { first, group: group as usize, needed: needed as usize, rollouts }
     }
 
-    pub fn became_ready(&mut self, now: Time, sandbox: Subject<'_>) {
-        let retry = lineage::retry(sandbox.index) as u16;
-        match (self.rollout(sandbox), lineage::child(sandbox.index)) {
-            (Some(it), 0) if retry >= it.retry => {
-                *it = Rollout { retry, running: 1, ready: now, ..Rollout::default() }
+    /// Takes in a fact about one of its sandboxes. `clock` turns a time of the run into the job's.
+    pub fn observe(&mut self, now: Time, fact: Fact<'_>, clock: impl Fn(Time) -> Time) {
+        let Some(sandbox) = fact.subject() else { return };
+        let at = (lineage::original(sandbox.index) - self.first) as usize;
+        let Some(it) = self.rollouts.get_mut(at) else { return };
+        let (retry, is_child) =
+            (lineage::retry(sandbox.index) as u16, lineage::child(sandbox.index) > 0);
+        match fact {
+            Fact::Created { .. } if !is_child && retry >= it.retry => {
+                *it = Rollout { retry, running: 1, ready: clock(now), ..Rollout::default() }
             }
-            (Some(it), _) if retry == it.retry => it.running += 1,
+            _ if retry != it.retry => {}
+            Fact::Arrived(_) => it.children_left += u16::from(is_child),
+            Fact::Created { .. } => {
+                it.running += 1;
+                it.child_start = it.child_start.max(clock(now) - clock(sandbox.life.arrival));
+            }
+            Fact::Moved { to: State::Ended, .. } => it.ended(now, sandbox, clock),
             _ => {}
-        }
-    }
-
-    /// `clock` turns a time of the run into one of the job's.
-    pub fn ended(&mut self, now: Time, sandbox: Subject<'_>, clock: impl Fn(Time) -> Time) {
-        let (life, is_child) = (sandbox.life, lineage::child(sandbox.index) > 0);
-        let retry = lineage::retry(sandbox.index) as u16;
-        let rollout = self.rollout(sandbox).filter(|it| it.retry == retry);
-        let (Some(it), Some(ready)) = (rollout, life.reached(State::Ready)) else { return };
-        let before_fork = if is_child { clock(life.arrival) - it.ready } else { Span::ZERO };
-        let stopped = clock(life.reached(State::Stopping).unwrap_or(now));
-        it.ran = it.ran.max(before_fork + (stopped - clock(ready)));
-        it.running = it.running.saturating_sub(1);
-        it.commands = it.commands.max(sandbox.commands);
-        if !is_child {
-            use Reason::*;
-            it.has_completed = life.outcome == Outcome::Completed;
-            it.was_doomed =
-                matches!(life.outcome.reason(), Some(Ttl | Idle | CommandFailed | OutputLimit));
         }
     }
 
@@ -142,11 +138,12 @@ impl Batch {
     ) -> Option<StepParts> {
         let wait = now - asked;
         let estimate = |(index, it): (u64, &Rollout)| {
-            let ran = if it.running > 0 { it.ran.max(now - it.ready) } else { it.ran };
+            let so_far = if it.running > 0 { now - it.ready - it.child_start } else { Span::ZERO };
+            let ran = it.ran.max(so_far);
             let ideal = |most| ideal_rollout(script, workload, index, it.commands, most);
             let work = match it {
                 // On a fast node, or side by side, commands take less than their sum.
-                Rollout { running: 0, has_completed: true, .. } => {
+                Rollout { children_left: 0, has_completed: true, .. } => {
                     let Work { generation, tools } = ideal(Span::LIMIT)?;
                     Work { generation: generation.min(ran), tools: tools.min(ran - generation) }
                 }
@@ -193,9 +190,26 @@ impl Batch {
         }
         (groups.iter().map(|group| end(group)).max().unwrap_or_default(), groups)
     }
+}
 
-    fn rollout(&mut self, sandbox: Subject<'_>) -> Option<&mut Rollout> {
-        self.rollouts.get_mut((lineage::original(sandbox.index) - self.first) as usize)
+impl Rollout {
+    fn ended(&mut self, now: Time, sandbox: Subject<'_>, clock: impl Fn(Time) -> Time) {
+        use Reason::*;
+        let (life, is_child) = (sandbox.life, lineage::child(sandbox.index) > 0);
+        let Some(ready) = life.reached(State::Ready) else { return };
+        let before_fork = if is_child { clock(life.arrival) - self.ready } else { Span::ZERO };
+        let stopped = clock(life.reached(State::Stopping).unwrap_or(now));
+        self.ran = self.ran.max(before_fork + (stopped - clock(ready)));
+        self.running = self.running.saturating_sub(1);
+        self.commands = self.commands.max(sandbox.commands);
+        let has_completed = life.outcome == Outcome::Completed;
+        if is_child {
+            self.children_left = self.children_left.saturating_sub(has_completed.into());
+        } else {
+            self.has_completed = has_completed;
+            self.was_doomed =
+                matches!(life.outcome.reason(), Some(Ttl | Idle | CommandFailed | OutputLimit));
+        }
     }
 }
 

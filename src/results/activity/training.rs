@@ -127,6 +127,7 @@ impl Books {
             | Fact::Ungathered { workload, .. }
             | Fact::Gathered { workload, .. }
             | Fact::Stepped { workload, .. }
+            | Fact::Arrived(Subject { workload, .. })
             | Fact::Created { sandbox: Subject { workload, .. }, .. }
             | Fact::Moved { sandbox: Subject { workload, .. }, to: State::Ended, .. } => workload,
             _ => return,
@@ -163,14 +164,12 @@ impl Book {
                 let group = self.workload.conduct.group.unwrap_or(1);
                 self.batches.insert(first, Batch::new(first, size, group, needed));
             }
-            Fact::Created { sandbox, .. } | Fact::Moved { sandbox, .. } => {
+            Fact::Arrived(sandbox)
+            | Fact::Created { sandbox, .. }
+            | Fact::Moved { sandbox, .. } => {
                 let mut earlier = self.batches.range_mut(..=lineage::original(sandbox.index));
-                match (earlier.next_back(), fact) {
-                    (Some((_, batch)), Fact::Created { .. }) => {
-                        batch.became_ready(self.clock.at(now), sandbox)
-                    }
-                    (Some((_, batch)), _) => batch.ended(now, sandbox, |at| self.clock.at(at)),
-                    (None, _) => {}
+                if let Some((_, batch)) = earlier.next_back() {
+                    batch.observe(now, fact, |at| self.clock.at(at));
                 }
             }
             Fact::Gathered { trainer, first, asked, size, stragglers, lost, unused, .. } => {
