@@ -82,7 +82,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
         .resolve()
         .map_err(|error| error.help(hint))?;
     // A verdict must not outlive the runs that it was about.
-    drop([folder::COMPARISON, folder::REPORT].map(|name| std::fs::remove_file(out.join(name))));
+    folder::Folder::clear(&out)?;
     let make = |part: String, site: Option<&Site>| -> Result<Run, Error> {
         let job = RunRequest {
             name: &name,
@@ -97,7 +97,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
         Ok(Run { name: part, scenario: scenario.clone(), summary: results.summary })
     };
     let predicted = make("predicted".into(), None)?;
-    let each = words::seconds(predicted.summary.all.makespan_s);
+    let each = words::seconds(predicted.summary.length_s);
     tell(
         "note",
         &[format!(

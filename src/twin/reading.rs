@@ -61,10 +61,10 @@ fn go_through(
     observer: &mut dyn Observer,
     each: &mut dyn FnMut(&Entry<'_>),
 ) -> Result<Reading, Error> {
-    let (mut recorder, mut lag) =
-        (Recorder::new(&scenario.model, scenario.warmup), Tally::default());
-    let mut details = Vec::new();
     let header = journal::header(&mut journal).map_err(|fault| explain(path, fault))?;
+    let model = &header.as_it_ran(&scenario.model);
+    let (mut recorder, mut lag) = (Recorder::new(model, scenario.warmup), Tally::default());
+    let mut details = Vec::new();
     let mut by_host = ByHost::new(header.hosts.iter().map(|host| host.name.as_str()));
     let (mut lost, mut steal) = (BTreeSet::new(), Steal::default());
     let each = |entry: Entry<'_>| {
@@ -79,7 +79,7 @@ fn go_through(
         );
         each(&entry);
     };
-    let (model, observer) = (&scenario.model, (&mut recorder, (&mut by_host, observer)));
+    let observer = (&mut recorder, (&mut by_host, observer));
     let verdict = if replays {
         journal::replay((&header, journal), model, Workloads::new(model), observer, each)
     } else {
@@ -94,12 +94,8 @@ fn go_through(
     }
     let cut_short = verdict.cut_short;
     let runtimes = header.hosts.iter().map(|host| host.runtime).chain([header.runtime]);
-    let mut results = recorder.finish(
-        &scenario.model,
-        &scenario.goals,
-        &scenario.prices,
-        &fragment::world(runtimes),
-    );
+    let mut results =
+        recorder.finish(model, &scenario.goals, &scenario.prices, &fragment::world(runtimes));
     let nodes = scenario.model.node_names().enumerate();
     let hosts =
         by_host.finish(nodes.map(|(at, name)| (name, machine(&header, at), lost.contains(&at))));

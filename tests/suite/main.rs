@@ -9,6 +9,7 @@ mod determinism;
 mod explaining;
 mod failures;
 mod fairness;
+mod figures;
 mod folders;
 mod formats;
 mod gate;
@@ -16,8 +17,8 @@ mod goals;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod hosts;
 mod importing;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod jobs;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod lab;
 mod layering;
 mod lessons;

@@ -14,6 +14,7 @@ use sandtable_model::driver::Client;
 use sandtable_model::facts::Observer;
 use sandtable_model::ids::{Label, NodeId, SandboxId, WorkloadId};
 use sandtable_model::lifecycle::Reason;
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Effect, Event, Rank};
 use serde::Deserialize;
@@ -269,6 +270,17 @@ impl RecordedWorld {
             (now + took, turn, line),
             (Due::Event(Event::Done(Completion { op, ..completion })), aside),
         );
+    }
+}
+
+/// In a run of format 1, `wait_for` counted single rollouts, and no memory was shared.
+pub(super) fn migrate(scenario: &mut Scenario) {
+    let members = scenario.pools.iter_mut().map(|pool| &mut pool.members);
+    for workload in scenario.workloads.iter_mut().chain(members) {
+        workload.resources.rewrites = 1.0;
+        if workload.options.job.as_ref().is_some_and(|job| job.wait_for < 1.0) {
+            workload.options.group = None;
+        }
     }
 }
 

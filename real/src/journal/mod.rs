@@ -209,6 +209,17 @@ pub fn replay<C: Client>(
     Ok(Verdict { cut_short: ledger.close(&mut observer), ..verdict })
 }
 
+impl Header {
+    /// The journal's scenario, with the meaning that its keys had for the program that ran it.
+    pub fn as_it_ran(&self, scenario: &Scenario) -> Scenario {
+        let mut scenario = scenario.clone();
+        if self.format == 1 {
+            format1::migrate(&mut scenario);
+        }
+        scenario
+    }
+}
+
 impl Aside {
     pub(crate) fn detail(detail: String) -> Self {
         Self { detail: Some(detail), ..Self::default() }
