@@ -7,4 +7,5 @@ pub mod error;
 pub mod memory_budget;
 pub mod run_folder;
 pub mod scenario;
+pub mod text;
 pub mod trace;
