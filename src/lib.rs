@@ -46,5 +46,6 @@ pub use cli::main;
 pub use error::{Error, ErrorKind};
 pub use library::{Layers, Scenario};
 pub use results::Summary;
-use sandtable_config::{decimal, error, memory_budget, scenario, trace};
+use sandtable_config::{decimal, error, scenario, trace};
+use sandtable_host::memory_budget;
 use sandtable_metrics::{self as results, words};

@@ -4,7 +4,6 @@
 
 pub mod decimal;
 pub mod error;
-pub mod memory_budget;
 pub mod run_folder;
 pub mod scenario;
 pub mod text;

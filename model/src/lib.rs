@@ -32,6 +32,10 @@ pub mod units;
 pub mod usage;
 pub mod world;
 
+// The unit tests share a cluster with the tests of the interface, which name the crate so.
+#[cfg(test)]
+extern crate self as sandtable_model;
+
 pub use platform::{Census, Model, SandboxView};
 
 /// Changes whenever the model would answer the same requests and events with other effects. A

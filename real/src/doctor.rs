@@ -1,5 +1,6 @@
 //! What this host has, what it lacks for a runtime, and how to get that.
 
+pub use sandtable_host::cgroup::Limit;
 use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -35,16 +36,6 @@ pub struct Host {
     pub disk: Option<Disk>,
     /// The width of the CPU's physical addresses.
     pub address_bits: Option<u32>,
-}
-
-/// What the machine, or one cgroup on it, has left for all the agents within it together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limit {
-    /// The cgroup's device and inode, or `None` for the machine.
-    pub cgroup: Option<(u64, u64)>,
-    pub memory: Option<Bytes>,
-    /// The CPU quota, rounded down to whole cores.
-    pub cores: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! What the simulated hardware charges for an action.
 
+use std::sync::Arc;
+
 use sandtable_model::action::{Action, OpId, Task};
 use sandtable_model::distribution::Distribution;
 use sandtable_model::ids::WorkloadId;
@@ -59,24 +61,22 @@ pub(crate) fn deduct_overhead(lengths: &mut Lengths) {
 pub(crate) struct Costs(Vec<Prices>);
 
 struct Prices {
-    backend: Backend,
+    backend: Arc<Backend>,
     stream: Stream,
     fixed_exec: Option<([Span; COMMAND_CPU], u8)>,
-    /// Those of its pool, if it has one.
-    lease: Cost,
-    reset: Cost,
-    free: Cost,
+    /// Of a lease and of a reset in its pool. They are zero if it has none.
+    of_pool: Arc<[Cost; 2]>,
 }
 
 impl Costs {
     pub fn new(scenario: &Scenario) -> Self {
+        let backends: Vec<_> = scenario.backends.iter().cloned().map(Arc::new).collect();
+        let pools = scenario.pools.iter().map(|pool| [pool.lease.clone(), pool.reset.clone()]);
+        let (pools, no_pool): (Vec<_>, Arc<_>) = (pools.map(Arc::new).collect(), Arc::default());
         let workloads =
             (0..).map(WorkloadId).zip(scenario.all_workloads()).map(|(id, workload)| {
-                let pool = scenario
-                    .pool_of(id)
-                    .or(workload.options.pool)
-                    .map(|pool| &scenario.pools[pool]);
-                let backend = scenario.backends[workload.backend.index()].clone();
+                let pool = scenario.pool_of(id).or(workload.options.pool);
+                let backend = backends[workload.backend.index()].clone();
                 let Cost { launch, dispatch, cpu, lock, wait } = &backend.exec;
                 let parts = [launch, dispatch, cpu, lock, wait];
                 let is_fixed = parts.iter().all(|part| matches!(part, Distribution::Fixed(_)));
@@ -85,9 +85,7 @@ impl Costs {
                     fixed_exec: is_fixed.then_some((largest, to_pay(&largest))),
                     backend,
                     stream: Stream::named(scenario.seed, &["costs", &workload.name]),
-                    lease: pool.map(|pool| pool.lease.clone()).unwrap_or_default(),
-                    reset: pool.map(|pool| pool.reset.clone()).unwrap_or_default(),
-                    free: Cost::default(),
+                    of_pool: pool.map_or(&no_pool, |pool| &pools[pool]).clone(),
                 }
             });
         Self(workloads.collect())
@@ -114,7 +112,10 @@ impl Prices {
             (Task::Create { .. }, _) => (&backend.create, 0),
             (_, OpId::Exec(command)) => (&backend.exec, 64 + u64::from(command.number)),
             (Task::Stop, _) => (&backend.stop, 1),
-            _ => self.of_rarer(task, now),
+            _ => match self.of_rarer(task, now) {
+                Some(found) => found,
+                None => return Lengths::default(),
+            },
         };
         let work = if let Task::Exec(spec) = task { spec.work } else { Default::default() };
         let part = |part: u64| move || stream.child(index).child(operation.wrapping_mul(16) + part);
@@ -130,20 +131,20 @@ impl Prices {
     }
 
     /// What a sandbox may do many times is told apart by when it does.
-    fn of_rarer(&self, task: Task, now: Time) -> (&Cost, u64) {
+    fn of_rarer(&self, task: Task, now: Time) -> Option<(&Cost, u64)> {
         let (backend, again) =
             (&self.backend, |kind: u64| self.stream.child(now.0).child(kind).bits());
-        match task {
+        Some(match task {
             Task::Restore(source) => {
                 let child = source.and(backend.child.as_ref());
                 (child.or(backend.restore.as_ref()).unwrap_or(&backend.create), 0)
             }
-            Task::Lease(_) => (&self.lease, 0),
+            Task::Lease(_) => (&self.of_pool[0], 0),
             Task::Snapshot(_) => (&backend.fork, 2),
             Task::Pause { .. } => (&backend.pause, again(0)),
             Task::Resume => (&backend.resume, again(1)),
-            Task::Reset => (&self.reset, again(2)),
-            _ => (&self.free, 0),
-        }
+            Task::Reset => (&self.of_pool[1], again(2)),
+            _ => return None,
+        })
     }
 }

@@ -44,6 +44,8 @@ struct Lane {
     stalled: (Time, bool),
     /// The end of the last stall that began between commands.
     woken: Time,
+    /// The end of the last command that was drawn on its track.
+    drawn_until: Time,
 }
 
 #[derive(Clone, Default)]
@@ -106,11 +108,12 @@ impl Perfetto {
         match fact {
             Fact::Arrived(_) => (self.queued, self.queue_changed) = (self.queued + 1, Some(now)),
             Fact::Moved { sandbox, from, to } => self.moved(now, sandbox, from, to, names),
-            Fact::Command { sandbox, issued, finished, .. } => {
-                // Slices of one track must nest, so a wait for a stall to end is drawn as the stall.
-                let start = issued.max(self.lanes[sandbox.id.slot as usize].woken);
-                self.slice(sandbox, if finished { "exec" } else { "exec, abandoned" }, start, now);
-            }
+            Fact::Command { sandbox, issued, finished, .. } => self.command(
+                sandbox,
+                if finished { "exec" } else { "exec, abandoned" },
+                issued,
+                now,
+            ),
             Fact::Refused(node) => {
                 self.event('i', (node.0 + 2, 0), now, r#""name":"refused","s":"p""#)
             }
@@ -178,6 +181,20 @@ impl Perfetto {
             self.event('E', track, now, &format!(r#""args":{}"#, outcome()));
             self.nodes[node.index()].give_up(now, track.1);
         }
+    }
+
+    /// Slices of one track must nest. So a wait for a stall to end is drawn as the stall, and a command
+    /// that overlaps an earlier one is an asynchronous slice, which a viewer puts on a track of its own.
+    fn command(&mut self, sandbox: Subject<'_>, name: &str, issued: Time, now: Time) {
+        let lane = &mut self.lanes[sandbox.id.slot as usize];
+        let start = issued.max(lane.woken);
+        if start >= lane.drawn_until {
+            lane.drawn_until = now;
+            return self.slice(sandbox, name, start, now);
+        }
+        let rest = format!(r#""name":"{name}","cat":"overlapping","id":{}"#, self.events);
+        self.event('b', self.track(sandbox), start, &rest);
+        self.event('e', self.track(sandbox), now, &rest);
     }
 
     fn track(&self, sandbox: Subject<'_>) -> (u32, u32) {

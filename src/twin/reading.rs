@@ -80,10 +80,15 @@ fn go_through(
         each(&entry);
     };
     let observer = (&mut recorder, (&mut by_host, observer));
+    // In a run of format 1, a pool kept its members to the end.
+    let client = || match header.format {
+        1 => Workloads::new(model).keeping_pools(),
+        _ => Workloads::new(model),
+    };
     let verdict = if replays {
-        journal::replay((&header, journal), model, Workloads::new(model), observer, each)
+        journal::replay((&header, journal), model, client(), observer, each)
     } else {
-        journal::read((&header, journal), model, || Workloads::new(model), observer, each)
+        journal::read((&header, journal), model, client, observer, each)
     };
     let verdict = verdict.map_err(|fault| explain(path, fault))?;
     if let Some(Fault::Diverged { line, .. }) = verdict.difference {

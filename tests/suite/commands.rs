@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
+use crate::program::skip;
 use crate::program::{Desk, in_project};
-use crate::real::skip;
 
 const TRACE: &str = "sandbox,op,start_s,end_s,cpu_s,command\na,exec,0,1,0.001,touch ran\n";
 

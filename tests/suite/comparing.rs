@@ -1,4 +1,4 @@
-//! `sim compare`, calibrations and journals, on runs that need no real host.
+//! `sim compare` and calibrations, on runs that need no real host.
 
 use serde_json::{Value, json};
 
@@ -64,94 +64,6 @@ fn a_run_beyond_its_calibration_is_flagged() {
         desk.json(&format!("run s.toml --with c.toml --set {change} --out o"));
         assert_eq!(desk.read("o/report.html").contains(flag), is_beyond, "{change}");
     }
-}
-
-/// A run on Firecracker, never written again: three sandboxes of two commands, and one that expires.
-#[test]
-fn a_journal_of_format_1_gives_the_same_actions_and_its_results_again() {
-    let desk = Desk::with(&[]);
-    desk.bring("tests/samples/real-1", "old");
-    // An editor may have added a blank line.
-    std::fs::write(desk.path("old/journal.jsonl"), desk.read("old/journal.jsonl") + "\n").unwrap();
-    let stored: Value = desk.read("old/summary.json").parse().unwrap();
-    assert_eq!(desk.json("journal check old")["digest"], stored["digest"]);
-    let recovered = desk.json("journal recover old");
-    assert_eq!(
-        (&recovered["exec_s"]["count"], &recovered["reasons"]["ttl"]),
-        (&6.into(), &1.into())
-    );
-    assert_eq!(recovered["time_to_ready_s"], stored["time_to_ready_s"]);
-}
-
-#[test]
-fn the_journal_check_fails_where_the_model_would_decide_otherwise() {
-    let desk = Desk::with(&[]);
-    desk.bring("tests/samples/real-1", "old");
-    let (scenario, journal) = (desk.read("old/scenario.toml"), desk.read("old/journal.jsonl"));
-    std::fs::write(desk.path("old/scenario.toml"), scenario.replace("round-robin", "first-fit"))
-        .unwrap();
-    assert!(desk.error("journal check old", 1).contains("journal.jsonl:4"));
-    std::fs::write(desk.path("old/scenario.toml"), scenario).unwrap();
-    let damaged = [
-        (journal.replacen("\"now\":0,", "\"now\":,", 1), "journal.jsonl:2"),
-        (journal.replacen("\"sandtable_journal\":1", "\"sandtable_journal\":2", 1), "newer"),
-        (String::new(), "journal.jsonl:1"),
-    ];
-    for (text, message) in damaged {
-        std::fs::write(desk.path("old/journal.jsonl"), text).unwrap();
-        assert!(desk.error("journal check old", 2).contains(message), "{message}");
-    }
-}
-
-#[test]
-fn the_journal_check_fails_at_an_event_that_the_model_did_not_ask_for() {
-    let desk = Desk::with(&[]);
-    desk.bring("tests/samples/real-1", "old");
-    let journal = desk.read("old/journal.jsonl");
-    let lines: Vec<_> = journal.split_inclusive('\n').collect();
-    let never_set = r#"{"now":0,"event":{"timer":{"kind":"incident_begins","sandbox":{"slot":7,"generation":0}}},"actions":[]}"#;
-    // Line 7 is the first completion.
-    for (before, line) in [(2, &*format!("{never_set}\n")), (7, lines[6])] {
-        let changed = [&lines[..before], &[line], &lines[before..]].concat().concat();
-        std::fs::write(desk.path("old/journal.jsonl"), changed).unwrap();
-        let (message, place) = (desk.error("journal check old", 1), before + 1);
-        assert!(message.contains("not asked for"), "{message}");
-        assert!(message.contains(&format!("journal.jsonl:{place}")), "{message}");
-    }
-}
-
-#[test]
-fn a_journal_cut_off_anywhere_accounts_for_every_sandbox() {
-    let desk = Desk::with(&[]);
-    desk.bring("tests/samples/real-1", "old");
-    let journal = desk.read("old/journal.jsonl");
-    for length in (journal.find('\n').unwrap()..journal.len()).step_by(397) {
-        std::fs::write(desk.path("old/journal.jsonl"), &journal[..length]).unwrap();
-        let counts = desk.json("journal recover old --force")["sandboxes"].clone();
-        let ended: u64 = ["completed", "failed", "expired"]
-            .map(|key| counts[key].as_u64().unwrap())
-            .iter()
-            .sum();
-        assert_eq!(counts["requested"], ended, "after {length} bytes");
-    }
-}
-
-#[test]
-fn a_journal_that_lost_its_end_neither_passes_nor_replaces_whole_results() {
-    let desk = Desk::with(&[]);
-    desk.bring("tests/samples/real-1", "old");
-    let start: String = desk.read("old/journal.jsonl").split_inclusive('\n').take(8).collect();
-    std::fs::write(desk.path("old/journal.jsonl"), start).unwrap();
-    assert!(desk.error("journal check old", 1).contains("does not give the summary"));
-    assert!(desk.error("journal recover old", 2).contains("--force"));
-    desk.json("journal recover old --force");
-    desk.json("run old/scenario.toml --out predicted");
-    assert!(
-        desk.json("compare predicted old")["verdict"]
-            .as_str()
-            .unwrap()
-            .contains("do not say how far")
-    );
 }
 
 #[test]

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use crate::program::Desk;
+use crate::program::{Desk, simulate};
 
 const EVERYTHING: &str = include_str!("../samples/everything.toml");
 const FILES: [&str; 4] = ["summary.json", "timeline.csv", "report.html", "scenario.toml"];
 
-/// This guards only against change, on every platform and in every build. A change to the model
-/// that is meant to alter results also changes this value.
+/// These guard only against change, on every platform and in every build. A change to the model
+/// that is meant to alter results also changes them.
 #[test]
-fn the_digest_is_the_golden_one() {
-    let desk = Desk::with(&[("s.toml", EVERYTHING)]);
-    assert_eq!(desk.json("run s.toml")["digest"], "bb52a77ee7666f5f");
-    assert_ne!(desk.json("run s.toml --seed 2")["digest"], desk.json("run s.toml")["digest"]);
+fn the_digests_are_the_golden_ones() {
+    let samples = [
+        (EVERYTHING, "bb52a77ee7666f5f"),
+        (include_str!("../samples/resources.toml"), "ebeddd6cd6a8cfab"),
+        (include_str!("../samples/activity.toml"), "6ebb3159ee9d81c9"),
+    ];
+    for (scenario, digest) in samples {
+        assert_eq!(simulate(scenario, &[]).digest(), digest);
+        assert_ne!(simulate(scenario, &["seed=2"]).digest(), digest);
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What programs read from a study's files is still there: every key and column of format 1.
 
+use std::time::UNIX_EPOCH;
+
 use serde_json::Value;
 
 use crate::program::Desk;
@@ -33,12 +35,16 @@ fn each_study_still_writes_all_of_format_1_and_takes_the_old_files_for_its_own()
         desk.bring("tests/samples/studies-1", "old");
         std::fs::create_dir(desk.path("o")).unwrap();
         std::fs::copy(desk.path("old/s.toml"), desk.path("s.toml")).unwrap();
+        let modified = |name| desk.path("o").join(name).metadata().unwrap().modified().unwrap();
         for name in names {
             std::fs::copy(desk.path("old").join(name), desk.path("o").join(name)).unwrap();
+            let copy = std::fs::File::options().write(true).open(desk.path("o").join(name));
+            copy.unwrap().set_modified(UNIX_EPOCH).unwrap();
         }
         let status = desk.output(&format!("{command} --out o")).status.code();
         assert!(matches!(status, Some(0 | 1)), "{command}: {status:?}");
         for name in names {
+            assert_ne!(modified(name), UNIX_EPOCH, "{command} did not write {name}");
             let [old, new] = ["old", "o"].map(|folder| desk.read(&format!("{folder}/{name}")));
             match [&old, &new].map(|text| serde_json::from_str(text)) {
                 [Ok(old), Ok(new)] => assert_eq!(lacks(&old, &new), None, "{name}"),

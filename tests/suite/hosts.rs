@@ -5,10 +5,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
+use crate::program::skip;
 use crate::program::{Desk, SIM};
-use crate::real::{
-    Running, children, has_firecracker, has_two_cores, is_gone, signal, skip, wait_until,
-};
+use crate::real::{Running, children, has_firecracker, has_two_cores, is_gone, signal, wait_until};
 use crate::slurm::Slurm;
 use crate::sshd::Sshd;
 

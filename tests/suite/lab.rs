@@ -10,8 +10,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
+use crate::program::skip;
 use crate::program::{Desk, Row, SIM, in_project};
-use crate::real::skip;
 
 /// The jailer cannot turn a RAM disk into a jail's root, so all moves to a file system first.
 const INIT: &str = "#!/bin/sh

@@ -18,6 +18,7 @@ mod goals;
 mod hosts;
 mod importing;
 mod jobs;
+mod journals;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod lab;
 mod layering;
@@ -31,11 +32,14 @@ mod provision;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod real;
 mod replay;
+mod requests;
 mod resources;
 mod scenarios;
 mod sharing;
+mod size;
 #[cfg(target_os = "linux")]
 mod slurm;
+mod snapshots;
 mod soundness;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sshd;

@@ -3,7 +3,7 @@
 use sandtable::policy::{Candidates, Node, Options, Policy, register};
 use sandtable::{Error, Layers};
 
-use crate::program::{Desk, SIM, in_project, number, simulate};
+use crate::program::{Desk, SIM, in_project, number, simulate, skip};
 
 /// Stays with its last node for as long as that fits, and keeps `spare` cores free on each.
 #[derive(Clone)]
@@ -78,7 +78,8 @@ fn the_example_is_sim_with_one_more_policy_in_both_worlds() {
         .with_file_name("examples")
         .join(format!("pack{}", std::env::consts::EXE_SUFFIX));
     if !program.is_file() {
-        return eprintln!("skipped: the examples are not built");
+        assert!(std::env::var_os("CI").is_none(), "{} is not built", program.display());
+        return skip("the example policy", "the examples are not built");
     }
     assert!(include_str!("../../examples/pack/main.rs").lines().count() < 50);
     let desk = Desk::with(&[]);

@@ -1,6 +1,7 @@
 //! Runs `sim` as a user would, in a scratch folder.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -16,6 +17,12 @@ pub type Row = BTreeMap<String, String>;
 
 pub fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Says visibly that a test, or a part of it, did not run.
+pub fn skip(test: &str, why: &str) {
+    // The harness would swallow `eprintln!`.
+    let _ = writeln!(std::io::stderr(), "skipped: {test}: {why}");
 }
 
 /// Runs a scenario through the library, with these keys set and every invariant checked.

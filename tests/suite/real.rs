@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::program::{Desk, SIM};
+use crate::program::{Desk, SIM, skip};
 
 pub const NODE: &str = "nodes.n = { cores = 1, cpu_overcommit = 8 }\n";
 const SHORT: &str = r#"
@@ -23,11 +23,6 @@ const LONG: &str = r#"
     workloads.done = { count = 2, exec.cpu = "1ms" }
     workloads.stay = { count = 3, lifetime = "1h" }
 "#;
-
-pub fn skip(test: &str, why: &str) {
-    // The harness would swallow `eprintln!`.
-    let _ = writeln!(std::io::stderr(), "skipped: {test}: {why}");
-}
 
 pub fn has_firecracker(test: &str) -> bool {
     let has_kvm = std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok();

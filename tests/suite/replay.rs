@@ -130,3 +130,43 @@ fn steps_that_an_idle_timeout_puts_out_of_reach_do_not_fill_the_disk() {
     // The create, the step within reach, 10,000 more, and the stop.
     assert_eq!(desk.rows("a/trace.csv").len(), 10_003);
 }
+
+#[test]
+fn a_retry_that_gets_further_than_its_first_attempt_replays_as_it_ran() {
+    let scenario = "nodes.n.cores = 4\nevents.e = { crash = 'n', at = '5s', for = '1s' }
+        [workloads.w]\ncount = 4\nlifetime = '1m'\nretry = {}
+        think = { exp = '1s' }\nexec.cpu = { exp = '1s' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    let first = desk.json("run s.toml --record trace --out a");
+    assert_eq!(first["retries"]["count"], 4);
+    assert_eq!(desk.json("replay a --out b"), first);
+}
+
+#[test]
+fn calls_that_overlap_keep_their_times_through_a_recording() {
+    let calls = "sandbox,start_s,end_s\nbox,0,30\nbox,1,31\nbox,2,5\nbox,40,41\n";
+    let desk = Desk::with(&[("t.csv", calls)]);
+    let first = desk.json("replay t.csv --format commands --record trace,perfetto --out a");
+    assert_eq!((&first["makespan_s"], &first["exec_s"]["mean"]), (&41.0.into(), &16.0.into()));
+    assert_eq!(desk.json("replay a/trace.csv --out b")["exec_s"], first["exec_s"]);
+    // The short call and the last one are on the sandbox's track, and the two long ones beside it.
+    let count =
+        |phase| desk.read("a/perfetto.json").matches(&format!("\"ph\":\"{phase}\"")).count();
+    assert_eq!(["X", "b", "e"].map(count), [2, 2, 2]);
+}
+
+#[test]
+fn a_command_measured_around_a_guest_does_not_pay_the_exec_cost_again() {
+    let trace = |output| {
+        format!(
+            "sandbox,op,start_s,end_s,cpu_s,wait_s,command,output_bytes\n\
+             a,create,0,0,,,,\na,exec,0,3,2,1,make,{output}\na,stop,3,3,,,,\n"
+        )
+    };
+    // Only a Linux guest reports the size of a command's output.
+    for (output, seconds) in [("0", 3.0), ("", 3.75)] {
+        let backend = "backends.vm.exec = { cpu = '500ms', wait = '250ms' }";
+        let desk = Desk::with(&[("t.csv", &trace(output)), ("b.toml", backend)]);
+        assert_eq!(desk.json("replay t.csv --with b.toml")["exec_s"]["max"], seconds);
+    }
+}

@@ -1,6 +1,6 @@
 //! The scenarios that ship with the program.
 
-use crate::program::{Desk, in_project};
+use crate::program::{Desk, in_project, number};
 
 #[test]
 fn every_number_of_a_preset_says_where_it_comes_from() {
@@ -34,21 +34,24 @@ fn the_burst_reaches_the_published_scale() {
     assert!(desk.read("o/report.html").len() < 1_000_000);
 }
 
-/// The manual owns to these misses.
+/// The manual names these three misses. Each may shrink, but may not grow past its bound.
 #[test]
 fn the_theory_holds_and_so_do_all_published_figures_but_three() {
+    let known_misses = [
+        ("memory.shared.integral_saving", 0.08),
+        ("opendsec.restores_64_s", 0.36),
+        ("opendsec.creates_5120_s", 0.15),
+    ];
     let output = Desk::with(&[]).output("validate --json");
     let validation: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = validation["rows"].as_array().unwrap();
-    let off: Vec<_> =
-        rows.iter().filter(|row| row["within"] == false).map(|row| &row["id"]).collect();
-    assert_eq!((rows.len(), output.status.code()), (55, Some(1)));
-    let first = rows.iter().find(|row| row["id"] == "memory.shared.integral_saving").unwrap();
-    assert!(first["error"].as_f64().unwrap() < 0.08);
-    assert_eq!(
-        off,
-        ["memory.shared.integral_saving", "opendsec.restores_64_s", "opendsec.creates_5120_s"]
-    );
+    let misses: Vec<_> = rows.iter().filter(|row| row["within"] != true).collect();
+    assert!(rows.len() >= 55);
+    assert_eq!(output.status.code(), Some(i32::from(!misses.is_empty())));
+    for row in misses {
+        let bound = known_misses.iter().find(|(id, _)| row["id"] == *id);
+        assert!(bound.is_some_and(|(_, most)| number(row, "/error").abs() < *most), "{row}");
+    }
 }
 
 /// The first minutes of each are enough to find a key or a goal that has gone out of date.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::real::skip;
+use crate::program::skip;
 
 pub struct Slurm {
     /// In the order that they were started.

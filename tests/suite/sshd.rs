@@ -8,7 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use crate::real::{skip, wait_until};
+use crate::program::skip;
+use crate::real::wait_until;
 
 pub struct Sshd {
     daemon: Child,

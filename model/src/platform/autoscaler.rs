@@ -155,3 +155,32 @@ impl Autoscaler {
         stream.child(lineage::original(label.index)).child(purpose).share()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::cluster::{PLAIN, cluster};
+    use crate::units::{Bytes, Cores, Span};
+
+    #[test]
+    fn a_node_is_rented_only_when_no_rented_one_has_room() {
+        let mut scenario = cluster();
+        scenario.nodes.push(NodeGroup { is_rented: true, ..scenario.nodes[0].clone() });
+        let (start_up, idle_timeout) = (Distribution::default(), Span::ZERO);
+        scenario.cloud =
+            Some(Cloud { group: 1, above: 1.0, start_up, idle_timeout, mean_life: None });
+        let mut cloud = Autoscaler::new(&scenario).unwrap();
+        let cores = |count: u64| Usage::of(Cores(count * Cores::ONE.0), Bytes::ZERO);
+        let demand =
+            |count| Demand { workload: PLAIN, backend: Default::default(), reserved: cores(count) };
+        // The cloud has nodes 2 and 3, of four cores each.
+        cloud.rent(NodeId(3), &mut Context::at(0, &mut vec![]));
+        assert!(cloud.node_changed(NodeId(3), Health::Up, cores(3)));
+        assert_eq!(
+            [1, 2].map(|count| cloud.choose(demand(count), None)),
+            [3, 2].map(NodeId).map(Some)
+        );
+        cloud.end_rental(NodeId(3));
+        assert_eq!([0, 1].map(|term| cloud.is_current(NodeId(3), term)), [false, true]);
+    }
+}

@@ -235,3 +235,24 @@ fn draw<T>(mut among: Vec<T>, count: usize, stream: Stream) -> Vec<T> {
     among.truncate(count);
     among
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::cluster::troubled_cluster;
+
+    #[test]
+    fn of_two_incidents_that_overlap_the_worse_one_holds_until_it_ends() {
+        let mut scenario = troubled_cluster();
+        scenario.incidents[0].effect = Disruption::Store { millionths: WHOLE / 2 };
+        scenario.incidents[1].effect = Disruption::Store { millionths: WHOLE / 10 };
+        let (mut incidents, mut effects) = (Incidents::new(&scenario), vec![]);
+        let cx = &mut Context::at(0, &mut effects);
+        for id in [0, 1].map(IncidentId) {
+            assert!(incidents.begin(id, false, |_| false, cx).is_some());
+        }
+        assert_eq!(incidents.store_bandwidth(), WHOLE / 10);
+        incidents.end(IncidentId(1), 0, cx);
+        assert_eq!(incidents.store_bandwidth(), WHOLE / 2);
+    }
+}

@@ -5,6 +5,9 @@
 
 mod autoscaler;
 mod backlog;
+#[cfg(test)]
+#[path = "../../tests/requests/cluster.rs"]
+mod cluster;
 mod incidents;
 mod lifecycle;
 mod memory;

@@ -242,3 +242,38 @@ impl PoolState {
         (occupancy.asked + self.rules.spare).clamp(self.rules.min, self.rules.size)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::cluster::cluster;
+    use crate::world::Effect;
+
+    const POOL: PoolId = PoolId(0);
+
+    #[test]
+    fn a_pool_waits_twice_as_long_after_each_boot_that_fails() {
+        let (mut pools, mut effects) = (Pools::new(&cluster()), vec![]);
+        pools.set_open(true);
+        for second in 0..3 {
+            let cx = &mut Context::at(second, &mut effects);
+            pools.refill_timer_came(POOL);
+            assert_eq!(pools.refill(POOL, Occupancy::default(), cx).len(), 1);
+            pools.member_ended(POOL, Some(Reason::CreateFailed), cx.now);
+            assert!(pools.refill(POOL, Occupancy::default(), cx).is_empty());
+        }
+        let timer = |ms: u64| Effect::SetTimer(Time(ms * Span::MILLISECOND.0), Timer::Refill(POOL));
+        assert_eq!(effects, [100, 1200, 2400].map(timer));
+    }
+
+    #[test]
+    fn a_request_leases_the_member_that_came_back_last_and_is_still_idle() {
+        let mut pools = Pools::new(&cluster());
+        let [oldest, newer, gone, request] =
+            [0, 1, 2, 3].map(|slot| SandboxId { slot, generation: 0 });
+        [oldest, newer, gone].into_iter().for_each(|member| pools.add_idle(POOL, member, |_| true));
+        assert_eq!(pools.lease(POOL, request, |member| member != gone), Some(newer));
+        pools.release(POOL);
+        assert_eq!(pools.close_released(), [oldest]);
+    }
+}

@@ -7,11 +7,11 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use sandtable_model::units::Bytes;
 
-use super::cgroup::Cgroups;
 use super::requirements::Equipment;
 use super::scratch;
 use crate::doctor::{Disk, Host, Limit};
 use crate::protocol::{Facts, RELEASE};
+use sandtable_host::cgroup::Cgroups;
 
 /// `tmpdir` is in place of `$TMPDIR`.
 pub fn host(tmpdir: Option<&Path>) -> Host {

@@ -6,7 +6,6 @@
 
 mod api;
 mod body;
-mod cgroup;
 mod child;
 mod clock;
 mod console;

@@ -9,7 +9,7 @@ use sandtable_model::units::{Bytes, Cores};
 use super::*;
 
 fn sample(name: &str) -> Trace {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/traces").join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/samples/traces").join(name);
     read(&path, &Options::default()).unwrap()
 }
 

@@ -31,7 +31,7 @@ fn trace(bytes: impl AsRef<[u8]>) -> Trace {
 
 /// A file or a folder of the cases.
 fn case(name: &str) -> std::path::PathBuf {
-    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/traces").join(name)
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/cases/traces").join(name)
 }
 
 fn gzipped(bytes: &[u8]) -> Vec<u8> {

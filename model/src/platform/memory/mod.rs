@@ -414,3 +414,24 @@ impl Memory {
         self.page(footprint.node, 0, world);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::cluster::{LOADED, cluster};
+
+    #[test]
+    fn a_node_past_its_memory_gives_up_its_largest_sandbox() {
+        let (mut memory, mut effects, node) = (Memory::new(&cluster()), vec![], NodeId(0));
+        let ids = [0, 1, 2].map(|slot| SandboxId { slot, generation: 0 });
+        // The node has 1,000 bytes, so the third sandbox is one too many.
+        for (id, resident) in ids.into_iter().zip([300, 500, 400].map(Bytes)) {
+            assert_eq!(memory.oom_victim(node), None);
+            memory.insert(id, LOADED, Needs { resident, ..Needs::default() });
+            memory.allocate(id, node, None, &mut effects);
+        }
+        assert_eq!(memory.oom_victim(node), Some(ids[1]));
+        memory.release(ids[1], &mut effects);
+        assert_eq!(memory.oom_victim(node), None);
+    }
+}

@@ -302,3 +302,27 @@ impl Scheduler {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::cluster::{seconds, troubled_cluster};
+
+    #[test]
+    fn each_placement_on_a_silent_node_waits_for_its_own_timeout() {
+        let mut scenario = troubled_cluster();
+        scenario.scheduler.placement_timeout = Some(seconds(10));
+        let (mut scheduler, mut effects, node) = (Scheduler::new(&scenario), vec![], NodeId(0));
+        let [early, late] = [0, 1].map(|slot| SandboxId { slot, generation: 0 });
+        for (second, id) in [(0, early), (5, late)] {
+            let cx = &mut Context::at(second, &mut effects);
+            scheduler.await_answer((0, id), (node, Usage::default()), cx);
+        }
+        assert_eq!(
+            scheduler.time_out_placements(node, &mut Context::at(10, &mut effects)),
+            [early]
+        );
+        assert_eq!(scheduler.node_answers(node), [late]);
+        assert!(!scheduler.awaits_answer(node));
+    }
+}

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 use sandtable_model::units::Bytes;
 
-use crate::agent::cgroup::Cgroups;
+use sandtable_host::cgroup::Cgroups;
 
 /// The agent's own cgroup, where its children can have a limit on memory.
 pub struct Ceilings {

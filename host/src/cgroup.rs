@@ -1,12 +1,20 @@
 //! Finds this process's cgroups, of version 1 or 2, and reads their limits.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sandtable_model::units::Bytes;
+use serde::{Deserialize, Serialize};
 
-use crate::doctor::Limit;
+/// What the machine, or one cgroup on it, has left for all the agents within it together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    /// The cgroup's device and inode, or `None` for the machine.
+    pub cgroup: Option<(u64, u64)>,
+    pub memory: Option<Bytes>,
+    /// The CPU quota, rounded down to whole cores.
+    pub cores: Option<u32>,
+}
 
 /// The texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
 pub struct Cgroups {
@@ -49,9 +57,7 @@ impl Cgroups {
     /// Every limit on memory or CPU time that holds for the process.
     pub fn limits(&self) -> Vec<Limit> {
         let limit = |folder: &Path, memory, cores| {
-            // Unlike its path, a cgroup's inode is the same in every namespace.
-            let file = folder.metadata().ok()?;
-            Some(Limit { cgroup: Some((file.dev(), file.ino())), memory, cores })
+            Some(Limit { cgroup: Some(identity(folder)?), memory, cores })
         };
         let (memory, cpu) = (self.folders("memory"), self.folders("cpu"));
         let memory = memory.iter().filter_map(|it| limit(it, Some(free_memory(it)?), None));
@@ -65,6 +71,18 @@ impl Cgroups {
         };
         self.folders("pids").iter().filter_map(free).min()
     }
+}
+
+/// Unlike its path, a cgroup's device and inode are the same in every namespace.
+#[cfg(unix)]
+fn identity(folder: &Path) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    folder.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Option<(u64, u64)> {
+    None
 }
 
 /// The limit less what is in use. As in `MemAvailable`, page cache that can be dropped is free.
@@ -108,7 +126,7 @@ fn unescape(field: &str) -> PathBuf {
     field.replace("\\040", " ").replace("\\134", "\\").into()
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

@@ -1,11 +1,14 @@
 //! How much more memory this process may take before the system would refuse it or kill it.
 
+use crate::cgroup::Cgroups;
+
 /// The bytes that this process may still take: the least of what its address-space limit, its
 /// cgroups and the host leave. Only Linux says; elsewhere there is no bound.
 pub fn available() -> u64 {
     let of_host = kibibytes("/proc/meminfo", "MemAvailable:");
     let of_address_space = address_space_limit().map(|limit| limit.saturating_sub(mapped()));
-    of_host.into_iter().chain(of_address_space).min().unwrap_or(u64::MAX)
+    let of_cgroups = Cgroups::of_this_process().limits().into_iter().filter_map(|it| it.memory);
+    of_cgroups.map(|bytes| bytes.0).chain(of_host).chain(of_address_space).min().unwrap_or(u64::MAX)
 }
 
 /// The bytes that this process has mapped, whether or not it has touched them.
