@@ -6,8 +6,8 @@ use super::page::{self, Capped, Frame, Table};
 use super::run::{capacity, goals};
 use crate::error::printable;
 use crate::results::{Goal, Relation};
+use crate::study::Standing;
 use crate::study::plan::{Plan, Point, Series, Verdict};
-use crate::study::{Interval, Standing};
 use crate::words;
 
 #[derive(askama::Template)]
@@ -37,8 +37,7 @@ const MOST_GOALS: usize = 8;
 pub fn plan(name: &str, plan: &Plan) -> String {
     let (series, point) = (plan.chosen(), plan.subject());
     let is_answered = series.answer().is_some();
-    let runs: usize =
-        plan.series.iter().flat_map(|series| &series.points).map(|point| point.seeds_met().1).sum();
+    let runs: usize = plan.series.iter().map(|series| series.runs).sum();
     let parts = [
         choice(plan),
         Some(curve(series, point)),
@@ -104,7 +103,7 @@ fn curve(series: &Series, subject: &Point) -> Part {
     if subject.value.number > 0.0 {
         points.retain(|point| (0.2..=5.0).contains(&(point.value.number / subject.value.number)));
     }
-    let standings: Vec<_> = points.iter().flat_map(|point| point.goals()).collect();
+    let standings: Vec<_> = points.iter().flat_map(|point| point.goals_in_all_seeds()).collect();
     let mut goals: Vec<&Goal> = Vec::new();
     for standing in &standings {
         if !goals.contains(&&standing.goal) {
@@ -114,27 +113,27 @@ fn curve(series: &Series, subject: &Point) -> Part {
     let Capped { items: goals, left_out } =
         Capped::new(goals.into_iter(), MOST_GOALS, "goal", ", which plan.json has");
     let of_goal = |goal: &Goal| {
-        let value =
-            |point: &Point| match point.goals().iter().find(|standing| standing.goal == *goal) {
-                Some(standing) => standing.value,
+        let value = |point: &Point| {
+            match point.goals_in_all_seeds().iter().find(|standing| standing.goal == *goal) {
+                Some(standing) => standing.worst,
                 // An implied goal is there only where it is missed.
-                None => Interval {
-                    mean: (!point.runs.is_empty()).then_some(0.0),
-                    ..Interval::default()
-                },
-            };
+                None => (!point.runs.is_empty()).then_some(0.0),
+            }
+        };
         chart(series, subject, &points, &goal.figure, Some(goal), value)
     };
     let slowdown = "exec_slowdown.p99";
     let shows_slowdown =
         subject.figure(slowdown).mean.is_some() && goals.iter().all(|goal| goal.figure != slowdown);
-    let slowdown = shows_slowdown
-        .then(|| chart(series, subject, &points, slowdown, None, |point| point.figure(slowdown)));
+    let slowest = |point: &Point| {
+        point.tried().filter_map(|(_, run)| run.summary.exec_slowdown.p99).reduce(f64::max)
+    };
+    let slowdown = shows_slowdown.then(|| chart(series, subject, &points, slowdown, None, slowest));
     Part {
         heading: "The curve".into(),
         lead: format!(
-            "Each dot is a mean over seeds, and the band is its 95% interval. The colour says whether \
-             single runs meet all goals often enough, so a mean within the goal may still be red. {}",
+            "Each dot is the worst of the seeds that were tried there, and values near the answer get \
+             more seeds. Its colour says whether single runs meet all goals often enough. {}",
             left_out.unwrap_or_default()
         ),
         charts: goals.into_iter().map(of_goal).chain(slowdown).collect(),
@@ -148,18 +147,15 @@ fn chart(
     points: &[&Point],
     figure: &str,
     goal: Option<&Goal>,
-    value: impl Fn(&Point) -> Interval,
+    value: impl Fn(&Point) -> Option<f64>,
 ) -> Chart {
     let values: Vec<_> =
         points.iter().map(|point| (point.value.value(), value(point), *point)).collect();
-    let line = |of: fn(Interval) -> Option<f64>| {
-        values.iter().map(move |(x, value, _)| (*x, of(*value).unwrap_or(f64::NAN)))
-    };
     let ((x_title, x), (y_title, y)) =
         (Measure::of_key(&series.knob.key, subject.value.dimension), Measure::of_figure(figure));
     let x = Scale::of_key(x, values.iter().map(|(x, ..)| *x));
-    let means = values.iter().filter_map(|(_, value, _)| value.mean).collect();
-    let y = Scale::of_lines(y, x, &[means], goal.map(|goal| goal.bound));
+    let heights = values.iter().filter_map(|(_, value, _)| *value).collect();
+    let y = Scale::of_lines(y, x, &[heights], goal.map(|goal| goal.bound));
     let title = subject
         .runs
         .first()
@@ -167,17 +163,8 @@ fn chart(
         .filter(|title| !title.is_empty());
     let mut chart =
         Chart::new(&title.unwrap_or_else(|| page::name(figure)), (&x_title, x), (y_title, y));
-    // Two seeds give an interval so wide that it would hide the curve.
-    let [low, high] = [
-        |v: Interval| v.low.filter(|_| v.seeds > 2).or(v.mean),
-        |v: Interval| v.high.filter(|_| v.seeds > 2).or(v.mean),
-    ]
-    .map(|of| line(of).filter(|(_, y)| y.is_finite()).collect());
-    chart = chart.interval(Colour::SKY, low, high).line(
-        "",
-        Colour::GREY,
-        line(|value| value.mean).collect(),
-    );
+    let line = values.iter().map(|(x, value, _)| (*x, value.unwrap_or(f64::NAN)));
+    chart = chart.line("", Colour::GREY, line.collect());
     if let Some(goal) = goal {
         chart = chart.level(&format!("goal: {}", goal.asks()), Colour::INK, goal.bound);
     }
@@ -193,7 +180,7 @@ fn chart(
         let dots = values
             .iter()
             .filter(|(.., point)| point.verdict == verdict)
-            .filter_map(|(x, value, _)| Some((*x, value.mean?)));
+            .filter_map(|(x, value, _)| Some((*x, (*value)?)));
         let dots: Vec<_> = dots.collect();
         if !dots.is_empty() {
             chart = chart.dots(verdict.words(), colour, dots);
@@ -201,14 +188,13 @@ fn chart(
     }
     let gaps: Vec<_> = values
         .iter()
-        .filter(|(_, value, _)| value.mean.is_none())
+        .filter(|(_, value, _)| value.is_none())
         .map(|(.., point)| point.value.to_string())
         .collect();
     let gaps = (!gaps.is_empty())
         .then(|| format!(" It is unbounded or absent at {}.", printable(&gaps.join(", "), 80)));
     let here = value(subject)
-        .mean
-        .map(|mean| format!(" is {} at {}.", y_words(figure, mean), subject.value));
+        .map(|worst| format!(" is at worst {} at {}.", y_words(figure, worst), subject.value));
     chart.reading(format!(
         "{}{}{}",
         page::name(figure),

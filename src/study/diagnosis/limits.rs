@@ -6,7 +6,7 @@ use sandtable_model::scenario::{Cost, NodeGroup, Scenario, Usage};
 use sandtable_model::units::Span;
 use strum::VariantArray;
 
-use crate::answer::Shortage;
+use crate::answer::{FULL, Shortage};
 use crate::results::Results;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
@@ -91,8 +91,24 @@ impl Limit {
 
     /// A sentence on why it binds in `run`, if there is more to say than its name.
     pub fn note(self, model: &Scenario, run: &Results) -> Option<String> {
-        let is_reservation = matches!(self, Self::ReservedCpu | Self::ReservedMemory);
-        is_reservation.then(|| Shortage::of_pausing(model, run, self == Self::ReservedMemory))?
+        if !matches!(self, Self::ReservedCpu | Self::ReservedMemory) {
+            None
+        } else if run.summary.all.reasons.contains_key(&Reason::TooLarge) {
+            Some("Some sandboxes are too large for any node, so the nodes must be larger.".into())
+        } else {
+            Shortage::of_pausing(model, run, self == Self::ReservedMemory)
+        }
+    }
+
+    /// Whether it is a limit on reservations that no node group came near. More room may then just
+    /// make up for another limit, such as stale views that hide the room that there is.
+    pub fn had_room(self, run: &Results) -> bool {
+        run.peak.groups.iter().all(|peak| match self {
+            Self::ReservedCpu => peak.cpu < FULL,
+            Self::ReservedMemory => peak.memory < FULL,
+            Self::MaxSandboxes => peak.sandboxes < FULL,
+            _ => false,
+        })
     }
 
     /// Frees `model` of it, and says whether the model had it. `run` is a run of that model.

@@ -63,7 +63,8 @@ impl Diagnosis {
         missed.sort_by_key(|verdict| verdict.implied);
         let reruns = Reruns { runner, scenario, run };
         let is_present = |limit: &Limit| limit.lift(&mut scenario.model.clone(), run);
-        let limits: Vec<_> = Limit::VARIANTS.iter().copied().filter(is_present).collect();
+        let mut limits: Vec<_> = Limit::VARIANTS.iter().copied().filter(is_present).collect();
+        limits.sort_by_key(|limit| limit.had_room(run));
         let ideal = reruns.without(vec![limits.clone()])?.pop();
         // Where all limits together hardly matter, only a very short run is worth trying without each.
         let is_worth_more_runs = super::effort(run) < LIGHT / 20
@@ -96,7 +97,11 @@ impl Diagnosis {
         }
         Ok(parts.into_iter().reduce(|first, second| Self {
             cause: first.cause,
-            evidence: format!("{} {}", first.evidence, second.words()),
+            evidence: format!(
+                "{} Another goal has another cause. {}",
+                first.evidence,
+                second.words()
+            ),
         }))
     }
 

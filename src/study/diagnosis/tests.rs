@@ -89,7 +89,7 @@ fn a_queue_is_not_blamed_for_a_goal_that_is_missed_without_it() {
     // Two rounds of 100 s leave the trainer idle for two thirds of the time, and one for half.
     let job = "nodes.n.cores = 2\njobs.j = { steps = 1, batch = 4, train = '100s' }
         workloads.w.lifetime = '100s'\ngoals.jobs.j.trainer_idle_share =";
-    let said = ["slowest rollout", "no larger cluster helps", "50% rather than 66.7%"];
+    let said = ["slowest rollout", "no larger cluster", "50% rather than 66.7%", "to shorter"];
     assert_says(&format!("{job} '<= 10%'"), &said);
     assert_says(&format!("{job} '<= 55%'"), &["was the limit on reserved CPU."]);
 }
@@ -100,4 +100,10 @@ fn a_rerun_that_would_never_end_is_left_out() {
     let scenario = "duration = '10s'\nnodes.n.cores = 1\nbackends.b.create.wait = '1s'
         workloads.w.arrivals.closed = 2\ngoals.time_to_ready_s.max = '<= 1s'";
     assert_says(scenario, &["was the limit on reserved CPU."]);
+}
+
+#[test]
+fn more_of_the_same_nodes_are_no_cure_for_a_sandbox_that_fits_none() {
+    let cluster = "nodes.n = { count = 9, cores = 4, memory = '512MiB' }";
+    assert_says(&format!("{FOUR}\n{cluster}"), &["reserved memory", "the nodes must be larger"]);
 }

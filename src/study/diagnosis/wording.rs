@@ -2,7 +2,7 @@
 
 use sandtable_model::scenario::Scenario;
 
-use super::{Diagnosis, Relief};
+use super::{Diagnosis, NOTABLE, Relief};
 use crate::error::printable;
 use crate::results::{Results, Summary, Unit, Verdict};
 use crate::{answer, words};
@@ -44,7 +44,7 @@ pub fn of_the_work(missed: &Verdict, ideal: &Relief, best: Option<&Relief>) -> D
     let (cause, advice) = match job.filter(|_| missed.goal.relation.is_cap()) {
         Some(job) => of_a_job(job, figure, &ideal.summary),
         None if Unit::of(figure) == Unit::Seconds && missed.goal.relation.is_cap() => (
-            "The bottleneck was the work itself, and no larger cluster helps.",
+            "The bottleneck was the work itself, and no larger cluster meets the goal.",
             match ideal.summary.cpu.core_seconds > 0.0 {
                 true => " That points to less work, faster cores or another goal.".into(),
                 false => " That points to less work or another goal.".into(),
@@ -69,17 +69,24 @@ fn of_a_job(job: &str, figure: &str, ideal: &Summary) -> (&'static str, String) 
     let mean = |key: &str| ideal.figure(&format!("jobs.{job}.{key}.mean"));
     match mean("batch_s").zip(mean("step_s")) {
         Some((batch, step)) if figure.contains(".step_s.") && step - batch > batch => (
-            "The bottleneck was the training itself, and no larger cluster helps.",
+            "The bottleneck was the training itself, and no larger cluster meets the goal.",
             format!(" Training takes {} of a step.", words::seconds(step - batch)),
         ),
         times => {
             let takes = times.map(|(batch, _)| {
                 format!(" Even then a step waits {} for that rollout.", words::seconds(batch))
             });
+            // Where all rollouts take about as long, waiting for fewer saves nothing.
+            let stragglers = ideal.figure(&format!("jobs.{job}.step_parts_s.stragglers"));
+            let advice = match times.zip(stragglers) {
+                Some(((batch, _), stragglers)) if stragglers < NOTABLE * batch => {
+                    "shorter rollouts"
+                }
+                _ => "a lower `wait_for` or shorter rollouts",
+            };
             (
-                "The bottleneck was the slowest rollout of each batch, and no larger cluster helps.",
-                takes.unwrap_or_default()
-                    + " That points to a lower `wait_for`, or to shorter rollouts.",
+                "The bottleneck was the slowest rollout of each batch, and no larger cluster meets the goal.",
+                format!("{} That points to {advice}.", takes.unwrap_or_default()),
             )
         }
     }

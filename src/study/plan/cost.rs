@@ -83,7 +83,7 @@ pub fn cheapest(trials: &mut Trials<'_>, least: i64) -> Result<i64, Error> {
 }
 
 fn hourly_rent(run: &Summary) -> Option<f64> {
-    let hours = run.all.makespan_s / 3600.0;
+    let hours = run.length_s / 3600.0;
     run.cost.cloud.map(|rent| if hours > 0.0 { rent / hours } else { 0.0 })
 }
 

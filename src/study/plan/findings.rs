@@ -267,8 +267,8 @@ impl Series {
 
     fn to_json(&self) -> Value {
         let point = |point: &Point| {
-            let (met, seeds) = point.seeds_met();
-            json!({ "value": number(point.value.value()), "verdict": point.verdict, "seeds": seeds, "seeds_missed": seeds - met, "cost": point.price(), "goals": point.goals() })
+            let (missed, seeds) = (point.missed().len(), point.tried().count());
+            json!({ "value": number(point.value.value()), "verdict": point.verdict, "seeds": seeds, "seeds_missed": missed, "cost": point.price(), "goals": point.goals() })
         };
         let is_plateau = matches!(self.outcome, Outcome::Failed(Closest { is_plateau: true, .. }));
         let answer = self.answer();

@@ -56,6 +56,8 @@ pub struct Series {
     pub knob: Knob,
     /// From stingy to generous.
     pub points: Vec<Point>,
+    /// How many runs the search took.
+    pub runs: usize,
     /// The test that a value had to pass.
     test: Reliability,
     outcome: Outcome,
@@ -157,8 +159,8 @@ impl Question {
             }
             trials.reopen();
         };
-        let points = trials.points.into_values().collect();
-        Ok(Series { knob: prepared.knob.clone(), points, test: trials.test, outcome })
+        let (points, runs) = (trials.points.into_values().collect(), trials.used.len());
+        Ok(Series { knob: prepared.knob.clone(), points, runs, test: trials.test, outcome })
     }
 
     /// Each key as `nodes.NAME.count`, of a group that has a price.

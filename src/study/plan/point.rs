@@ -34,10 +34,14 @@ impl Point {
         goals
     }
 
-    /// The goal that stands worst, over every seed that was tried.
+    /// Over every seed that was tried, which suits the worst figures and not the means.
+    pub fn goals_in_all_seeds(&self) -> Vec<Standing> {
+        Standing::of(&self.tried().map(|(_, run)| &run.summary).collect::<Vec<_>>())
+    }
+
+    /// The goal that stands worst in any seed.
     pub fn tightest(&self) -> Option<Standing> {
-        let runs: Vec<_> = self.tried().map(|(_, run)| &run.summary).collect();
-        Standing::tightest(&Standing::of(&runs)).cloned()
+        Standing::tightest(&self.goals_in_all_seeds()).cloned()
     }
 
     /// Every run, with its seed's position.
@@ -52,10 +56,10 @@ impl Point {
         missed.map(|(seed, _)| seed).collect()
     }
 
-    /// How many seeds met every goal, and how many were tried.
+    /// How many of the first seeds met every goal, and how many those are.
     pub fn seeds_met(&self) -> (usize, usize) {
-        let tried = self.tried().count();
-        (tried - self.missed().len(), tried)
+        let met = self.runs.iter().filter(|run| run.summary.goals_met != Some(false));
+        (met.count(), self.runs.len())
     }
 
     /// The worst shortfall in the two seeds that every value gets, so that values can be compared.

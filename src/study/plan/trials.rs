@@ -17,6 +17,8 @@ pub struct Trials<'a> {
     pub knob: &'a Knob,
     pub test: Reliability,
     pub points: BTreeMap<i64, Point>,
+    /// The notch and seed of each run that was asked for.
+    pub used: BTreeSet<(i64, usize)>,
     runner: Runner<'a>,
     layers: &'a Layers,
     /// All that the test may ever use.
@@ -48,6 +50,7 @@ impl<'a> Trials<'a> {
             knob,
             test: Reliability { share, most_seeds: most },
             points: BTreeMap::new(),
+            used: BTreeSet::new(),
             runner,
             layers,
             seeds: study::seeds(knob.scenario(layers, knob.start)?.model.seed, most)?.collect(),
@@ -133,6 +136,7 @@ impl<'a> Trials<'a> {
 
     /// The runs of a notch with the seeds at these positions. Spare threads make those likely to follow.
     pub fn runs(&mut self, notch: i64, seeds: &[usize]) -> Result<Vec<Run>, Error> {
+        self.used.extend(seeds.iter().map(|seed| (notch, *seed)));
         let is_new = |run: &(i64, usize)| !self.made.contains_key(run);
         let mut wanted: Vec<_> = seeds.iter().map(|seed| (notch, *seed)).filter(is_new).collect();
         let spare = wanted.len().next_multiple_of(self.runner.threads) - wanted.len();
