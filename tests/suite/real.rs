@@ -100,7 +100,7 @@ impl Run {
     }
 
     pub fn await_done(&self, kind: &str, count: usize) {
-        let kind = format!("\"kind\":\"{kind}\"}},\"phases\"");
+        let kind = format!(r#""event":{{"done":{{"op":{{"{kind}":"#);
         wait_until(&kind, || {
             let journal = std::fs::read_to_string(self.desk.path("o/journal.jsonl"));
             journal.unwrap_or_default().matches(&kind).count() >= count

@@ -151,7 +151,7 @@ fn an_idle_sandbox_is_paused_and_resumed_for_its_next_command() {
                 )
             };
             let run = Run::start(world, &scenario("1h"));
-            run.await_done("upkeep", 1);
+            run.await_done("control", 1);
             assert_eq!([run.sandboxes().len(), snapshots(&run)], [usize::from(!swap), swap.into()]);
             if world == "process" {
                 let stat = format!("/proc/{}/stat", run.sandboxes()[0]);
@@ -162,7 +162,7 @@ fn an_idle_sandbox_is_paused_and_resumed_for_its_next_command() {
             run.interrupt();
 
             let run = Run::start(world, &scenario("5ms"));
-            run.await_done("upkeep", 5);
+            run.await_done("control", 5);
             assert!(swap || touched_mib(run.sandboxes()[0]) == 8);
             let summary = run.interrupt();
             assert_eq!(
