@@ -109,7 +109,7 @@ fn cpu_sharing(criterion: &mut Criterion) {
         (0..jobs).for_each(|number| start(&mut cpu, Time::ZERO, number));
         group.bench_function(BenchmarkId::from_parameter(jobs), |bencher| {
             bencher.iter(|| {
-                let now = cpu.end_of(cpu.next_job()?);
+                let now = cpu.end_of(cpu.next_task()?);
                 let job = cpu.take_finished(now)?;
                 cpu.leave(now, 1);
                 start(&mut cpu, now, job.number());

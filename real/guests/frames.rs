@@ -10,7 +10,7 @@ pub const VERSION: u64 = 1;
 pub const LONGEST_COMMAND: usize = 64 << 10;
 /// The limits of the file `environment` in the RAM disk, which has what commands are run with.
 pub const LONGEST_ENVIRONMENT: usize = 64 << 10;
-pub const MOST_VARIABLES: usize = 1024;
+pub const MAX_VARIABLES: usize = 1024;
 
 /// From the guest, with its [`VERSION`].
 pub const HELLO: u8 = b'h';

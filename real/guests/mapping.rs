@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::chores::Machine;
+use crate::access::Machine;
 use crate::fail;
 use crate::syscall::call;
 

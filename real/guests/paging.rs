@@ -2,7 +2,7 @@
 
 use core::arch::asm;
 
-use crate::chores::{Machine, PROBE_MEMORY};
+use crate::access::{Machine, PROBE_MEMORY};
 
 const GIB: u64 = 1 << 30;
 /// Firecracker keeps this GiB for devices, and goes on with memory after it.

@@ -8,13 +8,13 @@
 #![no_main]
 
 #[allow(dead_code)] // Some of it is the agent's.
-mod chores;
+mod access;
 mod paging;
 mod work;
 
 use core::arch::{asm, global_asm};
 
-use chores::Chores;
+use access::Accessor;
 use paging::Paging;
 
 const SERIAL_DATA: u16 = 0x3f8;
@@ -29,19 +29,19 @@ extern "C" fn main() -> ! {
     }
     write(SERIAL_INTERRUPTS, DATA_WAITING);
     write(SERIAL_DATA, work::READY);
-    static mut CHORES: Chores = Chores::NEW;
+    static mut ACCESSOR: Accessor = Accessor::NEW;
     // SAFETY: this is its only use, and `main` runs once.
-    let (chores, mut paging) = (unsafe { &mut *&raw mut CHORES }, Paging::NEW);
+    let (accessor, mut paging) = (unsafe { &mut *&raw mut ACCESSOR }, Paging::NEW);
     loop {
         halt();
         if read(SERIAL_STATUS) & DATA_WAITING == 0 {
             continue;
         }
         // A command is one write, so it enters the port's FIFO whole. Each read is a VM exit.
-        let (mut words, mut command) = ([0; chores::MOST_WORDS], 0);
+        let (mut words, mut command) = ([0; access::MAX_WORDS], 0);
         for word in &mut words {
             command = (0..8).fold(0, |word, at| word | u64::from(read(SERIAL_DATA)) << (8 * at));
-            if !chores::is_chore(command) {
+            if !access::is_access(command) {
                 break;
             }
             *word = command;
@@ -51,10 +51,10 @@ extern "C" fn main() -> ! {
         }
         for word in &words {
             // SAFETY: the agent keeps chores within the VM's memory and devices.
-            unsafe { chores.take(*word, &mut paging) };
+            unsafe { accessor.take(*word, &mut paging) };
         }
         work::work(command & ((1 << work::ROUND_BITS) - 1));
-        write(SERIAL_DATA, if chores.has_misread { chores::MISREAD } else { work::DONE });
+        write(SERIAL_DATA, if accessor.has_misread { access::MISREAD } else { work::DONE });
     }
 }
 

@@ -10,7 +10,7 @@
 #![no_main]
 
 #[allow(dead_code)] // Some of it is the agent's.
-mod chores;
+mod access;
 mod mapping;
 mod syscall;
 #[allow(dead_code)] // Some of it is the probe guest's.
@@ -19,7 +19,7 @@ mod work;
 use core::arch::{asm, global_asm};
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use chores::Chores;
+use access::Accessor;
 use mapping::Mapping;
 use syscall::{call, write};
 
@@ -87,9 +87,9 @@ unsafe extern "C" fn start(stack: *const usize) -> ! {
 }
 
 fn serve(mut mapping: Mapping) -> ! {
-    static mut CHORES: Chores = Chores::NEW;
+    static mut ACCESSOR: Accessor = Accessor::NEW;
     // SAFETY: this is its only use, and `serve` runs once.
-    let chores = unsafe { &mut *&raw mut CHORES };
+    let accessor = unsafe { &mut *&raw mut ACCESSOR };
     write(1, &[work::READY]);
     loop {
         let mut command = 0u64;
@@ -98,7 +98,7 @@ fn serve(mut mapping: Mapping) -> ! {
             fail(b"the agent is gone\n");
         }
         // SAFETY: the agent keeps chores within what it had reserved and mounted.
-        if unsafe { chores.take(command, &mut mapping) } {
+        if unsafe { accessor.take(command, &mut mapping) } {
             continue;
         }
         let rounds = command & ((1 << work::ROUND_BITS) - 1);
@@ -106,10 +106,10 @@ fn serve(mut mapping: Mapping) -> ! {
             0 | 1 => work::work(rounds),
             threads => share(rounds, threads),
         }
-        if !chores.borrowed.is_empty() {
-            mapping.free(core::mem::take(&mut chores.borrowed));
+        if !accessor.borrowed.is_empty() {
+            mapping.free(core::mem::take(&mut accessor.borrowed));
         }
-        write(1, &[if chores.has_misread { chores::MISREAD } else { work::DONE }]);
+        write(1, &[if accessor.has_misread { access::MISREAD } else { work::DONE }]);
     }
 }
 

@@ -1,50 +1,7 @@
-//! What this host has, what it lacks for a runtime, and how to get that.
+//! Examines this host as `sim doctor` does, without starting an agent process.
 
-pub use sandtable_host::cgroup::Limit;
-use sandtable_model::units::Bytes;
-use serde::{Deserialize, Serialize};
-
+pub use crate::protocol::{Disk, Finding, Host};
 use crate::{Setup, agent};
-
-/// One thing that a runtime needs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Finding {
-    pub what: String,
-    pub ok: bool,
-    /// What was found.
-    pub detail: String,
-    /// What to do about it, when it is not `ok`.
-    pub fix: Option<String>,
-}
-
-/// What this host can give to a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Host {
-    /// The same for two agents only if they run on one machine.
-    pub identity: String,
-    /// The ids of the CPUs that the calling thread may run on, in order.
-    pub cpus: Vec<usize>,
-    /// The least `memory` of the `limits`.
-    pub available_memory: Option<Bytes>,
-    /// How many sandboxes the limits on open files and on processes let one agent hold.
-    pub most_sandboxes: u64,
-    #[serde(default)]
-    pub limits: Vec<Limit>,
-    /// The one that holds the agent's files.
-    pub disk: Option<Disk>,
-    /// The width of the CPU's physical addresses.
-    pub address_bits: Option<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Disk {
-    pub folder: String,
-    pub free: Bytes,
-    /// Whether it is a tmpfs, whose files take the host's memory.
-    pub is_in_memory: bool,
-}
 
 /// Checks all that `setup` needs and, if it is all there, creates a sandbox, runs a command in
 /// it and stops it. It blocks, and may be called from any thread.
@@ -54,29 +11,4 @@ pub fn examine(setup: impl Into<Setup>) -> Vec<Finding> {
 
 pub fn host() -> Host {
     agent::host(None)
-}
-
-impl Host {
-    /// The least CPU quota of its cgroups, in whole cores.
-    pub fn quota(&self) -> Option<u32> {
-        self.limits.iter().filter_map(|limit| limit.cores).min()
-    }
-
-    /// How many cores an agent can keep busy.
-    pub fn cores(&self) -> u32 {
-        (self.cpus.len() as u32).min(self.quota().unwrap_or(u32::MAX))
-    }
-}
-
-impl Finding {
-    pub fn new(what: &str, found: Result<String, String>, fix: &str) -> Self {
-        let ok = found.is_ok();
-        let (Ok(detail) | Err(detail)) = found;
-        Self {
-            what: what.into(),
-            ok,
-            detail: crate::protocol::printable(&detail),
-            fix: (!ok).then(|| fix.into()),
-        }
-    }
 }

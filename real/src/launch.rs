@@ -74,7 +74,7 @@ impl Route {
     }
 
     /// The most cores that any of Slurm's nodes has, if `sinfo` says and that settles what `srun` can get.
-    pub fn most_cores(&self) -> Option<u32> {
+    pub fn max_cores(&self) -> Option<u32> {
         let Self::Srun { options } = self else { return None };
         // These ask for other cores, or for another cluster.
         let overrides = ["-c", "--cp", "-M", "--cl"];
@@ -103,7 +103,7 @@ impl Route {
         let size = bytes.len().to_string();
         drop(bytes);
         let run = |script: String, input: Option<&Path>| {
-            run_patiently(self.script(&script, &[&name, &size]), input)
+            run_with_retries(self.script(&script, &[&name, &size]), input)
         };
         let mut status = run(format!(r#"test -x {CACHE}/"$1" || exit {LACKS}"#), None)?;
         if status.code() == Some(LACKS) {
@@ -143,14 +143,14 @@ pub(crate) fn pause_before_retry(attempt: u32) -> Option<Duration> {
 
 /// Whether a line from `ssh` says that the server closed the connection before the login. A wrong
 /// key is not tried again, since that could get the user locked out.
-pub(crate) fn tells_of_a_drop(line: &[u8]) -> bool {
+pub(crate) fn is_connection_drop(line: &[u8]) -> bool {
     ["kex_exchange_identification:", "Connection closed by ", "Connection reset by "]
         .iter()
         .any(|start| line.starts_with(start.as_bytes()))
 }
 
 /// Runs `ssh` until the server does not drop its connection, or until the attempts are used up.
-fn run_patiently(mut ssh: Command, input: Option<&Path>) -> io::Result<ExitStatus> {
+fn run_with_retries(mut ssh: Command, input: Option<&Path>) -> io::Result<ExitStatus> {
     let mut attempt = 0;
     loop {
         // A master connection that `ssh` leaves running would keep a pipe open.
@@ -160,7 +160,7 @@ fn run_patiently(mut ssh: Command, input: Option<&Path>) -> io::Result<ExitStatu
         let mut said = Vec::new();
         io::copy(&mut errors, &mut said)?;
         let _ = io::stderr().write_all(&said);
-        let was_dropped = said.split(|byte| *byte == b'\n').any(tells_of_a_drop);
+        let was_dropped = said.split(|byte| *byte == b'\n').any(is_connection_drop);
         match pause_before_retry(attempt).filter(|_| was_dropped && !status.success()) {
             Some(pause) => std::thread::sleep(pause),
             None => return Ok(status),

@@ -6,9 +6,9 @@
 //! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
 #![doc(hidden)]
 
-#[path = "../guests/chores.rs"]
+#[path = "../guests/access.rs"]
 #[allow(unsafe_code, dead_code)]
-mod chores;
+mod access;
 pub mod coordinator;
 pub mod doctor;
 #[path = "../guests/frames.rs"]
@@ -18,7 +18,6 @@ pub mod journal;
 pub mod launch;
 mod link;
 pub mod protocol;
-mod provision;
 mod steal;
 
 #[cfg(runtimes)]
@@ -33,5 +32,5 @@ mod runtime;
 #[cfg(not(runtimes))]
 pub use agent::image;
 pub use agent::serve;
-pub use runtime::{Footprint, ImageFault, Jailer, Linux, Runtime, Setup};
+pub use runtime::{Footprint, ImageError, Jailer, Linux, Runtime, Setup};
 pub use steal::Steal;

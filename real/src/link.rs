@@ -1,24 +1,38 @@
 //! The coordinator's end of one agent: its process, and a task for each of its two pipes.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sandtable_model::ids::NodeId;
+use sandtable_model::units::Span;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::coordinator::Agent;
-use crate::launch::tells_of_a_drop;
-use crate::protocol::{self, BEATS, LONGEST_LINE, RELEASE, Report, Request, VERSION};
+use crate::launch::is_connection_drop;
+use crate::protocol::{self, HEARTBEATS, LONGEST_LINE, RELEASE, Report, Request, VERSION};
+
+/// How to start one node's agent.
+pub struct Agent {
+    pub command: tokio::process::Command,
+    /// How long either end bears the other's silence.
+    pub heartbeat_timeout: Span,
+    /// Whether it may have to queue for its host, for any length of time.
+    pub queues: bool,
+    /// Whether the command is `ssh`.
+    pub logs_in: bool,
+    /// In place of the host's `$TMPDIR`.
+    pub tmpdir: Option<PathBuf>,
+}
 
 /// A report, or why there will be no more.
-pub(crate) type Heard = (NodeId, Result<Report, String>);
+pub(crate) type Incoming = (NodeId, Result<Report, String>);
 
 pub(crate) struct Link {
     /// The agent, or the `ssh` or `srun` that leads to it.
@@ -32,21 +46,21 @@ pub(crate) struct Link {
 /// How long an agent may take to clean up before it is killed, which takes its sandboxes along.
 pub(crate) const GRACE: Duration = Duration::from_secs(10);
 /// How long a process may take over a signal to end.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const SIGTERM_GRACE: Duration = Duration::from_secs(2);
 /// How many lines a login script may print before the agent's first.
 const LONGEST_GREETING: usize = 1000;
 const ENDED: &str = "its agent ended, or the connection did";
 
 impl Link {
     /// Starts the agent and asks for its survey. Once that has come, either end gives the other up
-    /// when it hears nothing for `patience`.
+    /// when it hears nothing for `heartbeat_timeout`.
     pub fn open(
         agent: &mut Agent,
         node: NodeId,
-        inbox: UnboundedSender<Heard>,
+        inbox: UnboundedSender<Incoming>,
     ) -> io::Result<Self> {
-        let (command, patience, tmpdir) =
-            (&mut agent.command, agent.patience, agent.tmpdir.clone());
+        let (command, heartbeat_timeout, tmpdir) =
+            (&mut agent.command, agent.heartbeat_timeout, agent.tmpdir.clone());
         // In a group of its own, a terminal's Ctrl-C reaches only the coordinator.
         #[cfg(unix)]
         command.process_group(0);
@@ -60,16 +74,21 @@ impl Link {
         let _ = requests.send(Request::Survey {
             version: VERSION,
             release: RELEASE.into(),
-            patience,
+            heartbeat_timeout,
             tmpdir,
         });
-        let patience = Duration::from_nanos(patience.0);
-        child.stdin.take().map(|input| tokio::spawn(write(input, outbox, patience / BEATS)));
+        let heartbeat_timeout = Duration::from_nanos(heartbeat_timeout.0);
+        child
+            .stdin
+            .take()
+            .map(|input| tokio::spawn(write(input, outbox, heartbeat_timeout / HEARTBEATS)));
         let was_dropped = Arc::new(AtomicBool::new(false));
         let errors = child.stderr.take().map(|it| tokio::spawn(relay(it, was_dropped.clone())));
         child.stdout.take().map(|output| {
             tokio::spawn(async move {
-                let why = read(output, patience, |report| _ = inbox.send((node, Ok(report)))).await;
+                let why =
+                    read(output, heartbeat_timeout, |report| _ = inbox.send((node, Ok(report))))
+                        .await;
                 if let Some(errors) = errors.filter(|_| why == ENDED) {
                     // A master connection that `ssh` left running may keep the pipe open.
                     let _ = timeout(Duration::from_millis(500), errors).await;
@@ -102,7 +121,7 @@ impl Link {
             if timeout(grace, child.wait()).await.is_err() {
                 // Killed outright, an `srun` that still queues would leave its job behind.
                 terminate(&child);
-                if timeout(LAST_CHANCE, child.wait()).await.is_err() {
+                if timeout(SIGTERM_GRACE, child.wait()).await.is_err() {
                     let _ = child.kill().await;
                 }
             }
@@ -147,27 +166,31 @@ async fn write(mut input: ChildStdin, mut outbox: UnboundedReceiver<Request>, be
 async fn relay(errors: ChildStderr, was_dropped: Arc<AtomicBool>) {
     let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
     while let Ok(1..) = (&mut errors).take(4096).read_until(b'\n', &mut line).await {
-        was_dropped.fetch_or(tells_of_a_drop(&line), Ordering::Relaxed);
+        was_dropped.fetch_or(is_connection_drop(&line), Ordering::Relaxed);
         let _ = io::Write::write_all(&mut io::stderr(), &line);
         line.clear();
     }
 }
 
 /// Passes reports on, and gives the reason why they ended.
-async fn read(output: ChildStdout, patience: Duration, mut pass: impl FnMut(Report)) -> String {
+async fn read(
+    output: ChildStdout,
+    heartbeat_timeout: Duration,
+    mut pass: impl FnMut(Report),
+) -> String {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let (mut has_spoken, mut greeting) = (false, 0);
     loop {
         line.clear();
         let mut bounded = (&mut output).take(LONGEST_LINE as u64 + 1);
-        let limit = if has_spoken { patience } else { Duration::MAX };
+        let limit = if has_spoken { heartbeat_timeout } else { Duration::MAX };
         match timeout(limit, bounded.read_until(b'\n', &mut line)).await {
             Ok(Ok(_)) if line.len() <= LONGEST_LINE && !line.ends_with(b"\n") => {
                 return ENDED.into();
             }
             Ok(Ok(_)) => {}
             Ok(Err(error)) => return format!("its agent cannot be read: {error}"),
-            Err(_) => return format!("its agent was silent for {patience:?}"),
+            Err(_) => return format!("its agent was silent for {heartbeat_timeout:?}"),
         }
         // A login script's last words may lack their newline.
         let mark = br#"{"type":"#;

@@ -6,6 +6,9 @@
 //! then on every request with an `op` but a cancel gets exactly one [`Report::Done`]. A line that is
 //! not a request names no operation to answer, so it gets [`Report::Refused`] and ends the agent.
 
+mod provision;
+mod survey;
+
 use std::path::PathBuf;
 
 use sandtable_model::api::Work;
@@ -14,17 +17,17 @@ use sandtable_model::units::{Bytes, Span};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::doctor::{Finding, Host};
 use crate::frames::LONGEST_COMMAND;
-pub use crate::provision::{Intake, Mount, Priority, Provision, Shelf, Template};
 use crate::{Setup, Steal};
+pub use provision::{Accesses, LayerSet, Mount, Priority, Provision, Template};
+pub use survey::{Disk, Finding, Host};
 
 /// Both ends must have the same. The first line's `version` and the form of `refused` never change.
 pub const VERSION: u32 = 3;
 /// Both ends must have the same of this too: another release may measure in another way.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// How many signs of life each end gives within the other's patience.
-pub const BEATS: u32 = 5;
+pub const HEARTBEATS: u32 = 5;
 
 /// The most bytes in a line, with its newline. JSON may spend six on one of a command's.
 pub const LONGEST_LINE: usize = 8 * LONGEST_COMMAND;
@@ -40,11 +43,12 @@ pub const CHUNK: Bytes = Bytes::MIB;
 #[non_exhaustive]
 pub enum Request {
     /// From here on both ends send beats, and the agent cleans up and exits once it has heard
-    /// nothing for `patience`.
+    /// nothing for `heartbeat_timeout`.
     Survey {
         version: u32,
         release: String,
-        patience: Span,
+        #[serde(rename = "patience")]
+        heartbeat_timeout: Span,
         /// The folder whose disk is surveyed, in place of `$TMPDIR`.
         tmpdir: Option<PathBuf>,
     },
@@ -60,12 +64,14 @@ pub enum Request {
         cpus: Vec<usize>,
     },
     /// Makes the store's files, if the disk has `room`. It comes before anything that needs them.
-    Stock {
-        shelves: Vec<Shelf>,
+    #[serde(rename = "stock")]
+    PopulateStore {
+        #[serde(rename = "shelves")]
+        layer_sets: Vec<LayerSet>,
         room: Bytes,
     },
     /// Gets ready for a run with snapshots, which only the probe guest has: makes the templates, if
-    /// the disk has `room`. It comes after any `stock`.
+    /// the disk has `room`. It comes after any `populate_store`.
     Prepare {
         templates: Vec<Template>,
         /// Whether any pause will swap.
@@ -73,7 +79,7 @@ pub enum Request {
         room: Bytes,
     },
     /// `threads` is the most that a command may use, and `memory` is the reservation, within
-    /// [`Setup::most_threads`] and [`Setup::footprint`].
+    /// [`Setup::max_threads`] and [`Setup::footprint`].
     Create {
         op: u64,
         sandbox: u64,
@@ -106,8 +112,8 @@ pub enum Request {
         cpu: Span,
         wait: Span,
         threads: u16,
-        #[serde(default, skip_serializing_if = "is_default")]
-        intake: Intake,
+        #[serde(rename = "intake", default, skip_serializing_if = "is_default")]
+        accesses: Accesses,
     },
     /// Only a Linux guest takes it. It is `ok` whatever its exit status.
     Shell {
@@ -186,9 +192,10 @@ pub enum Report {
     },
     Ready {
         version: u32,
-        host: Facts,
+        host: HostInfo,
     },
-    Stocked,
+    #[serde(rename = "stocked")]
+    StorePopulated,
     Prepared {
         /// The name of the agent's folder.
         folder: String,
@@ -210,7 +217,7 @@ pub enum Report {
         outcome: Outcome,
         /// For a shell command, however it ended.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        ran: Option<Ran>,
+        ran: Option<ShellResult>,
         /// On the node's CPUs, since the last `Done` that had it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         steal: Option<Steal>,
@@ -224,7 +231,7 @@ pub enum Report {
 
 /// What became of a shell command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ran {
+pub struct ShellResult {
     /// What it would take with a node to itself, as far as it got.
     pub cost: Work,
     /// `None` if it was cut short.
@@ -237,7 +244,7 @@ pub struct Ran {
 /// What a measurement was taken on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Facts {
+pub struct HostInfo {
     pub kernel: String,
     pub cpu_model: String,
     /// Firecracker's version, or ours for the `process` runtime.
@@ -315,7 +322,7 @@ mod tests {
             cpu: Span(3),
             wait: Span(4),
             threads: 5,
-            intake: Intake::default(),
+            accesses: Accesses::default(),
         };
         assert_eq!(decode(exec), Ok(meant));
 

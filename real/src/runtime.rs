@@ -7,10 +7,10 @@ use std::time::Duration;
 use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::chores;
+use crate::access;
 
 /// It outlasts a burst of a thousand creates on a few cores.
-pub(crate) const USUAL_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a node runs its sandboxes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct Jailer {
 
 /// Why no image could be made.
 #[derive(Debug, thiserror::Error)]
-pub enum ImageFault {
+pub enum ImageError {
     #[error("{0}")]
     Input(String),
     #[error("making this image needs {0}")]
@@ -90,7 +90,7 @@ impl From<Runtime> for Setup {
 
 impl Setup {
     /// The most threads that a sandbox may be created with.
-    pub fn most_threads(&self) -> u16 {
+    pub fn max_threads(&self) -> u16 {
         match self.runtime {
             Runtime::Process => 1024,
             Runtime::Firecracker if self.linux.is_some() => 32,
@@ -100,7 +100,7 @@ impl Setup {
     }
 
     /// The most layers in an image.
-    pub fn most_layers(&self) -> usize {
+    pub fn max_layers(&self) -> usize {
         match self.runtime {
             Runtime::Process => sandtable_model::resources::DEEPEST_IMAGE,
             Runtime::Firecracker if self.linux.is_some() => 0,
@@ -116,7 +116,7 @@ impl Setup {
 
     /// The memory of a guest that has reserved `memory`, and may touch `room`.
     pub fn guest_memory(&self, memory: Bytes, room: Bytes) -> Bytes {
-        let needed = Bytes(chores::PROBE_MEMORY) + Bytes(chores::reserved(room.0));
+        let needed = Bytes(access::PROBE_MEMORY) + Bytes(access::reserved(room.0));
         memory.max(self.footprint().smallest).max(needed)
     }
 
@@ -136,7 +136,7 @@ impl Setup {
     }
 
     /// The most memory that a guest can be told to touch.
-    pub fn most_touched(&self) -> Bytes {
+    pub fn max_touched(&self) -> Bytes {
         Bytes(if self.linux.is_some() { 0 } else { 255 << 30 })
     }
 
@@ -172,7 +172,7 @@ impl Setup {
 impl Runtime {
     /// Why this version of it cannot give a guest layers on a CPU with physical addresses of this
     /// width, and what would help. Firecracker maps virtio-pmem from 2^39 up.
-    pub fn lack_of_layers(
+    pub fn why_no_layers(
         self,
         version: &str,
         address_bits: Option<u32>,
@@ -212,7 +212,7 @@ impl fmt::Display for Runtime {
 /// How long a sandbox may take to become ready. The error says what the environment has instead.
 pub(crate) fn boot_timeout() -> Result<Duration, String> {
     const NAME: &str = "SANDTABLE_BOOT_TIMEOUT";
-    let Some(text) = std::env::var_os(NAME) else { return Ok(USUAL_BOOT_TIMEOUT) };
+    let Some(text) = std::env::var_os(NAME) else { return Ok(DEFAULT_BOOT_TIMEOUT) };
     let seconds = text.to_str().and_then(|text| text.trim().parse::<f64>().ok());
     let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     limit.filter(|limit| !limit.is_zero()).ok_or_else(|| format!("{NAME} is {text:?}"))

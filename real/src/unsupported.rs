@@ -4,8 +4,7 @@ use std::env::consts::{ARCH, OS};
 use std::io::{self, BufRead, Read, Write};
 use std::process::ExitCode;
 
-use crate::doctor::{Finding, Host};
-use crate::protocol::{self, LONGEST_LINE, Report};
+use crate::protocol::{self, Finding, Host, LONGEST_LINE, Report};
 use crate::{Runtime, Setup};
 
 const HELP: &str = "use an x86-64 Linux host; the simulator runs anywhere";
@@ -50,7 +49,7 @@ fn refusal(runtime: Runtime) -> String {
 pub mod image {
     use std::path::Path;
 
-    use crate::ImageFault;
+    use crate::ImageError;
 
     pub fn make(
         _: &Path,
@@ -58,7 +57,7 @@ pub mod image {
         _: &Path,
         _: Option<&Path>,
         _: &Path,
-    ) -> Result<Vec<String>, ImageFault> {
-        Err(ImageFault::Lacks("a `sim` that was built for x86-64 Linux"))
+    ) -> Result<Vec<String>, ImageError> {
+        Err(ImageError::Lacks("a `sim` that was built for x86-64 Linux"))
     }
 }

@@ -32,7 +32,7 @@ pub(crate) enum Stage {
 
 impl Stage {
     #[inline(always)]
-    pub fn is_a_turn(self) -> bool {
+    pub fn is_exclusive(self) -> bool {
         matches!(self, Self::Launcher | Self::Lock)
     }
 }
@@ -42,7 +42,7 @@ pub(crate) type Lengths = [Span; STAGES.len()];
 
 /// A bit for each stage that has any length.
 #[inline(always)]
-pub(crate) fn to_pay(lengths: &[Span]) -> u8 {
+pub(crate) fn stage_mask(lengths: &[Span]) -> u8 {
     lengths.iter().rev().fold(0, |set, length| set << 1 | u8::from(*length != Span::ZERO))
 }
 
@@ -58,9 +58,9 @@ pub(crate) fn deduct_overhead(lengths: &mut Lengths) {
 }
 
 /// For each workload and each pool's members.
-pub(crate) struct Costs(Vec<Prices>);
+pub(crate) struct Costs(Vec<WorkloadCosts>);
 
-struct Prices {
+struct WorkloadCosts {
     backend: Arc<Backend>,
     stream: Stream,
     fixed_exec: Option<([Span; COMMAND_CPU], u8)>,
@@ -81,8 +81,8 @@ impl Costs {
                 let parts = [launch, dispatch, cpu, lock, wait];
                 let is_fixed = parts.iter().all(|part| matches!(part, Distribution::Fixed(_)));
                 let largest = parts.map(Distribution::largest);
-                Prices {
-                    fixed_exec: is_fixed.then_some((largest, to_pay(&largest))),
+                WorkloadCosts {
+                    fixed_exec: is_fixed.then_some((largest, stage_mask(&largest))),
                     backend,
                     stream: Stream::named(scenario.seed, &["costs", &workload.name]),
                     of_pool: pool.map_or(&no_pool, |pool| &pools[pool]).clone(),
@@ -91,7 +91,7 @@ impl Costs {
         Self(workloads.collect())
     }
 
-    /// The cost of every command of a workload and its [`to_pay`], if none of its parts is drawn.
+    /// The cost of every command of a workload and its [`stage_mask`], if none of its parts is drawn.
     #[inline(always)]
     pub fn fixed_exec(&self, workload: WorkloadId) -> Option<(&[Span; COMMAND_CPU], u8)> {
         self.0[workload.index()].fixed_exec.as_ref().map(|(cost, stages)| (cost, *stages))
@@ -104,7 +104,7 @@ impl Costs {
     }
 }
 
-impl Prices {
+impl WorkloadCosts {
     #[inline]
     fn draw(&self, op: OpId, index: u64, task: Task, now: Time) -> Lengths {
         let Self { backend, stream, .. } = self;
@@ -112,7 +112,7 @@ impl Prices {
             (Task::Create { .. }, _) => (&backend.create, 0),
             (_, OpId::Exec(command)) => (&backend.exec, 64 + u64::from(command.number)),
             (Task::Stop, _) => (&backend.stop, 1),
-            _ => match self.of_rarer(task, now) {
+            _ => match self.rare_cost(task, now) {
                 Some(found) => found,
                 None => return Lengths::default(),
             },
@@ -131,7 +131,7 @@ impl Prices {
     }
 
     /// What a sandbox may do many times is told apart by when it does.
-    fn of_rarer(&self, task: Task, now: Time) -> Option<(&Cost, u64)> {
+    fn rare_cost(&self, task: Task, now: Time) -> Option<(&Cost, u64)> {
         let (backend, again) =
             (&self.backend, |kind: u64| self.stream.child(now.0).child(kind).bits());
         Some(match task {

@@ -22,8 +22,8 @@ pub struct Cpu {
     /// The service that each thread had had at `updated`.
     served: u128,
     updated: Time,
-    jobs: BinaryHeap<Reverse<CpuTask>>,
-    /// Those of `jobs` that were cancelled. They leave both heaps on reaching the top.
+    tasks: BinaryHeap<Reverse<CpuTask>>,
+    /// Those of `tasks` that were cancelled. They leave both heaps on reaching the top.
     cancelled: BinaryHeap<Reverse<CpuTask>>,
 }
 
@@ -63,7 +63,7 @@ impl Cpu {
             pace: None,
             served: 0,
             updated: Time::ZERO,
-            jobs: BinaryHeap::new(),
+            tasks: BinaryHeap::new(),
             cancelled: BinaryHeap::new(),
         }
     }
@@ -147,8 +147,8 @@ impl Cpu {
 
     /// When the job ends if nothing changes.
     #[inline(always)]
-    pub fn end_of(&self, job: CpuTask) -> Time {
-        let mut left = job.mark().saturating_sub(self.served);
+    pub fn end_of(&self, task: CpuTask) -> Time {
+        let mut left = task.mark().saturating_sub(self.served);
         if self.is_contended() {
             left = left.saturating_mul(self.runnable.into()).div_ceil(self.busy().max(1).into());
             if let Some(pace) = self.pace {
@@ -167,23 +167,23 @@ impl Cpu {
         Span(u64::try_from(time).unwrap_or(u64::MAX))
     }
 
-    pub fn work_left(&mut self, now: Time, job: CpuTask, threads: u16) -> Span {
+    pub fn work_left(&mut self, now: Time, task: CpuTask, threads: u16) -> Span {
         self.advance(now);
-        let left = job.mark().saturating_sub(self.served);
+        let left = task.mark().saturating_sub(self.served);
         let work =
             left.saturating_mul((self.speed * u64::from(threads)).into()) / u128::from(FULL_SPEED);
         Span(u64::try_from(work.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
     }
 
-    /// Adds the job to those that [`Self::next_job`] and [`Self::take_finished`] look at.
-    pub fn watch(&mut self, job: CpuTask) {
-        self.jobs.push(Reverse(job));
+    /// Adds the job to those that [`Self::next_task`] and [`Self::take_finished`] look at.
+    pub fn watch(&mut self, task: CpuTask) {
+        self.tasks.push(Reverse(task));
     }
 
-    pub fn unwatch(&mut self, job: CpuTask) {
-        self.cancelled.push(Reverse(job));
+    pub fn unwatch(&mut self, task: CpuTask) {
+        self.cancelled.push(Reverse(task));
         self.drop_cancelled();
-        if self.cancelled.len() > self.jobs.len() / 2 {
+        if self.cancelled.len() > self.tasks.len() / 2 {
             self.compact();
         }
     }
@@ -192,16 +192,16 @@ impl Cpu {
     #[inline]
     pub fn take_finished(&mut self, now: Time) -> Option<CpuTask> {
         self.advance(now);
-        let job = self.next_job().filter(|job| job.mark() <= self.served)?;
-        self.jobs.pop();
+        let task = self.next_task().filter(|task| task.mark() <= self.served)?;
+        self.tasks.pop();
         self.drop_cancelled();
-        Some(job)
+        Some(task)
     }
 
     /// The watched job that ends first.
     #[inline]
-    pub fn next_job(&self) -> Option<CpuTask> {
-        self.jobs.peek().map(|job| job.0)
+    pub fn next_task(&self) -> Option<CpuTask> {
+        self.tasks.peek().map(|task| task.0)
     }
 
     /// The service that each thread needs.
@@ -237,9 +237,9 @@ impl Cpu {
 
     #[inline]
     fn drop_cancelled(&mut self) {
-        while !self.cancelled.is_empty() && self.cancelled.peek() == self.jobs.peek() {
+        while !self.cancelled.is_empty() && self.cancelled.peek() == self.tasks.peek() {
             self.cancelled.pop();
-            self.jobs.pop();
+            self.tasks.pop();
         }
     }
 
@@ -247,9 +247,9 @@ impl Cpu {
     fn compact(&mut self) {
         let mut cancelled =
             std::mem::take(&mut self.cancelled).into_sorted_vec().into_iter().peekable();
-        let mut jobs = std::mem::take(&mut self.jobs).into_sorted_vec();
-        jobs.retain(|job| cancelled.next_if_eq(job).is_none());
-        self.jobs = jobs.into();
+        let mut tasks = std::mem::take(&mut self.tasks).into_sorted_vec();
+        tasks.retain(|task| cancelled.next_if_eq(task).is_none());
+        self.tasks = tasks.into();
     }
 }
 
@@ -260,13 +260,13 @@ mod tests {
     const S: u64 = Span::SECOND.0;
 
     fn end(cpu: &Cpu) -> Option<(u32, u64)> {
-        cpu.next_job().map(|job| (job.number(), cpu.end_of(job).0))
+        cpu.next_task().map(|task| (task.number(), cpu.end_of(task).0))
     }
 
     fn start(cpu: &mut Cpu, now: Time, number: u32, work: Span, threads: u16) -> CpuTask {
-        let (job, _) = cpu.join(now, number, work, threads);
-        cpu.watch(job);
-        job
+        let (task, _) = cpu.join(now, number, work, threads);
+        cpu.watch(task);
+        task
     }
 
     #[test]
@@ -301,7 +301,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cancelled_job_reports_what_it_had_left_and_never_ends() {
+    fn a_cancelled_task_reports_what_it_had_left_and_never_ends() {
         // Five threads share two cores of speed 2: each does 0.8 s of work a second.
         let mut cpu = Cpu::new(Some(2), 2.0);
         let wide = start(&mut cpu, Time::ZERO, 0, Span(40 * S), 4);
@@ -315,15 +315,15 @@ mod tests {
     }
 
     #[test]
-    fn cancelled_jobs_do_not_pile_up_behind_a_running_one() {
+    fn cancelled_tasks_do_not_pile_up_behind_a_running_one() {
         let mut cpu = Cpu::new(None, 1.0);
         start(&mut cpu, Time::ZERO, 0, Span(S), 1);
         for _ in 0..1000 {
-            let job = start(&mut cpu, Time::ZERO, 1, Span(100 * S), 1);
-            cpu.unwatch(job);
+            let task = start(&mut cpu, Time::ZERO, 1, Span(100 * S), 1);
+            cpu.unwatch(task);
             cpu.leave(Time::ZERO, 1);
         }
-        assert!(cpu.jobs.len() <= 3);
+        assert!(cpu.tasks.len() <= 3);
         assert_eq!(end(&cpu), Some((0, S)));
     }
 }

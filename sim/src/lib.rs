@@ -3,19 +3,17 @@
 //! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
 #![doc(hidden)]
 
-mod audit;
+mod contention;
 mod costs;
 pub mod cpu;
-mod crowd;
-mod due;
+mod event;
 mod hardware;
 pub mod invariants;
 mod network;
 mod ops;
-mod oversight;
 mod paging;
 pub mod queue;
-mod roster;
 mod simulation;
+mod slab;
 
 pub use simulation::Simulation;

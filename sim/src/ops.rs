@@ -14,7 +14,7 @@ use crate::cpu::{Cpu, CpuTask};
 #[derive(Default)]
 pub(crate) struct Ops {
     rows: Vec<Op>,
-    /// The first row that is free, or else `rows.len()`. Each has the next in place of its `job_order`.
+    /// The first row that is free, or else `rows.len()`. Each has the next in place of its `start_order`.
     free: u32,
     /// The row of each action. That costs time for every action, so it is kept only from the first
     /// cancel on.
@@ -30,19 +30,19 @@ pub(crate) struct Op {
     threads: u16,
     /// A bit for the stage that it is in, and for each later one that has any length.
     pending: u8,
-    pub lane: Lane,
+    pub mode: CpuMode,
     pub lengths: Lengths,
     pub stage_began: Time,
     /// The time that it has spent on the CPU or waiting for it, and likewise on turns.
     pub spent: [Span; 2],
     /// Jobs that end at one instant go on in the order that they started.
-    pub job_order: u32,
-    pub job: CpuTask,
+    pub start_order: u32,
+    pub cpu_task: CpuTask,
 }
 
 /// How an action's job on the CPU comes to its end.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(crate) enum CpuMode {
     /// By an event of its own.
     Alone,
     /// Its node's `Cpu` watches for it.
@@ -52,26 +52,26 @@ pub(crate) enum Lane {
 }
 
 impl Ops {
-    /// `price` fills in the lengths of its stages, and tells which have any.
+    /// `fill_lengths` fills in the lengths of its stages, and tells which have any.
     #[inline(always)]
     pub fn add(
         &mut self,
         id: OpId,
         node: NodeId,
-        (threads, lane): (u16, Lane),
+        (threads, mode): (u16, CpuMode),
         now: Time,
-        price: impl FnOnce(&mut Lengths) -> u8,
+        fill_lengths: impl FnOnce(&mut Lengths) -> u8,
     ) -> u32 {
         let number = self.free;
         let op = match self.rows.get_mut(number as usize) {
             Some(op) => op,
             None => Self::grow(&mut self.rows),
         };
-        self.free = op.job_order;
+        self.free = op.start_order;
         (op.id, op.node) = (id, node);
-        (op.threads, op.lane) = (threads, lane);
+        (op.threads, op.mode) = (threads, mode);
         (op.stage_began, op.spent) = (now, [Span::ZERO; 2]);
-        op.pending = price(&mut op.lengths);
+        op.pending = fill_lengths(&mut op.lengths);
         if let Some(numbers) = &mut self.numbers {
             remember(numbers, id, number);
         }
@@ -81,7 +81,7 @@ impl Ops {
     #[inline(always)]
     pub fn remove(&mut self, number: u32) -> &Op {
         let op = &mut self.rows[number as usize];
-        op.job_order = std::mem::replace(&mut self.free, number);
+        op.start_order = std::mem::replace(&mut self.free, number);
         if let Some(numbers) = &mut self.numbers {
             forget(numbers, op.id);
         }
@@ -112,12 +112,12 @@ impl Ops {
             stamp: 0,
             threads: 0,
             pending: 0,
-            lane: Lane::Alone,
+            mode: CpuMode::Alone,
             lengths: Default::default(),
             stage_began: Time::ZERO,
             spent: Default::default(),
-            job: CpuTask::default(),
-            job_order: number as u32 + 1,
+            cpu_task: CpuTask::default(),
+            start_order: number as u32 + 1,
         });
         &mut rows[number]
     }
@@ -194,7 +194,7 @@ impl Op {
             stages.fold(Span::ZERO, |sum, at| sum + self.lengths[at])
         };
         let (alone, [cpu, lock]) = (cpu.time_alone(self.lengths[COST_CPU]), self.spent);
-        let contention = Some([cpu - alone, lock - length_of(Stage::is_a_turn)]);
+        let contention = Some([cpu - alone, lock - length_of(Stage::is_exclusive)]);
         Phases { cpu, lock, wait: length_of(|stage| stage == Stage::Wait), contention }
     }
 

@@ -10,11 +10,11 @@ use sandtable_model::units::{Bytes, Span};
 use crate::costs::{COST_CPU, COST_WAIT, Lengths};
 
 pub(crate) struct Paging {
-    workloads: Vec<Option<Prices>>,
+    workloads: Vec<Option<PagingCosts>>,
     sandboxes: Slots<Sandbox>,
 }
 
-struct Prices {
+struct PagingCosts {
     touch: Option<Bandwidth>,
     read: Option<Bandwidth>,
     /// What a sandbox reads of all its layers.
@@ -34,14 +34,14 @@ struct Sandbox {
 impl Paging {
     /// `None` if nothing would ever be paid.
     pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
-        let prices = |workload: &Workload| {
+        let costs = |workload: &Workload| {
             let backend = &scenario.backends[workload.backend.index()];
             let shapes = workload.resources.image.iter();
             let layers = shapes.len() as u64;
             let reads = shapes.map(|shape| scenario.store.layers[*shape as usize].read());
-            let is_priced =
+            let has_cost =
                 backend.touch.or(backend.read).is_some() || backend.mount != [Span::ZERO; 2];
-            (is_priced && workload.uses_resources(scenario)).then(|| Prices {
+            (has_cost && workload.uses_resources(scenario)).then(|| PagingCosts {
                 touch: backend.touch,
                 read: backend.read,
                 reads: reads.fold(Bytes::ZERO, |sum, read| sum + read),
@@ -49,9 +49,9 @@ impl Paging {
                 keeps_scratch: backend.memory.high_water,
             })
         };
-        let workloads: Vec<_> = scenario.all_workloads().map(prices).collect();
-        let is_priced = workloads.iter().any(Option::is_some);
-        is_priced.then(|| Box::new(Self { workloads, sandboxes: Slots::default() }))
+        let workloads: Vec<_> = scenario.all_workloads().map(costs).collect();
+        let has_cost = workloads.iter().any(Option::is_some);
+        has_cost.then(|| Box::new(Self { workloads, sandboxes: Slots::default() }))
     }
 
     pub fn attach(&mut self, id: SandboxId, needs: Needs) {
@@ -67,26 +67,26 @@ impl Paging {
         task: Task,
         lengths: &mut Lengths,
     ) {
-        let Some(prices) = &self.workloads[workload.index()] else { return };
+        let Some(costs) = &self.workloads[workload.index()] else { return };
         let Sandbox { needs, high_water } = self.sandboxes.fresh(id);
         let (touched, read) = match task {
             Task::Create { .. } => {
-                lengths[COST_CPU] += prices.mounts[0];
-                lengths[COST_WAIT] += prices.mounts[1];
+                lengths[COST_CPU] += costs.mounts[0];
+                lengths[COST_WAIT] += costs.mounts[1];
                 (needs.resident, Bytes::ZERO)
             }
             // Their layers are mounted already. A fork's child has its memory from its parent.
             Task::Restore(None) | Task::Lease(_) | Task::Reset => (needs.resident, Bytes::ZERO),
             Task::Exec(spec) => {
                 let fresh = spec.portion.scratch - *high_water;
-                if prices.keeps_scratch {
+                if costs.keeps_scratch {
                     *high_water += fresh;
                 }
-                (spec.portion.length(needs.growth) + fresh, spec.portion.length(prices.reads))
+                (spec.portion.length(needs.growth) + fresh, spec.portion.length(costs.reads))
             }
             _ => return,
         };
-        lengths[COST_CPU] += at(prices.touch, touched) + at(prices.read, read);
+        lengths[COST_CPU] += at(costs.touch, touched) + at(costs.read, read);
     }
 }
 

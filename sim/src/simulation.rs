@@ -9,7 +9,7 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use sandtable_model::world::{Event, Timer};
 
-use crate::due::{Due, Packed};
+use crate::event::{Packed, SimEvent};
 use crate::hardware::Hardware;
 
 /// One run in virtual time. It can be run to its end, or fed and advanced step by step.
@@ -34,7 +34,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     /// Handles up to `events` more events, and returns whether the run is over. A run in which
     /// nothing more can happen ends as stuck.
     pub fn advance(&mut self, events: u64) -> Result<bool, Limit> {
-        self.tidy()?;
+        self.sweep_if_due()?;
         for _ in 0..events {
             if self.hardware.has_done() {
                 self.report_done()?;
@@ -53,7 +53,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     /// follow, so the run never ends as stuck.
     pub fn advance_to(&mut self, time: Time) -> Result<(), Limit> {
         while self.next_time().is_some_and(|next| next <= time) {
-            self.tidy()?;
+            self.sweep_if_due()?;
             if self.hardware.has_done() {
                 self.report_done()?;
             } else if let Some(due) = self.hardware.pop(&self.driver) {
@@ -97,7 +97,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         self.hardware.observer
     }
 
-    fn tidy(&mut self) -> Result<(), Limit> {
+    fn sweep_if_due(&mut self) -> Result<(), Limit> {
         if self.hardware.queue.len() > self.sweep_at {
             self.hardware.sweep(|timer| self.driver.awaits(timer));
             self.sweep_at = (2 * self.hardware.queue.len()).max(SMALLEST_SWEEP);
@@ -110,7 +110,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         let Self { driver, hardware, .. } = self;
         let now = hardware.queue.now();
         if now > Time::LIMIT {
-            self.take_rarer(due, may_end)
+            self.take_rare(due, may_end)
         } else if let Some((op, stamp)) = due.stage() {
             if !hardware.stage_due(op, stamp) {
                 return Ok(());
@@ -119,27 +119,31 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         } else if let Some(timer) = due.client_timer() {
             driver.handle(now, Event::Timer(Timer::Client(timer)), hardware)
         } else {
-            self.take_rarer(due, may_end)
+            self.take_rare(due, may_end)
         }
     }
 
     #[inline(never)]
-    fn take_rarer(&mut self, due: Packed, may_end: bool) -> Result<(), Limit> {
+    fn take_rare(&mut self, due: Packed, may_end: bool) -> Result<(), Limit> {
         let now = self.now();
         match due.unpack() {
             // A `duration` is served out, even by a run that is stuck.
-            Due::Timer(Timer::End) if may_end && self.is_stuck() => return self.end_stuck(now),
-            Due::Timer(timer) if may_end && timer != Timer::End && self.is_in_vain(timer) => {
+            SimEvent::Timer(Timer::End) if may_end && self.is_stuck() => {
+                return self.end_stuck(now);
+            }
+            SimEvent::Timer(timer)
+                if may_end && timer != Timer::End && self.cannot_unblock(timer) =>
+            {
                 return self.end_stuck(self.hardware.last_fact);
             }
             _ if now > Time::LIMIT => return Err(self.driver.overrun()),
-            Due::Timer(timer) => {
+            SimEvent::Timer(timer) => {
                 return self.driver.handle(now, Event::Timer(timer), &mut self.hardware);
             }
-            Due::Stage { op, stamp, .. } => self.hardware.end_stage_if_current(op, stamp),
-            Due::Cpu { node, stamp, .. } => self.hardware.cpu_due(node, stamp),
-            Due::Request { transfer } => self.hardware.request_answered(transfer),
-            Due::Flow { flow, stamp } => self.hardware.flow_due(flow, stamp),
+            SimEvent::Stage { op, stamp, .. } => self.hardware.end_stage_if_current(op, stamp),
+            SimEvent::Cpu { node, stamp, .. } => self.hardware.cpu_due(node, stamp),
+            SimEvent::Request { transfer } => self.hardware.request_answered(transfer),
+            SimEvent::Flow { flow, stamp } => self.hardware.flow_due(flow, stamp),
         }
         Ok(())
     }
@@ -153,7 +157,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
 
     /// Whether a timer is that of a scenario's event, and neither it nor anything else to come
     /// could move a sandbox.
-    fn is_in_vain(&self, timer: Timer) -> bool {
+    fn cannot_unblock(&self, timer: Timer) -> bool {
         timer.is_scheduled() && self.is_stuck() && !self.driver.could_unblock(timer)
     }
 

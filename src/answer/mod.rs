@@ -10,7 +10,7 @@ pub use shortage::{FULL, Shortage};
 
 use crate::results::{Results, Summary, Verdict};
 use crate::scenario::Scenario;
-use crate::twin::census::Extremes;
+use crate::twin::bounds::Extremes;
 use crate::words;
 
 /// What it ran on: `8 nodes and up to 60 of the cloud`.

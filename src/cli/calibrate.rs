@@ -10,7 +10,7 @@ use super::world::RealWorld;
 use super::{print, tell};
 use crate::error::{Error, printable};
 use crate::scenario::quantity;
-use crate::twin::calibration::{Calibration, Subject, Upkeep};
+use crate::twin::calibration::{Calibration, LifecycleExperiment, Subject};
 use crate::twin::fragment::{self, HEADING};
 use crate::twin::inference::mean;
 use crate::{folder, words};
@@ -58,9 +58,9 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
     if backend.is_empty() {
         return Err(Error::input("`--backend` needs a name"));
     }
-    let site = on.site()?;
-    let has_snapshots = |at: usize| site.stations[at].host.setup.has_snapshots();
-    if (*snapshots || *swap) && !(0..site.stations.len()).all(has_snapshots) {
+    let inventory = on.inventory()?;
+    let has_snapshots = |at: usize| inventory.targets[at].host.setup.has_snapshots();
+    if (*snapshots || *swap) && !(0..inventory.targets.len()).all(has_snapshots) {
         let flag = if *swap { "--swap" } else { "--snapshots" };
         return Err(Error::input(format!(
             "`{flag}` needs snapshots, which only Firecracker's probe guest has"
@@ -69,14 +69,15 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
     let (memory, swap) = (memory.unwrap_or_default(), *swap);
     let is_cheap = |at| memory <= SMALL || !has_snapshots(at);
     let subject = |at| Subject {
-        site: site.only(at),
+        inventory: inventory.only(at),
         cores: cores.map(u32::from),
         memory,
-        upkeep: (*snapshots || swap || is_cheap(at)).then_some(Upkeep { memory, swap }),
+        lifecycle: (*snapshots || swap || is_cheap(at))
+            .then_some(LifecycleExperiment { memory, swap }),
         quick: *quick,
     };
-    let subjects: Vec<_> = (0..site.stations.len()).map(subject).collect();
-    if subjects.iter().any(|subject| subject.upkeep.is_none()) {
+    let subjects: Vec<_> = (0..inventory.targets.len()).map(subject).collect();
+    if subjects.iter().any(|subject| subject.lifecycle.is_none()) {
         let note = "with this much memory, only `--snapshots` measures restore, fork, pause, resume and reset";
         tell("note", &[note.into()]);
     }
@@ -130,9 +131,9 @@ pub fn measure_into(
     let meter = Meter::new();
     // No host is measured until all have answered.
     let benches = subjects.iter().map(|subject| {
-        let station = &subject.site.stations[0];
-        station.require_a_node_of(subject.cores)?;
-        tell("note", station.wait(1, subject.cores).as_slice());
+        let target = &subject.inventory.targets[0];
+        target.require_a_node_of(subject.cores)?;
+        tell("note", target.wait(1, subject.cores).as_slice());
         subject.bench(&|| meter.check().is_ok())
     });
     let benches = benches.collect::<Result<Vec<_>, _>>()?;

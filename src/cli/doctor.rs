@@ -8,7 +8,7 @@ use super::progress::Meter;
 use super::world::RealWorld;
 use super::{print, tell};
 use crate::error::{Error, ErrorKind, printable};
-use crate::twin::site::Site;
+use crate::twin::inventory::Inventory;
 use crate::words;
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub fn examine(arguments: &Arguments) -> Result<(), Error> {
     match &arguments.on {
         None => this_machine(&[Runtime::Firecracker, Runtime::Process], arguments.json),
         Some(RealWorld::ThisMachine(runtime)) => this_machine(&[*runtime], arguments.json),
-        Some(RealWorld::Hosts(path)) => hosts(&Site::read(path)?, arguments.json),
+        Some(RealWorld::Hosts(path)) => hosts(&Inventory::read(path)?, arguments.json),
     }
 }
 
@@ -57,12 +57,12 @@ fn this_machine(runtimes: &[Runtime], as_json: bool) -> Result<(), Error> {
 }
 
 /// A host that cannot be reached does not keep the others from being examined.
-fn hosts(site: &Site, as_json: bool) -> Result<(), Error> {
+fn hosts(inventory: &Inventory, as_json: bool) -> Result<(), Error> {
     let (meter, mut reports, mut unready) = (Meter::new(), Map::new(), Vec::new());
-    for station in &site.stations {
-        let (name, runtime) = (station.name().unwrap_or_default(), station.host.setup.runtime);
-        tell("note", station.wait(1, None).as_slice());
-        let (host, findings) = match station.examine(&|| meter.check().is_ok()) {
+    for target in &inventory.targets {
+        let (name, runtime) = (target.name().unwrap_or_default(), target.host.setup.runtime);
+        tell("note", target.wait(1, None).as_slice());
+        let (host, findings) = match target.examine(&|| meter.check().is_ok()) {
             Ok((host, findings)) => (Some(host), findings),
             Err(error) => {
                 let (message, help) = error.words();

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use sandtable_real::ImageFault;
+use sandtable_real::ImageError;
 
 use super::print;
 use super::progress::Meter;
@@ -75,8 +75,8 @@ fn fill(image: &Image, staged: &Path) -> Result<Vec<String>, Error> {
     }
     sandtable_real::image::make(root, config.as_deref(), kernel, modules.as_deref(), staged)
         .map_err(|fault| match fault {
-            ImageFault::Input(message) => Error::input(message),
-            ImageFault::Write(cause) => Error::unwritable(out, &cause),
-            ImageFault::Lacks(_) => Error::new(ErrorKind::Environment, fault.to_string()),
+            ImageError::Input(message) => Error::input(message),
+            ImageError::Write(cause) => Error::unwritable(out, &cause),
+            ImageError::Lacks(_) => Error::new(ErrorKind::Environment, fault.to_string()),
         })
 }

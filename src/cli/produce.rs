@@ -15,8 +15,8 @@ use crate::simulate::Simulate;
 use crate::study::{Diagnosis, Runner};
 use crate::twin::costs::{self, Costs};
 use crate::twin::hosting::Hosting;
+use crate::twin::inventory::Inventory;
 use crate::twin::reading;
-use crate::twin::site::Site;
 
 /// A run to be made, and where it goes.
 pub struct RunRequest<'a> {
@@ -68,7 +68,7 @@ impl RunRequest<'_> {
     }
 
     /// Ctrl-C is no error here: the results say that the run was cut short.
-    pub fn run_for_real(&self, site: &Site) -> Result<Results, Error> {
+    pub fn run_for_real(&self, site: &Inventory) -> Result<Results, Error> {
         let hosting = Hosting::new(&self.scenario.model, site)?;
         tell("note", &hosting.notes());
         let meter = Meter::start(self.scenario);

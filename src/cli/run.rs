@@ -98,7 +98,7 @@ fn carry_out(
     output: &Output,
 ) -> Result<(), Error> {
     tell("note", &scenario.notes);
-    let (site, began) = (output.on.site()?, Instant::now());
+    let (site, began) = (output.on.inventory()?, Instant::now());
     let world = site.as_ref().map(|site| site.name.as_str());
     let out =
         output.out.clone().unwrap_or_else(|| folder::default_path(name, &changes.names(world)));

@@ -10,11 +10,11 @@ use super::{calibrate, compare, run, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder, Wanted};
 use crate::scenario::{Scenario, commands, quantity};
+use crate::twin::bounds::Extremes;
 use crate::twin::calibration::{Calibration, Subject};
-use crate::twin::census::Extremes;
 use crate::twin::comparison::Run;
 use crate::twin::hosting::Hosting;
-use crate::twin::site::Site;
+use crate::twin::inventory::Inventory;
 use crate::twin::snapshots;
 use crate::words;
 
@@ -52,9 +52,9 @@ pub struct Arguments {
 
 pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     let Arguments { scenario: path, changes, repeats, force, .. } = arguments;
-    let (name, site) = (stem(path), arguments.on.site()?);
+    let (name, inventory) = (stem(path), arguments.on.inventory()?);
     let out = arguments.out.clone().unwrap_or_else(|| {
-        folder::default_path(&format!("{name}-twin"), &changes.names(Some(&site.name)))
+        folder::default_path(&format!("{name}-twin"), &changes.names(Some(&inventory.name)))
     });
     let real_run = |number: u32| format!("real-{number}");
     let layers = changes.lay_files(crate::presets::layers_from_file(path)?)?;
@@ -63,7 +63,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     let uncalibrated = changes.set_keys(layers.clone())?.resolve()?;
     tell("note", &uncalibrated.notes);
     commands::require_costs(&uncalibrated)?;
-    let hosting = Hosting::new(&uncalibrated.model, &site)?;
+    let hosting = Hosting::new(&uncalibrated.model, &inventory)?;
     (1..=*repeats).try_for_each(|number| {
         folder::refuse_to_lose_a_real_run(&out.join(real_run(number)), *force)
     })?;
@@ -74,7 +74,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
 
     let calibration = arguments.calibration.clone().unwrap_or_else(|| out.join("calibration.toml"));
     if arguments.calibration.is_none() {
-        measure(&uncalibrated, &site, &hosting, arguments, &calibration)?;
+        measure(&uncalibrated, &inventory, &hosting, arguments, &calibration)?;
     }
     let hint = "the calibration must name the scenario's backend: see `sim calibrate --backend`";
     let scenario = changes
@@ -83,8 +83,8 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
         .map_err(|error| error.help(hint))?;
     // A verdict must not outlive the runs that it was about.
     folder::Folder::clear(&out)?;
-    let make = |part: String, site: Option<&Site>| -> Result<Run, Error> {
-        let job = RunRequest {
+    let make = |part: String, inventory: Option<&Inventory>| -> Result<Run, Error> {
+        let request = RunRequest {
             name: &name,
             scenario: &scenario,
             out: &out.join(&part),
@@ -92,7 +92,8 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
             force: *force,
             wanted: Wanted::default(),
         };
-        let results = site.map_or_else(|| job.simulate(), |site| job.run_for_real(site))?;
+        let results = inventory
+            .map_or_else(|| request.simulate(), |inventory| request.run_for_real(inventory))?;
         run::require_whole(&results.summary)?;
         Ok(Run { name: part, scenario: scenario.clone(), summary: results.summary })
     };
@@ -103,11 +104,11 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
         &[format!(
             "now {} on {}, predicted to take {each} each",
             words::several((*repeats).into(), "run"),
-            site.name
+            inventory.name
         )],
     );
     let measured = (1..=*repeats)
-        .map(|number| make(real_run(number), Some(&site)))
+        .map(|number| make(real_run(number), Some(&inventory)))
         .collect::<Result<Vec<_>, _>>()?;
     let earlier = (repeats + 1..).map(|number| out.join(real_run(number)));
     earlier.take_while(|path| *force && path.is_dir()).try_for_each(|path| Folder::clear(&path))?;
@@ -127,7 +128,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
 /// Calibrates each host that has nodes on one like its largest, with the largest sandboxes.
 fn measure(
     scenario: &Scenario,
-    site: &Site,
+    inventory: &Inventory,
     hosting: &Hosting<'_>,
     arguments: &Arguments,
     out: &Path,
@@ -137,10 +138,16 @@ fn measure(
     let subject = |at| {
         let cores = hosting.groups_on(at).map(|group| group.cores).max()?;
         let memory = memory.unwrap_or_default();
-        let upkeep = snapshots::upkeep(model, &site.stations[at].host.setup);
-        Some(Subject { site: site.only(at), cores, memory, upkeep, quick: arguments.quick })
+        let lifecycle = snapshots::lifecycle(model, &inventory.targets[at].host.setup);
+        Some(Subject {
+            inventory: inventory.only(at),
+            cores,
+            memory,
+            lifecycle,
+            quick: arguments.quick,
+        })
     };
-    let subjects: Vec<_> = (0..site.stations.len()).filter_map(subject).collect();
+    let subjects: Vec<_> = (0..inventory.targets.len()).filter_map(subject).collect();
     // A scenario with no backend has a nameless one, which the calibration's becomes.
     let named = model
         .backends

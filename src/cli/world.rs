@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use sandtable_real::Runtime;
 
 use crate::error::Error;
-use crate::twin::site::Site;
+use crate::twin::inventory::Inventory;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum World {
@@ -28,10 +28,10 @@ impl World {
     }
 
     /// `None` for the simulator.
-    pub fn site(&self) -> Result<Option<Site>, Error> {
+    pub fn inventory(&self) -> Result<Option<Inventory>, Error> {
         match self {
             Self::Sim => Ok(None),
-            Self::Real(world) => world.site().map(Some),
+            Self::Real(world) => world.inventory().map(Some),
         }
     }
 }
@@ -49,10 +49,10 @@ impl RealWorld {
         }
     }
 
-    pub fn site(&self) -> Result<Site, Error> {
+    pub fn inventory(&self) -> Result<Inventory, Error> {
         match self {
-            Self::ThisMachine(runtime) => Ok(Site::this_machine(*runtime)),
-            Self::Hosts(path) => Site::read(path),
+            Self::ThisMachine(runtime) => Ok(Inventory::this_machine(*runtime)),
+            Self::Hosts(path) => Inventory::read(path),
         }
     }
 }

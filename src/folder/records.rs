@@ -11,7 +11,7 @@ use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
-use sandtable_real::protocol::Ran;
+use sandtable_real::protocol::ShellResult;
 use sandtable_workload::{IdealStep, Plan, Script};
 
 use super::perfetto::Perfetto;
@@ -64,7 +64,7 @@ struct Operation<'a> {
     command: Option<Work>,
     plan: Option<Plan>,
     outcome: &'static str,
-    ran: Option<&'a Ran>,
+    ran: Option<&'a ShellResult>,
     /// Which step it is, for a command.
     step: Option<u32>,
 }

@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::simulate::Simulate;
 
 /// A sound scenario of the generator's has under a fortieth of so many facts.
-const MOST_FACTS: u64 = 8_000_000;
+const MAX_FACTS: u64 = 8_000_000;
 
 struct FactCount(u64);
 
@@ -72,7 +72,7 @@ fn run(draft: &Draft) -> Result<Verdict, Error> {
     let scenario = crate::presets::layers_from_text(&draft.to_string())?.resolve()?;
     let observers = (Checker::new(&scenario.model), FactCount(0));
     let (results, (checker, _)) = scenario.simulate_watched(observers, |_, (_, facts)| {
-        (facts.0 < MOST_FACTS)
+        (facts.0 < MAX_FACTS)
             .then_some(())
             .ok_or(Error::new(ErrorKind::Interrupted, "the run does not end"))
     })?;
@@ -140,14 +140,14 @@ mod tests {
     }
 
     #[test]
-    fn no_slip_of_the_hand_makes_a_panic() {
-        let slips: Vec<_> = "-][{}=,.'\"#\n é019aemsz".chars().map(Some).chain([None; 4]).collect();
+    fn no_typo_makes_a_panic() {
+        let typos: Vec<_> = "-][{}=,.'\"#\n é019aemsz".chars().map(Some).chain([None; 4]).collect();
         for seed in 0..3000 {
             let (mut text, random): (Vec<_>, _) =
                 (scenario(seed).to_string().chars().map(Some).collect(), Stream::named(seed, &[]));
-            for slip in 0..=seed % 3 {
-                let at = random.child(2 * slip).below(text.len());
-                text[at] = slips[random.child(2 * slip + 1).below(slips.len())];
+            for typo in 0..=seed % 3 {
+                let at = random.child(2 * typo).below(text.len());
+                text[at] = typos[random.child(2 * typo + 1).below(typos.len())];
             }
             let text: String = text.into_iter().flatten().collect();
             if let Err(error) =

@@ -33,12 +33,12 @@ impl Budget {
     pub fn each<'a>(
         host: &Host,
         cpus: usize,
-        tenants: &[(NodeId, &'a Host)],
+        colocated: &[(NodeId, &'a Host)],
     ) -> Vec<(Vec<(NodeId, &'a Host)>, Self)> {
         // The positions of the nodes in each cgroup, and the least that one of them found free.
         let mut limits = BTreeMap::<_, (Vec<usize>, u32, u64)>::new();
-        limits.insert(None, ((0..tenants.len()).collect(), cpus as u32, u64::MAX));
-        for (at, (_, host)) in tenants.iter().enumerate() {
+        limits.insert(None, ((0..colocated.len()).collect(), cpus as u32, u64::MAX));
+        for (at, (_, host)) in colocated.iter().enumerate() {
             for limit in &host.limits {
                 let (nodes, cores, memory) =
                     limits.entry(limit.cgroup).or_insert((Vec::new(), u32::MAX, u64::MAX));
@@ -56,7 +56,7 @@ impl Budget {
         let budget = |(nodes, (cores, memory)): (Vec<usize>, (u32, u64))| {
             let mut budget = Self::new(host, cores, Some(Bytes(memory)), nodes.len() as u64);
             budget.is_of_a_cgroup = (cores, memory) != machine;
-            (nodes.into_iter().map(|at| tenants[at]).collect(), budget)
+            (nodes.into_iter().map(|at| colocated[at]).collect(), budget)
         };
         sets.into_iter().map(budget).collect()
     }

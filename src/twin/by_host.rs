@@ -16,11 +16,11 @@ pub struct ByHost {
     names: Vec<String>,
     /// For each node, its host's position in `names`. Empty where there was no hosts file.
     host_of: Vec<usize>,
-    books: Vec<Book>,
+    tallies: Vec<HostTally>,
 }
 
 #[derive(Default)]
-struct Book {
+struct HostTally {
     sandboxes: u64,
     failed: u64,
     time_to_ready: Tally,
@@ -42,8 +42,8 @@ impl ByHost {
     pub fn new<'a>(hosts: impl Iterator<Item = &'a str>) -> Self {
         let mut names = indexmap::IndexSet::new();
         let host_of = hosts.map(|name| names.insert_full(name.to_owned()).0).collect();
-        let books = names.iter().map(|_| Book::default()).collect();
-        Self { names: names.into_iter().collect(), host_of, books }
+        let tallies = names.iter().map(|_| HostTally::default()).collect();
+        Self { names: names.into_iter().collect(), host_of, tallies }
     }
 
     /// `nodes` gives each node's name, the description of its machine, and whether it was lost.
@@ -51,14 +51,14 @@ impl ByHost {
         self,
         nodes: impl Iterator<Item = (String, String, bool)>,
     ) -> BTreeMap<String, HostFigures> {
-        let figures = self.books.iter().map(|book| HostFigures {
+        let figures = self.tallies.iter().map(|tally| HostFigures {
             host: String::new(),
             nodes: Vec::new(),
             lost_nodes: Vec::new(),
-            sandboxes: book.sandboxes,
-            failed: book.failed,
-            time_to_ready_s: book.time_to_ready.spread(),
-            exec_s: book.exec.spread(),
+            sandboxes: tally.sandboxes,
+            failed: tally.failed,
+            time_to_ready_s: tally.time_to_ready.spread(),
+            exec_s: tally.exec.spread(),
         });
         let mut figures: Vec<_> = figures.collect();
         for (&at, (name, machine, is_lost)) in self.host_of.iter().zip(nodes) {
@@ -81,13 +81,13 @@ impl Observer for ByHost {
         let Some(&at) = sandbox.node.and_then(|node| self.host_of.get(node.index())) else {
             return;
         };
-        let book = &mut self.books[at];
+        let tally = &mut self.tallies[at];
         match fact {
-            Fact::Created { .. } => book.time_to_ready.add((now - sandbox.life.arrival).0),
-            Fact::Command { issued, .. } => book.exec.add((now - issued).0),
+            Fact::Created { .. } => tally.time_to_ready.add((now - sandbox.life.arrival).0),
+            Fact::Command { issued, .. } => tally.exec.add((now - issued).0),
             _ => {
-                book.sandboxes += 1;
-                book.failed += u64::from(matches!(sandbox.life.outcome, Outcome::Failed(_)));
+                tally.sandboxes += 1;
+                tally.failed += u64::from(matches!(sandbox.life.outcome, Outcome::Failed(_)));
             }
         }
     }

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use sandtable_model::ids::Label;
 use sandtable_real::journal::{Finished, Operation, Record};
-use sandtable_real::protocol::Ran;
+use sandtable_real::protocol::ShellResult;
 
 use super::reading;
 use crate::error::Error;
 use crate::scenario::Scenario;
 
 /// By sandbox and step.
-pub type Costs = HashMap<(Label, u32), Ran>;
+pub type Costs = HashMap<(Label, u32), ShellResult>;
 
 /// It takes a pass of its own over the journal, because a command that was abandoned reports its
 /// cost only after the model has written it off.
@@ -24,9 +24,9 @@ pub fn read(scenario: &Scenario, journal: &Path) -> Result<Costs, Error> {
     reading::read(scenario, reading::open(journal)?, (), |entry| {
         if let Some(&Record::Finished(Finished { label, operation: Operation::Exec(step), .. })) =
             entry.facts.first()
-            && let Some(ran) = &entry.aside.ran
+            && let Some(ran) = &entry.annotations.ran
         {
-            costs.insert((label, step), Ran { output: String::new(), ..ran.clone() });
+            costs.insert((label, step), ShellResult { output: String::new(), ..ran.clone() });
         }
     })?;
     Ok(costs)

@@ -6,16 +6,16 @@ use sandtable_model::units::Bytes;
 use sandtable_real::Setup;
 use sandtable_real::coordinator::touched;
 
+use super::bounds::{self, Extremes};
 use super::budget::Budget;
-use super::census::{self, Extremes};
-use super::site::Station;
+use super::inventory::Target;
 use super::snapshots;
 use crate::error::{Error, ErrorKind};
 use crate::scenario::dotted;
 use crate::words;
 
 #[derive(Default)]
-struct Misfits {
+struct Shortfalls {
     /// How a sentence speaks of the host.
     title: String,
     /// Some of its nodes would have to go.
@@ -23,24 +23,24 @@ struct Misfits {
     reasons: Vec<String>,
     flags: Vec<String>,
     /// A trace asks for too much, or one sandbox does, which no key of a node can change.
-    is_hopeless: bool,
+    is_unfixable: bool,
 }
 
 /// `scenario` has only the nodes that share the budget, and `is_whole` says if that is all.
 pub fn check(
     budget: &Budget,
     scenario: &Scenario,
-    station: &Station,
+    target: &Target,
     is_whole: bool,
 ) -> Result<(), Error> {
     let within = if budget.is_of_a_cgroup { " (within a cgroup's limits)" } else { "" };
-    let (title, setup) = (station.title() + within, &station.host.setup);
+    let (title, setup) = (target.title() + within, &target.host.setup);
     let find = |budget: &Budget| {
-        let mut misfits = Misfits { title: title.clone(), ..Misfits::default() };
-        misfits.find_in_nodes(budget, scenario);
-        misfits.find_in_workloads(budget, scenario, setup);
-        misfits.find_in_numbers(budget, scenario, setup);
-        misfits
+        let mut shortfalls = Shortfalls { title: title.clone(), ..Shortfalls::default() };
+        shortfalls.find_in_nodes(budget, scenario);
+        shortfalls.find_in_workloads(budget, scenario, setup);
+        shortfalls.find_in_concurrency(budget, scenario, setup);
+        shortfalls
     };
     // Files that the disk has no room for are refused by the agent, before it writes them.
     let mut rest = budget.clone();
@@ -53,9 +53,9 @@ pub fn check(
             in_memory = Some((disk.folder.clone(), files));
         }
     }
-    let misfits = find(&rest);
+    let shortfalls = find(&rest);
     if let Some((folder, files)) = in_memory.filter(|(_, files)| files.0 > 0)
-        && !misfits.reasons.is_empty()
+        && !shortfalls.reasons.is_empty()
         && find(budget).reasons.is_empty()
     {
         let [files, memory] = [files, budget.memory].map(|it| words::bytes(it.0 as f64));
@@ -66,20 +66,20 @@ pub fn check(
         let help = "set TMPDIR, or a host's `tmpdir`, to a folder on a disk";
         return Err(Error::new(ErrorKind::Environment, message).help(help));
     }
-    match misfits {
-        Misfits { reasons, .. } if reasons.is_empty() => Ok(()),
-        Misfits { reasons, is_hopeless: true, .. } => Err(Error::input(reasons.join("; "))),
-        Misfits { reasons, drops_nodes: true, .. } if !is_whole => {
+    match shortfalls {
+        Shortfalls { reasons, .. } if reasons.is_empty() => Ok(()),
+        Shortfalls { reasons, is_unfixable: true, .. } => Err(Error::input(reasons.join("; "))),
+        Shortfalls { reasons, drops_nodes: true, .. } if !is_whole => {
             Err(Error::input(reasons.join("; ")).help("give it fewer nodes, or smaller ones"))
         }
-        Misfits { reasons, flags, .. } => {
+        Shortfalls { reasons, flags, .. } => {
             Err(Error::input(reasons.join("; "))
                 .help(format!("this would fit: {}", flags.join(" "))))
         }
     }
 }
 
-impl Misfits {
+impl Shortfalls {
     fn set(&mut self, path: &[&str], value: impl std::fmt::Display) {
         self.flags.push(format!("--set {}={value}", dotted(path)));
     }
@@ -141,26 +141,26 @@ impl Misfits {
     }
 
     fn find_in_workloads(&mut self, budget: &Budget, scenario: &Scenario, setup: &Setup) {
-        let (runtime, most_threads, most_memory) =
-            (setup.runtime, setup.most_threads(), setup.largest_guest(budget.address_bits));
-        for id in census::kinds(scenario) {
+        let (runtime, max_threads, most_memory) =
+            (setup.runtime, setup.max_threads(), setup.largest_guest(budget.address_bits));
+        for id in bounds::kinds(scenario) {
             let workload = scenario.workload(id);
             let (Extremes { memory, cpu, threads, .. }, name) =
                 (Extremes::of(workload), workload.name.as_str());
             let mut excess = |what: String, key: &[&str], most: String| {
                 self.reasons.push(format!("a sandbox of `{name}` may ask for {what}, but the `{runtime}` runtime has at most {most}"));
-                self.set(&[&census::table(scenario, id), key].concat(), most);
-                self.is_hopeless |= workload.recording().is_some();
+                self.set(&[&bounds::table(scenario, id), key].concat(), most);
+                self.is_unfixable |= workload.recording().is_some();
             };
             // A pooled request reserves what its member does.
             let is_own = workload.options.pool.is_none();
-            if is_own && setup.linux.is_some() && cpu.threads() > most_threads {
-                excess(format!("a `cpu` of {}", cpu.threads()), &["cpu"], most_threads.to_string());
-            } else if threads > most_threads {
+            if is_own && setup.linux.is_some() && cpu.threads() > max_threads {
+                excess(format!("a `cpu` of {}", cpu.threads()), &["cpu"], max_threads.to_string());
+            } else if threads > max_threads {
                 excess(
                     format!("{threads} `threads`"),
                     &["exec", "threads"],
-                    most_threads.to_string(),
+                    max_threads.to_string(),
                 );
             }
             if is_own && memory > most_memory {
@@ -174,8 +174,8 @@ impl Misfits {
     }
 
     /// However slow the host turns out to be, what admission lets in must fit into it.
-    fn find_in_numbers(&mut self, budget: &Budget, scenario: &Scenario, setup: &Setup) {
-        let (footprint, kinds) = (setup.footprint(), census::kinds(scenario));
+    fn find_in_concurrency(&mut self, budget: &Budget, scenario: &Scenario, setup: &Setup) {
+        let (footprint, kinds) = (setup.footprint(), bounds::kinds(scenario));
         let touched = kinds.clone().map(|id| touched(scenario, id)).max().unwrap_or_default();
         let reserved = scenario.all_workloads().map(|workload| Extremes::of(workload).memory);
         let largest = reserved.fold(touched, Bytes::max);
@@ -189,7 +189,7 @@ impl Misfits {
             let memory = Bytes(budget.memory.0.saturating_sub(limits.fold(0, u64::saturating_add)));
             room = room.max(Budget { memory, ..budget.clone() }.room_for(each, files));
         }
-        let most = census::most_alive(scenario, kinds);
+        let most = bounds::max_alive(scenario, kinds);
         if most <= room {
             return;
         }
@@ -211,7 +211,7 @@ impl Misfits {
             self.title,
             words::count(room)
         ));
-        self.is_hopeless |= room == 0;
+        self.is_unfixable |= room == 0;
         let cap = (room / 2 / scenario.node_count().min(budget.cores as usize) as u64).max(1);
         for NodeGroup { name, cores, capacity, .. } in &scenario.nodes {
             if cores.is_none() {

@@ -27,8 +27,8 @@ pub struct Measurements {
     pub cores: f64,
     /// Sandboxes that come seldom, and run empty commands. Upkeep is measured one at a time.
     pub alone: Samples,
-    /// The same, beside [`HOGS_PER_CORE`] threads for each core that never rest.
-    pub crowded: Samples,
+    /// The same, beside [`SPINNERS_PER_CORE`] threads for each core that never rest.
+    pub loaded: Samples,
     /// For each burst, its creates, which all began at once.
     pub bursts: Vec<Vec<Sample>>,
     /// Clients that create and stop as fast as they can, and each such run's seconds for one life.
@@ -69,7 +69,7 @@ pub struct Inference {
     pub exec: Cost,
     pub stop: Cost,
     /// Those of `restore`, `fork`, `pause`, `resume` and `reset` that were measured.
-    pub upkeep: Vec<(&'static str, Cost)>,
+    pub lifecycle: Vec<(&'static str, Cost)>,
     pub bound: Bound,
     /// What one more create adds to a burst.
     pub seconds_per_create: f64,
@@ -85,7 +85,7 @@ type Operation = fn(&Samples) -> &Vec<Sample>;
 /// A resource that is seen to be this busy is the one that binds. The rest of its time goes to
 /// work that no sandbox is charged for, as in the kernel's own threads.
 const SATURATED: f64 = 0.7;
-pub const HOGS_PER_CORE: u32 = 2;
+pub const SPINNERS_PER_CORE: u32 = 2;
 pub const PAGED: u64 = 32 << 20;
 pub const MOUNTED: u32 = 4;
 
@@ -110,7 +110,7 @@ impl Measurements {
             create,
             exec: self.complete(exec, |of| &of.exec),
             stop: self.complete(stop, |of| &of.stop),
-            upkeep: self.upkeep(),
+            lifecycle: self.lifecycle(),
             bound,
             seconds_per_create,
             touch: self.per_byte(|of| &of.create, mount.map_or(0.0, |[cpu, _]| cpu)),
@@ -138,7 +138,7 @@ impl Measurements {
         (Cost { launch, cpu, lock, ..Cost::default() }, bound)
     }
 
-    fn upkeep(&self) -> Vec<(&'static str, Cost)> {
+    fn lifecycle(&self) -> Vec<(&'static str, Cost)> {
         let seconds_per_restore = seconds_each(&self.restores, &self.alone.restore);
         let restores = (&self.restores.concat()[..], seconds_per_restore);
         let (resets, none) = ((&self.resets[..], median(&self.seconds_per_reset)), (&[][..], 0.0));
@@ -150,14 +150,17 @@ impl Measurements {
             ("reset", |of| &of.reset, resets),
         ];
         let measured = kinds.into_iter().filter(|(_, of, _)| !of(&self.alone).is_empty());
-        let infer = |(name, operation, (crowd, seconds_each)): (_, Operation, (&[Sample], _))| {
-            let part = |of: fn(&Sample) -> f64| column(operation(&self.alone), of);
-            let cost = match crowd {
-                [] => Cost { launch: part(|s| s.launch), cpu: part(|s| s.cpu), ..Cost::default() },
-                _ => self.saturated(crowd, seconds_each).0,
+        let infer =
+            |(name, operation, (under_load, seconds_each)): (_, Operation, (&[Sample], _))| {
+                let part = |of: fn(&Sample) -> f64| column(operation(&self.alone), of);
+                let cost = match under_load {
+                    [] => {
+                        Cost { launch: part(|s| s.launch), cpu: part(|s| s.cpu), ..Cost::default() }
+                    }
+                    _ => self.saturated(under_load, seconds_each).0,
+                };
+                (name, self.complete(cost, operation))
             };
-            (name, self.complete(cost, operation))
-        };
         measured.map(infer).collect()
     }
 
@@ -180,17 +183,17 @@ impl Measurements {
     /// Whatever an operation takes alone beyond its other parts is a wait. Whatever it takes in a
     /// crowd beyond that, and beyond what even sharing would add, is the wait for a core.
     fn complete(&self, cost: Cost, operation: Operation) -> Cost {
-        let [alone, crowded] =
-            [&self.alone, &self.crowded].map(|of| sorted(&column(operation(of), |s| s.wall)));
+        let [alone, loaded] =
+            [&self.alone, &self.loaded].map(|of| sorted(&column(operation(of), |s| s.wall)));
         let own = mean(&cost.launch) + mean(&cost.cpu) + mean(&cost.lock);
-        let sharing = mean(&cost.cpu) * (f64::from(HOGS_PER_CORE) + 1.0 / self.cores - 1.0);
+        let sharing = mean(&cost.cpu) * (f64::from(SPINNERS_PER_CORE) + 1.0 / self.cores - 1.0);
         // Rank by rank, so that the spread of the time alone is not counted twice.
         let excess = |(rank, wall): (usize, &f64)| {
-            (wall - alone[(2 * rank + 1) * alone.len() / (2 * crowded.len())].max(own) - sharing)
+            (wall - alone[(2 * rank + 1) * alone.len() / (2 * loaded.len())].max(own) - sharing)
                 .max(0.0)
         };
         Cost {
-            dispatch: crowded.iter().enumerate().map(excess).collect(),
+            dispatch: loaded.iter().enumerate().map(excess).collect(),
             wait: alone.iter().map(|wall| (wall - own).max(0.0)).collect(),
             ..cost
         }
@@ -254,7 +257,7 @@ mod tests {
                 reset: vec![create(30.0)],
                 ..Samples::default()
             },
-            crowded: Samples { create: vec![create(33.0)], ..Samples::default() },
+            loaded: Samples { create: vec![create(33.0)], ..Samples::default() },
             bursts: [10, 20, 40]
                 .map(|size| vec![create(20.0 - cpu + slope * size as f64); size])
                 .into(),
@@ -307,9 +310,9 @@ mod tests {
     }
 
     #[test]
-    fn only_upkeep_that_was_measured_has_a_cost_and_a_reset_that_of_its_throughput() {
-        let upkeep = host(0.5, 4.0, 3.0, 5.0).upkeep;
-        let costs: Vec<_> = upkeep.iter().map(|(name, cost)| (*name, means(cost))).collect();
+    fn only_a_measured_operation_has_a_cost_and_a_reset_that_of_its_throughput() {
+        let lifecycle = host(0.5, 4.0, 3.0, 5.0).lifecycle;
+        let costs: Vec<_> = lifecycle.iter().map(|(name, cost)| (*name, means(cost))).collect();
         assert_eq!(costs, [("pause", [0.0, 1.0, 0.0, 8.0]), ("reset", [0.5, 12.0, 0.0, 17.5])]);
     }
 

@@ -1,10 +1,10 @@
 //! The twin: the same scenario on a real host, and how far the simulator is from it.
 
-mod abilities;
+pub mod bounds;
 mod budget;
 pub mod by_host;
 pub mod calibration;
-pub mod census;
+mod capabilities;
 pub mod comparison;
 pub mod costs;
 mod fit;
@@ -12,9 +12,9 @@ pub mod fragment;
 pub mod hosting;
 pub mod hosts_file;
 pub mod inference;
+pub mod inventory;
 pub mod reading;
 mod same_work;
 mod shells;
-pub mod site;
 pub mod snapshots;
-mod stock;
+mod store_layout;

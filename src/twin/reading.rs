@@ -26,7 +26,7 @@ pub struct Reading {
     pub steal: Steal,
 }
 
-const MOST_DETAILS: usize = 3;
+const MAX_DETAILS: usize = 3;
 
 pub fn open(path: &Path) -> Result<(&Path, impl BufRead), Error> {
     let file = File::open(path).map_err(|cause| Error::unreadable(path, &cause))?;
@@ -71,9 +71,9 @@ fn go_through(
         if let Some(Record::NodeLost(node)) = entry.facts.first() {
             lost.insert(node.index());
         }
-        entry.aside.lag.inspect(|late| lag.add(late.0));
-        steal.add(entry.aside.steal.unwrap_or_default());
-        let detail = entry.aside.detail.as_ref().filter(|_| details.len() < MOST_DETAILS);
+        entry.annotations.lag.inspect(|late| lag.add(late.0));
+        steal.add(entry.annotations.steal.unwrap_or_default());
+        let detail = entry.annotations.detail.as_ref().filter(|_| details.len() < MAX_DETAILS);
         details.extend(
             detail.map(|detail| format!("at {}: {detail}", words::seconds(entry.now.seconds()))),
         );

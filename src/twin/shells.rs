@@ -3,14 +3,14 @@
 use sandtable_model::scenario::Workload;
 use sandtable_real::Runtime;
 
-use super::site::Station;
+use super::inventory::Target;
 use crate::error::{Error, printable};
 
 /// Refuses a command that one of `hosts` could not run. A trace that also gives its cost is
 /// replayed there as that much work.
-pub fn check(workload: &Workload, hosts: Vec<&Station>) -> Result<(), Error> {
+pub fn check(workload: &Workload, hosts: Vec<&Target>) -> Result<(), Error> {
     let quote = |text| format!("the command `{}` of `{}`", printable(text, 60), workload.name);
-    let (with, without) = hosts.into_iter().partition::<Vec<_>, _>(|host| has_a_shell(host));
+    let (with, without) = hosts.into_iter().partition::<Vec<_>, _>(|host| has_shell(host));
     for text in workload.texts().into_iter().filter(|_| !with.is_empty()) {
         sandtable_model::commands::check_command(text)
             .map_err(|problem| Error::input(format!("{} {problem}", quote(text))))?;
@@ -31,12 +31,12 @@ pub fn check(workload: &Workload, hosts: Vec<&Station>) -> Result<(), Error> {
     ))
 }
 
-pub fn notes(workload: &Workload, hosts: Vec<&Station>) -> Vec<String> {
+pub fn notes(workload: &Workload, hosts: Vec<&Target>) -> Vec<String> {
     if workload.texts().is_empty() {
         return Vec::new();
     }
     let name = &workload.name;
-    let (with, without) = hosts.into_iter().partition::<Vec<_>, _>(|host| has_a_shell(host));
+    let (with, without) = hosts.into_iter().partition::<Vec<_>, _>(|host| has_shell(host));
     let stand_in = without.first().map(|host| {
         format!("the commands of `{name}` are not run on {}, which has no Linux guest: it does their recorded CPU work and waits", host.title())
     });
@@ -46,6 +46,6 @@ pub fn notes(workload: &Workload, hosts: Vec<&Station>) -> Vec<String> {
     stand_in.into_iter().chain(hang).collect()
 }
 
-fn has_a_shell(station: &Station) -> bool {
-    station.host.setup.linux.is_some()
+fn has_shell(target: &Target) -> bool {
+    target.host.setup.linux.is_some()
 }

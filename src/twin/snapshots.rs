@@ -11,20 +11,20 @@ use sandtable_real::Setup;
 use sandtable_real::coordinator::{Preparation, touched};
 use sandtable_real::protocol::Template;
 
-use super::calibration::Upkeep;
-use super::census::{self, Extremes};
-use super::stock::Stock;
+use super::bounds::{self, Extremes};
+use super::calibration::LifecycleExperiment;
+use super::store_layout::StoreLayout;
 
 /// `None` if the node needs no snapshots. `here` has only the nodes of its machine.
 pub fn preparation(here: &Scenario, group: &NodeGroup, setup: &Setup) -> Option<Preparation> {
-    let kinds = census::kinds(here).filter(|id| group.runs(here.workload(*id).backend));
+    let kinds = bounds::kinds(here).filter(|id| group.runs(here.workload(*id).backend));
     let template = |id| {
         let workload = here.workload(id);
         let (memory, shapes) = (Extremes::of(workload).memory, workload.resources.image.clone());
         (id, Template { memory, room: touched(here, id), shapes })
     };
     let templates: BTreeMap<_, _> =
-        kinds.clone().filter(|id| has_a_template(here, *id)).map(template).collect();
+        kinds.clone().filter(|id| has_template(here, *id)).map(template).collect();
     let forks = kinds.clone().any(|id| here.workload(id).options.fork.is_some());
     let swaps = kinds.clone().any(|id| swaps(here, id));
     (setup.has_snapshots() && (forks || swaps || !templates.is_empty())).then(|| Preparation {
@@ -36,27 +36,27 @@ pub fn preparation(here: &Scenario, group: &NodeGroup, setup: &Setup) -> Option<
 
 /// The most that the layers and snapshots of one machine's nodes take under `tmpdir`.
 pub fn shared_files(here: &Scenario, setup: &Setup) -> Bytes {
-    let (nodes, stock) = (here.node_count(), Stock::of(here));
+    let (nodes, layout) = (here.node_count(), StoreLayout::of(here));
     let [all, caches] =
-        [0, nodes].map(|made| stock.as_ref().map_or(Bytes::ZERO, |it| it.room(nodes, made)));
+        [0, nodes].map(|made| layout.as_ref().map_or(Bytes::ZERO, |it| it.room(nodes, made)));
     let prepared = here.nodes.iter().find_map(|group| preparation(here, group, setup));
     // A preparation's room has the caches in it already.
     all + Bytes(prepared.map_or(0, |it| it.room.0.saturating_sub(caches.0)))
 }
 
 /// What to calibrate for the scenario, if it restores, forks, pauses or resets.
-pub fn upkeep(scenario: &Scenario, setup: &Setup) -> Option<Upkeep> {
-    let kept_up = census::kinds(scenario).filter(|&id| {
+pub fn lifecycle(scenario: &Scenario, setup: &Setup) -> Option<LifecycleExperiment> {
+    let affected = bounds::kinds(scenario).filter(|&id| {
         let options = &scenario.workload(id).options;
         let pauses = options.pause_idle.is_some() || preemptions(scenario, id).next().is_some();
-        pauses || options.fork.is_some() || has_a_template(scenario, id)
+        pauses || options.fork.is_some() || has_template(scenario, id)
     });
-    let swap = setup.has_snapshots() && kept_up.clone().any(|id| swaps(scenario, id));
-    Some(Upkeep { memory: kept_up.map(|id| size(scenario, id, setup)).max()?, swap })
+    let swap = setup.has_snapshots() && affected.clone().any(|id| swaps(scenario, id));
+    Some(LifecycleExperiment { memory: affected.map(|id| size(scenario, id, setup)).max()?, swap })
 }
 
 /// Whether these sandboxes start from a clean snapshot, or are reset to one, where there are snapshots.
-pub fn has_a_template(scenario: &Scenario, id: WorkloadId) -> bool {
+pub fn has_template(scenario: &Scenario, id: WorkloadId) -> bool {
     scenario.workload(id).options.restore || scenario.pool_of(id).is_some()
 }
 
@@ -77,14 +77,15 @@ fn room(here: &Scenario, setup: &Setup) -> Bytes {
         // A child still maps the file that it started from, and so does a sandbox that was swapped
         // in, while it writes the next.
         let each = if swaps(here, id) { 2 } else { u64::from(workload.options.fork.is_some()) };
-        let files = census::most_alive(here, [body(here, id)].into_iter())
+        let files = bounds::max_alive(here, [runs_in(here, id)].into_iter())
             .saturating_mul(each)
-            .saturating_add(census::most_open_forks(here, id))
-            .saturating_add(if has_a_template(here, id) { nodes } else { 0 });
+            .saturating_add(bounds::max_open_forks(here, id))
+            .saturating_add(if has_template(here, id) { nodes } else { 0 });
         Bytes(if nodes == 0 { 0 } else { files.saturating_mul(size(here, id, setup).0) })
     };
-    let caches = Stock::of(here).map(|stock| stock.room(here.node_count(), here.node_count()));
-    census::kinds(here).map(of_kind).fold(caches.unwrap_or_default(), |sum, room| sum + room)
+    let caches =
+        StoreLayout::of(here).map(|layout| layout.room(here.node_count(), here.node_count()));
+    bounds::kinds(here).map(of_kind).fold(caches.unwrap_or_default(), |sum, room| sum + room)
 }
 
 fn swaps(scenario: &Scenario, id: WorkloadId) -> bool {
@@ -95,11 +96,11 @@ fn swaps(scenario: &Scenario, id: WorkloadId) -> bool {
 /// The largest guest of one of these sandboxes.
 fn size(scenario: &Scenario, id: WorkloadId, setup: &Setup) -> Bytes {
     let memory = Extremes::of(scenario.workload(id)).memory;
-    setup.guest_memory(memory, touched(scenario, body(scenario, id)))
+    setup.guest_memory(memory, touched(scenario, runs_in(scenario, id)))
 }
 
 /// Their own kind, or the members that they borrow.
-fn body(scenario: &Scenario, id: WorkloadId) -> WorkloadId {
+fn runs_in(scenario: &Scenario, id: WorkloadId) -> WorkloadId {
     let members = |pool| WorkloadId((scenario.workloads.len() + pool) as u32);
     scenario.workload(id).options.pool.map_or(id, members)
 }

@@ -23,6 +23,8 @@ mod journals;
 mod lab;
 mod layering;
 mod lessons;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod lifecycle_ops;
 mod plans;
 mod policies;
 mod program;
@@ -45,5 +47,3 @@ mod soundness;
 mod sshd;
 mod supply;
 mod sweeps;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod upkeep;

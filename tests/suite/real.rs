@@ -331,11 +331,11 @@ fn a_vm_that_dies_or_hangs_in_boot_or_finds_no_disk_is_counted_by_its_reason() {
             .unwrap();
         let path = format!("{}:{}", desk.path("bin").display(), std::env::var("PATH").unwrap());
         let mut command = desk.command("run s.toml --on firecracker --verify --json");
-        let patience = if reason == "boot_timeout" { "0.2" } else { "100" };
+        let heartbeat_timeout = if reason == "boot_timeout" { "0.2" } else { "100" };
         command
             .env("PATH", path)
             .env("TMPDIR", desk.path("tmp"))
-            .env("SANDTABLE_BOOT_TIMEOUT", patience);
+            .env("SANDTABLE_BOOT_TIMEOUT", heartbeat_timeout);
         let summary: Value = serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
         assert_eq!(
             (&summary["reasons"][reason], desk.list("tmp")),

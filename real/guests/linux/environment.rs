@@ -1,6 +1,6 @@
 //! The working folder and the variables that every command starts with.
 
-use crate::frames::{LONGEST_ENVIRONMENT, MOST_VARIABLES};
+use crate::frames::{LONGEST_ENVIRONMENT, MAX_VARIABLES};
 use crate::kernel;
 
 /// The folder and then each variable, every one followed by a zero byte.
@@ -17,8 +17,8 @@ impl Environment {
     /// Runs `text`, which ends in a zero byte, in place of this process.
     pub fn become_shell(&self, text: &[u8], output: kernel::File) -> ! {
         let texts = self.0.split(|byte| *byte == 0).skip(1).take_while(|text| !text.is_empty());
-        let mut variables = [0; MOST_VARIABLES + 1];
-        for (variable, text) in variables[..MOST_VARIABLES].iter_mut().zip(texts) {
+        let mut variables = [0; MAX_VARIABLES + 1];
+        for (variable, text) in variables[..MAX_VARIABLES].iter_mut().zip(texts) {
             *variable = text.as_ptr() as usize;
         }
         kernel::become_shell(text, &self.0, &variables, output)

@@ -11,7 +11,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::unix::pipe;
 
-use super::clock::{process_cpu, settle};
+use super::clock::{flush_cpu_time, process_cpu};
 use super::launcher::{Launch, Launched, Process};
 use super::readiness::watch;
 use crate::protocol::printable;
@@ -23,13 +23,13 @@ const PIPE: usize = 64 << 10;
 
 pub struct Child {
     state: State,
-    said: Vec<u8>,
+    recent_output: Vec<u8>,
 }
 
 enum State {
     Launching(Launch),
     Running(Running),
-    Gone { cpu: Span, how: String },
+    Exited { cpu: Span, how: String },
 }
 
 struct Running {
@@ -44,18 +44,18 @@ struct Running {
 }
 
 /// The process has ended, or is of no more use. [`Child::destroy`] says how.
-pub struct Gone;
+pub struct Exited;
 
-/// Why something asked of a process failed, if there is more to say than that it is [`Gone`].
-pub struct Mishap(pub Option<String>);
+/// Why something asked of a process failed, if there is more to say than that it is [`Exited`].
+pub struct ProcessError(pub Option<String>);
 
-impl From<Gone> for Mishap {
-    fn from(Gone: Gone) -> Self {
+impl From<Exited> for ProcessError {
+    fn from(Exited: Exited) -> Self {
         Self(None)
     }
 }
 
-impl<E: std::fmt::Display> From<E> for Mishap {
+impl<E: std::fmt::Display> From<E> for ProcessError {
     fn from(error: E) -> Self {
         Self(Some(error.to_string()))
     }
@@ -63,11 +63,14 @@ impl<E: std::fmt::Display> From<E> for Mishap {
 
 impl Child {
     pub fn new(launch: Launch) -> Self {
-        Self { state: State::Launching(launch), said: Vec::new() }
+        Self { state: State::Launching(launch), recent_output: Vec::new() }
     }
 
     pub fn none() -> Self {
-        Self { state: State::Gone { cpu: Span::ZERO, how: "no process".into() }, said: Vec::new() }
+        Self {
+            state: State::Exited { cpu: Span::ZERO, how: "no process".into() },
+            recent_output: Vec::new(),
+        }
     }
 
     /// How long its start took the launcher. Only the first answer is more than zero.
@@ -79,7 +82,7 @@ impl Child {
     }
 
     /// Waits for the process to write something, and gives that.
-    pub async fn output(&mut self) -> Result<&[u8], Gone> {
+    pub async fn output(&mut self) -> Result<&[u8], Exited> {
         let running = self.running().await?;
         let mut chunk = [0; 2048];
         let count = tokio::select! {
@@ -88,7 +91,7 @@ impl Child {
             _ = running.exit.readable() => 0,
         };
         if count == 0 {
-            return Err(Gone);
+            return Err(Exited);
         }
         Ok(self.keep(&chunk[..count]))
     }
@@ -111,8 +114,8 @@ impl Child {
     }
 
     /// Never blocks: a guest reads each command before it answers, so the pipe is empty.
-    pub async fn send(&mut self, command: &[u8]) -> Result<(), Gone> {
-        self.running().await?.input.write_all(command).map_err(|_| Gone)
+    pub async fn send(&mut self, command: &[u8]) -> Result<(), Exited> {
+        self.running().await?.input.write_all(command).map_err(|_| Exited)
     }
 
     /// Notes that the guest runs not in the main thread, but in those whose names start with `name`.
@@ -131,10 +134,10 @@ impl Child {
         match &self.state {
             State::Launching(_) => Span::ZERO,
             State::Running(running) => {
-                running.workers.iter().copied().for_each(settle);
+                running.workers.iter().copied().for_each(flush_cpu_time);
                 running.cpu()
             }
-            State::Gone { cpu, .. } => *cpu,
+            State::Exited { cpu, .. } => *cpu,
         }
     }
 
@@ -153,11 +156,11 @@ impl Child {
         Span(running.workers.iter().filter_map(delay).sum())
     }
 
-    pub async fn id(&mut self) -> Result<Pid, Gone> {
+    pub async fn id(&mut self) -> Result<Pid, Exited> {
         self.running().await.map(|running| running.process.id())
     }
 
-    pub async fn signal(&mut self, signal: Signal) -> Result<(), Gone> {
+    pub async fn signal(&mut self, signal: Signal) -> Result<(), Exited> {
         self.running().await.map(|running| running.process.signal(signal))
     }
 
@@ -165,7 +168,7 @@ impl Child {
         match &mut self.state {
             State::Launching(launch) => launch.withdraw(),
             State::Running(running) => running.process.kill(),
-            State::Gone { .. } => {}
+            State::Exited { .. } => {}
         }
     }
 
@@ -179,33 +182,35 @@ impl Child {
             let cpu = running.cpu();
             let how = running.process.reap().map_or_else(|e| e.to_string(), |end| end.to_string());
             self.drain();
-            self.state = State::Gone { cpu, how };
+            self.state = State::Exited { cpu, how };
         }
-        let State::Gone { how, .. } = &self.state else { unreachable!("it was reaped above") };
-        let said = &self.said[self.said.len().saturating_sub(KEPT)..];
-        match printable(&String::from_utf8_lossy(said)).trim() {
+        let State::Exited { how, .. } = &self.state else { unreachable!("it was reaped above") };
+        let recent_output = &self.recent_output[self.recent_output.len().saturating_sub(KEPT)..];
+        match printable(&String::from_utf8_lossy(recent_output)).trim() {
             "" => how.clone(),
-            said => format!("{how}; its last output: {said}"),
+            recent_output => format!("{how}; its last output: {recent_output}"),
         }
     }
 
-    async fn running(&mut self) -> Result<&mut Running, Gone> {
+    async fn running(&mut self) -> Result<&mut Running, Exited> {
         if let State::Launching(launch) = &mut self.state {
             self.state = match launch.started().await.and_then(Running::new) {
                 Ok(running) => State::Running(running),
-                Err(error) => State::Gone { cpu: Span::ZERO, how: format!("no process: {error}") },
+                Err(error) => {
+                    State::Exited { cpu: Span::ZERO, how: format!("no process: {error}") }
+                }
             };
         }
         match &mut self.state {
             State::Running(running) => Ok(running),
-            _ => Err(Gone),
+            _ => Err(Exited),
         }
     }
 
     fn keep(&mut self, output: &[u8]) -> &[u8] {
-        self.said.drain(..self.said.len().saturating_sub(KEPT));
-        self.said.extend_from_slice(output);
-        &self.said[self.said.len() - output.len()..]
+        self.recent_output.drain(..self.recent_output.len().saturating_sub(KEPT));
+        self.recent_output.extend_from_slice(output);
+        &self.recent_output[self.recent_output.len() - output.len()..]
     }
 }
 

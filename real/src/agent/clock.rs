@@ -44,7 +44,7 @@ pub fn process_cpu(process: Pid) -> Option<Span> {
 /// is often still running when its answer arrives: up to a tick of one command would be charged to
 /// the next. A change of policy books the time, needs no privilege, and is undone at once.
 /// Leaving `SCHED_IDLE` does need one, so such a thread stays as it is.
-pub fn settle(thread: Pid) {
+pub fn flush_cpu_time(thread: Pid) {
     // SAFETY: it takes one integer.
     let policy =
         unsafe { libc::syscall(libc::SYS_sched_getscheduler, thread.as_raw_nonzero().get()) };
@@ -96,12 +96,12 @@ pub fn work_rate() -> u64 {
 
 /// Counts the CPU time that the event loop spends in one task.
 #[derive(Default)]
-pub struct Meter {
+pub struct CpuMeter {
     spent: Cell<Span>,
     since: Cell<Span>,
 }
 
-impl Meter {
+impl CpuMeter {
     pub async fn run<T>(&self, task: impl Future<Output = T>) -> T {
         let mut task = pin!(task);
         poll_fn(|context| {

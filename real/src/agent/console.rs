@@ -4,9 +4,9 @@
 
 use std::collections::VecDeque;
 
-use super::child::{Child, Gone};
+use super::child::{Child, Exited};
 use super::work::{DONE, READY, RECEIPT, WANTS_RECEIPT};
-use crate::chores::{MISREAD, MOST_WORDS};
+use crate::access::{MAX_WORDS, MISREAD};
 
 #[derive(Default)]
 pub struct Console {
@@ -20,13 +20,13 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn expect_a_boot(&mut self) {
+    pub fn expect_boot(&mut self) {
         self.awaited = Some(READY);
     }
 
-    /// [`Console::finish`] has the guest do `chores` and then `work`.
-    pub fn order(&mut self, chores: &[u64], work: u64) {
-        let mut batches: Vec<_> = chores.chunks(MOST_WORDS - 1).map(Vec::from).collect();
+    /// [`Console::finish`] has the guest do `access_words` and then `work`.
+    pub fn enqueue(&mut self, access_words: &[u64], work: u64) {
+        let mut batches: Vec<_> = access_words.chunks(MAX_WORDS - 1).map(Vec::from).collect();
         let last = (batches.pop().unwrap_or_default(), work);
         for (mut batch, work) in batches.into_iter().map(|batch| (batch, 0)).chain([last]) {
             batch.push(if self.wants_receipts { work | WANTS_RECEIPT } else { work });
@@ -34,28 +34,28 @@ impl Console {
         }
     }
 
-    pub async fn finish(&mut self, child: &mut Child) -> Result<(), Gone> {
+    pub async fn finish(&mut self, child: &mut Child) -> Result<(), Exited> {
         loop {
             while self.awaited.is_some() {
-                self.hear(child.output().await?);
+                self.receive(child.output().await?);
             }
             let Some(batch) = self.unsent.front() else { return Ok(()) };
-            let has_a_receipt = batch.last().is_some_and(|work| work & WANTS_RECEIPT != 0);
+            let has_receipt = batch.last().is_some_and(|work| work & WANTS_RECEIPT != 0);
             child.send(&Vec::from_iter(batch.iter().flat_map(|word| word.to_le_bytes()))).await?;
             self.unsent.pop_front();
-            self.awaited = Some(if has_a_receipt { RECEIPT } else { DONE });
+            self.awaited = Some(if has_receipt { RECEIPT } else { DONE });
         }
     }
 
     /// Waits until the guest has read all that it was sent, if that can be known.
-    pub async fn settle(&mut self, child: &mut Child) -> Result<(), Gone> {
+    pub async fn await_receipt(&mut self, child: &mut Child) -> Result<(), Exited> {
         while self.awaited == Some(RECEIPT) {
-            self.hear(child.output().await?);
+            self.receive(child.output().await?);
         }
         Ok(())
     }
 
-    pub fn hear(&mut self, output: &[u8]) {
+    pub fn receive(&mut self, output: &[u8]) {
         for &byte in output {
             match (self.awaited, byte) {
                 (Some(RECEIPT), RECEIPT) => self.awaited = Some(DONE),
@@ -74,9 +74,9 @@ mod tests {
     #[test]
     fn an_answer_that_a_snapshot_repeats_does_not_end_the_next_command() {
         let mut console = Console { awaited: Some(RECEIPT), ..Console::default() };
-        console.hear(&[DONE, RECEIPT, RECEIPT]);
+        console.receive(&[DONE, RECEIPT, RECEIPT]);
         assert_eq!(console.awaited, Some(DONE));
-        console.hear(&[DONE]);
+        console.receive(&[DONE]);
         assert_eq!(console.awaited, None);
     }
 }

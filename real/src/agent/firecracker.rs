@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 
 use super::api::{self, Api};
-use super::child::{Child, Mishap};
-use super::linux::Outfit;
+use super::child::{Child, ProcessError};
+use super::linux::GuestAssets;
 use super::scratch::Scratch;
 
 pub const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe"));
@@ -25,7 +25,7 @@ pub struct Firecracker {
     pub version: String,
     pub scratch: Scratch,
     /// `None` for the probe guest.
-    pub linux: Option<Outfit>,
+    pub linux: Option<GuestAssets>,
 }
 
 /// What a sandbox is given.
@@ -46,7 +46,7 @@ pub async fn boot(
     size: Size,
     source: BootSource,
     add_devices: impl AsyncFnOnce(&mut Api) -> Result<(), api::Error>,
-) -> Result<(), Mishap> {
+) -> Result<(), ProcessError> {
     let machine = MachineConfiguration {
         vcpu_count: size.threads as _,
         mem_size_mib: size.memory.0.div_ceil(Bytes::MIB.0) as isize,
@@ -69,7 +69,7 @@ pub async fn start(
     child: &mut Child,
     socket: &Path,
     calls: impl AsyncFnOnce(Api) -> Result<(), api::Error>,
-) -> Result<(), Mishap> {
+) -> Result<(), ProcessError> {
     // The socket's file appears before it listens, so watching the folder would not do. A line of
     // log follows, and any line is worth a try.
     let stream = loop {
@@ -87,6 +87,6 @@ pub async fn start(
 pub async fn call(
     socket: &Path,
     calls: impl AsyncFnOnce(Api) -> Result<(), api::Error>,
-) -> Result<(), Mishap> {
+) -> Result<(), ProcessError> {
     Ok(api::session(UnixStream::connect(socket).await?, calls).await?)
 }

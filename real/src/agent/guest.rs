@@ -7,7 +7,7 @@ use firecracker_rs_sdk::models::vm::State;
 use rustix::process::Signal;
 use sandtable_model::units::{Bytes, Span};
 
-use super::child::{Child, Gone, Mishap};
+use super::child::{Child, Exited, ProcessError};
 use super::clock::{self, span};
 use super::console::Console;
 use super::firecracker::{self, Size};
@@ -15,7 +15,7 @@ use super::launcher::Program;
 use super::linux::Machine;
 use super::node::Shared;
 use super::probe::Probe;
-use crate::protocol::{Mount, Ran, Reason};
+use crate::protocol::{Mount, Reason, ShellResult};
 
 #[derive(Default)]
 pub struct Guest {
@@ -35,10 +35,10 @@ pub enum Kind {
     Linux(Box<Machine>),
 }
 
-pub enum Job {
+pub enum GuestCommand {
     /// Chores and fixed work, in the forms of `guests/`, and then a wait.
     Work {
-        chores: Vec<u64>,
+        access_words: Vec<u64>,
         word: u64,
         wait: Span,
     },
@@ -56,20 +56,20 @@ impl Kind {
         let storage = node.storage.get();
         let paths = storage.iter().flat_map(|it| layers.iter().map(|mount| it.mount(*mount)));
         let paths = paths.collect::<io::Result<Vec<_>>>()?;
-        let Some(firecracker) = &node.equipment.firecracker else {
-            let words = paths.into_iter().map(Into::into).collect();
+        let Some(firecracker) = &node.resources.firecracker else {
+            let args = paths.into_iter().map(Into::into).collect();
             let folder = storage.map(|storage| storage.folder().into());
-            return Ok((Program { words, folder, jail: None }, Self::Process));
+            return Ok((Program { args, folder, jail: None }, Self::Process));
         };
-        if let Some(outfit) = &firecracker.linux {
-            let (program, machine) = Machine::prepare(firecracker, outfit, size)?;
+        if let Some(assets) = &firecracker.linux {
+            let (program, machine) = Machine::prepare(firecracker, assets, size)?;
             return Ok((program, Self::Linux(Box::new(machine))));
         }
         let (program, probe) = Probe::prepare(firecracker, &node.mounts, &paths)?;
         Ok((program, Self::Probe(probe)))
     }
 
-    pub fn probe(&self) -> Result<&Probe, Mishap> {
+    pub fn probe(&self) -> Result<&Probe, ProcessError> {
         match self {
             Self::Probe(probe) => Ok(probe),
             _ => Err("only the probe guest has snapshots".into()),
@@ -85,32 +85,32 @@ impl Kind {
 }
 
 impl Guest {
-    pub async fn boot(&mut self, child: &mut Child, size: Size) -> Result<(), Mishap> {
+    pub async fn boot(&mut self, child: &mut Child, size: Size) -> Result<(), ProcessError> {
         match &mut self.kind {
             Kind::Linux(machine) => return machine.boot(child, size).await,
             Kind::Probe(probe) => probe.boot(child, size).await?,
             Kind::Process => {}
         }
-        self.console.expect_a_boot();
+        self.console.expect_boot();
         Ok(self.console.finish(child).await?)
     }
 
-    pub fn has_a_shell(&self) -> bool {
+    pub fn has_shell(&self) -> bool {
         matches!(self.kind, Kind::Linux(_))
     }
 
     /// [`Guest::finish`] does the job.
-    pub fn begin(&mut self, child: &Child, job: Job) {
+    pub fn begin(&mut self, child: &Child, guest_command: GuestCommand) {
         (self.wait, self.waits_since) = (Span::ZERO, None);
-        match (&mut self.kind, job) {
-            (Kind::Linux(machine), Job::Shell { text, max_output }) => {
-                machine.begin_a_shell(child, &text, max_output);
+        match (&mut self.kind, guest_command) {
+            (Kind::Linux(machine), GuestCommand::Shell { text, max_output }) => {
+                machine.begin_shell(child, &text, max_output);
             }
-            (_, Job::Shell { .. }) => unreachable!("a sandbox asks `has_a_shell` first"),
-            (kind, Job::Work { chores, word, wait }) => {
+            (_, GuestCommand::Shell { .. }) => unreachable!("a sandbox asks `has_a_shell` first"),
+            (kind, GuestCommand::Work { access_words, word, wait }) => {
                 match kind {
                     Kind::Linux(machine) => machine.begin_work(word),
-                    _ => self.console.order(&chores, word),
+                    _ => self.console.enqueue(&access_words, word),
                 }
                 self.wait = wait;
             }
@@ -134,31 +134,35 @@ impl Guest {
             waited = clock::wait(self.wait - waited) => {
                 waited.map_err(|error| Failure(Reason::Crashed, format!("no timer: {error}")))
             }
-            () = child.ended() => Err(Gone.into()),
+            () = child.ended() => Err(Exited.into()),
         }
     }
 
     /// Waits for its process to end, and misses no answer that comes meanwhile.
-    pub async fn watch(&mut self, child: &mut Child) -> Gone {
+    pub async fn watch(&mut self, child: &mut Child) -> Exited {
         while let Ok(output) = child.output().await {
-            self.console.hear(output);
+            self.console.receive(output);
         }
-        Gone
+        Exited
     }
 
-    pub async fn pause(&mut self, child: &mut Child) -> Result<(), Mishap> {
+    pub async fn pause(&mut self, child: &mut Child) -> Result<(), ProcessError> {
         self.wait -= self.waits_since.take().map(|since| span(since.elapsed())).unwrap_or_default();
-        self.console.settle(child).await?;
+        self.console.await_receipt(child).await?;
         self.enter(child, State::Paused, Signal::STOP).await
     }
 
-    pub async fn resume(&mut self, child: &mut Child) -> Result<(), Mishap> {
+    pub async fn resume(&mut self, child: &mut Child) -> Result<(), ProcessError> {
         self.enter(child, State::Resumed, Signal::CONT).await
     }
 
     /// The figures of the shell command that has just ended, if one has.
-    pub fn take_ran(&mut self, child: &Child) -> Option<Ran> {
-        if let Kind::Linux(machine) = &mut self.kind { machine.take_ran(child) } else { None }
+    pub fn take_shell_result(&mut self, child: &Child) -> Option<ShellResult> {
+        if let Kind::Linux(machine) = &mut self.kind {
+            machine.take_shell_result(child)
+        } else {
+            None
+        }
     }
 
     async fn enter(
@@ -166,7 +170,7 @@ impl Guest {
         child: &mut Child,
         state: State,
         signal: Signal,
-    ) -> Result<(), Mishap> {
+    ) -> Result<(), ProcessError> {
         match &mut self.kind {
             Kind::Probe(probe) => {
                 return firecracker::call(probe.socket(), async |mut api| api.enter(state).await)
@@ -180,8 +184,8 @@ impl Guest {
     }
 }
 
-impl From<Gone> for Failure {
-    fn from(Gone: Gone) -> Self {
+impl From<Exited> for Failure {
+    fn from(Exited: Exited) -> Self {
         Self(Reason::Crashed, "it ended during a command".into())
     }
 }

@@ -7,11 +7,10 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use sandtable_model::units::Bytes;
 
-use super::requirements::Equipment;
+use super::requirements::HostResources;
 use super::scratch;
-use crate::doctor::{Disk, Host, Limit};
-use crate::protocol::{Facts, RELEASE};
-use sandtable_host::cgroup::Cgroups;
+use crate::protocol::{Disk, Host, HostInfo, RELEASE};
+use sandtable_host::cgroup::{Cgroups, Limit};
 
 /// `tmpdir` is in place of `$TMPDIR`.
 pub fn host(tmpdir: Option<&Path>) -> Host {
@@ -33,14 +32,14 @@ pub fn host(tmpdir: Option<&Path>) -> Host {
     }
 }
 
-pub fn facts(equipment: &Equipment) -> Facts {
-    let firecracker = equipment.firecracker.as_ref();
-    Facts {
+pub fn facts(resources: &HostResources) -> HostInfo {
+    let firecracker = resources.firecracker.as_ref();
+    HostInfo {
         kernel: kernel(),
         cpu_model: field("/proc/cpuinfo", "model name").unwrap_or_else(|| "unknown".into()),
         runtime_version: firecracker.map_or(RELEASE, |it| &it.version).into(),
-        work_rate: equipment.work_rate,
-        image: equipment
+        work_rate: resources.work_rate,
+        image: resources
             .setup
             .linux
             .as_ref()

@@ -4,7 +4,7 @@
 //! its own files. As root, Firecracker's jailer then enters that folder and changes the user.
 //! Otherwise a user namespace allows this code to enter it.
 //!
-//! What runs between `clone` and `exec` must not allocate, so [`Walls`] has every string ready.
+//! What runs between `clone` and `exec` must not allocate, so [`Rootfs`] has every string ready.
 
 #![allow(unsafe_code)]
 
@@ -26,20 +26,20 @@ use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 use sandtable_model::units::Bytes;
 
 pub struct Jail {
-    pub walls: Walls,
+    pub rootfs: Rootfs,
     /// `None` where a user namespace is used.
-    pub jailer: Option<Handover>,
+    pub jailer: Option<JailerUser>,
 }
 
 /// What the jailer's user is given.
-pub struct Handover {
+pub struct JailerUser {
     /// The user and the group. `None` takes ids that no other microVM has.
     pub ids: Option<(u32, u32)>,
     pub files: Vec<PathBuf>,
 }
 
 /// A jail's root folder, and the files of the host that appear in it.
-pub struct Walls {
+pub struct Rootfs {
     root: CString,
     mounts: Vec<Mount>,
     largest_file: Bytes,
@@ -63,13 +63,13 @@ const NOBODY: u32 = 65534;
 const NAMESPACES: libc::c_int =
     libc::CLONE_NEWNS | libc::CLONE_NEWNET | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
 
-impl Walls {
+impl Rootfs {
     pub fn new(root: &Path, largest_file: Bytes) -> io::Result<Self> {
         Ok(Self { root: c_path(root)?, mounts: Vec::new(), largest_file })
     }
 
     /// Makes `source` appear at `target`, within the root. Only a device can be written.
-    pub fn show(&mut self, source: &Path, target: &Path) -> io::Result<()> {
+    pub fn bind_mount(&mut self, source: &Path, target: &Path) -> io::Result<()> {
         target.parent().map(fs::create_dir_all).transpose()?;
         File::create_new(target)?;
         // These three have the same values for `statvfs` as for `mount`.
@@ -80,11 +80,11 @@ impl Walls {
     }
 
     /// Has `command`, which leads to the jailer, start within new namespaces.
-    pub fn surround(self, command: &mut Command) {
+    pub fn enter_before_exec(self, command: &mut Command) {
         let enter = move || {
             // SAFETY: the call takes only flags.
             check("make namespaces", unsafe { libc::unshare(NAMESPACES) })?;
-            self.raise()?;
+            self.mount_all()?;
             // The jailer puts devices and a program there, which a `/tmp` often forbids.
             mount("allow devices", c"", &self.root, MS_REMOUNT | MS_BIND | MS_NOSUID)
         };
@@ -97,12 +97,11 @@ impl Walls {
     pub fn start(
         &self,
         program: &File,
-        words: &[OsString],
+        args: &[OsString],
         [input, output]: [BorrowedFd<'_>; 2],
     ) -> io::Result<Pid> {
-        let words =
-            words.iter().map(|word| c_path(word.as_ref())).collect::<io::Result<Vec<_>>>()?;
-        let words: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([null()]).collect();
+        let args = args.iter().map(|word| c_path(word.as_ref())).collect::<io::Result<Vec<_>>>()?;
+        let args: Vec<_> = args.iter().map(|word| word.as_ptr()).chain([null()]).collect();
         let map = |id: u32| format!("{NOBODY} {id} 1");
         let maps = [
             (c"/proc/self/setgroups", "deny".into()),
@@ -120,20 +119,20 @@ impl Walls {
                 let file = rustix::fs::open(*path, OFlags::WRONLY, Mode::empty());
                 step("map its user", file.and_then(|it| rustix::io::write(it, text.as_bytes())))?;
             }
-            self.raise()?;
+            self.mount_all()?;
             step("enter its root", process::chdir(&*self.root))?;
             step("change its root", process::pivot_root(c".", c"."))?;
             // SAFETY: the path is a C string.
             check("leave the old root", unsafe { libc::umount2(c".".as_ptr(), libc::MNT_DETACH) })?;
             step("give up privileges", rustix::thread::set_no_new_privs(true))?;
             let (file, nothing) = (program.as_raw_fd(), [null::<libc::c_char>()]);
-            // SAFETY: both lists end in a null pointer, and the rest of `words` are C strings.
+            // SAFETY: both lists end in a null pointer, and the rest of `args` are C strings.
             unsafe {
                 // The agent may have inherited open files. Linux has this call from 5.11.
                 libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
-                let (words, environment, flags) =
-                    (words.as_ptr(), nothing.as_ptr(), libc::AT_EMPTY_PATH);
-                libc::syscall(libc::SYS_execveat, file, c"".as_ptr(), words, environment, flags)
+                let (args, environment, flags) =
+                    (args.as_ptr(), nothing.as_ptr(), libc::AT_EMPTY_PATH);
+                libc::syscall(libc::SYS_execveat, file, c"".as_ptr(), args, environment, flags)
             };
             Err(("start its program", io::Error::last_os_error()))
         };
@@ -155,7 +154,7 @@ impl Walls {
     }
 
     /// Makes the mounts, in a mount namespace that this process has to itself.
-    fn raise(&self) -> Step {
+    fn mount_all(&self) -> Step {
         let most = Some(self.largest_file.0);
         // A limit that is lower already stays.
         let _ = process::setrlimit(Resource::Fsize, Rlimit { current: most, maximum: most });

@@ -23,21 +23,21 @@ use sandtable_model::units::Span;
 use tokio::sync::oneshot;
 
 use super::clock::{span, thread_cpu};
-use super::jail::{self, FIRST_ID, Handover, Jail};
+use super::jail::{self, FIRST_ID, Jail, JailerUser};
 use crate::protocol::Priority;
 
 const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/process"));
 const NAME: &str = "sandtable-guest";
 
 pub struct Launcher {
-    jobs: mpsc::Sender<Job>,
+    requests: mpsc::Sender<LaunchRequest>,
 }
 
 /// What to run. The default is the `process` runtime's guest.
 #[derive(Default)]
 pub struct Program {
     /// An absolute path and its arguments, or the relative paths of that guest's layers.
-    pub words: Vec<OsString>,
+    pub args: Vec<OsString>,
     pub folder: Option<PathBuf>,
     pub jail: Option<Jail>,
 }
@@ -69,7 +69,7 @@ pub struct Process {
     init: Option<(Box<Process>, PipeWriter)>,
 }
 
-struct Job {
+struct LaunchRequest {
     program: Program,
     priority: Priority,
     wanted: Weak<()>,
@@ -85,21 +85,26 @@ impl Launcher {
         };
         let mut guest = File::from(guest?);
         guest.write_all(GUEST)?;
-        let (jobs, queue) = mpsc::channel::<Job>();
+        let (requests, queue) = mpsc::channel::<LaunchRequest>();
         std::thread::Builder::new().name("launcher".into()).spawn(move || {
             super::scheduling::ask_for_short_slices();
-            for job in queue.iter().filter(|job| job.wanted.strong_count() > 0) {
-                let _ = job.reply.send(spawn(&guest, job.program, job.priority));
+            for request in queue.iter().filter(|request| request.wanted.strong_count() > 0) {
+                let _ = request.reply.send(spawn(&guest, request.program, request.priority));
             }
         })?;
-        Ok(Self { jobs })
+        Ok(Self { requests })
     }
 
     pub fn launch(&self, program: Program, priority: Priority) -> Launch {
         let (reply, receiver) = oneshot::channel();
         let wanted = Arc::new(());
         // A job that is not taken drops its sender, which `Launch::started` reports.
-        let _ = self.jobs.send(Job { program, priority, wanted: Arc::downgrade(&wanted), reply });
+        let _ = self.requests.send(LaunchRequest {
+            program,
+            priority,
+            wanted: Arc::downgrade(&wanted),
+            reply,
+        });
         Launch { reply: receiver, wanted: Some(wanted) }
     }
 }
@@ -165,37 +170,37 @@ fn spawn(guest: &File, program: Program, priority: Priority) -> io::Result<Launc
     let (before, began) = (thread_cpu(), std::time::Instant::now());
     let (stdin, input) = io::pipe()?;
     let (output, stdout) = io::pipe()?;
-    let Program { mut words, folder, jail } = program;
+    let Program { mut args, folder, jail } = program;
     // From within a PID namespace, a parent outside it has the id 0.
     let agent = if jail.is_some() { 0 } else { std::process::id() };
     let prefix =
         [NAME, &agent.to_string(), super::scheduling::niceness(priority)].map(OsString::from);
-    let sandbox = |words: &[OsString]| {
+    let sandbox = |args: &[OsString]| {
         let mut command = shim(guest);
-        command.args(&prefix[1..]).args(words).stdin(stdin.try_clone()?);
+        command.args(&prefix[1..]).args(args).stdin(stdin.try_clone()?);
         command.stdout(stdout.try_clone()?).stderr(stdout.try_clone()?);
         folder.iter().for_each(|folder| _ = command.current_dir(folder));
         io::Result::Ok(command)
     };
     let process = match jail {
-        None => Process::spawn(sandbox(&words)?)?,
-        Some(Jail { walls, jailer: None }) => {
-            let words = [&prefix[..], &words].concat();
-            Process::new(walls.start(guest, &words, [stdin.as_fd(), stdout.as_fd()])?)
+        None => Process::spawn(sandbox(&args)?)?,
+        Some(Jail { rootfs, jailer: None }) => {
+            let args = [&prefix[..], &args].concat();
+            Process::new(rootfs.start(guest, &args, [stdin.as_fd(), stdout.as_fd()])?)
         }
-        Some(Jail { walls, jailer: Some(Handover { ids, files }) }) => {
+        Some(Jail { rootfs, jailer: Some(JailerUser { ids, files }) }) => {
             jail::in_a_new_pid_namespace(|| {
                 let (init, lifeline) = start_init(guest)?;
                 // No two live processes of a machine have one id, whichever agent started them.
                 let own = FIRST_ID + init.id.as_raw_nonzero().get() as u32;
                 let (uid, gid) = ids.unwrap_or((own, own));
                 files.iter().try_for_each(|file| chown(file, Some(uid), Some(gid)))?;
-                words.splice(
+                args.splice(
                     1..1,
                     ["--uid", &uid.to_string(), "--gid", &gid.to_string()].map(Into::into),
                 );
-                let mut command = sandbox(&words)?;
-                walls.surround(&mut command);
+                let mut command = sandbox(&args)?;
+                rootfs.enter_before_exec(&mut command);
                 let mut process = Process::spawn(command)?;
                 process.init = Some((Box::new(init), lifeline));
                 Ok(process)

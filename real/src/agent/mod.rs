@@ -4,32 +4,32 @@
 //! One thread runs the event loop, with a task for each sandbox. One more starts processes, and
 //! one moves the bytes of layers.
 
+mod access_budget;
 mod api;
-mod body;
 mod child;
 mod clock;
 mod console;
-mod conversation;
 mod firecracker;
 mod guest;
 mod host;
+mod instance;
 mod jail;
 mod launcher;
 mod linux;
 mod node;
 mod probe;
-mod ration;
 mod readiness;
 mod requirements;
 mod sandbox;
 mod scheduling;
 mod scratch;
 mod seccomp;
+mod session;
+mod smoke_test;
 mod snapshots;
 mod stdio;
 mod steal;
 mod storage;
-mod trial;
 #[path = "../../guests/work.rs"]
 #[allow(unsafe_code)]
 mod work;
@@ -46,7 +46,7 @@ use crate::protocol::Report;
 
 pub(crate) use clock::wait;
 pub(crate) use host::host;
-pub(crate) use trial::examine;
+pub(crate) use smoke_test::examine;
 
 /// Serves one coordinator on standard input and output until either closes, until the coordinator
 /// falls silent, or until SIGTERM or SIGHUP, and then destroys what it made. It ignores SIGINT,
@@ -99,7 +99,7 @@ async fn agent() -> io::Result<ExitCode> {
 
     let mut node = None;
     let result = tokio::select! {
-        result = conversation::converse(&mut node, &reports) => result,
+        result = session::serve_coordinator(&mut node, &reports) => result,
         () = reports.closed() => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = hang_up.recv() => Ok(()),

@@ -9,38 +9,38 @@ use std::time::Instant;
 use sandtable_model::units::{Bytes, Span};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
-use super::body::Source;
+use super::access_budget::AccessBudget;
 use super::clock::span;
 use super::firecracker::Size;
+use super::instance::{BootSpec, Source};
 use super::probe::Mounts;
-use super::ration::Ration;
-use super::requirements::Equipment;
-use super::sandbox::{self, Birth, Command, Order, Upkeep};
+use super::requirements::HostResources;
+use super::sandbox::{self, Command, Lifecycle, Message};
 use super::snapshots::{Snapshot, Snapshots};
-use super::steal::Gauge;
-use super::storage::{self, Moving, Storage};
+use super::steal::StealGauge;
+use super::storage::{self, PendingIo, Storage};
 use super::{Refusal, scratch};
 use crate::protocol::{
-    Outcome, Provision, Ran, Reason, Report, Request, Shelf, Template, printable,
+    LayerSet, Outcome, Provision, Reason, Report, Request, ShellResult, Template, printable,
 };
 
 pub struct Node {
     shared: Rc<Shared>,
     /// Closes when `shared` is dropped, so once every sandbox's task has ended.
-    all_gone: mpsc::Receiver<()>,
+    all_ended: mpsc::Receiver<()>,
 }
 
 /// What the sandboxes' tasks have of the node.
 pub struct Shared {
-    pub equipment: Equipment,
+    pub resources: HostResources,
     pub storage: OnceCell<Storage>,
     pub mounts: Mounts,
     snapshots: OnceCell<Snapshots>,
     reports: UnboundedSender<Report>,
-    sandboxes: RefCell<HashMap<u64, UnboundedSender<Order>>>,
+    sandboxes: RefCell<HashMap<u64, UnboundedSender<Message>>>,
     /// The sandbox of each operation that can be cancelled.
     under_way: RefCell<HashMap<u64, u64>>,
-    steal: Gauge,
+    steal: StealGauge,
     _alive: mpsc::Sender<()>,
 }
 
@@ -52,29 +52,34 @@ pub struct Op {
 }
 
 impl Node {
-    pub fn new(equipment: Equipment, reports: UnboundedSender<Report>) -> Self {
-        let (_alive, all_gone) = mpsc::channel(1);
+    pub fn new(resources: HostResources, reports: UnboundedSender<Report>) -> Self {
+        let (_alive, all_ended) = mpsc::channel(1);
         let (storage, mounts, snapshots, sandboxes, under_way) = Default::default();
         let shared = Rc::new(Shared {
-            equipment,
+            resources,
             storage,
             mounts,
             snapshots,
             reports,
             sandboxes,
             under_way,
-            steal: Gauge::default(),
+            steal: StealGauge::default(),
             _alive,
         });
-        Self { shared, all_gone }
+        Self { shared, all_ended }
     }
 
-    pub async fn stock(&self, shelves: Vec<Shelf>, room: Bytes) -> Result<(), Refusal> {
-        let tmpdir = self.shared.equipment.setup.tmpdir.clone();
+    pub async fn populate_store(
+        &self,
+        layer_sets: Vec<LayerSet>,
+        room: Bytes,
+    ) -> Result<(), Refusal> {
+        let tmpdir = self.shared.resources.setup.tmpdir.clone();
         let parent = tmpdir.unwrap_or_else(scratch::default_parent);
-        let stocked = self.shared.storage.set(Storage::stock(&parent, shelves, room).await?);
-        stocked.map_err(|_| Refusal::input("the store was stocked twice".into()))?;
-        self.shared.report(Report::Stocked);
+        let populated =
+            self.shared.storage.set(Storage::populate_store(&parent, layer_sets, room).await?);
+        populated.map_err(|_| Refusal::input("the store was stocked twice".into()))?;
+        self.shared.report(Report::StorePopulated);
         Ok(())
     }
 
@@ -96,33 +101,38 @@ impl Node {
     pub fn handle(&self, request: Request, received: Instant) -> Result<(), String> {
         let shared = &self.shared;
         let op = |id| Op { id, received };
-        let give = |id, sandbox, order| {
+        let deliver = |id, sandbox, message| {
             shared.under_way.borrow_mut().insert(id, sandbox);
-            shared.pass(sandbox, order);
+            shared.pass(sandbox, message);
         };
-        let keep_up = |id, sandbox, upkeep| give(id, sandbox, Order::Upkeep(op(id), upkeep));
+        let run_lifecycle_op =
+            |id, sandbox, lifecycle| deliver(id, sandbox, Message::Lifecycle(op(id), lifecycle));
         match request {
             Request::Survey { .. }
             | Request::Examine { .. }
             | Request::Hello { .. }
-            | Request::Stock { .. }
+            | Request::PopulateStore { .. }
             | Request::Prepare { .. } => {
                 return Err("it is too late for that".into());
             }
             Request::Beat => {}
             Request::Create { op: id, sandbox, threads, memory, provision } => {
                 let size = shared.size(threads, memory, provision.room);
-                self.create(op(id), sandbox, size.and_then(|it| shared.birth(None, it, provision)));
+                self.create(
+                    op(id),
+                    sandbox,
+                    size.and_then(|it| shared.boot_spec(None, it, provision)),
+                );
             }
             Request::Restore { op: id, sandbox, template, provision } => {
-                let birth = shared.birth(Some(template), Size::default(), provision);
-                self.create(op(id), sandbox, birth);
+                let boot_spec = shared.boot_spec(Some(template), Size::default(), provision);
+                self.create(op(id), sandbox, boot_spec);
             }
             Request::Fork { op: id, sandbox, parent, folder, copies } => {
-                match shared.snapshots().map(|it| it.heritage(parent, folder.as_deref())) {
-                    Ok(Ok((snapshot, size, ration))) => {
+                match shared.snapshots().map(|it| it.read_metadata(parent, folder.as_deref())) {
+                    Ok(Ok((snapshot, size, budget))) => {
                         let source = Source::Parent { snapshot, copies };
-                        self.create(op(id), sandbox, Ok((source, size, ration)));
+                        self.create(op(id), sandbox, Ok(BootSpec { source, size, budget }));
                     }
                     Ok(Err(error)) => {
                         let why = format!("the snapshot of its parent cannot be read: {error}");
@@ -131,21 +141,23 @@ impl Node {
                     Err(why) => self.create(op(id), sandbox, Err(why)),
                 }
             }
-            Request::Exec { op: id, sandbox, cpu, wait, threads, intake } => {
-                give(
+            Request::Exec { op: id, sandbox, cpu, wait, threads, accesses } => {
+                deliver(
                     id,
                     sandbox,
-                    Order::Exec(op(id), Command::Work { cpu, wait, threads, intake }),
+                    Message::Exec(op(id), Command::Work { cpu, wait, threads, accesses }),
                 );
             }
             Request::Shell { op: id, sandbox, command: text, max_output } => {
-                give(id, sandbox, Order::Exec(op(id), Command::Shell { text, max_output }));
+                deliver(id, sandbox, Message::Exec(op(id), Command::Shell { text, max_output }));
             }
-            Request::Snapshot { op, sandbox } => keep_up(op, sandbox, Upkeep::Snapshot),
-            Request::Pause { op, sandbox, swap } => keep_up(op, sandbox, Upkeep::Pause { swap }),
-            Request::Resume { op, sandbox } => keep_up(op, sandbox, Upkeep::Resume),
+            Request::Snapshot { op, sandbox } => run_lifecycle_op(op, sandbox, Lifecycle::Snapshot),
+            Request::Pause { op, sandbox, swap } => {
+                run_lifecycle_op(op, sandbox, Lifecycle::Pause { swap })
+            }
+            Request::Resume { op, sandbox } => run_lifecycle_op(op, sandbox, Lifecycle::Resume),
             Request::Reset { op, sandbox, template } => {
-                keep_up(op, sandbox, Upkeep::Reset { template });
+                run_lifecycle_op(op, sandbox, Lifecycle::Reset { template });
             }
             Request::Discard { op: id, snapshot } => {
                 let kept =
@@ -158,13 +170,13 @@ impl Node {
                 self.discard(kept.into_values().collect(), None);
             }
             Request::Stop { op: id, sandbox } => {
-                shared.pass(sandbox, Order::Stop(op(id)));
+                shared.pass(sandbox, Message::Stop(op(id)));
                 shared.sandboxes.borrow_mut().remove(&sandbox);
             }
             Request::Cancel { op } => {
                 let sandbox = shared.under_way.borrow().get(&op).copied();
                 if let Some(sandbox) = sandbox {
-                    shared.pass(sandbox, Order::Cancel(op));
+                    shared.pass(sandbox, Message::Cancel(op));
                 }
             }
             Request::Fetch { op: id, layer, from, bytes } => {
@@ -182,18 +194,18 @@ impl Node {
 
     /// Cancels what is under way, and waits until every process and file is gone.
     pub async fn close(self) {
-        let Self { shared, mut all_gone } = self;
+        let Self { shared, mut all_ended } = self;
         shared.sandboxes.borrow_mut().clear();
         drop(shared);
-        all_gone.recv().await;
+        all_ended.recv().await;
     }
 
-    fn transfer(&self, op: Op, begin: impl FnOnce(&Storage) -> io::Result<Moving>) {
+    fn transfer(&self, op: Op, begin: impl FnOnce(&Storage) -> io::Result<PendingIo>) {
         let shared = self.shared.clone();
-        let moving = shared.storage.get().ok_or(ErrorKind::InvalidInput.into()).and_then(begin);
+        let pending = shared.storage.get().ok_or(ErrorKind::InvalidInput.into()).and_then(begin);
         tokio::task::spawn_local(async move {
-            match async { storage::ended(moving?).await }.await {
-                Ok(cpu) => shared.done_at_a_cost(op, cpu, Span::ZERO, None, Outcome::Ok),
+            match async { storage::ended(pending?).await }.await {
+                Ok(cpu) => shared.done_with_cost(op, cpu, Span::ZERO, None, Outcome::Ok),
                 Err(error) => {
                     let reason = match error.kind() {
                         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Reason::DiskFull,
@@ -206,15 +218,15 @@ impl Node {
         });
     }
 
-    fn create(&self, op: Op, id: u64, birth: Result<Birth, String>) {
+    fn create(&self, op: Op, id: u64, boot_spec: Result<BootSpec, String>) {
         let shared = &self.shared;
         let exists = shared.sandboxes.borrow().contains_key(&id);
-        match if exists { Err(format!("sandbox {id} exists")) } else { birth } {
-            Ok(birth) => {
-                let (sender, orders) = mpsc::unbounded_channel();
+        match if exists { Err(format!("sandbox {id} exists")) } else { boot_spec } {
+            Ok(boot_spec) => {
+                let (sender, inbox) = mpsc::unbounded_channel();
                 shared.sandboxes.borrow_mut().insert(id, sender);
                 shared.under_way.borrow_mut().insert(op.id, id);
-                tokio::task::spawn_local(sandbox::live(shared.clone(), id, orders, op, birth));
+                tokio::task::spawn_local(sandbox::run(shared.clone(), id, inbox, op, boot_spec));
             }
             Err(why) => shared.done(op, failed(Reason::BadRequest, &why)),
         }
@@ -228,7 +240,7 @@ impl Node {
                 cpu += snapshot.remove().await;
             }
             if let Some(op) = op {
-                shared.done_at_a_cost(op, cpu, Span::ZERO, None, Outcome::Ok);
+                shared.done_with_cost(op, cpu, Span::ZERO, None, Outcome::Ok);
             }
         });
     }
@@ -237,9 +249,9 @@ impl Node {
 impl Shared {
     /// What a sandbox is given that has reserved `memory`, and may touch `room`.
     pub fn size(&self, threads: u16, memory: Bytes, room: Bytes) -> Result<Size, String> {
-        let setup = &self.equipment.setup;
+        let setup = &self.resources.setup;
         let (runtime, most, largest) =
-            (setup.runtime, setup.most_threads(), setup.footprint().largest);
+            (setup.runtime, setup.max_threads(), setup.footprint().largest);
         if !(1..=most).contains(&threads) {
             Err(format!("the `{runtime}` runtime cannot give {threads} threads: from 1 to {most}"))
         } else if memory > largest {
@@ -249,23 +261,23 @@ impl Shared {
         }
     }
 
-    pub fn ration(&self, provision: Provision) -> Result<Ration, String> {
-        Ration::new(provision, &self.equipment.setup, self.storage.get())
+    pub fn budget(&self, provision: Provision) -> Result<AccessBudget, String> {
+        AccessBudget::new(provision, &self.resources.setup, self.storage.get())
     }
 
     /// A start from a template, which has a size of its own, or else by a boot.
-    pub fn birth(
+    pub fn boot_spec(
         &self,
         template: Option<usize>,
         size: Size,
         provision: Provision,
-    ) -> Result<Birth, String> {
+    ) -> Result<BootSpec, String> {
         let template = template.map(|at| self.snapshots()?.template(self, at, &provision));
         let (source, size) = match template.transpose()? {
             Some((name, size)) => (Source::Template(name), size),
             None => (Source::Boot, size),
         };
-        Ok((source, size, self.ration(provision)?))
+        Ok(BootSpec { source, size, budget: self.budget(provision)? })
     }
 
     pub fn snapshots(&self) -> Result<&Snapshots, String> {
@@ -274,15 +286,15 @@ impl Shared {
 
     /// Ends an operation that cost nothing.
     pub fn done(&self, op: Op, outcome: Outcome) {
-        self.done_at_a_cost(op, Span::ZERO, Span::ZERO, None, outcome);
+        self.done_with_cost(op, Span::ZERO, Span::ZERO, None, outcome);
     }
 
-    pub fn done_at_a_cost(
+    pub fn done_with_cost(
         &self,
         op: Op,
         cpu: Span,
         launch: Span,
-        ran: Option<Ran>,
+        ran: Option<ShellResult>,
         outcome: Outcome,
     ) {
         self.under_way.borrow_mut().remove(&op.id);
@@ -303,13 +315,13 @@ impl Shared {
     }
 
     /// Answers an order for a sandbox that is not running.
-    pub fn turn_down(&self, order: Order) {
-        match order {
-            Order::Exec(op, _) | Order::Upkeep(op, _) => {
+    pub fn reject(&self, message: Message) {
+        match message {
+            Message::Exec(op, _) | Message::Lifecycle(op, _) => {
                 self.done(op, failed(Reason::Crashed, "the sandbox is not running"));
             }
-            Order::Stop(op) => self.done(op, Outcome::Ok),
-            Order::Cancel(_) => {}
+            Message::Stop(op) => self.done(op, Outcome::Ok),
+            Message::Cancel(_) => {}
         }
     }
 
@@ -321,13 +333,13 @@ impl Shared {
         }
     }
 
-    fn pass(&self, id: u64, order: Order) {
+    fn pass(&self, id: u64, message: Message) {
         let undelivered = match self.sandboxes.borrow().get(&id) {
-            Some(orders) => orders.send(order).err().map(|error| error.0),
-            None => Some(order),
+            Some(inbox) => inbox.send(message).err().map(|error| error.0),
+            None => Some(message),
         };
-        if let Some(order) = undelivered {
-            self.turn_down(order);
+        if let Some(message) = undelivered {
+            self.reject(message);
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{fs, io};
 use firecracker_rs_sdk::models::{BootSource, SnapshotCreateParams, SnapshotType};
 use serde_json::json;
 
-use super::child::{Child, Mishap};
+use super::child::{Child, ProcessError};
 use super::firecracker::{self, Firecracker, Size};
 use super::launcher::Program;
 use super::scratch::{MOUNTS, PROBE_FILE, Socket};
@@ -48,9 +48,9 @@ impl Probe {
             folders.insert(layers.into(), name);
         }
         let folder = Some(scratch.path().join(folders.get(layers).map_or("", String::as_str)));
-        let (socket, mut words) = (scratch.socket(), vec![firecracker.binary.clone().into()]);
-        words.extend(firecracker::arguments(&format!("{home}{}", socket.name())));
-        let program = Program { words, folder, jail: None };
+        let (socket, mut args) = (scratch.socket(), vec![firecracker.binary.clone().into()]);
+        args.extend(firecracker::arguments(&format!("{home}{}", socket.name())));
+        let program = Program { args, folder, jail: None };
         Ok((program, Self { socket, layers: layers.len(), home }))
     }
 
@@ -59,7 +59,7 @@ impl Probe {
     }
 
     /// Gives the guest each layer as a virtio-pmem device, in order.
-    pub async fn boot(&self, child: &mut Child, size: Size) -> Result<(), Mishap> {
+    pub async fn boot(&self, child: &mut Child, size: Size) -> Result<(), ProcessError> {
         let kernel_image_path = format!("{}{PROBE_FILE}", self.home).into();
         let source = BootSource { kernel_image_path, boot_args: None, initrd_path: None };
         firecracker::boot(child, self.socket(), size, source, async |api| {
@@ -74,7 +74,7 @@ impl Probe {
     }
 
     /// Writes all of a paused VM's memory through to the disk. `folder` leads from the agent's.
-    pub async fn save(&self, folder: &str) -> Result<(), Mishap> {
+    pub async fn save(&self, folder: &str) -> Result<(), ProcessError> {
         let snapshot = SnapshotCreateParams {
             mem_file_path: self.path(folder, MEMORY).into(),
             snapshot_path: self.path(folder, STATE).into(),
@@ -88,7 +88,7 @@ impl Probe {
     }
 
     /// The VM maps the memory file privately, so it needs the file no longer once this returns.
-    pub async fn load(&self, child: &mut Child, folder: &str) -> Result<(), Mishap> {
+    pub async fn load(&self, child: &mut Child, folder: &str) -> Result<(), ProcessError> {
         let snapshot = json!({
             "snapshot_path": self.path(folder, STATE),
             "mem_backend": { "backend_type": "File", "backend_path": self.path(folder, MEMORY) },

@@ -13,16 +13,15 @@ use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use super::child::Child;
 use super::firecracker::{self, Firecracker, OLDEST, PROBE, Size};
 use super::launcher::{Launcher, Program};
-use super::linux::{Machine, Outfit};
+use super::linux::{GuestAssets, Machine};
 use super::scratch::{self, Scratch};
 use super::{Refusal, clock, host, seccomp};
-use crate::doctor::Finding;
-use crate::protocol::Priority;
+use crate::protocol::{Finding, Priority};
 use crate::runtime::{self, is_at_least};
 use crate::{Runtime, Setup};
 
 /// All that a node needs to run sandboxes.
-pub struct Equipment {
+pub struct HostResources {
     pub setup: Setup,
     pub launcher: Launcher,
     /// `None` for the `process` runtime.
@@ -32,7 +31,7 @@ pub struct Equipment {
 }
 
 /// Makes every check. The refusal is the first that failed.
-pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refusal>) {
+pub(super) async fn check_host(setup: Setup) -> (Vec<Finding>, Result<HostResources, Refusal>) {
     let (runtime, tmpdir) =
         (setup.runtime, setup.tmpdir.clone().unwrap_or_else(scratch::default_parent));
     scratch::sweep(&tmpdir);
@@ -57,7 +56,7 @@ pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refu
         if let Some((wanted, scratch)) = setup.linux.clone().zip(scratch.as_ref()) {
             // The event loop must go on giving signs of life.
             let folder = scratch.guests();
-            let gather = move || (Outfit::gather(&wanted, &folder, &mut checks), checks);
+            let gather = move || (GuestAssets::gather(&wanted, &folder, &mut checks), checks);
             (linux, checks) = tokio::task::spawn_blocking(gather).await.expect("it ran");
         }
         let parts = found.zip(scratch);
@@ -68,9 +67,9 @@ pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refu
             linux,
         });
         match firecracker.as_ref().map(|it| (it, &it.linux)) {
-            Some((it, Some(outfit))) => _ = checks.note("jail", jail(launcher, it, outfit).await),
+            Some((it, Some(assets))) => _ = checks.note("jail", jail(launcher, it, assets).await),
             Some((it, None)) if setup.linux.is_none() => {
-                let lack = runtime.lack_of_layers(&it.version, host::address_bits());
+                let lack = runtime.why_no_layers(&it.version, host::address_bits());
                 let lack =
                     lack.map(|(why, _)| format!("none, so a workload's `image` is refused: {why}"));
                 checks.note("layers", Ok(((), lack.unwrap_or("through virtio-pmem".into()))));
@@ -78,12 +77,12 @@ pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refu
             _ => {}
         }
     }
-    let equipment = match (checks.0.iter().find(|finding| !finding.ok), launcher, boot_timeout) {
+    let resources = match (checks.0.iter().find(|finding| !finding.ok), launcher, boot_timeout) {
         (Some(Finding { detail, fix, .. }), ..) => {
             let message = format!("the `{runtime}` runtime cannot run here: {detail}");
             Err(Refusal::host(message, fix.clone().unwrap_or_default()))
         }
-        (None, Some(launcher), Some(boot_timeout)) => Ok(Equipment {
+        (None, Some(launcher), Some(boot_timeout)) => Ok(HostResources {
             setup,
             launcher,
             firecracker,
@@ -92,7 +91,7 @@ pub(super) async fn equip(setup: Setup) -> (Vec<Finding>, Result<Equipment, Refu
         }),
         (None, ..) => unreachable!("a check that gives nothing notes a failure"),
     };
-    (checks.0, equipment)
+    (checks.0, resources)
 }
 
 /// A thing and what to say of it; or what is wrong and how to put it right.
@@ -162,8 +161,8 @@ async fn find_firecracker(launcher: &Launcher, given: Option<&Path>) -> Check<(P
     let fix = "put a current release from https://github.com/firecracker-microvm/firecracker/releases \
                on PATH, under the name `firecracker`, or give its path in a hosts file";
     let binary = locate("firecracker", given).map_err(|why| (why, fix))?;
-    let words = vec![binary.clone().into(), "--version".into()];
-    let said = last_words(launcher, Program { words, ..Program::default() }).await;
+    let args = vec![binary.clone().into(), "--version".into()];
+    let said = run_to_exit(launcher, Program { args, ..Program::default() }).await;
     let path = binary.display();
     let version = said.split_once("Firecracker v").and_then(|(_, rest)| rest.split(' ').next());
     let version = version.ok_or_else(|| (format!("{path} gives no version ({said})"), fix))?;
@@ -197,8 +196,8 @@ async fn filters(binary: &Path, scratch: &Scratch) -> Check<()> {
 }
 
 /// Runs Firecracker in a microVM's jail, only to have it print its version.
-async fn jail(launcher: &Launcher, firecracker: &Firecracker, outfit: &Outfit) -> Check<()> {
-    let (how, fix) = match outfit.jailer {
+async fn jail(launcher: &Launcher, firecracker: &Firecracker, assets: &GuestAssets) -> Check<()> {
+    let (how, fix) = match assets.jailer {
         Some(_) => (
             "under the jailer",
             "use the static `firecracker` and `jailer` of one release; in a container, root needs \
@@ -212,16 +211,16 @@ async fn jail(launcher: &Launcher, firecracker: &Firecracker, outfit: &Outfit) -
         ),
     };
     let refuse = |why: String| (format!("Firecracker does not start {how}: {why}"), fix);
-    let (mut program, _machine) = Machine::prepare(firecracker, outfit, Size::default())
+    let (mut program, _machine) = Machine::prepare(firecracker, assets, Size::default())
         .map_err(|error| refuse(error.to_string()))?;
-    program.words.push("--version".into());
-    match last_words(launcher, program).await {
+    program.args.push("--version".into());
+    match run_to_exit(launcher, program).await {
         said if said.contains("Firecracker v") => Ok(((), format!("each microVM runs {how}"))),
         said => Err(refuse(said)),
     }
 }
 
-async fn last_words(launcher: &Launcher, program: Program) -> String {
+async fn run_to_exit(launcher: &Launcher, program: Program) -> String {
     let mut child = Child::new(launcher.launch(program, Priority::Even));
     let _ = tokio::time::timeout(Duration::from_secs(30), child.ended()).await;
     child.destroy().await

@@ -7,58 +7,54 @@ use std::rc::Rc;
 use sandtable_model::units::{Bytes, Span};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::body::{Body, Source, State};
-use super::clock::Meter;
-use super::firecracker::Size;
-use super::guest::{Failure, Job};
+use super::clock::CpuMeter;
+use super::guest::{Failure, GuestCommand};
+use super::instance::{BootSpec, Instance, State};
 use super::node::{Op, Shared, failed};
-use super::ration::Ration;
 use super::work::ROUND_BITS;
-use crate::protocol::{self, Intake, Outcome, Reason, Report};
+use crate::protocol::{self, Accesses, Outcome, Reason, Report};
 
-pub enum Order {
+pub enum Message {
     Exec(Op, Command),
-    Upkeep(Op, Upkeep),
+    Lifecycle(Op, Lifecycle),
     Stop(Op),
     Cancel(u64),
 }
 
 pub enum Command {
-    Work { cpu: Span, wait: Span, threads: u16, intake: Intake },
+    Work { cpu: Span, wait: Span, threads: u16, accesses: Accesses },
     Shell { text: String, max_output: Bytes },
 }
 
-pub enum Upkeep {
+pub enum Lifecycle {
     Snapshot,
     Pause { swap: bool },
     Resume,
     Reset { template: Option<usize> },
 }
 
-/// All that a create needs, checked.
-pub type Birth = (Source, Size, Ration);
-
-/// Runs until the sandbox is gone. It ends, too, when `orders` closes.
-pub async fn live(
+/// Runs until the sandbox is gone. It ends, too, when `inbox` closes.
+pub async fn run(
     node: Rc<Shared>,
     id: u64,
-    orders: UnboundedReceiver<Order>,
+    inbox: UnboundedReceiver<Message>,
     create: Op,
-    (source, size, ration): Birth,
+    BootSpec { source, size, budget }: BootSpec,
 ) {
-    let meter = Meter::default();
+    let meter = CpuMeter::default();
     let life = async {
         let mut sandbox = Sandbox {
             node: &node,
             id,
-            orders,
+            inbox,
             deferred: VecDeque::new(),
-            body: Body::new(&node, size, ration),
+            instance: Instance::new(&node, size, budget),
             command: None,
             meter: &meter,
             charged: Span::ZERO,
         };
-        let mut going = sandbox.attend(create, async |body| body.start(source).await).await;
+        let mut going =
+            sandbox.run_cancellable(create, async |instance| instance.start(source).await).await;
         let end = loop {
             match going {
                 Ok(()) => going = sandbox.step().await,
@@ -73,13 +69,13 @@ pub async fn live(
 struct Sandbox<'a> {
     node: &'a Shared,
     id: u64,
-    orders: UnboundedReceiver<Order>,
+    inbox: UnboundedReceiver<Message>,
     /// Those that came during a create or upkeep, and wait for its end.
-    deferred: VecDeque<Order>,
-    body: Body<'a>,
+    deferred: VecDeque<Message>,
+    instance: Instance<'a>,
     /// The command under way, and the CPU time that it used before any pause.
     command: Option<(Op, Span)>,
-    meter: &'a Meter,
+    meter: &'a CpuMeter,
     /// The CPU time that has been put down to operations so far.
     charged: Span,
 }
@@ -94,68 +90,80 @@ enum End {
 impl<'a> Sandbox<'a> {
     /// Takes the next order, or the end of the command or of the process.
     async fn step(&mut self) -> Result<(), End> {
-        let order = match self.deferred.pop_front() {
-            Some(order) => Some(order),
+        let message = match self.deferred.pop_front() {
+            Some(message) => Some(message),
             None => tokio::select! {
                 biased;
-                order = self.orders.recv() => order,
-                result = self.body.run(self.command.is_some()) => {
+                message = self.inbox.recv() => message,
+                result = self.instance.run(self.command.is_some()) => {
                     result.map_err(|failure| End::Failed(None, failure))?;
-                    self.end_the_command(Outcome::Ok);
+                    self.end_command(Outcome::Ok);
                     return Ok(());
                 }
             },
         };
-        match order {
-            Some(order @ Order::Exec(..)) if self.body.state == State::Destroyed => {
-                self.node.turn_down(order);
+        match message {
+            Some(message @ Message::Exec(..)) if self.instance.state == State::Destroyed => {
+                self.node.reject(message);
             }
-            Some(Order::Exec(op, command)) => match self.job(command) {
-                Ok(job) => {
-                    self.body.guest.begin(&self.body.child, job);
+            Some(Message::Exec(op, command)) => match self.guest_command(command) {
+                Ok(guest_command) => {
+                    self.instance.guest.begin(&self.instance.child, guest_command);
                     self.command = Some((op, Span::ZERO));
                 }
                 Err(why) => self.node.done(op, failed(Reason::BadRequest, &why)),
             },
-            Some(Order::Upkeep(op, upkeep)) => return self.keep_up(op, upkeep).await,
-            Some(Order::Cancel(id)) if self.command.as_ref().is_some_and(|(op, _)| op.id == id) => {
-                self.cut_short(None);
-                // The stop or the reset is charged for the teardown, as any is.
-                self.body.destroy().await;
+            Some(Message::Lifecycle(op, lifecycle)) => {
+                return self.run_lifecycle_op(op, lifecycle).await;
             }
-            Some(Order::Cancel(_)) => {}
-            Some(Order::Stop(op)) => return Err(self.stop(None, Some(op))),
+            Some(Message::Cancel(id))
+                if self.command.as_ref().is_some_and(|(op, _)| op.id == id) =>
+            {
+                self.cancel(None);
+                // The stop or the reset is charged for the teardown, as any is.
+                self.instance.destroy().await;
+            }
+            Some(Message::Cancel(_)) => {}
+            Some(Message::Stop(op)) => return Err(self.stop(None, Some(op))),
             None => return Err(self.stop(None, None)),
         }
         Ok(())
     }
 
-    async fn keep_up(&mut self, op: Op, upkeep: Upkeep) -> Result<(), End> {
+    async fn run_lifecycle_op(&mut self, op: Op, lifecycle: Lifecycle) -> Result<(), End> {
         self.command = self.command.take().map(|(op, used)| (op, used + self.charge()));
         let (node, id, is_idle) = (self.node, self.id, self.command.is_none());
-        let why = match upkeep {
-            Upkeep::Pause { swap } if !swap || node.snapshots().is_ok_and(|it| it.swaps) => {
-                return self.attend(op, async |body| body.pause(swap).await).await;
+        let why = match lifecycle {
+            Lifecycle::Pause { swap } if !swap || node.snapshots().is_ok_and(|it| it.swaps) => {
+                return self.run_cancellable(op, async |instance| instance.pause(swap).await).await;
             }
-            Upkeep::Pause { .. } => "the node was not prepared for swapping".into(),
-            Upkeep::Resume => return self.attend(op, async |body| body.resume().await).await,
-            Upkeep::Snapshot => match node.snapshots() {
-                Ok(_) if is_idle && self.body.state == State::Running => {
-                    return self.attend(op, async |body| body.snapshot(id).await).await;
+            Lifecycle::Pause { .. } => "the node was not prepared for swapping".into(),
+            Lifecycle::Resume => {
+                return self.run_cancellable(op, async |instance| instance.resume().await).await;
+            }
+            Lifecycle::Snapshot => match node.snapshots() {
+                Ok(_) if is_idle && self.instance.state == State::Running => {
+                    return self
+                        .run_cancellable(op, async |instance| instance.snapshot(id).await)
+                        .await;
                 }
                 Ok(_) => "only a sandbox that runs and has no command takes a snapshot".into(),
                 Err(why) => why,
             },
-            Upkeep::Reset { template } => {
-                match node.birth(template, self.body.size, self.body.ration.provision.clone()) {
-                    Ok((source, size, ration)) => {
-                        self.cut_short(None);
-                        let reset = async |body: &mut Body<'a>| {
-                            body.destroy().await;
-                            (body.size, body.ration) = (size, ration);
-                            body.start(source).await
+            Lifecycle::Reset { template } => {
+                match node.boot_spec(
+                    template,
+                    self.instance.size,
+                    self.instance.budget.provision.clone(),
+                ) {
+                    Ok(BootSpec { source, size, budget }) => {
+                        self.cancel(None);
+                        let reset = async |instance: &mut Instance<'a>| {
+                            instance.destroy().await;
+                            (instance.size, instance.budget) = (size, budget);
+                            instance.start(source).await
                         };
-                        return self.attend(op, reset).await;
+                        return self.run_cancellable(op, reset).await;
                     }
                     Err(why) => why,
                 }
@@ -166,62 +174,66 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Runs `task` for `op` until it ends or an order cuts it short.
-    async fn attend(
+    async fn run_cancellable(
         &mut self,
         op: Op,
-        task: impl AsyncFnOnce(&mut Body<'a>) -> Result<(), Failure>,
+        task: impl AsyncFnOnce(&mut Instance<'a>) -> Result<(), Failure>,
     ) -> Result<(), End> {
         let ended = {
-            let mut task = pin!(task(&mut self.body));
+            let mut task = pin!(task(&mut self.instance));
             loop {
-                let order = tokio::select! {
+                let message = tokio::select! {
                     biased;
-                    order = self.orders.recv() => order,
+                    message = self.inbox.recv() => message,
                     result = &mut task => break Ok(result),
                 };
-                match order {
-                    Some(Order::Cancel(id)) if id == op.id => break Err(order),
-                    Some(Order::Stop(_)) | None => break Err(order),
-                    Some(order) => self.deferred.push_back(order),
+                match message {
+                    Some(Message::Cancel(id)) if id == op.id => break Err(message),
+                    Some(Message::Stop(_)) | None => break Err(message),
+                    Some(message) => self.deferred.push_back(message),
                 }
             }
         };
         match ended {
             Ok(Ok(())) => self.done(op, Outcome::Ok),
             Ok(Err(failure)) => return Err(End::Failed(Some(op), failure)),
-            Err(Some(Order::Stop(stop))) => return Err(self.stop(Some(op), Some(stop))),
+            Err(Some(Message::Stop(stop))) => return Err(self.stop(Some(op), Some(stop))),
             Err(None) => return Err(self.stop(Some(op), None)),
             Err(Some(_)) => {
-                self.cut_short(Some(op));
-                self.body.destroy().await;
+                self.cancel(Some(op));
+                self.instance.destroy().await;
             }
         }
         Ok(())
     }
 
     /// Gives a command in the guest's form.
-    fn job(&mut self, command: Command) -> Result<Job, String> {
+    fn guest_command(&mut self, command: Command) -> Result<GuestCommand, String> {
         if let Some((op, _)) = &self.command {
             return Err(format!("the sandbox is busy with operation {}", op.id));
         }
         match command {
-            Command::Work { cpu, wait, threads, intake } => {
+            Command::Work { cpu, wait, threads, accesses } => {
                 let word = self.word(cpu, threads)?;
-                Ok(Job::Work { chores: self.body.ration.take(&intake)?, word, wait })
+                Ok(GuestCommand::Work {
+                    access_words: self.instance.budget.take(&accesses)?,
+                    word,
+                    wait,
+                })
             }
-            Command::Shell { .. } if !self.body.guest.has_a_shell() => {
+            Command::Shell { .. } if !self.instance.guest.has_shell() => {
                 Err("only a Linux guest runs a shell command".into())
             }
             Command::Shell { text, max_output } => {
                 sandtable_model::commands::check_command(&text)
                     .map_err(|problem| format!("a command {problem}"))?;
-                Ok(Job::Shell { text, max_output })
+                Ok(GuestCommand::Shell { text, max_output })
             }
         }
     }
 
     fn word(&self, cpu: Span, threads: u16) -> Result<u64, String> {
-        let (rate, most) = (self.node.equipment.work_rate, self.body.size.threads);
+        let (rate, most) = (self.node.resources.work_rate, self.instance.size.threads);
         let rounds = u128::from(cpu.0) * u128::from(rate) / u128::from(Span::SECOND.0);
         if !(1..=most).contains(&threads) {
             Err(format!("a command cannot have {threads} threads: from 1 to {most}"))
@@ -233,21 +245,21 @@ impl<'a> Sandbox<'a> {
     }
 
     fn stop(&mut self, under_way: Option<Op>, stop: Option<Op>) -> End {
-        self.cut_short(under_way);
+        self.cancel(under_way);
         End::Stopped(stop)
     }
 
     /// Kills the process, and answers `op` and the command as cancelled.
-    fn cut_short(&mut self, op: Option<Op>) {
-        self.end_the_command(Outcome::Cancelled);
+    fn cancel(&mut self, op: Option<Op>) {
+        self.end_command(Outcome::Cancelled);
         op.into_iter().for_each(|op| self.done(op, Outcome::Cancelled));
-        self.body.child.kill();
+        self.instance.child.kill();
     }
 
     /// Nothing is reported gone until its process and its files are.
     async fn end(&mut self, end: End) {
-        let ran = self.body.guest.take_ran(&self.body.child);
-        let how = self.body.destroy().await;
+        let ran = self.instance.guest.take_shell_result(&self.instance.child);
+        let how = self.instance.destroy().await;
         match end {
             End::Stopped(stop) => stop.into_iter().for_each(|stop| self.done(stop, Outcome::Ok)),
             End::Failed(None, _) if self.command.is_none() => {
@@ -256,36 +268,36 @@ impl<'a> Sandbox<'a> {
             End::Failed(op, failure) => {
                 let outcome = explain(failure, &how, op.is_some());
                 op.into_iter().for_each(|op| self.done(op, outcome.clone()));
-                self.answer_the_command(ran, outcome);
+                self.answer_command(ran, outcome);
             }
         }
-        self.orders.close();
+        self.inbox.close();
         self.node.forget(self.id);
-        while let Some(order) = self.deferred.pop_front().or_else(|| self.orders.try_recv().ok()) {
-            self.node.turn_down(order);
+        while let Some(message) = self.deferred.pop_front().or_else(|| self.inbox.try_recv().ok()) {
+            self.node.reject(message);
         }
     }
 
-    fn end_the_command(&mut self, outcome: Outcome) {
-        let ran = self.body.guest.take_ran(&self.body.child);
-        self.answer_the_command(ran, outcome);
+    fn end_command(&mut self, outcome: Outcome) {
+        let ran = self.instance.guest.take_shell_result(&self.instance.child);
+        self.answer_command(ran, outcome);
     }
 
-    fn answer_the_command(&mut self, ran: Option<protocol::Ran>, outcome: Outcome) {
+    fn answer_command(&mut self, ran: Option<protocol::ShellResult>, outcome: Outcome) {
         if let Some((op, used)) = self.command.take() {
             let cpu = used + self.charge();
-            self.node.done_at_a_cost(op, cpu, Span::ZERO, ran, outcome);
+            self.node.done_with_cost(op, cpu, Span::ZERO, ran, outcome);
         }
     }
 
     fn done(&mut self, op: Op, outcome: Outcome) {
         let cpu = self.charge();
-        self.node.done_at_a_cost(op, cpu, self.body.child.take_launch(), None, outcome);
+        self.node.done_with_cost(op, cpu, self.instance.child.take_launch(), None, outcome);
     }
 
     /// The CPU time since the last call.
     fn charge(&mut self) -> Span {
-        let cpu = self.body.cpu() + self.meter.total() - self.charged;
+        let cpu = self.instance.cpu() + self.meter.total() - self.charged;
         self.charged += cpu;
         cpu
     }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One instruction of classic BPF, as `struct sock_filter` has it.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ pub fn is_enforced(binary: &Path, arguments: &[OsString], folder: &Path) -> io::
     let (finished, wait) = mpsc::channel::<()>();
     let filter = std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, move || {
-            let _ = wait.recv_timeout(PATIENCE);
+            let _ = wait.recv_timeout(TIMEOUT);
             let _ = kill_process_group(group, Signal::KILL);
         })?;
         let _finished = finished;

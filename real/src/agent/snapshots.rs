@@ -12,11 +12,11 @@ use sandtable_model::resources::Layer;
 use sandtable_model::units::{Bytes, Span};
 
 use super::Refusal;
-use super::body::Body;
+use super::access_budget::AccessBudget;
 use super::clock::thread_cpu;
 use super::firecracker::Size;
+use super::instance::Instance;
 use super::node::Shared;
-use super::ration::Ration;
 use super::scratch::{self, SNAPSHOTS};
 use crate::protocol::{CHUNK, Mount, Provision, Template};
 
@@ -24,7 +24,7 @@ use crate::protocol::{CHUNK, Mount, Provision, Template};
 pub const STATE: &str = "state";
 pub const MEMORY: &str = "memory";
 /// What a child must know of its parent.
-const HERITAGE: &str = "heritage.json";
+const METADATA: &str = "heritage.json";
 
 pub struct Snapshots {
     /// The agent's folder.
@@ -51,7 +51,7 @@ impl Snapshots {
         swaps: bool,
         room: Bytes,
     ) -> Result<Self, Refusal> {
-        let firecracker = node.equipment.firecracker.as_ref().filter(|it| it.linux.is_none());
+        let firecracker = node.resources.firecracker.as_ref().filter(|it| it.linux.is_none());
         let unable = || Refusal::input("only the probe guest has snapshots".into());
         let home = firecracker.ok_or_else(unable)?.scratch.path();
         let refuse = |why: String| {
@@ -107,17 +107,17 @@ impl Snapshots {
     }
 
     /// The name of the snapshot that `parent` took, here or in another agent's `folder`, and what
-    /// [`Snapshot::bequeath`] was told.
-    pub fn heritage(
+    /// [`Snapshot::write_metadata`] was told.
+    pub fn read_metadata(
         &self,
         parent: u64,
         folder: Option<&str>,
-    ) -> io::Result<(String, Size, Ration)> {
+    ) -> io::Result<(String, Size, AccessBudget)> {
         let other = folder.map(|folder| format!("../{folder}/")).unwrap_or_default();
         let name = other + &of(parent);
-        let (size, ration) =
-            serde_json::from_slice(&fs::read(self.home.join(&name).join(HERITAGE))?)?;
-        Ok((name, size, ration))
+        let (size, budget) =
+            serde_json::from_slice(&fs::read(self.home.join(&name).join(METADATA))?)?;
+        Ok((name, size, budget))
     }
 
     /// Copies Firecracker's files from the snapshot with this name, and gives the CPU time that took.
@@ -147,13 +147,13 @@ impl Snapshots {
 }
 
 impl Snapshot {
-    pub fn bequeath(&self, size: Size, ration: &Ration) -> io::Result<()> {
-        fs::write(self.path.join(HERITAGE), serde_json::to_vec(&(size, ration))?)
+    pub fn write_metadata(&self, size: Size, budget: &AccessBudget) -> io::Result<()> {
+        fs::write(self.path.join(METADATA), serde_json::to_vec(&(size, budget))?)
     }
 
     /// Drops the memory file from the page cache, which can be done because Firecracker has synced
     /// it. Gives the CPU time that took.
-    pub async fn leave_ram(&self) -> io::Result<Span> {
+    pub async fn evict_from_page_cache(&self) -> io::Result<Span> {
         let file = File::open(self.path.join(MEMORY))?;
         off_the_event_loop(move || Ok(fadvise(&file, 0, None, Advice::DontNeed)?)).await
     }
@@ -182,10 +182,10 @@ fn of(sandbox: u64) -> String {
 async fn make(node: &Shared, template: &Template, snapshot: &Snapshot) -> Result<(), String> {
     let mount = |&shape| Mount { layer: Layer { shape, variant: 0 }, is_whole: true };
     let layers = template.shapes.iter().map(mount).collect();
-    let ration = node.ration(Provision { room: template.room, layers, ..Provision::default() })?;
-    let mut body = Body::new(node, node.size(1, template.memory, template.room)?, ration);
-    let made = body.become_a_template(snapshot).await;
-    let how = body.destroy().await;
+    let budget = node.budget(Provision { room: template.room, layers, ..Provision::default() })?;
+    let mut instance = Instance::new(node, node.size(1, template.memory, template.room)?, budget);
+    let made = instance.boot_and_save(snapshot).await;
+    let how = instance.destroy().await;
     made.map_err(|failure| format!("a template failed: {} ({how})", failure.1))
 }
 

@@ -10,11 +10,11 @@ use crate::Steal;
 const INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub struct Gauge {
+pub struct StealGauge {
     latest: Cell<Option<(Instant, Steal)>>,
 }
 
-impl Gauge {
+impl StealGauge {
     /// What has come since the reading before, if a reading is due. The first gives nothing.
     pub fn read(&self) -> Option<Steal> {
         if self.latest.get().is_some_and(|(at, _)| at.elapsed() < INTERVAL) {

@@ -18,19 +18,19 @@ use tokio::sync::oneshot;
 use super::Refusal;
 use super::clock::thread_cpu;
 use super::scratch::{self, Scratch};
-use crate::chores;
-use crate::protocol::{CHUNK, Mount, Shelf};
+use crate::access;
+use crate::protocol::{CHUNK, LayerSet, Mount};
 
 pub struct Storage {
     scratch: Scratch,
     /// By shape.
-    shelves: HashMap<u32, Shelf>,
-    mover: mpsc::Sender<Job>,
+    layer_sets: HashMap<u32, LayerSet>,
+    io_thread: mpsc::Sender<IoTask>,
 }
 
 /// Work that the mover has been given. It ends with the CPU time that it took.
-pub type Moving = oneshot::Receiver<io::Result<Span>>;
-type Job = Box<dyn FnOnce(&mut [u8]) + Send>;
+pub type PendingIo = oneshot::Receiver<io::Result<Span>>;
+type IoTask = Box<dyn FnOnce(&mut [u8]) + Send>;
 
 const STORE: &str = "store";
 const CACHE: &str = "cache";
@@ -39,7 +39,11 @@ const ALIGNMENT: u64 = 2 << 20;
 
 impl Storage {
     /// Writes every layer of the store, if `parent` has `room`.
-    pub async fn stock(parent: &Path, shelves: Vec<Shelf>, room: Bytes) -> Result<Self, Refusal> {
+    pub async fn populate_store(
+        parent: &Path,
+        layer_sets: Vec<LayerSet>,
+        room: Bytes,
+    ) -> Result<Self, Refusal> {
         let refuse = |why: String| {
             let help = "free some space there, set TMPDIR to a larger disk, or make the layers \
                         smaller or fewer";
@@ -49,16 +53,16 @@ impl Storage {
             )
         };
         scratch::require_room(parent, room, "the store, caches and writes").map_err(refuse)?;
-        let stocked = async {
-            let storage = Self::new(parent, &shelves)?;
-            for Shelf { shape, variants, size } in shelves {
+        let populated = async {
+            let storage = Self::new(parent, &layer_sets)?;
+            for LayerSet { shape, variants, size } in layer_sets {
                 for variant in 0..variants {
                     storage.make(Layer { shape, variant }, size).await?;
                 }
             }
             io::Result::Ok(storage)
         };
-        stocked.await.map_err(|error| refuse(error.to_string()))
+        populated.await.map_err(|error| refuse(error.to_string()))
     }
 
     /// A folder from which the paths of [`Storage::mount`] lead, as they do from any beside it.
@@ -67,8 +71,11 @@ impl Storage {
     }
 
     pub fn size(&self, layer: Layer) -> Option<Bytes> {
-        let shelf = self.shelves.get(&layer.shape).filter(|shelf| layer.variant < shelf.variants);
-        shelf.map(|shelf| shelf.size)
+        let layer_set = self
+            .layer_sets
+            .get(&layer.shape)
+            .filter(|layer_set| layer.variant < layer_set.variants);
+        layer_set.map(|layer_set| layer_set.size)
     }
 
     /// The file that a guest is to map. The path is relative, so that it is plain text.
@@ -81,14 +88,14 @@ impl Storage {
         Ok(format!("../{}", within.map_err(io::Error::other)?.display()))
     }
 
-    pub fn fetch(&self, layer: Layer, from: Bytes, bytes: Bytes) -> io::Result<Moving> {
+    pub fn fetch(&self, layer: Layer, from: Bytes, bytes: Bytes) -> io::Result<PendingIo> {
         let (cache, store) = (self.open(CACHE, layer)?, File::open(self.path(STORE, layer))?);
         let size = self.size(layer).unwrap_or_default();
         if bytes > CHUNK || from.0.saturating_add(bytes.0) > size.0 {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         // Not `copy_file_range`, which may share blocks and so move nothing.
-        Ok(self.give(move |buffer| {
+        Ok(self.submit(move |buffer| {
             let buffer = &mut buffer[..bytes.0 as usize];
             store.read_exact_at(buffer, from.0)?;
             cache.write_all_at(buffer, from.0)
@@ -96,23 +103,23 @@ impl Storage {
     }
 
     /// Nothing reads a sandbox's writes, and the model gives them no room, so they are not kept.
-    pub fn write(&self, bytes: Bytes) -> io::Result<Moving> {
+    pub fn write(&self, bytes: Bytes) -> io::Result<PendingIo> {
         if bytes > CHUNK {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let path = self.scratch.layers().join("written");
         let file = File::create(&path)?;
         fs::remove_file(path)?;
-        Ok(self.give(move |buffer| file.write_all_at(&buffer[..bytes.0 as usize], 0)))
+        Ok(self.submit(move |buffer| file.write_all_at(&buffer[..bytes.0 as usize], 0)))
     }
 
     /// The name goes at once, so a later fetch makes a new file. Freeing the pages is the slow part.
-    pub fn trim(&self, layer: Layer, keep: Bytes) -> io::Result<Moving> {
+    pub fn trim(&self, layer: Layer, keep: Bytes) -> io::Result<PendingIo> {
         let file = self.open(CACHE, layer)?;
         if keep == Bytes::ZERO {
             fs::remove_file(self.path(CACHE, layer))?;
         }
-        Ok(self.give(move |_| match file.metadata()?.len().saturating_sub(keep.0) {
+        Ok(self.submit(move |_| match file.metadata()?.len().saturating_sub(keep.0) {
             rest @ 1.. if keep > Bytes::ZERO => {
                 let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 Ok(fallocate(&file, hole, keep.0, rest)?)
@@ -121,15 +128,19 @@ impl Storage {
         }))
     }
 
-    fn new(parent: &Path, shelves: &[Shelf]) -> io::Result<Self> {
+    fn new(parent: &Path, layer_sets: &[LayerSet]) -> io::Result<Self> {
         let scratch = Scratch::new(parent, &[])?;
         [STORE, CACHE].iter().try_for_each(|it| fs::create_dir_all(scratch.layers().join(it)))?;
-        let (mover, jobs) = mpsc::channel::<Job>();
+        let (io_thread, tasks) = mpsc::channel::<IoTask>();
         std::thread::Builder::new().name("mover".into()).spawn(move || {
             let mut buffer = vec![1; CHUNK.0 as usize];
-            jobs.iter().for_each(|job| job(&mut buffer));
+            tasks.iter().for_each(|task| task(&mut buffer));
         })?;
-        Ok(Self { scratch, shelves: shelves.iter().map(|it| (it.shape, *it)).collect(), mover })
+        Ok(Self {
+            scratch,
+            layer_sets: layer_sets.iter().map(|it| (it.shape, *it)).collect(),
+            io_thread,
+        })
     }
 
     /// A chunk at a time, so that the agent can be ended meanwhile.
@@ -137,9 +148,9 @@ impl Storage {
         let (store, seed) = (Arc::new(self.open(STORE, layer)?), seed(layer));
         for from in (0..size.0).step_by(CHUNK.0 as usize) {
             let (store, bytes) = (store.clone(), CHUNK.0.min(size.0 - from) as usize);
-            ended(self.give(move |buffer| {
+            ended(self.submit(move |buffer| {
                 for (position, word) in (from / 8..).zip(buffer[..bytes].chunks_mut(8)) {
-                    let content = chores::content(seed, position).to_le_bytes();
+                    let content = access::content(seed, position).to_le_bytes();
                     word.copy_from_slice(&content[..word.len()]);
                 }
                 store.write_all_at(&buffer[..bytes], from)
@@ -147,16 +158,16 @@ impl Storage {
             .await?;
         }
         // Otherwise the kernel would write it out during the run.
-        ended(self.give(move |_| store.sync_data())).await.map(drop)
+        ended(self.submit(move |_| store.sync_data())).await.map(drop)
     }
 
-    fn give(&self, work: impl FnOnce(&mut [u8]) -> io::Result<()> + Send + 'static) -> Moving {
-        let (reply, moving) = oneshot::channel();
-        let _ = self.mover.send(Box::new(move |buffer| {
+    fn submit(&self, work: impl FnOnce(&mut [u8]) -> io::Result<()> + Send + 'static) -> PendingIo {
+        let (reply, pending) = oneshot::channel();
+        let _ = self.io_thread.send(Box::new(move |buffer| {
             let before = thread_cpu();
             let _ = reply.send(work(buffer).map(|()| thread_cpu() - before));
         }));
-        moving
+        pending
     }
 
     /// Makes the file, all holes, if it is not there.
@@ -177,8 +188,8 @@ impl Storage {
     }
 }
 
-pub async fn ended(moving: Moving) -> io::Result<Span> {
-    moving.await.unwrap_or_else(|_| Err(io::Error::other("the thread that moves bytes is gone")))
+pub async fn ended(pending: PendingIo) -> io::Result<Span> {
+    pending.await.unwrap_or_else(|_| Err(io::Error::other("the thread that moves bytes is gone")))
 }
 
 /// Tells one layer's contents from another's.

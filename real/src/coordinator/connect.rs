@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 use sandtable_model::ids::NodeId;
 
 use super::{Agent, Coordinator, Fault, LONGEST_SLEEP, Progress};
-use crate::doctor::Host;
 use crate::launch::{LOGINS_AT_ONCE, pause_before_retry};
 use crate::link::Link;
-use crate::protocol::Report;
+use crate::protocol::{Host, Report};
 
 const START_UP: Duration = Duration::from_secs(60);
 
@@ -31,7 +30,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         &mut self,
         agents: BTreeMap<NodeId, Agent>,
     ) -> Result<BTreeMap<NodeId, Host>, Fault> {
-        let Self { links, inbox, reports, go_on, executor, .. } = self;
+        let Self { links, inbox, reports, keep_going, executor, .. } = self;
         let first = |(node, agent)| Attempt { node, agent, number: 0, at: Instant::now() };
         let mut waiting: VecDeque<_> = agents.into_iter().map(first).collect();
         let (mut open, mut hosts) = (BTreeMap::<NodeId, Attempt>::new(), BTreeMap::new());
@@ -57,13 +56,13 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
                 let is_late = |it: &&Attempt| !it.agent.queues && it.at.elapsed() > START_UP;
                 if open.is_empty() && waiting.is_empty() {
                     return Ok(hosts);
-                } else if !go_on(Progress::default()) {
+                } else if !keep_going(Progress::default()) {
                     break Fault::Interrupted;
                 } else if let Some(&Attempt { node, .. }) = open.values().find(is_late) {
                     break Fault::NotReady { node, why: format!("no answer within {START_UP:?}") };
                 }
-                let heard = tokio::time::timeout(LONGEST_SLEEP, inbox.recv()).await;
-                match heard.ok().flatten() {
+                let incoming = tokio::time::timeout(LONGEST_SLEEP, inbox.recv()).await;
+                match incoming.ok().flatten() {
                     None => {}
                     Some((node, Ok(Report::Surveyed { host }))) if open.remove(&node).is_some() => {
                         hosts.insert(node, host);
@@ -77,7 +76,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
                         let (number, at) = (attempt.number + 1, Instant::now() + pause);
                         waiting.push_back(Attempt { number, at, ..attempt });
                     }
-                    Some(heard) => break Fault::unexpected(heard),
+                    Some(incoming) => break Fault::unexpected(incoming),
                 }
             };
             // One that has not answered may not be reading its input either.

@@ -3,31 +3,30 @@
 //!
 //! Its clock is the only one. An agent reports lengths of time, and never an instant.
 
+mod attachments;
 mod connect;
 mod pacer;
 mod session;
-mod tenants;
 mod transfers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use sandtable_model::driver::Client;
 use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
-use sandtable_model::units::{Bytes, Span, Time};
+use sandtable_model::units::{Bytes, Time};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::Setup;
-use crate::doctor::Finding;
 use crate::journal::Header;
-use crate::link::{GRACE, Heard, Link};
-use crate::protocol::{Facts, Report, Request, Shelf, Template, VERSION};
+pub use crate::link::Agent;
+use crate::link::{GRACE, Incoming, Link};
+use crate::protocol::{Finding, HostInfo, LayerSet, Report, Request, Template, VERSION};
+pub use attachments::{borrowers, touched};
 use session::Session;
-pub use tenants::{borrowers, touched};
 
 /// The agents of one run. Dropping it ends them, and all that they made.
 ///
@@ -35,24 +34,11 @@ pub use tenants::{borrowers, touched};
 pub struct Coordinator<G> {
     links: BTreeMap<NodeId, Link>,
     prepared: BTreeMap<NodeId, Prepared>,
-    reports: UnboundedSender<Heard>,
-    inbox: UnboundedReceiver<Heard>,
+    reports: UnboundedSender<Incoming>,
+    inbox: UnboundedReceiver<Incoming>,
     /// Asked several times a second. Its no ends a wait, or interrupts the run.
-    go_on: G,
+    keep_going: G,
     executor: tokio::runtime::Runtime,
-}
-
-/// How to start one node's agent.
-pub struct Agent {
-    pub command: tokio::process::Command,
-    /// How long either end bears the other's silence.
-    pub patience: Span,
-    /// Whether it may have to queue for its host, for any length of time.
-    pub queues: bool,
-    /// Whether the command is `ssh`.
-    pub logs_in: bool,
-    /// In place of the host's `$TMPDIR`.
-    pub tmpdir: Option<PathBuf>,
 }
 
 /// What a node needs for a run with snapshots.
@@ -96,8 +82,8 @@ pub enum Fault {
 
 impl Fault {
     /// What an agent said, or how it ended, in place of the answer that was due.
-    fn unexpected((node, heard): Heard) -> Self {
-        match heard {
+    fn unexpected((node, incoming): Incoming) -> Self {
+        match incoming {
             Ok(Report::Refused { message, help }) => Self::Refused { node, message, help },
             Ok(_) => Self::NotReady { node, why: "it spoke out of turn".into() },
             Err(why) => Self::NotReady { node, why },
@@ -108,18 +94,18 @@ impl Fault {
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 impl<G: FnMut(Progress) -> bool> Coordinator<G> {
-    pub fn new(go_on: G) -> Result<Self, Fault> {
+    pub fn new(keep_going: G) -> Result<Self, Fault> {
         let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let (executor, (reports, inbox)) = (executor.map_err(Fault::Timer)?, unbounded_channel());
         let (links, prepared) = Default::default();
-        Ok(Self { links, prepared, reports, inbox, go_on, executor })
+        Ok(Self { links, prepared, reports, inbox, keep_going, executor })
     }
 
     /// Has these agents get ready for a run, all at once, each on these of its host's CPUs.
-    pub fn equip(
+    pub fn configure(
         &mut self,
         nodes: BTreeMap<NodeId, (Setup, Vec<usize>)>,
-    ) -> Result<BTreeMap<NodeId, Facts>, Fault> {
+    ) -> Result<BTreeMap<NodeId, HostInfo>, Fault> {
         let asked = nodes.keys().copied().collect();
         for (node, (setup, cpus)) in nodes {
             self.links[&node].send(Request::Hello { version: VERSION, setup, cpus });
@@ -131,16 +117,16 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
     }
 
     /// Has these agents, which are equipped, make the store's files, each if its disk has this room.
-    pub fn stock(
+    pub fn populate_store(
         &mut self,
-        shelves: &[Shelf],
+        layer_sets: &[LayerSet],
         rooms: BTreeMap<NodeId, Bytes>,
     ) -> Result<(), Fault> {
         let asked = rooms.keys().copied().collect();
         for (node, room) in rooms {
-            self.links[&node].send(Request::Stock { shelves: shelves.into(), room });
+            self.links[&node].send(Request::PopulateStore { layer_sets: layer_sets.into(), room });
         }
-        self.gather(asked, |report| (report == Report::Stocked).then_some(())).map(drop)
+        self.gather(asked, |report| (report == Report::StorePopulated).then_some(())).map(drop)
     }
 
     /// Has these agents, which are stocked, get ready for snapshots.
@@ -180,7 +166,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         header: &Header,
         journal: impl Write,
     ) -> Result<(), Fault> {
-        let Self { links, prepared, inbox, go_on, executor, .. } = &mut self;
+        let Self { links, prepared, inbox, keep_going, executor, .. } = &mut self;
         let session = Session::begin(
             (scenario, client),
             threads,
@@ -189,7 +175,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
             journal,
             header,
         )?;
-        executor.block_on(session.run(inbox, go_on))
+        executor.block_on(session.run(inbox, keep_going))
     }
 
     /// Waits for one answer from each of these nodes.
@@ -198,20 +184,20 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         mut asked: BTreeSet<NodeId>,
         pick: impl Fn(Report) -> Option<T>,
     ) -> Result<BTreeMap<NodeId, T>, Fault> {
-        let Self { links, inbox, go_on, executor, .. } = self;
+        let Self { links, inbox, keep_going, executor, .. } = self;
         let mut answers = BTreeMap::new();
         executor.block_on(async {
             let fault = loop {
                 if asked.is_empty() {
                     return Ok(answers);
-                } else if !go_on(Progress::default()) {
+                } else if !keep_going(Progress::default()) {
                     break Fault::Interrupted;
                 }
-                let heard = tokio::time::timeout(LONGEST_SLEEP, inbox.recv()).await;
-                let Some((node, heard)) = heard.ok().flatten() else { continue };
-                match heard.clone().ok().and_then(&pick) {
+                let incoming = tokio::time::timeout(LONGEST_SLEEP, inbox.recv()).await;
+                let Some((node, incoming)) = incoming.ok().flatten() else { continue };
+                match incoming.clone().ok().and_then(&pick) {
                     Some(answer) if asked.remove(&node) => drop(answers.insert(node, answer)),
-                    _ => break Fault::unexpected((node, heard)),
+                    _ => break Fault::unexpected((node, incoming)),
                 }
             };
             // One that has not answered may not be reading its input either.

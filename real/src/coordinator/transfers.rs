@@ -33,7 +33,7 @@ pub(super) struct Transfer {
 }
 
 /// Enough to keep an agent busy, and few enough that transfers take turns there.
-const MOST_UNANSWERED: u32 = 2;
+const MAX_UNANSWERED: u32 = 2;
 
 impl Transfers {
     pub fn new(scenario: &Scenario) -> Self {
@@ -68,7 +68,7 @@ impl Transfers {
     }
 
     /// Takes an agent's answer, and returns whether it was about a chunk.
-    pub fn hear(&mut self, op: u64, cpu: Span, outcome: &Outcome) -> bool {
+    pub fn receive(&mut self, op: u64, cpu: Span, outcome: &Outcome) -> bool {
         let Some(transfer) = self.under_way.get_mut(&op) else { return false };
         transfer.unanswered = transfer.unanswered.saturating_sub(1);
         transfer.work += cpu;
@@ -120,6 +120,6 @@ impl Transfers {
 
 impl Transfer {
     fn may_send(&self) -> bool {
-        self.sent < self.bytes && self.unanswered < MOST_UNANSWERED && self.outcome == Outcome::Ok
+        self.sent < self.bytes && self.unanswered < MAX_UNANSWERED && self.outcome == Outcome::Ok
     }
 }

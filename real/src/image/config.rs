@@ -7,8 +7,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::ImageFault;
-use crate::frames::{LONGEST_ENVIRONMENT, MOST_VARIABLES};
+use crate::ImageError;
+use crate::frames::{LONGEST_ENVIRONMENT, MAX_VARIABLES};
 
 /// The part of an OCI image's configuration that commands are run with.
 #[derive(Default, Deserialize)]
@@ -23,9 +23,9 @@ const DEFAULTS: [(&str, &str); 2] =
     [("PATH=", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"), ("HOME=", "/root")];
 
 /// The working folder and then each variable, every one followed by a zero byte.
-pub fn environment(path: Option<&Path>) -> Result<Vec<u8>, ImageFault> {
+pub fn environment(path: Option<&Path>) -> Result<Vec<u8>, ImageError> {
     let refuse = |why: String| {
-        ImageFault::Input(format!("{} {why}", path.unwrap_or(Path::new("")).display()))
+        ImageError::Input(format!("{} {why}", path.unwrap_or(Path::new("")).display()))
     };
     let Config { env, working_dir } =
         path.map(read).transpose().map_err(refuse)?.unwrap_or_default();
@@ -41,9 +41,9 @@ pub fn environment(path: Option<&Path>) -> Result<Vec<u8>, ImageFault> {
     let bytes = (texts.join("\0") + "\0").into_bytes();
     if texts.iter().any(|text| text.contains('\0')) {
         Err(refuse("has a zero byte in `Env` or `WorkingDir`".into()))
-    } else if variables > MOST_VARIABLES || bytes.len() > LONGEST_ENVIRONMENT {
+    } else if variables > MAX_VARIABLES || bytes.len() > LONGEST_ENVIRONMENT {
         let kib = LONGEST_ENVIRONMENT >> 10;
-        Err(refuse(format!("has more `Env` than {MOST_VARIABLES} variables or {kib} KiB")))
+        Err(refuse(format!("has more `Env` than {MAX_VARIABLES} variables or {kib} KiB")))
     } else {
         Ok(bytes)
     }

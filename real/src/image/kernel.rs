@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::unreadable;
-use crate::ImageFault;
+use crate::ImageError;
 
 const ELF: &[u8] = b"\x7fELF";
 /// How the data of each program begins.
@@ -17,22 +17,22 @@ const PACKERS: [(&[u8], &str, &str); 4] = [
     (b"\x28\xb5\x2f\xfd", "zstd", "`zstd`"),
 ];
 
-pub fn elf(path: &Path) -> Result<Vec<u8>, ImageFault> {
+pub fn elf(path: &Path) -> Result<Vec<u8>, ImageError> {
     let file = fs::read(path).map_err(|error| unreadable(path, &error))?;
     unpack(payload(&file).unwrap_or(&file))?.ok_or_else(|| {
-        ImageFault::Input(format!("{} is neither an ELF kernel nor a bzImage", path.display()))
+        ImageError::Input(format!("{} is neither an ELF kernel nor a bzImage", path.display()))
     })
 }
 
 /// The ELF file that `data` is, or holds in packed form.
-pub fn unpack(data: &[u8]) -> Result<Option<Vec<u8>>, ImageFault> {
+pub fn unpack(data: &[u8]) -> Result<Option<Vec<u8>>, ImageError> {
     let Some(&(_, program, name)) = PACKERS.iter().find(|(magic, ..)| data.starts_with(magic))
     else {
         return Ok(data.starts_with(ELF).then(|| data.to_vec()));
     };
     let mut command = Command::new(program);
     command.arg("-dc").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().map_err(|_| ImageFault::Lacks(name))?;
+    let mut child = command.spawn().map_err(|_| ImageError::Lacks(name))?;
     let input = child.stdin.take();
     let output = std::thread::scope(|scope| {
         scope.spawn(|| input.map(|mut input| input.write_all(data)));

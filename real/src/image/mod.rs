@@ -10,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::ImageFault;
+use crate::ImageError;
 use crate::frames::VERSION;
 
 pub const KERNEL: &str = "vmlinux";
@@ -28,8 +28,8 @@ pub fn make(
     kernel: &Path,
     modules: Option<&Path>,
     out: &Path,
-) -> Result<Vec<String>, ImageFault> {
-    let write = |name, bytes: &[u8]| fs::write(out.join(name), bytes).map_err(ImageFault::Write);
+) -> Result<Vec<String>, ImageError> {
+    let write = |name, bytes: &[u8]| fs::write(out.join(name), bytes).map_err(ImageError::Write);
     let environment = config::environment(config)?;
     write(KERNEL, &kernel::elf(kernel)?)?;
     let modules = modules.map(modules::needed).transpose()?.unwrap_or_default();
@@ -44,7 +44,7 @@ pub fn make(
     squash(root, &out.join(ROOT))?;
     // Under the jailer, other users read them. The folder's own mode can keep them private.
     let publish = |name| fs::set_permissions(out.join(name), fs::Permissions::from_mode(0o644));
-    FILES.into_iter().try_for_each(publish).map_err(ImageFault::Write)?;
+    FILES.into_iter().try_for_each(publish).map_err(ImageError::Write)?;
     let names: Vec<_> = modules.into_iter().map(|(name, _)| name).collect();
     let manifest = serde_json::json!({ "sandtable_image": VERSION, "modules": names });
     write(MANIFEST, format!("{manifest}\n").as_bytes())?;
@@ -64,7 +64,7 @@ pub fn check(folder: &Path) -> Result<(), String> {
 }
 
 /// Not compressed, or unpacking would count as the commands' own work.
-fn squash(root: &Path, out: &Path) -> Result<(), ImageFault> {
+fn squash(root: &Path, out: &Path) -> Result<(), ImageError> {
     let absolute = |path| std::path::absolute(path).map_err(|e| unreadable(path, &e));
     let mut command = Command::new("mksquashfs");
     if root.is_dir() {
@@ -75,17 +75,17 @@ fn squash(root: &Path, out: &Path) -> Result<(), ImageFault> {
         let _ = std::os::unix::fs::FileExt::read_at(&archive, &mut magic, 257);
         if &magic != b"ustar" {
             let why = "is neither a folder nor a tar archive; if it is compressed, unpack it once";
-            return Err(ImageFault::Input(format!("{} {why}", root.display())));
+            return Err(ImageError::Input(format!("{} {why}", root.display())));
         }
         command.arg("-").arg(absolute(out)?).arg("-tar").stdin(archive);
     }
     command.args(["-noappend", "-noI", "-noD", "-noF", "-noX", "-root-mode", "755"]);
     let output = command.args(["-exit-on-error", "-quiet", "-no-progress"]).output();
     let output =
-        output.map_err(|_| ImageFault::Lacks("`mksquashfs`, of squashfs-tools 4.5 or later"))?;
+        output.map_err(|_| ImageError::Lacks("`mksquashfs`, of squashfs-tools 4.5 or later"))?;
     if !output.status.success() {
         let said = crate::protocol::printable(&String::from_utf8_lossy(&output.stderr));
-        return Err(ImageFault::Input(format!("{} cannot be packed: {said}", root.display())));
+        return Err(ImageError::Input(format!("{} cannot be packed: {said}", root.display())));
     }
     Ok(())
 }
@@ -101,6 +101,6 @@ fn append(archive: &mut Vec<u8>, name: &str, content: &[u8]) {
     }
 }
 
-fn unreadable(path: &Path, error: &std::io::Error) -> ImageFault {
-    ImageFault::Input(format!("cannot read {}: {error}", path.display()))
+fn unreadable(path: &Path, error: &std::io::Error) -> ImageError {
+    ImageError::Input(format!("cannot read {}: {error}", path.display()))
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{kernel, unreadable};
-use crate::ImageFault;
+use crate::ImageError;
 
 /// One that has no file is taken to be built into the kernel. ext4 asks for the checksum only as
 /// it mounts, so does not list it.
@@ -23,17 +23,17 @@ type Module = (String, Vec<u8>);
 
 /// Each after those that it depends on. It reads that from the modules themselves, because a
 /// package that was only unpacked has no `modules.dep`.
-pub fn needed(folder: &Path) -> Result<Vec<Module>, ImageFault> {
+pub fn needed(folder: &Path) -> Result<Vec<Module>, ImageError> {
     let (mut files, mut modules) = (HashMap::new(), Vec::new());
     find(folder, &mut files)?;
     if files.is_empty() {
-        return Err(ImageFault::Input(format!("{} holds no kernel module", folder.display())));
+        return Err(ImageError::Input(format!("{} holds no kernel module", folder.display())));
     }
     WANTED.into_iter().try_for_each(|name| take(name, &mut files, &mut modules))?;
     Ok(modules)
 }
 
-fn find(folder: &Path, files: &mut HashMap<String, PathBuf>) -> Result<(), ImageFault> {
+fn find(folder: &Path, files: &mut HashMap<String, PathBuf>) -> Result<(), ImageError> {
     for entry in fs::read_dir(folder).map_err(|error| unreadable(folder, &error))?.flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             find(&entry.path(), files)?;
@@ -43,7 +43,7 @@ fn find(folder: &Path, files: &mut HashMap<String, PathBuf>) -> Result<(), Image
             if files.insert(name, entry.path()).is_some() && is_wanted {
                 let why =
                     "is there twice: give the folder of one kernel, as in /lib/modules/VERSION";
-                return Err(ImageFault::Input(format!("{} {why}", entry.file_name().display())));
+                return Err(ImageError::Input(format!("{} {why}", entry.file_name().display())));
             }
         }
     }
@@ -54,12 +54,12 @@ fn take(
     name: &str,
     files: &mut HashMap<String, PathBuf>,
     modules: &mut Vec<Module>,
-) -> Result<(), ImageFault> {
+) -> Result<(), ImageError> {
     let name = name.replace('-', "_");
     let Some(path) = files.remove(&name) else { return Ok(()) };
     let file = fs::read(&path).map_err(|error| unreadable(&path, &error))?;
     let module = kernel::unpack(&file)?
-        .ok_or_else(|| ImageFault::Input(format!("{} is no kernel module", path.display())))?;
+        .ok_or_else(|| ImageError::Input(format!("{} is no kernel module", path.display())))?;
     let depends = module.split(|&byte| byte == 0).find_map(|text| text.strip_prefix(b"depends="));
     let depends = String::from_utf8_lossy(depends.unwrap_or_default());
     depends.split(',').try_for_each(|other| take(other, files, modules))?;

@@ -23,14 +23,14 @@ use serde_json::{Value, json};
 
 use super::lines::Lines;
 use super::records::Operation;
-use super::{Aside, Call, Fault, Line, Tape};
+use super::{Annotations, Call, Fault, JournaledDriver, Line};
 
 #[derive(Deserialize)]
 struct Line1 {
     now: Time,
     event: Event1,
-    #[serde(default)]
-    aside: Aside,
+    #[serde(rename = "aside", default)]
+    annotations: Annotations,
     actions: Vec<Call1>,
 }
 
@@ -83,9 +83,9 @@ pub(super) struct RecordedWorld {
     unplayed: BTreeMap<(Label, Operation), VecDeque<usize>>,
     /// What is to come, in the order that a coordinator gave it: at one instant, the actions that
     /// took no time, then the timers by rank, and then what the hosts reported.
-    due: BTreeMap<(Time, Turn, u64), (Due, Aside)>,
+    due: BTreeMap<(Time, Turn, u64), (Due, Annotations)>,
     /// What the coordinator noted at each timer.
-    of_timers: VecDeque<Aside>,
+    of_timers: VecDeque<Annotations>,
     serial: u64,
     /// The time and the number of the journal's last line.
     end: (Time, u64),
@@ -104,7 +104,7 @@ struct End {
     line: u64,
     at: Time,
     completion: Completion,
-    aside: Aside,
+    annotations: Annotations,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -123,7 +123,7 @@ impl RecordedWorld {
     pub fn read(lines: &mut Lines<impl BufRead>, nodes: usize) -> Result<Self, Fault> {
         let (mut world, mut has_begun) = (Self::default(), false);
         let (mut under_way, mut labels) = (HashMap::<Op1, usize>::new(), HashMap::new());
-        while let Some(Line1 { now, event, aside, actions }) = lines.next()? {
+        while let Some(Line1 { now, event, annotations, actions }) = lines.next()? {
             let line = lines.number();
             let is_known = !matches!(event, Event1::NodeLost(node) if node.index() >= nodes);
             let is_first = !std::mem::replace(&mut has_begun, true);
@@ -134,15 +134,18 @@ impl RecordedWorld {
                 return Err(lines.garbled("it cannot follow the line before it"));
             }
             world.end = (now, line);
-            let mut report =
-                |due, aside| _ = world.due.insert((now, Turn::Report, line), (due, aside));
+            let mut report = |due, annotations| {
+                _ = world.due.insert((now, Turn::Report, line), (due, annotations))
+            };
             match event {
                 Event1::Begin => {
-                    _ = world.due.insert((now, Turn::Instant, 0), (Due::Event(Event::Begin), aside))
+                    _ = world
+                        .due
+                        .insert((now, Turn::Instant, 0), (Due::Event(Event::Begin), annotations))
                 }
-                Event1::Timer(_) => world.of_timers.push_back(aside),
+                Event1::Timer(_) => world.of_timers.push_back(annotations),
                 Event1::Done { op, phases, work, failure } => {
-                    let status = aside.ran.as_ref().and_then(|ran| ran.status).unwrap_or(1);
+                    let status = annotations.ran.as_ref().and_then(|ran| ran.status).unwrap_or(1);
                     let result = match failure {
                         Some(Reason::CommandFailed) => Ok(ExitStatus(status)),
                         _ => failure.map_or(Ok(ExitStatus(0)), Err),
@@ -150,14 +153,16 @@ impl RecordedWorld {
                     let completion =
                         Completion { op: OpId::Stop(Default::default()), phases, work, result };
                     let position = under_way.remove(&op).ok_or(Fault::Unasked { line })?;
-                    world.actions[position].end = Some(End { line, at: now, completion, aside });
+                    world.actions[position].end =
+                        Some(End { line, at: now, completion, annotations });
                 }
-                Event1::Died(id) => {
-                    labels.get(&id).into_iter().for_each(|it| report(Due::Died(*it), aside.clone()))
-                }
-                Event1::NodeLost(node) => report(Due::Event(Event::NodeLost(node)), aside),
-                Event1::Halt(None) => report(Due::Event(Event::Stuck), aside),
-                Event1::Halt(reason) => report(Due::Event(Event::Halt(reason)), aside),
+                Event1::Died(id) => labels
+                    .get(&id)
+                    .into_iter()
+                    .for_each(|it| report(Due::Died(*it), annotations.clone())),
+                Event1::NodeLost(node) => report(Due::Event(Event::NodeLost(node)), annotations),
+                Event1::Halt(None) => report(Due::Event(Event::Stuck), annotations),
+                Event1::Halt(reason) => report(Due::Event(Event::Halt(reason)), annotations),
             }
             for Start1 { node, op, action } in actions.into_iter().filter_map(|call| call.start) {
                 let label = Label { workload: action.workload, index: action.index };
@@ -177,30 +182,30 @@ impl RecordedWorld {
     /// Plays the next event, and returns the line that format 2 has for it.
     pub fn next<C: Client>(
         &mut self,
-        tape: &mut Tape<C>,
+        journaled: &mut JournaledDriver<C>,
         observer: &mut dyn Observer,
     ) -> Result<Option<Line<Event, Call>>, Fault> {
-        while let Some(((now, ..), (due, mut aside))) = self.due.pop_first() {
+        while let Some(((now, ..), (due, mut annotations))) = self.due.pop_first() {
             // A journal that the model has followed all the way ends where its coordinator did.
             if now > self.end.0 && self.difference.is_none() || now > Time::LIMIT {
                 break;
             }
             let event = match due {
-                Due::Died(label) => Event::Died(tape.find(label).unwrap_or(UNKNOWN)),
-                Due::Event(Event::Timer(_)) if tape.driver.is_over() => continue,
+                Due::Died(label) => Event::Died(journaled.find(label).unwrap_or(UNKNOWN)),
+                Due::Event(Event::Timer(_)) if journaled.driver.is_over() => continue,
                 Due::Event(Event::Timer(timer))
                     if now > self.end.0
-                        && self.is_stuck(tape)
-                        && !tape.driver.could_unblock(timer) =>
+                        && self.is_stuck(journaled)
+                        && !journaled.driver.could_unblock(timer) =>
                 {
                     Event::Stuck
                 }
                 Due::Event(event) => event,
             };
             if let Event::Timer(_) = event {
-                aside = self.of_timers.pop_front().unwrap_or_default();
+                annotations = self.of_timers.pop_front().unwrap_or_default();
             }
-            let line = tape.play(now, event, aside, observer)?;
+            let line = journaled.play(now, event, annotations, observer)?;
             line.calls.iter().filter_map(Call::effect).for_each(|effect| self.apply(effect, now));
             return Ok(Some(line));
         }
@@ -216,15 +221,15 @@ impl RecordedWorld {
         }))
     }
 
-    fn is_stuck<C: Client>(&self, tape: &Tape<C>) -> bool {
-        self.due.values().all(|(due, _)| matches!(due, Due::Event(Event::Timer(it)) if !tape.driver.could_unblock(*it)))
+    fn is_stuck<C: Client>(&self, journaled: &JournaledDriver<C>) -> bool {
+        self.due.values().all(|(due, _)| matches!(due, Due::Event(Event::Timer(it)) if !journaled.driver.could_unblock(*it)))
     }
 
     fn apply(&mut self, effect: Effect, now: Time) {
         self.serial += 1;
         match effect {
             Effect::SetTimer(at, timer) => {
-                let due = (Due::Event(Event::Timer(timer)), Aside::default());
+                let due = (Due::Event(Event::Timer(timer)), Annotations::default());
                 self.due.insert((at.max(now), Turn::Timer(timer.rank()), self.serial), due);
             }
             Effect::Start(node, op, action) => self.start(node, op, action, now),
@@ -252,9 +257,11 @@ impl RecordedWorld {
             let line = recorded.as_ref().map_or(self.end.1, |it| it.line);
             self.difference = Some(Fault::Diverged { line, now: describe(key, node, now), then });
         }
-        let (took, line, completion, aside) = match recorded.map(|it| (it.began, it.end.take())) {
-            Some((began, Some(End { line, at, completion, aside }))) => {
-                (at - began, line, completion, aside)
+        let (took, line, completion, annotations) = match recorded
+            .map(|it| (it.began, it.end.take()))
+        {
+            Some((began, Some(End { line, at, completion, annotations }))) => {
+                (at - began, line, completion, annotations)
             }
             Some((_, None)) => return,
             None => {
@@ -262,13 +269,18 @@ impl RecordedWorld {
                     if let Task::Exec(spec) = action.task { spec.work.alone() } else { Span::ZERO };
                 let mut completion = Completion::succeeded(op, Span::ZERO);
                 completion.phases.wait = alone.max(Span::MILLISECOND);
-                (completion.phases.wait, self.end.1 + self.serial, completion, Aside::default())
+                (
+                    completion.phases.wait,
+                    self.end.1 + self.serial,
+                    completion,
+                    Annotations::default(),
+                )
             }
         };
         let turn = if took == Span::ZERO { Turn::Instant } else { Turn::Report };
         self.due.insert(
             (now + took, turn, line),
-            (Due::Event(Event::Done(Completion { op, ..completion })), aside),
+            (Due::Event(Event::Done(Completion { op, ..completion })), annotations),
         );
     }
 }

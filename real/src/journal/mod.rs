@@ -5,11 +5,11 @@
 //! that no change of the model alters, and [`read`] makes all results from them. Its `event` and
 //! `calls` are in the model's own terms, and only [`replay`], at the same revision, looks at them.
 
+mod driver;
 mod format1;
-mod ledger;
 mod lines;
 mod records;
-mod tape;
+mod run_state;
 
 use std::collections::HashMap;
 use std::io::{self, BufRead};
@@ -25,12 +25,12 @@ use sandtable_model::world::{Effect, Event};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::protocol::{Facts, Ran};
+use crate::protocol::{HostInfo, ShellResult};
 use crate::{Runtime, Steal};
-use ledger::Ledger;
+pub(crate) use driver::{Call, JournaledDriver};
 use lines::Lines;
 pub use records::{Finished, Operation, Record};
-pub(crate) use tape::{Call, Tape};
+use run_state::RunState;
 
 pub const FORMAT: u32 = 2;
 /// How the first line of every journal begins.
@@ -48,7 +48,7 @@ pub struct Header {
     pub model_revision: u32,
     pub runtime: Runtime,
     /// For each node, the host's CPUs that it had, and that host.
-    pub nodes: Vec<(Vec<usize>, Facts)>,
+    pub nodes: Vec<(Vec<usize>, HostInfo)>,
     /// For each node, if a hosts file placed them. `runtime` is then the first node's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Placed>,
@@ -65,8 +65,8 @@ pub struct Placed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Line<E, C> {
     pub now: Time,
-    #[serde(default, skip_serializing_if = "Aside::is_empty")]
-    pub aside: Aside,
+    #[serde(rename = "aside", default, skip_serializing_if = "Annotations::is_empty")]
+    pub annotations: Annotations,
     pub facts: Vec<Record>,
     pub event: E,
     pub calls: Vec<C>,
@@ -75,13 +75,13 @@ pub(crate) struct Line<E, C> {
 /// What a reader is shown of each line.
 pub struct Entry<'a> {
     pub now: Time,
-    pub aside: &'a Aside,
+    pub annotations: &'a Annotations,
     pub facts: &'a [Record],
 }
 
 /// What the world knew of an event besides. The model is not told.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Aside {
+pub struct Annotations {
     /// For a timer, how long after `now` it was really handled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<Span>,
@@ -93,7 +93,7 @@ pub struct Aside {
     pub detail: Option<String>,
     /// For a shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ran: Option<Ran>,
+    pub ran: Option<ShellResult>,
     /// What the nodes have reported since the line before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steal: Option<Steal>,
@@ -154,12 +154,12 @@ pub fn read<C: Client>(
     if header.format == 1 {
         return replay((header, journal), scenario, client(), observer, each);
     }
-    let (mut lines, mut ledger) = (Lines::new(journal, 1), Ledger::new(scenario));
+    let (mut lines, mut state) = (Lines::new(journal, 1), RunState::new(scenario));
     while let Some(line) = lines.next::<Line<serde::de::IgnoredAny, serde::de::IgnoredAny>>()? {
-        ledger.fold(line.now, &line.facts, &mut observer).map_err(|why| lines.garbled(why))?;
-        each(Entry { now: line.now, aside: &line.aside, facts: &line.facts });
+        state.fold(line.now, &line.facts, &mut observer).map_err(|why| lines.garbled(why))?;
+        each(Entry { now: line.now, annotations: &line.annotations, facts: &line.facts });
     }
-    Ok(Verdict { cut_short: ledger.close(&mut observer), ..Verdict::default() })
+    Ok(Verdict { cut_short: state.close(&mut observer), ..Verdict::default() })
 }
 
 /// As [`read`], but feeds the events to a fresh model, which must make the same calls and give the
@@ -171,30 +171,31 @@ pub fn replay<C: Client>(
     mut observer: impl Observer,
     mut each: impl FnMut(Entry<'_>),
 ) -> Result<Verdict, Fault> {
-    let (mut tape, mut ledger) = (Tape::new(scenario, client), Ledger::new(scenario));
+    let (mut journaled, mut state) =
+        (JournaledDriver::new(scenario, client), RunState::new(scenario));
     let (mut lines, mut verdict) = (Lines::new(journal, 1), Verdict::default());
     let mut count = |line: &Line<Event, Call>| {
         verdict.events += 1;
         verdict.effects += line.calls.iter().filter_map(Call::effect).count() as u64;
-        each(Entry { now: line.now, aside: &line.aside, facts: &line.facts });
-        ledger.fold(line.now, &line.facts, &mut ())
+        each(Entry { now: line.now, annotations: &line.annotations, facts: &line.facts });
+        state.fold(line.now, &line.facts, &mut ())
     };
     if header.format == 1 {
         let mut world = format1::RecordedWorld::read(&mut lines, scenario.node_count())?;
-        while let Some(line) = world.next(&mut tape, &mut observer)? {
+        while let Some(line) = world.next(&mut journaled, &mut observer)? {
             count(&line).map_err(|why| lines.garbled(why))?;
         }
         verdict.difference = world.difference();
     } else if header.model_revision != REVISION {
         return Err(Fault::OtherRevision(header.model_revision));
     } else {
-        let (mut owed, mut now) = (Owed::default(), Time::ZERO);
+        let (mut owed, mut now) = (Outstanding::default(), Time::ZERO);
         while let Some(stored) = lines.next::<Line<Event, Value>>()? {
             if !(now..=Time::LIMIT).contains(&stored.now) || !owed.take(stored.event, scenario) {
                 return Err(Fault::Unasked { line: lines.number() });
             }
             now = stored.now;
-            let line = tape.play(now, stored.event, stored.aside, &mut observer)?;
+            let line = journaled.play(now, stored.event, stored.annotations, &mut observer)?;
             line.calls.iter().filter_map(Call::effect).for_each(|effect| owed.add(effect));
             let ours = line
                 .calls
@@ -206,7 +207,7 @@ pub fn replay<C: Client>(
             count(&line).map_err(|why| lines.garbled(why))?;
         }
     }
-    Ok(Verdict { cut_short: ledger.close(&mut observer), ..verdict })
+    Ok(Verdict { cut_short: state.close(&mut observer), ..verdict })
 }
 
 impl Header {
@@ -220,7 +221,7 @@ impl Header {
     }
 }
 
-impl Aside {
+impl Annotations {
     pub(crate) fn detail(detail: String) -> Self {
         Self { detail: Some(detail), ..Self::default() }
     }
@@ -233,12 +234,12 @@ impl Aside {
 /// How many times each timer and each completion is owed to the model, which trusts a world to
 /// give it no other.
 #[derive(Default)]
-struct Owed {
+struct Outstanding {
     has_begun: bool,
     counts: HashMap<String, u32>,
 }
 
-impl Owed {
+impl Outstanding {
     fn add(&mut self, effect: Effect) {
         let key = match effect {
             Effect::SetTimer(_, timer) => json!(timer),

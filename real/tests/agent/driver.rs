@@ -16,7 +16,7 @@ use sandtable_real::{Runtime, doctor};
 use tempfile::TempDir;
 
 /// Only so that a hang fails. Nothing is expected to come near it.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 pub const HOUR: Span = Span(3600 * Span::SECOND.0);
 
 /// A `TMPDIR`, and a folder at the head of `PATH`.
@@ -115,7 +115,7 @@ impl Agent {
     pub fn next(&mut self) -> Option<Report> {
         let output = self.output.as_mut().unwrap();
         if output.buffer().is_empty() {
-            let limit = Timespec::try_from(PATIENCE).unwrap();
+            let limit = Timespec::try_from(TIMEOUT).unwrap();
             let ready = poll(&mut [PollFd::new(output.get_ref(), PollFlags::IN)], Some(&limit));
             assert_eq!(ready, Ok(1), "the agent is silent");
         }
@@ -193,7 +193,7 @@ pub fn create(op: u64, sandbox: u64) -> Request {
 }
 
 pub fn exec(op: u64, sandbox: u64, cpu: Span, wait: Span) -> Request {
-    Request::Exec { op, sandbox, cpu, wait, threads: 1, intake: Default::default() }
+    Request::Exec { op, sandbox, cpu, wait, threads: 1, accesses: Default::default() }
 }
 
 pub fn stop(op: u64, sandbox: u64) -> Request {
@@ -207,7 +207,7 @@ pub fn ms(count: u64) -> Span {
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never happened that {what}");
+        assert!(start.elapsed() < TIMEOUT, "it never happened that {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
 }

@@ -9,11 +9,11 @@ mod driver;
 #[cfg(runtimes)]
 mod leftovers;
 #[cfg(runtimes)]
+mod lifecycle_ops;
+#[cfg(runtimes)]
 mod operations;
 #[cfg(runtimes)]
 mod refusals;
-#[cfg(runtimes)]
-mod upkeep;
 
 use std::process::ExitCode;
 
@@ -51,9 +51,9 @@ fn trials() -> Vec<Trial> {
         leftovers::ctrl_c_touches_nothing,
         leftovers::a_killed_agent_takes_its_sandboxes_along,
         leftovers::a_death_is_reported_once,
-        upkeep::a_pause_stops_a_commands_work_and_its_wait,
-        upkeep::a_reset_forgets_all_that_was_touched_since_the_create,
-        upkeep::snapshots_are_refused_where_there_are_none,
+        lifecycle_ops::a_pause_stops_a_commands_work_and_its_wait,
+        lifecycle_ops::a_reset_forgets_all_that_was_touched_since_the_create,
+        lifecycle_ops::snapshots_are_refused_where_there_are_none,
     );
     let process = on!([Process] =>
         operations::threads_split_the_work,
@@ -76,11 +76,11 @@ fn trials() -> Vec<Trial> {
         operations::the_largest_guest_boots,
         refusals::a_firecracker_without_seccomp_is_refused,
         refusals::an_old_firecracker_is_refused,
-        upkeep::a_child_has_its_parents_memory_and_goes_its_own_way,
-        upkeep::a_command_ends_once_wherever_a_swap_catches_it,
-        upkeep::a_swap_leaves_nothing_in_ram_and_loses_nothing,
-        upkeep::a_wipe_leaves_only_the_templates_and_a_killed_agent_only_a_folder,
-        upkeep::one_template_serves_every_variant_of_its_layers,
+        lifecycle_ops::a_child_has_its_parents_memory_and_goes_its_own_way,
+        lifecycle_ops::a_command_ends_once_wherever_a_swap_catches_it,
+        lifecycle_ops::a_swap_leaves_nothing_in_ram_and_loses_nothing,
+        lifecycle_ops::a_wipe_leaves_only_the_templates_and_a_killed_agent_only_a_folder,
+        lifecycle_ops::one_template_serves_every_variant_of_its_layers,
     );
     both.chain(process).chain(firecracker).collect()
 }
@@ -97,8 +97,8 @@ fn trials() -> Vec<Trial> {
 fn trial(name: &str, test: fn(Runtime), runtime: Runtime) -> Trial {
     let name = format!("{name}::{runtime}");
     Trial::test(name.clone(), move || {
-        match lack(runtime) {
-            Some(lack) => eprintln!("skipped: {name}: {lack}"),
+        match missing(runtime) {
+            Some(missing) => eprintln!("skipped: {name}: {missing}"),
             None => test(runtime),
         }
         Ok(())
@@ -106,7 +106,7 @@ fn trial(name: &str, test: fn(Runtime), runtime: Runtime) -> Trial {
 }
 
 /// Not the doctor's word, or a fault in the doctor would skip the tests that could find it.
-fn lack(runtime: Runtime) -> Option<&'static str> {
+fn missing(runtime: Runtime) -> Option<&'static str> {
     if runtime == Process || cfg!(not(runtimes)) {
         None
     } else if std::fs::File::options().read(true).write(true).open("/dev/kvm").is_err() {

@@ -9,7 +9,7 @@ use sandtable_real::protocol::{Outcome, Reason, Report, Request};
 use sandtable_real::{Runtime, Setup, doctor};
 
 use crate::driver::*;
-use crate::upkeep::{pause, prepared, resume};
+use crate::lifecycle_ops::{pause, prepared, resume};
 
 // Work is counted in rounds, and a core may since have sped up. It will not have doubled.
 fn at_least_half(measured: Span, asked: Span) -> bool {
@@ -49,7 +49,7 @@ pub fn contention_lengthens_a_command(runtime: Runtime) {
 pub fn threads_split_the_work(runtime: Runtime) {
     let site = Site::new();
     let mut agent = site.start(runtime);
-    let most = Setup::from(runtime).most_threads();
+    let most = Setup::from(runtime).max_threads();
     agent.succeed(Request::Create {
         op: 0,
         sandbox: 1,
@@ -63,7 +63,7 @@ pub fn threads_split_the_work(runtime: Runtime) {
         cpu,
         wait: Span::ZERO,
         threads,
-        intake: Default::default(),
+        accesses: Default::default(),
     };
     assert!(at_least_half(agent.succeed(exec(ms(80), 8)).cpu, ms(80)));
     agent.succeed(exec(ms(1), most));
@@ -171,7 +171,7 @@ pub fn every_operation_of_a_random_run_is_done_once(runtime: Runtime) {
 pub fn a_bad_request_changes_nothing(runtime: Runtime) {
     let site = Site::new();
     let mut agent = site.start(runtime);
-    let threads = Setup::from(runtime).most_threads() + 1;
+    let threads = Setup::from(runtime).max_threads() + 1;
     let wide = Request::Create {
         op: 0,
         sandbox: 1,
@@ -193,7 +193,7 @@ pub fn a_bad_request_changes_nothing(runtime: Runtime) {
             cpu: ms(1),
             wait: ms(1),
             threads,
-            intake: Default::default(),
+            accesses: Default::default(),
         };
         agent.fail(exec, Reason::BadRequest);
     }

@@ -7,8 +7,8 @@ use sandtable_model::world::World;
 
 use super::{Hardware, Node};
 use crate::cpu::{Cpu, CpuTask};
-use crate::due::Due;
-use crate::ops::Lane;
+use crate::event::SimEvent;
+use crate::ops::CpuMode;
 
 impl<O: Observer> Hardware<O> {
     /// Ends the shared jobs that have had their service.
@@ -19,15 +19,15 @@ impl<O: Observer> Hardware<O> {
         }
         for cpu in [&mut node.cpu]
             .into_iter()
-            .chain(node.crowd.as_mut().map(|crowd| &mut crowd.best_effort))
+            .chain(node.contention.as_mut().map(|contention| &mut contention.best_effort))
         {
-            while let Some(job) = cpu.take_finished(self.queue.now()) {
-                self.finished.push(job.number());
+            while let Some(cpu_task) = cpu.take_finished(self.queue.now()) {
+                self.finished.push(cpu_task.number());
             }
         }
         // Until the last of them has gone on, no start needs to set an event.
         node.cpu_due = Time::ZERO;
-        let age = |number: u32| self.jobs_started.wrapping_sub(self.ops[number].job_order);
+        let age = |number: u32| self.tasks_started.wrapping_sub(self.ops[number].start_order);
         self.finished.sort_unstable_by_key(|&number| std::cmp::Reverse(age(number)));
         for at in 0..self.finished.len() {
             self.end_stage(self.finished[at]);
@@ -38,31 +38,31 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(always)]
-    pub(super) fn start_job(&mut self, number: u32, work: Span, threads: u16) {
+    pub(super) fn start_cpu_task(&mut self, number: u32, work: Span, threads: u16) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let id = op.node;
         let node = &mut self.nodes[id.index()];
-        self.jobs_started = self.jobs_started.wrapping_add(1);
-        op.job_order = self.jobs_started;
-        if node.crowd.is_some() {
-            return self.start_job_in_crowd(number, work);
+        self.tasks_started = self.tasks_started.wrapping_add(1);
+        op.start_order = self.tasks_started;
+        if node.contention.is_some() {
+            return self.start_contended_task(number, work);
         } else if !node.cpu.has_cores_for(threads) {
-            return self.start_shared_job(number, work);
+            return self.start_shared_task(number, work);
         }
-        let (job, end) = node.cpu.join_alone(now, node.unshared.join(number), work, threads);
-        (op.job, op.lane) = (job, Lane::Alone);
+        let (cpu_task, end) = node.cpu.join_alone(now, node.unshared.insert(number), work, threads);
+        (op.cpu_task, op.mode) = (cpu_task, CpuMode::Alone);
         let (stamp, slot) = (op.stamp, op.slot());
-        self.queue.push(end, Due::Stage { op: number, stamp, slot }.pack());
+        self.queue.push(end, SimEvent::Stage { op: number, stamp, slot }.pack());
         self.record(Fact::Cpu { node: id, busy: threads.into(), runnable: threads.into() });
     }
 
     #[inline(always)]
-    pub(super) fn leave_cpu(&mut self, id: NodeId, threads: u16, lane: Lane, job: CpuTask) {
-        if lane != Lane::Alone {
-            return self.leave_shared_cpu(id, threads, lane);
+    pub(super) fn leave_cpu(&mut self, id: NodeId, threads: u16, mode: CpuMode, cpu_task: CpuTask) {
+        if mode != CpuMode::Alone {
+            return self.leave_shared_cpu(id, threads, mode);
         }
         let node = &mut self.nodes[id.index()];
-        node.unshared.leave(job.number());
+        node.unshared.remove(cpu_task.number());
         node.cpu.leave_alone(threads);
         self.record(Fact::Cpu {
             node: id,
@@ -73,8 +73,10 @@ impl<O: Observer> Hardware<O> {
 
     #[inline(never)]
     pub(super) fn rebalance(&mut self, id: NodeId, runnable: i64) {
-        let Node { cpu, crowd: Some(crowd), .. } = &mut self.nodes[id.index()] else { return };
-        crowd
+        let Node { cpu, contention: Some(contention), .. } = &mut self.nodes[id.index()] else {
+            return;
+        };
+        contention
             .rebalance(self.queue.now(), id, cpu, runnable)
             .into_iter()
             .for_each(|fact| self.record(fact));
@@ -83,11 +85,15 @@ impl<O: Observer> Hardware<O> {
     /// Makes sure that an event comes no later than the end of the node's next shared job.
     pub(super) fn watch_cpu(&mut self, id: NodeId) {
         let node = &mut self.nodes[id.index()];
-        let next = |cpu: &Cpu| cpu.next_job().map(|job| (cpu.end_of(job), job));
+        let next = |cpu: &Cpu| cpu.next_task().map(|cpu_task| (cpu.end_of(cpu_task), cpu_task));
         // Best-effort work that has no core has no end in sight.
-        let best_effort =
-            node.crowd.as_ref().map(|crowd| &crowd.best_effort).filter(|cpu| cpu.busy() > 0);
-        let Some((end, job)) = next(&node.cpu).into_iter().chain(best_effort.and_then(next)).min()
+        let best_effort = node
+            .contention
+            .as_ref()
+            .map(|contention| &contention.best_effort)
+            .filter(|cpu| cpu.busy() > 0);
+        let Some((end, cpu_task)) =
+            next(&node.cpu).into_iter().chain(best_effort.and_then(next)).min()
         else {
             return;
         };
@@ -95,39 +101,42 @@ impl<O: Observer> Hardware<O> {
         let at = end.min(Time(u64::MAX - 1));
         if at < node.cpu_due {
             (node.cpu_due, node.stamp) = (at, node.stamp.wrapping_add(1));
-            self.queue.push(at, Due::Cpu { node: id, stamp: node.stamp, op: job.number() }.pack());
+            self.queue.push(
+                at,
+                SimEvent::Cpu { node: id, stamp: node.stamp, op: cpu_task.number() }.pack(),
+            );
         }
     }
 
     #[inline(never)]
-    fn start_shared_job(&mut self, number: u32, work: Span) {
+    fn start_shared_task(&mut self, number: u32, work: Span) {
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
         let cpu = &mut self.nodes[id.index()].cpu;
-        let (job, busy) = cpu.join(self.queue.now(), number, work, threads);
-        (op.job, op.lane) = (job, Lane::Shared);
-        cpu.watch(job);
+        let (cpu_task, busy) = cpu.join(self.queue.now(), number, work, threads);
+        (op.cpu_task, op.mode) = (cpu_task, CpuMode::Shared);
+        cpu.watch(cpu_task);
         self.share(id);
         self.record(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
     }
 
     /// Here any start or end may change every job's speed, so none has an event of its own.
     #[inline(never)]
-    fn start_job_in_crowd(&mut self, number: u32, work: Span) {
+    fn start_contended_task(&mut self, number: u32, work: Span) {
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
-        op.lane = if op.lane == Lane::Alone { Lane::Shared } else { op.lane };
-        let cpu = self.nodes[id.index()].cpu_of(op.lane);
-        (op.job, _) = cpu.join(self.queue.now(), number, work, threads);
-        cpu.watch(op.job);
+        op.mode = if op.mode == CpuMode::Alone { CpuMode::Shared } else { op.mode };
+        let cpu = self.nodes[id.index()].cpu_of(op.mode);
+        (op.cpu_task, _) = cpu.join(self.queue.now(), number, work, threads);
+        cpu.watch(op.cpu_task);
         self.rebalance(id, threads.into());
         self.watch_cpu(id);
     }
 
     #[inline(never)]
-    fn leave_shared_cpu(&mut self, node: NodeId, threads: u16, lane: Lane) {
-        let busy = self.nodes[node.index()].cpu_of(lane).leave(self.queue.now(), threads);
-        if self.nodes[node.index()].crowd.is_some() {
+    fn leave_shared_cpu(&mut self, node: NodeId, threads: u16, mode: CpuMode) {
+        let busy = self.nodes[node.index()].cpu_of(mode).leave(self.queue.now(), threads);
+        if self.nodes[node.index()].contention.is_some() {
             self.rebalance(node, -i64::from(threads));
             self.watch_cpu(node);
         } else {
@@ -141,18 +150,18 @@ impl<O: Observer> Hardware<O> {
         let Node { cpu, unshared, .. } = &mut self.nodes[id.index()];
         for number in unshared.drain() {
             let op = &mut self.ops[number];
-            (op.stamp, op.lane, op.job) =
-                (op.stamp.wrapping_add(1), Lane::Shared, op.job.numbered(number));
-            cpu.watch(op.job);
+            (op.stamp, op.mode, op.cpu_task) =
+                (op.stamp.wrapping_add(1), CpuMode::Shared, op.cpu_task.numbered(number));
+            cpu.watch(op.cpu_task);
         }
         self.watch_cpu(id);
     }
 }
 
 impl Node {
-    pub(super) fn cpu_of(&mut self, lane: Lane) -> &mut Cpu {
-        match &mut self.crowd {
-            Some(crowd) if lane == Lane::BestEffort => &mut crowd.best_effort,
+    pub(super) fn cpu_of(&mut self, mode: CpuMode) -> &mut Cpu {
+        match &mut self.contention {
+            Some(contention) if mode == CpuMode::BestEffort => &mut contention.best_effort,
             _ => &mut self.cpu,
         }
     }

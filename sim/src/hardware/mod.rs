@@ -1,7 +1,7 @@
 //! The simulated nodes: they lead each action through its stages of shared CPU, lock and wait.
 
 mod cpu_tasks;
-mod lines;
+mod fifos;
 mod suspension;
 mod transfers;
 
@@ -16,15 +16,15 @@ use sandtable_model::scenario::incidents::{Disruption, share};
 use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Effect, Timer, World};
 
-use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, to_pay};
+use crate::contention::Contention;
+use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, stage_mask};
 use crate::cpu::Cpu;
-use crate::crowd::Crowd;
-use crate::due::{Due, Packed};
+use crate::event::{Packed, SimEvent};
 use crate::hardware::transfers::Transfers;
-use crate::ops::{Lane, Ops};
+use crate::ops::{CpuMode, Ops};
 use crate::paging::Paging;
 use crate::queue::Queue;
-use crate::roster::Roster;
+use crate::slab::Slab;
 use suspension::Suspension;
 
 pub(crate) struct Hardware<O> {
@@ -38,26 +38,26 @@ pub(crate) struct Hardware<O> {
     costs: Costs,
     paging: Option<Box<Paging>>,
     /// For each workload, the lane that its actions begin in.
-    lanes: Vec<Lane>,
+    modes: Vec<CpuMode>,
     nodes: Vec<Node>,
     ops: Ops,
-    jobs_started: u32,
+    tasks_started: u32,
     finished: Vec<u32>,
     suspended: BTreeMap<u32, Suspension>,
 }
 
 struct Node {
     cpu: Cpu,
-    crowd: Option<Box<Crowd>>,
+    contention: Option<Box<Contention>>,
     /// While there is a core for every thread, a job's end is known at its start, and is an event
     /// like any wait. These are the actions of such jobs, which are numbered by their place here.
-    unshared: Roster,
-    /// When its one current `Due::Cpu` comes. Too early is harmless, so a start that only slows
+    unshared: Slab,
+    /// When its one current `SimEvent::Cpu` comes. Too early is harmless, so a start that only slows
     /// the others sets no new one.
     cpu_due: Time,
     stamp: u32,
     /// For the launcher and the lock, actions and their stamps. The first has it; the rest wait or were cancelled.
-    lines: [VecDeque<(u32, u32)>; 2],
+    fifos: [VecDeque<(u32, u32)>; 2],
     /// Likewise those that wait to be dispatched, among some that no longer do.
     undispatched: VecDeque<(u32, u32)>,
 }
@@ -71,7 +71,7 @@ impl<O: Observer> World for Hardware<O> {
             Effect::Start(node, id, action) => self.start(node, id, action),
             Effect::Detach(_) | Effect::DeleteSnapshot(..) => {}
             Effect::Attach { .. } if self.paging.is_none() => {}
-            _ => self.apply_rarer(effect),
+            _ => self.apply_rare(effect),
         }
     }
 
@@ -85,7 +85,7 @@ impl<O: Observer> World for Hardware<O> {
 impl<O: Observer> Hardware<O> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn set_timer(&mut self, at: Time, timer: Timer) {
-        self.queue.push(at, Due::Timer(timer).pack());
+        self.queue.push(at, SimEvent::Timer(timer).pack());
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -93,27 +93,27 @@ impl<O: Observer> Hardware<O> {
         let Task::Exec(spec) = action.task else { return self.start_any(node, id, action) };
         let (workload, work) = (action.label.workload, spec.work);
         // Most commands cost the same each time, and then nothing is drawn.
-        let (Some((cost, of_cost)), None, false) =
+        let (Some((cost, cost_mask)), None, false) =
             (self.costs.fixed_exec(workload), &self.paging, spec.includes_overhead)
         else {
             // Made anew, so that the other way need not write it to memory.
             return self.start_any(node, id, Action { task: Task::Exec(spec), ..action });
         };
-        let lane = self.lanes[workload.index()];
-        let number = self.ops.add(id, node, (work.threads, lane), self.queue.now(), |lengths| {
+        let mode = self.modes[workload.index()];
+        let number = self.ops.add(id, node, (work.threads, mode), self.queue.now(), |lengths| {
             lengths[..COMMAND_CPU].copy_from_slice(cost);
             (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (work.cpu, work.wait);
-            of_cost | to_pay(&[work.cpu, work.wait]) << COMMAND_CPU
+            cost_mask | stage_mask(&[work.cpu, work.wait]) << COMMAND_CPU
         });
-        if of_cost == 0 && work.cpu != Span::ZERO {
-            self.start_job(number, work.cpu, work.threads);
+        if cost_mask == 0 && work.cpu != Span::ZERO {
+            self.start_cpu_task(number, work.cpu, work.threads);
         } else {
             self.enter_stage(number);
         }
     }
 
     #[inline(never)]
-    fn apply_rarer(&mut self, effect: Effect) {
+    fn apply_rare(&mut self, effect: Effect) {
         match effect {
             Effect::Cancel(node, id) => self.cancel(node, id),
             Effect::Suspend(command) => {
@@ -127,8 +127,8 @@ impl<O: Observer> Hardware<O> {
             }
             Effect::Wipe(node) => self.end_transfers(node),
             Effect::ThrottleNode(node, millionths) => {
-                let crowd = self.nodes[node.index()].crowd.iter_mut();
-                crowd.for_each(|crowd| crowd.pace = Some(share(millionths)));
+                let contention = self.nodes[node.index()].contention.iter_mut();
+                contention.for_each(|contention| contention.pace = Some(share(millionths)));
                 self.rebalance(node, 0);
                 self.watch_cpu(node);
             }
@@ -144,17 +144,17 @@ impl<O: Observer> Hardware<O> {
     fn cancel(&mut self, node: NodeId, id: OpId) {
         let Some(number) = self.ops.under_way(id) else { return };
         let op = &mut self.ops[number];
-        if let Some(Suspension::Still { left, .. }) = self.suspended.remove(&number) {
+        if let Some(Suspension::Stopped { left, .. }) = self.suspended.remove(&number) {
             op.cut_short(left);
             op.give_up();
             return self.done.push_back(number);
         }
         let mut undone = Span::ZERO;
         if op.stage() == Stage::Cpu {
-            let cpu = self.nodes[node.index()].cpu_of(op.lane);
-            undone = cpu.work_left(self.queue.now(), op.job, op.threads_now());
-            if op.lane != Lane::Alone {
-                cpu.unwatch(op.job);
+            let cpu = self.nodes[node.index()].cpu_of(op.mode);
+            undone = cpu.work_left(self.queue.now(), op.cpu_task, op.threads_now());
+            if op.mode != CpuMode::Alone {
+                cpu.unwatch(op.cpu_task);
             }
         }
         op.cut_short(undone);
@@ -164,21 +164,21 @@ impl<O: Observer> Hardware<O> {
 
     pub fn new(scenario: &Scenario, observer: O) -> Self {
         let classes = scenario.all_workloads().map(|workload| workload.resources.is_best_effort);
-        let lanes: Vec<_> = classes
-            .map(|is_best_effort| if is_best_effort { Lane::BestEffort } else { Lane::Alone })
+        let modes: Vec<_> = classes
+            .map(|is_best_effort| if is_best_effort { CpuMode::BestEffort } else { CpuMode::Alone })
             .collect();
-        let has_best_effort = lanes.contains(&Lane::BestEffort);
+        let has_best_effort = modes.contains(&CpuMode::BestEffort);
         let may_slow = scenario
             .incidents
             .iter()
             .any(|incident| matches!(incident.effect, Disruption::Slow { .. }));
         let nodes = scenario.each_node().map(|group| Node {
-            crowd: Crowd::new(group, has_best_effort, may_slow),
+            contention: Contention::new(group, has_best_effort, may_slow),
             cpu: Cpu::new(group.cores, group.speed),
-            unshared: Roster::default(),
+            unshared: Slab::default(),
             cpu_due: Time::NEVER,
             stamp: 0,
-            lines: Default::default(),
+            fifos: Default::default(),
             undispatched: VecDeque::new(),
         });
         Self {
@@ -189,10 +189,10 @@ impl<O: Observer> Hardware<O> {
             transfers: Transfers::new(scenario),
             costs: Costs::new(scenario),
             paging: Paging::new(scenario),
-            lanes,
+            modes,
             nodes: nodes.collect(),
             ops: Ops::default(),
-            jobs_started: 0,
+            tasks_started: 0,
             finished: Vec::new(),
             suspended: BTreeMap::new(),
         }
@@ -208,8 +208,8 @@ impl<O: Observer> Hardware<O> {
             (Task::Exec(spec), _) => spec,
             _ => Default::default(),
         };
-        let (lane, now) = (self.lanes[label.workload.index()], self.queue.now());
-        let number = self.ops.add(id, node, (spec.work.threads, lane), now, |lengths| {
+        let (mode, now) = (self.modes[label.workload.index()], self.queue.now());
+        let number = self.ops.add(id, node, (spec.work.threads, mode), now, |lengths| {
             *lengths = self.costs.draw(id, action, now);
             if spec.includes_overhead {
                 deduct_overhead(lengths);
@@ -217,16 +217,16 @@ impl<O: Observer> Hardware<O> {
             if let Some((paging, sandbox)) = self.paging.as_mut().zip(id.sandbox()) {
                 paging.charge(sandbox, label.workload, task, lengths);
             }
-            to_pay(lengths)
+            stage_mask(lengths)
         });
         self.enter_stage(number);
     }
 
     /// An action of the node's own that takes this much CPU work, and nothing else.
     pub fn work(&mut self, node: NodeId, id: OpId, cpu: Span) {
-        let number = self.ops.add(id, node, (1, Lane::Alone), self.queue.now(), |lengths| {
+        let number = self.ops.add(id, node, (1, CpuMode::Alone), self.queue.now(), |lengths| {
             *lengths = std::array::from_fn(|at| if at == COST_CPU { cpu } else { Span::ZERO });
-            to_pay(lengths)
+            stage_mask(lengths)
         });
         self.enter_stage(number);
     }
@@ -296,11 +296,11 @@ impl<O: Observer> Hardware<O> {
 
     fn is_live(&self, due: Packed, counts: impl Fn(Timer) -> bool) -> bool {
         match due.unpack() {
-            Due::Timer(timer) => counts(timer),
-            Due::Cpu { node, stamp, .. } => self.nodes[node.index()].stamp == stamp,
-            Due::Stage { op, stamp, .. } => self.ops[op].stamp == stamp,
-            Due::Request { .. } => true,
-            Due::Flow { flow, stamp } => self.transfers.network.stamp(flow) == stamp,
+            SimEvent::Timer(timer) => counts(timer),
+            SimEvent::Cpu { node, stamp, .. } => self.nodes[node.index()].stamp == stamp,
+            SimEvent::Stage { op, stamp, .. } => self.ops[op].stamp == stamp,
+            SimEvent::Request { .. } => true,
+            SimEvent::Flow { flow, stamp } => self.transfers.network.stamp(flow) == stamp,
         }
     }
 
@@ -313,9 +313,9 @@ impl<O: Observer> Hardware<O> {
         }
         let length = op.length();
         match op.stage() {
-            Stage::Cpu => self.start_job(number, length, op.threads_now()),
+            Stage::Cpu => self.start_cpu_task(number, length, op.threads_now()),
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
-            stage => self.wait_in_line(number, stage),
+            stage => self.enqueue(number, stage),
         }
     }
 
@@ -328,14 +328,14 @@ impl<O: Observer> Hardware<O> {
     #[inline(always)]
     fn end_stage_or(&mut self, number: u32, done: impl FnOnce(&mut Self)) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
-        let (node, threads, lane, stage) = (op.node, op.threads_now(), op.lane, op.stage());
+        let (node, threads, mode, stage) = (op.node, op.threads_now(), op.mode, op.stage());
         op.end_stage(now);
-        let (goes_on, job) = (op.is_under_way(), op.job);
+        let (goes_on, cpu_task) = (op.is_under_way(), op.cpu_task);
         if stage == Stage::Cpu {
-            self.leave_cpu(node, threads, lane, job);
-        } else if stage.is_a_turn() {
-            self.leave_line(node, stage, number);
-            if !self.suspended.is_empty() && self.halts_after_turn(number) {
+            self.leave_cpu(node, threads, mode, cpu_task);
+        } else if stage.is_exclusive() {
+            self.dequeue(node, stage, number);
+            if !self.suspended.is_empty() && self.halts_after_release(number) {
                 return;
             }
         }
@@ -352,6 +352,7 @@ impl<O: Observer> Hardware<O> {
     #[inline(always)]
     fn end_stage_at(&mut self, number: u32, at: Time) {
         let op = &self.ops[number];
-        self.queue.push(at, Due::Stage { op: number, stamp: op.stamp, slot: op.slot() }.pack());
+        self.queue
+            .push(at, SimEvent::Stage { op: number, stamp: op.stamp, slot: op.slot() }.pack());
     }
 }

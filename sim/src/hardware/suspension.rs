@@ -5,24 +5,24 @@ use sandtable_model::units::{Span, Time};
 
 use super::Hardware;
 use crate::costs::Stage;
-use crate::ops::Lane;
+use crate::ops::CpuMode;
 
 #[derive(Clone, Copy)]
 pub(super) enum Suspension {
     /// It has the lock or the launcher, and finishes with that first.
     Finishing,
     /// With this much of its stage to go.
-    Still { left: Span, since: Time },
+    Stopped { left: Span, since: Time },
 }
 
 impl<O: Observer> Hardware<O> {
     pub(super) fn suspend(&mut self, number: u32) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
-        let (id, threads, lane, length) = (op.node, op.threads_now(), op.lane, op.length());
+        let (id, threads, mode, length) = (op.node, op.threads_now(), op.mode, op.length());
         let (node, stage) = (&mut self.nodes[id.index()], op.stage());
         let left = match stage {
             Stage::Launcher | Stage::Lock
-                if node.lines[stage as usize].front() == Some(&(number, op.stamp)) =>
+                if node.fifos[stage as usize].front() == Some(&(number, op.stamp)) =>
             {
                 self.suspended.insert(number, Suspension::Finishing);
                 return;
@@ -30,17 +30,17 @@ impl<O: Observer> Hardware<O> {
             Stage::Launcher | Stage::Lock | Stage::Dispatch => length,
             Stage::Wait => op.stage_began + length - now,
             Stage::Cpu => {
-                if lane != Lane::Alone {
-                    node.cpu_of(lane).unwatch(op.job);
+                if mode != CpuMode::Alone {
+                    node.cpu_of(mode).unwatch(op.cpu_task);
                 }
-                node.cpu_of(lane).work_left(now, op.job, threads).min(length)
+                node.cpu_of(mode).work_left(now, op.cpu_task, threads).min(length)
             }
         };
         op.stamp = op.stamp.wrapping_add(1);
-        let job = op.job;
-        self.suspended.insert(number, Suspension::Still { left, since: now });
+        let cpu_task = op.cpu_task;
+        self.suspended.insert(number, Suspension::Stopped { left, since: now });
         if stage == Stage::Cpu {
-            self.leave_cpu(id, threads, lane, job);
+            self.leave_cpu(id, threads, mode, cpu_task);
             self.watch_cpu(id);
             self.dispatch(id);
         }
@@ -48,24 +48,24 @@ impl<O: Observer> Hardware<O> {
 
     /// Whether an action that has just had its turn is to go no further.
     #[inline(never)]
-    pub(super) fn halts_after_turn(&mut self, number: u32) -> bool {
+    pub(super) fn halts_after_release(&mut self, number: u32) -> bool {
         let op = &self.ops[number];
         let next = self.suspended.remove(&number).filter(|_| op.is_under_way());
-        let still = next
-            .map(|_| (number, Suspension::Still { left: op.length(), since: self.queue.now() }));
-        self.suspended.extend(still);
-        still.is_some()
+        let stopped = next
+            .map(|_| (number, Suspension::Stopped { left: op.length(), since: self.queue.now() }));
+        self.suspended.extend(stopped);
+        stopped.is_some()
     }
 
     pub(super) fn resume(&mut self, number: u32) {
-        let Some(Suspension::Still { left, since }) = self.suspended.remove(&number) else {
+        let Some(Suspension::Stopped { left, since }) = self.suspended.remove(&number) else {
             return;
         };
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         op.stage_began += now - since;
         let threads = op.threads_now();
         match op.stage() {
-            Stage::Cpu => self.start_job(number, left, threads),
+            Stage::Cpu => self.start_cpu_task(number, left, threads),
             Stage::Wait => self.end_stage_at(number, now + left),
             Stage::Launcher | Stage::Lock | Stage::Dispatch => self.enter_stage(number),
         }

@@ -6,7 +6,7 @@ use sandtable_model::ids::{NodeId, TransferId};
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Span, Time};
 
-use crate::due::Due;
+use crate::event::SimEvent;
 use crate::hardware::Hardware;
 use crate::network::Network;
 
@@ -43,7 +43,8 @@ impl<O: Observer> Hardware<O> {
         if route == Route::Disk || *latency == Span::ZERO {
             self.request_answered(slot);
         } else {
-            self.queue.push(self.queue.now() + *latency, Due::Request { transfer: slot }.pack());
+            self.queue
+                .push(self.queue.now() + *latency, SimEvent::Request { transfer: slot }.pack());
         }
     }
 
@@ -104,22 +105,22 @@ impl<O: Observer> Hardware<O> {
             let (flow, at) = (network.flow(number), end.clamp(now, Time(u64::MAX - 1)));
             if at < flow.due {
                 (flow.due, flow.stamp) = (at, flow.stamp.wrapping_add(1));
-                self.queue.push(at, Due::Flow { flow: number, stamp: flow.stamp }.pack());
+                self.queue.push(at, SimEvent::Flow { flow: number, stamp: flow.stamp }.pack());
             }
         }
         if self.observer.audits() {
-            self.tell_of_flows();
+            self.report_flows();
         }
     }
 
     /// This costs as much as there are flows that a full store holds back.
     #[cold]
-    fn tell_of_flows(&mut self) {
+    fn report_flows(&mut self) {
         let network = &mut self.transfers.network;
         let numbers: Vec<_> = network.held().chain(network.solved.iter().copied()).collect();
         for number in numbers {
             let (rate, flow) = (network.total_rate(number), network.flow(number));
-            let change = (rate - std::mem::replace(&mut flow.told_rate, rate)) * 1e9;
+            let change = (rate - std::mem::replace(&mut flow.reported_rate, rate)) * 1e9;
             let fact = Fact::Flow { node: flow.node, route: flow.route, change };
             self.observer.observe(self.queue.now(), fact);
         }

@@ -7,13 +7,13 @@ use sandtable_model::action::Route;
 use sandtable_model::ids::NodeId;
 use sandtable_model::units::{Bytes, Span, Time};
 
-use super::store::Standing;
+use super::store::StoreShare;
 
 pub(crate) struct Flow {
     pub node: NodeId,
     pub route: Route,
     /// Bytes a nanosecond of all together, as observers were last told.
-    pub told_rate: f64,
+    pub reported_rate: f64,
     /// When its one current event comes. Too early is harmless.
     pub due: Time,
     pub stamp: u32,
@@ -21,7 +21,7 @@ pub(crate) struct Flow {
     pub(super) links: Vec<(usize, usize)>,
     /// Whether it passes a store that has a limit.
     pub(super) uses_store: bool,
-    pub(super) standing: Standing,
+    pub(super) store_share: StoreShare,
     /// The bytes that each had had at `updated`, and those that each gets in a nanosecond.
     pub(super) served: f64,
     pub(super) updated: Time,
@@ -42,12 +42,12 @@ impl Flow {
         Self {
             node,
             route,
-            told_rate: 0.0,
+            reported_rate: 0.0,
             due: Time::NEVER,
             stamp: 0,
             links: links.map(|link| (link, 0)).collect(),
             uses_store,
-            standing: Standing::Absent,
+            store_share: StoreShare::Absent,
             served: 0.0,
             updated: Time::ZERO,
             rate: 0.0,

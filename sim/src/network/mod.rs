@@ -14,7 +14,7 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Time};
 
 use flow::Flow;
-use store::{Standing, Store};
+use store::{Store, StoreShare};
 
 pub(crate) struct Network {
     /// Each node's way in, way out and disk.
@@ -92,7 +92,9 @@ impl Network {
     /// When a flow needs an event. That of the first held flow changes all of them, so the rest need none.
     pub fn next_event(&mut self, number: u32) -> Option<Time> {
         let flow = &mut self.flows[number as usize];
-        if matches!(flow.standing, Standing::Held { .. }) && self.store.held().next()? != number {
+        if matches!(flow.store_share, StoreShare::Held { .. })
+            && self.store.held().next()? != number
+        {
             return None;
         }
         self.store.catch_up(flow);

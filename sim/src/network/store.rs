@@ -27,7 +27,7 @@ pub(super) struct Store {
 
 /// A flow's place in the store's books. Its transfers must not change while it has one.
 #[derive(Clone, Copy)]
-pub(super) enum Standing {
+pub(super) enum StoreShare {
     Absent,
     /// It runs at its ceiling: the rate that the nodes' links allow.
     Free,
@@ -65,15 +65,15 @@ impl Store {
 
     /// Of all of a flow's transfers together.
     pub fn total_rate(&self, flow: &Flow) -> f64 {
-        match flow.standing {
-            Standing::Held { .. } => self.level * flow.count() as f64,
+        match flow.store_share {
+            StoreShare::Held { .. } => self.level * flow.count() as f64,
             _ => flow.total_rate(),
         }
     }
 
     /// Brings a held flow's own counter and rate up to the store's.
     pub fn catch_up(&self, flow: &mut Flow) {
-        if let Standing::Held { from, .. } = &mut flow.standing {
+        if let StoreShare::Held { from, .. } = &mut flow.store_share {
             flow.served += self.served - std::mem::replace(from, self.served);
             (flow.updated, flow.rate) = (self.updated, self.level);
         }
@@ -81,15 +81,15 @@ impl Store {
 
     pub fn leave(&mut self, number: u32, flow: &mut Flow) {
         self.catch_up(flow);
-        match std::mem::replace(&mut flow.standing, Standing::Absent) {
-            Standing::Absent => {}
-            Standing::Free => {
+        match std::mem::replace(&mut flow.store_share, StoreShare::Absent) {
+            StoreShare::Absent => {}
+            StoreShare::Free => {
                 self.free.remove(&(flow.rate.to_bits(), number));
                 // Drops the dust of all that was added and taken away.
                 self.free_rate =
                     if self.free.is_empty() { 0.0 } else { self.free_rate - flow.total_rate() };
             }
-            Standing::Held { ceiling, end, .. } => {
+            StoreShare::Held { ceiling, end, .. } => {
                 self.held.remove(&(ceiling.to_bits(), number));
                 self.ends.remove(&(end, number));
                 self.held_transfers -= flow.count();
@@ -150,14 +150,14 @@ impl Store {
 
     fn hold(&mut self, number: u32, flow: &mut Flow) {
         let end = (self.served + flow.least_left().unwrap_or(0.0).max(0.0)).to_bits();
-        flow.standing = Standing::Held { ceiling: flow.rate, from: self.served, end };
+        flow.store_share = StoreShare::Held { ceiling: flow.rate, from: self.served, end };
         self.held.insert((flow.rate.to_bits(), number));
         self.ends.insert((end, number));
         self.held_transfers += flow.count();
     }
 
     fn set_free(&mut self, number: u32, flow: &mut Flow) {
-        flow.standing = Standing::Free;
+        flow.store_share = StoreShare::Free;
         self.free.insert((flow.rate.to_bits(), number));
         self.free_rate += flow.total_rate();
     }

@@ -46,7 +46,7 @@ struct Late<T> {
 /// A bucket with more is split rather than sorted.
 const SORTED_AT_ONCE: usize = 2048;
 /// With more late events than this, the batch is too long a time.
-const MOST_LATE: usize = 128;
+const MAX_LATE: usize = 128;
 /// Long enough that few events begin a batch, where nothing was prefetched for them.
 const BATCH: usize = 128;
 /// The caller hears of so many events at once. A prefetch holds up the processor until its address is
@@ -170,7 +170,7 @@ impl<T: Ranked> Queue<T> {
         let order = u128::from(entry.at.0) << 64
             | u128::from(u64::from(entry.item.rank()) << 56 | self.late_count);
         self.late.push(Late { item: entry.item, order });
-        if self.late.len() > MOST_LATE && self.horizon > self.now && self.wheel.reaches(self.now) {
+        if self.late.len() > MAX_LATE && self.horizon > self.now && self.wheel.reaches(self.now) {
             self.narrow();
         }
     }

@@ -1,6 +1,6 @@
 //! `sim explain`.
 
-mod telling;
+mod render;
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ use crate::scenario::Scenario;
 use crate::simulate::Simulate;
 use crate::twin::reading;
 use crate::words;
-use telling::tell;
+use render::tell;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,6 +1,6 @@
 //! Measures a host by running small scenarios on it, and infers what it charges.
 
-mod upkeep;
+mod lifecycle;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -12,25 +12,26 @@ use sandtable_real::{Runtime, Steal, doctor};
 use super::budget::Budget;
 use super::hosting::Hosting;
 use super::inference::{
-    Bound, Cost, HOGS_PER_CORE, Inference, MOUNTED, Measurements, PAGED, Sample, Samples, median,
+    Bound, Cost, Inference, MOUNTED, Measurements, PAGED, SPINNERS_PER_CORE, Sample, Samples,
+    median,
 };
+use super::inventory::Inventory;
 use super::reading;
-use super::site::Site;
 use crate::error::{Error, ErrorKind};
 use crate::results::Summary;
 use crate::scenario::Layers;
 use crate::words;
-pub use upkeep::Upkeep;
+pub use lifecycle::LifecycleExperiment;
 
 /// The node and the sandboxes to measure.
 pub struct Subject {
     /// Of one host.
-    pub site: Site,
+    pub inventory: Inventory,
     /// `None` for all that the host has.
     pub cores: Option<u32>,
     pub memory: Bytes,
     /// `None` measures only creates, commands and stops.
-    pub upkeep: Option<Upkeep>,
+    pub lifecycle: Option<LifecycleExperiment>,
     pub quick: bool,
 }
 
@@ -66,11 +67,11 @@ const QUICK_ROUNDS: u32 = 2;
 /// About how long the seldom arrivals, and the churn, go on in a round.
 const SECONDS_ALONE: f64 = 1.5;
 const SECONDS_OF_CHURN: f64 = 0.8;
-const HOGS: &str = "hogs";
+const SPINNERS: &str = "spinners";
 
 impl Subject {
-    pub fn bench(&self, go_on: &dyn Fn() -> bool) -> Result<Bench<'_>, Error> {
-        let host = self.site.stations[0].survey(self.cores, go_on)?;
+    pub fn bench(&self, keep_going: &dyn Fn() -> bool) -> Result<Bench<'_>, Error> {
+        let host = self.inventory.targets[0].survey(self.cores, keep_going)?;
         let cores = self.cores.unwrap_or(host.cores().max(1));
         Ok(Bench { subject: self, cores, host, steal: RefCell::default() })
     }
@@ -82,10 +83,10 @@ impl Bench<'_> {
         &self,
         mut progress: impl FnMut(f64) -> Result<(), Error>,
     ) -> Result<Calibration, Error> {
-        let (cores, Subject { site, memory, quick, upkeep, .. }) =
+        let (cores, Subject { inventory, memory, quick, lifecycle, .. }) =
             (u64::from(self.cores), self.subject);
-        let station = &site.stations[0];
-        let (runtime, footprint) = (station.host.setup.runtime, station.host.setup.footprint());
+        let target = &inventory.targets[0];
+        let (runtime, footprint) = (target.host.setup.runtime, target.host.setup.footprint());
         // A first few size the experiments, and warm the host's caches.
         let (pilot, summary, version) =
             self.run(0, *memory, "count = 8\narrivals.closed = 1", || progress(0.0))?;
@@ -93,9 +94,9 @@ impl Bench<'_> {
             median(&samples.iter().map(of).collect::<Vec<_>>())
         };
         let create_alone = typical(&pilot.create, |s| s.wall);
-        let create_in_a_crowd = typical(&pilot.create, |s| s.launch)
+        let create_in_a_burst = typical(&pilot.create, |s| s.launch)
             .max(typical(&pilot.create, |s| s.cpu) / cores as f64);
-        let largest_burst = self.largest_burst(*memory, create_in_a_crowd);
+        let largest_burst = self.largest_burst(*memory, create_in_a_burst);
 
         let rate = (0.2 / create_alone).min(30.0);
         let count = (rate * SECONDS_ALONE).ceil().max(4.0);
@@ -104,24 +105,24 @@ impl Bench<'_> {
             0.5 / rate,
             1.5 / rate
         );
-        let crowded = self.crowd(&alone, create_alone, count / rate);
+        let loaded = self.under_load(&alone, create_alone, count / rate);
         // They stay until the whole burst is ready, so that no stop falls into it.
         let burst = |size: u64| {
             format!(
                 "count = {size}\nlifetime = '{}s'",
-                1.2 * (create_alone + size as f64 * create_in_a_crowd)
+                1.2 * (create_alone + size as f64 * create_in_a_burst)
             )
         };
         let clients = (16 * cores).min(largest_burst);
-        let lives = ((SECONDS_OF_CHURN / create_in_a_crowd) as u64).max(4 * clients);
+        let lives = ((SECONDS_OF_CHURN / create_in_a_burst) as u64).max(4 * clients);
         let churn = format!("count = {lives}\narrivals.closed = {clients}");
 
         // One at a time on each of a few cores, so that none waits for another's.
-        let (setup, pagers) = (&station.host.setup, cores.min(4));
+        let (setup, pagers) = (&target.host.setup, cores.min(4));
         let mut paging =
             format!("count = {}\narrivals.closed = {pagers}\nresident = '{PAGED}B'", 2 * pagers);
-        let mounts = setup.most_layers() > 0
-            && runtime.lack_of_layers(&version, self.host.address_bits).is_none();
+        let mounts = setup.max_layers() > 0
+            && runtime.why_no_layers(&version, self.host.address_bits).is_none();
         if mounts {
             paging += &format!(
                 "\nsteps = 1\nimage = 'l'\nloading = 'eager'\n[layers.l]\nsize = '{PAGED}B'"
@@ -143,7 +144,7 @@ impl Bench<'_> {
                 })
             };
             measured.alone.append(run(&alone)?.0);
-            measured.crowded.append(run(&crowded)?.0);
+            measured.loaded.append(run(&loaded)?.0);
             for quarters in if *quick { &[2, 4][..] } else { &[2, 3, 4] } {
                 measured.bursts.push(run(&burst(largest_burst * quarters / 4))?.0.create);
             }
@@ -152,26 +153,26 @@ impl Bench<'_> {
             // The last stops' waits overlap with nothing.
             let busy = summary.all.makespan_s - typical(&pilot.stop, |s| s.wall - s.cpu);
             measured.seconds_per_life.push(busy / lives as f64);
-            if setup.most_touched().0 >= PAGED {
+            if setup.max_touched().0 >= PAGED {
                 measured.paging.append(run(&paging)?.0);
             }
             if mounts {
                 measured.mounting.append(&mut run(&mounting)?.0.create);
             }
-            if let Some(upkeep) = upkeep.filter(|_| !quick || round == 0) {
-                let go_on = || progress(f64::from(round) / f64::from(rounds));
-                upkeep.measure(
+            if let Some(lifecycle) = lifecycle.filter(|_| !quick || round == 0) {
+                let keep_going = || progress(f64::from(round) / f64::from(rounds));
+                lifecycle.measure(
                     self,
                     round,
-                    [create_alone, create_in_a_crowd],
+                    [create_alone, create_in_a_burst],
                     &mut measured,
-                    go_on,
+                    keep_going,
                 )?;
             }
         }
         let host = summary.real.map(|real| real.host).unwrap_or_default();
         Ok(Calibration {
-            name: station.name().map(Into::into),
+            name: target.name().map(Into::into),
             host,
             runtime,
             cores: self.cores,
@@ -183,23 +184,23 @@ impl Bench<'_> {
     }
 
     /// As many as the host has room for, and makes in about a second.
-    fn largest_burst(&self, memory: Bytes, create_in_a_crowd: f64) -> u64 {
-        let setup = &self.subject.site.stations[0].host.setup;
+    fn largest_burst(&self, memory: Bytes, create_in_a_burst: f64) -> u64 {
+        let setup = &self.subject.inventory.targets[0].host.setup;
         let room =
             Budget::of(&self.host).room_for(setup.footprint().of(memory), setup.disk_per_sandbox());
         (64 * u64::from(self.cores))
             .clamp(128, 1024)
-            .min((1.0 / create_in_a_crowd) as u64)
+            .min((1.0 / create_in_a_burst) as u64)
             .min(room / 2)
             .max(4)
     }
 
     /// The workload beside hogs that stay for `seconds`. Their commands never finish, so the expiry of
     /// the first ends the samples.
-    fn crowd(&self, workload: &str, create_alone: f64, seconds: f64) -> String {
-        let (hogs, lead) = (HOGS_PER_CORE * self.cores, 8.0 * create_alone);
+    fn under_load(&self, workload: &str, create_alone: f64, seconds: f64) -> String {
+        let (spinners, lead) = (SPINNERS_PER_CORE * self.cores, 8.0 * create_alone);
         format!(
-            "start = '{lead}s'\n{workload}\n[workloads.{HOGS}]\ncount = {hogs}\ncpu = 0\nexec.cpu = '1h'\nttl = '{}s'",
+            "start = '{lead}s'\n{workload}\n[workloads.{SPINNERS}]\ncount = {spinners}\ncpu = 0\nexec.cpu = '1h'\nttl = '{}s'",
             lead + seconds
         )
     }
@@ -210,7 +211,7 @@ impl Bench<'_> {
         seed: u32,
         Bytes(memory): Bytes,
         workload: &str,
-        mut go_on: impl FnMut() -> Result<(), Error>,
+        mut keep_going: impl FnMut() -> Result<(), Error>,
     ) -> Result<(Samples, Summary, String), Error> {
         let cores = self.cores;
         let text = format!(
@@ -218,15 +219,15 @@ impl Bench<'_> {
         );
         let scenario = crate::presets::layers_from_text(&text).and_then(Layers::resolve);
         let (scenario, mut journal) = (scenario.map_err(Error::without_place)?, Vec::new());
-        let hosting = Hosting::new(&scenario.model, &self.subject.site)?;
-        let started = hosting.start(|_| go_on().is_ok()).map_err(|error| match error.kind() {
+        let hosting = Hosting::new(&scenario.model, &self.subject.inventory)?;
+        let started = hosting.start(|_| keep_going().is_ok()).map_err(|error| match error.kind() {
             ErrorKind::Input => error.help("ask for less with --cores or --memory"),
             _ => error,
         });
         let started = started?;
         let version = started.runtime_version().to_owned();
         started.run(&mut journal)?;
-        go_on()?;
+        keep_going()?;
         let (mut samples, mut is_over) = (Samples::default(), false);
         let reading =
             reading::read(&scenario, (Path::new("journal"), &journal[..]), (), |entry| {
@@ -234,9 +235,9 @@ impl Bench<'_> {
                     entry.facts.first()
                     && let Some(kind) = samples.of(operation)
                     && !is_over
-                    && scenario.model.workload(label.workload).name != HOGS
+                    && scenario.model.workload(label.workload).name != SPINNERS
                 {
-                    let launch = entry.aside.launch.unwrap_or_default().seconds();
+                    let launch = entry.annotations.launch.unwrap_or_default().seconds();
                     kind.push(Sample { wall: took.seconds(), cpu: work.seconds(), launch });
                 }
                 is_over |=
@@ -251,7 +252,7 @@ impl Bench<'_> {
                 ErrorKind::Environment,
                 format!(
                     "{} cannot be measured: {outcomes}; {detail}",
-                    self.subject.site.stations[0].title()
+                    self.subject.inventory.targets[0].title()
                 ),
             ));
         }
@@ -290,9 +291,9 @@ impl Calibration {
 
     /// Those that were measured.
     pub fn costs(&self) -> impl Iterator<Item = (&'static str, Parts<&[f64]>)> {
-        let Inference { create, exec, stop, upkeep, .. } = &self.inference;
-        let upkeep = upkeep.iter().map(|(name, cost)| (*name, cost));
-        let all = [("create", create), ("exec", exec), ("stop", stop)].into_iter().chain(upkeep);
+        let Inference { create, exec, stop, lifecycle, .. } = &self.inference;
+        let lifecycle = lifecycle.iter().map(|(name, cost)| (*name, cost));
+        let all = [("create", create), ("exec", exec), ("stop", stop)].into_iter().chain(lifecycle);
         all.map(|(name, cost)| (name, parts(cost)))
     }
 }

@@ -12,13 +12,13 @@ fn deal(views: [&[usize]; 3]) -> Result<Vec<Vec<usize>>, Error> {
     let scenario = crate::presets::layers_from_text(
         "nodes.n = { count = 3, cores = 1 }\nworkloads.w.count = 1",
     );
-    let (scenario, site) = (scenario?.resolve()?, Site::read(file.path())?);
+    let (scenario, inventory) = (scenario?.resolve()?, Inventory::read(file.path())?);
     let hosts: [Host; 3] = views.map(|cpus| {
         serde_json::from_value(json!({ "identity": "", "cpus": cpus, "most_sandboxes": 9 }))
             .unwrap()
     });
-    let tenants: Vec<_> = (0..).map(NodeId).zip(&hosts).collect();
-    Ok(Hosting::new(&scenario.model, &site)?.share(&tenants)?.into_values().collect())
+    let colocated: Vec<_> = (0..).map(NodeId).zip(&hosts).collect();
+    Ok(Hosting::new(&scenario.model, &inventory)?.share(&colocated)?.into_values().collect())
 }
 
 const GIB: u64 = 1 << 30;
@@ -43,9 +43,13 @@ fn refusal(
         serde_json::from_value(host).unwrap()
     };
     let hosts: Vec<Host> = limits.iter().map(host).collect();
-    let (tenants, site) =
-        (Vec::from_iter((0..).map(NodeId).zip(&hosts)), Site::read(file.path()).unwrap());
-    Hosting::new(&scenario.model, &site).unwrap().share(&tenants).err().map(|it| it.to_string())
+    let (colocated, inventory) =
+        (Vec::from_iter((0..).map(NodeId).zip(&hosts)), Inventory::read(file.path()).unwrap());
+    Hosting::new(&scenario.model, &inventory)
+        .unwrap()
+        .share(&colocated)
+        .err()
+        .map(|it| it.to_string())
 }
 
 fn disk(gib: u64, is_in_memory: bool) -> Value {

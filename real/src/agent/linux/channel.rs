@@ -49,7 +49,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
     }
 
     /// [`Channel::status`] sends it. It may print `most` bytes.
-    pub fn order(&mut self, kind: u8, body: &[u8], most: u64) {
+    pub fn request(&mut self, kind: u8, body: &[u8], most: u64) {
         self.unsent = [&frames::pack(kind, body.len() as u64), body].concat();
         (self.most, self.output) = (most, Output::default());
     }
@@ -114,7 +114,7 @@ mod tests {
         let first = first.concat();
         let guest = tokio::io::join(first.chain(tokio::io::repeat(b'x')), tokio::io::sink());
         let mut channel = Channel::new(guest);
-        channel.order(SHELL, b"true", most);
+        channel.request(SHELL, b"true", most);
         (crate::agent::run(channel.status()).unwrap(), channel.output)
     }
 
@@ -122,7 +122,7 @@ mod tests {
     fn a_wait_that_is_abandoned_after_every_byte_loses_none() {
         let (host, mut guest) = tokio::io::duplex(64);
         let mut channel = Channel::new(host);
-        channel.order(SHELL, b"true", 3);
+        channel.request(SHELL, b"true", 3);
         let status = crate::agent::run(async {
             for byte in [&pack(OUTPUT, 3)[..], b"end", &pack(EXIT, 7)].concat() {
                 guest.write_u8(byte).await.unwrap();

@@ -2,9 +2,9 @@
 //!
 //! It gets two disks and a vsock, and no network device.
 
-mod ceiling;
+mod assets;
+mod cgroup;
 mod channel;
-mod outfit;
 mod stopwatch;
 
 use std::ffi::OsString;
@@ -16,25 +16,25 @@ use firecracker_rs_sdk::models::{BootSource, Drive, Vsock};
 use sandtable_model::units::Bytes;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::child::{Child, Mishap};
+use super::child::{Child, ProcessError};
 use super::firecracker::{self, Firecracker, Size};
 use super::guest::Failure;
-use super::jail::{Handover, Jail, Walls};
+use super::jail::{Jail, JailerUser, Rootfs};
 use super::launcher::Program;
 use super::scratch::short_path;
 use crate::frames::{PORT, SHELL, WORK};
 use crate::image::{FILES, INITRD, KERNEL, ROOT};
-use crate::protocol::{Ran, Reason};
-use ceiling::Ceiling;
+use crate::protocol::{Reason, ShellResult};
+pub use assets::GuestAssets;
+use cgroup::MemoryCgroup;
 use channel::{Broken, Channel, Output};
-pub use outfit::Outfit;
 use stopwatch::Stopwatch;
 
 pub struct Machine {
     folder: PathBuf,
     /// The root folder of Firecracker's process.
     root: File,
-    ceiling: Option<Ceiling>,
+    cgroup: Option<MemoryCgroup>,
     /// Until the guest has connected. No second connection is taken.
     listener: Option<UnixListener>,
     channel: Option<Channel<UnixStream>>,
@@ -55,7 +55,7 @@ impl Machine {
     /// Lays its files out as the jailer expects them, with or without one.
     pub fn prepare(
         firecracker: &Firecracker,
-        outfit: &Outfit,
+        assets: &GuestAssets,
         size: Size,
     ) -> io::Result<(Program, Self)> {
         let (base, id) = (firecracker.scratch.guests(), firecracker.scratch.number().to_string());
@@ -66,7 +66,7 @@ impl Machine {
         let mut machine = Self {
             folder,
             root: File::open(&root)?,
-            ceiling: None,
+            cgroup: None,
             listener: None,
             channel: None,
             status: None,
@@ -74,36 +74,38 @@ impl Machine {
         };
         let socket = machine.path(&format!("{VSOCK}_{PORT}"));
         machine.listener = Some(UnixListener::bind(&socket)?);
-        outfit.disk.write(&root.join(DISK))?;
-        let ceiling =
-            outfit.ceilings.as_ref().map(|it| it.make(&id, outfit.most_memory(size.memory)));
-        machine.ceiling = ceiling.transpose()?;
+        assets.disk.write(&root.join(DISK))?;
+        let cgroup =
+            assets.parent_cgroup.as_ref().map(|it| it.make(&id, assets.max_memory(size.memory)));
+        machine.cgroup = cgroup.transpose()?;
         // The jailer copies Firecracker into the jail, under this limit too.
-        let mut walls = Walls::new(&root, outfit.disk.size.max(Bytes(binary.metadata()?.len())))?;
-        FILES.iter().try_for_each(|name| walls.show(&outfit.image.join(name), &root.join(name)))?;
-        let (mut words, jailer): (Vec<OsString>, _) = match &outfit.jailer {
+        let mut rootfs = Rootfs::new(&root, assets.disk.size.max(Bytes(binary.metadata()?.len())))?;
+        FILES
+            .iter()
+            .try_for_each(|name| rootfs.bind_mount(&assets.image.join(name), &root.join(name)))?;
+        let (mut args, jailer): (Vec<OsString>, _) = match &assets.jailer {
             Some((program, ids)) => {
-                let mut words = vec![program.into(), "--exec-file".into(), binary.into()];
-                words.extend(["--id", &id, "--chroot-base-dir"].map(Into::into));
-                words.extend([base.join("jails").into(), "--".into()]);
-                (words, Some(Handover { ids: *ids, files: vec![socket, root.join(DISK)] }))
+                let mut args = vec![program.into(), "--exec-file".into(), binary.into()];
+                args.extend(["--id", &id, "--chroot-base-dir"].map(Into::into));
+                args.extend([base.join("jails").into(), "--".into()]);
+                (args, Some(JailerUser { ids: *ids, files: vec![socket, root.join(DISK)] }))
             }
             None => {
-                walls.show(&binary, &root.join("firecracker"))?;
+                rootfs.bind_mount(&binary, &root.join("firecracker"))?;
                 for device in ["dev/kvm", "dev/urandom"] {
-                    walls.show(&Path::new("/").join(device), &root.join(device))?;
+                    rootfs.bind_mount(&Path::new("/").join(device), &root.join(device))?;
                 }
                 (vec!["/firecracker".into()], None)
             }
         };
-        words.extend(firecracker::arguments(API));
-        let program = Program { words, folder: None, jail: Some(Jail { walls, jailer }) };
+        args.extend(firecracker::arguments(API));
+        let program = Program { args, folder: None, jail: Some(Jail { rootfs, jailer }) };
         Ok((program, machine))
     }
 
-    pub async fn boot(&mut self, child: &mut Child, size: Size) -> Result<(), Mishap> {
-        if let Some(ceiling) = &self.ceiling {
-            ceiling.admit(child.id().await?).await?;
+    pub async fn boot(&mut self, child: &mut Child, size: Size) -> Result<(), ProcessError> {
+        if let Some(cgroup) = &self.cgroup {
+            cgroup.admit(child.id().await?).await?;
         }
         let source = BootSource {
             kernel_image_path: KERNEL.into(),
@@ -117,26 +119,27 @@ impl Machine {
             api.put("/vsock", &Vsock { guest_cid: 3, uds_path: VSOCK.into(), vsock_id: None }).await
         })
         .await?;
-        let listener = self.listener.take().ok_or(Mishap(None))?;
+        let listener = self.listener.take().ok_or(ProcessError(None))?;
         let connect = async {
             let mut channel = Channel::new(listener.accept().await.map_err(|_| Broken::Closed)?.0);
             channel.greeting().await.map(|()| channel)
         };
-        let why =
-            |broken| Mishap((broken == Broken::Garbled).then(|| "the guest is not ours".into()));
+        let why = |broken| {
+            ProcessError((broken == Broken::Garbled).then(|| "the guest is not ours".into()))
+        };
         self.channel = Some(while_alive(child, connect).await.map_err(why)?);
         Ok(())
     }
 
     /// [`Machine::finish`] has the guest do the fixed work that `word` asks for.
     pub fn begin_work(&mut self, word: u64) {
-        self.order(WORK, &word.to_le_bytes(), Bytes::ZERO);
+        self.request(WORK, &word.to_le_bytes(), Bytes::ZERO);
     }
 
-    /// However it ends, [`Machine::take_ran`] has its figures.
-    pub fn begin_a_shell(&mut self, child: &Child, text: &str, most: Bytes) {
+    /// However it ends, [`Machine::take_shell_result`] has its figures.
+    pub fn begin_shell(&mut self, child: &Child, text: &str, most: Bytes) {
         self.stopwatch = Some(Stopwatch::start(child));
-        self.order(SHELL, text.as_bytes(), most);
+        self.request(SHELL, text.as_bytes(), most);
     }
 
     pub async fn finish(&mut self, child: &mut Child) -> Result<(), Failure> {
@@ -164,11 +167,11 @@ impl Machine {
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.keep_time(runs));
     }
 
-    pub fn take_ran(&mut self, child: &Child) -> Option<Ran> {
+    pub fn take_shell_result(&mut self, child: &Child) -> Option<ShellResult> {
         let cost = self.stopwatch.take()?.stop(child);
         let Output { bytes, tail } = &self.channel.as_ref()?.output;
         let output = String::from_utf8_lossy(tail).into();
-        Some(Ran { cost, status: self.status, output_bytes: *bytes, output })
+        Some(ShellResult { cost, status: self.status, output_bytes: *bytes, output })
     }
 
     /// Freeing a large disk takes a while, so it stays off the event loop.
@@ -182,9 +185,9 @@ impl Machine {
         })
     }
 
-    fn order(&mut self, kind: u8, body: &[u8], most: Bytes) {
+    fn request(&mut self, kind: u8, body: &[u8], most: Bytes) {
         self.status = None;
-        self.channel.iter_mut().for_each(|channel| channel.order(kind, body, most.0));
+        self.channel.iter_mut().for_each(|channel| channel.request(kind, body, most.0));
     }
 
     fn path(&self, name: &str) -> PathBuf {

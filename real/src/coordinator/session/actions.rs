@@ -10,11 +10,11 @@ use sandtable_model::scenario::incidents::share;
 use sandtable_model::units::{Bytes, Span};
 use sandtable_model::world::Effect;
 
-use super::{Pending, Session, judge, number};
+use super::{Pending, Session, exit_result, number};
 use crate::coordinator::Fault;
-use crate::coordinator::tenants::Trim;
-use crate::journal::Aside;
-use crate::protocol::{Intake, Outcome, Request};
+use crate::coordinator::attachments::Trim;
+use crate::journal::Annotations;
+use crate::protocol::{Accesses, Outcome, Request};
 
 /// The number of a request that no action waits for.
 const UNAWAITED: u64 = 0;
@@ -46,10 +46,10 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             Effect::Suspend(command) => self.set_suspended(OpId::Exec(command), true),
             Effect::Resume(command) => self.set_suspended(OpId::Exec(command), false),
             Effect::Attach { node, sandbox, workload, needs } => {
-                self.tenants.attach(sandbox, node, workload, needs)
+                self.attachments.attach(sandbox, node, workload, needs)
             }
             Effect::Detach(sandbox) => {
-                self.tenants.detach(sandbox).into_iter().for_each(|it| self.trim(it))
+                self.attachments.detach(sandbox).into_iter().for_each(|it| self.trim(it))
             }
             Effect::DeleteSnapshot(node, snapshot) => {
                 if let Some(snapshot) = self.snapshots.remove(&snapshot) {
@@ -59,7 +59,7 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             Effect::Wipe(node) => {
                 self.links[node.index()].send(Request::Wipe);
                 self.transfers.cut(node);
-                self.tenants.wipe(node).into_iter().for_each(|trim| self.trim(trim));
+                self.attachments.wipe(node).into_iter().for_each(|trim| self.trim(trim));
             }
             Effect::ThrottleStore(millionths) => {
                 self.transfers.throttle_store(share(millionths), self.now)
@@ -78,18 +78,18 @@ impl<C: Client, W: Write> Session<'_, C, W> {
     /// chunks follow in their time.
     fn start(&mut self, op: u64, node: NodeId, id: OpId, action: Action) -> Option<Request> {
         let (id, workload) = (id.sandbox().unwrap_or_default(), action.label.workload);
-        let sandbox = number(self.tenants.body(id));
-        let has_a_shell = self.header.nodes[node.index()].1.image.is_some();
+        let sandbox = number(self.attachments.runs_in(id));
+        let has_shell = self.header.nodes[node.index()].1.image.is_some();
         Some(match action.task {
             Task::Create { cpu, memory } => {
                 // A Linux guest sees all that it reserved, since a command may use any of it.
-                let most = if has_a_shell { u16::MAX } else { self.threads[workload.index()] };
-                let provision = self.tenants.provision(id, workload);
+                let most = if has_shell { u16::MAX } else { self.threads[workload.index()] };
+                let provision = self.attachments.provision(id, workload);
                 Request::Create { op, sandbox, threads: cpu.threads().min(most), memory, provision }
             }
             Task::Restore(None) => {
                 let template = self.template(node, workload).expect("the node was prepared");
-                let provision = self.tenants.provision(id, workload);
+                let provision = self.attachments.provision(id, workload);
                 Request::Restore { op, sandbox, template, provision }
             }
             Task::Restore(Some(SnapshotSource { snapshot, node: home, is_copied })) => {
@@ -103,23 +103,24 @@ impl<C: Client, W: Write> Session<'_, C, W> {
                 }
             }
             Task::Lease(member) => {
-                let growth = Some(self.tenants.lease(id, member)).filter(|it| *it > Bytes::ZERO)?;
-                let (intake, none) = (Intake { growth, ..Intake::default() }, Span::ZERO);
+                let growth =
+                    Some(self.attachments.lease(id, member)).filter(|it| *it > Bytes::ZERO)?;
+                let (accesses, none) = (Accesses { growth, ..Accesses::default() }, Span::ZERO);
                 let sandbox = number(member);
-                Request::Exec { op, sandbox, cpu: none, wait: none, threads: 1, intake }
+                Request::Exec { op, sandbox, cpu: none, wait: none, threads: 1, accesses }
             }
             Task::Exec(spec) => {
                 let text =
-                    spec.text.and_then(|text| self.tape.driver.client().text(workload, text));
-                match text.filter(|_| has_a_shell) {
+                    spec.text.and_then(|text| self.journaled.driver.client().text(workload, text));
+                match text.filter(|_| has_shell) {
                     Some(text) => {
                         let max_output = self.scenario.workload(workload).commands.max_output;
                         Request::Shell { op, sandbox, command: text.into(), max_output }
                     }
                     None => {
-                        let (Work { cpu, wait, threads }, intake) =
-                            (spec.work, self.tenants.intake(id, spec.portion));
-                        Request::Exec { op, sandbox, cpu, wait, threads, intake }
+                        let (Work { cpu, wait, threads }, accesses) =
+                            (spec.work, self.attachments.accesses(id, spec.portion));
+                        Request::Exec { op, sandbox, cpu, wait, threads, accesses }
                     }
                 }
             }
@@ -133,7 +134,7 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             Task::Pause { swap } => Request::Pause { op, sandbox, swap },
             Task::Resume => Request::Resume { op, sandbox },
             Task::Transfer(Transfer::Evict { layer, .. }) => {
-                self.tenants.evict(node, layer);
+                self.attachments.evict(node, layer);
                 Request::Trim { op, layer, keep: Bytes::ZERO }
             }
             Task::Transfer(Transfer::Unpack { .. } | Transfer::Upload { .. }) => {
@@ -141,7 +142,7 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             }
             Task::Transfer(transfer) => {
                 if let Transfer::Fetch(fetch) = transfer {
-                    self.tenants.fetch(node, fetch);
+                    self.attachments.fetch(node, fetch);
                 }
                 self.transfers.begin(op, node, transfer, self.now);
                 return None;
@@ -155,16 +156,22 @@ impl<C: Client, W: Write> Session<'_, C, W> {
 
     /// Sends the chunks that are due, and completes the transfers that have ended.
     pub(super) fn move_bytes(&mut self) -> Result<(), Fault> {
-        while !self.tape.driver.is_over() {
+        while !self.journaled.driver.is_over() {
             self.transfers.advance(self.now, |node, chunk| self.links[node.index()].send(chunk));
             let Some(op) = self.transfers.find_ended(self.now, &self.is_lost) else { break };
             let Some(transfer) = self.transfers.remove(op) else { break };
             let is_lost = self.is_lost[transfer.node.index()];
             let (result, detail) =
-                judge(if is_lost { Outcome::Cancelled } else { transfer.outcome }, None);
-            self.complete(op, transfer.work, result, Aside { detail, ..Aside::default() })?;
-            let trim =
-                transfer.source.and_then(|(layer, _)| self.tenants.let_go(transfer.node, layer));
+                exit_result(if is_lost { Outcome::Cancelled } else { transfer.outcome }, None);
+            self.complete(
+                op,
+                transfer.work,
+                result,
+                Annotations { detail, ..Annotations::default() },
+            )?;
+            let trim = transfer
+                .source
+                .and_then(|(layer, _)| self.attachments.release(transfer.node, layer));
             trim.into_iter().for_each(|trim| self.trim(trim));
         }
         Ok(())

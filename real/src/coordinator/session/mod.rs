@@ -17,24 +17,24 @@ use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Event, Rank, Timer};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::tenants::Tenants;
+use super::attachments::Attachments;
 use super::transfers::Transfers;
 use super::{Fault, LONGEST_SLEEP, Prepared, Progress};
-use crate::journal::{Aside, Call, Header, Tape};
-use crate::link::{GRACE, Heard, Link};
-use crate::protocol::{self, Outcome, Ran, Report};
-use crate::runtime::{USUAL_BOOT_TIMEOUT, boot_timeout};
+use crate::journal::{Annotations, Call, Header, JournaledDriver};
+use crate::link::{GRACE, Incoming, Link};
+use crate::protocol::{self, Outcome, Report, ShellResult};
+use crate::runtime::{DEFAULT_BOOT_TIMEOUT, boot_timeout};
 use crate::{Steal, agent};
 
 pub(super) struct Session<'a, C: Client, W: Write> {
-    tape: Tape<C>,
+    journaled: JournaledDriver<C>,
     progress: Progress,
     scenario: &'a Scenario,
     threads: &'a [u16],
     prepared: &'a BTreeMap<NodeId, Prepared>,
     /// An agent knows a snapshot by the number of the sandbox that it is of.
     snapshots: HashMap<SnapshotId, u64>,
-    tenants: Tenants<'a>,
+    attachments: Attachments<'a>,
     transfers: Transfers,
     links: Vec<&'a mut Link>,
     header: &'a Header,
@@ -75,7 +75,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     ) -> Result<Self, Fault> {
         journal.write_all(&protocol::encode(header)).map_err(Fault::Journal)?;
         Ok(Self {
-            tape: Tape::new(scenario, client),
+            journaled: JournaledDriver::new(scenario, client),
             progress: Progress::default(),
             scenario,
             threads,
@@ -83,12 +83,12 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             links: links.collect(),
             header,
             snapshots: HashMap::new(),
-            tenants: Tenants::new(scenario),
+            attachments: Attachments::new(scenario),
             transfers: Transfers::new(scenario),
             is_lost: vec![false; header.nodes.len()],
             journal: BufWriter::new(journal),
             // An agent that is given a bad value has refused it by now.
-            boot_timeout: boot_timeout().unwrap_or(USUAL_BOOT_TIMEOUT),
+            boot_timeout: boot_timeout().unwrap_or(DEFAULT_BOOT_TIMEOUT),
             began: Instant::now(),
             now: Time::ZERO,
             timers: BTreeMap::new(),
@@ -102,29 +102,29 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
 
     pub async fn run(
         mut self,
-        inbox: &mut UnboundedReceiver<Heard>,
-        mut go_on: impl FnMut(Progress) -> bool,
+        inbox: &mut UnboundedReceiver<Incoming>,
+        mut keep_going: impl FnMut(Progress) -> bool,
     ) -> Result<(), Fault> {
-        self.give(Event::Begin, Aside::default())?;
+        self.handle(Event::Begin, Annotations::default())?;
         self.catch_up()?;
         self.move_bytes()?;
-        while !self.tape.driver.is_over() {
+        while !self.journaled.driver.is_over() {
             self.journal.flush().map_err(Fault::Journal)?;
             let next = self.timers.keys().next().map_or(Time::NEVER, |(at, ..)| *at);
             let next = next.min(self.transfers.next());
             let longest = Span(LONGEST_SLEEP.as_nanos() as u64);
-            let heard = tokio::select! {
+            let incoming = tokio::select! {
                 biased;
-                heard = inbox.recv() => heard,
+                incoming = inbox.recv() => incoming,
                 // Never no time at all, or requests would not get their turn to be written.
                 slept = agent::wait((next - self.clock()).clamp(Span(1), longest)) => {
                     slept.map(|()| None).map_err(Fault::Timer)?
                 }
             };
             self.catch_up()?;
-            heard.into_iter().try_for_each(|heard| self.hear(heard))?;
+            incoming.into_iter().try_for_each(|incoming| self.receive(incoming))?;
             self.move_bytes()?;
-            if !go_on(Progress { now: self.now, ..self.progress }) {
+            if !keep_going(Progress { now: self.now, ..self.progress }) {
                 self.halt(Event::Halt(Some(Reason::Interrupted)))?;
             } else if !self.is_lost.contains(&false) {
                 self.halt(Event::Halt(Some(Reason::NodeLost)))?;
@@ -138,9 +138,9 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         // What was cancelled still reports the CPU time that it had used.
         self.links.iter_mut().for_each(|link| link.hang_up());
         while !self.pending.is_empty()
-            && let Ok(Some(heard)) = tokio::time::timeout(GRACE, inbox.recv()).await
+            && let Ok(Some(incoming)) = tokio::time::timeout(GRACE, inbox.recv()).await
         {
-            self.hear(heard)?;
+            self.receive(incoming)?;
         }
         self.journal.flush().map_err(Fault::Journal)
     }
@@ -154,7 +154,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     fn is_stuck(&self) -> bool {
         let is_worth_it = |(&(at, ..), timer): (&(Time, Rank, u64), &Timer)| match timer {
             Timer::Refill(_) => Duration::from_nanos((at - self.now).0) <= self.boot_timeout,
-            _ => self.tape.driver.could_unblock(*timer),
+            _ => self.journaled.driver.could_unblock(*timer),
         };
         self.pending.values().all(|pending| pending.is_suspended)
             && !self.timers.iter().any(is_worth_it)
@@ -164,7 +164,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     /// fall as in the simulator, and any lateness of ours counts into the latencies that follow.
     fn catch_up(&mut self) -> Result<(), Fault> {
         let until = self.clock();
-        while !self.tape.driver.is_over() {
+        while !self.journaled.driver.is_over() {
             let Some(first) = self.timers.first_entry().filter(|first| first.key().0 <= until)
             else {
                 self.now = until;
@@ -173,31 +173,40 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             self.now = self.now.max(first.key().0);
             let timer = first.remove();
             let lag = Some(self.clock() - self.now);
-            self.give(Event::Timer(timer), Aside { lag, ..Aside::default() })?;
+            self.handle(Event::Timer(timer), Annotations { lag, ..Annotations::default() })?;
         }
         Ok(())
     }
 
     fn halt(&mut self, event: Event) -> Result<(), Fault> {
-        if self.tape.driver.is_over() { Ok(()) } else { self.give(event, Aside::default()) }
+        if self.journaled.driver.is_over() {
+            Ok(())
+        } else {
+            self.handle(event, Annotations::default())
+        }
     }
 
-    fn hear(&mut self, (node, heard): Heard) -> Result<(), Fault> {
-        match heard {
+    fn receive(&mut self, (node, incoming): Incoming) -> Result<(), Fault> {
+        match incoming {
             _ if self.is_lost[node.index()] => Ok(()),
             Ok(Report::Done { op, cpu, launch, outcome, ran, steal, .. }) => {
                 if let Some(steal) = steal {
                     self.steal.get_or_insert_default().add(steal);
                 }
-                if self.transfers.hear(op, cpu, &outcome) {
+                if self.transfers.receive(op, cpu, &outcome) {
                     return Ok(());
                 }
-                let (result, detail) = judge(outcome, ran.as_ref());
+                let (result, detail) = exit_result(outcome, ran.as_ref());
                 let launch = (launch > Span::ZERO).then_some(launch);
-                self.complete(op, cpu, result, Aside { launch, detail, ran, ..Aside::default() })
+                self.complete(
+                    op,
+                    cpu,
+                    result,
+                    Annotations { launch, detail, ran, ..Annotations::default() },
+                )
             }
             Ok(Report::Died { sandbox, detail }) => {
-                self.give(Event::Died(numbered(sandbox)), Aside::detail(detail))
+                self.handle(Event::Died(numbered(sandbox)), Annotations::detail(detail))
             }
             Ok(Report::Refused { message, .. }) | Err(message) => self.lose(node, message),
             Ok(_) => self.lose(node, "its agent spoke out of turn".into()),
@@ -207,14 +216,14 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     fn lose(&mut self, node: NodeId, why: String) -> Result<(), Fault> {
         self.is_lost[node.index()] = true;
         // The run does not wait for a frozen agent, nor for an `ssh` whose peer is gone.
-        let grace = if self.tape.driver.is_over() { GRACE } else { Duration::ZERO };
+        let grace = if self.journaled.driver.is_over() { GRACE } else { Duration::ZERO };
         self.links[node.index()].end(grace);
-        if !self.tape.driver.is_over() {
+        if !self.journaled.driver.is_over() {
             let host =
                 self.header.hosts.get(node.index()).map(|host| format!(" on `{}`", host.name));
-            self.give(
+            self.handle(
                 Event::NodeLost(node),
-                Aside::detail(format!(
+                Annotations::detail(format!(
                     "node {}{} was lost: {why}",
                     node.0,
                     host.unwrap_or_default()
@@ -224,7 +233,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         let owed: Vec<u64> =
             self.pending.iter().filter(|(_, p)| p.node == node).map(|(n, _)| *n).collect();
         owed.into_iter().try_for_each(|number| {
-            self.complete(number, Span::ZERO, Err(Reason::NodeLost), Aside::default())
+            self.complete(number, Span::ZERO, Err(Reason::NodeLost), Annotations::default())
         })
     }
 
@@ -233,9 +242,10 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         number: u64,
         work: Span,
         result: Result<ExitStatus, Reason>,
-        aside: Aside,
+        annotations: Annotations,
     ) -> Result<(), Fault> {
-        self.completion(number, work, result).map_or(Ok(()), |event| self.give(event, aside))
+        self.completion(number, work, result)
+            .map_or(Ok(()), |event| self.handle(event, annotations))
     }
 
     fn completion(
@@ -253,19 +263,19 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     }
 
     /// The one way in to the model.
-    fn give(&mut self, event: Event, aside: Aside) -> Result<(), Fault> {
-        self.play(event, aside)?;
+    fn handle(&mut self, event: Event, annotations: Annotations) -> Result<(), Fault> {
+        self.play(event, annotations)?;
         while let Some(number) = self.instant.pop_front() {
             if let Some(event) = self.completion(number, Span::ZERO, Ok(ExitStatus(0))) {
-                self.play(event, Aside::default())?;
+                self.play(event, Annotations::default())?;
             }
         }
         Ok(())
     }
 
-    fn play(&mut self, event: Event, aside: Aside) -> Result<(), Fault> {
-        let aside = Aside { steal: self.steal.take(), ..aside };
-        let line = self.tape.play(self.now, event, aside, &mut self.progress)?;
+    fn play(&mut self, event: Event, annotations: Annotations) -> Result<(), Fault> {
+        let annotations = Annotations { steal: self.steal.take(), ..annotations };
+        let line = self.journaled.play(self.now, event, annotations, &mut self.progress)?;
         line.calls.iter().filter_map(Call::effect).for_each(|effect| self.apply(effect));
         self.journal.write_all(&protocol::encode(&line)).map_err(Fault::Journal)
     }
@@ -281,9 +291,12 @@ fn numbered(number: u64) -> SandboxId {
 }
 
 /// How an action ended, and the host's words for that if it failed.
-fn judge(outcome: Outcome, ran: Option<&Ran>) -> (Result<ExitStatus, Reason>, Option<String>) {
+fn exit_result(
+    outcome: Outcome,
+    ran: Option<&ShellResult>,
+) -> (Result<ExitStatus, Reason>, Option<String>) {
     match (outcome, ran) {
-        (Outcome::Ok, Some(Ran { status: Some(status @ 1..), output, .. })) => {
+        (Outcome::Ok, Some(ShellResult { status: Some(status @ 1..), output, .. })) => {
             let said = protocol::printable(output);
             let colon = if said.is_empty() { "" } else { ": " };
             (Ok(ExitStatus(*status)), Some(format!("a command exited with {status}{colon}{said}")))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// The store's layers of one shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Shelf {
+pub struct LayerSet {
     pub shape: u32,
     pub variants: u32,
     pub size: Bytes,
@@ -57,7 +57,7 @@ pub struct Mount {
 /// What a command touches and reads before its work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Intake {
+pub struct Accesses {
     pub growth: Bytes,
     pub scratch: Bytes,
     /// For each layer, how many bytes after those that earlier commands read.

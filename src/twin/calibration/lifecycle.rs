@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::twin::inference::{Measurements, Samples, mean};
 
 #[derive(Clone, Copy)]
-pub struct Upkeep {
+pub struct LifecycleExperiment {
     /// Of each sandbox. A snapshot holds all of it, touched or not.
     pub memory: Bytes,
     /// Whether pauses swap.
@@ -17,18 +17,18 @@ pub struct Upkeep {
 /// Sandboxes, one at a time, in each experiment of a round.
 const LIVES: u32 = 5;
 
-impl Upkeep {
+impl LifecycleExperiment {
     /// One round. It is told how long a create takes alone, and what each adds to a burst.
     pub(super) fn measure(
         self,
         bench: &Bench<'_>,
         round: u32,
-        [create_alone, create_in_a_crowd]: [f64; 2],
+        [create_alone, create_in_a_burst]: [f64; 2],
         measured: &mut Measurements,
-        mut go_on: impl FnMut() -> Result<(), Error>,
+        mut keep_going: impl FnMut() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (Self { memory, swap }, setup) = (self, &bench.subject.site.stations[0].host.setup);
-        let mut run = |workload: &str| bench.run(round, memory, workload, &mut go_on);
+        let (Self { memory, swap }, setup) = (self, &bench.subject.inventory.targets[0].host.setup);
+        let mut run = |workload: &str| bench.run(round, memory, workload, &mut keep_going);
         let pool = |size: u64, restore: bool| {
             format!(
                 "pool = 'p'\n[pools.p]\nsize = {size}\nrestore = {restore}\ncpu = 0\nmemory = '{}B'",
@@ -46,15 +46,15 @@ impl Upkeep {
         );
         for workload in [pausing].into_iter().chain(setup.has_snapshots().then_some(forking)) {
             let (alone, summary, _) = run(&workload)?;
-            measured.alone.append_upkeep(alone);
-            let crowded = bench.crowd(&workload, create_alone, summary.all.makespan_s);
-            measured.crowded.append_upkeep(run(&crowded)?.0);
+            measured.alone.append_lifecycle(alone);
+            let loaded = bench.under_load(&workload, create_alone, summary.all.makespan_s);
+            measured.loaded.append_lifecycle(run(&loaded)?.0);
         }
 
         // The members start in one burst. Then requests that do nothing keep them all resetting.
         let size =
-            (12 * u64::from(bench.cores)).min(bench.largest_burst(memory, create_in_a_crowd));
-        let start = 1.2 * (create_alone + size as f64 * create_in_a_crowd);
+            (12 * u64::from(bench.cores)).min(bench.largest_burst(memory, create_in_a_burst));
+        let start = 1.2 * (create_alone + size as f64 * create_in_a_burst);
         let members = pool(size, setup.has_snapshots());
         let Samples { restore, reset, .. } =
             run(&format!("count = {}\nstart = '{start}s'\n{members}", 3 * size + 1))?.0;
@@ -68,7 +68,7 @@ impl Upkeep {
 }
 
 impl Samples {
-    fn append_upkeep(&mut self, more: Self) {
+    fn append_lifecycle(&mut self, more: Self) {
         self.restore.extend(more.restore);
         self.fork.extend(more.fork);
         self.pause.extend(more.pause);

@@ -1,7 +1,7 @@
 //! A set of numbers in which each has a place, so that it joins and leaves at the cost of one write.
 
 #[derive(Default)]
-pub(crate) struct Roster {
+pub(crate) struct Slab {
     /// A number, or else [`FREE`] and the next free place.
     places: Vec<u32>,
     /// `places.len()` if none is.
@@ -10,10 +10,10 @@ pub(crate) struct Roster {
 
 const FREE: u32 = 1 << 31;
 
-impl Roster {
+impl Slab {
     /// Returns its place.
     #[inline(always)]
-    pub fn join(&mut self, number: u32) -> u32 {
+    pub fn insert(&mut self, number: u32) -> u32 {
         let place = self.first_free;
         self.first_free = match self.places.get_mut(place as usize) {
             Some(free) => std::mem::replace(free, number) & !FREE,
@@ -26,7 +26,7 @@ impl Roster {
     }
 
     #[inline(always)]
-    pub fn leave(&mut self, place: u32) {
+    pub fn remove(&mut self, place: u32) {
         self.places[place as usize] = FREE | std::mem::replace(&mut self.first_free, place);
     }
 
@@ -42,12 +42,12 @@ mod tests {
 
     #[test]
     fn places_are_used_again_and_only_members_are_drained() {
-        let mut roster = Roster::default();
-        assert_eq!([10, 11, 12].map(|number| roster.join(number)), [0, 1, 2]);
-        [0, 2].into_iter().for_each(|place| roster.leave(place));
-        assert_eq!([13, 14, 15].map(|number| roster.join(number)), [2, 0, 3]);
-        roster.leave(1);
-        assert_eq!(roster.drain().collect::<Vec<_>>(), [14, 13, 15]);
-        assert_eq!(roster.join(16), 0);
+        let mut slab = Slab::default();
+        assert_eq!([10, 11, 12].map(|number| slab.insert(number)), [0, 1, 2]);
+        [0, 2].into_iter().for_each(|place| slab.remove(place));
+        assert_eq!([13, 14, 15].map(|number| slab.insert(number)), [2, 0, 3]);
+        slab.remove(1);
+        assert_eq!(slab.drain().collect::<Vec<_>>(), [14, 13, 15]);
+        assert_eq!(slab.insert(16), 0);
     }
 }

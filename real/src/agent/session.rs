@@ -8,19 +8,21 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::node::Node;
 use super::stdio::Input;
-use super::{Refusal, host, requirements, scheduling, trial};
-use crate::protocol::{self, BEATS, RELEASE, Report, Request, VERSION};
+use super::{Refusal, host, requirements, scheduling, smoke_test};
+use crate::protocol::{self, HEARTBEATS, RELEASE, Report, Request, VERSION};
 
 /// Ends with the input. The node goes into `slot`, so that it can be closed however this ends.
-pub async fn converse(
+pub async fn serve_coordinator(
     slot: &mut Option<Node>,
     reports: &UnboundedSender<Report>,
 ) -> Result<(), Refusal> {
     let mut input = Input::new();
     let Some((line, _)) = input.line().await else { return Ok(()) };
     let mut lines = Lines { input, number: 1, first: None, awaited_since: &Cell::new(None) };
-    let (patience, tmpdir) = match opening(&line)? {
-        Request::Survey { patience, tmpdir, .. } => (Duration::from_nanos(patience.0), tmpdir),
+    let (heartbeat_timeout, tmpdir) = match opening(&line)? {
+        Request::Survey { heartbeat_timeout, tmpdir, .. } => {
+            (Duration::from_nanos(heartbeat_timeout.0), tmpdir)
+        }
         request => {
             lines.first = Some(request);
             return serve(slot, lines, reports).await;
@@ -29,16 +31,16 @@ pub async fn converse(
     let _ = reports.send(Report::Surveyed { host: host::host(tmpdir.as_deref()) });
     let awaited_since = lines.awaited_since;
     let beat = async {
-        while awaited_since.get().is_none_or(|since| since.elapsed() < patience) {
+        while awaited_since.get().is_none_or(|since| since.elapsed() < heartbeat_timeout) {
             let _ = reports.send(Report::Beat);
-            tokio::time::sleep(patience / BEATS).await;
+            tokio::time::sleep(heartbeat_timeout / HEARTBEATS).await;
         }
     };
     tokio::select! {
         biased;
         result = serve(slot, lines, reports) => result,
         () = beat => Err(Refusal::host(
-            format!("the agent heard nothing from the coordinator for {patience:?}"),
+            format!("the agent heard nothing from the coordinator for {heartbeat_timeout:?}"),
             "raise `lost_after` in the hosts file".into(),
         )),
     }
@@ -89,22 +91,24 @@ async fn serve(
             None => return Ok(()),
             Some((Request::Hello { setup, cpus, .. }, _)) => break (setup, cpus),
             Some((Request::Examine { setup }, _)) => {
-                let findings = trial::findings(setup).await;
+                let findings = smoke_test::findings(setup).await;
                 let _ = reports.send(Report::Examined { findings });
             }
             Some(_) => return Err(lines.refuse("`hello`", "another request came first")),
         }
     };
     scheduling::pin(&cpus)?;
-    let equipment = requirements::equip(setup).await.1?;
-    let host = host::facts(&equipment);
+    let resources = requirements::check_host(setup).await.1?;
+    let host = host::facts(&resources);
     scheduling::ask_for_short_slices();
     let _ = reports.send(Report::Ready { version: VERSION, host });
 
-    let node = slot.insert(Node::new(equipment, reports.clone()));
+    let node = slot.insert(Node::new(resources, reports.clone()));
     while let Some((request, received)) = lines.next().await? {
         match request {
-            Request::Stock { shelves, room } => node.stock(shelves, room).await?,
+            Request::PopulateStore { layer_sets, room } => {
+                node.populate_store(layer_sets, room).await?
+            }
             Request::Prepare { templates, swaps, room } => {
                 node.prepare(templates, swaps, room).await?
             }

@@ -15,9 +15,9 @@ use sandtable_model::world::{Effect, Event, Exchange, World};
 use serde::Serialize;
 
 use super::records::{Finished, Operation, Record, Sandbox};
-use super::{Aside, Line};
+use super::{Annotations, Line};
 
-pub(crate) struct Tape<C: Client> {
+pub(crate) struct JournaledDriver<C: Client> {
     pub driver: Driver<C>,
     /// What the journal has last said of each sandbox that has not ended.
     sandboxes: HashMap<SandboxId, Sandbox>,
@@ -35,14 +35,14 @@ pub(crate) enum Call {
     Effect(Effect),
 }
 
-struct Pen<'a, O> {
+struct LineWriter<'a, O> {
     line: Line<Event, Call>,
     sandboxes: &'a mut HashMap<SandboxId, Sandbox>,
     started: &'a mut HashMap<OpId, (Label, Operation, Time)>,
     observer: O,
 }
 
-impl<C: Client> Tape<C> {
+impl<C: Client> JournaledDriver<C> {
     pub fn new(scenario: &Scenario, client: C) -> Self {
         let (sandboxes, started) = Default::default();
         Self { driver: Driver::new(scenario, client), sandboxes, started }
@@ -53,7 +53,7 @@ impl<C: Client> Tape<C> {
         &mut self,
         now: Time,
         event: Event,
-        aside: Aside,
+        annotations: Annotations,
         observer: &mut dyn Observer,
     ) -> Result<Line<Event, Call>, Limit> {
         let of_event = match event {
@@ -72,14 +72,19 @@ impl<C: Client> Tape<C> {
             Event::Halt(reason) => reason.map(Record::CutShort),
             _ => None,
         };
-        let line = Line { now, aside, facts: Vec::from_iter(of_event), event, calls: Vec::new() };
-        let mut pen =
-            Pen { line, sandboxes: &mut self.sandboxes, started: &mut self.started, observer };
+        let line =
+            Line { now, annotations, facts: Vec::from_iter(of_event), event, calls: Vec::new() };
+        let mut writer = LineWriter {
+            line,
+            sandboxes: &mut self.sandboxes,
+            started: &mut self.started,
+            observer,
+        };
         let was_over = event != Event::Begin && self.driver.is_over();
-        self.driver.handle(now, event, &mut pen)?;
+        self.driver.handle(now, event, &mut writer)?;
         self.driver.check_size()?;
-        pen.line.facts.extend((self.driver.is_over() && !was_over).then_some(Record::Over));
-        Ok(pen.line)
+        writer.line.facts.extend((self.driver.is_over() && !was_over).then_some(Record::Over));
+        Ok(writer.line)
     }
 
     /// The sandbox with this label, unless it has ended.
@@ -94,7 +99,7 @@ impl Call {
     }
 }
 
-impl World for Pen<'_, &mut dyn Observer> {
+impl World for LineWriter<'_, &mut dyn Observer> {
     fn apply(&mut self, effect: Effect) {
         if let Effect::Start(_, op, action) = effect {
             self.started.insert(op, (action.label, Operation::of(op, action.task), self.line.now));

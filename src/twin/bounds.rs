@@ -55,7 +55,7 @@ pub fn table(scenario: &Scenario, id: WorkloadId) -> [&str; 2] {
 }
 
 /// Of these kinds: the fewer of what is asked for, and what admission lets in.
-pub fn most_alive(scenario: &Scenario, kinds: impl Iterator<Item = WorkloadId> + Clone) -> u64 {
+pub fn max_alive(scenario: &Scenario, kinds: impl Iterator<Item = WorkloadId> + Clone) -> u64 {
     let each = kinds.clone().map(|id| Extremes::of(scenario.workload(id)).least);
     let least = each.fold(Usage::UNLIMITED, |least, each| least.zip(each, u64::min));
     let admitted = scenario.each_node().map(|group| {
@@ -69,7 +69,7 @@ pub fn most_alive(scenario: &Scenario, kinds: impl Iterator<Item = WorkloadId> +
 
 /// How many of a workload's forks may have children that are not ready yet. Those may wait in the
 /// queue long after their parent has ended, so admission does not bound them.
-pub fn most_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
+pub fn max_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
     /// No disk holds so many snapshots, so counting further tells nothing.
     const MANY: usize = 1 << 22;
     let workload = scenario.workload(id);
@@ -85,7 +85,7 @@ pub fn most_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
     };
     match scenario.scheduler.when_full {
         WhenFull::Queue => parents,
-        WhenFull::Reject => parents.min(most_alive(scenario, [id].into_iter())),
+        WhenFull::Reject => parents.min(max_alive(scenario, [id].into_iter())),
     }
 }
 

@@ -9,18 +9,18 @@ use std::process::{Command, Stdio};
 use rustix::fs::{SeekFrom, seek};
 use sandtable_model::units::Bytes;
 
-use super::ceiling::Ceilings;
+use super::cgroup::ParentCgroup;
 use crate::agent::requirements::{Check, Checks, locate};
 use crate::image::{self, FILES};
 use crate::{Jailer, Linux};
 
-pub struct Outfit {
+pub struct GuestAssets {
     /// The folder with the image's files.
     pub image: PathBuf,
     pub disk: Disk,
     /// Its program, and the user and group that the hosts file names. `None` uses a user namespace.
     pub jailer: Option<(PathBuf, Option<(u32, u32)>)>,
-    pub ceilings: Option<Ceilings>,
+    pub parent_cgroup: Option<ParentCgroup>,
 }
 
 /// An empty file system, as its few blocks that are not zeros.
@@ -29,7 +29,7 @@ pub struct Disk {
     blocks: Vec<(u64, Vec<u8>)>,
 }
 
-impl Outfit {
+impl GuestAssets {
     /// It may block for long. `folder` is for its files.
     pub fn gather(linux: &Linux, folder: &Path, checks: &mut Checks) -> Option<Self> {
         let image = checks.note("image", find_image(&linux.image));
@@ -40,18 +40,18 @@ impl Outfit {
             let program = checks.note("jailer", find_jailer(&wanted, &image))?;
             jailer = Some((program, wanted.uid.zip(wanted.gid)));
         }
-        let ceilings = Ceilings::find();
-        let detail = match &ceilings {
+        let parent_cgroup = ParentCgroup::find();
+        let detail = match &parent_cgroup {
             Ok(it) => format!("each microVM gets one in {}", it.parent().display()),
             Err(why) => format!("microVMs stay in the agent's own, since {why}"),
         };
         checks.note("cgroup", Ok(((), detail)));
-        Some(Self { image, disk, jailer, ceilings: ceilings.ok() })
+        Some(Self { image, disk, jailer, parent_cgroup: parent_cgroup.ok() })
     }
 
     /// All that a sound microVM can be charged for: its guest's memory with the page tables, the
     /// page cache of its files, and Firecracker itself. A lower limit would slow the guest down.
-    pub fn most_memory(&self, guest: Bytes) -> Bytes {
+    pub fn max_memory(&self, guest: Bytes) -> Bytes {
         let files = FILES.iter().filter_map(|name| self.image.join(name).metadata().ok());
         let files: u64 = files.map(|file| file.len()).sum();
         guest + Bytes(guest.0 / 16) + self.disk.size + Bytes(files) + Bytes(128 << 20)

@@ -1,23 +1,23 @@
 //! What holds a sandbox at the moment: a process, a snapshot on disk, or nothing.
 //!
-//! An operation here that fails or is abandoned must be followed by [`Body::destroy`].
+//! An operation here that fails or is abandoned must be followed by [`Instance::destroy`].
 
 use std::future::pending;
 
 use sandtable_model::units::Span;
 
-use super::child::{Child, Mishap};
+use super::access_budget::AccessBudget;
+use super::child::{Child, ProcessError};
 use super::firecracker::Size;
 use super::guest::{Failure, Guest, Kind};
 use super::node::Shared;
-use super::ration::Ration;
 use super::snapshots::Snapshot;
 use crate::protocol::Reason;
 
-pub struct Body<'a> {
+pub struct Instance<'a> {
     node: &'a Shared,
     pub size: Size,
-    pub ration: Ration,
+    pub budget: AccessBudget,
     pub child: Child,
     pub guest: Guest,
     pub state: State,
@@ -35,6 +35,13 @@ pub enum State {
     Destroyed,
 }
 
+/// Everything that a create needs, already checked.
+pub struct BootSpec {
+    pub source: Source,
+    pub size: Size,
+    pub budget: AccessBudget,
+}
+
 /// What a sandbox starts from. A snapshot is named by its path from the agent's folder.
 pub enum Source {
     Boot,
@@ -42,13 +49,13 @@ pub enum Source {
     Parent { snapshot: String, copies: bool },
 }
 
-impl<'a> Body<'a> {
-    pub fn new(node: &'a Shared, size: Size, ration: Ration) -> Self {
+impl<'a> Instance<'a> {
+    pub fn new(node: &'a Shared, size: Size, budget: AccessBudget) -> Self {
         let (child, guest) = (Child::none(), Guest::default());
         Self {
             node,
             size,
-            ration,
+            budget,
             child,
             guest,
             state: State::Destroyed,
@@ -58,9 +65,9 @@ impl<'a> Body<'a> {
     }
 
     pub async fn start(&mut self, source: Source) -> Result<(), Failure> {
-        in_time(self.node, async {
+        with_boot_timeout(self.node, async {
             let is_restored = !matches!(source, Source::Boot);
-            let mut chores = self.ration.at_boot();
+            let mut access_words = self.budget.at_boot();
             self.guest = Guest::default();
             match source {
                 Source::Boot => self.boot().await?,
@@ -73,14 +80,14 @@ impl<'a> Body<'a> {
                         snapshot.clone_from(&own.name);
                     }
                     self.load(&snapshot).await?;
-                    chores.clear();
+                    access_words.clear();
                 }
             }
             // A restored guest has no word of its own for being ready, so it is asked for one.
             let console = &mut self.guest.console;
             console.wants_receipts = is_restored;
-            if is_restored || !chores.is_empty() {
-                console.order(&chores, 0);
+            if is_restored || !access_words.is_empty() {
+                console.enqueue(&access_words, 0);
                 console.finish(&mut self.child).await?;
             }
             console.wants_receipts = self.node.snapshots().is_ok_and(|it| it.swaps);
@@ -89,8 +96,8 @@ impl<'a> Body<'a> {
         .await
     }
 
-    pub async fn become_a_template(&mut self, snapshot: &Snapshot) -> Result<(), Failure> {
-        in_time(self.node, self.boot()).await?;
+    pub async fn boot_and_save(&mut self, snapshot: &Snapshot) -> Result<(), Failure> {
+        with_boot_timeout(self.node, self.boot()).await?;
         self.pause(false).await?;
         let saved = async { self.guest.kind.probe()?.save(&snapshot.name).await };
         saved.await.map_err(during("a snapshot"))
@@ -98,9 +105,9 @@ impl<'a> Body<'a> {
 
     /// Waits for the end of its command, if it has one, or else of its process. It may be abandoned
     /// and taken up again.
-    pub async fn run(&mut self, has_a_command: bool) -> Result<(), Failure> {
+    pub async fn run(&mut self, has_command: bool) -> Result<(), Failure> {
         match self.state {
-            State::Running if has_a_command => self.guest.finish(&mut self.child).await,
+            State::Running if has_command => self.guest.finish(&mut self.child).await,
             State::Running | State::Paused => Err(self.guest.watch(&mut self.child).await.into()),
             State::Swapped | State::Destroyed => pending().await,
         }
@@ -113,7 +120,7 @@ impl<'a> Body<'a> {
             self.save(Some(id)).await?;
             self.guest.resume(&mut self.child).await?;
             if let Some(snapshot) = self.files.take() {
-                snapshot.bequeath(self.size, &self.ration)?;
+                snapshot.write_metadata(self.size, &self.budget)?;
                 self.node.snapshots()?.kept.borrow_mut().insert(id, snapshot);
             }
             Ok(())
@@ -129,10 +136,10 @@ impl<'a> Body<'a> {
             }
             if swap && self.state == State::Paused {
                 self.save(None).await?;
-                self.guest.console.hear(&self.child.drain());
-                self.end_the_process().await;
+                self.guest.console.receive(&self.child.drain());
+                self.end_process().await;
                 if let Some(snapshot) = &self.files {
-                    self.spent += snapshot.leave_ram().await?;
+                    self.spent += snapshot.evict_from_page_cache().await?;
                 }
                 self.state = State::Swapped;
             }
@@ -155,8 +162,8 @@ impl<'a> Body<'a> {
 
     /// Gives how its process ended, with its last words.
     pub async fn destroy(&mut self) -> String {
-        let how = self.end_the_process().await;
-        self.remove_the_files().await;
+        let how = self.end_process().await;
+        self.remove_files().await;
         self.state = State::Destroyed;
         how
     }
@@ -166,55 +173,57 @@ impl<'a> Body<'a> {
         self.spent + self.child.cpu()
     }
 
-    fn launch(&mut self) -> Result<(), Mishap> {
-        let (program, kind) = Kind::prepare(self.node, &self.ration.provision.layers, self.size)?;
-        let launch = self.node.equipment.launcher.launch(program, self.ration.provision.priority);
+    fn launch(&mut self) -> Result<(), ProcessError> {
+        let (program, kind) = Kind::prepare(self.node, &self.budget.provision.layers, self.size)?;
+        let launch = self.node.resources.launcher.launch(program, self.budget.provision.priority);
         self.spent = self.cpu();
         (self.child, self.guest.kind, self.state) = (Child::new(launch), kind, State::Running);
         Ok(())
     }
 
-    async fn boot(&mut self) -> Result<(), Mishap> {
+    async fn boot(&mut self) -> Result<(), ProcessError> {
         self.launch()?;
         self.guest.boot(&mut self.child, self.size).await
     }
 
-    async fn load(&mut self, snapshot: &str) -> Result<(), Mishap> {
+    async fn load(&mut self, snapshot: &str) -> Result<(), ProcessError> {
         self.launch()?;
         self.guest.kind.probe()?.load(&mut self.child, snapshot).await?;
-        self.remove_the_files().await;
+        self.remove_files().await;
         Ok(())
     }
 
-    async fn save(&mut self, parent: Option<u64>) -> Result<(), Mishap> {
+    async fn save(&mut self, parent: Option<u64>) -> Result<(), ProcessError> {
         let snapshot = self.files.insert(self.node.snapshots()?.begin(parent)?);
         self.guest.kind.probe()?.save(&snapshot.name).await
     }
 
-    async fn end_the_process(&mut self) -> String {
+    async fn end_process(&mut self) -> String {
         let how = self.child.destroy().await;
         self.guest.kind.remove().await;
         how
     }
 
-    async fn remove_the_files(&mut self) {
+    async fn remove_files(&mut self) {
         if let Some(snapshot) = self.files.take() {
             self.spent += snapshot.remove().await;
         }
     }
 }
 
-async fn in_time(
+async fn with_boot_timeout(
     node: &Shared,
-    start: impl Future<Output = Result<(), Mishap>>,
+    start: impl Future<Output = Result<(), ProcessError>>,
 ) -> Result<(), Failure> {
-    let limit = node.equipment.boot_timeout;
+    let limit = node.resources.boot_timeout;
     let late = |_| Failure(Reason::BootTimeout, format!("not ready within {limit:?}"));
-    tokio::time::timeout(limit, start).await.map_err(late)?.map_err(|Mishap(why)| {
+    tokio::time::timeout(limit, start).await.map_err(late)?.map_err(|ProcessError(why)| {
         Failure(Reason::CreateFailed, why.unwrap_or("it ended before it was ready".into()))
     })
 }
 
-fn during(what: &str) -> impl Fn(Mishap) -> Failure {
-    move |Mishap(why)| Failure(Reason::Crashed, why.unwrap_or(format!("it ended during {what}")))
+fn during(what: &str) -> impl Fn(ProcessError) -> Failure {
+    move |ProcessError(why)| {
+        Failure(Reason::Crashed, why.unwrap_or(format!("it ended during {what}")))
+    }
 }

@@ -12,17 +12,17 @@ use sandtable_model::units::Time;
 use crate::cpu::Cpu;
 
 /// What a node needs besides its one `Cpu`, if it has best-effort work or its threads may be slowed.
-pub(crate) struct Crowd {
+pub(crate) struct Contention {
     pub best_effort: Cpu,
     cores: u64,
     crowding: Crowding,
     /// The share of their speed that its cores have, if an incident may change that.
     pub pace: Option<f64>,
     /// As observers were last told: busy threads, the best-effort ones among them, and the speed lost.
-    told: [u64; 3],
+    reported: [u64; 3],
 }
 
-impl Crowd {
+impl Contention {
     pub fn new(group: &NodeGroup, has_best_effort: bool, may_slow: bool) -> Option<Box<Self>> {
         let cores = group.cores.map_or(u64::MAX, u64::from);
         let best_effort = || Cpu::new(group.cores, group.speed);
@@ -32,7 +32,7 @@ impl Crowd {
                 cores,
                 crowding: group.crowding,
                 pace: may_slow.then_some(1.0),
-                told: [0; 3],
+                reported: [0; 3],
             })
         })
     }
@@ -54,8 +54,9 @@ impl Crowd {
         self.best_effort.throttle(now, shares.leftover, pace * shares.best_effort_speed);
         let theirs = self.best_effort.busy();
         let amounts = [normal.busy() + theirs, theirs, normal.lost() + self.best_effort.lost()];
-        let told = std::mem::replace(&mut self.told, amounts);
-        let [busy, theirs, lost] = std::array::from_fn(|at| amounts[at] as i64 - told[at] as i64);
+        let reported = std::mem::replace(&mut self.reported, amounts);
+        let [busy, theirs, lost] =
+            std::array::from_fn(|at| amounts[at] as i64 - reported[at] as i64);
         [
             Fact::Cpu { node, busy, runnable },
             Fact::Stock { node, stock: Stock::BestEffort, by: theirs },

@@ -4,19 +4,19 @@ use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::storage::{self, Storage};
-use crate::chores::{self, BORROW, GROW, MOUNT, READ, RESERVE, SCRATCH};
-use crate::protocol::{Intake, Provision};
+use crate::access::{self, BORROW, GROW, MOUNT, READ, RESERVE, SCRATCH};
+use crate::protocol::{Accesses, Provision};
 use crate::{Runtime, Setup};
 
 /// What a sandbox has left to touch, and of each layer to read.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Ration {
+pub struct AccessBudget {
     pub provision: Provision,
     memory: u64,
     layers: Vec<u64>,
 }
 
-impl Ration {
+impl AccessBudget {
     pub fn new(
         provision: Provision,
         setup: &Setup,
@@ -25,7 +25,7 @@ impl Ration {
         let Provision { room, resident, frees_scratch, layers, .. } = &provision;
         let sizes = layers.iter().map(|mount| Some(storage?.size(mount.layer)?.0));
         let layers: Vec<_> = sizes.collect::<Option<_>>().ok_or("a layer is not in the store")?;
-        if layers.len() > setup.most_layers() || *room > setup.most_touched() {
+        if layers.len() > setup.max_layers() || *room > setup.max_touched() {
             Err("this guest cannot have so many layers, or touch so much memory".into())
         } else if *frees_scratch && setup.runtime != Runtime::Process {
             Err("a microVM cannot free what it has touched".into())
@@ -37,11 +37,14 @@ impl Ration {
 
     pub fn at_boot(&self) -> Vec<u64> {
         let Provision { room, resident, layers, .. } = &self.provision;
-        let mounts = layers.iter().map(|mount| chores::word(MOUNT, storage::seed(mount.layer)));
-        words([(RESERVE, chores::reserved(room.0)), (GROW, resident.0)]).chain(mounts).collect()
+        let mounts = layers.iter().map(|mount| access::word(MOUNT, storage::seed(mount.layer)));
+        words([(RESERVE, access::reserved(room.0)), (GROW, resident.0)]).chain(mounts).collect()
     }
 
-    pub fn take(&mut self, Intake { growth, scratch, reads }: &Intake) -> Result<Vec<u64>, String> {
+    pub fn take(
+        &mut self,
+        Accesses { growth, scratch, reads }: &Accesses,
+    ) -> Result<Vec<u64>, String> {
         let is_read = |(left, read): (&u64, &Bytes)| read.0 <= *left;
         if growth.0.saturating_add(scratch.0) > self.memory
             || reads.len() > self.layers.len()
@@ -58,7 +61,7 @@ impl Ration {
     }
 }
 
-fn words(chores: impl IntoIterator<Item = (u16, u64)>) -> impl Iterator<Item = u64> {
-    let needed = chores.into_iter().filter(|(_, amount)| *amount > 0);
-    needed.map(|(kind, amount)| chores::word(kind, amount))
+fn words(access_words: impl IntoIterator<Item = (u16, u64)>) -> impl Iterator<Item = u64> {
+    let needed = access_words.into_iter().filter(|(_, amount)| *amount > 0);
+    needed.map(|(kind, amount)| access::word(kind, amount))
 }

@@ -10,8 +10,8 @@ use sandtable_model::units::Bytes;
 use sandtable_real::coordinator::touched;
 use sandtable_real::{Runtime, Setup};
 
-use super::census::{self, Extremes};
-use super::site::Station;
+use super::bounds::{self, Extremes};
+use super::inventory::Target;
 use super::snapshots;
 use crate::error::Error;
 use crate::scenario::dotted;
@@ -25,22 +25,22 @@ struct Refusals(BTreeSet<(String, String, Option<&'static str>)>);
 /// whether two of them may be on different machines.
 pub fn check<'a>(
     scenario: &Scenario,
-    hosts_of: impl Fn(&Workload) -> Vec<&'a Station>,
+    hosts_of: impl Fn(&Workload) -> Vec<&'a Target>,
     spans_machines: impl Fn(&Workload) -> bool,
 ) -> Result<(), Error> {
     let mut refusals = Refusals::default();
     refusals.find_in_nodes(scenario);
-    for id in census::kinds(scenario) {
+    for id in bounds::kinds(scenario) {
         let workload = scenario.workload(id);
         refusals.find_in_storage(scenario, workload);
         refusals.find_in_memory(scenario, workload);
         let overlaps = workload.recording().is_some_and(|recording| recording.has_overlaps());
         let why = "its commands overlap, and a real sandbox runs one at a time";
         refusals.add(overlaps, &["workloads", &workload.name, "trace"], why, None);
-        refusals.find_in_conduct(scenario, workload, spans_machines(workload));
-        for station in hosts_of(workload) {
-            refusals.find_in_guest(scenario, id, &station.host.setup);
-            refusals.find_in_snapshots(scenario, id, &station.host.setup);
+        refusals.find_in_options(scenario, workload, spans_machines(workload));
+        for target in hosts_of(workload) {
+            refusals.find_in_guest(scenario, id, &target.host.setup);
+            refusals.find_in_snapshots(scenario, id, &target.host.setup);
         }
     }
     let Refusals(found) = refusals;
@@ -107,7 +107,7 @@ impl Refusals {
         self.add(is_used, &key("page_cache"), "guests map the host's pages", Some("host"));
     }
 
-    fn find_in_conduct(&mut self, scenario: &Scenario, workload: &Workload, spans_machines: bool) {
+    fn find_in_options(&mut self, scenario: &Scenario, workload: &Workload, spans_machines: bool) {
         let Workload { name, resources, options, .. } = workload;
         let (forks, key) = (options.fork.is_some(), |key| ["workloads", name, key]);
         let why = "a child may be placed on another host, and no snapshot crosses a network";
@@ -124,10 +124,10 @@ impl Refusals {
     }
 
     fn find_in_snapshots(&mut self, scenario: &Scenario, id: WorkloadId, setup: &Setup) {
-        let (workload, [table, name]) = (scenario.workload(id), census::table(scenario, id));
+        let (workload, [table, name]) = (scenario.workload(id), bounds::table(scenario, id));
         if setup.has_snapshots() {
             let Extremes { least, memory, .. } = Extremes::of(workload);
-            let is_used = snapshots::has_a_template(scenario, id) && least.memory != memory;
+            let is_used = snapshots::has_template(scenario, id) && least.memory != memory;
             let why = "all start from one snapshot, so it must be one size";
             return self.add(is_used, &[table, name, "memory"], why, None);
         }
@@ -147,9 +147,9 @@ impl Refusals {
 
     fn find_in_guest(&mut self, scenario: &Scenario, id: WorkloadId, setup: &Setup) {
         let Workload { resources, backend, options, .. } = scenario.workload(id);
-        let [table, name] = census::table(scenario, id);
+        let [table, name] = bounds::table(scenario, id);
         let (backend, key) = (&scenario.backends[backend.index()], |key| [table, name, key]);
-        let (runtime, layers, bytes) = (setup.runtime, setup.most_layers(), setup.most_touched());
+        let (runtime, layers, bytes) = (setup.runtime, setup.max_layers(), setup.max_touched());
         let (of_layers, of_memory) = match setup.linux {
             Some(_) => (
                 "a Linux guest has only the image that it boots".into(),

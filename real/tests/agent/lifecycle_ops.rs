@@ -12,7 +12,7 @@ use sandtable_model::resources::Layer;
 use sandtable_model::units::{Bytes, Span};
 use sandtable_real::Runtime;
 use sandtable_real::protocol::{
-    Intake, Mount, Outcome, Provision, Reason, Report, Request, Shelf, Template,
+    Accesses, LayerSet, Mount, Outcome, Provision, Reason, Report, Request, Template,
 };
 
 use crate::driver::*;
@@ -144,14 +144,14 @@ pub fn a_command_ends_once_wherever_a_swap_catches_it(runtime: Runtime) {
     let (mut agent, _) = prepared(&site, runtime, &[]);
     agent.succeed(boot(1, provision(0, &[])));
     for round in 0..16 {
-        let intake = Intake { growth: mib(1), ..Intake::default() };
+        let accesses = Accesses { growth: mib(1), ..Accesses::default() };
         agent.send(Request::Exec {
             op: 5,
             sandbox: 1,
             cpu: ms(1),
             wait: ms(1),
             threads: 1,
-            intake,
+            accesses,
         });
         std::thread::sleep(Duration::from_micros(round * round * 30));
         agent.send(pause(6, 1, true));
@@ -218,9 +218,9 @@ pub fn prepared(site: &Site, runtime: Runtime, shapes: &[u32]) -> (Agent, String
     if runtime == Runtime::Process {
         return (agent, String::new());
     }
-    let shelves = vec![Shelf { shape: 0, variants: 2, size: mib(1) }];
-    agent.send(Request::Stock { shelves, room: Bytes::ZERO });
-    assert_eq!(agent.next(), Some(Report::Stocked));
+    let layer_sets = vec![LayerSet { shape: 0, variants: 2, size: mib(1) }];
+    agent.send(Request::PopulateStore { layer_sets, room: Bytes::ZERO });
+    assert_eq!(agent.next(), Some(Report::StorePopulated));
     let templates = vec![Template { memory: Bytes::ZERO, room: ROOM, shapes: shapes.into() }];
     agent.send(Request::Prepare { templates, swaps: true, room: Bytes::ZERO });
     match agent.next() {
@@ -255,16 +255,16 @@ fn fork(sandbox: u64, folder: Option<String>, copies: bool) -> Request {
     Request::Fork { op: 0, sandbox, parent: 1, folder, copies }
 }
 
-fn take(sandbox: u64, intake: Intake) -> Request {
-    Request::Exec { op: 0, sandbox, cpu: Span::ZERO, wait: Span::ZERO, threads: 1, intake }
+fn take(sandbox: u64, accesses: Accesses) -> Request {
+    Request::Exec { op: 0, sandbox, cpu: Span::ZERO, wait: Span::ZERO, threads: 1, accesses }
 }
 
 fn grow(sandbox: u64, by: u64) -> Request {
-    take(sandbox, Intake { growth: mib(by), ..Intake::default() })
+    take(sandbox, Accesses { growth: mib(by), ..Accesses::default() })
 }
 
 fn read(sandbox: u64) -> Request {
-    take(sandbox, Intake { reads: vec![Bytes(100_000)], ..Intake::default() })
+    take(sandbox, Accesses { reads: vec![Bytes(100_000)], ..Accesses::default() })
 }
 
 /// Gives the process that `request` starts.

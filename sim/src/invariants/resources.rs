@@ -10,7 +10,7 @@ use sandtable_model::resources::Layer;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 
-pub(crate) struct Audit<'a> {
+pub(crate) struct ResourceChecker<'a> {
     scenario: &'a Scenario,
     nodes: Vec<Node<'a>>,
     touched: Vec<NodeId>,
@@ -42,7 +42,7 @@ struct Node<'a> {
 
 pub(crate) type Verdict = Result<(), String>;
 
-impl<'a> Audit<'a> {
+impl<'a> ResourceChecker<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let nodes = scenario.each_node().map(|group| Node {
             group,

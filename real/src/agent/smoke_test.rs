@@ -8,9 +8,10 @@ use sandtable_model::units::{Bytes, Span};
 use super::firecracker::Firecracker;
 use super::host;
 use super::node::Node;
-use super::requirements::{Equipment, equip};
-use crate::doctor::Finding;
-use crate::protocol::{Intake, Mount, Outcome, Provision, Ran, Report, Request, Shelf};
+use super::requirements::{HostResources, check_host};
+use crate::protocol::{
+    Accesses, Finding, LayerSet, Mount, Outcome, Provision, Report, Request, ShellResult,
+};
 use crate::{Runtime, Setup};
 
 /// The size of the layer that the trial reads.
@@ -34,41 +35,41 @@ pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
         Runtime::Firecracker if setup.linux.is_some() => "check the image's kernel and modules",
         Runtime::Firecracker => "check that Firecracker's own getting-started guide works here",
     };
-    let (mut findings, equipment) = equip(setup).await;
-    if let Ok(equipment) = equipment {
-        findings.push(Finding::new("trial", trial(equipment).await, fix));
+    let (mut findings, resources) = check_host(setup).await;
+    if let Ok(resources) = resources {
+        findings.push(Finding::new("trial", smoke_test(resources).await, fix));
     }
     findings
 }
 
 /// Takes one sandbox through its life, as a coordinator would.
-async fn trial(equipment: Equipment) -> Result<String, String> {
-    let limit = equipment.boot_timeout.saturating_add(Duration::from_secs(10));
+async fn smoke_test(resources: HostResources) -> Result<String, String> {
+    let limit = resources.boot_timeout.saturating_add(Duration::from_secs(10));
     let (sandbox, threads, memory) = (0, 1, Bytes::ZERO);
-    let (setup, firecracker) = (&equipment.setup, equipment.firecracker.as_ref());
-    let lack = |it: &Firecracker| setup.runtime.lack_of_layers(&it.version, host::address_bits());
+    let (setup, firecracker) = (&resources.setup, resources.firecracker.as_ref());
+    let lack = |it: &Firecracker| setup.runtime.why_no_layers(&it.version, host::address_bits());
     // A calibration mounts layers wherever it can, so the trial does too.
-    let has_a_layer = setup.most_layers() > 0 && firecracker.and_then(lack).is_none();
+    let has_a_layer = setup.max_layers() > 0 && firecracker.and_then(lack).is_none();
     let mount = Mount { layer: Layer { shape: 0, variant: 0 }, is_whole: true };
     let layers = Vec::from_iter(has_a_layer.then_some(mount));
-    let intake = Intake { reads: vec![LAYER; layers.len()], ..Intake::default() };
+    let accesses = Accesses { reads: vec![LAYER; layers.len()], ..Accesses::default() };
     let provision = Provision { layers, ..Provision::default() };
     let create = Request::Create { op: 0, sandbox, threads, memory, provision };
-    let command = if equipment.setup.linux.is_some() {
+    let command = if resources.setup.linux.is_some() {
         let (command, max_output) = (": >/trial".into(), Bytes::MIB);
         ("a shell command", Request::Shell { op: 1, sandbox, command, max_output })
     } else {
         let (cpu, wait) = (Span(10 * Span::MILLISECOND.0), Span::ZERO);
-        ("10 ms of work", Request::Exec { op: 1, sandbox, cpu, wait, threads, intake })
+        ("10 ms of work", Request::Exec { op: 1, sandbox, cpu, wait, threads, accesses })
     };
     let steps = [("a create", create), command, ("a stop", Request::Stop { op: 2, sandbox })];
 
     let (reports, mut inbox) = tokio::sync::mpsc::unbounded_channel();
-    let node = Node::new(equipment, reports);
+    let node = Node::new(resources, reports);
     let life = async {
         if has_a_layer {
-            let shelves = vec![Shelf { shape: 0, variants: 1, size: LAYER }];
-            node.stock(shelves, LAYER).await.map_err(|refusal| refusal.message)?;
+            let layer_sets = vec![LayerSet { shape: 0, variants: 1, size: LAYER }];
+            node.populate_store(layer_sets, LAYER).await.map_err(|refusal| refusal.message)?;
             inbox.recv().await;
         }
         let mut times = Vec::new();
@@ -77,7 +78,10 @@ async fn trial(equipment: Equipment) -> Result<String, String> {
             let report = tokio::time::timeout(limit, inbox.recv()).await;
             times.push(match report.ok().flatten() {
                 Some(
-                    Report::Done { ran: Some(Ran { status: Some(1..), output: why, .. }), .. }
+                    Report::Done {
+                        ran: Some(ShellResult { status: Some(1..), output: why, .. }),
+                        ..
+                    }
                     | Report::Done { outcome: Outcome::Failed { detail: why, .. }, .. }
                     | Report::Died { detail: why, .. },
                 ) => return Err(format!("{name} failed: {why}")),

@@ -11,7 +11,7 @@ use sandtable_model::units::{Span, Time};
 use super::records::{Record, Sandbox};
 
 /// What exists at the line that was folded last.
-pub(super) struct Ledger<'a> {
+pub(super) struct RunState<'a> {
     scenario: &'a Scenario,
     now: Time,
     sandboxes: BTreeMap<SandboxId, Row>,
@@ -31,7 +31,7 @@ struct Row {
     open: BTreeMap<u32, (Time, Span)>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> RunState<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let (now, sandboxes, batches, lost_nodes) = Default::default();
         Self { scenario, now, sandboxes, batches, lost_nodes, cut_short: None, is_over: false }

@@ -12,29 +12,29 @@ use sandtable_model::units::Bytes;
 use sandtable_host::cgroup::Cgroups;
 
 /// The agent's own cgroup, where its children can have a limit on memory.
-pub struct Ceilings {
+pub struct ParentCgroup {
     parent: PathBuf,
     /// The name of that limit's file.
     file: &'static str,
 }
 
 /// One microVM's cgroup. It is removed with this value, so that must outlive the process.
-pub struct Ceiling(PathBuf);
+pub struct MemoryCgroup(PathBuf);
 
 /// The agent's process id and a number follow.
 const PREFIX: &str = "sandtable-vm-";
 
-impl Ceilings {
+impl ParentCgroup {
     /// Also removes the empty cgroups that killed agents left. The error says why none can be made.
     pub fn find() -> Result<Self, String> {
         let own = Cgroups::of_this_process().folders("memory").into_iter().next();
         let parent = own.ok_or("no memory controller is mounted")?;
         sweep(&parent);
-        let trial = Ceiling::make(&parent, "trial")
+        let smoke_test = MemoryCgroup::make(&parent, "trial")
             .map_err(|error| format!("none can be made in {}: {error}", parent.display()))?;
         let mut files = ["memory.max", "memory.limit_in_bytes"].into_iter();
         let lacks = || format!("{} gives its children no memory controller", parent.display());
-        let file = files.find(|file| trial.0.join(file).exists()).ok_or_else(lacks)?;
+        let file = files.find(|file| smoke_test.0.join(file).exists()).ok_or_else(lacks)?;
         Ok(Self { parent, file })
     }
 
@@ -42,14 +42,14 @@ impl Ceilings {
         &self.parent
     }
 
-    pub fn make(&self, id: &str, memory: Bytes) -> io::Result<Ceiling> {
-        let ceiling = Ceiling::make(&self.parent, id)?;
-        fs::write(ceiling.0.join(self.file), memory.0.to_string())?;
-        Ok(ceiling)
+    pub fn make(&self, id: &str, memory: Bytes) -> io::Result<MemoryCgroup> {
+        let cgroup = MemoryCgroup::make(&self.parent, id)?;
+        fs::write(cgroup.0.join(self.file), memory.0.to_string())?;
+        Ok(cgroup)
     }
 }
 
-impl Ceiling {
+impl MemoryCgroup {
     /// The kernel takes milliseconds to move a process, so this stays off the event loop.
     pub async fn admit(&self, process: Pid) -> io::Result<()> {
         let (file, id) = (self.0.join("cgroup.procs"), process.as_raw_nonzero().to_string());
@@ -62,7 +62,7 @@ impl Ceiling {
     }
 }
 
-impl Drop for Ceiling {
+impl Drop for MemoryCgroup {
     fn drop(&mut self) {
         let _ = fs::remove_dir(&self.0);
     }

@@ -12,19 +12,19 @@ use sandtable_model::resources::{Layer, Loading, Needs, Portion};
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::Bytes;
 
-use crate::protocol::{Intake, Mount, Priority, Provision};
+use crate::protocol::{Accesses, Mount, Priority, Provision};
 
-pub(super) struct Tenants<'a> {
+pub(super) struct Attachments<'a> {
     scenario: &'a Scenario,
     has_classes: bool,
     /// Those with an resources, from when the model begins their create until they end.
-    sandboxes: HashMap<SandboxId, Tenant>,
+    sandboxes: HashMap<SandboxId, Attachment>,
     /// The member that each pooled request has.
     leases: HashMap<SandboxId, SandboxId>,
     files: HashMap<(NodeId, Layer), CacheFile>,
 }
 
-struct Tenant {
+struct Attachment {
     node: NodeId,
     provision: Provision,
     growth: Bytes,
@@ -60,7 +60,7 @@ fn lent(scenario: &Scenario, members: WorkloadId) -> Bytes {
     borrowers(scenario, members).map(own).max().unwrap_or_default()
 }
 
-impl<'a> Tenants<'a> {
+impl<'a> Attachments<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let has_classes = scenario.all_workloads().any(|it| it.resources.is_best_effort);
         let (sandboxes, leases, files) = Default::default();
@@ -91,26 +91,26 @@ impl<'a> Tenants<'a> {
         for mount in provision.layers.iter().filter(|mount| !mount.is_whole) {
             self.files.entry((node, mount.layer)).or_default().users += 1;
         }
-        self.sandboxes.insert(id, Tenant { node, provision, growth: needs.growth });
+        self.sandboxes.insert(id, Attachment { node, provision, growth: needs.growth });
     }
 
     pub fn detach(&mut self, id: SandboxId) -> Vec<Trim> {
         self.leases.remove(&id);
-        let Some(Tenant { node, provision, .. }) = self.sandboxes.remove(&id) else {
+        let Some(Attachment { node, provision, .. }) = self.sandboxes.remove(&id) else {
             return Vec::new();
         };
         let mounts = provision.layers.iter().filter(|mount| !mount.is_whole);
-        mounts.filter_map(|mount| self.let_go(node, mount.layer)).collect()
+        mounts.filter_map(|mount| self.release(node, mount.layer)).collect()
     }
 
     /// Gives what the request has resident from its start, for its member to touch.
     pub fn lease(&mut self, id: SandboxId, member: SandboxId) -> Bytes {
         self.leases.insert(id, member);
-        self.sandboxes.get(&id).map(|tenant| tenant.provision.resident).unwrap_or_default()
+        self.sandboxes.get(&id).map(|attachment| attachment.provision.resident).unwrap_or_default()
     }
 
     /// The sandbox that its actions run in.
-    pub fn body(&self, id: SandboxId) -> SandboxId {
+    pub fn runs_in(&self, id: SandboxId) -> SandboxId {
         self.leases.get(&id).copied().unwrap_or(id)
     }
 
@@ -120,21 +120,21 @@ impl<'a> Tenants<'a> {
             false if self.has_classes => Priority::Normal,
             false => Priority::Even,
         };
-        let provision = self.sandboxes.get(&id).map(|tenant| tenant.provision.clone());
+        let provision = self.sandboxes.get(&id).map(|attachment| attachment.provision.clone());
         Provision { priority, ..provision.unwrap_or_default() }
     }
 
-    pub fn intake(&self, id: SandboxId, portion: Portion) -> Intake {
-        let Some(tenant) = self.sandboxes.get(&id) else { return Intake::default() };
+    pub fn accesses(&self, id: SandboxId, portion: Portion) -> Accesses {
+        let Some(attachment) = self.sandboxes.get(&id) else { return Accesses::default() };
         let read = |mount: &Mount| portion.length(self.scenario.store.shape(mount.layer).common);
-        Intake {
-            growth: portion.length(tenant.growth),
+        Accesses {
+            growth: portion.length(attachment.growth),
             scratch: portion.scratch,
-            reads: tenant.provision.layers.iter().map(read).collect(),
+            reads: attachment.provision.layers.iter().map(read).collect(),
         }
     }
 
-    /// [`Tenants::let_go`] must follow when it has ended.
+    /// [`Attachments::release`] must follow when it has ended.
     pub fn fetch(&mut self, node: NodeId, fetch: Fetch) {
         let file = self.files.entry((node, fetch.layer)).or_default();
         file.users += 1;
@@ -158,7 +158,7 @@ impl<'a> Tenants<'a> {
         own.filter_map(empty).collect()
     }
 
-    pub fn let_go(&mut self, node: NodeId, layer: Layer) -> Option<Trim> {
+    pub fn release(&mut self, node: NodeId, layer: Layer) -> Option<Trim> {
         let file = self.files.get_mut(&(node, layer))?;
         file.users -= 1;
         let is_due =

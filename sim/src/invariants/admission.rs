@@ -11,21 +11,21 @@ use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::{Span, Time};
 use sandtable_model::usage::Usage;
 
-use crate::audit::{Verdict, require};
+use super::resources::{Verdict, require};
 
 type Counts = [u64; State::Ended as usize + 1];
 
-pub(crate) struct Oversight<'a> {
+pub(crate) struct AdmissionChecker<'a> {
     scenario: &'a Scenario,
     is_halted: bool,
     /// For each node, how it is and how many are alive on it.
     nodes: Vec<(Health, u64)>,
-    fallen: Vec<NodeId>,
+    changed_nodes: Vec<NodeId>,
     /// For each workload and each pool's members, how many are in each state.
     states: Vec<Counts>,
     /// For each workload, the incidents that pause it, and the children that its forks may still have.
     preemptions: Vec<u32>,
-    unborn: Vec<u64>,
+    children_due: Vec<u64>,
     /// What each sandbox of a project asked for, and the requests that each project let through.
     charges: BTreeMap<SandboxId, Usage>,
     used: Vec<Usage>,
@@ -39,17 +39,17 @@ pub(crate) struct Oversight<'a> {
     now: Time,
 }
 
-impl<'a> Oversight<'a> {
+impl<'a> AdmissionChecker<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let health = |is_rented| if is_rented { Health::Unrented } else { Health::Up };
         Self {
             scenario,
             is_halted: false,
             nodes: scenario.each_node().map(|group| (health(group.is_rented), 0)).collect(),
-            fallen: Vec::new(),
+            changed_nodes: Vec::new(),
             states: vec![Default::default(); scenario.all_workloads().count()],
             preemptions: vec![0; scenario.workloads.len()],
-            unborn: vec![0; scenario.workloads.len()],
+            children_due: vec![0; scenario.workloads.len()],
             charges: BTreeMap::new(),
             used: vec![Usage::default(); scenario.projects.len()],
             accepted: vec![0; scenario.projects.len()],
@@ -72,7 +72,7 @@ impl<'a> Oversight<'a> {
     }
 
     /// For how long a command that was issued at this time has stood still.
-    pub fn stood_still(&self, id: SandboxId, issued: Time) -> Span {
+    pub fn paused_for(&self, id: SandboxId, issued: Time) -> Span {
         let pauses = self.pauses.get(&id).into_iter().flatten();
         pauses.fold(Span::ZERO, |sum, (from, to)| sum + (*to - issued.max(*from)))
     }
@@ -87,7 +87,7 @@ impl<'a> Oversight<'a> {
                 return self.moved(member, from, to);
             }
             Fact::Node { node, from, to } => {
-                self.fallen.push(node);
+                self.changed_nodes.push(node);
                 let known = std::mem::replace(&mut self.nodes[node.index()].0, to);
                 return require(known == from, || {
                     format!("node {} was {known:?}, not {from:?}", node.0)
@@ -105,7 +105,7 @@ impl<'a> Oversight<'a> {
             }
             Fact::Snapshotted { workload, .. } => {
                 let fork = self.scenario.workload(workload).options.fork;
-                self.unborn[workload.index()] += fork.map_or(0, |fork| fork.children);
+                self.children_due[workload.index()] += fork.map_or(0, |fork| fork.children);
             }
             Fact::Halted => self.is_halted = true,
             _ => {}
@@ -117,7 +117,7 @@ impl<'a> Oversight<'a> {
         if self.is_halted {
             return Ok(());
         }
-        for node in self.fallen.drain(..) {
+        for node in self.changed_nodes.drain(..) {
             let (health, alive) = self.nodes[node.index()];
             require(alive == 0 || !matches!(health, Health::Down | Health::Unrented), || {
                 format!("{alive} sandboxes are alive on node {}, which is {health:?}", node.0)
@@ -177,9 +177,9 @@ impl<'a> Oversight<'a> {
             self.used[*at] = self.used[*at] + sandbox.life.reserved();
             self.accepted[*at] += 1;
         }
-        let unborn = &mut self.unborn[sandbox.workload.index()];
-        let left = unborn.checked_sub((lineage::child(sandbox.index) > 0).into());
-        *unborn = left.unwrap_or(0);
+        let children_due = &mut self.children_due[sandbox.workload.index()];
+        let left = children_due.checked_sub((lineage::child(sandbox.index) > 0).into());
+        *children_due = left.unwrap_or(0);
         require(left.is_some(), || format!("{sandbox:?} is the child of no fork"))
     }
 
@@ -224,7 +224,7 @@ impl<'a> Oversight<'a> {
     fn ended(&mut self, sandbox: Subject<'_>) -> Verdict {
         let Some(charge) = self.charges.remove(&sandbox.id) else { return Ok(()) };
         let has_room = |at: &usize| self.used[*at].within(self.scenario.projects[*at].quota);
-        let is_wronged = sandbox.life.outcome.reason() == Some(Reason::Quota)
+        let was_wrongly_refused = sandbox.life.outcome.reason() == Some(Reason::Quota)
             && self.projects_of(sandbox).iter().all(has_room);
         // These never came as far as taking a token. A child whose snapshot is lost is a failure.
         let was_refused = sandbox.node.is_none()
@@ -237,7 +237,9 @@ impl<'a> Oversight<'a> {
             self.used[*at] = self.used[*at] - charge;
             self.accepted[*at] -= u64::from(was_refused);
         }
-        require(!is_wronged, || format!("{sandbox:?} was refused by a quota that had room"))
+        require(!was_wrongly_refused, || {
+            format!("{sandbox:?} was refused by a quota that had room")
+        })
     }
 
     fn projects_of(&self, sandbox: Subject<'_>) -> &'a [usize] {

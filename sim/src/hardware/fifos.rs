@@ -9,28 +9,28 @@ use crate::costs::Stage;
 
 impl<O: Observer> Hardware<O> {
     #[inline(never)]
-    pub(super) fn wait_in_line(&mut self, number: u32, stage: Stage) {
+    pub(super) fn enqueue(&mut self, number: u32, stage: Stage) {
         let op = &self.ops[number];
         if stage == Stage::Dispatch {
             return self.await_dispatch(number, op.length());
         }
-        let line = &mut self.nodes[op.node.index()].lines[stage as usize];
-        line.push_back((number, op.stamp));
-        if line.len() == 1 {
+        let fifo = &mut self.nodes[op.node.index()].fifos[stage as usize];
+        fifo.push_back((number, op.stamp));
+        if fifo.len() == 1 {
             self.end_stage_at(number, self.queue.now() + op.length());
         }
     }
 
     #[inline(never)]
-    pub(super) fn leave_line(&mut self, node: NodeId, stage: Stage, number: u32) {
-        let line = &mut self.nodes[node.index()].lines[stage as usize];
-        if line.front().is_none_or(|(holder, _)| *holder != number) {
+    pub(super) fn dequeue(&mut self, node: NodeId, stage: Stage, number: u32) {
+        let fifo = &mut self.nodes[node.index()].fifos[stage as usize];
+        if fifo.front().is_none_or(|(holder, _)| *holder != number) {
             return;
         }
-        while line.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
-            line.pop_front();
+        while fifo.front().is_some_and(|&(op, stamp)| self.ops[op].stamp != stamp) {
+            fifo.pop_front();
         }
-        if let Some(&(next, _)) = line.front() {
+        if let Some(&(next, _)) = fifo.front() {
             let op = &self.ops[next];
             self.end_stage_at(next, self.queue.now() + op.length());
         }

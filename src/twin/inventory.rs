@@ -14,21 +14,21 @@ use crate::error::{Error, ErrorKind};
 use crate::twin::hosts_file::{self, Host};
 use crate::{simulate, words};
 
-pub struct Site {
+pub struct Inventory {
     /// A runtime's name, or the stem of the hosts file.
     pub name: String,
-    pub stations: Vec<Station>,
+    pub targets: Vec<Target>,
 }
 
 /// A host, and its agent's program once that has been brought there.
 #[derive(Clone)]
-pub struct Station {
+pub struct Target {
     pub host: Host,
     program: OnceLock<Program>,
-    most_cores: OnceLock<Option<u32>>,
+    max_cores: OnceLock<Option<u32>>,
 }
 
-impl Site {
+impl Inventory {
     pub fn this_machine(runtime: Runtime) -> Self {
         Self::of(runtime.to_string(), vec![Host::this_machine(runtime)])
     }
@@ -40,7 +40,7 @@ impl Site {
 
     /// For each node, the position of its host. A host may list nodes that the scenario lacks.
     pub fn place(&self, scenario: &Scenario) -> Result<Vec<usize>, Error> {
-        let hosts = || self.stations.iter().map(|station| &station.host);
+        let hosts = || self.targets.iter().map(|target| &target.host);
         let listed = hosts().enumerate().flat_map(|(at, host)| {
             host.nodes.iter().flatten().map(move |node| (node.as_str(), at))
         });
@@ -49,7 +49,7 @@ impl Site {
         let place = |node: String| {
             listed.get(node.as_str()).copied().or(rest).ok_or_else(|| {
                 let error = Error::input(format!("no host lists the scenario's node `{node}`"));
-                self.stations[0].point_at(error).help(
+                self.targets[0].point_at(error).help(
                     "add it to a host's `nodes`; or leave that key out of one host, which then \
                      takes all the rest",
                 )
@@ -63,7 +63,7 @@ impl Site {
         };
         match listed.iter().find(|(node, _)| rest.is_some() && !is_of_a_group(node)) {
             None => Ok(placed),
-            Some((node, at)) => Err(self.stations[*at]
+            Some((node, at)) => Err(self.targets[*at]
                 .point_at(Error::input(format!("the scenario has no node like `{node}`")))
                 .suggest(node, scenario.node_names().take(10))),
         }
@@ -71,19 +71,18 @@ impl Site {
 
     /// One of the hosts by itself, taking every node.
     pub fn only(&self, at: usize) -> Self {
-        let mut station = self.stations[at].clone();
-        station.host.nodes = None;
-        Self { name: self.name.clone(), stations: vec![station] }
+        let mut target = self.targets[at].clone();
+        target.host.nodes = None;
+        Self { name: self.name.clone(), targets: vec![target] }
     }
 
     fn of(name: String, hosts: Vec<Host>) -> Self {
-        let station =
-            |host| Station { host, program: OnceLock::new(), most_cores: OnceLock::new() };
-        Self { name, stations: hosts.into_iter().map(station).collect() }
+        let target = |host| Target { host, program: OnceLock::new(), max_cores: OnceLock::new() };
+        Self { name, targets: hosts.into_iter().map(target).collect() }
     }
 }
 
-impl Station {
+impl Target {
     pub fn name(&self) -> Option<&str> {
         self.host.name.as_ref().map(|(name, _)| name.as_str())
     }
@@ -100,7 +99,7 @@ impl Station {
 
     /// Refuses a node that Slurm would keep in its queue for ever.
     pub fn require_a_node_of(&self, cores: Option<u32>) -> Result<(), Error> {
-        let most = || *self.most_cores.get_or_init(|| self.host.route.most_cores());
+        let most = || *self.max_cores.get_or_init(|| self.host.route.max_cores());
         match cores.and_then(|cores| Some((cores, most()?))) {
             Some((cores, most)) if cores > most => {
                 let title = self.title();
@@ -139,7 +138,7 @@ impl Station {
         let command = route.command(program, cores);
         Ok(Agent {
             command: command.into(),
-            patience: *lost_after,
+            heartbeat_timeout: *lost_after,
             queues: self.queues(),
             logs_in: matches!(route, Route::Ssh { .. }),
             tmpdir: self.host.setup.tmpdir.clone(),
@@ -150,18 +149,21 @@ impl Station {
     pub fn survey(
         &self,
         cores: Option<u32>,
-        go_on: &dyn Fn() -> bool,
+        keep_going: &dyn Fn() -> bool,
     ) -> Result<doctor::Host, Error> {
-        self.visit(cores, go_on, false).map(|(host, _)| host)
+        self.visit(cores, keep_going, false).map(|(host, _)| host)
     }
 
     /// What the host has, and the doctor's findings there.
-    pub fn examine(&self, go_on: &dyn Fn() -> bool) -> Result<(doctor::Host, Vec<Finding>), Error> {
-        self.visit(None, go_on, true)
+    pub fn examine(
+        &self,
+        keep_going: &dyn Fn() -> bool,
+    ) -> Result<(doctor::Host, Vec<Finding>), Error> {
+        self.visit(None, keep_going, true)
     }
 
     /// The error for a fault that this host is the cause of, if any is.
-    pub fn blame(&self, fault: Fault) -> Error {
+    pub fn to_error(&self, fault: Fault) -> Error {
         let lead = self.name().map(|_| format!("on {}, ", self.title())).unwrap_or_default();
         match fault {
             Fault::Limit(limit) => simulate::refusal(limit),
@@ -186,17 +188,17 @@ impl Station {
     fn visit(
         &self,
         cores: Option<u32>,
-        go_on: &dyn Fn() -> bool,
+        keep_going: &dyn Fn() -> bool,
         examines: bool,
     ) -> Result<(doctor::Host, Vec<Finding>), Error> {
         let (node, agent) = (NodeId(0), self.agent(cores)?);
         let visit = || {
-            let mut coordinator = Coordinator::new(|_| go_on())?;
+            let mut coordinator = Coordinator::new(|_| keep_going())?;
             let host = coordinator.connect([(node, agent)].into())?[&node].clone();
             let findings = examines.then(|| coordinator.examine(node, self.host.setup.clone()));
             Ok((host, findings.transpose()?.unwrap_or_default()))
         };
-        visit().map_err(|fault| self.blame(fault))
+        visit().map_err(|fault| self.to_error(fault))
     }
 
     fn unreachable(&self, message: String) -> Error {

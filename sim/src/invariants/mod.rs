@@ -1,6 +1,9 @@
 //! Watches a run for anything that must never happen. It keeps its own books from the facts, and
 //! shares no state with the model or the hardware.
 
+mod admission;
+mod resources;
+
 use std::collections::BTreeMap;
 
 use sandtable_model::facts::{Fact, Health, Observer, Stock, Subject};
@@ -12,8 +15,8 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Span, Time};
 use sandtable_model::usage::Usage;
 
-use crate::audit::{Audit, Verdict};
-use crate::oversight::Oversight;
+use admission::AdmissionChecker;
+use resources::{ResourceChecker, Verdict};
 
 /// The first invariant that a run broke.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -39,8 +42,8 @@ pub struct Checker<'a> {
     work_offered: f64,
     /// A job holds its cores until the next whole nanosecond.
     work_slack: f64,
-    audit: Audit<'a>,
-    oversight: Oversight<'a>,
+    resources: ResourceChecker<'a>,
+    admission: AdmissionChecker<'a>,
     violation: Option<Violation>,
 }
 
@@ -83,8 +86,8 @@ impl<'a> Checker<'a> {
             work_reported: 0.0,
             work_offered: 0.0,
             work_slack: 0.0,
-            audit: Audit::new(scenario),
-            oversight: Oversight::new(scenario),
+            resources: ResourceChecker::new(scenario),
+            admission: AdmissionChecker::new(scenario),
             violation: None,
         }
     }
@@ -105,7 +108,7 @@ impl<'a> Checker<'a> {
         self.require((reported - offered).abs() <= self.work_slack + offered * 1e-9, || {
             format!("actions report {reported} ns of CPU work, but the cores did {offered} ns")
         });
-        let verdict = self.audit.finish(self.now, !self.halted, self.is_simulated);
+        let verdict = self.resources.finish(self.now, !self.halted, self.is_simulated);
         self.accept(verdict);
         self.violation.map_or(Ok(()), Err)
     }
@@ -121,7 +124,7 @@ impl<'a> Checker<'a> {
     }
 
     fn close_instant(&mut self) {
-        let verdict = self.audit.close_instant().and(self.oversight.close_instant());
+        let verdict = self.resources.close_instant().and(self.admission.close_instant());
         self.accept(verdict);
         while let Some(id) = self.touched.pop().filter(|_| !self.halted) {
             let Node { group, reserved, claimed, creating, awaiting_slot, .. } =
@@ -129,7 +132,7 @@ impl<'a> Checker<'a> {
             self.require(reserved == claimed, || {
                 format!("node {} holds {claimed:?}, but its sandboxes reserve {reserved:?}", id.0)
             });
-            let is_starting = self.oversight.health(id) == Health::Starting;
+            let is_starting = self.admission.health(id) == Health::Starting;
             self.require(
                 awaiting_slot == 0 || is_starting || Some(creating) == group.start_slots,
                 || format!("a sandbox waits on node {} beside a free start slot", id.0),
@@ -159,11 +162,11 @@ impl<'a> Checker<'a> {
         let key = (sandbox.workload, sandbox.index);
         let known =
             if to == State::Ended { self.open.remove(&key) } else { self.open.insert(key, to) };
-        let health = sandbox.node.map(|node| self.oversight.health(node));
+        let health = sandbox.node.map(|node| self.admission.health(node));
         let is_lost = matches!(health, Some(Health::Down | Health::Unrented));
         // A pool is closed at the end of the run, with no stops.
         let is_closed =
-            self.scenario.pool_of(sandbox.workload).is_some() && self.oversight.has_no_sandbox();
+            self.scenario.pool_of(sandbox.workload).is_some() && self.admission.has_no_sandbox();
         let cut_off = (self.halted || is_lost || is_closed) && to == State::Ended;
         self.require(known == Some(from) && (from.leads_to(to) || cut_off), || {
             format!("{sandbox:?} went from {from:?} to {to:?}, and was {known:?}")
@@ -225,7 +228,7 @@ impl Observer for Checker<'_> {
             self.close_instant();
             self.now = now;
         }
-        let verdict = self.audit.observe(now, fact).and(self.oversight.observe(now, fact));
+        let verdict = self.resources.observe(now, fact).and(self.admission.observe(now, fact));
         self.accept(verdict);
         match fact {
             Fact::Arrived(sandbox) => self.arrived(sandbox),
@@ -246,7 +249,7 @@ impl Observer for Checker<'_> {
             Fact::Command { sandbox, issued, alone, finished, .. } => {
                 let speed = sandbox.node.map_or(1.0, |node| self.nodes[node.index()].group.speed);
                 let least = alone.0 as f64 / speed.max(1.0) * (1.0 - 1e-9) - 1.0;
-                let took = now - issued - self.oversight.stood_still(sandbox.id, issued);
+                let took = now - issued - self.admission.paused_for(sandbox.id, issued);
                 self.require(!finished || took.0 as f64 >= least, || {
                     format!("a command of {sandbox:?} beat its time alone")
                 });

@@ -8,7 +8,7 @@ use crate::queue::Ranked;
 
 /// An event whose stamp is out of date was overtaken, and means nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Due {
+pub(crate) enum SimEvent {
     Timer(Timer),
     /// A shared job, most likely that of `op`, may have ended.
     Cpu {
@@ -58,7 +58,7 @@ const PULL: u8 = 13;
 const QUEUE_TIMEOUT: u8 = 14;
 const END: u8 = 15;
 
-impl Due {
+impl SimEvent {
     #[inline(always)]
     pub fn pack(self) -> Packed {
         let (kind, detail, [slot, stamp], op) = match self {
@@ -94,14 +94,14 @@ impl Due {
 
 impl Packed {
     #[inline(always)]
-    pub fn unpack(self) -> Due {
+    pub fn unpack(self) -> SimEvent {
         let (sandbox, op, detail) = (self.sandbox(), self.op(), usize::from(self.detail()));
         let SandboxId { slot, generation: stamp } = sandbox;
-        Due::Timer(match self.kind() {
-            STAGE => return Due::Stage { op, stamp, slot },
-            CPU => return Due::Cpu { node: NodeId(slot), stamp, op },
-            REQUEST => return Due::Request { transfer: stamp },
-            FLOW => return Due::Flow { flow: slot, stamp },
+        SimEvent::Timer(match self.kind() {
+            STAGE => return SimEvent::Stage { op, stamp, slot },
+            CPU => return SimEvent::Cpu { node: NodeId(slot), stamp, op },
+            REQUEST => return SimEvent::Request { transfer: stamp },
+            FLOW => return SimEvent::Flow { flow: slot, stamp },
             CLIENT => Timer::Client(self.as_client_timer()),
             SANDBOX => Timer::Sandbox(SandboxTimer::VARIANTS[detail], sandbox),
             RENTAL => Timer::Rental(RentalTimer::VARIANTS[detail], NodeId(slot), stamp),
@@ -189,12 +189,12 @@ mod tests {
             Timer::QueueTimeout,
             Timer::End,
         ];
-        let timers = timers.into_iter().map(Due::Timer);
+        let timers = timers.into_iter().map(SimEvent::Timer);
         let others = [
-            Due::Cpu { node: NodeId(7), stamp: u32::MAX, op: 9 },
-            Due::Stage { op: u32::MAX, stamp: 1, slot: 2 },
-            Due::Request { transfer: 3 },
-            Due::Flow { flow: 4, stamp: 5 },
+            SimEvent::Cpu { node: NodeId(7), stamp: u32::MAX, op: 9 },
+            SimEvent::Stage { op: u32::MAX, stamp: 1, slot: 2 },
+            SimEvent::Request { transfer: 3 },
+            SimEvent::Flow { flow: 4, stamp: 5 },
         ];
         for due in timers.chain(others) {
             assert_eq!(due.pack().unpack(), due);

@@ -19,8 +19,8 @@ pub const READ: u16 = 0x8100;
 /// In place of `DONE`: a layer did not hold what it should.
 pub const MISREAD: u8 = 0x15;
 /// The most words in one write: what the serial port's FIFO holds.
-pub const MOST_WORDS: usize = 8;
-pub const MOST_LAYERS: usize = 64;
+pub const MAX_WORDS: usize = 8;
+pub const MAX_LAYERS: usize = 64;
 pub const PAGE: u64 = 4096;
 /// What the probe guest needs for itself and its page tables, below what it sets aside.
 pub const PROBE_MEMORY: u64 = 16 << 20;
@@ -37,14 +37,14 @@ pub trait Machine {
 }
 
 /// All zeros at first, so that it takes no room in the program.
-pub struct Chores {
+pub struct Accessor {
     reserved: u64,
     grown: u64,
     /// The offsets that are to be freed after the work.
     pub borrowed: core::ops::Range<u64>,
     pub has_misread: bool,
     mounted: usize,
-    layers: [Layer; MOST_LAYERS],
+    layers: [Layer; MAX_LAYERS],
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ pub fn reserved(room: u64) -> u64 {
     if room == 0 { 0 } else { (room.div_ceil(PAGE) + 1).saturating_mul(PAGE) }
 }
 
-pub fn is_chore(word: u64) -> bool {
+pub fn is_access(word: u64) -> bool {
     (word >> AMOUNT_BITS) as u16 >= RESERVE
 }
 
@@ -72,14 +72,14 @@ pub fn content(seed: u64, position: u64) -> u64 {
     (seed << 16).wrapping_add(position).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 0x0101_0101_0101_0101
 }
 
-impl Chores {
+impl Accessor {
     pub const NEW: Self = Self {
         reserved: 0,
         grown: 0,
         borrowed: 0..0,
         has_misread: false,
         mounted: 0,
-        layers: [Layer { words: core::ptr::null(), seed: 0, read: 0 }; MOST_LAYERS],
+        layers: [Layer { words: core::ptr::null(), seed: 0, read: 0 }; MAX_LAYERS],
     };
 
     /// Does what `word` asks for, unless it is a command. It must stay within what was reserved and
@@ -93,7 +93,7 @@ impl Chores {
                 machine.reserve(amount);
             }
             MOUNT => {
-                let layer = &mut self.layers[self.mounted % MOST_LAYERS];
+                let layer = &mut self.layers[self.mounted % MAX_LAYERS];
                 (layer.words, layer.seed) = (machine.mount(self.mounted), amount);
                 self.mounted += 1;
             }
@@ -107,7 +107,7 @@ impl Chores {
                 self.borrowed = touched.clone();
             }
             READ.. => {
-                let layer = &mut self.layers[usize::from(kind - READ) % MOST_LAYERS];
+                let layer = &mut self.layers[usize::from(kind - READ) % MAX_LAYERS];
                 // SAFETY: the caller vouches for the amount.
                 self.has_misread |= !unsafe { layer.read(amount) };
             }
