@@ -102,7 +102,7 @@ impl<C: Client> Driver<C> {
             Event::Done(Completion { op: OpId::Exec(command), work, result, .. }) => {
                 self.command_done(now, command, work, result, world);
             }
-            _ => self.other_event(now, &event, world),
+            _ => self.other_event(now, &mut { event }, world),
         }
         Ok(())
     }
@@ -200,15 +200,16 @@ impl<C: Client> Driver<C> {
     ) {
         let mut connection = Connection::open(&mut self.model, now, Rank::Work, world);
         let completion = Completion { result, ..Completion::succeeded(OpId::Exec(command), work) };
-        connection.model.complete(completion, &mut connection.cx);
-        if let Some(output) = connection.poll() {
-            self.client.on_output(output, &mut connection);
+        // A halted model has no sandbox that runs, so a client that listens no more gets no reply.
+        if let Some(reply) = connection.model.complete(completion, &mut connection.cx) {
+            connection.cx.world.overhear(Exchange::Output(&reply));
+            self.client.on_output(reply, &mut connection);
         }
         finish(&mut self.client, &mut connection);
     }
 
     #[inline(never)]
-    fn other_event(&mut self, now: Time, event: &Event, world: &mut impl World) {
+    fn other_event(&mut self, now: Time, &mut event: &mut Event, world: &mut impl World) {
         let mut connection = Connection::open(&mut self.model, now, event.rank(), world);
         match event {
             Event::Begin => {
@@ -228,7 +229,7 @@ impl<C: Client> Driver<C> {
             }
             _ => {}
         }
-        connection.model.dispatch(event, &mut connection.cx);
+        connection.model.dispatch(&event, &mut connection.cx);
         finish(&mut self.client, &mut connection);
     }
 }
@@ -236,7 +237,7 @@ impl<C: Client> Driver<C> {
 #[inline(always)]
 fn finish<C: Client>(client: &mut C, connection: &mut Connection<'_, C::Session, impl World>) {
     if connection.model.has_unfinished_business() {
-        run_to_completion(client, connection);
+        run_to_completion(client, &mut connection.reborrow());
     }
 }
 
@@ -274,6 +275,12 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
     #[inline(always)]
     fn poll(&mut self) -> Option<Output> {
         self.model.poll().inspect(|output| self.cx.world.overhear(Exchange::Output(output)))
+    }
+
+    /// A copy to pass to a function that is not inlined, so that the original can stay in registers.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Connection<'_, S, W> {
+        Connection { model: self.model, cx: self.cx.reborrow() }
     }
 
     #[inline(always)]

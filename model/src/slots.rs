@@ -22,6 +22,11 @@ impl<T: Default> Slots<T> {
         self.0.get(id.slot as usize)
     }
 
+    #[inline(always)]
+    pub fn get_mut(&mut self, id: SandboxId) -> Option<&mut T> {
+        self.0.get_mut(id.slot as usize)
+    }
+
     #[inline]
     pub fn prefetch(&self, id: SandboxId) {
         prefetch_row(self.0.as_ptr().wrapping_add(id.slot as usize));

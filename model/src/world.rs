@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use crate::action::{Action, Completion, OpId};
-use crate::api::{ApiError, Output, Request, RequestId};
+use crate::action::{Task, Action, Completion, OpId};
+use crate::api::{ExecSpec, ApiError, Output, Request, RequestId};
 use crate::facts::Fact;
-use crate::ids::{CommandId, IncidentId, NodeId, PoolId, SandboxId, SnapshotId, WorkloadId};
+use crate::ids::{Label, CommandId, IncidentId, NodeId, PoolId, SandboxId, SnapshotId, WorkloadId};
 use crate::lifecycle::Reason;
 use crate::resources::Needs;
 use crate::units::{Span, Time};
@@ -14,6 +14,14 @@ use crate::units::{Span, Time};
 /// Does the work and takes the time. A world holds no policy, and never calls back into the model.
 pub trait World {
     fn apply(&mut self, effect: Effect);
+
+    /// Applies the effect that starts a command. Most effects are this one, so a world may take it
+    /// without the `Effect` around it.
+    #[inline(always)]
+    fn start_command(&mut self, node: NodeId, command: CommandId, label: Label, spec: &ExecSpec) {
+        let action = Action { label, task: Task::Exec(*spec) };
+        self.apply(Effect::Start(node, OpId::Exec(command), action));
+    }
 
     /// Passes what just happened on to whatever records the run.
     fn record(&mut self, fact: Fact<'_>);
@@ -195,6 +203,12 @@ impl Timer {
 }
 
 impl<W: World> Context<'_, W> {
+    /// A copy to pass to a function that is not inlined, so that the original can stay in registers.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Context<'_, W> {
+        Context { now: self.now, rank: self.rank, world: self.world }
+    }
+
     #[inline(always)]
     pub fn apply(&mut self, effect: Effect) {
         self.world.apply(effect);

@@ -115,7 +115,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
             if !hardware.stage_due(op, stamp) {
                 return Ok(());
             }
-            driver.handle(now, Event::Done(hardware.completion(op)), hardware)
+            hardware.complete(op, driver)
         } else if let Some(timer) = due.client_timer() {
             driver.handle(now, Event::Timer(Timer::Client(timer)), hardware)
         } else {
@@ -151,8 +151,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     #[inline(never)]
     fn report_done(&mut self) -> Result<(), Limit> {
         let Some(number) = self.hardware.next_done() else { return Ok(()) };
-        let completion = self.hardware.completion(number);
-        self.driver.handle(self.now(), Event::Done(completion), &mut self.hardware)
+        self.hardware.complete(number, &mut self.driver)
     }
 
     /// Whether a timer is that of a scenario's event, and neither it nor anything else to come

@@ -57,7 +57,7 @@ impl Client for Workloads {
     ) -> Result<(), Limit> {
         match timer.into() {
             Alarm::Think(id) => self.sessions.thought(id, model),
-            _ => return self.on_other_timer(timer, model),
+            _ => return self.on_other_timer(timer, &mut model.reborrow()),
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Client for Workloads {
                 self.sessions.command_exited(command, model)
             }
             Output::Reply(_, Ok(Reply::Done)) => {}
-            _ => self.on_other_output(output, model),
+            _ => self.on_other_output(&mut { output }, &mut model.reborrow()),
         }
     }
 
@@ -151,7 +151,7 @@ impl Workloads {
     }
 
     #[inline(never)]
-    fn on_other_output(&mut self, output: Output, model: &mut Platform<'_, impl World>) {
+    fn on_other_output(&mut self, &mut output: &mut Output, model: &mut Platform<'_, impl World>) {
         match output {
             Output::Reply(RequestId::Create(id), Ok(_)) => self.ready(id, model),
             Output::Reply(request @ RequestId::Control(_), result) => {

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
 use sandtable_model::api::{ExecSpec, SandboxSpec, Work};
 use sandtable_model::ids::{TextId, WorkloadId};
@@ -18,6 +19,8 @@ use sandtable_model::usage::Usage;
 #[derive(Clone, Debug)]
 pub struct Script {
     sampler: Sampler,
+    /// The trace that says what its sandboxes ask for, if there is one.
+    recording: Option<Arc<Recording>>,
     /// Whether a sandbox spreads reads, writes or growth over its commands.
     pub(crate) spreads_demand: bool,
     /// Whether any of its commands begins while another is running.
@@ -58,6 +61,10 @@ impl Script {
     pub fn all(scenario: &Scenario) -> Vec<Self> {
         let script = |(id, workload): (WorkloadId, &Workload)| Self {
             sampler: Sampler::new(scenario, id),
+            recording: match &workload.arrivals {
+                Arrivals::Trace(recording) => Some(recording.clone()),
+                _ => workload.drawn_from.clone(),
+            },
             spreads_demand: !(workload.resources.image.is_empty()
                 && workload.resources.writes.is_zero()
                 && workload.resources.growth.is_zero()),
@@ -135,22 +142,26 @@ impl Script {
     pub fn exec(&self, index: u64, step: u32, parts: u32) -> ExecSpec {
         let scratch = &self.workload().resources.scratch;
         let scratch = self.sampler.draw(scratch, index, step, Quantity::Scratch);
-        ExecSpec {
-            work: self.work(index, step),
-            text: self.text_id(index, step),
-            portion: Portion { step, of: parts, scratch },
-            includes_overhead: self
-                .recorded_step(index, step)
-                .is_some_and(|it| it.includes_overhead),
+        let portion = Portion { step, of: parts, scratch };
+        if self.recording.is_some() {
+            let includes_overhead = self.recorded_step(index, step).is_some_and(|it| it.includes_overhead);
+            let (work, text) = (self.work(index, step), self.text_id(index, step));
+            return ExecSpec { work, text, portion, includes_overhead };
         }
+        ExecSpec { work: self.drawn_work(index, step), text: self.listed_text(step), portion, includes_overhead: false }
     }
 
     /// A step's work as it is asked for. The sandbox's reservation may allow it fewer threads.
-    #[inline(always)]
+    #[inline]
     pub fn work(&self, index: u64, step: u32) -> Work {
         if let Some(&Step { cpu, wait, threads, .. }) = self.recorded_step(index, step) {
             return Work { cpu, wait, threads: threads.max(1) };
         }
+        self.drawn_work(index, step)
+    }
+
+    #[inline(always)]
+    fn drawn_work(&self, index: u64, step: u32) -> Work {
         let exec = &self.workload().exec;
         let threads = self.sampler.draw(&exec.threads, index, step, Quantity::Threads);
         Work {
@@ -231,21 +242,28 @@ impl Script {
             Some((recording, sandbox)) if recording.has_operations => {
                 recording.steps_of(sandbox).get(step as usize)?.command.checked_sub(1).map(TextId)
             }
-            _ => step.checked_rem(self.workload().commands.texts.len() as u32).map(TextId),
+            _ => self.listed_text(step),
         }
     }
 
     #[inline(always)]
+    fn listed_text(&self, step: u32) -> Option<TextId> {
+        step.checked_rem(self.workload().commands.texts.len() as u32).map(TextId)
+    }
+
+    #[inline(always)]
     fn recorded(&self, index: u64) -> Option<(&Recording, &Recorded)> {
-        match &self.workload().arrivals {
-            Arrivals::Trace(recording) => {
-                Some((recording, &recording.sandboxes[lineage::original(index) as usize]))
-            }
-            _ => {
-                let recording = self.workload().drawn_from.as_deref()?;
-                let draw = self.sampler.address(index, 0, Quantity::Recorded);
-                Some((recording, &recording.sandboxes[draw.below(recording.sandboxes.len())]))
-            }
+        let recording = self.recording.as_deref()?;
+        Some((recording, self.sandbox_of(recording, index)))
+    }
+
+    /// The recorded sandbox that the one with this index replays, or is drawn to copy.
+    #[inline]
+    fn sandbox_of<'a>(&self, recording: &'a Recording, index: u64) -> &'a Recorded {
+        let all = &recording.sandboxes;
+        match self.workload().arrivals {
+            Arrivals::Trace(_) => &all[lineage::original(index) as usize],
+            _ => &all[self.sampler.address(index, 0, Quantity::Recorded).below(all.len())],
         }
     }
 

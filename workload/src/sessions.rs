@@ -124,7 +124,7 @@ impl Sessions {
     #[inline(always)]
     pub fn thought(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
         if self.takes_alarm(id, Alarm::Think(id), model) && self.issue(id, model) {
-            self.go_on_later(id, model);
+            self.go_on_later(id, &mut model.reborrow());
         }
     }
 
@@ -137,9 +137,8 @@ impl Sessions {
     #[inline(always)]
     pub fn command_exited(&mut self, command: CommandId, model: &mut Platform<'_, impl World>) {
         let id = command.sandbox;
-        if model.sandbox(id).is_some_and(|it| it.session.flags.contains(Flags::HAS_COMMAND_TIMEOUT))
-        {
-            self.deadlines[id].open.retain(|(number, _)| *number != command.number);
+        if let Some(deadlines) = self.deadlines.get_mut(id) {
+            deadlines.open.retain(|(number, _)| *number != command.number);
         }
         self.go_on(id, model);
     }
@@ -217,14 +216,15 @@ impl Sessions {
     fn go_on(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
         let now = model.now();
         loop {
-            let Some(SandboxView { label, commands, session, .. }) = serving(model, id) else {
-                return;
-            };
-            let Session { until, steps, flags, .. } = *session;
+            let Some(mut sandbox) = serving(model, id) else { return };
             let rare = Flags::HAS_ALARM | Flags::IS_ORPHANED | Flags::FORKS | Flags::OVERLAPS;
-            if flags.intersects(rare) && !self.may_move(id, model) {
-                return;
+            if sandbox.session.flags.intersects(rare) {
+                let may_move = self.may_move(id, &mut model.reborrow());
+                let Some(again) = model.sandbox(id).filter(|_| may_move) else { return };
+                sandbox = again;
             }
+            let SandboxView { label, commands, session, .. } = sandbox;
+            let Session { until, steps, flags, .. } = *session;
             let script = self.script(label);
             let (at, alarm) = if commands < steps {
                 let at = now + script.think(label.index, commands);
@@ -234,11 +234,11 @@ impl Sessions {
                 (until.max(now + script.linger(label.index)), Alarm::Leave(id))
             };
             if at > now {
-                model.sandbox(id).into_iter().for_each(|it| it.session.flags |= Flags::HAS_ALARM);
+                session.flags |= Flags::HAS_ALARM;
                 return model.set_timer(at, alarm.into());
             } else if alarm == Alarm::Leave(id) {
-                return kill(id, None, model);
-            } else if !self.issue_later(id, model) {
+                return kill(id, None, &mut model.reborrow());
+            } else if !self.issue_later(id, &mut model.reborrow()) {
                 return;
             }
         }
@@ -284,7 +284,7 @@ impl Sessions {
         if flags.contains(Flags::HAS_COMMAND_TIMEOUT) {
             let timeout = self.script(label).workload().commands.timeout.unwrap_or_default();
             self.deadlines[id].open.push((commands, model.now() + timeout));
-            self.arm_command_timeout(id, model);
+            self.arm_command_timeout(id, &mut model.reborrow());
         }
         is_accepted && flags.contains(Flags::OVERLAPS)
     }
@@ -309,7 +309,7 @@ impl Sessions {
         let Some(SandboxView { session, .. }) = serving(model, id) else { return false };
         session.flags -= Flags::HAS_ALARM;
         !session.flags.intersects(Flags::IS_DELAYED | Flags::IS_ORPHANED)
-            || self.is_on_time(id, alarm, model)
+            || self.is_on_time(id, alarm, &mut model.reborrow())
     }
 
     #[cold]

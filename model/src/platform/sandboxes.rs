@@ -67,6 +67,8 @@ bitflags::bitflags! {
         /// One of its commands has touched memory that it frees as it ends.
         const USES_SCRATCH = 16;
         const FAILS_ON_ERROR = 32;
+        /// It has not ended and is no member of a pool, so a request may name it.
+        const HAS_CLIENT = 64;
     }
 }
 
@@ -132,10 +134,11 @@ impl<S: Default> SandboxTable<S> {
         flags: Flags,
         cx: &mut Context<'_, impl World>,
     ) -> SandboxId {
+        let has_client = spec.label.workload.0 < self.first_pool;
         let mut row = Row {
             generation: 0,
             state: State::Queued,
-            flags,
+            flags: if has_client { flags | Flags::HAS_CLIENT } else { flags },
             threads: spec.cpu.threads(),
             workload: spec.label.workload,
             node: NO_NODE,
@@ -186,6 +189,9 @@ impl<S: Default> SandboxTable<S> {
         let (row, life) = (&mut self.rows[id.slot as usize], &mut self.lives[id.slot as usize].0);
         debug_assert_eq!(row.state, from);
         row.state = to;
+        if to == State::Ended {
+            row.flags -= Flags::HAS_CLIENT;
+        }
         life.mark(from, to, cx.now);
         // No member of a pool runs a command, so a command is spared the question.
         match row.pool(self.first_pool).filter(|_| to != State::Running && from != State::Running) {
@@ -214,8 +220,7 @@ impl<S: Default> SandboxTable<S> {
     #[inline(always)]
     pub fn view(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
         let row = self.rows.get_mut(id.slot as usize)?;
-        let is_open = row.generation == id.generation && row.state != State::Ended;
-        (is_open && row.workload.0 < self.first_pool).then(|| SandboxView {
+        (row.generation == id.generation && row.flags.contains(Flags::HAS_CLIENT)).then(|| SandboxView {
             label: row.label(),
             state: row.state,
             commands: row.commands,
@@ -258,6 +263,12 @@ impl<S: Default> SandboxTable<S> {
     #[inline(always)]
     pub fn flags(&mut self, id: SandboxId) -> &mut Flags {
         &mut self.row_mut(id).flags
+    }
+
+    /// The state of a sandbox whose id is known to be current.
+    #[inline(always)]
+    pub fn current_state(&self, id: SandboxId) -> State {
+        self.row(id).state
     }
 
     /// Since when the sandbox has been idle, unless it has an open command.

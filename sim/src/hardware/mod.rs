@@ -8,13 +8,15 @@ mod transfers;
 use std::collections::{BTreeMap, VecDeque};
 
 use sandtable_model::action::{Action, Completion, OpId, Task};
+use sandtable_model::api::ExecSpec;
 use sandtable_model::driver::{Client, Driver};
 use sandtable_model::facts::{Fact, Observer};
-use sandtable_model::ids::NodeId;
+use sandtable_model::ids::{CommandId, Label, NodeId};
 use sandtable_model::scenario::Scenario;
 use sandtable_model::scenario::incidents::{Disruption, share};
 use sandtable_model::units::{Span, Time};
-use sandtable_model::world::{Effect, Timer, World};
+use sandtable_model::limits::Limit;
+use sandtable_model::world::{Event, Effect, Timer, World};
 
 use crate::contention::Contention;
 use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, stage_mask};
@@ -76,6 +78,28 @@ impl<O: Observer> World for Hardware<O> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
+    fn start_command(&mut self, node: NodeId, command: CommandId, label: Label, spec: &ExecSpec) {
+        let (workload, work) = (label.workload, spec.work);
+        // Most commands cost the same each time, and then nothing is drawn.
+        let (Some((cost, cost_mask)), None, false) =
+            (self.costs.fixed_exec(workload), &self.paging, spec.includes_overhead)
+        else {
+            return self.start(node, OpId::Exec(command), Action { label, task: Task::Exec(*spec) });
+        };
+        let mode = self.modes[workload.index()];
+        let number = self.ops.add(OpId::Exec(command), node, (work.threads, mode), self.queue.now(), |lengths| {
+            lengths[..COMMAND_CPU].copy_from_slice(cost);
+            (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (work.cpu, work.wait);
+            cost_mask | stage_mask(&[work.cpu, work.wait]) << COMMAND_CPU
+        });
+        if cost_mask == 0 && work.cpu != Span::ZERO {
+            self.start_cpu_task(number, work.cpu, work.threads);
+        } else {
+            self.enter_stage(number);
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn record(&mut self, fact: Fact<'_>) {
         self.last_fact = self.queue.now();
         self.observer.observe(self.last_fact, fact);
@@ -86,30 +110,6 @@ impl<O: Observer> Hardware<O> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn set_timer(&mut self, at: Time, timer: Timer) {
         self.queue.push(at, SimEvent::Timer(timer).pack());
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn start(&mut self, node: NodeId, id: OpId, action: Action) {
-        let Task::Exec(spec) = action.task else { return self.start_any(node, id, action) };
-        let (workload, work) = (action.label.workload, spec.work);
-        // Most commands cost the same each time, and then nothing is drawn.
-        let (Some((cost, cost_mask)), None, false) =
-            (self.costs.fixed_exec(workload), &self.paging, spec.includes_overhead)
-        else {
-            // Made anew, so that the other way need not write it to memory.
-            return self.start_any(node, id, Action { task: Task::Exec(spec), ..action });
-        };
-        let mode = self.modes[workload.index()];
-        let number = self.ops.add(id, node, (work.threads, mode), self.queue.now(), |lengths| {
-            lengths[..COMMAND_CPU].copy_from_slice(cost);
-            (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (work.cpu, work.wait);
-            cost_mask | stage_mask(&[work.cpu, work.wait]) << COMMAND_CPU
-        });
-        if cost_mask == 0 && work.cpu != Span::ZERO {
-            self.start_cpu_task(number, work.cpu, work.threads);
-        } else {
-            self.enter_stage(number);
-        }
     }
 
     #[inline(never)]
@@ -199,7 +199,7 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(never)]
-    fn start_any(&mut self, node: NodeId, id: OpId, action: Action) {
+    fn start(&mut self, node: NodeId, id: OpId, action: Action) {
         let Action { label, task } = action;
         let spec = match (task, id) {
             (Task::Transfer(transfer), OpId::Transfer(id)) => {
@@ -242,16 +242,19 @@ impl<O: Observer> Hardware<O> {
         self.done.pop_front()
     }
 
-    /// Of an action that is done, and that is then forgotten.
+    /// Forgets an action that is done, and gives the model its completion.
     #[inline(always)]
-    pub fn completion(&mut self, number: u32) -> Completion {
-        let op = self.ops.remove(number);
+    pub fn complete(&mut self, number: u32, driver: &mut Driver<impl Client>) -> Result<(), Limit> {
+        let (now, op) = (self.queue.now(), self.ops.remove(number));
+        if let OpId::Exec(command) = op.id {
+            let completion = Completion::succeeded(OpId::Exec(command), op.work());
+            return driver.handle(now, Event::Done(completion), self);
+        }
         let mut completion = Completion::succeeded(op.id, op.work());
-        // Only a create's phases are looked into.
         if let OpId::Create(_) = op.id {
             completion.phases = op.phases(&self.nodes[op.node.index()].cpu);
         }
-        completion
+        driver.handle(now, Event::Done(completion), self)
     }
 
     /// Takes the next event, having told the caches of those that follow.

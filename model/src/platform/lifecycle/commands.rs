@@ -1,8 +1,8 @@
 //! A sandbox's commands, of which several may run at once, and the idle time between them.
 
 use super::Model;
-use crate::action::{Completion, OpId, Task};
-use crate::api::{ApiError, ExecSpec, ExitStatus, Reply, RequestId};
+use crate::action::{Completion, OpId};
+use crate::api::{ApiError, ExecSpec, ExitStatus, Output, Reply, RequestId};
 use crate::facts::Fact;
 use crate::ids::{CommandId, SandboxId};
 use crate::lifecycle::{Reason, State};
@@ -19,34 +19,36 @@ impl<S: Default> Model<S> {
         spec: ExecSpec,
         cx: &mut Context<'_, impl World>,
     ) -> Result<CommandId, ApiError> {
-        if !self.state(id).is_awake() {
+        if !self.sandboxes.current_state(id).is_awake() {
             self.check_usable(id)?;
         }
-        let spec = ExecSpec { work: spec.work.limited_to(self.sandboxes.threads(id)), ..spec };
-        let command = self.sandboxes.open_command(id, cx.now, spec.work.alone());
-        cx.world.overhear(Exchange::Issued(command, spec.work.alone()));
-        self.run_command(command, spec, cx);
+        let work = spec.work.limited_to(self.sandboxes.threads(id));
+        let command = self.sandboxes.open_command(id, cx.now, work.alone());
+        cx.world.overhear(Exchange::Issued(command, work.alone()));
+        self.run_command(command, &ExecSpec { work, ..spec }, cx);
         Ok(command)
     }
 
     /// Starts an open command, or holds it until its sandbox can run it.
     #[inline(always)]
-    pub(super) fn run_command(
+    fn run_command(
         &mut self,
         command: CommandId,
-        spec: ExecSpec,
+        spec: &ExecSpec,
         cx: &mut Context<'_, impl World>,
     ) {
         let id = command.sandbox;
-        match self.state(id) {
+        let (label, node) = (self.sandboxes.label(id), self.sandboxes.node(id));
+        let flags = *self.sandboxes.flags(id);
+        match self.sandboxes.current_state(id) {
             State::Ready => self.sandboxes.transition_from(id, State::Ready, State::Running, cx),
             State::Running => {}
-            _ => return self.hold_and_wake(id, Held::Command(command, spec), cx),
+            _ => return self.hold_and_wake(id, Held::Command(command, *spec), &mut cx.reborrow()),
         }
-        if self.sandboxes.flags(id).contains(Flags::HAS_PENDING_DEMAND) {
-            self.prepare_command(command, spec, cx);
+        if flags.contains(Flags::HAS_PENDING_DEMAND) {
+            self.prepare_command(CommandId { sandbox: id, ..command }, *spec, &mut cx.reborrow());
         } else {
-            self.start(id, OpId::Exec(command), Task::Exec(spec), cx);
+            cx.world.start_command(node, command, label, spec);
         }
     }
 
@@ -59,7 +61,7 @@ impl<S: Default> Model<S> {
         cx: &mut Context<'_, impl World>,
     ) {
         let work = spec.work.limited_to(self.sandboxes.threads(command.sandbox));
-        self.run_command(command, ExecSpec { work, ..spec }, cx);
+        self.run_command(command, &ExecSpec { work, ..spec }, cx);
     }
 
     /// Starts a command that has its memory and its bytes, or holds it until its sandbox runs again.
@@ -72,33 +74,34 @@ impl<S: Default> Model<S> {
     ) {
         match self.state(command.sandbox) {
             State::Running => {
-                self.start(command.sandbox, OpId::Exec(command), Task::Exec(spec), cx)
+                let id = command.sandbox;
+                cx.world.start_command(self.sandboxes.node(id), command, self.sandboxes.label(id), &spec);
             }
             _ => self.backlog.push(command.sandbox, Held::PreparedCommand(command, spec)),
         }
     }
 
+    /// Takes in the end of a command. Returns the reply to its client, if the command has finished.
     #[inline(always)]
     pub(super) fn command_ended(
         &mut self,
         command: CommandId,
         result: Result<ExitStatus, Reason>,
         cx: &mut Context<'_, impl World>,
-    ) {
+    ) -> Option<Output> {
         let id = command.sandbox;
         let is_usual = self.state(id) == State::Running && result == Ok(ExitStatus(0));
-        if !is_usual && !self.accepts_result(command, result, cx) {
-            return;
+        if !is_usual && !self.accepts_result(id, command.number, result, &mut cx.reborrow())
+            || !self.close_command(command, true, cx)
+        {
+            return None;
         }
-        if self.close_command(command, true, cx) {
-            if self.sandboxes.idle_since(id).is_some() {
-                self.sandboxes.transition_from(id, State::Running, State::Ready, cx);
-                self.sandboxes.set_idle_since(id, cx.now);
-                self.watch_idleness(id, cx);
-            }
-            self.outbox
-                .reply(RequestId::Exec(command), Ok(Reply::Exited(result.unwrap_or_default())));
+        if self.sandboxes.idle_since(id).is_some() {
+            self.sandboxes.set_idle_since(id, cx.now);
+            self.sandboxes.transition_from(id, State::Running, State::Ready, cx);
+            self.watch_idleness(id, cx);
         }
+        Some(Output::Reply(RequestId::Exec(command), Ok(Reply::Exited(result.unwrap_or_default()))))
     }
 
     /// Returns whether the command was open.
@@ -126,7 +129,7 @@ impl<S: Default> Model<S> {
     #[inline(always)]
     pub(super) fn watch_idleness(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         if self.sandboxes.flags(id).intersects(Flags::ARMS_IDLE_TIMEOUT | Flags::ARMS_PAUSE_IDLE) {
-            self.arm_idle_timers(id, cx);
+            self.arm_idle_timers(id, &mut cx.reborrow());
         }
     }
 
@@ -202,11 +205,12 @@ impl<S: Default> Model<S> {
     #[cold]
     fn accepts_result(
         &mut self,
-        command: CommandId,
+        id: SandboxId,
+        number: u32,
         result: Result<ExitStatus, Reason>,
         cx: &mut Context<'_, impl World>,
     ) -> bool {
-        let id = command.sandbox;
+        let command = CommandId { sandbox: id, number };
         match (self.state(id), result) {
             (State::Paused | State::Forking, _) => {
                 let completion = Completion::succeeded(OpId::Exec(command), Span::ZERO);

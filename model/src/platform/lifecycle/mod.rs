@@ -243,7 +243,7 @@ impl<S: Default> Model<S> {
 
     pub(crate) fn dispatch(&mut self, event: &Event, cx: &mut Context<'_, impl World>) {
         match *event {
-            Event::Done(completion) => self.complete(completion, cx),
+            Event::Done(completion) => self.complete(completion, cx).into_iter().for_each(|reply| self.outbox.push(reply)),
             _ if self.is_halted => {}
             Event::Begin => {
                 self.incidents.schedule_all(cx);
@@ -267,16 +267,21 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// An action has ended. Its sandbox may have moved on, or its node may be unable to tell.
+    /// An action has ended. Its sandbox may have moved on, or its node may be unable to tell. The
+    /// reply to a command is returned, which spares the commonest output the outbox.
     #[inline(always)]
-    pub(crate) fn complete(&mut self, completion: Completion, cx: &mut Context<'_, impl World>) {
-        cx.record(Fact::Worked(completion.work, completion.op));
-        if self.nodes.is_any_cut_off() && self.withhold(completion, cx.now) {
-            return;
+    pub(crate) fn complete(
+        &mut self,
+        completion: Completion,
+        cx: &mut Context<'_, impl World>,
+    ) -> Option<Output> {
+        let Completion { op, phases, work, result } = completion;
+        cx.record(Fact::Worked(work, op));
+        if self.nodes.is_any_cut_off() && self.withhold(&mut { completion }, cx.now) {
+            return None;
         }
-        let Completion { op, phases, result, .. } = completion;
         match op {
-            OpId::Exec(command) => self.command_ended(command, result, cx),
+            OpId::Exec(command) => return self.command_ended(command, result, cx),
             OpId::Create(id) => self.create_ended(id, phases, result.err(), cx),
             // Its work is done, so a stop that fails does not change how a sandbox is counted.
             OpId::Stop(id) if self.state(id) == State::Stopping => self.release(id, cx),
@@ -292,6 +297,7 @@ impl<S: Default> Model<S> {
             OpId::Transfer(id) => self.transfer_ended(id, result.err(), cx),
             OpId::Stop(_) => {}
         }
+        None
     }
 
     #[inline(always)]
@@ -396,7 +402,7 @@ impl<S: Default> Model<S> {
 
     /// Keeps the completion if its node is cut off, and returns whether it is.
     #[cold]
-    fn withhold(&mut self, completion: Completion, now: Time) -> bool {
+    fn withhold(&mut self, &mut completion: &mut Completion, now: Time) -> bool {
         let node = match (completion.op, completion.op.sandbox()) {
             (OpId::Transfer(id), _) => self.storage.node_of(id),
             (_, id) => id.filter(|id| self.state(*id).is_alive()).map(|id| self.sandboxes.node(id)),
