@@ -174,7 +174,7 @@ impl<C: Client> Driver<C> {
         &mut self.client
     }
 
-    #[inline(never)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn client_timer(
         &mut self,
         now: Time,
@@ -189,7 +189,7 @@ impl<C: Client> Driver<C> {
         Ok(())
     }
 
-    #[inline(never)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn command_done(
         &mut self,
         now: Time,

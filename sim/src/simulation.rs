@@ -25,10 +25,9 @@ const SMALLEST_SWEEP: usize = 1 << 16;
 impl<C: Client, O: Observer> Simulation<C, O> {
     /// A run that has begun, at time 0.
     pub fn new(scenario: &Scenario, client: C, observer: O) -> Result<Self, Limit> {
-        let mut hardware = Hardware::new(scenario, observer);
-        let mut driver = Driver::new(scenario, client);
-        driver.handle(Time::ZERO, Event::Begin, &mut hardware)?;
-        Ok(Self { driver, hardware, sweep_at: SMALLEST_SWEEP })
+        let (driver, hardware) = (Driver::new(scenario, client), Hardware::new(scenario, observer));
+        let mut simulation = Self { driver, hardware, sweep_at: SMALLEST_SWEEP };
+        simulation.handle_rare(Event::Begin).map(|()| simulation)
     }
 
     /// Handles up to `events` more events, and returns whether the run is over. A run in which
@@ -36,8 +35,8 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     pub fn advance(&mut self, events: u64) -> Result<bool, Limit> {
         self.sweep_if_due()?;
         for _ in 0..events {
-            if self.hardware.has_done() {
-                self.report_done()?;
+            if let Some(op) = self.hardware.next_done() {
+                self.report(op)?;
             } else if self.driver.is_over() {
                 return self.driver.check_size().map(|()| true);
             } else if let Some(due) = self.hardware.pop(&self.driver) {
@@ -54,8 +53,8 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     pub fn advance_to(&mut self, time: Time) -> Result<(), Limit> {
         while self.next_time().is_some_and(|next| next <= time) {
             self.sweep_if_due()?;
-            if self.hardware.has_done() {
-                self.report_done()?;
+            if let Some(op) = self.hardware.next_done() {
+                self.report(op)?;
             } else if let Some(due) = self.hardware.pop(&self.driver) {
                 self.take(due, false)?;
             }
@@ -115,7 +114,10 @@ impl<C: Client, O: Observer> Simulation<C, O> {
             if !hardware.stage_due(op, stamp) {
                 return Ok(());
             }
-            hardware.complete(op, driver)
+            match hardware.command_completion(op) {
+                Some(completion) => driver.handle(now, Event::Done(completion), hardware),
+                None => self.report(op),
+            }
         } else if let Some(timer) = due.client_timer() {
             driver.handle(now, Event::Timer(Timer::Client(timer)), hardware)
         } else {
@@ -138,7 +140,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
             }
             _ if now > Time::LIMIT => return Err(self.driver.overrun()),
             SimEvent::Timer(timer) => {
-                return self.driver.handle(now, Event::Timer(timer), &mut self.hardware);
+                return self.handle_rare(Event::Timer(timer));
             }
             SimEvent::Stage { op, stamp, .. } => self.hardware.end_stage_if_current(op, stamp),
             SimEvent::Cpu { node, stamp, .. } => self.hardware.cpu_due(node, stamp),
@@ -148,10 +150,16 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         Ok(())
     }
 
+    /// Gives the model an event from outside the main loop, which alone is worth an inlined copy.
     #[inline(never)]
-    fn report_done(&mut self) -> Result<(), Limit> {
-        let Some(number) = self.hardware.next_done() else { return Ok(()) };
-        self.hardware.complete(number, &mut self.driver)
+    fn handle_rare(&mut self, event: Event) -> Result<(), Limit> {
+        self.driver.handle(self.now(), event, &mut self.hardware)
+    }
+
+    #[inline(never)]
+    fn report(&mut self, op: u32) -> Result<(), Limit> {
+        let completion = self.hardware.completion(op);
+        self.handle_rare(Event::Done(completion))
     }
 
     /// Whether a timer is that of a scenario's event, and neither it nor anything else to come
@@ -169,6 +177,6 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     #[cold]
     fn end_stuck(&mut self, at: Time) -> Result<(), Limit> {
         self.hardware.queue.rewind(at);
-        self.driver.handle(at, Event::Stuck, &mut self.hardware)
+        self.handle_rare(Event::Stuck)
     }
 }

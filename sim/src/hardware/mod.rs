@@ -15,8 +15,7 @@ use sandtable_model::ids::{CommandId, Label, NodeId};
 use sandtable_model::scenario::Scenario;
 use sandtable_model::scenario::incidents::{Disruption, share};
 use sandtable_model::units::{Span, Time};
-use sandtable_model::limits::Limit;
-use sandtable_model::world::{Event, Effect, Timer, World};
+use sandtable_model::world::{Effect, Timer, World};
 
 use crate::contention::Contention;
 use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, stage_mask};
@@ -242,19 +241,21 @@ impl<O: Observer> Hardware<O> {
         self.done.pop_front()
     }
 
-    /// Forgets an action that is done, and gives the model its completion.
-    #[inline(always)]
-    pub fn complete(&mut self, number: u32, driver: &mut Driver<impl Client>) -> Result<(), Limit> {
-        let (now, op) = (self.queue.now(), self.ops.remove(number));
-        if let OpId::Exec(command) = op.id {
-            let completion = Completion::succeeded(OpId::Exec(command), op.work());
-            return driver.handle(now, Event::Done(completion), self);
-        }
+    /// Forgets an action that is done, and returns its completion.
+    pub fn completion(&mut self, number: u32) -> Completion {
+        let op = self.ops.remove(number);
         let mut completion = Completion::succeeded(op.id, op.work());
         if let OpId::Create(_) = op.id {
             completion.phases = op.phases(&self.nodes[op.node.index()].cpu);
         }
-        driver.handle(now, Event::Done(completion), self)
+        completion
+    }
+
+    /// Returns the completion of an action if it is a command, and then forgets the action.
+    #[inline(always)]
+    pub fn command_completion(&mut self, number: u32) -> Option<Completion> {
+        let OpId::Exec(command) = self.ops[number].id else { return None };
+        Some(Completion::succeeded(OpId::Exec(command), self.ops.remove(number).work()))
     }
 
     /// Takes the next event, having told the caches of those that follow.
