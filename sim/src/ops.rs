@@ -73,7 +73,7 @@ impl Ops {
         (op.stage_began, op.spent) = (now, [Span::ZERO; 2]);
         op.pending = fill_lengths(&mut op.lengths);
         if let Some(numbers) = &mut self.numbers {
-            remember(numbers, id, number);
+            remember(numbers, op, number);
         }
         number
     }
@@ -221,8 +221,8 @@ impl IndexMut<u32> for Ops {
 }
 
 #[inline(never)]
-fn remember(numbers: &mut FxHashMap<OpId, u32>, id: OpId, number: u32) {
-    numbers.insert(id, number);
+fn remember(numbers: &mut FxHashMap<OpId, u32>, op: &Op, number: u32) {
+    numbers.insert(op.id, number);
 }
 
 #[inline(never)]

@@ -46,7 +46,7 @@ impl<S: Default> Model<S> {
             _ => return self.hold_and_wake(id, Held::Command(command, *spec), &mut cx.reborrow()),
         }
         if flags.contains(Flags::HAS_PENDING_DEMAND) {
-            self.prepare_command(CommandId { sandbox: id, ..command }, *spec, &mut cx.reborrow());
+            self.prepare_command(command, *spec, &mut cx.reborrow());
         } else {
             cx.world.start_command(node, command, label, spec);
         }
