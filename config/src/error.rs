@@ -7,7 +7,7 @@ use std::path::Path;
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
-/// What an [`Error`] comes of, which sets the exit status of `sim`.
+/// The cause of an [`Error`], which sets the exit status of `sim`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -44,7 +44,7 @@ struct Details {
     help: Option<String>,
 }
 
-/// Enough for the keys of any table.
+/// Help lists at most this many names, which is enough for the keys of any table.
 const MOST_LISTED: usize = 50;
 
 impl ErrorKind {
@@ -72,7 +72,7 @@ impl Place {
 }
 
 impl Error {
-    /// What it comes of.
+    /// Returns the error's cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -99,7 +99,7 @@ impl Error {
         self
     }
 
-    /// For an error in text that Sandtable made up, which the user cannot look at.
+    /// Drops the place, for an error in generated text that the user cannot look at.
     pub fn without_place(mut self) -> Self {
         self.0.place = None;
         self
@@ -129,17 +129,7 @@ impl Error {
 
     /// Offers the nearest of `known` as the right spelling of `wrong`, or else lists them.
     pub fn suggest<S: AsRef<str>>(self, wrong: &str, known: impl IntoIterator<Item = S>) -> Self {
-        let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        match nearest(wrong, &known) {
-            Some(name) => self.help(format!("did you mean `{name}`?")),
-            None if known.is_empty() => self,
-            None if known.len() > MOST_LISTED => self.help(format!(
-                "expected one of {} names, such as `{}`",
-                known.len(),
-                known[..3].join("`, `")
-            )),
-            None => self.help(format!("expected one of `{}`", known.join("`, `"))),
-        }
+        suggestion(wrong, known).into_iter().fold(self, Self::help)
     }
 }
 
@@ -170,11 +160,25 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// The one of `known` that `wrong` is likely to be a slip for.
+/// Returns help that offers the nearest of `known` in place of `wrong`, or else lists them.
+pub fn suggestion<S: AsRef<str>>(
+    wrong: &str,
+    known: impl IntoIterator<Item = S>,
+) -> Option<String> {
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    Some(match (nearest(wrong, &known), known.len()) {
+        (Some(name), _) => format!("did you mean `{name}`?"),
+        (None, 0) => return None,
+        (None, ..=MOST_LISTED) => format!("expected one of `{}`", known.join("`, `")),
+        (None, n) => format!("expected one of {n} names, such as `{}`", known[..3].join("`, `")),
+    })
+}
+
+/// Returns the one of `known` of which `wrong` is most likely a misspelling.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
     let wrong: String = wrong.to_lowercase().chars().take(80).collect();
-    let likeness = |name: &'a String| (strsim::jaro_winkler(&wrong, &name.to_lowercase()), name);
-    let alike = known.into_iter().map(likeness).filter(|(likeness, _)| *likeness > 0.8);
+    let similarity = |name: &'a String| (strsim::jaro_winkler(&wrong, &name.to_lowercase()), name);
+    let alike = known.into_iter().map(similarity).filter(|(similarity, _)| *similarity > 0.8);
     alike.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 

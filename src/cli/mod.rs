@@ -52,7 +52,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::examine(&arguments),
         Command::Image(arguments) => image::make(&arguments),
         Command::Journal(command) => journal::carry_out(&command),
-        Command::Schema => print(&format!("{:#}\n", crate::scenario::schema::schema())),
+        Command::Schema => print(&format!("{:#}\n", crate::scenario::schema())),
         Command::Completions { shell } => {
             print_with(|out| out.write_all(&completions::script(shell)))
         }

@@ -1,14 +1,16 @@
-//! Reads a hosts file: where each node really runs.
+//! Declares and reads a hosts file, which says where each node really runs.
 
 use std::path::{Path, PathBuf};
 
+use sandtable_config::{choices, keys, quantities};
 use sandtable_model::units::{Bytes, Span};
 use sandtable_real::launch::Route;
 use sandtable_real::{Jailer, Linux, Runtime, Setup};
 
 use crate::error::{Error, Place};
+use crate::scenario::declare::values::{Named, OneOrMany, Whole, require};
+use crate::scenario::declare::{Key, from_toml};
 use crate::scenario::document::{self, Entry, Origin, Value};
-use crate::scenario::field::{Field, Fields};
 use crate::scenario::{quantity, sources};
 
 /// One table of a hosts file, or this machine where there is no file.
@@ -25,162 +27,216 @@ pub struct Host {
     pub lost_after: Span,
 }
 
+keys! {
+    /// # Hosts file
+    /// Over ssh a relative path starts at the home folder, and otherwise at this file.
+    struct HostsFile {
+        /// This is the version of the file format.
+        format: Option<Whole<1>> => "1",
+        /// Each is a machine, or a Slurm cluster.
+        hosts: Named<HostKeys> = {},
+    }
+
+    struct HostKeys {
+        /// Sandboxes run as microVMs or as plain processes.
+        runtime: Option<RuntimeName> => "required",
+        /// `ssh` connects to this destination.
+        ssh: Option<Word> => "this machine",
+        /// `ssh` also gets these words, such as `["-p", "2222"]`.
+        ssh_options: Option<Vec<Word>> => "",
+        /// Each node is started by `srun` with these words; `[]` gives none.
+        srun: Option<Vec<Word>> => "",
+        /// The host runs these nodes, such as `metal-0`. Names that the scenario lacks are skipped.
+        nodes: Option<OneOrMany<Word>> => "all that no host lists",
+        /// This is the agent: a path, or a name on the host's PATH.
+        program: Option<Word> => "this `sim`",
+        /// This is the path of Firecracker.
+        firecracker: Option<Word> => "on the PATH",
+        /// Sockets and scratch disks go in this folder.
+        tmpdir: Option<Word> => "`$TMPDIR`",
+        /// A node that is silent for this long is lost.
+        lost_after: SilenceLimit = "30s",
+        /// Linux guests boot from this folder.
+        image: Option<Word> => "the probe guest",
+        /// Each Linux guest gets a writable disk of this size.
+        scratch: ScratchSize = "1GiB",
+        /// This configures the jailer, which confines Linux guests when `sim` runs as root.
+        jailer: Option<JailerKeys> => "",
+    }
+
+    struct JailerKeys {
+        /// All microVMs run as this one user, which cannot be root.
+        uid: Option<Whole<1, { u32::MAX as u64 - 1 }>> => "",
+        /// This group goes with `uid`.
+        gid: Option<Whole<1, { u32::MAX as u64 - 1 }>> => "",
+        /// This is the path of the jailer.
+        program: Option<Word> => "on the PATH",
+    }
+}
+
+quantities! {
+    SilenceLimit(Span), "time":
+        |text| require(quantity::span(text)?, |it| *it >= Span::SECOND, "must be at least 1s");
+    ScratchSize(Bytes), "size": |text| match quantity::bytes(text)?.0 {
+        size if (16 << 20..=1 << 40).contains(&size) => Ok(Bytes(size.next_multiple_of(4096))),
+        _ => Err("must be from 16MiB to 1TiB".into()),
+    };
+}
+
+choices! {
+    RuntimeName(Runtime), "runtime":
+        "firecracker" => Runtime::Firecracker, "process" => Runtime::Process;
+}
+
+/// Text that a command line or a path can hold.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline)]
+struct Word(String);
+
 const FORMAT: u64 = 1;
-const KEYS: [&str; 12] = [
-    "ssh",
-    "ssh_options",
-    "srun",
-    "runtime",
-    "nodes",
-    "program",
-    "firecracker",
-    "tmpdir",
-    "lost_after",
-    "image",
-    "scratch",
-    "jailer",
-];
-const SCRATCH: Bytes = Bytes(1 << 30);
-const LOST_AFTER: Span = Span(30 * Span::SECOND.0);
 
 impl Host {
     pub fn this_machine(runtime: Runtime) -> Self {
         let (route, setup) = (Route::Local, runtime.into());
-        Self { name: None, route, program: None, setup, nodes: None, lost_after: LOST_AFTER }
+        let lost_after = from_toml::<HostKeys>("{}").lost_after.0;
+        Self { name: None, route, program: None, setup, nodes: None, lost_after }
     }
 }
 
-/// At least one, in the order of their names.
+/// Returns at least one host, in the order of their names.
 pub fn read(path: &Path) -> Result<Vec<Host>, Error> {
     let source = sources::file(path)?;
-    let origin = Origin::flag(source.name.clone());
-    let root = Entry::new(Value::Table(document::parse(&source)?), &origin);
-    let root = Field::new(String::new(), &root);
-    root.member("format").map_or(Ok(()), |format| format.check_format(FORMAT))?;
-    let tables =
-        root.fields(&["format", "hosts"])?.maybe("hosts", |all| all.tables(&KEYS, "lab1"))?;
+    let root =
+        Entry::new(Value::Table(document::parse(&source)?), &Origin::flag(source.name.clone()));
+    let top = Key::new("", &root);
+    top.get("format").map_or(Ok(()), |format| format.check_format(FORMAT))?;
+    let HostsFile { format: _format, hosts: tables } = top.read()?;
     let mut hosts = Vec::new();
-    for (name, fields) in tables.unwrap_or_default() {
-        hosts.push(host(name, &fields, &hosts)?);
+    for (name, keys) in &tables {
+        hosts.push(keys.host(name, &top.at("hosts").at(name), &hosts)?);
     }
     if hosts.is_empty() {
-        let error = Error::input("the file names no host").at(origin.place());
+        let error = Error::input("the file names no host").at(top.place());
         return Err(error.help("add a table such as [hosts.lab1], with `ssh` and `runtime`"));
     }
     Ok(hosts)
 }
 
-fn host(name: &str, fields: &Fields<'_>, earlier: &[Host]) -> Result<Host, Error> {
-    let route = route(fields)?;
-    // Over ssh a relative path starts at the home folder. Elsewhere it is one of this machine's.
-    let path = |field: &Field<'_>| match (word(field)?, &route) {
-        (text, _) if text.starts_with("~/") => Err(field
-            .error("is taken as it stands, so `~` is no home folder")
-            .help("over ssh, a relative path starts at the home folder")),
-        (text, Route::Ssh { .. }) => Ok(text.into()),
-        (text, _) => std::path::absolute(field.entry.origin.resolve(text))
-            .map_err(|cause| field.error(format!("is no path: {cause}"))),
-    };
-    let program = |field: &Field<'_>| match word(field)? {
-        name if !name.contains(['/', '\\']) => Ok(name.into()),
-        _ => path(field),
-    };
-    let runtimes = [Runtime::Firecracker, Runtime::Process];
-    let runtime = fields.require("runtime")?.choice("runtime", &["firecracker", "process"])?;
-    let runtime = runtimes[runtime];
-    let of_firecracker = fields.get("firecracker").or(fields.get("image"));
-    if let Some(field) = of_firecracker.filter(|_| runtime != Runtime::Firecracker) {
-        return Err(field.error("needs `runtime = \"firecracker\"`"));
-    }
-    let lost_after = fields.maybe("lost_after", |field| match field.parse(quantity::span)? {
-        span if span < Span::SECOND => Err(field.error("must be at least 1s")),
-        span => Ok(span),
-    })?;
-    Ok(Host {
-        name: Some((name.into(), fields.field.entry.origin.place())),
-        program: fields.maybe("program", program)?,
-        setup: Setup {
-            runtime,
-            firecracker: fields.maybe("firecracker", path)?,
-            tmpdir: fields.maybe("tmpdir", path)?,
-            linux: linux(fields, &path)?,
-        },
-        nodes: nodes(fields, earlier)?,
-        lost_after: lost_after.unwrap_or(LOST_AFTER),
-        route,
-    })
-}
-
-fn linux(
-    fields: &Fields<'_>,
-    path: &dyn Fn(&Field<'_>) -> Result<PathBuf, Error>,
-) -> Result<Option<Linux>, Error> {
-    let Some(image) = fields.maybe("image", path)? else {
-        let stray = fields.get("scratch").or(fields.get("jailer"));
-        return stray.map_or(Ok(None), |field| Err(field.error("needs `image`")));
-    };
-    let scratch = fields.maybe("scratch", |field| match field.parse(quantity::bytes)? {
-        size if (16 << 20..=1 << 40).contains(&size.0) => Ok(Bytes(size.0.next_multiple_of(4096))),
-        _ => Err(field.error("must be from 16MiB to 1TiB")),
-    })?;
-    let jailer = fields.maybe("jailer", |field| {
-        let fields = field.fields(&["uid", "gid", "program"])?;
-        // As root it would keep all that the jailer is there to take away.
-        let id = |key| match fields.get("uid").or(fields.get("gid")) {
-            Some(_) => Ok(Some(fields.require(key)?.whole(1..=u64::from(u32::MAX - 1))? as u32)),
-            None => Ok::<_, Error>(None),
-        };
-        Ok(Jailer { uid: id("uid")?, gid: id("gid")?, program: fields.maybe("program", path)? })
-    })?;
-    Ok(Some(Linux { image, scratch: scratch.unwrap_or(SCRATCH), jailer }))
-}
-
-fn route(fields: &Fields<'_>) -> Result<Route, Error> {
-    let options = |key| match fields.get(key) {
-        None => Ok(Vec::new()),
-        Some(field) if !matches!(field.entry.value, Value::List(_)) => Err(field
-            .error("must be a list, with one word of the command line in each item")
-            .help("for example: [\"-p\", \"VALUE\"], or [] for none")),
-        Some(field) => field.list().iter().map(word).collect(),
-    };
-    match (fields.get("ssh"), fields.get("ssh_options"), fields.get("srun")) {
-        (Some(_), _, Some(srun)) => Err(srun.error("cannot stand beside `ssh`")),
-        (Some(ssh), ..) => {
-            Ok(Route::Ssh { destination: word(&ssh)?, options: options("ssh_options")? })
+impl HostKeys {
+    fn host(&self, name: &str, key: &Key<'_>, earlier: &[Host]) -> Result<Host, Error> {
+        let route = self.route(key)?;
+        let runtime = self.runtime.ok_or_else(|| key.error("needs `runtime`"))?.0;
+        let of_firecracker = key.get("firecracker").or(key.get("image"));
+        if let Some(key) = of_firecracker.filter(|_| runtime != Runtime::Firecracker) {
+            return Err(key.error("needs `runtime = \"firecracker\"`"));
         }
-        (None, Some(field), _) => Err(field.error("needs `ssh`")),
-        (None, None, Some(_)) => Ok(Route::Srun { options: options("srun")? }),
-        (None, None, None) => Ok(Route::Local),
+        Ok(Host {
+            name: Some((name.into(), key.place())),
+            program: match &self.program {
+                Some(Word(name)) if !name.contains(['/', '\\']) => Some(name.into()),
+                program => self.path(program, &key.at("program"))?,
+            },
+            setup: Setup {
+                runtime,
+                firecracker: self.path(&self.firecracker, &key.at("firecracker"))?,
+                tmpdir: self.path(&self.tmpdir, &key.at("tmpdir"))?,
+                linux: self.linux(key)?,
+            },
+            nodes: self.nodes(key, earlier)?,
+            lost_after: self.lost_after.0,
+            route,
+        })
     }
-}
 
-fn nodes(fields: &Fields<'_>, earlier: &[Host]) -> Result<Option<Vec<String>>, Error> {
-    let holder = |holds: &dyn Fn(&Option<Vec<String>>) -> bool| {
-        earlier.iter().find(|host| holds(&host.nodes))?.name.as_ref().map(|(name, _)| name)
-    };
-    let Some(list) = fields.get("nodes") else {
-        return match holder(&Option::is_none) {
-            Some(other) => Err(fields.field.error(format!(
-                "needs `nodes`, since `{other}` already takes all that no host lists"
-            ))),
+    /// Leaves a path on an ssh host as it is, and makes any other absolute.
+    fn path(&self, path: &Option<Word>, key: &Key<'_>) -> Result<Option<PathBuf>, Error> {
+        match path {
             None => Ok(None),
-        };
-    };
-    let node = |field: &Field<'_>| {
-        let node = word(field)?;
-        match holder(&|nodes| nodes.as_ref().is_some_and(|nodes| nodes.contains(&node))) {
-            Some(other) => Err(field.error(format!("lists `{node}`, and so does `{other}`"))),
-            None => Ok(node),
+            Some(Word(text)) if text.starts_with("~/") => Err(key
+                .error("is taken as it stands, so `~` is no home folder")
+                .help("over ssh, a relative path starts at the home folder")),
+            Some(Word(text)) if self.ssh.is_some() => Ok(Some(text.into())),
+            Some(Word(text)) => std::path::absolute(key.entry.origin.resolve(text))
+                .map(Some)
+                .map_err(|cause| key.error(format!("is no path: {cause}"))),
         }
-    };
-    list.list().iter().map(node).collect::<Result<_, _>>().map(Some)
+    }
+
+    fn linux(&self, key: &Key<'_>) -> Result<Option<Linux>, Error> {
+        let Some(image) = self.path(&self.image, &key.at("image"))? else {
+            let stray = key.get("scratch").or(key.get("jailer"));
+            return stray.map_or(Ok(None), |key| Err(key.error("needs `image`")));
+        };
+        let jailer = self.jailer.as_ref().map(|JailerKeys { uid, gid, program }| {
+            let (key, [uid, gid]) =
+                (key.at("jailer"), [uid, gid].map(|id| id.map(|id| id.0 as u32)));
+            match (uid, gid) {
+                (Some(_), None) => Err(key.error("needs `gid`")),
+                (None, Some(_)) => Err(key.error("needs `uid`")),
+                _ => Ok(Jailer { uid, gid, program: self.path(program, &key.at("program"))? }),
+            }
+        });
+        Ok(Some(Linux { image, scratch: self.scratch.0, jailer: jailer.transpose()? }))
+    }
+
+    fn route(&self, key: &Key<'_>) -> Result<Route, Error> {
+        let words =
+            |list: &Option<Vec<Word>>| list.iter().flatten().map(|it| it.0.clone()).collect();
+        match (&self.ssh, &self.ssh_options, &self.srun) {
+            (Some(_), _, Some(_)) => Err(key.at("srun").error("cannot stand beside `ssh`")),
+            (Some(ssh), options, _) => {
+                Ok(Route::Ssh { destination: ssh.0.clone(), options: words(options) })
+            }
+            (None, Some(_), _) => Err(key.at("ssh_options").error("needs `ssh`")),
+            (None, None, Some(_)) => Ok(Route::Srun { options: words(&self.srun) }),
+            (None, None, None) => Ok(Route::Local),
+        }
+    }
+
+    fn nodes(&self, key: &Key<'_>, earlier: &[Host]) -> Result<Option<Vec<String>>, Error> {
+        let holder = |holds: &dyn Fn(&Option<Vec<String>>) -> bool| {
+            earlier.iter().find(|host| holds(&host.nodes))?.name.as_ref().map(|(name, _)| name)
+        };
+        let Some(list) = &self.nodes else {
+            return holder(&Option::is_none).map_or(Ok(None), |other| {
+                let why = format!("`{other}` already takes all that no host lists");
+                Err(key.error(format!("needs `nodes`, since {why}")))
+            });
+        };
+        let node = |(Word(node), key): (&Word, Key<'_>)| match holder(&|nodes| {
+            nodes.as_ref().is_some_and(|nodes| nodes.contains(node))
+        }) {
+            Some(other) => Err(key.error(format!("lists `{node}`, and so does `{other}`"))),
+            None => Ok(node.clone()),
+        };
+        key.at("nodes").items(list.all()).into_iter().map(node).collect::<Result<_, _>>().map(Some)
+    }
 }
 
-/// Text that a command line or a path can hold.
-fn word(field: &Field<'_>) -> Result<String, Error> {
-    match field.text()? {
-        "" => Err(field.error("is empty")),
-        text if text.contains('\0') => Err(field.error("cannot hold a zero byte")),
-        text => Ok(text.into()),
+impl TryFrom<String> for Word {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.as_str() {
+            "" => Err("is empty"),
+            text if text.contains('\0') => Err("cannot hold a zero byte"),
+            _ => Ok(Self(text)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::scenario::declare::reference;
+
+    #[test]
+    fn the_manual_lists_the_declared_keys() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/hosts-file.md");
+        let page = reference::page::<super::HostsFile>();
+        if std::env::var_os("RENEW").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page, "{path} is stale: set RENEW=1");
     }
 }

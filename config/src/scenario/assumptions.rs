@@ -4,8 +4,10 @@ use sandtable_model::node_group::NodeGroup;
 use sandtable_model::scenario::incidents::Disruption;
 use sandtable_model::scenario::{WhenFull, Workload};
 
-use super::Scenario;
-use super::document;
+use super::declare::reference;
+use super::document::{self, Entry, Table};
+use super::nodes::NodeKeys;
+use super::{Scenario, merge, print};
 
 /// One table of the resolved scenario.
 pub struct Section {
@@ -52,23 +54,29 @@ impl Scenario {
 
     /// The settings in force, without the goals, and without the tables that take no part.
     pub fn settings(&self) -> Vec<Section> {
-        let in_force = self.tables_in_force();
-        let (document, _) = self.portable_document();
-        let mut sections = document::sections(&document);
-        sections.retain(|(heading, _)| {
-            matches!(heading.as_str(), "" | "scheduler" | "store" | "cloud")
-                || in_force.contains(heading)
-        });
-        let setting = |(key, entry): (String, &document::Entry)| Setting {
-            key,
-            value: entry.value.to_string(),
-            label: entry.label.clone(),
+        let (in_force, (document, _)) = (self.tables_in_force(), self.portable_document());
+        let section = |heading: String, table: &Table| {
+            let is_shown =
+                |(_, entry): &(_, &Entry)| !heading.is_empty() || entry.table().is_none();
+            let settings = table.iter().filter(is_shown).map(|(key, entry)| Setting {
+                key: document::dotted(&[key]),
+                value: entry.value.to_string(),
+                label: entry.label.clone(),
+            });
+            Section { settings: settings.collect(), heading }
         };
-        let section = |(heading, lines): (String, Vec<_>)| Section {
-            heading,
-            settings: lines.into_iter().map(setting).collect(),
-        };
-        sections.into_iter().map(section).collect()
+        let mut sections = vec![section(String::new(), &document)];
+        for (kind, table) in print::tables(&document) {
+            if merge::is_named(&[kind]) {
+                let named = table.iter().map(|(name, it)| (document::dotted(&[kind, name]), it));
+                let named = named.filter(|(heading, _)| in_force.contains(heading));
+                sections
+                    .extend(named.filter_map(|(heading, it)| Some(section(heading, it.table()?))));
+            } else if !["goals", "check"].contains(&kind) {
+                sections.push(section(kind.into(), table));
+            }
+        }
+        sections
     }
 
     /// What the scenario leaves out, and so has no limit, no cost or no delay: one sentence each.
@@ -86,31 +94,21 @@ impl Scenario {
                 ));
             }
         };
-        let groups = |lacks: fn(&NodeGroup) -> bool| {
-            model
-                .nodes
-                .iter()
-                .filter(|g| g.cores.is_some() && lacks(g))
-                .map(|g| g.name.as_str())
-                .collect()
+        let groups = |lacks: &dyn Fn(&NodeGroup) -> bool| {
+            let groups = model.nodes.iter().filter(|group| group.cores.is_some() && lacks(group));
+            groups.map(|group| group.name.as_str()).collect()
         };
-        list("Memory has no limit on the nodes of", groups(|group| group.memory.is_none()));
-        list(
-            "The number of sandboxes has no limit on the nodes of",
-            groups(|g| g.capacity.sandboxes == u64::MAX),
-        );
-        list(
-            "Any number of creates may run at once on the nodes of",
-            groups(|g| g.start_slots.is_none()),
-        );
         let uses_storage = model.workloads.iter().any(|workload| workload.resources.uses_storage());
-        if uses_storage {
-            list(
-                "The network has no limit on the nodes of",
-                groups(|g| g.storage.network.is_none()),
-            );
-            list("The disk has no limit on the nodes of", groups(|g| g.storage.disk.is_none()));
-            list("The cache has no limit on the nodes of", groups(|g| g.storage.cache.is_none()));
+        let declared = reference::schema::<NodeKeys>();
+        for (name, key) in declared["properties"].as_object().into_iter().flatten() {
+            let written = |group: &NodeGroup| {
+                self.document.get("nodes")?.table()?.get(&group.name)?.table()?.get(name)
+            };
+            if let Some(words) =
+                key["x-ideal"].as_str().filter(|_| uses_storage || key["x-storage"] != true)
+            {
+                list(words, groups(&|group| written(group).is_none()));
+            }
         }
         let workloads = |lacks: &dyn Fn(&Workload) -> bool| {
             model.workloads.iter().filter(|w| lacks(w)).map(|w| w.name.as_str()).collect()
@@ -123,7 +121,7 @@ impl Scenario {
         if !is_real {
             list(
                 "A busy thread slows no other that has a hardware thread, on the nodes of",
-                groups(|g| g.crowding == Default::default()),
+                groups(&|g| g.crowding == Default::default()),
             );
         }
         let mut used: Vec<_> = model.workloads.iter().map(|workload| workload.backend).collect();
@@ -228,4 +226,15 @@ impl Scenario {
         }
         sentences
     }
+}
+
+/// Returns the node groups that overcommit memory for a workload which states no `resident` memory,
+/// and so can never run out.
+pub fn blind_overcommit(scenario: &sandtable_model::scenario::Scenario) -> Vec<&str> {
+    let blind = scenario.workloads.iter().filter(|workload| workload.resources.resident.is_zero());
+    let groups = scenario.nodes.iter().filter(|group| {
+        group.memory.is_some_and(|memory| group.capacity.memory > memory)
+            && blind.clone().any(|workload| group.runs(workload.backend))
+    });
+    groups.map(|group| group.name.as_str()).collect()
 }

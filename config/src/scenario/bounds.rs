@@ -1,5 +1,5 @@
 //! Refuses a workload that would never end, would stop the clock, or is sure to pass a limit.
-//! The run checks the limits too; this only spares the wait.
+//! A run checks the limits too, so these checks only save the user from waiting for that.
 
 use sandtable_model::distribution::Distribution;
 use sandtable_model::limits;
@@ -7,37 +7,36 @@ use sandtable_model::scenario::{Arrivals, Backend, Cost, Workload};
 use sandtable_model::units::Span;
 
 use super::backlog::mean;
-use super::field::Fields;
+use super::declare::Key;
 use crate::error::Error;
 
-/// Fewer events than this reach the time limit by themselves within a second or so.
+/// A run with fewer events than this finds the time limit by itself within about a second.
 const MANY: f64 = 1e6;
 
 pub fn check(
     workload: &Workload,
     backend: &Backend,
     duration: Option<Span>,
-    fields: &Fields<'_>,
+    key: &Key<'_>,
 ) -> Result<(), Error> {
-    let error =
-        |key: &str, problem: &str| fields.get(key).unwrap_or(fields.field.clone()).error(problem);
+    let error = |name: &str, problem: &str| key.at(name).error(problem);
     let Workload { arrivals, count, think, exec, .. } = workload;
     let is_driven = workload.options.job.is_some();
     let unbounded = count.is_none() && !is_driven && !matches!(arrivals, Arrivals::Trace(_));
-    if unbounded && (duration.is_none() || !fields.has("arrivals")) {
-        let problem = match fields.has("arrivals") {
+    if unbounded && (duration.is_none() || !key.has("arrivals")) {
+        let problem = match key.has("arrivals") {
             true => "never ends: it needs a `count`, or the scenario a `duration`",
             false => "needs a `count`, or else `arrivals` and a `duration`",
         };
-        return Err(fields.field.error(problem));
+        return Err(key.error(problem));
     }
     // `dispatch` is not paid while a core is idle.
     let always_paid = Cost { dispatch: Distribution::default(), ..backend.exec.clone() };
     let instant_steps =
         think.is_zero() && exec.cpu.is_zero() && exec.wait.is_zero() && always_paid.is_zero();
     // A shell command takes time, and the simulator refuses one that it has no cost for.
-    let is_untold = !workload.commands.texts.is_empty() && !workload.commands.are_costed;
-    if workload.steps.is_none() && instant_steps && !is_untold {
+    let is_uncosted = !workload.commands.texts.is_empty() && !workload.commands.are_costed;
+    if workload.steps.is_none() && instant_steps && !is_uncosted {
         let problem =
             "repeats until the lifetime is over but takes no time, so time could never pass";
         return Err(

@@ -1,59 +1,76 @@
-//! Reads a workload's shell commands, and the keys that bound a command.
+//! Declares and reads a workload's `exec`: what its commands cost, and their text for a shell.
 
-use sandtable_model::commands::Commands;
-use sandtable_model::units::Bytes;
+use sandtable_model::commands::check_command;
+use sandtable_model::scenario::Exec;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::document::Value;
-use super::field::{Field, Fields};
-use super::{Scenario, quantity, traces};
+use super::declare::values::*;
+use super::declare::{Key, from_toml};
+use super::{Scenario, traces};
 use crate::error::{Error, printable};
 
-const MAX_OUTPUT: Bytes = Bytes(16 << 20);
-
-/// The table of a workload's `exec`, unless that is a list of commands or is left out.
-pub fn exec<'a>(workload: &Fields<'a>) -> Result<Option<Fields<'a>>, Error> {
-    let exec = workload.get("exec").filter(|exec| !matches!(exec.entry.value, Value::List(_)));
-    exec.map(|exec| exec.fields(&["command", "cpu", "wait", "threads"])).transpose()
-}
-
-pub fn commands(workload: &Fields<'_>) -> Result<Commands, Error> {
-    let exec = exec(workload)?;
-    let given = exec.as_ref().map_or(workload.get("exec"), |exec| exec.get("command"));
-    let text = |item: &Field<'_>| {
-        let field = match item.entry.table() {
-            Some(_) => item.fields(&["command"])?.require("command")?,
-            None => item.clone(),
-        };
-        let text = field.text()?;
-        sandtable_model::commands::check_command(text).map_err(|problem| field.error(problem))?;
-        Ok(text.to_owned())
-    };
-    let texts = given.iter().flat_map(Field::list).map(|item| text(&item));
-    let texts = texts.collect::<Result<Vec<_>, Error>>()?;
-    if let Some(field) = given.filter(|_| texts.is_empty()) {
-        return Err(field.error("lists no command"));
+crate::keys! {
+    pub struct ExecKeys {
+        /// A Linux guest's shell runs these in turn.
+        command: Option<OneOrMany<Command>> => "",
+        /// The command's threads share this work.
+        cpu: Drawn<CpuTime> = 0,
+        /// It then waits this long.
+        wait: Drawn<TimeSpan> = 0,
+        /// It has this many threads, up to the reserved `cpu`.
+        threads: DrawnCount<1, { u16::MAX as u64 }> = 1,
     }
-    let timeout = workload.maybe("exec_timeout", Field::length)?;
-    let on_error = workload.maybe("on_error", |f| f.choice("choice", &["fail", "continue"]))?;
-    let max_output = workload.maybe("max_output", |field| field.parse(quantity::bytes))?;
-    Ok(Commands {
-        texts,
-        are_costed: exec.is_some_and(|exec| exec.has("cpu") || exec.has("wait")),
-        timeout,
-        max_output: max_output.unwrap_or(MAX_OUTPUT),
-        forgives_errors: on_error == Some(1),
-    })
+
+    #[schemars(inline, extend("x-unit" = "text"))]
+    pub struct CommandKeys {
+        /// A Linux guest's shell runs this.
+        command: String,
+    }
 }
 
-/// A simulation cannot run a command to see what it costs, and must not take it to be free.
+type Command = OrTable<String, CommandKeys>;
+
+/// The table `exec`, or a list that is short for `exec.command`.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline, untagged)]
+pub enum ExecOrCommands {
+    Other(Box<ExecKeys>),
+    List(Vec<Command>),
+}
+
+impl ExecOrCommands {
+    /// Returns what a command costs, and the texts of the shell commands.
+    pub(super) fn split(&self, key: &Key<'_>) -> Result<(Exec, Vec<String>), Error> {
+        let (keys, commands) = match self {
+            Self::Other(keys) => (&**keys, keys.command.as_ref().map(OneOrMany::all)),
+            Self::List(commands) => (&from_toml("{}"), Some(&commands[..])),
+        };
+        let (key, mut texts) = (key.at("command"), Vec::new());
+        if commands.is_some_and(<[_]>::is_empty) {
+            return Err(key.error("lists no command"));
+        }
+        for (command, key) in key.items(commands.unwrap_or_default()) {
+            let (OrTable::Other(text) | OrTable::Table(CommandKeys { command: text })) = command;
+            check_command(text).map_err(|problem| key.at("command").error(problem))?;
+            texts.push(text.clone());
+        }
+        Ok((
+            Exec { cpu: keys.cpu.get(), wait: keys.wait.get(), threads: keys.threads.get() },
+            texts,
+        ))
+    }
+}
+
+/// Refuses a shell command that has no stated cost, since a simulation cannot run it to find out.
 pub fn require_costs(scenario: &Scenario) -> Result<(), Error> {
     for workload in &scenario.model.workloads {
-        let (untold, keys) = match workload.recording() {
+        let (uncosted, keys) = match workload.recording() {
             Some(trace) if trace.has_operations => (trace.untold(), &traces::KEYS[..]),
             _ if workload.commands.are_costed => continue,
             _ => (workload.commands.texts.first().map(String::as_str), &["exec"][..]),
         };
-        let Some(command) = untold else { continue };
+        let Some(command) = uncosted else { continue };
         let (command, name) = (printable(command, 60), &workload.name);
         let error = Error::input(format!(
             "the simulator is not told what the command `{command}` of `{name}` costs"

@@ -1,12 +1,14 @@
 //! A TOML document in which every value remembers where it was written.
 
+use std::char::REPLACEMENT_CHARACTER;
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
+pub use super::print::{dotted, quote};
 use crate::error::{Error, Place};
 
 pub type Table = BTreeMap<String, Entry>;
@@ -32,14 +34,14 @@ pub enum Value {
 #[derive(Clone, Debug)]
 pub struct Origin {
     source: Arc<Source>,
-    offset: usize,
+    pub(super) offset: usize,
 }
 
 /// A file, a preset or a flag.
 #[derive(Debug)]
 pub struct Source {
     pub name: String,
-    /// Empty for a flag, whose name says it all.
+    /// The text is empty for a flag, whose name includes its value.
     pub text: String,
     /// Where its relative paths start.
     pub folder: PathBuf,
@@ -52,10 +54,21 @@ pub fn parse(source: &Arc<Source>) -> Result<Table, Error> {
     parse_as(&source.text, source)
 }
 
-/// Parses `text`, and credits it to `source`.
+/// Reads a flag's value as TOML, or else as text.
+pub fn parse_value(text: &str, origin: &Origin) -> Entry {
+    (parse_as(&format!("value = {text}"), origin.source()).ok())
+        .filter(|table| table.len() == 1)
+        .and_then(|mut table| table.remove("value"))
+        .unwrap_or_else(|| Entry::new(Value::Text(text.into()), origin))
+}
+
+/// Parses `text`, and gives every value `source` as its origin.
 pub fn parse_as(text: &str, source: &Arc<Source>) -> Result<Table, Error> {
     let table = DeTable::parse(text).map_err(|error| {
         let place = Origin::new(source, error.span().map_or(0, |span| span.start)).place();
+        if place.text.split('#').next().is_some_and(|code| code.contains(REPLACEMENT_CHARACTER)) {
+            return not_utf8(place);
+        }
         let error = Error::input(format!("this is not valid TOML: {}", error.message()));
         let (key, value) = place.text.split_once('=').unwrap_or_default();
         let value = value.split('#').next().unwrap_or_default().trim();
@@ -67,49 +80,7 @@ pub fn parse_as(text: &str, source: &Arc<Source>) -> Result<Table, Error> {
             false => error.at(place),
         }
     })?;
-    Ok(convert_table(table.into_inner(), text, source))
-}
-
-/// The document as TOML, with a header for each named table and the labels as comments.
-pub fn print(document: &Table) -> String {
-    let mut out = String::new();
-    for (heading, lines) in sections(document) {
-        if !heading.is_empty() {
-            let _ = writeln!(out, "\n[{heading}]");
-        }
-        for (key, entry) in lines {
-            let label =
-                entry.label.as_ref().map(|label| format!("  # {label}")).unwrap_or_default();
-            let _ = writeln!(out, "{key} = {}{label}", entry.value);
-        }
-    }
-    out
-}
-
-/// The headings under which the document reads best, each with its keys.
-pub fn sections(document: &Table) -> Vec<(String, Vec<(String, &Entry)>)> {
-    fn lines(table: &Table) -> Vec<(String, &Entry)> {
-        table.iter().map(|(key, entry)| (quote_key(key), entry)).collect()
-    }
-    let mut top = lines(document);
-    top.retain(|(_, entry)| entry.table().is_none());
-    let mut sections = vec![(String::new(), top)];
-    for kind in super::resolve::KEYS {
-        let Some(table) = document.get(kind).and_then(Entry::table) else { continue };
-        match kind {
-            "scheduler" | "store" | "cloud" | "check" => sections.push((kind.into(), lines(table))),
-            "goals" => {
-                let goals = leaves(table).into_iter().map(|(path, entry)| (dotted(&path), entry));
-                sections.push((kind.into(), goals.collect()));
-            }
-            _ => {
-                sections.extend(table.iter().filter_map(|(name, entry)| {
-                    Some((dotted(&[kind, name]), lines(entry.table()?)))
-                }))
-            }
-        }
-    }
-    sections
+    convert_table(table.into_inner(), text, source)
 }
 
 /// Every value that is not a table, with its path.
@@ -124,14 +95,18 @@ pub fn leaves(table: &Table) -> Vec<(Vec<&str>, &Entry)> {
     found
 }
 
-/// A path of keys as TOML writes it.
-pub fn dotted(path: &[impl AsRef<str>]) -> String {
-    path.iter().map(|key| quote_key(key.as_ref())).collect::<Vec<_>>().join(".")
-}
-
 impl Entry {
     pub fn new(value: Value, origin: &Origin) -> Self {
         Self { value, origin: origin.clone(), label: None }
+    }
+
+    /// Returns a number's digits or a text's characters.
+    pub fn literal(&self) -> Option<&str> {
+        if let Value::Text(text) | Value::Number(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        matches!(&self.value, Value::Number(number) if number == "0")
     }
 
     pub fn table(&self) -> Option<&Table> {
@@ -148,7 +123,7 @@ impl Origin {
         Self { source: source.clone(), offset }
     }
 
-    /// A name with no lines: a flag with its value, or a file as a whole.
+    /// Returns an origin that has no line: a flag with its value, or a file as a whole.
     pub fn flag(name: String) -> Self {
         Self::new(&Arc::new(Source { name, text: String::new(), folder: PathBuf::new() }), 0)
     }
@@ -179,36 +154,14 @@ impl Origin {
     }
 }
 
-impl std::fmt::Display for Value {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Text(text) => f.write_str(&quote(text)),
-            Self::Number(number) => f.write_str(number),
-            Self::Flag(flag) => write!(f, "{flag}"),
-            Self::List(items) => {
-                let items: Vec<_> = items.iter().map(|item| item.value.to_string()).collect();
-                write!(f, "[{}]", items.join(", "))
-            }
-            Self::Table(table) if table.is_empty() => f.write_str("{}"),
-            Self::Table(table) => {
-                // As they were written, where p5 comes before p10.
-                let mut pairs: Vec<_> = table.iter().collect();
-                pairs.sort_by_key(|(_, entry)| entry.origin.offset);
-                let pair = |(key, entry): (&String, &Entry)| {
-                    format!("{} = {}", quote_key(key), entry.value)
-                };
-                write!(f, "{{ {} }}", pairs.into_iter().map(pair).collect::<Vec<_>>().join(", "))
-            }
-        }
+fn convert_table(table: DeTable<'_>, text: &str, source: &Arc<Source>) -> Result<Table, Error> {
+    let mut converted = Table::new();
+    for (key, value) in table {
+        check_decoded(key.span(), source)?;
+        let entry = convert(key.span().start, value, text, source)?;
+        converted.insert(key.into_inner().into_owned(), entry);
     }
-}
-
-fn convert_table(table: DeTable<'_>, text: &str, source: &Arc<Source>) -> Table {
-    let entry = |(key, value): (toml::Spanned<std::borrow::Cow<'_, str>>, _)| {
-        let entry = convert(key.span().start, value, text, source);
-        (key.into_inner().into_owned(), entry)
-    };
-    table.into_iter().map(entry).collect()
+    Ok(converted)
 }
 
 fn convert(
@@ -216,7 +169,10 @@ fn convert(
     value: toml::Spanned<DeValue<'_>>,
     text: &str,
     source: &Arc<Source>,
-) -> Entry {
+) -> Result<Entry, Error> {
+    if value.get_ref().is_str() {
+        check_decoded(value.span(), source)?;
+    }
     let after = text.get(value.span().end..).unwrap_or_default().trim_start_matches([' ', '\t']);
     let comment = after.strip_prefix('#').and_then(|rest| rest.lines().next()).map(str::trim);
     let label = comment.filter(|comment| LABELS.iter().any(|label| comment.starts_with(label)));
@@ -229,23 +185,26 @@ fn convert(
         DeValue::Float(number) => Value::Number(number.as_str().into()),
         DeValue::Boolean(flag) => Value::Flag(flag),
         DeValue::Datetime(moment) => Value::Text(moment.to_string()),
-        DeValue::Array(items) => Value::List(
-            items.into_iter().map(|item| convert(item.span().start, item, text, source)).collect(),
-        ),
-        DeValue::Table(table) => Value::Table(convert_table(table, text, source)),
+        DeValue::Array(items) => {
+            let items =
+                items.into_iter().map(|item| convert(item.span().start, item, text, source));
+            Value::List(items.collect::<Result<_, _>>()?)
+        }
+        DeValue::Table(table) => Value::Table(convert_table(table, text, source)?),
     };
-    Entry { value, origin: Origin::new(source, offset), label: label.map(str::to_owned) }
+    Ok(Entry { value, origin: Origin::new(source, offset), label: label.map(str::to_owned) })
 }
 
-fn quote_key(key: &str) -> String {
-    let bare =
-        !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
-    if bare { key.into() } else { quote(key) }
+/// Refuses a name or a text in which the decoder has replaced a byte.
+fn check_decoded(span: Range<usize>, source: &Arc<Source>) -> Result<(), Error> {
+    let found = source.text.get(span.clone()).and_then(|text| text.find(REPLACEMENT_CHARACTER));
+    found.map_or(Ok(()), |at| Err(not_utf8(Origin::new(source, span.start + at).place())))
 }
 
-/// As a string of TOML. JSON's escapes are all TOML's too, and TOML needs just one more.
-pub fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
+fn not_utf8(place: Place) -> Error {
+    Error::input("this line has a character that is not UTF-8")
+        .at(place)
+        .help("save the file as UTF-8")
 }
 
 #[cfg(test)]

@@ -1,19 +1,23 @@
-//! Reads `[events]`.
+//! Declares and reads `[events.NAME]`.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use sandtable_model::ids::WorkloadId;
-use sandtable_model::limits;
+use sandtable_model::limits::NODES;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::scenario::incidents::{Disruption, Incident, NodeFault, Targets, WHOLE};
 use sandtable_model::units::Time;
 
-use super::field::{Field, Fields};
+use super::declare::Key;
+use super::declare::values::*;
+use super::nodes::NodeKeys;
 use super::quantity;
+use super::workloads::WorkloadKeys;
 use crate::error::Error;
 
-/// An event has one of these, each with the keys that only it takes.
-pub const EFFECTS: [&[&str]; 9] = [
+/// The effects that an event may have, each with the keys that only it takes. It has just one.
+pub const FORMS: [&[&str]; 9] = [
     &["pause", "swap"],
     &["crash"],
     &["drain"],
@@ -24,104 +28,171 @@ pub const EFFECTS: [&[&str]; 9] = [
     &["restart"],
     &["vanish", "share"],
 ];
-const KEYS: [&str; 4] = ["at", "rate", "for", "skip"];
-const MOST_A_SECOND: f64 = 1000.0;
 
-/// What the events may name.
-pub struct Scene<'a> {
-    pub model: &'a Scenario,
-    pub nodes: &'a Field<'a>,
-    /// The workloads that have `count = 0`.
-    pub dropped: &'a [&'a str],
-}
-
-impl Scene<'_> {
-    /// The events, and the names of those that are left out.
-    pub fn events(
-        &self,
-        table: &Field<'_>,
-        notes: &mut Vec<String>,
-    ) -> Result<(Vec<Incident>, Vec<String>), Error> {
-        let (mut incidents, mut skipped, mut endless) = (Vec::new(), Vec::new(), None);
-        for (name, fields) in table.tables(&[&KEYS[..], &EFFECTS.concat()].concat(), "outage")? {
-            let is_skipped = fields.maybe("skip", Field::flag)?.unwrap_or(false);
-            let Some(effect) =
-                (!is_skipped).then(|| self.effect(&fields, notes)).transpose()?.flatten()
-            else {
-                skipped.push(name.into());
-                continue;
-            };
-            let incident = Incident {
-                name: name.into(),
-                at: Time::ZERO
-                    + fields.maybe("at", |f| f.parse(quantity::span))?.unwrap_or_default(),
-                mean_gap: fields.unless_false("rate", |f| f.mean_gap(MOST_A_SECOND))?,
-                length: fields.unless_false("for", Field::spans)?,
-                effect,
-            };
-            let holds_up = matches!(
-                incident.effect,
-                Disruption::Pause { .. } | Disruption::Nodes(NodeFault::CutOff, _)
-            );
-            endless =
-                endless.or((holds_up && incident.length.is_none()).then(|| fields.field.clone()));
-            if incident.at >= self.model.end() {
-                notes.push(format!("`{}` comes after the run's `duration`", fields.field.path));
-            }
-            incidents.push(incident);
-        }
-        let recurs = incidents.iter().any(|incident| incident.mean_gap.is_some());
-        match endless.filter(|_| recurs && self.model.duration.is_none()) {
-            Some(event) => Err(event
-                .error(
-                    "holds sandboxes up for ever, so the events that have a `rate` would never end",
-                )
-                .help("give it a `for`, or the scenario a `duration`")),
-            None => Ok((incidents, skipped)),
-        }
+crate::keys! {
+    /// An event has one effect. Nodes are given by their names, their groups' names, or a draw.
+    pub struct EventKeys {
+        /// It begins then.
+        at: TimeSpan = 0,
+        /// It recurs at random at this rate.
+        rate: OrFalse<MeanGap<1000>> = false,
+        /// It lasts this long, or else for ever.
+        r#for: OrFalse<Drawn<TimeSpan>> = false,
+        /// It is left out.
+        skip: bool = false,
+        /// These workloads are preempted.
+        pause: Option<OneOrMany<String>> => "",
+        /// `pause` swaps their memory out.
+        swap: bool = false,
+        /// These nodes lose their sandboxes and caches.
+        crash: Option<Nodes> => "",
+        /// These nodes admit nothing.
+        drain: Option<Nodes> => "",
+        /// These nodes work on but answer nobody.
+        cut_off: Option<Nodes> => "",
+        /// These nodes run at `speed`.
+        slow: Option<Nodes> => "",
+        /// `slow` leaves this much speed.
+        speed: Option<Remainder> => "",
+        /// This share of creates fails.
+        fail_creates: Option<Millionths> => "",
+        /// The store keeps this much bandwidth.
+        store: Option<Remainder> => "",
+        /// Schedulers go down and lose their view.
+        restart: Option<RestartKeys> => "",
+        /// These workloads' clients abandon their sandboxes.
+        vanish: Option<OneOrMany<String>> => "",
+        /// `vanish` hits this share.
+        share: Millionths = "100%",
     }
 
-    /// `None` if all that it names was dropped.
+    pub struct RestartKeys {
+        /// This many restart.
+        replicas: Whole<1>,
+    }
+
+    /// # Draw
+    pub struct DrawKeys {
+        /// This many random nodes are hit.
+        nodes: Option<CountOrShare> => "",
+        /// This many random racks are hit.
+        racks: Option<CountOrShare> => "",
+        /// They come from these groups.
+        of: Option<OneOrMany<String>> => "all",
+    }
+}
+
+type Nodes = OrTable<OneOrMany<String>, DrawKeys>;
+
+#[derive(Clone, Copy)]
+pub enum Portion {
+    Count(u64),
+    Share(f64),
+}
+
+crate::quantities! {
+    Millionths(u32), "share": |text| Ok((quantity::share(text)? * f64::from(WHOLE)).round() as u32);
+    /// The millionths of a speed that are left.
+    Remainder(u32), "share":
+        |text| require(Millionths::parse(text)?, |left| *left >= 100, "must be at least 0.01%");
+    CountOrShare(Portion), "integer, share": |text| match text.ends_with('%') {
+        true => quantity::share(text).map(Portion::Share),
+        false => Whole::<0, NODES>::parse(text).map(Portion::Count),
+    };
+}
+
+/// What events may name. The tables include the groups and workloads that have `count = 0`.
+pub struct EventScope<'a> {
+    pub model: &'a Scenario,
+    pub nodes: &'a Named<NodeKeys>,
+    pub workloads: &'a Named<WorkloadKeys>,
+}
+
+impl EventScope<'_> {
+    /// Returns the events, and the names of those that are left out.
+    pub fn events(
+        &self,
+        tables: &Named<EventKeys>,
+        key: &Key<'_>,
+        notes: &mut Vec<String>,
+    ) -> Result<(Vec<Incident>, Vec<String>), Error> {
+        let (mut incidents, mut skipped) = (Vec::new(), Vec::new());
+        for (name, keys) in tables {
+            let key = key.at(name);
+            let effect = if keys.skip { None } else { self.effect(keys, &key, notes)? };
+            let Some(effect) = effect else {
+                skipped.push(name.clone());
+                continue;
+            };
+            let at = Time::ZERO + keys.at.0;
+            if at >= self.model.end() {
+                notes.push(format!("`{}` comes after the run's `duration`", key.path));
+            }
+            let (mean_gap, length) =
+                (keys.rate.get().map(|it| it.0), keys.r#for.get().map(Drawn::get));
+            incidents.push(Incident { name: name.clone(), at, mean_gap, length, effect });
+        }
+        let recurs = incidents.iter().any(|incident| incident.mean_gap.is_some());
+        let endless = incidents.iter().filter(|it| it.length.is_none()).find(|it| {
+            matches!(it.effect, Disruption::Pause { .. } | Disruption::Nodes(NodeFault::CutOff, _))
+        });
+        if let Some(endless) = endless.filter(|_| recurs && self.model.duration.is_none()) {
+            let problem =
+                "holds sandboxes up for ever, so the events that have a `rate` would never end";
+            let help = "give it a `for`, or the scenario a `duration`";
+            return Err(key.at(&endless.name).error(problem).help(help));
+        }
+        Ok((incidents, skipped))
+    }
+
+    /// Returns the event's effect, or `None` if all that it names was dropped.
     fn effect(
         &self,
-        fields: &Fields<'_>,
+        keys: &EventKeys,
+        key: &Key<'_>,
         notes: &mut Vec<String>,
     ) -> Result<Option<Disruption>, Error> {
-        let form = fields.form(&EFFECTS)?;
-        let (field, scheduler) = (fields.require(form)?, &self.model.scheduler);
-        let effect = match form {
-            "pause" => Disruption::Pause {
-                workloads: self.workloads(&field)?,
-                swap: fields.maybe("swap", Field::flag)?.unwrap_or(false),
-            },
-            "crash" => Disruption::Nodes(NodeFault::Crash, self.targets(&field)?),
-            "drain" => Disruption::Nodes(NodeFault::Drain, self.targets(&field)?),
-            "cut_off" => Disruption::Nodes(NodeFault::CutOff, self.targets(&field)?),
-            "slow" => Disruption::Slow {
-                millionths: part(&fields.require("speed")?)?,
-                targets: self.targets(&field)?,
-            },
-            "fail_creates" => Disruption::FailCreates { millionths: millionths(&field)? },
-            "store" if self.model.store.bandwidth.is_none() => {
-                return Err(field.error("is a share of `store.bandwidth`, which has no limit"));
+        key.check_form(&FORMS)?;
+        let needs = |name: &str| key.error(format!("needs `{name}`"));
+        let scheduler = &self.model.scheduler;
+        let effect = if let Some(names) = &keys.pause {
+            Disruption::Pause {
+                workloads: self.workloads(names, &key.at("pause"))?,
+                swap: keys.swap,
             }
-            "store" => Disruption::Store { millionths: part(&field)? },
-            "restart" => {
-                if scheduler.probe_interval.or(scheduler.pull_interval).is_none() {
-                    notes.push(format!(
-                        "`{}` loses no view: with no probes or pulls, views are exact",
-                        field.path
-                    ));
-                }
-                let replicas = field.fields(&["replicas"])?.require("replicas")?;
-                Disruption::Restart(replicas.whole(1..=scheduler.replicas.into())? as u32)
+        } else if let Some(nodes) = &keys.crash {
+            Disruption::Nodes(NodeFault::Crash, self.targets(nodes, &key.at("crash"))?)
+        } else if let Some(nodes) = &keys.drain {
+            Disruption::Nodes(NodeFault::Drain, self.targets(nodes, &key.at("drain"))?)
+        } else if let Some(nodes) = &keys.cut_off {
+            Disruption::Nodes(NodeFault::CutOff, self.targets(nodes, &key.at("cut_off"))?)
+        } else if let Some(nodes) = &keys.slow {
+            let millionths = keys.speed.ok_or_else(|| needs("speed"))?.0;
+            Disruption::Slow { millionths, targets: self.targets(nodes, &key.at("slow"))? }
+        } else if let Some(Millionths(millionths)) = keys.fail_creates {
+            Disruption::FailCreates { millionths }
+        } else if let Some(Remainder(millionths)) = keys.store {
+            let problem = "is a share of `store.bandwidth`, which has no limit";
+            self.model.store.bandwidth.ok_or_else(|| key.at("store").error(problem))?;
+            Disruption::Store { millionths }
+        } else if let Some(RestartKeys { replicas }) = keys.restart {
+            let key = key.at("restart");
+            if scheduler.probe_interval.or(scheduler.pull_interval).is_none() {
+                let why = "with no probes or pulls, views are exact";
+                notes.push(format!("`{}` loses no view: {why}", key.path));
             }
-            _ => Disruption::Vanish {
-                workloads: self.orphanable(&field)?,
-                millionths: fields.maybe("share", millionths)?.unwrap_or(WHOLE),
-            },
+            let replicas = key.at("replicas").at_most(replicas.0, scheduler.replicas.into())?;
+            Disruption::Restart(replicas as u32)
+        } else if let Some(names) = &keys.vanish {
+            let workloads = self.workloads(names, &key.at("vanish"))?;
+            self.check_orphans_end(&workloads, &key.at("vanish"))?;
+            Disruption::Vanish { workloads, millionths: keys.share.0 }
+        } else {
+            // The table has only the second key of a form, as `swap` is without `pause`.
+            let form = FORMS.iter().find(|form| form.iter().any(|name| key.has(name)));
+            return Err(needs(form.map_or("", |form| form[0])));
         };
-        let is_idle = match &effect {
+        let hits_nothing = match &effect {
             Disruption::Pause { workloads, .. } | Disruption::Vanish { workloads, .. } => {
                 workloads.is_empty()
             }
@@ -130,127 +201,105 @@ impl Scene<'_> {
             }
             _ => false,
         };
-        notes.extend(
-            is_idle.then(|| format!("`{}` is left out with all that it names", fields.field.path)),
-        );
-        Ok((!is_idle).then_some(effect))
+        if hits_nothing {
+            notes.push(format!("`{}` is left out with all that it names", key.path));
+        }
+        Ok((!hits_nothing).then_some(effect))
     }
 
-    fn workloads(&self, field: &Field<'_>) -> Result<Vec<WorkloadId>, Error> {
-        let kept = self.model.workloads.iter().map(|workload| workload.name.as_str());
-        let names: Vec<_> = kept.chain(self.dropped.iter().copied()).collect();
-        let found = field.list().into_iter().map(|name| name.choice("workload", &names));
-        let found = found.collect::<Result<std::collections::BTreeSet<_>, _>>()?;
-        Ok(found.range(..self.model.workloads.len()).map(|at| WorkloadId(*at as u32)).collect())
+    /// Returns the ids of the named workloads, without those that were dropped.
+    fn workloads(
+        &self,
+        names: &OneOrMany<String>,
+        key: &Key<'_>,
+    ) -> Result<Vec<WorkloadId>, Error> {
+        let (known, mut ids) = (Vec::from_iter(self.workloads.keys()), BTreeSet::new());
+        for (name, key) in key.items(names.all()) {
+            key.choose("workload", name, &known)?;
+            ids.extend(self.model.workloads.binary_search_by(|it| it.name.cmp(name)));
+        }
+        Ok(ids.into_iter().map(|at| WorkloadId(at as u32)).collect())
     }
 
-    fn orphanable(&self, field: &Field<'_>) -> Result<Vec<WorkloadId>, Error> {
-        let ids = self.workloads(field)?;
+    fn check_orphans_end(&self, ids: &[WorkloadId], key: &Key<'_>) -> Result<(), Error> {
         let mut workloads = ids.iter().map(|id| self.model.workload(*id));
-        match workloads.find(|it| {
-            it.ttl.is_none() && it.idle_timeout.is_none() && self.model.duration.is_none()
-        }) {
-            Some(workload) => Err(field
-                .error(format!("leaves orphans of `{}` that nothing would ever end", workload.name))
-                .help(
-                    "give the workload a `ttl` or an `idle_timeout`, or the scenario a `duration`",
-                )),
-            None => Ok(ids),
-        }
-    }
-
-    fn targets(&self, field: &Field<'_>) -> Result<Targets, Error> {
-        if field.entry.table().is_none() {
-            let units = field.list().into_iter().filter_map(|name| self.named(&name).transpose());
-            return Ok(Targets { units: units.collect::<Result<_, _>>()?, drawn: None });
-        }
-        let fields = field.fields(&["nodes", "racks", "of"])?;
-        let form = fields.form(&[&["nodes"], &["racks"]])?;
-        let (all, count) = (self.nodes.named()?, fields.require(form)?);
-        let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
-        let among = fields.maybe("of", |f| {
-            f.list().iter().map(|name| name.choice("node group", &names)).collect()
-        })?;
-        let (mut units, mut has_group) = (Vec::new(), false);
-        for (name, keys) in
-            among.unwrap_or_else(|| Vec::from_iter(0..all.len())).into_iter().map(|at| &all[at])
-        {
-            let per_rack =
-                keys.member("per_rack").map(|f| f.whole(1..=limits::NODES)).transpose()?;
-            let Some(size) = (if form == "racks" { per_rack } else { Some(1) }) else { continue };
-            has_group = true;
-            for (_, nodes) in
-                self.model.groups().filter(|(group, _)| group.name == *name && !group.is_rented)
-            {
-                units.extend(
-                    nodes
-                        .clone()
-                        .step_by(size as usize)
-                        .map(|first| first..nodes.end.min(first + size as u32)),
-                );
-            }
-        }
-        if form == "racks" && !has_group {
-            return Err(count
-                .error("needs a node group that has racks")
-                .help("give one `per_rack`"));
-        }
-        if !has_group {
-            return Err(count.error("has no node group to draw from"));
-        }
-        units.sort_by_key(|unit| unit.start);
-        units.dedup();
-        let drawn = match count.text() {
-            Ok(text) if text.ends_with('%') => {
-                (count.parse(quantity::share)? * units.len() as f64 - 1e-9).ceil() as usize
-            }
-            _ => count.whole(0..=limits::NODES)? as usize,
+        let endless = workloads.find(|it| it.ttl.is_none() && it.idle_timeout.is_none());
+        let Some(endless) = endless.filter(|_| self.model.duration.is_none()) else {
+            return Ok(());
         };
-        Ok(Targets { units: units.into(), drawn: Some(drawn) })
+        let problem = format!("leaves orphans of `{}` that nothing would ever end", endless.name);
+        let help = "give the workload a `ttl` or an `idle_timeout`, or the scenario a `duration`";
+        Err(key.error(problem).help(help))
     }
 
-    /// A node or a whole group, unless that has no nodes.
-    fn named(&self, field: &Field<'_>) -> Result<Option<Range<u32>>, Error> {
-        let name = field.text()?;
+    fn targets(&self, nodes: &Nodes, key: &Key<'_>) -> Result<Targets, Error> {
+        let draw = match nodes {
+            OrTable::Table(draw) => draw,
+            OrTable::Other(names) => {
+                let names = key.items(names.all()).into_iter();
+                let units = names.filter_map(|(name, key)| self.node_range(name, &key).transpose());
+                return Ok(Targets { units: units.collect::<Result<_, _>>()?, drawn: None });
+            }
+        };
+        key.check_form(&[&["nodes"], &["racks"]])?;
+        let mut groups = Vec::from_iter(self.nodes.keys());
+        if let Some(names) = &draw.of {
+            for (name, key) in key.at("of").items(names.all()) {
+                key.choose("node group", name, &groups)?;
+            }
+            groups.retain(|group| names.all().contains(group));
+        }
+        // A unit is what one draw hits: a rack, or a single node.
+        let unit_size = |name: &String| match draw.racks {
+            Some(_) => self.nodes[name].per_rack.map(|it| it.0 as u32),
+            None => Some(1),
+        };
+        if !groups.iter().any(|name| unit_size(name).is_some()) {
+            return Err(match key.get("racks") {
+                Some(key) => {
+                    key.error("needs a node group that has racks").help("give one `per_rack`")
+                }
+                None => key.at("nodes").error("has no node group to draw from"),
+            });
+        }
+        let mut units = Vec::new();
+        for (group, nodes) in self.model.groups().filter(|(group, _)| !group.is_rented) {
+            let chosen = groups.binary_search(&&group.name).ok();
+            let Some(size) = chosen.and_then(|_| unit_size(&group.name)) else { continue };
+            let firsts = nodes.clone().step_by(size as usize);
+            units.extend(firsts.map(|first| first..nodes.end.min(first + size)));
+        }
+        let drawn = draw.nodes.or(draw.racks).map(|portion| match portion.0 {
+            Portion::Share(share) => (share * units.len() as f64 - 1e-9).ceil() as usize,
+            Portion::Count(count) => count as usize,
+        });
+        Ok(Targets { units: units.into(), drawn })
+    }
+
+    /// Returns the ids of the node or the group `name`, or `None` for a group that has no nodes.
+    fn node_range(&self, name: &str, key: &Key<'_>) -> Result<Option<Range<u32>>, Error> {
         let found = self.model.groups().find_map(|(group, nodes)| {
-            let number = name
-                .strip_prefix(&group.name)?
-                .strip_prefix('-')
-                .and_then(|it| it.parse::<u32>().ok());
-            let one = number
-                .filter(|it| *it < group.count)
-                .map(|it| nodes.start + it..nodes.start + it + 1);
-            Some((group, if group.name == name { nodes } else { one? }))
+            if group.name == name {
+                return Some((group, nodes));
+            }
+            let number: u32 = name.strip_prefix(&group.name)?.strip_prefix('-')?.parse().ok()?;
+            (number < group.count).then(|| (group, nodes.start + number..nodes.start + number + 1))
         });
         match found {
-            Some((group, _)) if group.is_rented => Err(field
-                .error("names a node of the cloud")
-                .help("`cloud.spot_loss` takes those away")),
+            Some((group, _)) if group.is_rented => {
+                let error = key.error("names a node of the cloud");
+                Err(error.help("`cloud.spot_loss` takes those away"))
+            }
             Some((_, nodes)) => Ok(Some(nodes)),
-            None if self.nodes.named()?.iter().any(|(group, _)| *group == name) => Ok(None),
+            None if self.nodes.contains_key(name) => Ok(None),
             None => {
-                let ends = self
-                    .model
-                    .groups()
-                    .map(|(group, _)| format!("{0}-0 to {0}-{1}", group.name, group.count - 1));
-                let ends: Vec<_> = ends.take(8).collect();
-                Err(field
-                    .error(format!("names the unknown node `{name}`"))
-                    .help(format!("the nodes are {}", ends.join(", "))))
+                let groups = self.model.nodes.iter().take(8);
+                let ends = groups.map(|it| format!("{0}-0 to {0}-{1}", it.name, it.count - 1));
+                let help = format!("the nodes are {}", ends.collect::<Vec<_>>().join(", "));
+                Err(key.error(format!("names the unknown node `{name}`")).help(help))
             }
         }
     }
-}
-
-fn millionths(field: &Field<'_>) -> Result<u32, Error> {
-    Ok((field.parse(quantity::share)? * f64::from(WHOLE)).round() as u32)
-}
-
-/// What is left of a speed.
-fn part(field: &Field<'_>) -> Result<u32, Error> {
-    Some(millionths(field)?)
-        .filter(|left| *left >= 100)
-        .ok_or_else(|| field.error("must be at least 0.01%"))
 }
 
 #[cfg(test)]

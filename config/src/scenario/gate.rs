@@ -1,11 +1,20 @@
-//! Reads `[check]`: what `sim check` holds against a baseline.
+//! Declares and reads `[check]`: what `sim check` holds against a baseline.
 
 use sandtable_model::scenario::Scenario;
 
-use super::field::Field;
-use super::quantity;
+use super::declare::Key;
+use super::declare::values::{OneOrMany, Ratio};
 use crate::error::Error;
 use sandtable_metrics::Summary;
+
+crate::keys! {
+    pub struct CheckKeys {
+        /// It watches these figures.
+        figures: Option<OneOrMany<String>> => "the main ones",
+        /// A smaller worsening passes.
+        tolerance: Ratio = "5%",
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Gate {
@@ -26,20 +35,20 @@ const FIGURES: [&str; 6] = [
 ];
 
 impl Gate {
-    pub(super) fn read(table: &Field<'_>, scenario: &Scenario) -> Result<Self, Error> {
-        let fields = table.fields(&["figures", "tolerance"])?;
-        let figures = fields.maybe("figures", |list| {
-            let known = Summary::figure_names(scenario);
-            let known: Vec<_> = known.iter().map(String::as_str).collect();
+    pub(super) fn new(keys: &CheckKeys, key: &Key<'_>, scenario: &Scenario) -> Result<Self, Error> {
+        let figures = keys.figures.as_ref().map(|names| {
+            let (known, list) =
+                (Vec::from_iter(Summary::figure_names(scenario)), key.at("figures"));
             let mut chosen = Vec::new();
-            for item in list.list() {
-                let figure = known[item.choice("figure", &known)?].to_owned();
-                if !chosen.contains(&figure) {
-                    chosen.push(figure);
+            for (name, key) in list.items(names.all()) {
+                key.choose("figure", name, &known)?;
+                if !chosen.contains(name) {
+                    chosen.push(name.clone());
                 }
             }
             if chosen.is_empty() { Err(list.error("is empty")) } else { Ok(chosen) }
-        })?;
+        });
+        let figures = figures.transpose()?;
         // Under a `duration`, longer steps change no other figure: there are just fewer of them.
         let jobs = scenario.workloads.iter().filter_map(|workload| workload.options.job.as_ref());
         let steps = jobs.map(|job| format!("jobs.{}.step_s.mean", job.name));
@@ -47,7 +56,7 @@ impl Gate {
             is_chosen: figures.is_some(),
             figures: figures
                 .unwrap_or_else(|| FIGURES.map(String::from).into_iter().chain(steps).collect()),
-            tolerance: fields.maybe("tolerance", |f| f.parse(quantity::tolerance))?.unwrap_or(0.05),
+            tolerance: keys.tolerance.0,
         })
     }
 }

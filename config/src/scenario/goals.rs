@@ -2,22 +2,21 @@
 
 use sandtable_model::scenario::Scenario;
 
+use super::declare::Key;
 use super::document::{self, Entry, Value, dotted};
-use super::field::Field;
 use super::quantity;
 use crate::error::{Error, nearest};
 use sandtable_metrics::{Goal, Relation, Summary, Unit};
 
-/// `dropped` are the beginnings of the figures of what is left out. Their goals go with them.
-/// A goal that is `false` is none, so that a layer can take it back.
+/// Reads the goals. It skips one that is `false`, and one whose figure begins with any of `dropped`,
+/// which are the prefixes of the workloads and events that are left out.
 pub fn goals(
-    table: &Field<'_>,
+    table: Option<Key<'_>>,
     scenario: &Scenario,
     dropped: &[String],
     notes: &mut Vec<String>,
 ) -> Result<Vec<Goal>, Error> {
-    table.named()?;
-    let mut leaves = table.entry.table().map(document::leaves).unwrap_or_default();
+    let mut leaves = table.and_then(|key| key.entry.table()).map_or(Vec::new(), document::leaves);
     leaves.retain(|(_, entry)| !matches!(entry.value, Value::Flag(false)));
     let blank = if leaves.is_empty() { Summary::default() } else { Summary::blank(scenario) };
     let mut goals = Vec::new();
@@ -44,8 +43,8 @@ pub fn goals(
 }
 
 fn goal(figure: String, entry: &Entry) -> Result<Goal, Error> {
-    let field = Field::new(format!("goals.{figure}"), entry);
-    let text = field.text().unwrap_or_default().trim();
+    let key = Key::new(format!("goals.{figure}"), entry);
+    let text = entry.literal().unwrap_or_default().trim();
     let signs = [
         ("<=", Relation::AtMost),
         ("≤", Relation::AtMost),
@@ -59,7 +58,7 @@ fn goal(figure: String, entry: &Entry) -> Result<Goal, Error> {
     let Some((bound, relation)) =
         signs.iter().find_map(|(sign, r)| Some((text.strip_prefix(sign)?, *r)))
     else {
-        return Err(field.error("must be a comparison in quotes, such as \"<= 2s\""));
+        return Err(key.error("must be a comparison in quotes, such as \"<= 2s\""));
     };
     let seconds = |text| quantity::span(text).map(|span| span.seconds());
     let bound = match Unit::of(&figure) {
@@ -70,5 +69,5 @@ fn goal(figure: String, entry: &Entry) -> Result<Goal, Error> {
         Unit::SummedSeconds => quantity::number(bound).or_else(|_| seconds(bound)),
         Unit::Plain => quantity::number(bound.trim_end_matches(['x', '×'])),
     };
-    Ok(Goal { bound: bound.map_err(|problem| field.error(problem))?, figure, relation })
+    Ok(Goal { bound: bound.map_err(|problem| key.error(problem))?, figure, relation })
 }

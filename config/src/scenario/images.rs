@@ -1,4 +1,4 @@
-//! Reads `[store]` and `[layers]`, and follows `on` down to each image's base.
+//! Declares and reads `[store]` and `[layers.NAME]`, and follows `on` down to each image's base.
 
 use petgraph::algo::toposort;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -6,111 +6,136 @@ use petgraph::visit::{DfsPostOrder, Walker};
 use sandtable_model::resources::{DEEPEST_IMAGE, Shape, Store, Unpack};
 use sandtable_model::units::{Bytes, Span};
 
-use super::field::{Field, Fields};
+use super::declare::Key;
+use super::declare::values::*;
 use super::quantity;
 use crate::error::Error;
 
-/// The store, and what each of its layers lies on.
+crate::keys! {
+    pub struct StoreKeys {
+        /// All transfers share this.
+        bandwidth: Option<Bandwidth> => "no limit",
+        /// Each request waits this long for its bytes.
+        latency: TimeSpan = 0,
+        /// This many requests run at once.
+        max_requests: Option<Whole<1, 1_000_000_000>> => "no limit",
+        /// A node that has the bytes serves them instead.
+        peers: bool = false,
+    }
+
+    pub struct LayerKeys {
+        /// The layer is this large.
+        size: DataSize,
+        /// It lies on these layers.
+        on: OneOrMany<String> = [],
+        /// A sandbox reads this much of it.
+        read: Share = "100%",
+        /// This much of what is read is the same for all.
+        overlap: Share = "100%",
+        /// A sandbox draws one of this many distinct layers.
+        variants: Whole<1, { u32::MAX as u64 }> = 1,
+        /// Popularity follows Zipf's law with this exponent.
+        skew: Skew = 0,
+        /// The layer is unpacked instead of mounted.
+        unpack: Option<UnpackKeys> => "",
+    }
+
+    pub struct UnpackKeys {
+        /// It is unpacked once for each of these.
+        per: PerSandbox,
+        /// This much is written.
+        size: Option<DataSize> => "the layer's",
+        /// One core unpacks this fast.
+        speed: Option<Bandwidth> => "",
+    }
+}
+
+crate::quantities! {
+    Skew(f64), "number": |text| within(quantity::number(text)?, 0.0..=10.0);
+}
+
+crate::choices! {
+    PerSandbox(bool), "place": "node" => false, "sandbox" => true;
+}
+
+/// The store, and a graph with an edge from each of its layers to those that it lies on.
 pub struct Images {
     pub store: Store,
     graph: DiGraph<(), ()>,
 }
 
-const STORE_KEYS: [&str; 4] = ["bandwidth", "latency", "max_requests", "peers"];
-const LAYER_KEYS: [&str; 7] = ["size", "on", "read", "overlap", "variants", "skew", "unpack"];
-/// Skewed popularity needs a table with a row for each.
-const MOST_SKEWED: u64 = 1_000_000;
+/// Skewed popularity needs a table with one row for each variant.
+const MOST_SKEWED_VARIANTS: u64 = 1_000_000;
 
 impl Images {
-    pub fn read(store: &Field<'_>, layers: &Field<'_>) -> Result<Self, Error> {
-        let (store, tables) = (store.fields(&STORE_KEYS)?, layers.tables(&LAYER_KEYS, "python")?);
-        let shapes = tables.iter().map(|(name, fields)| shape(name, fields));
+    /// `key` is that of `[layers]`.
+    pub fn new(store: &StoreKeys, layers: &Named<LayerKeys>, key: &Key<'_>) -> Result<Self, Error> {
+        let shapes = layers.iter().map(|(name, keys)| keys.shape(name, &key.at(name)));
         let store = Store {
-            bandwidth: store.maybe("bandwidth", |f| f.parse(quantity::bandwidth))?,
-            latency: store.maybe("latency", |f| f.parse(quantity::span))?.unwrap_or_default(),
-            max_requests: store
-                .maybe("max_requests", |f| f.whole(1..=1_000_000_000))?
-                .map(|n| n as u32),
-            peers: store.maybe("peers", Field::flag)?.unwrap_or(false),
+            bandwidth: store.bandwidth.map(|it| it.0),
+            latency: store.latency.0,
+            max_requests: store.max_requests.map(|it| it.0 as u32),
+            peers: store.peers,
             layers: shapes.collect::<Result<_, _>>()?,
         };
         let mut images = Self { store, graph: DiGraph::new() };
-        tables.iter().for_each(|_| _ = images.graph.add_node(()));
-        for (upper, (_, fields)) in tables.iter().enumerate() {
-            for lower in fields.get("on").iter().flat_map(Field::list) {
-                images.graph.add_edge(
-                    NodeIndex::new(upper),
-                    NodeIndex::new(images.layer(&lower)? as usize),
-                    (),
-                );
+        let nodes: Vec<_> = layers.iter().map(|_| images.graph.add_node(())).collect();
+        for (upper, (name, keys)) in nodes.iter().zip(layers) {
+            for (lower, key) in key.at(name).at("on").items(keys.on.all()) {
+                images.graph.add_edge(*upper, nodes[images.layer(lower, &key)? as usize], ());
             }
         }
-        match toposort(&images.graph, None) {
-            Ok(_) => Ok(images),
-            Err(circle) => {
-                Err(tables[circle.node_id().index()].1.require("on")?.error("leads in a circle"))
-            }
+        if let Err(cycle) = toposort(&images.graph, None) {
+            let name = &images.store.layers[cycle.node_id().index()].name;
+            return Err(key.at(name).at("on").error("leads in a circle"));
         }
+        Ok(images)
     }
 
-    /// The position of the layer that `field` names.
-    pub fn layer(&self, field: &Field<'_>) -> Result<u32, Error> {
-        field.lookup("layer", &self.store.layers, |shape| &shape.name)
+    /// Returns the position of the layer `name`, which is the value of `key`.
+    pub fn layer(&self, name: &str, key: &Key<'_>) -> Result<u32, Error> {
+        key.find("layer", name, &self.store.layers, |shape| &shape.name).map(|at| at as u32)
     }
 
-    /// The layer that `field` names and all below it, each once, and before those that it lies on.
-    pub fn stack(&self, field: &Field<'_>) -> Result<Vec<u32>, Error> {
-        let walk = DfsPostOrder::new(&self.graph, NodeIndex::new(self.layer(field)? as usize));
+    /// Returns the layer `name` and all below it. Each comes once, before those that it lies on.
+    pub fn stack(&self, name: &str, key: &Key<'_>) -> Result<Vec<u32>, Error> {
+        let walk = DfsPostOrder::new(&self.graph, NodeIndex::new(self.layer(name, key)? as usize));
         let mut stack: Vec<_> = walk.iter(&self.graph).map(|layer| layer.index() as u32).collect();
         stack.reverse();
-        if stack.len() > DEEPEST_IMAGE {
-            return Err(
-                field.error(format!("is over the limit of {DEEPEST_IMAGE} layers in one image"))
-            );
-        }
-        Ok(stack)
+        let error =
+            || key.error(format!("is over the limit of {DEEPEST_IMAGE} layers in one image"));
+        (stack.len() <= DEEPEST_IMAGE).then_some(stack).ok_or_else(error)
     }
 }
 
-fn shape(name: &str, fields: &Fields<'_>) -> Result<Shape, Error> {
-    let size = fields.require("size")?.parse(size)?;
-    let share =
-        |key| fields.maybe(key, |f| f.parse(quantity::share)).map(|share| share.unwrap_or(1.0));
-    let part = |whole: Bytes, share: f64| Bytes((whole.0 as f64 * share).round() as u64).min(whole);
-    let read = part(size, share("read")?);
-    let common = part(read, share("overlap")?);
-    let skew = fields.maybe("skew", |f| f.number(0.0..=10.0))?.filter(|skew| *skew > 0.0);
-    let most = if skew.is_some() { MOST_SKEWED } else { u32::MAX.into() };
-    let variants = fields.maybe("variants", |f| f.whole(1..=most))?.unwrap_or(1) as u32;
-    Ok(Shape {
-        name: name.into(),
-        size,
-        common,
-        private: read - common,
-        variants,
-        popularity: skew.map(|skew| zipf(variants, skew).into()),
-        unpack: fields.maybe("unpack", |field| unpack(field, size))?,
-    })
+impl LayerKeys {
+    fn shape(&self, name: &str, key: &Key<'_>) -> Result<Shape, Error> {
+        let part =
+            |all: Bytes, share: Share| Bytes((all.0 as f64 * share.0).round() as u64).min(all);
+        let (size, variants, is_skewed) = (self.size.0, self.variants.0, self.skew.0 > 0.0);
+        let read = part(size, self.read);
+        let common = part(read, self.overlap);
+        if is_skewed {
+            key.at("variants").at_most(variants, MOST_SKEWED_VARIANTS)?;
+        }
+        let time_at = |speed: Bandwidth| Span((size.0 as f64 / speed.0 * 1e9).round() as u64);
+        Ok(Shape {
+            name: name.into(),
+            size,
+            common,
+            private: read - common,
+            variants: variants as u32,
+            popularity: is_skewed.then(|| zipf(variants as u32, self.skew.0).into()),
+            unpack: self.unpack.as_ref().map(|unpack| Unpack {
+                cpu: unpack.speed.map_or(Span::ZERO, time_at),
+                size: unpack.size.map_or(size, |it| it.0),
+                per_sandbox: unpack.per.0,
+            }),
+        })
+    }
 }
 
-fn unpack(field: &Field<'_>, packed: Bytes) -> Result<Unpack, Error> {
-    let fields = field.fields(&["per", "size", "speed"])?;
-    let size = fields.maybe("size", |f| f.parse(size))?.unwrap_or(packed);
-    let speed = fields.maybe("speed", |f| f.parse(quantity::bandwidth))?;
-    Ok(Unpack {
-        cpu: speed.map_or(Span::ZERO, |speed| Span((packed.0 as f64 / speed * 1e9).round() as u64)),
-        size,
-        per_sandbox: fields.require("per")?.choice("place", &["node", "sandbox"])? == 1,
-    })
-}
-
-/// Small enough that those of a whole cluster add up without overflow.
-pub fn size(text: &str) -> Result<Bytes, String> {
-    let size = quantity::bytes(text)?;
-    if size.0 <= 1 << 50 { Ok(size) } else { Err("is over the limit of 1 PiB".into()) }
-}
-
-/// Cumulative shares, where the nth is used in proportion to n^-skew.
+/// Returns the cumulative shares of variants of which the nth is used in proportion to n^-skew.
 fn zipf(variants: u32, skew: f64) -> Vec<f64> {
     let sums = (1..=variants).scan(0.0, |sum, rank| {
         *sum += libm::pow(rank.into(), -skew);

@@ -1,119 +1,131 @@
-//! Reads `[jobs]`.
+//! Declares and reads `[jobs.NAME]`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use sandtable_model::distribution::Distribution;
-use sandtable_model::limits;
+use sandtable_model::limits::SANDBOXES;
 use sandtable_model::scenario::options::Job;
 use sandtable_model::scenario::{Arrivals, Workload};
 use sandtable_model::units::{Span, Time};
 
-use super::field::{Field, Fields};
-use super::{options, quantity, workloads};
+use super::arrivals::{self, ArrivalKeys};
+use super::declare::Key;
+use super::declare::values::*;
+use super::quantity;
+use super::workloads::WorkloadKeys;
 use crate::error::Error;
 
-const KEYS: [&str; 9] =
-    ["workload", "count", "start", "arrivals", "steps", "batch", "wait_for", "stragglers", "train"];
-const MOST_TRAINERS: u64 = 1_000_000;
+crate::keys! {
+    pub struct JobKeys {
+        /// The job replaces this workload's `arrivals`.
+        workload: Option<String> => "the only one",
+        /// It has this many trainers: by default one, unless it has `arrivals`.
+        count: Option<Whole<0, 1_000_000>> => "",
+        /// Arrivals count from this time.
+        start: TimeSpan = 0,
+        /// This says when trainers arrive.
+        arrivals: Option<ArrivalKeys> => "at once",
+        /// A trainer takes this many steps.
+        steps: Option<DrawnCount<1, 100_000_000>> => "",
+        /// A step asks for this many rollouts.
+        batch: DrawnCount<1, SANDBOXES>,
+        /// Training starts once this much of the batch completes.
+        wait_for: PositiveShare = "100%",
+        /// This happens to rollouts that still run then.
+        stragglers: StopsStragglers = "stop",
+        /// Training on a batch takes this long.
+        train: Drawn<TimeSpan> = 0,
+    }
+}
 
-/// Each job, by the name of the workload that it drives.
-pub struct Jobs<'a>(BTreeMap<&'a str, (Job, Fields<'a>)>);
+crate::quantities! {
+    PositiveShare(f64), "share": |text| positive(quantity::share(text)?).map_err(|it| it + "%");
+}
+
+crate::choices! {
+    StopsStragglers(bool), "choice": "stop" => true, "keep" => false;
+}
+
+/// Each job with its key, by the name of the workload that it drives.
+pub struct Jobs<'a>(BTreeMap<&'a str, (Job, Key<'a>)>);
 
 impl<'a> Jobs<'a> {
-    /// `workloads` are all that the scenario names.
-    pub fn read(
-        table: &Field<'a>,
-        workloads: &[&'a str],
+    pub fn new(
+        tables: &Named<JobKeys>,
+        key: &Key<'a>,
+        workloads: &'a Named<WorkloadKeys>,
         duration: Option<Span>,
     ) -> Result<Self, Error> {
-        let mut jobs = BTreeMap::<&str, (Job, Fields<'_>)>::new();
-        let known: BTreeSet<_> = workloads.iter().copied().collect();
-        for (name, fields) in table.tables(&KEYS, "grpo")? {
-            let workload = match workloads {
-                [only] if !fields.has("workload") => *only,
-                _ => {
-                    let field = fields.require("workload")?;
-                    match known.get(field.text()?) {
-                        Some(workload) => *workload,
-                        None => workloads[field.choice("workload", workloads)?],
-                    }
+        let mut jobs = BTreeMap::<&str, (Job, Key<'_>)>::new();
+        let names: Vec<&str> = workloads.keys().map(String::as_str).collect();
+        for (name, keys) in tables {
+            let key = key.at(name);
+            let workload = match (&keys.workload, &names[..]) {
+                (Some(name), _) => {
+                    names[key.at("workload").find("workload", name, &names, |it| it)?]
                 }
+                (None, [only]) => only,
+                (None, _) => return Err(key.error("needs `workload`")),
             };
-            let job = job(name, &fields, duration)?;
+            let job = keys.job(name, &key, duration)?;
             if job.count == Some(0) {
                 continue;
             } else if let Some((other, _)) = jobs.get(workload) {
-                let error = fields
-                    .field
-                    .error(format!("drives `{workload}`, as the job `{}` does", other.name));
-                return Err(error.help("give each job a workload of its own, or one job a `count`"));
+                let problem = format!("drives `{workload}`, as the job `{}` does", other.name);
+                let help = "give each job a workload of its own, or one job a `count`";
+                return Err(key.error(problem).help(help));
             }
-            jobs.insert(workload, (job, fields));
+            jobs.insert(workload, (job, key));
         }
         Ok(Self(jobs))
     }
 
     /// Lets the workload's job, if it has one, take the place of its `arrivals`.
-    pub fn drive(
+    pub fn attach(
         &self,
         workload: &mut Workload,
-        own: &Fields<'_>,
+        workload_key: &Key<'_>,
         duration: Option<Span>,
         notes: &mut Vec<String>,
     ) -> Result<(), Error> {
-        let Some((job, fields)) = self.0.get(workload.name.as_str()) else {
-            return Ok(());
-        };
-        let is_trace = matches!(workload.arrivals, Arrivals::Trace(_));
-        if job.steps.is_none() && workload.count.is_none() && !is_trace {
-            if duration.is_none() {
-                return Err(fields
-                    .field
-                    .error("never ends: it needs `steps`, or the scenario a `duration`"));
-            } else if job.train.is_zero() {
-                return Err(fields
-                    .field
-                    .error("needs `steps` or a time to `train`, or time might never pass"));
+        let Some((job, key)) = self.0.get(workload.name.as_str()) else { return Ok(()) };
+        if !matches!(workload.arrivals, Arrivals::Trace(_)) {
+            let is_endless = job.steps.is_none() && workload.count.is_none();
+            if is_endless && duration.is_none() {
+                return Err(key.error("never ends: it needs `steps`, or the scenario a `duration`"));
+            } else if is_endless && job.train.is_zero() {
+                let problem = "needs `steps` or a time to `train`, or time might never pass";
+                return Err(key.error(problem));
             }
-        }
-        if !is_trace {
             workload.arrivals = Arrivals::Every(Distribution::default());
-            let overruled = ["arrivals", "start"].into_iter().filter_map(|key| own.get(key));
-            notes.extend(overruled.map(|field| {
-                format!("`{}` does nothing: its job asks for the sandboxes", field.path)
-            }));
+            let why = ": its job asks for the sandboxes";
+            notes.extend(workload_key.ignored(&["arrivals", "start"], why));
         }
         (workload.options.job, workload.options.profile) = (Some(job.clone()), None);
         Ok(())
     }
 }
 
-fn job(name: &str, fields: &Fields<'_>, duration: Option<Span>) -> Result<Job, Error> {
-    let arrivals = fields.maybe("arrivals", workloads::arrivals)?;
-    let count =
-        fields.maybe("count", |f| f.whole(0..=MOST_TRAINERS))?.or(arrivals.is_none().then_some(1));
-    let arrivals = arrivals.unwrap_or(Arrivals::Every(Distribution::default()));
-    let at_once = matches!(&arrivals, Arrivals::Every(every) | Arrivals::Bursts { every, .. } if every.is_zero());
-    if count.is_none() && (duration.is_none() || at_once) {
-        return Err(fields.field.error(
-            "never ends: it needs a `count`, or gaps between its arrivals and a `duration`",
-        ));
+impl JobKeys {
+    fn job(&self, name: &str, key: &Key<'_>, duration: Option<Span>) -> Result<Job, Error> {
+        let (arrivals, profile) = arrivals::read(self.arrivals.as_ref(), key)?;
+        let count = self.count.map(|it| it.0).or(self.arrivals.is_none().then_some(1));
+        let at_once = matches!(&arrivals, Arrivals::Every(every) | Arrivals::Bursts { every, .. } if every.is_zero());
+        if count.is_none() && (duration.is_none() || at_once) {
+            let needs = "a `count`, or gaps between its arrivals and a `duration`";
+            return Err(key.error(format!("never ends: it needs {needs}")));
+        }
+        Ok(Job {
+            name: name.into(),
+            count,
+            start: Time::ZERO + self.start.0,
+            arrivals,
+            profile,
+            steps: self.steps.as_ref().map(DrawnCount::get),
+            batch: self.batch.get(),
+            wait_for: self.wait_for.0,
+            stops_stragglers: self.stragglers.0,
+            train: self.train.get(),
+        })
     }
-    let wait_for = fields.maybe("wait_for", |field| match field.parse(quantity::share)? {
-        0.0 => Err(field.error("must be more than 0%")),
-        share => Ok(share),
-    })?;
-    Ok(Job {
-        name: name.into(),
-        count,
-        start: Time::ZERO + fields.maybe("start", |f| f.parse(quantity::span))?.unwrap_or_default(),
-        profile: options::profile(fields, &arrivals)?,
-        arrivals,
-        steps: fields.maybe("steps", |f| f.counts(1, 100_000_000))?,
-        batch: fields.require("batch")?.counts(1, limits::SANDBOXES)?,
-        wait_for: wait_for.unwrap_or(1.0),
-        stops_stragglers: fields.maybe("stragglers", |f| f.choice("fate", &["stop", "keep"]))?
-            != Some(1),
-        train: fields.maybe("train", Field::spans)?.unwrap_or_default(),
-    })
 }

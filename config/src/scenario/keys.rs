@@ -22,20 +22,12 @@ pub fn split(assignment: &str) -> Option<(Path, &str)> {
 
 /// A flag's value as JSON: a number or a truth value if it is one, and otherwise text.
 pub fn json(text: &str) -> serde_json::Value {
-    match value(text, &Origin::flag(String::new())).value {
+    match document::parse_value(text, &Origin::flag(String::new())).value {
         Value::Number(number) => serde_json::from_str(&number).unwrap_or_else(|_| text.into()),
         Value::Flag(flag) => flag.into(),
         Value::Text(text) => text.into(),
         _ => text.into(),
     }
-}
-
-/// Reads a flag's value as TOML, or else as text.
-pub(super) fn value(text: &str, origin: &Origin) -> Entry {
-    (document::parse_as(&format!("value = {text}"), origin.source()).ok())
-        .filter(|table| table.len() == 1)
-        .and_then(|mut table| table.remove("value"))
-        .unwrap_or_else(|| Entry::new(Value::Text(text.into()), origin))
 }
 
 impl Layers {
@@ -88,10 +80,7 @@ impl Scenario {
 
 fn leaves(document: &Table) -> Vec<(Path, String)> {
     let leaf = |(path, entry): (Vec<&str>, &Entry)| {
-        let text = match &entry.value {
-            Value::Text(text) => text.clone(),
-            other => other.to_string(),
-        };
+        let text = entry.literal().map_or_else(|| entry.value.to_string(), String::from);
         (path.into_iter().map(String::from).collect(), text)
     };
     document::leaves(document).into_iter().map(leaf).collect()

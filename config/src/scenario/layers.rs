@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::declare::Key;
 use super::document::{self, Entry, Origin, Source, Table, Value};
-use super::field::Field;
 use super::traces::Traces;
 use super::{FORMAT, keys, merge, sources};
 use crate::error::{Error, nearest};
 
-/// A scenario in the making. Each layer changes what lies below it, and [`Layers::resolve`] checks
+/// A scenario that is not yet checked. Each layer changes what lies below it, and [`Layers::resolve`] checks
 /// the result.
 #[derive(Clone, Debug, Default)]
 pub struct Layers {
@@ -23,7 +23,7 @@ pub struct Layers {
     pub(super) backend_changes: Vec<(Origin, Vec<String>)>,
     pub(super) notes: Vec<String>,
     /// Help for any error, if a key was set in a table whose name is nearly that of another.
-    pub(super) near_miss: Option<String>,
+    pub(super) typo_help: Option<String>,
     pub(super) traces: Traces,
     /// Every file that was read.
     pub(super) files: Vec<PathBuf>,
@@ -85,7 +85,7 @@ impl Layers {
             let error = Error::input(format!("`{flag}` takes KEY=VALUE")).at(origin.place());
             return Err(error.help(format!("for example: {flag} nodes.metal.count=120")));
         };
-        let entry = keys::value(text, &origin);
+        let entry = document::parse_value(text, &origin);
         match &path[..] {
             [kind, name, ..] if kind == "backends" => {
                 self.backend_changes.push((origin, vec![name.clone()]));
@@ -97,7 +97,7 @@ impl Layers {
                         format!("{flag} adds [{kind}.{name}], which the scenario did not have");
                     let meant = nearest(name, known.keys());
                     let meant = meant.or(known.keys().next().filter(|_| known.len() == 1));
-                    self.near_miss = meant.map(|meant| format!("{added}: did you mean `{meant}`?"));
+                    self.typo_help = meant.map(|meant| format!("{added}: did you mean `{meant}`?"));
                     self.notes.push(added);
                 }
             }
@@ -158,12 +158,12 @@ impl Layers {
         self.files.extend(path);
         let mut layer = document::parse(source)?;
         if let Some(entry) = layer.remove("format") {
-            Field::new("format".into(), &entry).check_format(FORMAT)?;
+            Key::new("format", &entry).check_format(FORMAT)?;
         }
         split_goal_keys(&mut layer);
         let Some(entry) = layer.remove("extends") else { return Ok(layer) };
-        let name = Path::new(Field::new("extends".into(), &entry).text()?);
-        let mut lower = sources::preset_or_file(self.presets, name, entry.origin.resolve(name))
+        let name = PathBuf::from(Key::new("extends", &entry).read::<String>()?);
+        let mut lower = sources::preset_or_file(self.presets, &name, entry.origin.resolve(&name))
             .and_then(|(source, path)| self.read_chain(&source, path, chain))
             .map_err(|error| error.at(entry.origin.place()))?;
         merge::overlay(&mut lower, layer);

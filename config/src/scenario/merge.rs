@@ -1,12 +1,8 @@
 //! How one scenario is laid over another, and how `--set` changes one key.
 
+use super::declare::DISTRIBUTION_FORMS;
 use super::document::{Entry, Table, Value};
-
-/// The ways to write a distribution, and to write `arrivals`. A table holds just one.
-pub const DISTRIBUTION_FORMS: [&[&str]; 5] =
-    [&["exp"], &["uniform"], &["p50", "p99"], &["quantiles"], &["samples"]];
-pub const ARRIVAL_FORMS: [&[&str]; 4] =
-    [&["every"], &["poisson"], &["bursts"], &["closed", "retry"]];
+use super::{arrivals, backends, events};
 
 /// Lays `upper` over `document`.
 pub fn overlay(document: &mut Table, upper: Table) {
@@ -17,7 +13,7 @@ pub fn overlay(document: &mut Table, upper: Table) {
 pub fn set(document: &mut Table, path: &[String], entry: Entry) {
     let mut table = document;
     for (depth, key) in path.iter().enumerate() {
-        make_room(table, &path[..depth], key);
+        remove_conflicts(table, &path[..depth], key);
         if depth + 1 == path.len() {
             table.insert(key.clone(), entry);
             return;
@@ -27,7 +23,7 @@ pub fn set(document: &mut Table, path: &[String], entry: Entry) {
         if inner.table().is_none() {
             *inner = empty();
         }
-        // Whatever the label vouched for has changed.
+        // The label described the old value.
         inner.label = None;
         let Some(inner) = inner.table_mut() else { return };
         table = inner;
@@ -35,10 +31,10 @@ pub fn set(document: &mut Table, path: &[String], entry: Entry) {
 }
 
 fn overlay_at(lower: &mut Table, upper: Table, path: &mut Vec<String>) {
-    upper.keys().for_each(|key| make_room(lower, path, key));
+    upper.keys().for_each(|key| remove_conflicts(lower, path, key));
     for (key, entry) in upper {
-        // A key of a node group, backend or workload is one thing, even where it is written as a
-        // table. But a workload's `exec` is no cost: it holds settings that stand on their own.
+        // A layer replaces a key of a named table whole, even if that key is itself a table such as
+        // a cost. The exception is a workload's `exec`, whose keys are independent settings.
         let whole = path.len() >= 2 && is_named(path) && (path[0] != "workloads" || key != "exec");
         match (lower.get_mut(&key).and_then(Entry::table_mut), entry) {
             (Some(lower), Entry { value: Value::Table(upper), .. }) if !whole => {
@@ -51,25 +47,25 @@ fn overlay_at(lower: &mut Table, upper: Table, path: &mut Vec<String>) {
     }
 }
 
-/// Removes from the table at `path` whatever cannot stand beside `key`.
-fn make_room(table: &mut Table, path: &[String], key: &str) {
+/// Removes from the table at `path` the keys that conflict with `key`.
+fn remove_conflicts(table: &mut Table, path: &[String], key: &str) {
     let keys: Vec<&str> = path.iter().map(String::as_str).collect();
     let forms: &[&[&str]] = match keys[..] {
-        ["events", _] => &super::events::EFFECTS,
+        ["events", _] => &events::FORMS,
         ["events", _, _] if ["nodes", "racks"].contains(&key) => &[&["nodes"], &["racks"]],
-        ["backends", _] if super::resources::BACKEND_KEYS.contains(&key) => return,
+        ["backends", _] if backends::MEMORY_KEYS.contains(&key) => return,
         // Costs that were changed are no longer the ones that were measured.
         ["backends", _] => return drop(table.remove("calibration")),
         ["workloads", _] if key == "count" => return,
         ["workloads", _] => &[&["trace"], &["count", "arrivals", "draw_from"]],
-        ["workloads" | "jobs", _, "arrivals"] => &ARRIVAL_FORMS,
+        ["workloads" | "jobs", _, "arrivals"] => &arrivals::FORMS,
         ["cloud", _] => &DISTRIBUTION_FORMS,
         [.., "quantiles"] if keys.len() > 3 => return,
         [_, _, _, ..] if is_named(path) => &DISTRIBUTION_FORMS,
         _ => return,
     };
     // New arrivals revive a workload that was dropped, or that a preset holds only as a shape.
-    if key == "arrivals" && table.get("count").is_some_and(|count| count.value.to_string() == "0") {
+    if key == "arrivals" && table.get("count").is_some_and(|count| count.is_zero()) {
         table.remove("count");
     }
     if forms.iter().any(|form| form.contains(&key)) {
@@ -80,9 +76,9 @@ fn make_room(table: &mut Table, path: &[String], key: &str) {
 }
 
 /// Whether the path begins with a kind of table that has names, as in `[nodes.NAME]`.
-pub fn is_named(path: &[String]) -> bool {
+pub fn is_named(path: &[impl AsRef<str>]) -> bool {
     matches!(
-        path[0].as_str(),
+        path[0].as_ref(),
         "nodes" | "backends" | "layers" | "workloads" | "jobs" | "pools" | "projects" | "events"
     )
 }

@@ -1,15 +1,14 @@
 //! From scenario files to the model's types: layering, units, and errors that point at the line.
 
+mod arrivals;
 mod assumptions;
+mod backends;
 pub mod backlog;
 mod bounds;
-mod calibration;
-mod cluster;
 pub mod commands;
-mod distributions;
+pub mod declare;
 pub mod document;
 mod events;
-pub mod field;
 mod gate;
 mod goals;
 mod images;
@@ -17,16 +16,18 @@ mod jobs;
 pub mod keys;
 mod layers;
 mod merge;
-mod options;
+mod nodes;
 pub mod policy;
 mod prices;
+mod print;
 pub mod quantity;
 mod replay;
 mod resolve;
-pub mod resources;
-pub mod schema;
+mod scheduler;
 pub mod sources;
 mod supply;
+#[cfg(test)]
+mod tests;
 mod traces;
 mod workloads;
 
@@ -34,12 +35,11 @@ use std::path::PathBuf;
 
 use sandtable_model::units::Span;
 
-pub use assumptions::Setting;
-pub use calibration::Range;
-pub use document::{dotted, quote};
-pub use field::{Field, Fields};
+pub use assumptions::{Setting, blind_overcommit};
+pub use backends::Range;
 pub use gate::Gate;
 pub use layers::Layers;
+pub use print::{dotted, quote};
 pub use sources::Presets;
 
 use crate::run_folder::HEADING;
@@ -80,6 +80,11 @@ pub const FORMAT: u64 = 1;
 /// How the copies of a resolved scenario's traces are named.
 pub const TRACE_COPY: &str = "replayed-";
 
+/// Returns the JSON Schema of scenario files, with which editors complete and explain keys.
+pub fn schema() -> serde_json::Value {
+    declare::reference::schema::<resolve::ScenarioKeys>()
+}
+
 impl Scenario {
     /// The scenario as one file that needs no other but its traces.
     pub fn resolved(&self) -> Resolved {
@@ -88,12 +93,12 @@ impl Scenario {
         let text = format!(
             "{HEADING}\n{}format = {FORMAT}\n{}",
             about.collect::<String>(),
-            document::print(&document)
+            print::document(&document)
         );
         Resolved { text, traces }
     }
 
-    /// The same, with another seed.
+    /// Returns this scenario with another seed.
     pub fn reseeded(&self, seed: u64) -> Self {
         let mut scenario = self.clone();
         scenario.model.seed = seed;
@@ -127,7 +132,7 @@ impl Scenario {
 
 impl std::fmt::Debug for Scenario {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&document::print(&self.document))
+        f.write_str(&print::document(&self.document))
     }
 }
 

@@ -4,15 +4,17 @@ use std::path::Path;
 
 use sandtable_model::units::Span;
 
+use super::declare::Key;
+use super::declare::values::TimeSpan;
 use super::document::{self, Entry, Origin, Value};
-use super::traces::TOO_SLOW;
-use super::{Field, Layers, merge, quantity, workloads};
+use super::traces::{self, TOO_SLOW};
+use super::{Layers, merge};
 use crate::decimal::push_ratio;
 use crate::error::Error;
 use crate::trace::{Options, reshape, too_many_workloads};
 use sandtable_metrics::Summary;
 
-/// Each has figures of its own, which take about 20 KB.
+/// Each workload has figures of its own, which take about 20 KB.
 const MOST_WORKLOADS: usize = 5_000;
 
 impl Layers {
@@ -38,7 +40,7 @@ impl Layers {
         let first = u64::try_from(loaded.origin).ok().filter(|_| run.is_some()).unwrap_or(0);
         let mut own =
             self.document.get("workloads").and_then(Entry::table).cloned().unwrap_or_default();
-        // A workload whose turn never came asks for nothing again, and keeps its figures and goals.
+        // A workload that requested no sandbox in the run stays, so that its figures and goals do.
         let whole_run = run.filter(|run| run.cut_short().is_none());
         let stays = |name: &str| {
             let figures = whole_run.and_then(|run| run.workloads.get(name));
@@ -48,7 +50,7 @@ impl Layers {
         for (name, workload) in own.iter_mut().filter(|(name, _)| !stays(name)) {
             let zero = Entry::new(Value::Number("0".into()), &origin);
             let old = workload.table_mut().and_then(|keys| keys.insert("count".into(), zero));
-            if old.is_none_or(|count| count.value.to_string() != "0") {
+            if old.is_none_or(|count| !count.is_zero()) {
                 let path = document::dotted(&["workloads", name]);
                 self.notes.push(format!("[{path}] is left out: the trace has no sandbox of it"));
             }
@@ -56,7 +58,7 @@ impl Layers {
         for (name, (offset, recording)) in &loaded.parts {
             let mut keys = own.get(name).and_then(Entry::table).cloned().unwrap_or_default();
             let forks = keys.contains_key("fork");
-            keys.retain(|key, _| !workloads::is_given_by(recording, key, forks));
+            keys.retain(|key, _| !traces::is_given_by(recording, key, forks));
             keys.insert("start".into(), time(Span(first) + *offset, &origin));
             keys.insert("trace".into(), loaded.key(name, &origin)?);
             own.insert(name.clone(), Entry::new(Value::Table(keys), &origin));
@@ -91,7 +93,7 @@ impl Layers {
             let Some(trace) = keys.get_mut("trace").and_then(Entry::table_mut) else { continue };
             trace.insert("speed".into(), Entry::new(Value::Number(speed.to_string()), &origin));
             if let Some(entry) = keys.get_mut("start") {
-                let start = Field::new("start".into(), entry).parse(quantity::span)?;
+                let start = Key::new("start", entry).read::<TimeSpan>()?.0;
                 let error = || Error::input(format!("this {TOO_SLOW}")).at(origin.place());
                 *entry = time(reshape::at_speed(start, speed).ok_or_else(error)?, &origin);
             }

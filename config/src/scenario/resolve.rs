@@ -1,148 +1,194 @@
-//! Checks the layers as a whole, and turns them into a scenario that cannot be wrong.
+//! Declares the top level of a scenario, and turns the merged layers into the model's scenario.
 
 use sandtable_model::scenario::incidents::Disruption;
 use sandtable_model::scenario::{self as model, Backend};
 use sandtable_model::units::Span;
 use sandtable_model::usage::Usage;
 
-use super::document::{Entry, Origin, Table, Value};
-use super::events::Scene;
-use super::field::Field;
-use super::images::Images;
-use super::jobs::Jobs;
-use super::{
-    Gate, Layers, Scenario, bounds, calibration, cluster, goals, options, quantity, resources,
-    supply, workloads,
-};
+use super::backends::BackendKeys;
+use super::declare::Key;
+use super::declare::values::*;
+use super::document::{Entry, Origin, Value};
+use super::events::{EventKeys, EventScope};
+use super::gate::CheckKeys;
+use super::images::{Images, LayerKeys, StoreKeys};
+use super::jobs::{JobKeys, Jobs};
+use super::nodes::{self, NodeKeys};
+use super::policy::Names;
+use super::scheduler::SchedulerKeys;
+use super::supply::{self, CloudKeys, PoolKeys, ProjectKeys};
+use super::workloads::{Known, WorkloadKeys};
+use super::{Gate, Layers, Scenario, bounds, goals, prices, quantity};
 use crate::error::Error;
-use crate::scenario::policy::Names;
 
-pub(super) const KEYS: [&str; 17] = [
-    "extends",
-    "seed",
-    "duration",
-    "warmup",
-    "nodes",
-    "scheduler",
-    "backends",
-    "store",
-    "layers",
-    "workloads",
-    "jobs",
-    "pools",
-    "projects",
-    "cloud",
-    "events",
-    "goals",
-    "check",
-];
+crate::keys! {
+    /// # Scenario keys
+    /// A key with no default is off, free or unlimited until it is set.
+    pub struct ScenarioKeys {
+        /// This is the version of the file format.
+        format: Option<Whole<1>> => "1",
+        /// The file is laid over this preset or relative path.
+        extends: Option<String> => "",
+        /// All random draws follow from this.
+        seed: Whole<0> = 1,
+        /// The clock stops here, even if work is left.
+        duration: Option<RunLength> => "",
+        /// The figures leave out this much of the start.
+        warmup: TimeSpan = 0,
+        /// Each is a group of like nodes.
+        nodes: Named<NodeKeys> = {},
+        /// It places sandboxes on nodes.
+        scheduler: SchedulerKeys = {},
+        /// Each says what a kind of sandbox costs.
+        backends: Named<BackendKeys> = {},
+        /// It serves layers to the nodes.
+        store: StoreKeys = {},
+        /// Images are stacks of these.
+        layers: Named<LayerKeys> = {},
+        /// Each is a stream of like sandboxes.
+        workloads: Named<WorkloadKeys> = {},
+        /// Each is an RL job that asks for batches of rollouts.
+        jobs: Named<JobKeys> = {},
+        /// Each keeps warm sandboxes to lend.
+        pools: Named<PoolKeys> = {},
+        /// Each is a tenant with a quota.
+        projects: Named<ProjectKeys> = {},
+        /// It rents nodes when they are needed.
+        cloud: Option<CloudKeys> => "",
+        /// Each is one failure or preemption.
+        events: Named<EventKeys> = {},
+        /// Each bounds a figure, as in `makespan_s = "< 1h"`.
+        goals: OpenTable = {},
+        /// `sim check` reads this.
+        check: CheckKeys = {},
+    }
+}
+
+crate::quantities! {
+    RunLength(Span), "time": |text| {
+        positive(quantity::span(text)?).map_err(|problem| problem + ", or nothing could arrive")
+    };
+}
 
 impl Layers {
     /// Checks every key and value, and reads the traces that the scenario names.
     pub fn resolve(mut self) -> Result<Scenario, Error> {
-        let near_miss = self.near_miss.take();
-        self.check().map_err(|error| near_miss.into_iter().fold(error, Error::or_help))
+        let typo_help = self.typo_help.take();
+        self.check().map_err(|error| typo_help.into_iter().fold(error, Error::or_help))
     }
 
     fn check(mut self) -> Result<Scenario, Error> {
         let origin = self.origin.take().unwrap_or_else(|| Origin::flag("scenario".into()));
-        self.document
-            .entry("seed".into())
-            .or_insert_with(|| Entry::new(Value::Number("1".into()), &origin));
         let root = Entry::new(Value::Table(self.document.clone()), &origin);
-        let top = Field::new(String::new(), &root).fields(&KEYS)?;
-        if let Some(field) = top.get("extends") {
-            return Err(field.error("can stand only in a file").help("use --with"));
+        let top = Key::new("", &root);
+        let keys: ScenarioKeys = top.read()?;
+        // Each file's own `format` and `extends` were removed as it was read, so a flag set these.
+        if keys.extends.is_some() {
+            return Err(top.at("extends").error("can stand only in a file").help("use --with"));
+        } else if keys.format.is_some() {
+            return Err(top.at("format").error("can stand only in a file"));
         }
-        let empty = Entry::new(Value::Table(Table::new()), &origin);
-        let section = |key: &str| top.get(key).unwrap_or_else(|| Field::new(key.into(), &empty));
-        let duration = top.maybe("duration", |field| match field.parse(quantity::span)? {
-            Span::ZERO => Err(field.error("must be more than 0, or nothing could arrive")),
-            duration => Ok(duration),
-        })?;
+        let seed = Entry::new(Value::Number(keys.seed.0.to_string()), &origin);
+        self.document.entry("seed".into()).or_insert(seed);
+        if keys.duration.is_some_and(|duration| keys.warmup.0 >= duration.0) {
+            let problem = "must end before `duration`, or nothing would be measured";
+            return Err(top.at("warmup").error(problem));
+        }
 
-        let warmup = top.maybe("warmup", |field| match field.parse(quantity::span)? {
-            warmup if duration.is_some_and(|duration| warmup >= duration) => {
-                Err(field.error("must end before `duration`, or nothing would be measured"))
-            }
-            warmup => Ok(warmup),
-        })?;
+        let mut model = self.model(&keys, &top)?;
+        let scope = EventScope { model: &model, nodes: &keys.nodes, workloads: &keys.workloads };
+        let (incidents, skipped) =
+            scope.events(&keys.events, &top.at("events"), &mut self.notes)?;
+        model.incidents = incidents;
+        self.mark_moving_memory(&mut model);
+        self.refuse_unused_backend_changes(&model)?;
+        self.note_unplaceable_workloads(&model);
 
-        let mut backends = cluster::backends(&section("backends"))?;
-        let mut nodes = cluster::node_groups(&section("nodes"), &backends)?;
-        let images = Images::read(&section("store"), &section("layers"))?;
-        let cloud = top
-            .maybe("cloud", |table| supply::cloud(table, &section("nodes"), &mut nodes))?
-            .flatten();
-        let projects = supply::projects(&section("projects"))?;
-        let groups = if nodes.is_empty() { vec![cluster::ideal_node()] } else { nodes.clone() };
-        let pools = supply::pools(&section("pools"), (&backends, &images), &groups)?;
-        let known = [&workloads::KEYS[..], &resources::WORKLOAD_KEYS, &options::KEYS].concat();
-        let tables = section("workloads").tables(&known, "rollouts")?;
-        let names: Vec<_> = tables.iter().map(|(name, _)| *name).collect();
-        let jobs = Jobs::read(&section("jobs"), &names, duration)?;
-        let (mut workloads, mut dropped) = (Vec::new(), Vec::new());
+        let dropped = keys.workloads.iter().filter(|(_, keys)| keys.is_dropped());
+        let dropped = dropped.map(|(name, _)| format!("workloads.{name}."));
+        let dropped: Vec<_> =
+            dropped.chain(skipped.iter().map(|name| format!("events.{name}."))).collect();
+        let goals = top.get("goals").filter(|_| !keys.goals.0.is_empty());
+        let mut calibrations: Vec<_> =
+            keys.backends.values().map(BackendKeys::calibrated_range).collect();
+        calibrations.resize(model.backends.len(), None);
+        let priced = keys.nodes.iter().filter_map(|(name, it)| Some((name, it.price.as_ref()?)));
+        Ok(Scenario {
+            warmup: keys.warmup.0,
+            goals: goals::goals(goals, &model, &dropped, &mut self.notes)?,
+            prices: prices::read(priced, &top.at("nodes"), &model)?,
+            gate: Gate::new(&keys.check, &top.at("check"), &model)?,
+            model,
+            calibrations,
+            document: self.document,
+            about: self.about,
+            notes: self.notes,
+            files: self.files,
+            converted: self.traces.converted,
+        })
+    }
+
+    /// Returns the model's scenario without its events.
+    fn model(&mut self, keys: &ScenarioKeys, top: &Key<'_>) -> Result<model::Scenario, Error> {
+        let (duration, notes) = (keys.duration.map(|it| it.0), &mut self.notes);
+        let mut backends: Vec<_> =
+            keys.backends.iter().map(|(name, it)| it.backend(name)).collect();
+        let mut nodes = nodes::groups(&keys.nodes, &top.at("nodes"), &backends)?;
+        let images = Images::new(&keys.store, &keys.layers, &top.at("layers"))?;
+        let cloud = match &keys.cloud {
+            Some(cloud) => cloud.cloud(&top.at("cloud"), &keys.nodes, &mut nodes)?,
+            None => None,
+        };
+        let has_nodes = !nodes.is_empty();
+        nodes.extend((!has_nodes).then(nodes::ideal));
+        let projects = supply::projects(&keys.projects, &top.at("projects"))?;
+        let known = Known { backends: &backends, images: &images, projects: &projects, pools: &[] };
+        let pools = supply::pools(&keys.pools, &top.at("pools"), known, &nodes)?;
+        let known = Known { pools: &pools, ..known };
+        let jobs = Jobs::new(&keys.jobs, &top.at("jobs"), &keys.workloads, duration)?;
         let ideal = Backend { name: "ideal".into(), ..Backend::default() };
-        for (name, fields) in tables {
-            let (traces, notes) = (&mut self.traces, &mut self.notes);
-            let workload = workloads::workload(name, &fields, (&backends, &images), traces, notes)?;
-            let Some(mut workload) = workload else {
-                dropped.push(name);
-                continue;
-            };
-            options::read(&mut workload, &fields, (&projects, &pools), notes)?;
-            jobs.drive(&mut workload, &fields, duration, notes)?;
+        let mut workloads = Vec::new();
+        for (name, keys) in keys.workloads.iter().filter(|(_, keys)| !keys.is_dropped()) {
+            let key = top.at("workloads").at(name);
+            let mut workload = keys.workload(name, &key, known, &mut self.traces, notes)?;
+            jobs.attach(&mut workload, &key, duration, notes)?;
             if cloud.is_none() && std::mem::take(&mut workload.options.cloud) > 0.0 {
-                notes
-                    .push(format!("`{}.cloud` does nothing: there is no cloud", fields.field.path));
+                notes.extend(key.ignored(&["cloud"], ": there is no cloud"));
             }
-            let able = groups.iter().filter(|group| group.runs(workload.backend));
+            let able = nodes.iter().filter(|group| group.runs(workload.backend));
             if workload.options.fork.is_some_and(|fork| fork.is_apart)
                 && able.map(|group| group.count).sum::<u32>() < 2
             {
-                return Err(fields.require("fork")?.error("needs another node for the children"));
+                return Err(key.at("fork").error("needs another node for the children"));
             }
             let backend = backends.get(workload.backend.index()).unwrap_or(&ideal);
-            bounds::check(&workload, backend, duration, &fields)?;
+            bounds::check(&workload, backend, duration, &key)?;
             workloads.push(workload);
         }
         if workloads.is_empty() {
-            let error = Error::input("the scenario has no workload to run").at(origin.place());
-            return Err(
-                error.help("add a table such as [workloads.rollouts], with a `count` above 0")
-            );
+            let help = "add a table such as [workloads.rollouts], with a `count` above 0";
+            return Err(Error::input("the scenario has no workload to run")
+                .at(top.place())
+                .help(help));
         }
-        if nodes.is_empty() {
-            // A trace can be asked what it needs. Anything else without nodes is a slip.
-            if top.has("nodes") || workloads.iter().any(|w| w.recording().is_none()) {
-                let error = Error::input("the scenario has no nodes")
-                    .at(section("nodes").entry.origin.place());
-                return Err(error.help(
-                    "add a table such as [nodes.metal], with `cores` and a `count` above 0",
-                ));
-            }
-            nodes.push(cluster::ideal_node());
+        // Only traces may run on the ideal node, which shows what they need.
+        if !has_nodes && (top.has("nodes") || workloads.iter().any(|w| w.recording().is_none())) {
+            let help = "add a table such as [nodes.metal], with `cores` and a `count` above 0";
+            return Err(Error::input("the scenario has no nodes")
+                .at(top.at("nodes").place())
+                .help(help));
         }
-        if backends.is_empty() {
-            backends.push(ideal);
-        }
-
-        let node_count = nodes.iter().map(|group| group.count as usize).sum();
+        backends.extend(backends.is_empty().then_some(ideal));
+        let node_count = nodes.iter().map(|group| u64::from(group.count)).sum();
+        let all_workloads = workloads.iter().chain(pools.iter().map(|pool| &pool.members));
         let names = Names {
             groups: nodes.iter().map(|group| group.name.clone()).collect(),
-            workloads: (workloads.iter().chain(pools.iter().map(|pool| &pool.members)))
-                .map(|workload| workload.name.clone())
-                .collect(),
+            workloads: all_workloads.map(|workload| workload.name.clone()).collect(),
         };
-        let mut model = model::Scenario {
-            seed: top.require("seed")?.whole(0..=u64::MAX)?,
+        Ok(model::Scenario {
+            seed: keys.seed.0,
             duration,
-            scheduler: cluster::scheduler(
-                &section("scheduler"),
-                node_count,
-                names,
-                &mut self.notes,
-            )?,
+            scheduler: keys.scheduler.scheduler(&top.at("scheduler"), node_count, names, notes)?,
             nodes,
             backends,
             workloads,
@@ -151,40 +197,11 @@ impl Layers {
             projects,
             cloud,
             incidents: Vec::new(),
-        };
-        let scene = Scene { model: &model, nodes: &section("nodes"), dropped: &dropped };
-        let (incidents, skipped) = scene.events(&section("events"), &mut self.notes)?;
-        model.incidents = incidents;
-        self.find_moving_memory(&mut model);
-        let workloads = dropped.iter().map(|name| format!("workloads.{name}."));
-        let dropped: Vec<_> =
-            workloads.chain(skipped.iter().map(|name| format!("events.{name}."))).collect();
-        self.refuse_idle_changes(&model)?;
-        self.note_the_unplaceable(&model);
-        let goals = goals::goals(&section("goals"), &model, &dropped, &mut self.notes)?;
-        let mut calibrations = calibration::ranges(&section("backends"))?;
-        calibrations.resize(model.backends.len(), None);
-        let (warmup, prices) =
-            (warmup.unwrap_or_default(), super::prices::read(&section("nodes"), &model)?);
-        let gate = Gate::read(&section("check"), &model)?;
-        let Self { document, about, notes, files, traces, .. } = self;
-        Ok(Scenario {
-            model,
-            warmup,
-            goals,
-            gate,
-            prices,
-            calibrations,
-            document,
-            about,
-            notes,
-            files,
-            converted: traces.converted,
         })
     }
 
-    /// A layer that changes only backends that nothing uses would seem to have no effect.
-    fn refuse_idle_changes(&self, model: &model::Scenario) -> Result<(), Error> {
+    /// Refuses a layer that changes only unused backends, since it would seem to have no effect.
+    fn refuse_unused_backend_changes(&self, model: &model::Scenario) -> Result<(), Error> {
         let used = model.all_workloads().map(|w| model.backends[w.backend.index()].name.as_str());
         let used: std::collections::BTreeSet<&str> = used.collect();
         for (origin, names) in &self.backend_changes {
@@ -201,7 +218,7 @@ impl Layers {
     }
 
     /// Marks the workloads whose memory a swap or a fork carries.
-    fn find_moving_memory(&mut self, model: &mut model::Scenario) {
+    fn mark_moving_memory(&mut self, model: &mut model::Scenario) {
         for (id, workload) in (0..).map(sandtable_model::ids::WorkloadId).zip(&mut model.workloads)
         {
             let swaps_out = |effect: &Disruption| match effect {
@@ -225,7 +242,7 @@ impl Layers {
         }
     }
 
-    fn note_the_unplaceable(&mut self, model: &model::Scenario) {
+    fn note_unplaceable_workloads(&mut self, model: &model::Scenario) {
         for workload in model.workloads.iter().filter(|w| w.recording().is_none()) {
             let smallest = Usage::of(workload.cpu.smallest(), workload.memory.smallest());
             if !model

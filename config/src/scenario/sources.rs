@@ -1,4 +1,4 @@
-//! Finds the text of a scenario: a file however it was saved, or a built-in preset.
+//! Finds the text of a scenario: a file, or a built-in preset.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -27,14 +27,13 @@ pub fn file(path: &Path) -> Result<Arc<Source>, Error> {
             "{name} is over the limit of 16 MiB for a scenario file"
         )));
     }
-    // `decode` prefers a byte-order mark to the encoding that it is given.
-    let is_utf8 = std::str::from_utf8(&bytes).is_ok();
-    let encoding = if is_utf8 { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-    let text = encoding.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let text = std::io::read_to_string(crate::text::decode(&bytes[..]))
+        .map_err(|cause| Error::unreadable(path, &cause))?;
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     Ok(Arc::new(Source { name, text, folder: path.parent().unwrap_or(path).into() }))
 }
 
-/// The preset called `name`, or else the file at `path`, and then that path.
+/// Returns the preset called `name`, or else the file at `path` together with that path.
 pub fn preset_or_file(
     presets: Presets,
     name: &Path,

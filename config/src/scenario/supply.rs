@@ -1,165 +1,213 @@
-//! Reads `[projects]`, `[pools]` and `[cloud]`.
+//! Declares and reads `[projects.NAME]`, `[pools.NAME]` and `[cloud]`.
 
-use petgraph::algo::toposort;
-use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Dfs, Walker};
-use sandtable_model::limits;
+use sandtable_model::limits::SANDBOXES;
 use sandtable_model::node_group::NodeGroup;
-use sandtable_model::scenario::Backend;
 use sandtable_model::scenario::supply::{Cloud, Pool, Project, RateLimit};
 use sandtable_model::units::Span;
 use sandtable_model::usage::Usage;
 
-use super::field::{Field, Fields};
-use super::images::Images;
-use super::{cluster, quantity, workloads};
+use super::backends::CostKeys;
+use super::declare::values::*;
+use super::declare::{Key, from_toml};
+use super::nodes::NodeKeys;
+use super::workloads::{IsBestEffort, Known, LoadingMode, WorkloadKeys};
 use crate::error::Error;
 
-const PROJECT_KEYS: [&str; 6] = ["parent", "max_sandboxes", "cpu", "memory", "rate", "burst"];
-const DEEPEST_PROJECT: usize = 64;
-const POOL_KEYS: [&str; 17] = [
-    "size",
-    "min",
-    "spare",
-    "idle_timeout",
-    "uses",
-    "lease",
-    "reset",
-    "restore",
-    "backend",
-    "cpu",
-    "memory",
-    "resident",
-    "rewrites",
-    "image",
-    "loading",
-    "prefetch",
-    "class",
-];
-const CLOUD_KEYS: [&str; 5] = ["nodes", "above", "start_up", "idle_timeout", "spot_loss"];
+crate::keys! {
+    pub struct ProjectKeys {
+        /// That project's limits cover this one too.
+        parent: Option<String> => "",
+        /// At most this many are alive or queued.
+        max_sandboxes: Option<Whole<0>> => "",
+        /// They reserve at most this much CPU.
+        cpu: Option<CoreCount> => "",
+        /// They reserve at most this much memory.
+        memory: Option<Size> => "",
+        /// A token bucket of creates refills at this rate.
+        rate: OrFalse<MeanGap<1_000_000>> = false,
+        /// The bucket holds this many.
+        burst: Option<Whole<1, SANDBOXES>> => "one second's",
+    }
 
-pub fn projects(table: &Field<'_>) -> Result<Vec<Project>, Error> {
-    let tables = table.tables(&PROJECT_KEYS, "team-a")?;
-    let names: Vec<_> = tables.iter().map(|(name, _)| *name).collect();
-    let mut parents = DiGraph::<(), ()>::new();
-    names.iter().for_each(|_| _ = parents.add_node(()));
-    for (child, (_, fields)) in tables.iter().enumerate() {
-        if let Some(parent) = fields.maybe("parent", |f| f.choice("project", &names))? {
-            parents.add_edge(NodeIndex::new(child), NodeIndex::new(parent), ());
-        }
+    pub struct PoolKeys {
+        /// This many members boot at time 0, and never more.
+        size: Whole<0, SANDBOXES>,
+        /// The pool refills to this: by default `size`, or 0 with `idle_timeout`.
+        min: Option<Whole<0, SANDBOXES>> => "",
+        /// It keeps this many more than are asked for.
+        spare: Whole<0, SANDBOXES> = 0,
+        /// An unneeded member stops after this long.
+        idle_timeout: Option<PositiveSpan> => "",
+        /// A member is replaced after this many uses.
+        uses: OrFalse<Whole<1>> = false,
+        /// Lending a member costs this.
+        lease: CostKeys = {},
+        /// This is paid between two uses.
+        reset: Option<CostKeys> => "the backend's",
+        /// Members start from a snapshot.
+        restore: bool = false,
+        /// Members run on this backend.
+        backend: Option<String> => "the only one",
+        /// Each reserves this much CPU.
+        cpu: Drawn<CoreCount> = 1,
+        /// Each reserves this much memory.
+        memory: Drawn<Size> = 0,
+        /// Each touches this much memory.
+        resident: Drawn<DataSize> = 0,
+        /// Each rewrites this much of its snapshot.
+        rewrites: Option<Share> => "as a workload",
+        /// This is their top layer.
+        image: Option<String> => "",
+        /// This is how it reaches a node.
+        loading: LoadingMode = "on-demand",
+        /// A boot starts to fetch this much.
+        prefetch: ShareOrFlag = 0,
+        /// Their own work has this priority.
+        class: IsBestEffort = "normal",
     }
-    if let Err(circle) = toposort(&parents, None) {
-        return Err(tables[circle.node_id().index()]
-            .1
-            .require("parent")?
-            .error("leads in a circle"));
+
+    pub struct CloudKeys {
+        /// This node group is rented, up to its `count`.
+        nodes: String,
+        /// Work begins to spill above this utilisation.
+        above: Share = "100%",
+        /// A rented node takes this long to come up.
+        start_up: Drawn<TimeSpan> = 0,
+        /// An empty node is returned after this long.
+        idle_timeout: TimeSpan = 0,
+        /// Each node is taken away at this rate.
+        spot_loss: OrFalse<MeanGap<1000>> = false,
     }
-    let project = |(at, (name, fields)): (usize, &(&str, Fields<'_>))| {
-        let line = Dfs::new(&parents, NodeIndex::new(at)).iter(&parents).take(DEEPEST_PROJECT + 1);
-        let line: Vec<_> = line.map(NodeIndex::index).collect();
-        if line.len() > DEEPEST_PROJECT {
-            return Err(fields
-                .field
-                .error(format!("is over the limit of {DEEPEST_PROJECT} nested projects")));
+}
+
+const DEEPEST_PROJECT: usize = 64;
+
+pub fn projects(tables: &Named<ProjectKeys>, key: &Key<'_>) -> Result<Vec<Project>, Error> {
+    let names: Vec<&String> = tables.keys().collect();
+    let parents = tables.iter().map(|(name, keys)| {
+        let find =
+            |parent: &String| key.at(name).at("parent").find("project", parent, &names, |it| it);
+        keys.parent.as_ref().map(find).transpose()
+    });
+    let parents = parents.collect::<Result<Vec<_>, _>>()?;
+    let project = |(at, (name, keys)): (usize, (&String, &ProjectKeys))| {
+        let ancestry = std::iter::successors(Some(at), |at| parents[*at]);
+        let line: Vec<_> = ancestry.take(DEEPEST_PROJECT + 1).collect();
+        if line.len() <= DEEPEST_PROJECT {
+            keys.project(name, &key.at(name), line)
+        } else if line[..DEEPEST_PROJECT].contains(&line[DEEPEST_PROJECT]) {
+            Err(key.at(names[line[DEEPEST_PROJECT]]).at("parent").error("leads in a circle"))
+        } else {
+            let problem = format!("is over the limit of {DEEPEST_PROJECT} nested projects");
+            Err(key.at(name).error(problem))
         }
-        let quota = Usage {
-            cpu: fields.maybe("cpu", |f| f.parse(quantity::cores))?.unwrap_or(Usage::UNLIMITED.cpu),
-            memory: fields
-                .maybe("memory", |f| f.parse(quantity::bytes))?
-                .unwrap_or(Usage::UNLIMITED.memory),
-            sandboxes: fields
-                .maybe("max_sandboxes", |f| f.whole(0..=u64::MAX))?
-                .unwrap_or(u64::MAX),
-        };
-        Ok(Project { name: (*name).into(), line, quota, rate: rate_limit(fields)? })
     };
     tables.iter().enumerate().map(project).collect()
 }
 
-/// All but those of size 0.
+/// Returns the pools whose `size` is above 0.
 pub fn pools(
-    table: &Field<'_>,
-    known: (&[Backend], &Images),
+    tables: &Named<PoolKeys>,
+    key: &Key<'_>,
+    known: Known<'_>,
     nodes: &[NodeGroup],
 ) -> Result<Vec<Pool>, Error> {
-    let mut pools = Vec::new();
-    for (name, fields) in table.tables(&POOL_KEYS, "warm")? {
-        let size = fields.require("size")?.whole(0..=limits::SANDBOXES)?;
-        // What the notes would say of a workload without commands does not hold for members.
-        let members = workloads::workload(
-            &fields.field.path,
-            &fields,
-            known,
-            &mut Default::default(),
-            &mut Vec::new(),
-        )?;
-        let Some(mut members) = members.filter(|_| size > 0) else { continue };
-        members.options.restore = fields.maybe("restore", Field::flag)?.unwrap_or(false);
-        let each = Usage::of(members.cpu.smallest(), members.memory.smallest());
-        let own = nodes.iter().filter(|group| !group.is_rented && group.runs(members.backend));
-        let room = own.fold(0u64, |room, group| {
-            room.saturating_add(
-                each.times_within(group.capacity).saturating_mul(group.count.into()),
-            )
-        });
-        if size > room {
-            let error = fields
-                .require("size")?
-                .error(format!("could never fit: the nodes hold at most {room} such members"));
-            return Err(error.help("make the pool or its members smaller, or add nodes"));
+    let pools = tables.iter().filter(|(_, keys)| keys.size.0 > 0);
+    pools.map(|(name, keys)| keys.pool(name, &key.at(name), known, nodes)).collect()
+}
+
+impl ProjectKeys {
+    /// `line` holds the positions of the project and of its ancestors.
+    fn project(&self, name: &str, key: &Key<'_>, line: Vec<usize>) -> Result<Project, Error> {
+        if self.burst.is_some() && !key.has("rate") {
+            return Err(key.at("burst").error("needs a `rate`"));
         }
-        let idle_timeout = fields.maybe("idle_timeout", Field::length)?;
-        let count = |key| fields.maybe(key, |f| f.whole(0..=limits::SANDBOXES));
-        pools.push(Pool {
+        let quota = Usage {
+            cpu: self.cpu.map_or(Usage::UNLIMITED.cpu, |it| it.0),
+            memory: self.memory.map_or(Usage::UNLIMITED.memory, |it| it.0),
+            sandboxes: self.max_sandboxes.map_or(u64::MAX, |it| it.0),
+        };
+        let rate = self.rate.get().map(|&MeanGap(gap)| {
+            let one_second = (Span::SECOND.0 + gap.0 / 2) / gap.0;
+            RateLimit { gap, burst: self.burst.map_or(one_second.max(1), |it| it.0) }
+        });
+        Ok(Project { name: name.into(), line, quota, rate })
+    }
+}
+
+impl PoolKeys {
+    fn pool(
+        &self,
+        name: &str,
+        key: &Key<'_>,
+        known: Known<'_>,
+        nodes: &[NodeGroup],
+    ) -> Result<Pool, Error> {
+        let defaults: WorkloadKeys = from_toml("{}");
+        let members = WorkloadKeys {
+            backend: self.backend.clone(),
+            cpu: Drawn(self.cpu.get()),
+            memory: Drawn(self.memory.get()),
+            resident: Drawn(self.resident.get()),
+            rewrites: self.rewrites.unwrap_or(defaults.rewrites),
+            image: self.image.clone(),
+            loading: self.loading,
+            prefetch: self.prefetch,
+            class: self.class,
+            restore: self.restore,
+            ..defaults
+        };
+        // The notes on a workload that has no commands do not hold for members, so they are dropped.
+        let members =
+            members.workload(&key.path, key, known, &mut Default::default(), &mut Vec::new())?;
+        let (size, each) =
+            (self.size.0, Usage::of(members.cpu.smallest(), members.memory.smallest()));
+        let own = nodes.iter().filter(|group| !group.is_rented && group.runs(members.backend));
+        let room = own.map(|it| each.times_within(it.capacity).saturating_mul(it.count.into()));
+        let room = room.fold(0, u64::saturating_add);
+        if size > room {
+            let problem = format!("could never fit: the nodes hold at most {room} such members");
+            let help = "make the pool or its members smaller, or add nodes";
+            return Err(key.at("size").error(problem).help(help));
+        }
+        let default_min = if self.idle_timeout.is_some() { 0 } else { size };
+        let backend_reset = known.backends.get(members.backend.index()).map(|it| it.reset.clone());
+        Ok(Pool {
             name: name.into(),
             size,
-            min: count("min")?.unwrap_or(if idle_timeout.is_some() { 0 } else { size }).min(size),
-            spare: count("spare")?.unwrap_or(0),
-            idle_timeout,
-            uses: fields.unless_false("uses", |f| f.whole(1..=u64::MAX))?,
-            lease: fields.maybe("lease", cluster::cost)?.unwrap_or_default(),
-            reset: (fields.maybe("reset", cluster::cost)?)
-                .or_else(|| Some(known.0.get(members.backend.index())?.reset.clone()))
-                .unwrap_or_default(),
+            min: self.min.map_or(default_min, |it| it.0).min(size),
+            spare: self.spare.0,
+            idle_timeout: self.idle_timeout.map(|it| it.0),
+            uses: self.uses.get().map(|it| it.0),
+            lease: self.lease.cost(),
+            reset: self.reset.as_ref().map(CostKeys::cost).or(backend_reset).unwrap_or_default(),
             members,
-        });
+        })
     }
-    Ok(pools)
 }
 
-/// Marks its node group as rented. There is no cloud if that group has no nodes.
-pub fn cloud(
-    table: &Field<'_>,
-    all_groups: &Field<'_>,
-    nodes: &mut [NodeGroup],
-) -> Result<Option<Cloud>, Error> {
-    let fields = table.fields(&CLOUD_KEYS)?;
-    let (field, names) = (fields.require("nodes")?, all_groups.named()?);
-    let names: Vec<_> = names.into_iter().map(|(name, _)| name).collect();
-    let name = names[field.choice("node group", &names)?];
-    let Some(group) = nodes.iter().position(|group| group.name == name) else { return Ok(None) };
-    if nodes.len() == 1 {
-        return Err(field.error("leaves the cluster no nodes of its own"));
-    }
-    nodes[group].is_rented = true;
-    Ok(Some(Cloud {
-        group,
-        above: fields.maybe("above", |f| f.parse(quantity::share))?.unwrap_or(1.0),
-        start_up: fields.maybe("start_up", Field::spans)?.unwrap_or_default(),
-        idle_timeout: fields
-            .maybe("idle_timeout", |f| f.parse(quantity::span))?
-            .unwrap_or_default(),
-        mean_life: fields.unless_false("spot_loss", |f| f.mean_gap(1000.0))?,
-    }))
-}
-
-fn rate_limit(fields: &Fields<'_>) -> Result<Option<RateLimit>, Error> {
-    let burst = fields.maybe("burst", |f| f.whole(1..=limits::SANDBOXES))?;
-    match (fields.unless_false("rate", |f| f.mean_gap(1e6))?, fields.get("burst")) {
-        (None, Some(burst)) if !fields.has("rate") => Err(burst.error("needs a `rate`")),
-        (gap, _) => Ok(gap.map(|gap| {
-            let one_second = (Span::SECOND.0 + gap.0 / 2) / gap.0;
-            RateLimit { gap, burst: burst.unwrap_or(one_second.max(1)) }
-        })),
+impl CloudKeys {
+    /// Marks the cloud's group in `nodes` as rented. Returns `None` if that group has no nodes.
+    pub fn cloud(
+        &self,
+        key: &Key<'_>,
+        tables: &Named<NodeKeys>,
+        nodes: &mut [NodeGroup],
+    ) -> Result<Option<Cloud>, Error> {
+        key.at("nodes").choose("node group", &self.nodes, &Vec::from_iter(tables.keys()))?;
+        let Some(group) = nodes.iter().position(|it| it.name == self.nodes) else {
+            return Ok(None);
+        };
+        if nodes.len() == 1 {
+            return Err(key.at("nodes").error("leaves the cluster no nodes of its own"));
+        }
+        nodes[group].is_rented = true;
+        Ok(Some(Cloud {
+            group,
+            above: self.above.0,
+            start_up: self.start_up.get(),
+            idle_timeout: self.idle_timeout.0,
+            mean_life: self.spot_loss.get().map(|it| it.0),
+        }))
     }
 }

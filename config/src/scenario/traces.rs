@@ -1,4 +1,4 @@
-//! A workload's `trace` or `draw_from`, and the traces that those name, each read once.
+//! Declares a workload's `trace` and `draw_from`, and reads each trace that they name once.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,23 +8,57 @@ use sandtable_model::limits;
 use sandtable_model::recording::Recording;
 use sandtable_model::units::Span;
 
+use super::declare::Key;
+use super::declare::values::*;
 use super::document::{Entry, Origin, Table, Value};
-use super::field::{Field, Fields};
-use super::{TRACE_COPY, quantity, workloads};
+use super::workloads::WorkloadKeys;
+use super::{TRACE_COPY, quantity};
 use crate::error::Error;
 use crate::trace::{self, DateOrder, Format, Options, Source, reshape};
+
+crate::keys! {
+    /// # Trace
+    /// A path alone is short for `file`.
+    pub struct TraceKeys {
+        /// This path starts at the scenario file.
+        file: String,
+        /// Only this workload of the trace is used.
+        workload: Option<String> => "",
+        /// A command with no CPU work spends this much of its wait on it.
+        cpu_share: Option<Share> => "",
+        /// A command with no gap before it gets this one.
+        think: Option<TimeSpan> => "",
+        /// The file has this format.
+        format: Option<String> => "detected",
+        /// This maps Sandtable's column names to the file's.
+        columns: Named<String> = {},
+        /// Dates are `day-first` or `month-first`.
+        dates: Option<String> => "",
+        /// Rows that cannot be right are left out.
+        skip_bad_rows: bool = false,
+        /// A row with no start or end is cut at the trace's edge.
+        open_ends: bool = false,
+        /// `trace` asks for each sandbox this many times.
+        copies: Whole<1> = 1,
+        /// `trace` arrives this many times as fast.
+        speed: Option<Factor> => "1",
+    }
+}
+
+crate::quantities! {
+    Factor(f64), "number": quantity::factor;
+}
 
 /// The keys of a workload that name a trace.
 pub const KEYS: [&str; 2] = ["trace", "draw_from"];
 pub const TOO_SLOW: &str = "takes the trace past the limit of 100 years";
 
-/// What says how to read a trace, and so does not apply to one that has been converted.
+/// These keys say how to parse a file, so they do not apply to a trace that has been converted.
 const READING: [&str; 5] = ["format", "columns", "dates", "skip_bad_rows", "open_ends"];
 
 /// For each workload whose trace cannot be copied as it is, that trace in our own format: a folder,
 /// a pipe, or a file with names that a spreadsheet would run.
 pub type Converted = BTreeMap<String, Source>;
-type Shared = Option<Arc<Recording>>;
 
 /// Clones share what was read, so a study's many variants read each trace once.
 #[derive(Clone, Debug, Default)]
@@ -75,69 +109,80 @@ impl Traces {
         Ok(loaded)
     }
 
-    /// The trace that a workload replays, and the one that it draws from. It has at most one.
+    /// Returns the trace that a workload replays or draws from. `key` is the workload's.
     pub fn of_workload(
         &mut self,
         name: &str,
-        workload: &Fields<'_>,
+        workload: &WorkloadKeys,
+        key: &Key<'_>,
         notes: &mut Vec<String>,
-    ) -> Result<(Shared, Shared), Error> {
-        let Some((own, field)) = KEYS.into_iter().find_map(|key| Some((key, workload.get(key)?)))
-        else {
-            return Ok((None, None));
+    ) -> Result<Option<Arc<Recording>>, Error> {
+        let (own, trace) = match (&workload.trace, &workload.draw_from) {
+            (Some(trace), _) => ("trace", trace),
+            (None, Some(trace)) => ("draw_from", trace),
+            (None, None) => return Ok(None),
         };
-        let is_replayed = own == "trace";
-        let recording = self.recording(name, &field, is_replayed, notes)?;
-        for key in workloads::KEYS.into_iter().filter(|key| {
-            workload.has(key) && workloads::is_given_by(&recording, key, workload.has("fork"))
-        }) {
-            let (field, says_when) =
-                (workload.require(key)?, ["count", "arrivals", "draw_from"].contains(&key));
+        let timing = ["copies", "speed"].iter().find_map(|name| key.at(own).get(name));
+        if let Some(timing) = timing.filter(|_| own == "draw_from") {
+            return Err(timing.error("is only for a `trace`").help("set `count` and `arrivals`"));
+        }
+        let recording = self.recording(name, trace, &key.at(own), notes)?;
+        let forks = key.has("fork");
+        for name in WorkloadKeys::KEYS.iter().filter(|name| is_given_by(&recording, name, forks)) {
+            let Some(given) = key.get(name) else { continue };
             let error =
-                || field.error(format!("cannot stand beside `{own}`, which gives that itself"));
-            match says_when {
-                true if is_replayed => {
-                    return Err(error().help(
-                        "`draw_from`, in place of `trace`, takes any `count` and `arrivals`",
-                    ));
+                || given.error(format!("cannot stand beside `{own}`, which gives that itself"));
+            if ["count", "arrivals", "draw_from"].contains(name) {
+                if own == "trace" {
+                    let help = "`draw_from`, in place of `trace`, takes any `count` and `arrivals`";
+                    return Err(error().help(help));
                 }
-                true => {}
+            } else if given.entry.origin.is_flag() {
+                return Err(error());
+            } else {
                 // A file may have inherited the key, and has no way to unset it.
-                false if field.entry.origin.is_flag() => return Err(error()),
-                false => notes
-                    .push(format!("`{}` does nothing: the trace gives that itself", field.path)),
+                notes.extend(key.ignored(&[name], ": the trace gives that itself"));
             }
         }
-        Ok(if is_replayed { (Some(recording), None) } else { (None, Some(recording)) })
+        Ok(Some(recording))
     }
 
-    /// The sandboxes that one of `KEYS` stands for.
+    /// Loads the sandboxes that `trace` stands for. `name` is that of the scenario's workload.
     fn recording(
         &mut self,
         name: &str,
-        field: &Field<'_>,
-        is_replayed: bool,
+        trace: &OrTable<String, TraceKeys>,
+        key: &Key<'_>,
         notes: &mut Vec<String>,
     ) -> Result<Arc<Recording>, Error> {
-        let timing: &[&str] = if is_replayed { &["copies", "speed"] } else { &[] };
-        let known = [&["file", "workload", "cpu_share", "think"], &READING[..], timing].concat();
-        let table = field.entry.table().map(|_| field.fields(&known)).transpose()?;
-        let (file, options) = match &table {
-            Some(table) => (table.require("file")?, options(table)?),
-            None => (field.clone(), Options::default()),
+        let (path, table) = match trace {
+            OrTable::Other(path) => (path, None),
+            OrTable::Table(table) => (&table.file, Some(table)),
         };
-        let workload = table.as_ref().and_then(|table| table.get("workload"));
+        let options = table.map_or(Ok(Options::default()), |table| table.options(key))?;
+        let (file, wanted) = (key.at("file"), table.and_then(|table| table.workload.as_deref()));
         let loaded = self
-            .load(&file.entry.origin.resolve(file.text()?), &options, workload.is_some(), notes)
-            .map_err(|error| error.at(file.entry.origin.place()))?;
+            .load(&file.entry.origin.resolve(path), &options, wanted.is_some(), notes)
+            .map_err(|error| error.at(file.place()))?;
         self.converted.extend(loaded.converted.clone().map(|source| (name.into(), source)));
-        let wanted = workload.as_ref().map(Field::text).transpose()?;
         let part = wanted.map_or(loaded.parts.values().next(), |name| loaded.parts.get(name));
         let Some((_, recording)) = part else {
-            let error = workload.unwrap_or(file).error("names a workload that the trace lacks");
+            let error = key.at("workload").error("names a workload that the trace lacks");
             return Err(error.suggest(wanted.unwrap_or_default(), loaded.parts.keys()));
         };
-        table.map_or(Ok(recording.clone()), |table| reshaped(recording.clone(), &table))
+        table.map_or(Ok(recording.clone()), |table| table.reshape(recording.clone(), key))
+    }
+}
+
+/// Returns whether a trace supplies this key of its workload for every sandbox. A trace supplies no
+/// commands for the children of a workload that `forks`.
+pub fn is_given_by(recording: &Recording, key: &str, forks: bool) -> bool {
+    match key {
+        "count" | "arrivals" | "draw_from" | "lifetime" => true,
+        "steps" | "think" | "exec" => recording.has_operations && !forks,
+        "cpu" => recording.sandboxes.iter().all(|sandbox| sandbox.cpu.is_some()),
+        "memory" => recording.sandboxes.iter().all(|sandbox| sandbox.memory.is_some()),
+        _ => false,
     }
 }
 
@@ -224,43 +269,43 @@ pub fn point_at_copy(
     written.clone_from(&copies[at].1);
 }
 
-fn reshaped(mut recording: Arc<Recording>, table: &Fields<'_>) -> Result<Arc<Recording>, Error> {
-    if let Some(field) = ["cpu_share", "think"]
-        .into_iter()
-        .find_map(|key| table.get(key))
-        .filter(|_| recording.steps.is_empty())
-    {
-        return Err(field.error("is for a trace's commands, and this one has none"));
+impl TraceKeys {
+    fn reshape(
+        &self,
+        mut recording: Arc<Recording>,
+        key: &Key<'_>,
+    ) -> Result<Arc<Recording>, Error> {
+        let for_commands = key.get("cpu_share").or(key.get("think"));
+        if let Some(key) = for_commands.filter(|_| recording.steps.is_empty()) {
+            return Err(key.error("is for a trace's commands, and this one has none"));
+        }
+        if let Some(Share(share)) = self.cpu_share {
+            reshape::assume_cpu(Arc::make_mut(&mut recording), share);
+        }
+        if let Some(TimeSpan(think)) = self.think {
+            reshape::assume_think(Arc::make_mut(&mut recording), think);
+        }
+        let most = (limits::SANDBOXES / recording.sandboxes.len() as u64).max(1);
+        if let copies @ 2.. = key.at("copies").at_most(self.copies.0, most)? {
+            recording = Arc::new(reshape::multiply(&recording, copies));
+        }
+        if let Some(Factor(speed)) = self.speed {
+            reshape::hasten(Arc::make_mut(&mut recording), speed)
+                .ok_or_else(|| key.at("speed").error(TOO_SLOW))?;
+        }
+        Ok(recording)
     }
-    if let Some(share) = table.maybe("cpu_share", |field| field.parse(quantity::share))? {
-        reshape::assume_cpu(Arc::make_mut(&mut recording), share);
-    }
-    if let Some(think) = table.maybe("think", |field| field.parse(quantity::span))? {
-        reshape::assume_think(Arc::make_mut(&mut recording), think);
-    }
-    let most = (limits::SANDBOXES / recording.sandboxes.len() as u64).max(1);
-    if let Some(copies @ 2..) = table.maybe("copies", |field| field.whole(1..=most))? {
-        recording = Arc::new(reshape::multiply(&recording, copies));
-    }
-    if let Some(field) = table.get("speed") {
-        let speed = field.parse(quantity::factor)?;
-        reshape::hasten(Arc::make_mut(&mut recording), speed)
-            .ok_or_else(|| field.error(TOO_SLOW))?;
-    }
-    Ok(recording)
-}
 
-fn options(fields: &Fields<'_>) -> Result<Options, Error> {
-    let here = |field: &Field<'_>, error: Error| error.at(field.entry.origin.place());
-    let columns = fields.maybe("columns", Field::named)?.unwrap_or_default().into_iter();
-    Ok(Options {
-        format: fields.maybe("format", |f| Format::parse(f.text()?).map_err(|e| here(f, e)))?,
-        columns: columns
-            .map(|(ours, f)| Ok((ours.into(), f.text()?.into())))
-            .collect::<Result<_, Error>>()?,
-        dates: fields.maybe("dates", |f| DateOrder::parse(f.text()?).map_err(|e| here(f, e)))?,
-        skip_bad_rows: fields.maybe("skip_bad_rows", Field::flag)?.unwrap_or(false),
-        open_ends: fields.maybe("open_ends", Field::flag)?.unwrap_or(false),
-        ..Options::default()
-    })
+    fn options(&self, key: &Key<'_>) -> Result<Options, Error> {
+        let format = self.format.as_deref().map(Format::parse).transpose();
+        let dates = self.dates.as_deref().map(DateOrder::parse).transpose();
+        Ok(Options {
+            format: format.map_err(|error| error.at(key.at("format").place()))?,
+            columns: self.columns.clone().into_iter().collect(),
+            dates: dates.map_err(|error| error.at(key.at("dates").place()))?,
+            skip_bad_rows: self.skip_bad_rows,
+            open_ends: self.open_ends,
+            ..Options::default()
+        })
+    }
 }

@@ -1,162 +1,321 @@
-//! Reads `[workloads]`.
+//! Declares and reads `[workloads.NAME]`.
 
+use sandtable_model::commands::Commands;
 use sandtable_model::distribution::Distribution;
 use sandtable_model::ids::BackendId;
-use sandtable_model::limits;
-use sandtable_model::recording::Recording;
-use sandtable_model::scenario::{Arrivals, Backend, Exec, Workload};
-use sandtable_model::units::{Cores, Span, Time};
+use sandtable_model::lineage;
+use sandtable_model::resources::{Loading, ResourceProfile};
+use sandtable_model::scenario::options::{Fork, PauseIdle, Retry, WorkloadOptions};
+use sandtable_model::scenario::supply::{Pool, Project};
+use sandtable_model::scenario::{Arrivals, Backend, Workload};
+use sandtable_model::units::{Span, Time};
 use sandtable_workload::Plan;
 
-use super::field::{Field, Fields};
+use super::arrivals::{self, ArrivalKeys};
+use super::commands::ExecOrCommands;
+use super::declare::Key;
+use super::declare::values::*;
 use super::images::Images;
-use super::merge::ARRIVAL_FORMS;
-use super::traces::Traces;
-use super::{cluster, commands, quantity, resources};
+use super::traces::{TraceKeys, Traces};
+use super::{backends, quantity};
 use crate::error::Error;
 
-pub const KEYS: [&str; 17] = [
-    "backend",
-    "count",
-    "start",
-    "arrivals",
-    "trace",
-    "draw_from",
-    "cpu",
-    "memory",
-    "steps",
-    "think",
-    "exec",
-    "lifetime",
-    "ttl",
-    "idle_timeout",
-    "exec_timeout",
-    "max_output",
-    "on_error",
-];
+crate::keys! {
+    pub struct WorkloadKeys {
+        /// Its sandboxes run on this backend.
+        backend: Option<String> => "the only one",
+        /// It asks for this many sandboxes. 0 drops it.
+        count: Option<Whole<0, { u64::MAX - 1 }>> => "until `duration`",
+        /// Arrivals count from this time.
+        start: TimeSpan = 0,
+        /// This says when sandboxes arrive.
+        arrivals: Option<ArrivalKeys> => "at once",
+        /// This trace is replayed, in place of `count`, `arrivals` and `lifetime`.
+        trace: Option<OrTable<String, TraceKeys>> => "",
+        /// Each sandbox is a random one of this trace.
+        draw_from: Option<OrTable<String, TraceKeys>> => "",
+        /// A sandbox reserves this much CPU.
+        cpu: Drawn<CoreCount> = 1,
+        /// It reserves this much memory.
+        memory: Drawn<Size> = 0,
+        /// A step is a think, then a command. By default `exec` runs once, or for the `lifetime`.
+        steps: Option<DrawnCount<0, { Plan::ENDLESS as u64 - 1 }>> => "",
+        /// It idles this long before each command.
+        think: Drawn<TimeSpan> = 0,
+        /// This is its command, or a list of shell commands.
+        exec: ExecOrCommands = {},
+        /// Its client keeps it at least this long after it is ready.
+        lifetime: Option<Drawn<TimeSpan>> => "",
+        /// It expires this long after it is ready.
+        ttl: Option<Drawn<TimeSpan>> => "",
+        /// It expires after this long without a command.
+        idle_timeout: Option<Drawn<TimeSpan>> => "",
+        /// It fails if a command takes longer.
+        exec_timeout: Option<PositiveSpan> => "",
+        /// It fails if a shell command prints more.
+        max_output: Size = "16MiB",
+        /// This follows an exit status other than 0.
+        on_error: ContinuesOnError = "fail",
+        /// This is the top layer of its image.
+        image: Option<String> => "",
+        /// This is how the image reaches a node.
+        loading: LoadingMode = "on-demand",
+        /// A create starts to fetch this much of what will be read.
+        prefetch: ShareOrFlag = 0,
+        /// Its commands write this much to disk in all.
+        writes: Drawn<DataSize> = 0,
+        /// It uploads this layer before its stop.
+        pack: Option<String> => "",
+        /// It really touches this much memory.
+        resident: Drawn<DataSize> = 0,
+        /// It rewrites this much of the memory that it shares with a snapshot.
+        // Measured: the most that a CPython guest on Firecracker rewrote, after a full collection.
+        rewrites: Share = "20%",
+        /// Resident memory grows by this over its commands.
+        growth: Drawn<DataSize> = 0,
+        /// A command touches this much more, then frees it.
+        scratch: Drawn<DataSize> = 0,
+        /// Best-effort work gets only the CPU that is left.
+        class: IsBestEffort = "normal",
+        /// This many in a row share an image, and count for a job only together.
+        group: Option<Whole<1, 1_000_000>> => "",
+        /// The client asks again if a sandbox is late, rejected or failed.
+        retry: OrFalse<RetryKeys> = false,
+        /// It forks, and each child also does the remaining steps.
+        fork: OrFalse<ForkKeys> = false,
+        /// It starts from a snapshot.
+        restore: bool = false,
+        /// It is paused while idle.
+        pause_idle: OrFalse<PauseIdleKeys> = false,
+        /// It uses this project's quota.
+        project: OrFalse<String> = false,
+        /// It borrows a member of this pool.
+        pool: OrFalse<String> = false,
+        /// This share may run in the cloud.
+        cloud: ShareOrFlag = 0,
+    }
 
-/// Whether a trace does the job of this key of its workload, for every sandbox. It does not for
-/// the children of one that `forks`.
-pub fn is_given_by(recording: &Recording, key: &str, forks: bool) -> bool {
-    match key {
-        "count" | "arrivals" | "draw_from" | "lifetime" => true,
-        "steps" | "think" | "exec" => recording.has_operations && !forks,
-        "cpu" => recording.sandboxes.iter().all(|sandbox| sandbox.cpu.is_some()),
-        "memory" => recording.sandboxes.iter().all(|sandbox| sandbox.memory.is_some()),
-        _ => false,
+    pub struct RetryKeys {
+        /// An attempt fails if it is not ready by then.
+        timeout: Option<PositiveSpan> => "",
+        /// A timeout also cancels the create.
+        cancel: bool = false,
+        /// This counts the first attempt too.
+        attempts: Whole<1, { lineage::MOST + 1 }> = 3,
+        /// The first wait is this long.
+        backoff: Drawn<TimeSpan> = "1s",
+        /// Each wait grows by this factor.
+        factor: BackoffFactor = 2,
+        /// No wait is longer.
+        max_backoff: Option<TimeSpan> => "",
+    }
+
+    pub struct ForkKeys {
+        /// The fork follows this step.
+        after: Whole<0, 1_000_000_000>,
+        /// It makes this many children.
+        children: Whole<1, { lineage::MOST }>,
+        /// With `full`, a child first writes its parent's memory to disk.
+        copy: CopiesMemory = "reflink",
+        /// Children start there.
+        on: IsOnOtherNode = "same-node",
+    }
+
+    pub struct PauseIdleKeys {
+        /// The pause follows this long without a command.
+        after: PositiveSpan,
+        /// Its memory is swapped to disk.
+        swap: bool = false,
     }
 }
 
-/// The workload, unless `count = 0` drops it.
-pub fn workload(
-    name: &str,
-    fields: &Fields<'_>,
-    (backends, images): (&[Backend], &Images),
-    traces: &mut Traces,
-    notes: &mut Vec<String>,
-) -> Result<Option<Workload>, Error> {
-    let count = fields.maybe("count", |f| f.whole(0..=u64::MAX - 1))?;
-    if count == Some(0) {
-        return Ok(None);
+crate::quantities! {
+    BackoffFactor(f64), "number": |text| within(quantity::number(text)?, 1.0..=100.0);
+}
+
+crate::choices! {
+    ContinuesOnError(bool), "choice": "fail" => false, "continue" => true;
+    LoadingMode(Loading), "way":
+        "on-demand" => Loading::OnDemand, "eager" => Loading::Eager, "cached" => Loading::Cached;
+    IsBestEffort(bool), "class": "normal" => false, "best-effort" => true;
+    CopiesMemory(bool), "way": "reflink" => false, "full" => true;
+    IsOnOtherNode(bool), "place": "same-node" => false, "other-node" => true;
+}
+
+/// The tables that a workload may name.
+#[derive(Clone, Copy)]
+pub struct Known<'a> {
+    pub backends: &'a [Backend],
+    pub images: &'a Images,
+    pub projects: &'a [Project],
+    pub pools: &'a [Pool],
+}
+
+impl WorkloadKeys {
+    pub fn is_dropped(&self) -> bool {
+        self.count.is_some_and(|count| count.0 == 0)
     }
-    let (replayed, drawn_from) = traces.of_workload(name, fields, notes)?;
-    let arrivals = match replayed {
-        Some(recording) => Arrivals::Trace(recording),
-        None => {
-            fields.maybe("arrivals", arrivals)?.unwrap_or(Arrivals::Every(Distribution::default()))
+
+    /// Returns the workload, which has no job yet.
+    pub fn workload(
+        &self,
+        name: &str,
+        key: &Key<'_>,
+        known: Known<'_>,
+        traces: &mut Traces,
+        notes: &mut Vec<String>,
+    ) -> Result<Workload, Error> {
+        let recording = traces.of_workload(name, self, key, notes)?;
+        let (replayed, drawn_from) =
+            if self.trace.is_some() { (recording, None) } else { (None, recording) };
+        let (arrivals, profile) = arrivals::read(self.arrivals.as_ref(), key)?;
+        let (exec, texts) = self.exec.split(&key.at("exec"))?;
+        let has_lifetime = self.lifetime.is_some() || replayed.is_some() || drawn_from.is_some();
+        let steps = match &self.steps {
+            Some(steps) => Some(steps.get()),
+            None if key.has("exec") && has_lifetime => None,
+            None => Some(Distribution::Fixed(texts.len().max(key.has("exec").into()) as u64)),
+        };
+        if !key.has("exec") && self.steps.is_none() {
+            notes.extend(key.ignored(&["think"], " without `exec` or `steps`"));
         }
-    };
-    let has_lifetime = fields.has("lifetime") || fields.has("trace") || fields.has("draw_from");
-    let commands = commands::commands(fields)?;
-    let listed = commands.texts.len() as u64;
-    let steps = match fields.maybe("steps", |f| f.counts(0, (Plan::ENDLESS - 1).into()))? {
-        None if fields.has("exec") && has_lifetime => None,
-        steps => Some(steps.unwrap_or(Distribution::Fixed(listed.max(fields.has("exec").into())))),
-    };
-    if fields.has("think") && !fields.has("exec") && !fields.has("steps") {
-        notes.push(format!("`{}.think` does nothing without `exec` or `steps`", fields.field.path));
-    }
-    let exec = commands::exec(fields)?;
-    let exec = |key| exec.as_ref().and_then(|exec| exec.get(key));
-    Ok(Some(Workload {
-        name: name.into(),
-        backend: backend(fields, backends)?,
-        count,
-        start: Time::ZERO + fields.maybe("start", |f| f.parse(quantity::span))?.unwrap_or_default(),
-        arrivals,
-        drawn_from,
-        cpu: fields
-            .maybe("cpu", |f| f.distribution(quantity::cores))?
-            .unwrap_or(Distribution::Fixed(Cores::ONE)),
-        memory: fields.maybe("memory", |f| f.distribution(quantity::bytes))?.unwrap_or_default(),
-        steps,
-        think: fields.maybe("think", Field::spans)?.unwrap_or_default(),
-        exec: Exec {
-            cpu: exec("cpu")
-                .map_or(Ok(Distribution::default()), |f| f.distribution(quantity::work))?,
-            wait: exec("wait").map_or(Ok(Distribution::default()), |f| f.spans())?,
-            threads: exec("threads")
-                .map_or(Ok(Distribution::Fixed(1)), |f| f.counts(1, u16::MAX.into()))?,
-        },
-        commands,
-        lifetime: fields.maybe("lifetime", Field::spans)?,
-        ttl: fields.maybe("ttl", Field::spans)?,
-        idle_timeout: fields.maybe("idle_timeout", Field::spans)?,
-        resources: resources::resources(fields, images, notes)?,
-        options: Default::default(),
-    }))
-}
-
-fn backend(fields: &Fields<'_>, backends: &[Backend]) -> Result<BackendId, Error> {
-    match fields.get("backend") {
-        Some(field) => cluster::backend_id(&field, backends),
-        None if backends.len() <= 1
-            || fields.get("pool").is_some_and(|pool| pool.text().is_ok()) =>
-        {
-            Ok(BackendId(0))
-        }
-        None => {
-            let names: Vec<_> = backends.iter().map(|backend| backend.name.as_str()).collect();
-            let error =
-                fields.field.error(format!("needs a `backend`, one of `{}`", names.join("`, `")));
-            Err(error
-                .help(format!("for example: --set {}.backend={}", fields.field.path, names[0])))
-        }
-    }
-}
-
-pub fn arrival_fields<'a>(field: &Field<'a>) -> Result<Fields<'a>, Error> {
-    field.fields(&[&ARRIVAL_FORMS.concat()[..], &["profile", "period"]].concat())
-}
-
-pub fn arrivals(field: &Field<'_>) -> Result<Arrivals, Error> {
-    let fields = arrival_fields(field)?;
-    let form = fields.form(&ARRIVAL_FORMS)?;
-    let field = fields.require(form)?;
-    Ok(match form {
-        "every" => Arrivals::Every(field.spans()?),
-        "poisson" => Arrivals::Poisson { per_second: rate(&field)? },
-        "bursts" => {
-            let fields = field.fields(&["every", "size", "rate"])?;
-            Arrivals::Bursts {
-                every: fields.require("every")?.spans()?,
-                size: fields.require("size")?.counts(1, u64::MAX)?,
-                per_second: fields.maybe("rate", rate)?,
+        let mut workload = Workload {
+            name: name.into(),
+            backend: self.backend(key, known.backends)?,
+            count: self.count.map(|it| it.0),
+            start: Time::ZERO + self.start.0,
+            arrivals: replayed.map_or(arrivals, Arrivals::Trace),
+            drawn_from,
+            cpu: self.cpu.get(),
+            memory: self.memory.get(),
+            steps,
+            think: self.think.get(),
+            exec,
+            commands: Commands {
+                texts,
+                are_costed: key.get("exec").is_some_and(|exec| exec.has("cpu") || exec.has("wait")),
+                timeout: self.exec_timeout.map(|it| it.0),
+                max_output: self.max_output.0,
+                forgives_errors: self.on_error.0,
+            },
+            lifetime: self.lifetime.as_ref().map(Drawn::get),
+            ttl: self.ttl.as_ref().map(Drawn::get),
+            idle_timeout: self.idle_timeout.as_ref().map(Drawn::get),
+            resources: self.resources(key, known.images, notes)?,
+            options: WorkloadOptions { profile, ..self.options(key, known)? },
+        };
+        if let Some(Fork { after, .. }) = workload.options.fork {
+            let is_unreached = workload.steps.as_ref().is_some_and(|steps| steps.largest() < after);
+            if is_unreached && workload.recording().is_none() {
+                let problem = format!("comes after step {after}, which no sandbox takes");
+                return Err(key.at("fork").error(problem));
+            } else if workload.options.pool.is_some() {
+                let problem = "cannot stand beside `pool`: a child would have no member";
+                return Err(key.at("fork").error(problem));
             }
         }
-        _ => Arrivals::Closed {
-            clients: field.whole(1..=limits::SANDBOXES)?,
-            retry: fields
-                .maybe("retry", Field::spans)?
-                .unwrap_or(Distribution::Fixed(Span::SECOND)),
-        },
-    })
+        if let Some(pool) = workload.options.pool {
+            notes.extend(borrow_members(&mut workload, &known.pools[pool].members, key));
+        }
+        Ok(workload)
+    }
+
+    fn backend(&self, key: &Key<'_>, backends: &[Backend]) -> Result<BackendId, Error> {
+        match &self.backend {
+            Some(name) => backends::id(name, &key.at("backend"), backends),
+            None if backends.len() <= 1 || self.pool.get().is_some() => Ok(BackendId(0)),
+            None => {
+                let names: Vec<_> = backends.iter().map(|backend| backend.name.as_str()).collect();
+                let error =
+                    key.error(format!("needs a `backend`, one of `{}`", names.join("`, `")));
+                Err(error.help(format!("for example: --set {}.backend={}", key.path, names[0])))
+            }
+        }
+    }
+
+    fn resources(
+        &self,
+        key: &Key<'_>,
+        images: &Images,
+        notes: &mut Vec<String>,
+    ) -> Result<ResourceProfile, Error> {
+        let image = self.image.as_ref().map(|name| images.stack(name, &key.at("image")));
+        let pack = self.pack.as_ref().map(|name| images.layer(name, &key.at("pack")));
+        let image = image.transpose()?.unwrap_or_default();
+        if image.is_empty() {
+            notes.extend(key.ignored(&["loading", "prefetch"], " without an `image`"));
+        }
+        if !["exec", "steps", "trace", "draw_from"].iter().any(|name| key.has(name)) {
+            notes.extend(key.ignored(&["writes", "growth", "scratch"], " without commands"));
+            let mut unpacks =
+                image.iter().filter_map(|at| images.store.layers[*at as usize].unpack);
+            let create_loads = key.has("prefetch") || unpacks.any(|unpack| unpack.per_sandbox);
+            if self.loading.0 == Loading::OnDemand && !create_loads {
+                notes.extend(key.ignored(&["image"], " on demand, with no command to read it"));
+            }
+        }
+        Ok(ResourceProfile {
+            image,
+            loading: self.loading.0,
+            prefetch: self.prefetch.share(),
+            writes: self.writes.get(),
+            pack: pack.transpose()?,
+            resident: self.resident.get(),
+            growth: self.growth.get(),
+            scratch: self.scratch.get(),
+            rewrites: self.rewrites.0,
+            is_best_effort: self.class.0,
+            moves_memory: false,
+        })
+    }
+
+    fn options(&self, key: &Key<'_>, known: Known<'_>) -> Result<WorkloadOptions, Error> {
+        let project = self
+            .project
+            .get()
+            .map(|name| key.at("project").find("project", name, known.projects, |it| &it.name));
+        let pool = self.pool.get().map(|name| {
+            let names: Vec<_> = known.pools.iter().map(|pool| &pool.name).collect();
+            let help = "it needs a table [pools.NAME] whose `size` is above 0";
+            key.at("pool").choose("pool", name, &names).map_err(|error| error.or_help(help.into()))
+        });
+        Ok(WorkloadOptions {
+            group: self.group.map(|it| it.0),
+            retry: self.retry.get().map(|retry| Retry {
+                timeout: retry.timeout.map(|it| it.0),
+                cancels: retry.cancel,
+                attempts: retry.attempts.0,
+                backoff: retry.backoff.get(),
+                factor: retry.factor.0,
+                longest: retry.max_backoff.map_or(Span::LIMIT, |it| it.0),
+            }),
+            fork: self.fork.get().map(|fork| Fork {
+                after: fork.after.0,
+                children: fork.children.0,
+                copies: fork.copy.0,
+                is_apart: fork.on.0,
+            }),
+            restore: self.restore,
+            pause_idle: self
+                .pause_idle
+                .get()
+                .map(|it| PauseIdle { after: it.after.0, swap: it.swap }),
+            project: project.transpose()?,
+            pool: pool.transpose()?,
+            cloud: self.cloud.share(),
+            ..WorkloadOptions::default()
+        })
+    }
 }
 
-fn rate(field: &Field<'_>) -> Result<f64, Error> {
-    match field.parse(quantity::rate)? {
-        0.0 => Err(field.error("must be more than 0")),
-        rate if rate > 1e9 => Err(field.error("is over the limit of one a nanosecond")),
-        rate => Ok(rate),
-    }
+/// Gives a workload the backend, size and image of its pool's members. Returns a note for each of
+/// its own keys that this overrules.
+fn borrow_members(workload: &mut Workload, members: &Workload, key: &Key<'_>) -> Vec<String> {
+    workload.backend = members.backend;
+    (workload.cpu, workload.memory) = (members.cpu.clone(), members.memory.clone());
+    workload.resources.image.clone_from(&members.resources.image);
+    (workload.resources.loading, workload.resources.prefetch) = (members.resources.loading, 0.0);
+    (workload.options.restore, workload.options.cloud) = (false, 0.0);
+    let names = ["backend", "cpu", "memory", "image", "loading", "prefetch", "restore", "cloud"];
+    key.ignored(&names, ": the pool's members have their own")
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::binding::{Binding, UNSLOWED};
 use super::plateau::Closest;
 use super::{Aim, Outcome, Plan, Point, Sensitivity, Series, Verdict};
-use crate::scenario::resources;
+use crate::scenario::blind_overcommit;
 use crate::study::reliability::RISK;
 use crate::study::{self, Diagnosis, Reliability};
 use crate::words;
@@ -147,7 +147,7 @@ impl Plan {
                 series.knob.key
             ));
         }
-        if let groups @ [_, ..] = &resources::blind_overcommit(&self.subject().scenario.model)[..] {
+        if let groups @ [_, ..] = &blind_overcommit(&self.subject().scenario.model)[..] {
             warnings.push(format!(
                 "Memory is overcommitted on the nodes of {} while `resident` is 0, so they never run \
                  out. Say how much the sandboxes really touch, or the answer may be too good.", groups.join(", ")));

@@ -8,7 +8,7 @@ use sandtable_model::placement::{self, BUILT_IN, PolicyMaker, Tuning};
 
 use super::{Candidates, Options, Policy};
 use crate::error::Error;
-use crate::scenario::{Field, Fields};
+use crate::scenario::declare::Key;
 
 /// What a policy calls the node groups and the workloads, in the scenario's order.
 pub struct Names {
@@ -26,9 +26,9 @@ struct Registered {
 
 /// A user's policy, as the model calls it.
 #[derive(Clone)]
-struct Own<P>(P, Arc<Names>);
+struct UserPolicy<P>(P, Arc<Names>);
 
-/// For the whole process, so that every command finds a policy wherever it reads a scenario.
+/// The registry serves the whole process, so that every command finds a policy wherever it reads a scenario.
 static REGISTERED: Mutex<Vec<Registered>> = Mutex::new(Vec::new());
 
 /// Lets every scenario that this process resolves from now on name the policy `P`. `takes` says in a
@@ -47,32 +47,33 @@ pub fn register<P: Policy>(name: &'static str, takes: &'static str) -> Result<()
     }
 }
 
-/// Each policy's name and what it takes. The first is the default.
+/// Each policy's name and what it takes.
 pub fn list() -> Vec<(&'static str, &'static str)> {
     let built_in = BUILT_IN.iter().map(|policy| (policy.name, policy.takes));
     built_in.chain(registered().iter().map(|policy| (policy.name, policy.takes))).collect()
 }
 
-/// The policy that `[scheduler]` names, with its options.
+/// Finds the policy `name`, which is the value of `key`, and lets it read its options.
 pub fn named(
-    scheduler: &Fields<'_>,
+    name: &str,
+    key: &Key<'_>,
+    mut options: Options<'_>,
     tuning: Tuning,
     names: Names,
     notes: &mut Vec<String>,
 ) -> Result<PolicyMaker, Error> {
     let known: Vec<_> = list().into_iter().map(|(name, _)| name).collect();
-    let at = scheduler.maybe("policy", |field| field.choice("policy", &known))?.unwrap_or(0);
-    let given = scheduler.maybe("options", Field::named)?.unwrap_or_default();
+    let at = key.choose("policy", name, &known)?;
     if let Some(policy) = BUILT_IN.get(at) {
-        // No error, so that one scenario can hold a policy of one's own against these.
-        if !given.is_empty() {
+        // This is only a note, so that one scenario can compare a user's policy with these.
+        if !options.given.is_empty() {
             notes.push(format!("the policy {} takes no `scheduler.options`", policy.name));
         }
         return Ok(policy.tuned(tuning));
     }
-    let (policy, mut options) = (registered()[at - BUILT_IN.len()], Options::new(given));
+    let policy = registered()[at - BUILT_IN.len()];
     let maker = (policy.make)(&mut options, names)?;
-    options.refuse_the_rest(policy.name).map(|()| maker)
+    options.refuse_unread(policy.name).map(|()| maker)
 }
 
 fn registered() -> MutexGuard<'static, Vec<Registered>> {
@@ -80,11 +81,11 @@ fn registered() -> MutexGuard<'static, Vec<Registered>> {
 }
 
 fn maker<P: Policy>(options: &mut Options<'_>, names: Names) -> Result<PolicyMaker, Error> {
-    let own = Own(P::new(options)?, Arc::new(names));
-    Ok(Arc::new(move || Box::new(own.clone())))
+    let policy = UserPolicy(P::new(options)?, Arc::new(names));
+    Ok(Arc::new(move || Box::new(policy.clone())))
 }
 
-impl<P: Policy> placement::Policy for Own<P> {
+impl<P: Policy> placement::Policy for UserPolicy<P> {
     fn choose(&mut self, candidates: &mut placement::Candidates<'_>) -> Option<NodeId> {
         let mut candidates = Candidates { model: candidates.reborrow(), names: &self.1 };
         self.0.choose(&mut candidates).map(|node| node.id)

@@ -1,0 +1,75 @@
+//! Declares and reads `[scheduler]`.
+
+use sandtable_model::limits::{NODES, REPLICAS, VIEW_ENTRIES};
+use sandtable_model::placement::{BUILT_IN, Tuning};
+use sandtable_model::scenario::{Scheduler, WhenFull};
+use sandtable_model::units::Span;
+
+use super::declare::Key;
+use super::declare::values::*;
+use super::policy::{self, Names};
+use crate::error::Error;
+
+crate::keys! {
+    pub struct SchedulerKeys {
+        /// This policy chooses a node. `sim policies` lists them.
+        #[schemars(extend(
+            "x-unit" = "text",
+            "anyOf" = [{ "enum": Vec::from_iter(BUILT_IN.iter().map(|it| it.name)) }, { "type": "string" }],
+        ))]
+        policy: String = "power-of-k",
+        /// `power-of-k` and `image-affinity` sample this many nodes.
+        k: Whole<1, NODES> = 2,
+        /// `image-affinity` takes this off the load of a node that has the image.
+        affinity: Ratio = 0.5,
+        /// This many schedulers take requests in turn.
+        replicas: Whole<1, REPLICAS> = 1,
+        /// The watcher samples the nodes this often. 0 is continuous.
+        probe_interval: TimeSpan = 0,
+        /// A replica copies the watcher's view this often.
+        pull_interval: TimeSpan = 0,
+        /// A replica adds its own placements to its view.
+        overlay: bool = true,
+        /// This happens to a sandbox that fits no node.
+        when_full: FullCluster = "queue",
+        /// A sandbox queues for at most this long.
+        queue_timeout: Option<TimeSpan> => "",
+        /// A node that misses this many probes counts as dead.
+        missed_probes: Whole<1, 1_000_000> = 3,
+        /// A placement on a silent node is retried after this long.
+        placement_timeout: Option<PositiveSpan> => "",
+        /// A policy of your own reads these.
+        options: OpenTable = {},
+    }
+}
+
+crate::choices! {
+    FullCluster(WhenFull), "choice": "queue" => WhenFull::Queue, "reject" => WhenFull::Reject;
+}
+
+impl SchedulerKeys {
+    pub fn scheduler(
+        &self,
+        key: &Key<'_>,
+        node_count: u64,
+        names: Names,
+        notes: &mut Vec<String>,
+    ) -> Result<Scheduler, Error> {
+        let tuning = Tuning { k: self.k.0 as usize, affinity: self.affinity.0 };
+        let interval = |span: TimeSpan| Some(span.0).filter(|span| *span > Span::ZERO);
+        let options = self.options.0.keys().map(|name| (name.clone(), key.at("options").at(name)));
+        let options = policy::Options::new(options.collect());
+        Ok(Scheduler {
+            policy: policy::named(&self.policy, &key.at("policy"), options, tuning, names, notes)?,
+            replicas: key.at("replicas").at_most(self.replicas.0, VIEW_ENTRIES / node_count)?
+                as u32,
+            probe_interval: interval(self.probe_interval),
+            pull_interval: interval(self.pull_interval),
+            overlay: self.overlay,
+            when_full: self.when_full.0,
+            queue_timeout: self.queue_timeout.map(|it| it.0),
+            missed_probes: self.missed_probes.0 as u32,
+            placement_timeout: self.placement_timeout.map(|it| it.0),
+        })
+    }
+}
