@@ -13,6 +13,8 @@ pub struct Options {
     pub skip_bad_rows: bool,
     /// Cut a row with no start or no end at the edge of the trace's window.
     pub open_ends: bool,
+    /// Whether memory must also be left for fitting a workload to the trace.
+    pub is_for_a_fit: bool,
     /// A file of a folder to leave unread, by its canonical path.
     pub except: Option<std::path::PathBuf>,
 }

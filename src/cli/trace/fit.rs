@@ -1,12 +1,13 @@
 //! `sim trace fit`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Input, import, name};
 use crate::cli::{columns, print, tell, text};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::scenario::dotted;
-use crate::trace::fit::{self, Likeness, Unit};
+use crate::trace::fit::{self, Busiest, Fit, Likeness, Pair, Pattern, Unit};
+use crate::trace::Options;
 use crate::{folder, trace, words};
 
 /// The rest are in the JSON.
@@ -18,6 +19,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Fit only the arrivals, and draw whole sandboxes from a copy of the trace beside that file
+    /// [default: where amounts drawn one by one would not be like the trace]
     #[arg(long)]
     whole: bool,
     #[command(flatten)]
@@ -27,35 +29,73 @@ pub struct Arguments {
 pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
     folder::refuse_to_replace_other(out, fit::HEADING, "which `sim trace fit` did not write")?;
     let copy = out.with_extension("trace.csv");
-    let trace = match whole {
-        true => import::convert(input, &copy)?,
-        false => trace::read(&input.file, &input.reading.options()?)
-            .inspect(|it| tell("note", &it.remarks(&input.file)))?,
-    };
-    let beside = copy.file_name().unwrap_or_default().to_string_lossy();
-    let (scenario, fit) = fit::fit(trace, &name(&input.file), whole.then_some((&beside, &copy)))?;
-    folder::write_whole(out, &scenario)?;
-    if input.json {
-        return print(&format!("{:#}\n", serde_json::json!(fit)));
+    if *whole {
+        import::refuse_to_replace(&input.file, &copy)?;
     }
+    // An earlier copy within the folder would be read as a part of it.
+    let except = copy.canonicalize().ok();
+    let options = Options { except, is_for_a_fit: true, ..input.reading.options()? };
+    // A pipe cannot be read a second time, should a copy turn out to be needed.
+    let (trace, converted) = match *whole || !trace::is_a_file(&input.file) && !input.file.is_dir() {
+        true => trace::convert(&input.file, &options).map(|(trace, it)| (trace, Some(it)))?,
+        false => (trace::read(&input.file, &options)?, None),
+    };
+    tell("note", &trace.remarks(&input.file));
+    let beside = copy.file_name().unwrap_or_default().to_string_lossy();
+    let (scenario, fit) = fit::fit(trace, &name(&input.file), &beside, *whole)?;
+    let is_copied = fit.workloads.values().any(|it| it.whole);
+    if is_copied {
+        import::refuse_to_replace(&input.file, &copy)?;
+        let converted = converted.map_or_else(|| trace::convert(&input.file, &options).map(|it| it.1), Ok)?;
+        folder::stream_whole(&copy, |mut file| {
+            let copied = converted.bytes().and_then(|mut it| std::io::copy(&mut it, &mut file));
+            copied.map_err(|cause| Error::unwritable(&copy, &cause))
+        })?;
+    }
+    folder::write_whole(out, &scenario)?;
+    print(&match input.json {
+        true => format!("{:#}\n", serde_json::json!(fit)),
+        false => text(&account(&fit, out, is_copied.then_some(&copy))),
+    })?;
+    match fit.workloads.iter().find(|(_, it)| !it.differs.is_empty()) {
+        None => Ok(()),
+        Some((name, it)) => Err(Error::new(
+            ErrorKind::Gate,
+            format!(
+                "the workload `{name}` differs from the trace in: {}; {} says so",
+                it.differs.join(", "),
+                out.display()
+            ),
+        )
+        .help("`sim replay TRACE --copies N` scales the trace itself, with all its bursts")),
+    }
+}
+
+fn account(fit: &Fit, out: &Path, copy: Option<&Path>) -> Vec<String> {
     let mut lines: Vec<_> = fit
         .workloads
         .iter()
         .take(MOST_SHOWN)
-        .flat_map(|(name, it)| describe(name, it, *whole))
+        .flat_map(|(name, it)| describe(name, it))
         .collect();
     if let more @ 1.. = fit.workloads.len().saturating_sub(MOST_SHOWN) {
         lines.push(format!("--json has {} too.", words::several(more as u64, "more workload")));
     }
-    let copied = if *whole { format!(" and {}", copy.display()) } else { String::new() };
+    let copied = copy.map(|copy| format!(" and {}", copy.display())).unwrap_or_default();
     lines.push(format!("Wrote {}{copied}. Give it a cluster and a size, as in:", out.display()));
-    let first = fit.workloads.keys().next().map_or("", String::as_str);
-    let sets = fit
-        .workloads
-        .keys()
-        .take(MOST_SHOWN)
-        .map(|name| (name.as_str(), "backend=container"))
-        .chain([(first, "count=100000"), (first, "arrivals.poisson=500/s")]);
+    let sets = fit.workloads.keys().take(MOST_SHOWN).map(|name| (name, "backend=container".into()));
+    let larger = fit.workloads.iter().take(1).flat_map(|(name, it)| {
+        let sets = match it.pattern {
+            Pattern::Steady => vec!["count=100000".into(), "arrivals.poisson=500/s".into()],
+            Pattern::Bursts => vec![format!("count={}", 10 * it.sandboxes)],
+            Pattern::Profile { per_second } => vec![
+                format!("count={}", 10 * it.sandboxes),
+                format!("arrivals.poisson={}", fit::rate(10.0 * per_second)),
+            ],
+        };
+        sets.into_iter().map(move |set: String| (name, set))
+    });
+    let sets = sets.chain(larger);
     let sets = sets.map(|(name, rest)| {
         format!(" --set {}", word(&format!("{}.{rest}", dotted(&["workloads", name]))))
     });
@@ -64,17 +104,17 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
         word(&out.to_string_lossy()),
         sets.collect::<String>()
     ));
-    print(&text(&lines))
+    lines
 }
 
-fn describe(name: &str, likeness: &Likeness, is_whole: bool) -> Vec<String> {
+fn describe(name: &str, likeness: &Likeness) -> Vec<String> {
     let mut rows =
         vec![["trace / workload", "mean", "p50", "p99", "distance"].map(String::from).to_vec()];
     for it in &likeness.quantities {
         let words = match it.unit {
             Unit::Time => words::seconds,
             Unit::Bytes => words::bytes,
-            Unit::Cores | Unit::Count => words::number,
+            _ => words::number,
         };
         let pairs = [it.mean, it.p50, it.p99]
             .map(|pair| format!("{} / {}", words(pair.trace), words(pair.workload)));
@@ -86,25 +126,25 @@ fn describe(name: &str, likeness: &Likeness, is_whole: bool) -> Vec<String> {
                 .collect(),
         );
     }
-    let [theirs, ours] =
-        [likeness.peak_alive.trace, likeness.peak_alive.workload].map(words::count);
-    rows.push(vec!["peak alive".into(), format!("{theirs} / {ours}")]);
-    let misses = likeness.misses();
-    let mut verdict = vec![match misses.is_empty() {
-        true => {
-            "It matches the trace: no distance is over 0.1, and no mean is off by over 10%.".into()
-        }
-        false => format!("It differs from the trace in: {}.", misses.join(", ")),
+    let counts = |it: Pair<u64>| format!("{} / {}", words::count(it.trace), words::count(it.workload));
+    let Busiest { within_s, most } = likeness.peak_arrivals;
+    rows.push(vec!["peak alive".into(), counts(likeness.peak_alive)]);
+    rows.push(vec![format!("peak arrivals in {}", words::seconds(within_s)), counts(most)]);
+    let mut verdict = vec![match &likeness.differs[..] {
+        [] => "It matches the trace.".into(),
+        differs => format!("It differs from the trace in: {}.", differs.join(", ")),
     }];
-    if misses.contains(&"life") && !is_whole {
-        verdict
-            .push("Each amount is drawn on its own. --whole keeps each sandbox's together.".into());
+    if !likeness.needs_whole.is_empty() {
+        verdict.push(format!(
+            "Sandboxes are drawn whole from a copy of the trace, since amounts drawn one by one differ in: {}.",
+            likeness.needs_whole.join(", ")
+        ));
     }
-    if misses.contains(&"peak alive") {
-        verdict.push(
-            "Arrivals are drawn one by one. `trace.copies` keeps bursts and busy hours.".into(),
-        );
-    }
+    verdict.extend(match likeness.pattern {
+        Pattern::Steady => None,
+        Pattern::Bursts => Some("Arrivals come in `bursts`. A larger `count` gives more of them, and a larger `size` larger ones.".into()),
+        Pattern::Profile { .. } => Some("Arrivals follow a `profile` of the trace's busy times. A rate is the mean over its `period`.".into()),
+    });
     let heading = format!("{name}: {}", words::several(likeness.sandboxes, "sandbox"));
     [
         vec![heading, String::new()],

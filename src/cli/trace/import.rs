@@ -39,9 +39,9 @@ pub fn import(Arguments { out, input }: &Arguments) -> Result<(), Error> {
     })
 }
 
-/// Writes the trace to `out` in our format, whole or not at all.
-pub(super) fn convert(Input { file, reading, .. }: &Input, out: &Path) -> Result<Trace, Error> {
-    let [source, target] = [file.as_path(), out].map(|path| path.canonicalize().ok());
+/// Refuses to write the trace `file` over `out`, unless that is an earlier import.
+pub(super) fn refuse_to_replace(file: &Path, out: &Path) -> Result<(), Error> {
+    let [source, target] = [file, out].map(|path| path.canonicalize().ok());
     let name = out.file_name().unwrap_or_default().to_string_lossy();
     let is_a_record =
         [folder::TRACE, folder::SANDBOXES].contains(&&*name) || name.starts_with(TRACE_COPY);
@@ -57,8 +57,14 @@ pub(super) fn convert(Input { file, reading, .. }: &Input, out: &Path) -> Result
             "which Sandtable did not write",
         )?;
     }
+    Ok(())
+}
+
+/// Writes the trace to `out` in our format, whole or not at all.
+fn convert(Input { file, reading, .. }: &Input, out: &Path) -> Result<Trace, Error> {
+    refuse_to_replace(file, out)?;
     // An earlier import within the folder would be read as a part of it.
-    let options = Options { except: target, ..reading.options()? };
+    let options = Options { except: out.canonicalize().ok(), ..reading.options()? };
     let trace = folder::stream_whole(out, |staged| {
         if out.extension().is_none_or(|extension| extension != "gz") {
             return trace::import(file, &options, &mut BufWriter::new(staged), out);

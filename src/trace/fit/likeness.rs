@@ -1,25 +1,20 @@
-//! How like a trace a workload is: in what was fitted, and in what follows from that.
+//! How like a trace a workload's sandboxes are: in what was fitted, and in what follows from that.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use sandtable_model::clients::{Script, open_arrivals};
+use sandtable_model::clients::Script;
 use sandtable_model::edge::Command;
-use sandtable_model::recording::Recording;
-use sandtable_model::scenario::{Arrivals, Scenario, Workload};
-use sandtable_model::units::{Span, Time};
+use sandtable_model::scenario::Scenario;
+use sandtable_model::units::{Bytes, Cores, Span};
 use serde::Serialize;
 
-use super::shape::{Sample, Unit, distance};
-use super::thinks;
-use crate::trace::outline::Outline;
+use super::demands::thinks;
+use super::sample::{Sample, distance};
+use super::shape::Unit;
 
 /// A workload is drawn from until it has given this many sandboxes, or ten times as many commands.
-const DRAWS: u64 = 100_000;
-/// The peak of a workload is the median of so many seeds, unless it is larger than `DRAWS`.
-const SEEDS: u64 = 9;
-const QUANTITIES: [(&str, Unit); 9] = [
-    ("gap", Unit::Time),
+pub(super) const DRAWS: u64 = 100_000;
+const QUANTITIES: [(&str, Unit); 10] = [
     ("cpu", Unit::Cores),
     ("memory", Unit::Bytes),
     ("steps", Unit::Count),
@@ -28,6 +23,8 @@ const QUANTITIES: [(&str, Unit); 9] = [
     ("exec.wait", Unit::Time),
     ("exec.threads", Unit::Count),
     ("life", Unit::Time),
+    ("cpu × life", Unit::CoreSeconds),
+    ("memory × life", Unit::MibSeconds),
 ];
 
 /// What `sim trace fit --json` prints.
@@ -44,9 +41,20 @@ pub struct Likeness {
     pub quantities: Vec<Quantity>,
     /// With nothing short and no cost, at the trace's own count.
     pub peak_alive: Pair<u64>,
+    /// In the length of time for which the two are least alike.
+    pub peak_arrivals: Busiest,
+    /// What is not like the trace. It is empty for a good fit.
+    pub differs: Vec<&'static str>,
+    /// Whether each sandbox is one of the trace's.
+    pub whole: bool,
+    /// What amounts drawn one by one would have lost, if that is why sandboxes are drawn whole.
+    #[serde(skip)]
+    pub needs_whole: Vec<&'static str>,
+    #[serde(skip)]
+    pub pattern: super::Pattern,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Quantity {
     pub name: &'static str,
     pub unit: Unit,
@@ -55,6 +63,8 @@ pub struct Quantity {
     pub mean: Pair<f64>,
     pub p50: Pair<f64>,
     pub p99: Pair<f64>,
+    #[serde(skip)]
+    pub(super) differs: bool,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -63,122 +73,132 @@ pub struct Pair<T> {
     pub workload: T,
 }
 
-impl Fit {
-    /// `fitted` has one workload for each of `parts`.
-    pub(super) fn of(parts: &BTreeMap<String, (Span, Arc<Recording>)>, fitted: &Scenario) -> Self {
-        let bare = Scenario { workloads: Vec::new(), ..fitted.clone() };
-        let draws = DRAWS / (parts.len() as u64).min(20);
-        let likeness = |((name, (_, recording)), workload): (
-            (&String, &(Span, Arc<Recording>)),
-            &Workload,
-        )| {
-            let count = recording.sandboxes.len() as u64;
-            let alone =
-                |seed, workload| Scenario { seed, workloads: vec![workload], ..bare.clone() };
-            let replayed = Workload {
-                arrivals: Arrivals::Trace(recording.clone()),
-                drawn_from: None,
-                ..workload.clone()
-            };
-            let trace = alone(1, replayed);
-            let many =
-                alone(1, Workload { count: Some(draws), start: Time::ZERO, ..workload.clone() });
-            let samples =
-                samples(&trace, count, u64::MAX).into_iter().zip(samples(&many, draws, 10 * draws));
-            let quantities = QUANTITIES
-                .into_iter()
-                .zip(samples)
-                .filter_map(|(what, (a, b))| Quantity::new(what, [&a, &b]));
-            let seeds = 1..=if count > DRAWS { 1 } else { SEEDS };
-            let mut peaks: Vec<_> =
-                seeds.map(|seed| peak(&alone(seed, workload.clone()))).collect();
-            peaks.sort_unstable();
-            let peak_alive = Pair { trace: peak(&trace), workload: peaks[peaks.len() / 2] };
-            (
-                name.clone(),
-                Likeness { sandboxes: count, quantities: quantities.collect(), peak_alive },
-            )
-        };
-        Self { format: 1, workloads: parts.iter().zip(&fitted.workloads).map(likeness).collect() }
-    }
+/// The most arrivals within a length of time.
+#[derive(Clone, Copy, Serialize)]
+pub struct Busiest {
+    pub within_s: f64,
+    #[serde(flatten)]
+    pub most: Pair<u64>,
 }
 
-impl Likeness {
-    /// What is further from the trace than a tenth, in its distribution or its mean.
-    pub fn misses(&self) -> Vec<&'static str> {
-        let is_off = |it: &&Quantity| {
-            it.distance > 0.1 || (it.mean.workload - it.mean.trace).abs() > 0.1 * it.mean.trace
+/// Each of `QUANTITIES`, over the sandboxes of a scenario's one workload.
+pub(super) struct Amounts([Sample; 10]);
+
+/// What of a quantity must be like the trace's.
+#[derive(Clone, Copy)]
+pub(super) enum Standard {
+    Distribution,
+    /// Only the mean, which so many values make uncertain.
+    MeanOf(usize),
+}
+
+impl Amounts {
+    /// Those of the first `sandboxes`, or of as many as take `most_steps`.
+    pub fn drawn(scenario: &Scenario, sandboxes: u64, most_steps: u64) -> Self {
+        let script = &Script::all(scenario)[0];
+        let mut values: [Vec<u64>; 10] = Default::default();
+        let [cpus, memories, counts, idle, work, waits, threads, lives, cpu_held, memory_held] = &mut values;
+        let mut steps = Vec::new();
+        for index in 0..sandboxes {
+            if work.len() as u64 >= most_steps {
+                break;
+            }
+            let (life, reserved) = (life(script, index, &mut steps), script.reserved(index));
+            let held = |amount: u64, unit: u64| (amount as f64 / unit as f64 * life.seconds() * 1e6) as u64;
+            lives.push(life.0);
+            cpus.push(reserved.cpu.0);
+            memories.push(reserved.memory.0);
+            cpu_held.push(held(reserved.cpu.0, Cores::ONE.0));
+            memory_held.push(held(reserved.memory.0, Bytes::MIB.0));
+            counts.push(steps.len() as u64);
+            idle.extend(thinks(steps.iter().map(|(think, _)| *think), script.linger(index)));
+            work.extend(steps.iter().map(|(_, command)| command.cpu.0));
+            waits.extend(steps.iter().map(|(_, command)| command.wait.0));
+            threads.extend(steps.iter().map(|(_, command)| u64::from(command.threads)));
+        }
+        Self(values.map(Sample::new))
+    }
+
+    /// Those of a workload of distributions. Only what no one distribution gives is drawn.
+    pub fn fitted(scenario: &Scenario, draws: u64) -> Self {
+        let (mut amounts, workload) = (Self::drawn(scenario, draws, 10 * draws), &scenario.workloads[0]);
+        let [cpus, memories, counts, idle, work, waits, threads, lives, ..] = &mut amounts.0;
+        (*cpus, *memories) = (Sample::of(&workload.cpu, draws), Sample::of(&workload.memory, draws));
+        if let Some(steps) = &workload.steps {
+            *counts = Sample::of(steps, draws);
+            *idle = Sample::of(&workload.think, draws);
+            *work = Sample::of(&workload.exec.cpu, draws);
+            *waits = Sample::of(&workload.exec.wait, draws);
+            *threads = Sample::of(&workload.exec.threads, draws);
+            if let Some(lifetime) = workload.lifetime.as_ref().filter(|_| steps.is_zero()) {
+                *lives = Sample::of(lifetime, draws);
+            }
+        }
+        amounts
+    }
+
+    /// These, which are the trace's, beside a workload's.
+    pub fn beside(&self, workload: &Self) -> Vec<Quantity> {
+        let [cpus, memories, ..] = &self.0;
+        let pairs = QUANTITIES.into_iter().zip(self.0.iter().zip(&workload.0));
+        let quantity = |((name, unit), (trace, workload)): (_, (_, &Sample))| {
+            let standard = match unit {
+                Unit::CoreSeconds if !cpus.varies() => return None,
+                Unit::MibSeconds if !memories.varies() => return None,
+                Unit::CoreSeconds | Unit::MibSeconds => Standard::MeanOf(workload.len()),
+                _ => Standard::Distribution,
+            };
+            Quantity::new(name, unit, [trace, workload], standard)
         };
-        let Pair { trace, workload } = self.peak_alive;
-        // A peak of n varies by about its root from one seed to the next.
-        let is_peak_off =
-            trace.abs_diff(workload) as f64 > (0.1 * trace as f64).max((trace as f64).sqrt());
-        self.quantities
-            .iter()
-            .filter(is_off)
-            .map(|it| it.name)
-            .chain(is_peak_off.then_some("peak alive"))
-            .collect()
+        pairs.filter_map(quantity).collect()
     }
 }
 
 impl Quantity {
-    fn new((name, unit): (&'static str, Unit), [trace, workload]: [&Sample; 2]) -> Option<Self> {
+    /// `None` if it has no values, or only its default.
+    pub(super) fn new(
+        name: &'static str,
+        unit: Unit,
+        [trace, workload]: [&Sample; 2],
+        standard: Standard,
+    ) -> Option<Self> {
         let size = unit.size() as f64;
-        let mean = Pair { trace: trace.mean()? / size, workload: workload.mean()? / size };
-        let usual = if ["cpu", "exec.threads"].contains(&name) { 1.0 } else { 0.0 };
+        let (theirs, ours) = (trace.mean()?, workload.mean()?);
+        let usual = if ["cpu", "exec.threads"].contains(&name) { size } else { 0.0 };
         let pair = |percent| Pair {
-            trace: trace.percentile(percent) as f64 / size,
-            workload: workload.percentile(percent) as f64 / size,
+            trace: trace.at(percent, 100) as f64 / size,
+            workload: workload.at(percent, 100) as f64 / size,
         };
-        (mean.trace != usual || mean.workload != usual).then(|| Self {
+        let distance = distance(trace, workload);
+        let is_mean_off = |draws| {
+            let noise = if workload.is_exact() { 0.0 } else { 3.0 * trace.standard_error(draws) };
+            (ours - theirs).abs() > noise.max(0.1 * theirs)
+        };
+        // A percentile beside a jump may fall on either side of it.
+        let tail = workload.at(985, 1_000) as f64 * 0.9..=workload.at(995, 1_000) as f64 * 1.1;
+        let differs = match standard {
+            Standard::MeanOf(draws) => is_mean_off(draws),
+            // A small trace is this far from its own distribution one time in twenty.
+            Standard::Distribution => {
+                distance > (1.36 / (trace.len() as f64).sqrt()).max(0.1)
+                    || is_mean_off(workload.len())
+                    || trace.len() >= 1_000 && !tail.contains(&(trace.at(99, 100) as f64))
+            }
+        };
+        (theirs != usual || ours != usual).then(|| Self {
             name,
             unit,
-            distance: distance(trace, workload),
-            mean,
+            distance,
+            mean: Pair { trace: theirs / size, workload: ours / size },
             p50: pair(50),
             p99: pair(99),
+            differs,
         })
     }
 }
 
-/// Each of `QUANTITIES`, over the first sandboxes of a scenario's one workload.
-fn samples(scenario: &Scenario, sandboxes: u64, most_steps: u64) -> [Sample; 9] {
-    let script = &Script::all(scenario)[0];
-    let mut values: [Vec<u64>; 9] = Default::default();
-    let [gaps, cpus, memories, counts, idle, work, waits, threads, lives] = &mut values;
-    let times: Vec<_> =
-        open_arrivals(scenario).map(|(_, at)| at).take_while(|&at| at < Time::NEVER).collect();
-    gaps.extend(times.windows(2).map(|pair| (pair[1] - pair[0]).0));
-    let mut steps = Vec::new();
-    for index in 0..sandboxes {
-        if work.len() as u64 >= most_steps {
-            break;
-        }
-        lives.push(life(script, index, &mut steps).0);
-        cpus.push(script.reserved(index).cpu.0);
-        memories.push(script.reserved(index).memory.0);
-        counts.push(steps.len() as u64);
-        idle.extend(thinks(steps.iter().map(|(think, _)| *think), script.linger(index)));
-        work.extend(steps.iter().map(|(_, command)| command.cpu.0));
-        waits.extend(steps.iter().map(|(_, command)| command.wait.0));
-        threads.extend(steps.iter().map(|(_, command)| u64::from(command.threads)));
-    }
-    values.map(|values| Sample::new(values.into_iter()))
-}
-
-fn peak(scenario: &Scenario) -> u64 {
-    let (script, mut steps) = (&Script::all(scenario)[0], Vec::new());
-    let lives = open_arrivals(scenario)
-        .zip(0..)
-        .map(|((_, at), index)| (at, at + life(script, index, &mut steps)));
-    let (starts, mut ends): (Vec<_>, Vec<_>) = lives.unzip();
-    ends.sort_unstable();
-    Outline::new(&starts, &ends, Default::default(), Default::default()).peak.1
-}
-
 /// How long a sandbox lives alone on an ideal node. What it does there is left in `steps`.
-fn life(script: &Script, index: u64, steps: &mut Vec<(Span, Command)>) -> Span {
+pub(super) fn life(script: &Script, index: u64, steps: &mut Vec<(Span, Command)>) -> Span {
     let (plan, cores) = (script.plan(index), script.reserved(index).cpu.threads());
     let (lifetime, mut now) = (plan.lifetime.unwrap_or_default(), Span::ZERO);
     steps.clear();

@@ -1,17 +1,31 @@
-//! A workload with a trace's distributions, as the text of a scenario.
+//! A workload like a trace, as the text of a scenario.
+//!
+//! The simplest description is tried first, and is judged by what a run would draw from its very
+//! text. Where it is not like the trace, a richer one takes its place: whole sandboxes for amounts
+//! that go together, and bursts or a profile for arrivals that do.
 
+mod arrivals;
+mod demands;
 mod likeness;
+mod load;
+mod sample;
 mod shape;
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 
-use sandtable_model::recording::{Recorded, Recording, Step};
-use sandtable_model::units::Span;
+use sandtable_model::recording::Recording;
+use sandtable_model::scenario::{Arrivals, Scenario};
+use sandtable_model::units::{Span, Time};
 
-pub use self::likeness::{Fit, Likeness};
+use self::arrivals::Form;
+pub use self::arrivals::{Pattern, rate};
+use self::likeness::{Amounts, DRAWS};
+pub use self::likeness::{Busiest, Fit, Likeness, Pair};
+use self::load::{Judge, Verdict};
 pub use self::shape::Unit;
-use self::shape::{Sample, distance, shape};
-use super::Trace;
+use super::{Trace, too_many_workloads};
 use crate::error::{Error, printable};
 use crate::scenario::{FORMAT, Layers, dotted, quote};
 
@@ -19,117 +33,134 @@ use crate::scenario::{FORMAT, Layers, dotted, quote};
 pub const HEADING: &str = "# Written by `sim trace fit`";
 const MOST_WORKLOADS: usize = 1_000;
 
-/// The text of the scenario, and how like the trace it is. `whole` is the trace, in our format, to
-/// draw whole sandboxes from: its name beside the scenario, and where it is now.
-pub fn fit(
-    trace: Trace,
-    source: &str,
-    whole: Option<(&str, &std::path::Path)>,
-) -> Result<(String, Fit), Error> {
+/// Keys of a workload, with their values as TOML.
+type Keys = Vec<(&'static str, String)>;
+
+/// One workload of the trace.
+struct Part<'a> {
+    name: &'a str,
+    start: Span,
+    recording: &'a Arc<Recording>,
+    /// The value of its `draw_from`, should it need one.
+    draw_from: String,
+    draws: u64,
+}
+
+/// The text of the scenario, and how like the trace it is. `copy` is the name of the trace in our
+/// format beside the scenario, from which sandboxes are drawn if they must be, or are to be, `whole`.
+pub fn fit(trace: Trace, source: &str, copy: &str, whole: bool) -> Result<(String, Fit), Error> {
     if let Some(command) = trace.recording.untold() {
         return Err(Error::input(format!(
             "the trace does not say what the command `{}` costs",
             printable(command, 60)
         )));
     } else if trace.workloads().len() > MOST_WORKLOADS {
-        return Err(Error::input("the trace has more than the limit of 1,000 workloads to fit"));
+        return Err(too_many_workloads(trace.workloads().len(), MOST_WORKLOADS, "a fit"));
     }
-    let parts = trace.split();
-    let write = |file: Option<&str>| {
-        let mut text = format!("{HEADING} from {}.\nformat = {FORMAT}\n", printable(source, 200));
-        for (name, (start, recording)) in &parts {
-            let mut keys = vec![("count", recording.sandboxes.len().to_string())];
-            keys.extend((*start > Span::ZERO).then(|| ("start", Unit::Time.write(start.0))));
-            keys.extend(arrivals(recording).map(|form| ("arrivals", form)));
-            match file.map(quote) {
-                Some(file) if parts.len() > 1 => keys.push((
-                    "draw_from",
-                    format!("{{ file = {file}, workload = {} }}", quote(name)),
-                )),
-                // A table, so that `--set` can add a `cpu_share`.
-                Some(file) => keys.push(("draw_from", format!("{{ file = {file} }}"))),
-                None => keys.extend(demands(recording)),
-            }
-            let _ = writeln!(text, "\n[{}]", dotted(&["workloads", name]));
-            keys.iter().for_each(|(key, value)| _ = writeln!(text, "{key} = {value}  # measured"));
-        }
-        text
-    };
-    // It is judged by what a run would draw from the very text, on any cluster.
-    let file = whole.map(|(_, path)| path.to_string_lossy());
-    let scenario = Layers::from_text(&write(file.as_deref()))
-        .and_then(|layers| layers.with_text("nodes.any.cores = 1")?.resolve())
-        .map_err(|error| {
+    let (parts, mut workloads) = (trace.split(), BTreeMap::new());
+    let mut text = format!("{HEADING} from {}.\nformat = {FORMAT}\n", printable(source, 200));
+    for (name, (start, recording)) in &parts {
+        // A table even for one workload, so that `--set` can add a `cpu_share`.
+        let draw_from = match parts.len() {
+            1 => format!("{{ file = {} }}", quote(copy)),
+            _ => format!("{{ file = {}, workload = {} }}", quote(copy), quote(name)),
+        };
+        let draws = DRAWS / (parts.len() as u64).min(20);
+        let part = Part { name, start: *start, recording, draw_from, draws };
+        let (keys, likeness) = part.fit(whole).map_err(|error| {
             error.without_place().during(&format!("no workload can be like the trace `{source}`"))
         })?;
-    Ok((write(whole.map(|(name, _)| name)), Fit::of(&parts, &scenario.model)))
+        text += &part.table(&keys, &likeness.differs);
+        workloads.insert(name.clone(), likeness);
+    }
+    Ok((text, Fit { format: 1, workloads }))
 }
 
-/// `None` if all arrive at once.
-fn arrivals(recording: &Recording) -> Option<String> {
-    let gaps = Sample::new(
-        recording.sandboxes.windows(2).map(|pair| (pair[1].arrival - pair[0].arrival).0),
-    );
-    let mean = gaps.mean().filter(|&mean| mean > 0.0)?;
-    let exponential =
-        (0..10_000).map(|at| (-mean * libm::log(1.0 - (f64::from(at) + 0.5) / 1e4)) as u64);
-    // The Kolmogorov-Smirnov test at 5%, with Lilliefors's bound for a mean taken from the sample.
-    let noise = (1.06 / (gaps.len() as f64).sqrt()).max(0.01);
-    Some(
-        match gaps.len() >= 30 && mean >= 1.0 && distance(&gaps, &Sample::new(exponential)) <= noise
-        {
-            true => {
-                let rate = 1e9 / mean;
-                let places = (5 - libm::floor(libm::log10(rate)) as i32).max(0) as usize;
-                format!("{{ poisson = \"{rate:.places$}/s\" }}")
-            }
-            false => format!("{{ every = {} }}", shape(&gaps, Unit::Time)?),
-        },
-    )
-}
+impl Part<'_> {
+    fn fit(&self, whole: bool) -> Result<(Keys, Likeness), Error> {
+        let all = &self.recording.sandboxes;
+        let mut demands = demands::keys(self.recording);
+        let mut fitted = self.scenario(&demands)?;
+        let mut replayed = fitted.clone();
+        replayed.workloads[0].arrivals = Arrivals::Trace(self.recording.clone());
 
-/// The keys that say what a sandbox asks for.
-fn demands(recording: &Recording) -> Vec<(&'static str, String)> {
-    let all = &recording.sandboxes;
-    let of_sandboxes = |unit, value: fn(&Recorded) -> Option<u64>| {
-        shape(&Sample::new(all.iter().filter_map(value)), unit)
-    };
-    let of_steps = |unit, usual: u64, value: fn(&Step) -> u64| {
-        let sample = Sample::new(recording.steps.iter().map(value));
-        shape(&sample, unit).filter(|_| sample.mean() != Some(usual as f64))
-    };
-    let has_steps = !recording.steps.is_empty();
-    let lifetime = match has_steps {
-        false => {
-            of_sandboxes(Unit::Time, |it| Some(it.lifetime.unwrap_or_default().max(it.linger).0))
+        let observed = Amounts::drawn(&replayed, all.len() as u64, u64::MAX);
+        let mut quantities = match whole {
+            true => Vec::new(),
+            false => observed.beside(&Amounts::fitted(&fitted, self.draws)),
+        };
+        let needs_whole: Vec<_> = quantities.iter().filter(|it| it.differs).map(|it| it.name).collect();
+        let whole = whole || !needs_whole.is_empty();
+        if whole {
+            // Whole sandboxes have the trace's own distributions.
+            quantities = observed.beside(&observed);
+            demands.retain(|(key, _)| match *key {
+                "cpu" => all.iter().any(|sandbox| sandbox.cpu.is_none()),
+                "memory" => all.iter().any(|sandbox| sandbox.memory.is_none()),
+                _ => false,
+            });
+            demands.insert(0, ("draw_from", self.draw_from.clone()));
+            fitted.workloads[0].drawn_from = Some(self.recording.clone());
         }
-        true if all.iter().all(|it| it.lifetime.is_none()) => None,
-        true => of_sandboxes(Unit::Time, |it| Some(it.lifetime.unwrap_or_default().0)),
-    };
-    let thinks = Sample::new(all.iter().flat_map(|sandbox| {
-        thinks(recording.steps_of(sandbox).iter().map(|it| it.think), sandbox.linger)
-    }));
-    let counts_steps = has_steps && !all.iter().all(|it| it.repeats);
-    let keys = [
-        ("cpu", of_sandboxes(Unit::Cores, |it| Some(it.cpu?.0))),
-        ("memory", of_sandboxes(Unit::Bytes, |it| Some(it.memory?.0))),
-        ("lifetime", lifetime),
-        (
-            "steps",
-            of_sandboxes(Unit::Count, |it| Some(it.steps.len() as u64)).filter(|_| counts_steps),
-        ),
-        ("think", shape(&thinks, Unit::Time).filter(|_| thinks.mean() > Some(0.0))),
-        ("exec.cpu", of_steps(Unit::Time, 0, |it| it.cpu.0)),
-        // A workload with no key of `exec` would have no commands to repeat.
-        ("exec.wait", of_steps(Unit::Time, 0, |it| it.wait.0).or(has_steps.then(|| "0".into()))),
-        ("exec.threads", of_steps(Unit::Count, 1, |it| it.threads.into())),
-    ];
-    keys.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
-}
+        drop(observed);
 
-/// A workload has no key for the idle time after the last command, so that joins the first think.
-fn thinks(thinks: impl Iterator<Item = Span>, linger: Span) -> impl Iterator<Item = u64> {
-    thinks
-        .enumerate()
-        .map(move |(at, think)| if at == 0 { (think + linger).min(Span::LIMIT).0 } else { think.0 })
+        let times: Vec<_> = all.iter().map(|it| Time::ZERO + self.start + it.arrival).collect();
+        let (form, verdict) = self.arrivals(&times, &Judge::new(&times, &replayed, &fitted, self.draws))?;
+        let likeness = Likeness {
+            sandboxes: all.len() as u64,
+            quantities: verdict.gap.into_iter().chain(quantities).collect(),
+            peak_alive: verdict.peak_alive,
+            peak_arrivals: verdict.peak_arrivals,
+            differs: verdict.differs,
+            whole,
+            needs_whole,
+            pattern: form.pattern,
+        };
+        Ok((form.text.map(|text| ("arrivals", text)).into_iter().chain(demands).collect(), likeness))
+    }
+
+    /// The first form of arrivals that makes the trace's load, or else the nearest.
+    fn arrivals(&self, times: &[Time], judge: &Judge) -> Result<(Form, Verdict), Error> {
+        let judged = |form: Form| {
+            let keys = Vec::from_iter(form.text.clone().map(|text| ("arrivals", text)));
+            let verdict = judge.judge(&self.scenario(&keys)?, form.pattern);
+            Ok::<_, Error>((form, verdict))
+        };
+        let rank = |(_, it): &(Form, Verdict)| (it.differs.len(), it.error);
+        let mut best = judged(arrivals::steady(times))?;
+        // A form that is past a scenario's limits is no candidate.
+        let mut others = arrivals::patterned(times).filter_map(|form| judged(form).ok());
+        while rank(&best) > (0, 1.0)
+            && let Some(other) = others.next()
+        {
+            if rank(&other) < rank(&best) {
+                best = other;
+            }
+        }
+        Ok(best)
+    }
+
+    /// This workload alone, with these keys.
+    fn scenario(&self, keys: &Keys) -> Result<Scenario, Error> {
+        let layers = Layers::from_text(&self.table(keys, &[]))?;
+        Ok(Scenario::clone(&layers.with_text("nodes.any.cores = 1")?.resolve()?.model))
+    }
+
+    /// The workload's table. Arrivals whose load `differs` from the trace's are not labelled as measured.
+    fn table(&self, keys: &Keys, differs: &[&str]) -> String {
+        let mut first = vec![("count", self.recording.sandboxes.len().to_string())];
+        first.extend((self.start > Span::ZERO).then(|| ("start", Unit::Time.write(self.start.0))));
+        let mut text = format!("\n[{}]\n", dotted(&["workloads", self.name]));
+        if !differs.is_empty() {
+            let _ = writeln!(text, "# This workload differs from the trace in: {}.", differs.join(", "));
+        }
+        for (key, value) in first.iter().chain(keys) {
+            let label = match *key {
+                "arrivals" if !differs.is_empty() => "assumed: the nearest fit, which is not like the trace",
+                _ => "measured",
+            };
+            let _ = writeln!(text, "{key} = {value}  # {label}");
+        }
+        text
+    }
 }
