@@ -9,11 +9,13 @@ use super::traces::TOO_SLOW;
 use super::{Field, Layers, merge, quantity, workloads};
 use crate::decimal::push_ratio;
 use crate::error::Error;
+use crate::memory_budget;
 use crate::results::Summary;
 use crate::trace::{Options, reshape, too_many_workloads};
 
-/// Each has figures of its own, which take about 20 KB.
 const MOST_WORKLOADS: usize = 5_000;
+/// Each workload has keys and figures of its own, which take under this much.
+const WORKLOAD_BYTES: u64 = 32 << 10;
 
 impl Layers {
     /// Puts the workloads of a trace in place of the scenario's own. One of the same name keeps
@@ -33,6 +35,11 @@ impl Layers {
         // A run's own workloads were a scenario's, however many they are.
         if run.is_none() && loaded.parts.len() > MOST_WORKLOADS {
             return Err(too_many_workloads(loaded.parts.len(), MOST_WORKLOADS, "a replay"));
+        }
+        let most = memory_budget::available() / WORKLOAD_BYTES;
+        if loaded.parts.len() as u64 > most.max(1) {
+            let work = "a replay in the memory that is left";
+            return Err(too_many_workloads(loaded.parts.len(), most as usize, work));
         }
         let origin = Origin::flag(path.display().to_string());
         let first = u64::try_from(loaded.origin).ok().filter(|_| run.is_some()).unwrap_or(0);

@@ -232,6 +232,14 @@ fn reshaped(mut recording: Arc<Recording>, table: &Fields<'_>) -> Result<Arc<Rec
     {
         return Err(field.error("is for a trace's commands, and this one has none"));
     }
+    let make_room = |recording: &Recording, copies, field: Field<'_>| {
+        reshape::make_room(recording, copies).map_err(|error| error.at(field.entry.origin.place()))
+    };
+    // The first change is made to a copy, since other workloads may share the trace.
+    if let Some(field) = ["cpu_share", "think", "speed"].into_iter().find_map(|key| table.get(key))
+    {
+        make_room(&recording, 1, field)?;
+    }
     if let Some(share) = table.maybe("cpu_share", |field| field.parse(quantity::share))? {
         reshape::assume_cpu(Arc::make_mut(&mut recording), share);
     }
@@ -240,6 +248,7 @@ fn reshaped(mut recording: Arc<Recording>, table: &Fields<'_>) -> Result<Arc<Rec
     }
     let most = (limits::SANDBOXES / recording.sandboxes.len() as u64).max(1);
     if let Some(copies @ 2..) = table.maybe("copies", |field| field.whole(1..=most))? {
+        make_room(&recording, copies, table.require("copies")?)?;
         recording = Arc::new(reshape::multiply(&recording, copies));
     }
     if let Some(field) = table.get("speed") {

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use sandtable_model::recording::{Recorded, Recording, Step};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 
+use super::budget::Budget;
 use super::import::Sheet;
 use super::operations::{Entry, Operations};
 use super::stats::Observed;
@@ -19,6 +20,7 @@ use crate::error::Error;
 pub(super) struct Collector {
     pub observed: Observed,
     pub operations: Operations,
+    pub budget: Budget,
     pub habits: Habits,
     pub open_ends: OpenEnds,
     pub skipped_rows: u64,
@@ -63,7 +65,11 @@ struct Window {
 
 impl Collector {
     pub fn new(options: &Options) -> Self {
-        Self { skip_bad_rows: options.skip_bad_rows, ..Self::default() }
+        Self {
+            skip_bad_rows: options.skip_bad_rows,
+            budget: Budget::new(options),
+            ..Self::default()
+        }
     }
 
     /// Says, once, what the trace does not record or what was assumed.
@@ -93,10 +99,15 @@ impl Collector {
     }
 
     /// The number that stands for a workload in [`Self::add`]. The name may be empty.
-    fn workload(&mut self, name: &str) -> u32 {
+    fn workload(&mut self, name: &str) -> Result<u32, Error> {
         self.names_workloads |= !name.is_empty();
         let name = if name.is_empty() { DEFAULT_WORKLOAD } else { name };
-        intern(&mut self.workloads, name)
+        intern(&mut self.workloads, name, &mut self.budget)
+    }
+
+    /// The number that stands for a shell command in a step.
+    pub fn command(&mut self, text: &str) -> Result<u32, Error> {
+        Ok(intern(&mut self.commands, text, &mut self.budget)? + 1)
     }
 
     /// Moves an interval, which must not run backwards, from the file's clock to the collector's.
@@ -122,14 +133,20 @@ impl Collector {
         self.observed.life(start, end);
         let Stay { cpu, memory, .. } = stay;
         let sandbox = Recorded { cpu, memory, lifetime: Some(end - start), ..Recorded::default() };
-        let workload = self.workload(stay.workload);
+        let workload = self.workload(stay.workload)?;
+        self.budget.spend_on_row(self.budget.costs.stay(stay.name.len()))?;
         self.add(workload, stay.name, start, sandbox, &[])
     }
 
     pub fn add_operation(&mut self, entry: Entry<'_>) -> Result<(), Error> {
         let times = entry.times.map(|(start, end)| self.interval(start, end)).transpose()?;
-        let workload = self.workload(entry.workload);
-        self.operations.add(&entry, workload, times)
+        let workload = self.workload(entry.workload)?;
+        let (costs, before) = (self.budget.costs, self.operations.distinct());
+        self.operations.add(&entry, workload, times)?;
+        let [sandboxes, reservations] =
+            [0, 1].map(|at| self.operations.distinct()[at] - before[at]);
+        let new = sandboxes * costs.operated(entry.sandbox.len()) + reservations * costs.entry("");
+        self.budget.spend_on_row(costs.operation() + new)
     }
 
     /// Adds a sandbox, filling in its name, arrival and steps.
@@ -236,8 +253,12 @@ pub(super) fn too_many() -> Error {
 }
 
 /// The position of `name` in `set`, which gains it if need be.
-pub(super) fn intern(set: &mut IndexSet<Box<str>>, name: &str) -> u32 {
-    set.get_index_of(name).unwrap_or_else(|| set.insert_full(name.into()).0) as u32
+fn intern(set: &mut IndexSet<Box<str>>, name: &str, budget: &mut Budget) -> Result<u32, Error> {
+    if let Some(at) = set.get_index_of(name) {
+        return Ok(at as u32);
+    }
+    budget.spend(budget.costs.entry(name))?;
+    Ok(set.insert_full(name.into()).0 as u32)
 }
 
 /// Stores a name and steps in `recording`, and points `sandbox` at them.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::agents::{self, Agents};
+use super::budget::Watch;
 use super::collector::Collector;
 use super::formats::LAYOUTS;
 use super::table::{Fault, Refusal, Table};
@@ -50,7 +51,11 @@ pub(super) fn read(
     }
     let mut first = found.first().map(|(_, format)| *format);
     let mut agents = Agents::new(options, Some(root));
-    found.iter().try_for_each(|(file, format)| agents.read(file, *format, collector))?;
+    let mut watch = Watch::default();
+    for (file, format) in &found {
+        watch.check().map_err(|error| error.at(file.place(1, "")))?;
+        agents.read(file, *format, collector)?;
+    }
     agents.finish(collector)?;
     if let Some(format) = options.format.filter(|format| agents::FORMATS.contains(format)) {
         first.ok_or_else(|| agents::mismatch(root, format))?;

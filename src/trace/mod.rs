@@ -5,6 +5,7 @@
 //! documents that agent frameworks write. `collector` puts the sandboxes in order.
 
 mod agents;
+mod budget;
 mod collector;
 mod commands;
 pub mod fit;

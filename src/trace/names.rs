@@ -28,6 +28,10 @@ impl Names {
         Some(at)
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Its workload and its name.
     pub fn get(&self, at: u32) -> (u32, &str) {
         get(&self.text, &self.entries, at)

@@ -78,6 +78,11 @@ impl Operations {
         self.all.is_empty()
     }
 
+    /// How many sandboxes there are, and how many distinct reservations.
+    pub fn distinct(&self) -> [u64; 2] {
+        [self.names.count(), self.reservations.len()].map(|count| count as u64)
+    }
+
     pub fn begin_file(&mut self, source: &Source) {
         self.files.push((self.all.len() as u32, source.clone()));
     }

@@ -1,7 +1,33 @@
 //! Other loads from one recording: more of it, sooner or later, or with what it lacks assumed.
 
-use sandtable_model::recording::{Recorded, Recording};
+use sandtable_model::recording::{Recorded, Recording, Step};
 use sandtable_model::units::Span;
+
+use super::budget;
+use crate::error::Error;
+use crate::words;
+
+/// Fails unless memory is left for another recording like this, with each sandbox `copies` times.
+pub fn make_room(recording: &Recording, copies: u64) -> Result<(), Error> {
+    let rest = (recording.steps.len() * size_of::<Step>() + recording.names.len()) as u64;
+    let (each, left) = ((recording.sandboxes.len() * size_of::<Recorded>()) as u64, budget::left());
+    match left.saturating_sub(rest) / each {
+        most if most >= copies => Ok(()),
+        // A row is then held twice: as it was read, and as it is changed.
+        0 => {
+            let rows = recording.sandboxes.len().max(recording.steps.len()) as f64;
+            let (whole, twice) = (left + each + rest, 2 * (each + rest));
+            Err(budget::too_large(whole, (rows * whole as f64 / twice as f64) as u64))
+        }
+        most => Err(Error::input(format!(
+            "{} copies of the trace do not fit in the {} of memory that is left; about {} would",
+            words::count(copies),
+            words::bytes(left as f64),
+            words::count(budget::round_down(most))
+        ))
+        .help("allow more memory, or run a workload from `sim trace fit`, whose sandboxes are drawn as they arrive")),
+    }
+}
 
 /// The copies of a sandbox arrive evenly until the next one does, or after the last for the mean
 /// gap. So bursts stay bursts, and a rate is multiplied. They have no names of their own.
@@ -18,7 +44,9 @@ pub fn multiply(recording: &Recording, copies: u64) -> Recording {
             ..original.clone()
         })
     });
-    Recording { sandboxes: sandboxes.collect(), names: String::new(), ..recording.clone() }
+    let mut all = Vec::with_capacity(originals.len() * copies as usize);
+    all.extend(sandboxes);
+    Recording { sandboxes: all, steps: recording.steps.clone(), ..recording.emptied() }
 }
 
 /// The time at which something comes when arrivals go `speed` times as fast. `None` past the limit.

@@ -6,8 +6,8 @@ use super::{Input, import, name};
 use crate::cli::{columns, print, tell, text};
 use crate::error::{Error, ErrorKind};
 use crate::scenario::dotted;
-use crate::trace::fit::{self, Busiest, Fit, Likeness, Pair, Pattern, Unit};
 use crate::trace::Options;
+use crate::trace::fit::{self, Busiest, Fit, Likeness, Pair, Pattern, Unit};
 use crate::{folder, trace, words};
 
 /// The rest are in the JSON.
@@ -36,7 +36,8 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
     let except = copy.canonicalize().ok();
     let options = Options { except, is_for_a_fit: true, ..input.reading.options()? };
     // A pipe cannot be read a second time, should a copy turn out to be needed.
-    let (trace, converted) = match *whole || !trace::is_a_file(&input.file) && !input.file.is_dir() {
+    let (trace, converted) = match *whole || !trace::is_a_file(&input.file) && !input.file.is_dir()
+    {
         true => trace::convert(&input.file, &options).map(|(trace, it)| (trace, Some(it)))?,
         false => (trace::read(&input.file, &options)?, None),
     };
@@ -46,7 +47,8 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
     let is_copied = fit.workloads.values().any(|it| it.whole);
     if is_copied {
         import::refuse_to_replace(&input.file, &copy)?;
-        let converted = converted.map_or_else(|| trace::convert(&input.file, &options).map(|it| it.1), Ok)?;
+        let converted =
+            converted.map_or_else(|| trace::convert(&input.file, &options).map(|it| it.1), Ok)?;
         folder::stream_whole(&copy, |mut file| {
             let copied = converted.bytes().and_then(|mut it| std::io::copy(&mut it, &mut file));
             copied.map_err(|cause| Error::unwritable(&copy, &cause))
@@ -72,12 +74,8 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
 }
 
 fn account(fit: &Fit, out: &Path, copy: Option<&Path>) -> Vec<String> {
-    let mut lines: Vec<_> = fit
-        .workloads
-        .iter()
-        .take(MOST_SHOWN)
-        .flat_map(|(name, it)| describe(name, it))
-        .collect();
+    let mut lines: Vec<_> =
+        fit.workloads.iter().take(MOST_SHOWN).flat_map(|(name, it)| describe(name, it)).collect();
     if let more @ 1.. = fit.workloads.len().saturating_sub(MOST_SHOWN) {
         lines.push(format!("--json has {} too.", words::several(more as u64, "more workload")));
     }
@@ -126,7 +124,8 @@ fn describe(name: &str, likeness: &Likeness) -> Vec<String> {
                 .collect(),
         );
     }
-    let counts = |it: Pair<u64>| format!("{} / {}", words::count(it.trace), words::count(it.workload));
+    let counts =
+        |it: Pair<u64>| format!("{} / {}", words::count(it.trace), words::count(it.workload));
     let Busiest { within_s, most } = likeness.peak_arrivals;
     rows.push(vec!["peak alive".into(), counts(likeness.peak_alive)]);
     rows.push(vec![format!("peak arrivals in {}", words::seconds(within_s)), counts(most)]);

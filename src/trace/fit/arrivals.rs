@@ -7,7 +7,7 @@ use super::sample::{Sample, distance};
 use super::shape::{Unit, shape};
 
 /// The numbers of factors that a profile is tried with.
-const FACTORS: [u64; 5] = [8, 32, 128, 512, 2_048];
+const FACTORS: [u64; 6] = [8, 32, 128, 512, 2_048, 8_192];
 
 /// What a form of arrivals keeps beyond the distribution of gaps.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,7 +15,9 @@ pub enum Pattern {
     Steady,
     Bursts,
     /// With the mean rate over its period.
-    Profile { per_second: f64 },
+    Profile {
+        per_second: f64,
+    },
 }
 
 pub(super) struct Form {
@@ -36,20 +38,27 @@ pub(super) fn patterned(times: &[Time]) -> impl Iterator<Item = Form> {
         let text = Some(format!("{{ {} }}", bursts(times, pause, None)?));
         Some(Form { text, pattern: Pattern::Bursts })
     });
-    let counts = FACTORS.into_iter().filter(move |&count| count <= 4 * times.len() as u64);
-    let profiled = counts.filter_map(move |count| Profile::of(times, count)).flat_map(move |profile| {
+    let counts = FACTORS.into_iter().filter(move |&count| count <= 16 * times.len() as u64);
+    let profiles = counts.filter_map(move |count| Profile::of(times, count));
+    plain.chain(profiles.flat_map(move |profile| {
+        let (count, pauses) = (profile.counts.len() as u64, pauses.clone());
         let per_second = times.len() as f64 / profile.period().seconds();
-        let pauses = pauses.clone();
-        (0..2 + pauses.len()).filter_map(move |base| {
-            let (keys, pattern) = match base {
-                0 => (format!("poisson = \"{}\", {}", rate(per_second), profile.keys()), Pattern::Profile { per_second }),
-                1 => (format!("{}, {}", independent(&profile.flatten(times))?, profile.keys()), Pattern::Profile { per_second }),
-                _ => (bursts(times, pauses[base - 2], Some(profile.counts.len() as u64))?, Pattern::Bursts),
+        // The finest profiles follow the trace so closely that the gaps beneath them hardly matter.
+        let bases = if count > 512 { 2 } else { 3 + pauses.len() };
+        (0..bases).filter_map(move |base| {
+            let gaps = match base {
+                0 => format!("poisson = \"{}\"", rate(per_second)),
+                1 => format!("every = {}", Unit::Time.write(profile.period().0 / profile.total)),
+                2 => independent(&profile.flatten(times))?,
+                _ => {
+                    let text = format!("{{ {} }}", bursts(times, pauses[base - 3], Some(count))?);
+                    return Some(Form { text: Some(text), pattern: Pattern::Bursts });
+                }
             };
-            Some(Form { text: Some(format!("{{ {keys} }}")), pattern })
+            let text = Some(format!("{{ {gaps}, {} }}", profile.keys()));
+            Some(Form { text, pattern: Pattern::Profile { per_second } })
         })
-    });
-    plain.chain(profiled)
+    }))
 }
 
 /// As a scenario writes it, to six digits.
@@ -150,8 +159,13 @@ impl Profile {
     }
 
     fn keys(&self) -> String {
-        let factors: Vec<_> = self.factors().map(|it| ((it * 1e4).round() / 1e4).to_string()).collect();
-        format!("profile = [{}], period = {}", factors.join(", "), Unit::Time.write(self.period().0))
+        let factors: Vec<_> =
+            self.factors().map(|it| ((it * 1e4).round() / 1e4).to_string()).collect();
+        format!(
+            "profile = [{}], period = {}",
+            factors.join(", "),
+            Unit::Time.write(self.period().0)
+        )
     }
 
     /// The times on a clock that runs at the pace of the factors, on which the rate is level.

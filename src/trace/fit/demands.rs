@@ -47,7 +47,10 @@ pub(super) fn keys(recording: &Recording) -> Keys {
 }
 
 /// A workload has no key for the idle time after the last command, so that joins the first think.
-pub(super) fn thinks(thinks: impl Iterator<Item = Span>, linger: Span) -> impl Iterator<Item = u64> {
+pub(super) fn thinks(
+    thinks: impl Iterator<Item = Span>,
+    linger: Span,
+) -> impl Iterator<Item = u64> {
     thinks
         .enumerate()
         .map(move |(at, think)| if at == 0 { (think + linger).min(Span::LIMIT).0 } else { think.0 })

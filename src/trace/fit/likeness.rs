@@ -97,14 +97,17 @@ impl Amounts {
     pub fn drawn(scenario: &Scenario, sandboxes: u64, most_steps: u64) -> Self {
         let script = &Script::all(scenario)[0];
         let mut values: [Vec<u64>; 10] = Default::default();
-        let [cpus, memories, counts, idle, work, waits, threads, lives, cpu_held, memory_held] = &mut values;
+        let [cpus, memories, counts, idle, work, waits, threads, lives, cpu_held, memory_held] =
+            &mut values;
         let mut steps = Vec::new();
         for index in 0..sandboxes {
             if work.len() as u64 >= most_steps {
                 break;
             }
             let (life, reserved) = (life(script, index, &mut steps), script.reserved(index));
-            let held = |amount: u64, unit: u64| (amount as f64 / unit as f64 * life.seconds() * 1e6) as u64;
+            let held = |amount: u64, unit: u64| {
+                (amount as f64 / unit as f64 * life.seconds() * 1e6) as u64
+            };
             lives.push(life.0);
             cpus.push(reserved.cpu.0);
             memories.push(reserved.memory.0);
@@ -121,9 +124,11 @@ impl Amounts {
 
     /// Those of a workload of distributions. Only what no one distribution gives is drawn.
     pub fn fitted(scenario: &Scenario, draws: u64) -> Self {
-        let (mut amounts, workload) = (Self::drawn(scenario, draws, 10 * draws), &scenario.workloads[0]);
+        let (mut amounts, workload) =
+            (Self::drawn(scenario, draws, 10 * draws), &scenario.workloads[0]);
         let [cpus, memories, counts, idle, work, waits, threads, lives, ..] = &mut amounts.0;
-        (*cpus, *memories) = (Sample::of(&workload.cpu, draws), Sample::of(&workload.memory, draws));
+        (*cpus, *memories) =
+            (Sample::of(&workload.cpu, draws), Sample::of(&workload.memory, draws));
         if let Some(steps) = &workload.steps {
             *counts = Sample::of(steps, draws);
             *idle = Sample::of(&workload.think, draws);

@@ -44,7 +44,8 @@ impl Judge {
         };
         let span = times[times.len() - 1] - times[0];
         let windows = WINDOWS.into_iter().map(|seconds| Span(seconds * Span::SECOND.0));
-        let windows: Vec<_> = windows.filter(|&it| it == Span::SECOND || it.0 <= span.0 / 4).collect();
+        let windows: Vec<_> =
+            windows.filter(|&it| it == Span::SECOND || it.0 <= span.0 / 4).collect();
         let peaks = peaks(times, &lives_in(trace), &windows);
         let seeds = 1..=if count > DRAWS { 3 } else { 9 };
         let lives = seeds.map(|seed| lives_in(&Scenario { seed, ..fitted.clone() })).collect();
@@ -64,7 +65,10 @@ impl Judge {
             }
         }
         figures.iter_mut().for_each(|seeds| seeds.sort_unstable());
-        let pair = |at: usize| Pair { trace: self.peaks[at], workload: figures[at][figures[at].len() / 2] };
+        let pair = |at: usize| Pair {
+            trace: self.peaks[at],
+            workload: figures[at][figures[at].len() / 2],
+        };
         // A count of n varies by about its root from one seed to the next.
         let error = |at: usize, share: f64, roots: f64| {
             let Pair { trace, workload } = pair(at);
@@ -77,7 +81,8 @@ impl Judge {
         let of_alive = if is_reached { error(0, 0.2, 2.0) } else { error(0, 0.1, 1.0) };
         let of_window = |at: usize| error(at, 0.25, 3.0);
         let windows = 1..self.peaks.len();
-        let worst = windows.clone().max_by(|&a, &b| of_window(a).total_cmp(&of_window(b))).unwrap_or(1);
+        let worst =
+            windows.clone().max_by(|&a, &b| of_window(a).total_cmp(&of_window(b))).unwrap_or(1);
         let gap = self.gap(scenario, pattern, drawn_gaps);
         let checks = [
             ("gap", gap.as_ref().is_some_and(|gap| gap.differs)),
@@ -87,8 +92,15 @@ impl Judge {
         Verdict {
             gap,
             peak_alive: pair(0),
-            peak_arrivals: Busiest { within_s: self.windows[worst - 1].seconds(), most: pair(worst) },
-            differs: checks.into_iter().filter(|(_, is_off)| *is_off).map(|(name, _)| name).collect(),
+            peak_arrivals: Busiest {
+                within_s: self.windows[worst - 1].seconds(),
+                most: pair(worst),
+            },
+            differs: checks
+                .into_iter()
+                .filter(|(_, is_off)| *is_off)
+                .map(|(name, _)| name)
+                .collect(),
             error: of_alive.max(of_window(worst)),
         }
     }
@@ -96,7 +108,9 @@ impl Judge {
     /// Bursts and profiles are fitted to the load, so only their mean gap must be the trace's.
     fn gap(&self, scenario: &Scenario, pattern: Pattern, drawn: Vec<u64>) -> Option<Quantity> {
         let (gaps, standard) = match (&scenario.workloads[0].arrivals, pattern) {
-            (Arrivals::Every(gap), Pattern::Steady) => (Sample::of(gap, self.draws), Standard::Distribution),
+            (Arrivals::Every(gap), Pattern::Steady) => {
+                (Sample::of(gap, self.draws), Standard::Distribution)
+            }
             (Arrivals::Poisson { per_second }, Pattern::Steady) => {
                 let gap = Distribution::Exponential { mean: (1e9 / per_second) as u64 };
                 (Sample::of(&gap, self.draws), Standard::Distribution)
@@ -114,7 +128,9 @@ fn peaks(times: &[Time], lives: &[Span], windows: &[Span]) -> Vec<u64> {
     let alive = Outline::new(times, &ends, Default::default(), Default::default()).peak.1;
     let busiest = |&window: &Span| {
         // The count never falls, so the window only slides until it can hold one more.
-        let grow = |most: usize, last: usize| most + usize::from(times[last] - times[last - most] < window);
+        let grow = |most: usize, last: usize| {
+            most + usize::from(times[last] - times[last - most] < window)
+        };
         (0..times.len()).fold(0, grow) as u64
     };
     [alive].into_iter().chain(windows.iter().map(busiest)).collect()

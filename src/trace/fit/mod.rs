@@ -89,7 +89,8 @@ impl Part<'_> {
             true => Vec::new(),
             false => observed.beside(&Amounts::fitted(&fitted, self.draws)),
         };
-        let needs_whole: Vec<_> = quantities.iter().filter(|it| it.differs).map(|it| it.name).collect();
+        let needs_whole: Vec<_> =
+            quantities.iter().filter(|it| it.differs).map(|it| it.name).collect();
         let whole = whole || !needs_whole.is_empty();
         if whole {
             // Whole sandboxes have the trace's own distributions.
@@ -105,7 +106,8 @@ impl Part<'_> {
         drop(observed);
 
         let times: Vec<_> = all.iter().map(|it| Time::ZERO + self.start + it.arrival).collect();
-        let (form, verdict) = self.arrivals(&times, &Judge::new(&times, &replayed, &fitted, self.draws))?;
+        let (form, verdict) =
+            self.arrivals(&times, &Judge::new(&times, &replayed, &fitted, self.draws))?;
         let likeness = Likeness {
             sandboxes: all.len() as u64,
             quantities: verdict.gap.into_iter().chain(quantities).collect(),
@@ -116,7 +118,10 @@ impl Part<'_> {
             needs_whole,
             pattern: form.pattern,
         };
-        Ok((form.text.map(|text| ("arrivals", text)).into_iter().chain(demands).collect(), likeness))
+        Ok((
+            form.text.map(|text| ("arrivals", text)).into_iter().chain(demands).collect(),
+            likeness,
+        ))
     }
 
     /// The first form of arrivals that makes the trace's load, or else the nearest.
@@ -126,11 +131,13 @@ impl Part<'_> {
             let verdict = judge.judge(&self.scenario(&keys)?, form.pattern);
             Ok::<_, Error>((form, verdict))
         };
-        let rank = |(_, it): &(Form, Verdict)| (it.differs.len(), it.error);
+        let rank = |(_, it): &(Form, Verdict)| {
+            (it.differs.contains(&"peak alive"), it.differs.len(), it.error)
+        };
         let mut best = judged(arrivals::steady(times))?;
         // A form that is past a scenario's limits is no candidate.
         let mut others = arrivals::patterned(times).filter_map(|form| judged(form).ok());
-        while rank(&best) > (0, 1.0)
+        while rank(&best) > (false, 0, 1.0)
             && let Some(other) = others.next()
         {
             if rank(&other) < rank(&best) {
@@ -152,11 +159,17 @@ impl Part<'_> {
         first.extend((self.start > Span::ZERO).then(|| ("start", Unit::Time.write(self.start.0))));
         let mut text = format!("\n[{}]\n", dotted(&["workloads", self.name]));
         if !differs.is_empty() {
-            let _ = writeln!(text, "# This workload differs from the trace in: {}.", differs.join(", "));
+            let _ = writeln!(
+                text,
+                "# This workload differs from the trace in: {}.",
+                differs.join(", ")
+            );
         }
         for (key, value) in first.iter().chain(keys) {
             let label = match *key {
-                "arrivals" if !differs.is_empty() => "assumed: the nearest fit, which is not like the trace",
+                "arrivals" if !differs.is_empty() => {
+                    "assumed: the nearest fit, which is not like the trace"
+                }
                 _ => "measured",
             };
             let _ = writeln!(text, "{key} = {value}  # {label}");

@@ -44,7 +44,8 @@ impl Sample {
     /// The standard error of the mean of `draws` of these values.
     pub fn standard_error(&self, draws: usize) -> f64 {
         let mean = self.mean().unwrap_or(0.0);
-        let squares: f64 = self.values.iter().map(|&it| (it as f64 - mean) * (it as f64 - mean)).sum();
+        let squares: f64 =
+            self.values.iter().map(|&it| (it as f64 - mean) * (it as f64 - mean)).sum();
         (squares / self.len() as f64 / draws as f64).sqrt()
     }
 
@@ -57,7 +58,8 @@ impl Sample {
     /// The shares of the values that are below `value`, and that are not above it.
     pub fn shares(&self, value: u64) -> [f64; 2] {
         let below = self.values.partition_point(|&it| it < value);
-        [below, self.values.partition_point(|&it| it <= value)].map(|it| it as f64 / self.len() as f64)
+        [below, self.values.partition_point(|&it| it <= value)]
+            .map(|it| it as f64 / self.len() as f64)
     }
 }
 
@@ -81,7 +83,9 @@ fn mean<T: Amount>(distribution: &Distribution<T>) -> f64 {
     };
     let corners: Vec<f64> = match fine {
         Distribution::Quantiles(points) => points.iter().map(|(share, _)| *share).collect(),
-        Distribution::Samples(all) => (1..all.len()).map(|at| at as f64 / all.len() as f64).collect(),
+        Distribution::Samples(all) => {
+            (1..all.len()).map(|at| at as f64 / all.len() as f64).collect()
+        }
         _ => Vec::new(),
     };
     let area = |piece: &[f64]| {
@@ -106,7 +110,8 @@ mod tests {
 
     #[test]
     fn the_mean_of_a_distribution_counts_what_is_too_rare_to_be_drawn() {
-        let rare = vec![(0.0, 1u64), (0.999_999, 1), (0.999_999_000_001, 1_000_001), (1.0, 1_000_001)];
+        let rare =
+            vec![(0.0, 1u64), (0.999_999, 1), (0.999_999_000_001, 1_000_001), (1.0, 1_000_001)];
         let mean = Sample::of(&Distribution::Quantiles(rare), 100).mean().unwrap();
         assert!((mean - 2.0).abs() < 1e-4, "{mean}");
     }

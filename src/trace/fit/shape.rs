@@ -134,7 +134,8 @@ impl<'a> Curve<'a> {
         let most_area = TOLERANCE[1] * self.sample.mean().unwrap_or(0.0);
         while knots.len() < MOST_QUANTILES {
             let worst = |by: fn(&Piece) -> f64| {
-                let splittable = pieces.iter().enumerate().filter(|(_, it)| it.ends[1] - it.ends[0] > 1);
+                let splittable =
+                    pieces.iter().enumerate().filter(|(_, it)| it.ends[1] - it.ends[0] > 1);
                 splittable.max_by(|a, b| by(a.1).total_cmp(&by(b.1)))
             };
             let area: f64 = pieces.iter().map(|piece| piece.area).sum();
@@ -201,18 +202,24 @@ mod tests {
     #[test]
     fn quantiles_keep_mean_and_tail_whatever_the_shape_and_however_it_was_rounded() {
         for (index, shape) in SHAPES.iter().enumerate() {
-            for (count, step) in [101, 3_000, 120_000].into_iter().flat_map(|n| [(n, 1e-6), (n, 1.0), (n, 60.0)]) {
-                let value = |at| (shape((f64::from(at) + 0.5) / f64::from(count)) / step).round() * step;
+            for (count, step) in
+                [101, 3_000, 120_000].into_iter().flat_map(|n| [(n, 1e-6), (n, 1.0), (n, 60.0)])
+            {
+                let value =
+                    |at| (shape((f64::from(at) + 0.5) / f64::from(count)) / step).round() * step;
                 let sample = Sample::new((0..count).map(|at| (1e9 * value(at)) as u64));
                 let curve = Curve::new(&sample);
                 let point = |share| (share as f64 / curve.whole as f64, curve.at(share));
-                let fitted = Distribution::Quantiles(curve.knots().into_iter().map(point).collect());
-                let (drawn, case) = (Sample::of(&fitted, 20_000), format!("{index}: {count} in steps of {step}"));
+                let fitted =
+                    Distribution::Quantiles(curve.knots().into_iter().map(point).collect());
+                let (drawn, case) =
+                    (Sample::of(&fitted, 20_000), format!("{index}: {count} in steps of {step}"));
                 let [theirs, ours] = [&sample, &drawn].map(|it| it.mean().unwrap());
                 assert!((ours - theirs).abs() <= 0.015 * theirs, "{case}: {ours} for {theirs}");
                 assert!(distance(&drawn, &sample) < 0.02, "{case}");
                 for thousandths in [500, 990, 999] {
-                    let [ours, theirs] = [fitted.quantile(thousandths as f64 / 1e3), sample.at(thousandths, 1_000)];
+                    let [ours, theirs] =
+                        [fitted.quantile(thousandths as f64 / 1e3), sample.at(thousandths, 1_000)];
                     assert!(ours.abs_diff(theirs) <= theirs / 1_000, "{case}: at {thousandths}");
                 }
             }

@@ -6,7 +6,7 @@ use sandtable_model::units::Span;
 use super::{CPU, DURATION, END, MEMORY, SANDBOX, START, WORKLOAD};
 use crate::error::Error;
 use crate::trace::Format;
-use crate::trace::collector::{Collector, intern};
+use crate::trace::collector::Collector;
 use crate::trace::operations::{Entry, Kind};
 use crate::trace::table::{Column, Extent, Fault, Field, Layout, Measure, Row, Table, Times};
 
@@ -99,7 +99,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
                 wait: wait.unwrap_or_default(),
                 threads,
                 command: if has_text {
-                    intern(&mut collector.commands, row.name(command)) + 1
+                    collector.command(row.name(command)).map_err(Fault::File)?
                 } else {
                     0
                 },

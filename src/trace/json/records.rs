@@ -6,6 +6,7 @@ use super::Json;
 use super::scanner::Scanner;
 use crate::decimal::Decimal;
 use crate::error::{Error, printable};
+use crate::trace::budget::Watch;
 use crate::trace::source::Source;
 use crate::trace::table::Fault;
 
@@ -16,6 +17,8 @@ const DEEPEST_WRAPPER: usize = 8;
 const MOST_KEPT: usize = 2_000_000;
 /// Those that are dropped, such as the ids of tokens, still take time.
 const MOST_VALUES: usize = 50_000_000;
+/// The memory that is left is looked at after so many values have been kept.
+const WATCHED: usize = 8_192;
 /// A line that begins with one of these, outside any value, is a comment or a Markdown fence.
 const REMARKS: &[u8] = b"/#`";
 
@@ -45,6 +48,11 @@ pub struct Records<'a> {
     values: usize,
     kept: usize,
     is_a_line: bool,
+    /// Whether each record is dropped before the next, and its reader counts what it holds.
+    are_rows: bool,
+    watch: Watch,
+    /// The values that have been kept since the watch was last looked at.
+    unwatched: usize,
 }
 
 /// Whether the text opens as an object does, or a list of them. `[Title]` above a table does not.
@@ -74,7 +82,15 @@ impl<'a> Records<'a> {
             values: 0,
             kept: 0,
             is_a_line: false,
+            are_rows: false,
+            watch: Watch::default(),
+            unwatched: 0,
         })
+    }
+
+    /// The same, for the rows of a table. Only a single large record is then watched for memory.
+    pub fn for_rows(self) -> Self {
+        Self { are_rows: true, ..self }
     }
 
     /// Where the latest record lies in the object that wraps it, as in `data.items`.
@@ -100,6 +116,9 @@ impl<'a> Records<'a> {
 
     fn record(&mut self) -> Result<Option<(u64, Json)>, Fault> {
         (self.values, self.kept, self.is_a_line) = (0, 0, false);
+        if self.are_rows {
+            (self.watch, self.unwatched) = (Watch::default(), 0);
+        }
         if self.depth > 0 && !self.goes_on(b']')? {
             self.next_wrapped_list(false)?;
         }
@@ -166,6 +185,12 @@ impl<'a> Records<'a> {
         };
         if !limit.is_empty() {
             return Err(Fault::File(self.scanner.here(format!("this record {limit}"))));
+        }
+        self.unwatched += usize::from(kept);
+        if self.unwatched == WATCHED {
+            self.unwatched = 0;
+            let place = || self.scanner.source.place(self.scanner.line, "");
+            self.watch.check().map_err(|error| Fault::File(error.at(place())))?;
         }
         match next {
             Some(next) if self.is_a_line && self.begins_a_line(next) => Err(self.unexpected("")),

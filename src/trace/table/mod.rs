@@ -1,5 +1,6 @@
 //! A table as people save it, in CSV or JSON: finds its header, and hands a format the rows that are data.
 
+mod census;
 mod date;
 mod extent;
 mod field;
@@ -187,6 +188,8 @@ impl<'a> Table<'a> {
     pub fn read(mut self, collector: &mut Collector) -> Result<(), Error> {
         self.notation.habits.set(collector.habits.seen);
         (self.open_ends, self.first_clock) = (collector.open_ends, collector.habits.first_clock);
+        self.refuse_too_many_rows(collector.budget.costs)
+            .map_err(|error| self.notation.header.point_at(self.source(), error))?;
         (self.layout().read)(&mut self, collector)?;
         if let Some(doubt) = self.notation.doubt().filter(|_| self.is_ours()) {
             return Err(self.notation.header.point_at(self.source(), doubt));

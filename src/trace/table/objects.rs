@@ -9,8 +9,9 @@ use super::lines::MOST_BYTES;
 use super::record::Record;
 use super::rows::Form;
 use super::search::{Refusal, Search};
-use super::{Fault, frame};
+use super::{Fault, census, frame};
 use crate::error::{Error, printable};
+use crate::trace::budget::Costs;
 use crate::trace::json::{Json, Keep, Records};
 use crate::trace::source::Source;
 
@@ -29,7 +30,7 @@ pub(super) struct Keys {
     shape: Shape,
     /// The other lists of objects in the file, which hold no rows.
     other_lists: Vec<String>,
-    records: usize,
+    pub records: usize,
     first_line: u64,
     /// A line with a true number that has a fraction, which shows the decimal mark.
     pub fraction: Option<u64>,
@@ -58,8 +59,16 @@ pub(super) struct Objects<'a> {
 /// The header that the keys of a JSON file make.
 pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, Refusal> {
     let plain = Keys::of(source, &search, Shape::Plain, FIRST_RECORDS);
+    let costs = Costs::new(search.options);
+    let refuse_too_many = || {
+        census::refuse_too_many_records(source, costs)
+            .map_err(|error| error.at(source.place(1, "")))
+    };
     // One object, or one too long for a record, may be only a wrapper.
     let is_one = !plain.as_ref().is_ok_and(|keys| keys.records > 1);
+    if is_one {
+        refuse_too_many()?;
+    }
     let lists = if is_one { Keys::of_lists(source, &search) } else { Ok(IndexMap::new()) };
     let lists = lists.map_err(Refusal::Stranger)?;
     let mut tables: Vec<_> =
@@ -75,14 +84,17 @@ pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, 
             return Ok(search.accept(header)?);
         }
     }
-    if plain.as_ref().is_ok_and(|keys| keys.consider(&mut search).is_some())
-        && let Some(header) =
-            Keys::of(source, &search, Shape::Plain, usize::MAX)?.consider(&mut search)
-    {
-        return Ok(search.accept(header)?);
+    if plain.as_ref().is_ok_and(|keys| keys.consider(&mut search).is_some()) {
+        refuse_too_many()?;
+        let all = Keys::of(source, &search, Shape::Plain, usize::MAX)?;
+        if let Some(header) = all.consider(&mut search) {
+            return Ok(search.accept(header)?);
+        }
     }
     match plain {
-        Err(error) if lists.is_empty() => Err(Refusal::Stranger(error)),
+        Err(error) if lists.is_empty() => Err(Refusal::Stranger(error.or_help(
+            "a table of any size can have one object on each line, as pandas writes with orient=\"records\", lines=True".into(),
+        ))),
         _ => Err(search.give_up("has no records")),
     }
 }
@@ -122,7 +134,8 @@ impl Keys {
 
     /// Those of each list of objects within the file's one object, by the list's path.
     fn of_lists(source: &Source, search: &Search<'_>) -> Result<IndexMap<String, Self>, Error> {
-        let (mut records, mut lists) = (Records::open(source, ALL, true)?, IndexMap::new());
+        let (mut records, mut lists) =
+            (Records::open(source, ALL, true)?.for_rows(), IndexMap::new());
         // A fault is met again as the rows are read.
         while let Ok(Some((line, record))) = records.next() {
             let name = records.list_path();
@@ -168,11 +181,13 @@ impl Keys {
 
 impl<'a> Objects<'a> {
     pub fn open(source: &'a Source, keys: Keys) -> Result<Self, Error> {
-        let mut records = Records::open(source, ALL, matches!(keys.shape, Shape::Wrapped(_)))?;
+        let mut records =
+            Records::open(source, ALL, matches!(keys.shape, Shape::Wrapped(_)))?.for_rows();
         let rows = match keys.shape {
-            Shape::Frame { by_row } => {
-                records.next().ok().flatten().and_then(|(_, whole)| frame::rows(whole, by_row))
-            }
+            Shape::Frame { by_row } => match records.next() {
+                Err(Fault::File(error)) => return Err(error),
+                whole => whole.ok().flatten().and_then(|(_, it)| frame::rows(it, by_row)),
+            },
             _ => None,
         };
         Ok(Self { source, records, rows: rows.unwrap_or_default().into_iter(), keys })
