@@ -12,7 +12,7 @@ use super::document::{Entry, Origin, Table, Value};
 use super::field::{Field, Fields};
 use super::{TRACE_COPY, quantity, workloads};
 use crate::error::Error;
-use crate::trace::{self, DateOrder, Format, Options, Source, reshape};
+use crate::trace::{self, DateOrder, Format, Options, Purpose, Source, reshape};
 
 /// The keys of a workload that name a trace.
 pub const KEYS: [&str; 2] = ["trace", "draw_from"];
@@ -143,10 +143,11 @@ impl Traces {
 
 impl Loaded {
     fn read(path: &Path, options: &Options, split: bool) -> Result<Self, Error> {
-        let plain = trace::is_a_file(path).then(|| trace::read(path, options)).transpose()?;
+        let reading = &Options { purpose: Purpose::Run, ..options.clone() };
+        let plain = trace::is_a_file(path).then(|| trace::read(path, reading)).transpose()?;
         let (trace, converted) = match plain.filter(|trace| !trace.has_formulas()) {
             Some(trace) => (trace, None),
-            None => trace::convert(path, options).map(|(trace, source)| (trace, Some(source)))?,
+            None => trace::convert(path, reading).map(|(trace, source)| (trace, Some(source)))?,
         };
         let (origin, notes) = (trace.origin, trace.remarks(path));
         let is_split = (trace.workloads().len() > 1).then_some(split);

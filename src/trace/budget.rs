@@ -5,13 +5,15 @@
 
 use sandtable_model::recording::{Recorded, Step};
 
-use super::Options;
+use super::{Options, Purpose};
 use super::operations::Operation;
 use crate::error::Error;
 use crate::{memory_budget, words};
 
 /// Left for buffers, the report and whatever else does not grow with the trace.
 const RESERVE: u64 = 24 << 20;
+/// Left for a run to start with, mostly as address space for its threads.
+const RUN: u64 = 160 << 20;
 /// With its key for sorting, its start and its end.
 const SANDBOX: u64 = (size_of::<Recorded>() as u64 + 32) * 9 / 8 + 4;
 /// It makes way for a step, which is then copied once.
@@ -26,7 +28,7 @@ const FITTED: [u64; 2] = [112, 64];
 /// What each thing in a trace takes, in bytes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Costs {
-    is_for_a_fit: bool,
+    purpose: Purpose,
 }
 
 /// The memory that is left for the rows to come.
@@ -47,16 +49,22 @@ pub(super) struct Watch {
 
 impl Costs {
     pub fn new(options: &Options) -> Self {
-        Self { is_for_a_fit: options.is_for_a_fit }
+        Self { purpose: options.purpose }
+    }
+
+    /// The bytes that the rows may take.
+    pub fn allowance(self) -> u64 {
+        let left = left();
+        if self.purpose == Purpose::Run { left - RUN.min(left / 4 * 3) } else { left }
     }
 
     /// A row of a list, with a name of so many bytes.
     pub fn stay(self, name: usize) -> u64 {
-        SANDBOX + NAME_BYTE * name as u64 + u64::from(self.is_for_a_fit) * FITTED[0]
+        SANDBOX + NAME_BYTE * name as u64 + u64::from(self.purpose == Purpose::Fit) * FITTED[0]
     }
 
     pub fn operation(self) -> u64 {
-        OPERATION + u64::from(self.is_for_a_fit) * FITTED[1]
+        OPERATION + u64::from(self.purpose == Purpose::Fit) * FITTED[1]
     }
 
     /// What a sandbox takes beside its operations. Its name is also held while those are grouped.
@@ -81,7 +89,7 @@ impl Budget {
     }
 
     pub fn spend(&mut self, bytes: u64) -> Result<(), Error> {
-        let total = *self.total.get_or_insert_with(left);
+        let total = *self.total.get_or_insert_with(|| self.costs.allowance());
         self.spent += bytes;
         if self.spent > total { Err(too_large(total, self.rows)) } else { Ok(()) }
     }

@@ -35,7 +35,7 @@ use sandtable_model::recording::Recording;
 use sandtable_model::units::Span;
 
 pub use self::import::{import, is_imported};
-pub use self::options::{DateOrder, Format, Options};
+pub use self::options::{DateOrder, Format, Options, Purpose};
 pub use self::outline::Outline;
 pub use self::reading::{convert, is_a_file, read};
 pub use self::source::{STANDARD_INPUT, Source};

@@ -13,10 +13,18 @@ pub struct Options {
     pub skip_bad_rows: bool,
     /// Cut a row with no start or no end at the edge of the trace's window.
     pub open_ends: bool,
-    /// Whether memory must also be left for fitting a workload to the trace.
-    pub is_for_a_fit: bool,
+    pub purpose: Purpose,
     /// A file of a folder to leave unread, by its canonical path.
     pub except: Option<std::path::PathBuf>,
+}
+
+/// What is to follow the reading, and so needs memory left for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Describe,
+    Fit,
+    Run,
 }
 
 /// A kind of trace file.

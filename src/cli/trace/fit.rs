@@ -6,7 +6,7 @@ use super::{Input, import, name};
 use crate::cli::{columns, print, tell, text};
 use crate::error::{Error, ErrorKind};
 use crate::scenario::dotted;
-use crate::trace::Options;
+use crate::trace::{Options, Purpose};
 use crate::trace::fit::{self, Busiest, Fit, Likeness, Pair, Pattern, Unit};
 use crate::{folder, trace, words};
 
@@ -34,7 +34,7 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
     }
     // An earlier copy within the folder would be read as a part of it.
     let except = copy.canonicalize().ok();
-    let options = Options { except, is_for_a_fit: true, ..input.reading.options()? };
+    let options = Options { except, purpose: Purpose::Fit, ..input.reading.options()? };
     // A pipe cannot be read a second time, should a copy turn out to be needed.
     let (trace, converted) = match *whole || !trace::is_a_file(&input.file) && !input.file.is_dir()
     {

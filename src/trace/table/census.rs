@@ -2,6 +2,7 @@
 //! in a small part of the time that reading it would take.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::BufRead;
 
 use super::Table;
@@ -43,10 +44,16 @@ impl Table<'_> {
     pub(super) fn refuse_too_many_rows(&self, costs: Costs) -> Result<(), Error> {
         let name = self.notation.header.columns[0];
         let (mut rows, mut bytes, mut names) = (0, 0, HashSet::new());
+        let command = self.notation.header.columns.iter().find(|it| it.field.name == "command");
+        let (mut commands, mut command_bytes) = (HashSet::new(), 0);
+        let digest = |text: &str| BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
         self.preview(|row| {
+            if let Some(text) = command.map(|&it| row.text(it)).filter(|it| commands.insert(digest(it))) {
+                command_bytes += costs.entry(text);
+            }
             let text = row.text(name);
             (rows, bytes) = (rows + 1, bytes + text.len());
-            names.insert(text.chars().take(200).collect::<String>());
+            names.insert(digest(text));
             rows < SAMPLED
         })?;
         if rows < SAMPLED {
@@ -56,7 +63,7 @@ impl Table<'_> {
         let [least, likely] = match self.layout().format {
             Format::Operations | Format::Commands => {
                 let sandboxes = costs.operated(length) * names.len() as u64 / rows;
-                [costs.operation(), costs.operation() + sandboxes]
+                [costs.operation(), costs.operation() + sandboxes + command_bytes / rows]
             }
             // Their first column is no name, or most of their rows may be the steps of jobs.
             Format::AzureFunctions => [costs.stay(0); 2],
@@ -64,7 +71,7 @@ impl Table<'_> {
             _ => [costs.stay(length); 2],
         };
         let mut lines = Lines::default();
-        refuse_above([least, likely], |most| match &self.notation.header.form {
+        refuse_above(costs, [least, likely], |most| match &self.notation.header.form {
             Form::Json(keys) => keys.records as u64 > most,
             Form::Text { .. } => exceeds(self.source(), most, |byte| lines.add(byte)),
         })
@@ -76,15 +83,16 @@ pub(super) fn refuse_too_many_records(source: &Source, costs: Costs) -> Result<(
     let mut objects = Objects::default();
     let (least, likely) =
         (costs.operation().min(costs.stay(0)), costs.operation() + costs.operated(USUAL_NAME));
-    refuse_above([least, likely], |most| exceeds(source, most, |byte| objects.add(byte)))
+    refuse_above(costs, [least, likely], |most| exceeds(source, most, |byte| objects.add(byte)))
 }
 
 /// A row takes at `least` so many bytes, and `likely` no more than so many.
 fn refuse_above(
+    costs: Costs,
     [least, likely]: [u64; 2],
     has_more: impl FnOnce(u64) -> bool,
 ) -> Result<(), Error> {
-    let left = budget::left();
+    let left = costs.allowance();
     if has_more(left / least) { Err(budget::too_large(left, left / likely)) } else { Ok(()) }
 }
 
