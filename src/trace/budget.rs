@@ -5,8 +5,8 @@
 
 use sandtable_model::recording::{Recorded, Step};
 
-use super::{Options, Purpose};
 use super::operations::Operation;
+use super::{Options, Purpose};
 use crate::error::Error;
 use crate::{memory_budget, words};
 

@@ -228,7 +228,7 @@ fn a_fit_keeps_bursts_and_busy_hours() {
 #[test]
 fn a_fit_draws_whole_sandboxes_where_the_large_ones_live_longest() {
     let cells = |n| if scattered(n) < 0.1 { (100.0, 16) } else { (1.0, 1) };
-    let desk = Desk::with(&[("t.csv", &list((0..500).map(f64::from), cells))]);
+    let desk = Desk::with(&[("t.csv", &list([0.0; 500].into_iter(), cells))]);
     assert_eq!(desk.json("trace fit t.csv --out w.toml")["workloads"]["trace"]["whole"], true);
     desk.json("run w.toml --set nodes.n.cores=1000 --record sandboxes --out o");
     let rows = desk.rows("o/sandboxes.csv");
@@ -243,7 +243,10 @@ fn a_fit_that_differs_from_its_trace_fails_and_is_not_labelled_as_measured() {
     let desk = Desk::with(&[("t.csv", &list((0..500).map(f64::from), cells))]);
     assert!(desk.error("trace fit t.csv --out w.toml", 1).contains("differs from the trace in"));
     let text = desk.read("w.toml");
-    assert!(text.lines().any(|it| it.starts_with("arrivals") && it.contains("# assumed")), "{text}");
+    assert!(
+        text.lines().any(|it| it.starts_with("arrivals") && it.contains("# assumed")),
+        "{text}"
+    );
 }
 
 #[test]

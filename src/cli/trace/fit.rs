@@ -6,8 +6,8 @@ use super::{Input, import, name};
 use crate::cli::{columns, print, tell, text};
 use crate::error::{Error, ErrorKind};
 use crate::scenario::dotted;
-use crate::trace::{Options, Purpose};
 use crate::trace::fit::{self, Busiest, Fit, Likeness, Pair, Pattern, Unit};
+use crate::trace::{Options, Purpose};
 use crate::{folder, trace, words};
 
 /// The rest are in the JSON.

@@ -140,7 +140,9 @@ impl Part<'_> {
         while rank(&best) > (false, 0, 1.0)
             && let Some(other) = others.next()
         {
-            if rank(&other) < rank(&best) {
+            // A richer form must be good, or else clearly nearer.
+            let (misses_peak, misses, error) = rank(&best);
+            if rank(&other) <= (misses_peak, misses, (0.8 * error).max(1.0)) {
                 best = other;
             }
         }

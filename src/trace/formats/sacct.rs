@@ -69,12 +69,12 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         }
         has_unfinished |= is_under_way;
         let length = match collector.open_ends {
-            OpenEnds::Refused if is_under_way => return Err(Fault::Unusable),
             // Unlike the local times, this is right across a change of the clocks.
             _ if elapsed.exists() => minutes_and_seconds(row.text(elapsed))
                 .map_or_else(|| row.required_span(elapsed), Ok)?
                 .0
                 .into(),
+            OpenEnds::Refused if is_under_way => return Err(row.open(end, "ended after")),
             OpenEnds::Surveyed if is_under_way => row.open_since(start).map(|_| 0)?,
             OpenEnds::Cut(_, last) if is_under_way => (last - row.open_since(start)?).max(0),
             _ => row.interval(start, end).map(|(start, end)| end - start)?,
@@ -99,10 +99,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         ),
         (has_steps, "The rows of job steps are parts of their jobs, and are passed over."),
         (has_unstarted, "Jobs that never started are left out."),
-        (
-            has_unfinished && matches!(collector.open_ends, OpenEnds::Refused),
-            "Jobs that had not ended are left out. --open-ends keeps them for as long as they had run.",
-        ),
+        (has_unfinished, "Jobs that had not ended live for as long as they had run."),
     ];
     notes.into_iter().filter(|(holds, _)| *holds).for_each(|(_, note)| collector.note(note));
     Ok(())

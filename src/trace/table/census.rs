@@ -48,7 +48,9 @@ impl Table<'_> {
         let (mut commands, mut command_bytes) = (HashSet::new(), 0);
         let digest = |text: &str| BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
         self.preview(|row| {
-            if let Some(text) = command.map(|&it| row.text(it)).filter(|it| commands.insert(digest(it))) {
+            if let Some(text) =
+                command.map(|&it| row.text(it)).filter(|it| commands.insert(digest(it)))
+            {
                 command_bytes += costs.entry(text);
             }
             let text = row.text(name);

@@ -123,7 +123,7 @@ impl Extent {
         }
         row.notation.saw(Habit::Open);
         match self.open_ends {
-            OpenEnds::Refused => Err(open(row, start, "began before")),
+            OpenEnds::Refused => Err(row.open(start, "began before")),
             OpenEnds::Surveyed => to.map(|to| (to, to)).ok_or(Fault::Unusable),
             OpenEnds::Cut(first, last) => Ok((first, to.unwrap_or(last).max(first))),
         }
@@ -134,7 +134,7 @@ impl Extent {
         row.notation.saw(Habit::Open);
         match self.open_ends {
             OpenEnds::Refused => {
-                Err(open(row, if end.exists() { end } else { duration }, "ended after"))
+                Err(row.open(if end.exists() { end } else { duration }, "ended after"))
             }
             OpenEnds::Surveyed => Ok((from, from)),
             OpenEnds::Cut(_, last) => Ok((from, last.max(from))),
@@ -165,12 +165,13 @@ impl Extent {
         }
         let [stated, stamped] = [stated, stamped].map(|it| words::seconds(it as f64 / 1e9));
         let [from, to, length] = [start, end, duration].map(|column| row.title(column));
+        let unit = if row.has_unit(duration) { "" } else { "_s" };
         let error = Error::input(format!(
             "{} is {stated}, but from `{from}` to `{to}` is {stamped}",
             row.quote(duration)
         ))
         .help(format!(
-            "say which counts, with --columns \"end={to}\" or --columns \"duration={length}\""
+            "say which counts, with --columns \"end={to}\" or --columns \"duration{unit}={length}\""
         ));
         Err(if self.most_agree { Fault::Row(error) } else { Fault::File(error) })
     }
@@ -205,9 +206,10 @@ impl Extent {
             if best.closely == voters {
                 break;
             }
+            // Any unit that is fine enough agrees roughly with stamps that hardly differ.
             let mut votes = Votes::default();
             self.poll(table, |row| votes.add(self.excess_under(row, &times, 1)))?;
-            if votes > best && 2 * votes.roughly > voters {
+            if votes > best && 2 * votes.roughly > voters && 4 * votes.closely >= voters {
                 let title = printable(table.notation.header.title(column), 60);
                 self.finding = Some(format!(
                     "`{title}` has no unit, and was read as {name}, under which start, end and \
@@ -292,11 +294,4 @@ impl Votes {
 /// By how much two lengths differ, beyond `rounding` and a twentieth.
 fn excess(stamped: i128, stated: i128, rounding: i128) -> i128 {
     (stamped - stated).abs() - rounding - stamped / 20
-}
-
-fn open(row: &Row<'_>, column: Column, when: &str) -> Fault {
-    let error = Error::input(format!("`{}` has no value", row.title(column)));
-    Fault::Row(error.help(format!(
-        "if the row {when} the trace's window, --open-ends cuts such rows at the window's edge"
-    )))
 }

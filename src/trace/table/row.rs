@@ -211,6 +211,14 @@ impl<'a> Row<'a> {
         Fault::Row(Error::input(format!("`{}` has no value", self.notation.header.title(column))))
     }
 
+    /// The fault of a row that lacks a time, perhaps because it began or ended outside the trace.
+    pub fn open(&self, column: Column, when: &str) -> Fault {
+        let error = Error::input(format!("`{}` has no value", self.title(column)));
+        Fault::Row(error.help(format!(
+            "if the row {when} the trace's window, --open-ends cuts such rows at the window's edge"
+        )))
+    }
+
     /// The fault of a cell, where `how` completes the sentence.
     pub fn wrong(&self, column: Column, how: &str) -> Fault {
         Fault::Row(Error::input(format!("{} {how}", self.quote(column))))

@@ -153,7 +153,8 @@ fn a_reservation_is_the_whole_jobs_in_powers_of_1024() {
     let of = |name| reservations(&read(&case(name), &Options::default()).unwrap());
     let both = |cpu, memory| (Some(cpu), Some(memory));
     assert_eq!(of("jobs.swf"), [both(4.0, 4 * 2), both(2.0, 1), (Some(1.0), None)]);
-    assert_eq!(of("sacct.txt"), [both(4.0, 4 * 500), both(16.0, 2 * 1_536), both(1.0, 8_192)]);
+    let one = both(1.0, 8_192);
+    assert_eq!(of("sacct.txt"), [both(4.0, 4 * 500), both(16.0, 2 * 1_536), one, one]);
     assert_eq!(of("vmtable.csv"), [both(1.0, 768), both(2.0, 3_584), both(30.0, 70 * 1_024)]);
     assert_eq!(of("harbor-job"), [both(2.0, 2_048), (None, None)]);
     let listed = "JobID|Start|End|AllocTRES|ReqMem|\n1|5|7|billing=9,cpu=8,gres/gpumem=1G,mem=62.50G|1G|\n2|6|7||0?|";

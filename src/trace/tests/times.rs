@@ -187,6 +187,7 @@ fn open_rows_are_cut_at_the_window_which_begins_at_zero_only_for_times_elapsed()
     assert_eq!((stats.sandbox_seconds, stats.command_seconds), (6.0 + 5.0, 4.0 + 5.0));
     let jobs =
         "JobID|Start|End|State\n1|10|Unknown|RUNNING\n2|20|50|COMPLETED\n3|None|None|PENDING\n";
+    assert_refused(jobs, &Options::default(), &["t.csv:2", "--open-ends"]);
     assert_stays(jobs, &open_ends(), &[(0, 40_000), (10_000, 30_000)]);
 }
 
