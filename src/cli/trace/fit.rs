@@ -112,7 +112,9 @@ fn describe(name: &str, likeness: &Likeness) -> Vec<String> {
         let words = match it.unit {
             Unit::Time => words::seconds,
             Unit::Bytes => words::bytes,
-            _ => words::number,
+            Unit::Cores | Unit::Count => words::number,
+            Unit::CoreSeconds => |value| format!("{} core-s", words::number(value)),
+            Unit::MibSeconds => |value| format!("{}-s", words::bytes(value * 1_048_576.0)),
         };
         let pairs = [it.mean, it.p50, it.p99]
             .map(|pair| format!("{} / {}", words(pair.trace), words(pair.workload)));
@@ -130,7 +132,8 @@ fn describe(name: &str, likeness: &Likeness) -> Vec<String> {
     rows.push(vec!["peak alive".into(), counts(likeness.peak_alive)]);
     rows.push(vec![format!("peak arrivals in {}", words::seconds(within_s)), counts(most)]);
     let mut verdict = vec![match &likeness.differs[..] {
-        [] => "It matches the trace.".into(),
+        [] if likeness.pattern == Pattern::Steady => "It matches the trace.".into(),
+        [] => "It matches the trace in its sandboxes, its peaks and its mean gap.".into(),
         differs => format!("It differs from the trace in: {}.", differs.join(", ")),
     }];
     if !likeness.needs_whole.is_empty() {

@@ -20,7 +20,7 @@ pub(super) enum Form {
 
 pub(super) enum Rows<'a> {
     Text(Lines<'a>, Separator),
-    Json(Objects<'a>),
+    Json(Box<Objects<'a>>),
 }
 
 impl Form {
@@ -40,7 +40,7 @@ impl<'a> Rows<'a> {
                 while lines.number < *below && lines.advance()? {}
                 Ok(Self::Text(lines, *separator))
             }
-            Form::Json(keys) => Objects::open(source, keys.clone()).map(Self::Json),
+            Form::Json(keys) => Objects::open(source, keys.clone()).map(Box::new).map(Self::Json),
         }
     }
 
