@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use crate::action::{Task, Action, Completion, OpId};
-use crate::api::{ExecSpec, ApiError, Output, Request, RequestId};
+use crate::action::{Action, Completion, OpId, Task};
+use crate::api::{ApiError, ExecSpec, Output, Request, RequestId};
 use crate::facts::Fact;
-use crate::ids::{Label, CommandId, IncidentId, NodeId, PoolId, SandboxId, SnapshotId, WorkloadId};
+use crate::ids::{CommandId, IncidentId, Label, NodeId, PoolId, SandboxId, SnapshotId, WorkloadId};
 use crate::lifecycle::Reason;
 use crate::resources::Needs;
 use crate::units::{Span, Time};

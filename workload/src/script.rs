@@ -144,11 +144,17 @@ impl Script {
         let scratch = self.sampler.draw(scratch, index, step, Quantity::Scratch);
         let portion = Portion { step, of: parts, scratch };
         if self.recording.is_some() {
-            let includes_overhead = self.recorded_step(index, step).is_some_and(|it| it.includes_overhead);
+            let includes_overhead =
+                self.recorded_step(index, step).is_some_and(|it| it.includes_overhead);
             let (work, text) = (self.work(index, step), self.text_id(index, step));
             return ExecSpec { work, text, portion, includes_overhead };
         }
-        ExecSpec { work: self.drawn_work(index, step), text: self.listed_text(step), portion, includes_overhead: false }
+        ExecSpec {
+            work: self.drawn_work(index, step),
+            text: self.listed_text(step),
+            portion,
+            includes_overhead: false,
+        }
     }
 
     /// A step's work as it is asked for. The sandbox's reservation may allow it fewer threads.

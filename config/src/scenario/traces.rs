@@ -14,7 +14,7 @@ use super::document::{Entry, Origin, Table, Value};
 use super::workloads::WorkloadKeys;
 use super::{TRACE_COPY, quantity};
 use crate::error::Error;
-use crate::trace::{self, DateOrder, Format, Options, Source, reshape};
+use crate::trace::{self, DateOrder, Format, Options, Purpose, Source, reshape};
 
 crate::keys! {
     /// # Trace
@@ -188,10 +188,11 @@ pub fn is_given_by(recording: &Recording, key: &str, forks: bool) -> bool {
 
 impl Loaded {
     fn read(path: &Path, options: &Options, split: bool) -> Result<Self, Error> {
-        let plain = trace::is_a_file(path).then(|| trace::read(path, options)).transpose()?;
+        let reading = &Options { purpose: Purpose::Run, ..options.clone() };
+        let plain = trace::is_a_file(path).then(|| trace::read(path, reading)).transpose()?;
         let (trace, converted) = match plain.filter(|trace| !trace.has_formulas()) {
             Some(trace) => (trace, None),
-            None => trace::convert(path, options).map(|(trace, source)| (trace, Some(source)))?,
+            None => trace::convert(path, reading).map(|(trace, source)| (trace, Some(source)))?,
         };
         let (origin, notes) = (trace.origin, trace.remarks(path));
         let is_split = (trace.workloads().len() > 1).then_some(split);
@@ -279,6 +280,15 @@ impl TraceKeys {
         if let Some(key) = for_commands.filter(|_| recording.steps.is_empty()) {
             return Err(key.error("is for a trace's commands, and this one has none"));
         }
+        let make_room = |recording: &Recording, copies, key: Key<'_>| {
+            reshape::make_room(recording, copies).map_err(|error| error.at(key.place()))
+        };
+        // The first change is made to a copy, since other workloads may share the trace.
+        if let Some(key) =
+            ["cpu_share", "think", "speed"].into_iter().find_map(|name| key.get(name))
+        {
+            make_room(&recording, 1, key)?;
+        }
         if let Some(Share(share)) = self.cpu_share {
             reshape::assume_cpu(Arc::make_mut(&mut recording), share);
         }
@@ -287,6 +297,7 @@ impl TraceKeys {
         }
         let most = (limits::SANDBOXES / recording.sandboxes.len() as u64).max(1);
         if let copies @ 2.. = key.at("copies").at_most(self.copies.0, most)? {
+            make_room(&recording, copies, key.at("copies"))?;
             recording = Arc::new(reshape::multiply(&recording, copies));
         }
         if let Some(Factor(speed)) = self.speed {

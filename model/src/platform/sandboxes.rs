@@ -220,11 +220,13 @@ impl<S: Default> SandboxTable<S> {
     #[inline(always)]
     pub fn view(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
         let row = self.rows.get_mut(id.slot as usize)?;
-        (row.generation == id.generation && row.flags.contains(Flags::HAS_CLIENT)).then(|| SandboxView {
-            label: row.label(),
-            state: row.state,
-            commands: row.commands,
-            session: &mut row.session,
+        (row.generation == id.generation && row.flags.contains(Flags::HAS_CLIENT)).then(|| {
+            SandboxView {
+                label: row.label(),
+                state: row.state,
+                commands: row.commands,
+                session: &mut row.session,
+            }
         })
     }
 

@@ -83,14 +83,24 @@ impl<O: Observer> World for Hardware<O> {
         let (Some((cost, cost_mask)), None, false) =
             (self.costs.fixed_exec(workload), &self.paging, spec.includes_overhead)
         else {
-            return self.start(node, OpId::Exec(command), Action { label, task: Task::Exec(*spec) });
+            return self.start(
+                node,
+                OpId::Exec(command),
+                Action { label, task: Task::Exec(*spec) },
+            );
         };
         let mode = self.modes[workload.index()];
-        let number = self.ops.add(OpId::Exec(command), node, (work.threads, mode), self.queue.now(), |lengths| {
-            lengths[..COMMAND_CPU].copy_from_slice(cost);
-            (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (work.cpu, work.wait);
-            cost_mask | stage_mask(&[work.cpu, work.wait]) << COMMAND_CPU
-        });
+        let number = self.ops.add(
+            OpId::Exec(command),
+            node,
+            (work.threads, mode),
+            self.queue.now(),
+            |lengths| {
+                lengths[..COMMAND_CPU].copy_from_slice(cost);
+                (lengths[COMMAND_CPU], lengths[COMMAND_CPU + 1]) = (work.cpu, work.wait);
+                cost_mask | stage_mask(&[work.cpu, work.wait]) << COMMAND_CPU
+            },
+        );
         if cost_mask == 0 && work.cpu != Span::ZERO {
             self.start_cpu_task(number, work.cpu, work.threads);
         } else {

@@ -55,7 +55,7 @@ impl<'a> Options<'a> {
         }
     }
 
-    pub(crate) fn new(given: BTreeMap<String, Key<'a>>) -> Self {
+    pub fn new(given: BTreeMap<String, Key<'a>>) -> Self {
         Self { given, asked: Vec::new() }
     }
 

@@ -75,7 +75,12 @@ impl<S: Default> Model<S> {
         match self.state(command.sandbox) {
             State::Running => {
                 let id = command.sandbox;
-                cx.world.start_command(self.sandboxes.node(id), command, self.sandboxes.label(id), &spec);
+                cx.world.start_command(
+                    self.sandboxes.node(id),
+                    command,
+                    self.sandboxes.label(id),
+                    &spec,
+                );
             }
             _ => self.backlog.push(command.sandbox, Held::PreparedCommand(command, spec)),
         }

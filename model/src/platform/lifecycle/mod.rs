@@ -243,7 +243,9 @@ impl<S: Default> Model<S> {
 
     pub(crate) fn dispatch(&mut self, event: &Event, cx: &mut Context<'_, impl World>) {
         match *event {
-            Event::Done(completion) => self.complete(completion, cx).into_iter().for_each(|reply| self.outbox.push(reply)),
+            Event::Done(completion) => {
+                self.complete(completion, cx).into_iter().for_each(|reply| self.outbox.push(reply))
+            }
             _ if self.is_halted => {}
             Event::Begin => {
                 self.incidents.schedule_all(cx);
