@@ -3,6 +3,7 @@
 //! Sandtable runs its whole model, with shared CPU, histograms and a timeline. The other two have only
 //! timers and two-choice placement, and their events carry their own state, so they look nothing up.
 //! The bare loop has Sandtable's queue and draws, and so is the limit of what its model could reach.
+//! A last case has an RL job ask for the same sandboxes, to show what a job adds to their cost.
 
 use std::cell::RefCell;
 use std::process::{Command, Stdio};
@@ -18,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use simcore::{Event, EventHandler, Simulation, SimulationContext};
 
 const SCENARIO: &str = include_str!("../tests/cases/speed/churn.toml");
+/// The same sandboxes in two batches.
+const AS_A_JOB: &str = include_str!("../tests/cases/speed/churn-job.toml");
 const ROUNDS: usize = 9;
 const ENGINE: &str = "CHURN_ENGINE";
 
@@ -163,8 +166,8 @@ fn on_a_bare_loop() -> Work {
     cluster.work
 }
 
-fn on_sandtable() -> Result<Work, Error> {
-    let summary = Layers::from_text(SCENARIO)?.resolve()?.simulate()?;
+fn on_sandtable(scenario: &str) -> Result<Work, Error> {
+    let summary = Layers::from_text(scenario)?.resolve()?.simulate()?;
     let figure = |name| summary.figure(name).unwrap_or_default() as u64;
     Ok(Work {
         completed: figure("sandboxes.completed"),
@@ -177,7 +180,8 @@ fn on_sandtable() -> Result<Work, Error> {
 fn measure(engine: &str) -> Result<(), Error> {
     let began = ProcessTime::now();
     let work = match engine {
-        "sandtable" => on_sandtable()?,
+        "sandtable" => on_sandtable(SCENARIO)?,
+        "job" => on_sandtable(AS_A_JOB)?,
         "simcore" => on_simcore(),
         _ => on_a_bare_loop(),
     };
@@ -200,8 +204,8 @@ fn main() -> Result<(), Error> {
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    println!("CPU seconds: Sandtable  simcore  bare loop");
-    let (mut faster, mut slower) = (Vec::new(), Vec::new());
+    println!("CPU seconds: Sandtable  simcore  bare loop  as a job");
+    let (mut faster, mut slower, mut with_job) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let [(ours, work), others @ ..] = ["sandtable", "simcore", "bare"].map(timed);
         for (_, theirs) in others {
@@ -209,12 +213,16 @@ fn main() -> Result<(), Error> {
             assert!(work.peak_alive.abs_diff(theirs.peak_alive) < work.peak_alive / 100);
         }
         let [(peer, _), (bare, _)] = others;
-        println!("{ours:>22.2}{peer:>9.2}{bare:>11.2}");
+        let (job, of_job) = timed("job");
+        assert_eq!(work.commands, of_job.commands);
+        println!("{ours:>22.2}{peer:>9.2}{bare:>11.2}{job:>10.2}");
+        with_job.push(job / ours);
         faster.push(peer / ours);
         slower.push(ours / bare);
     }
     println!("Sandtable is {} times as fast as simcore.", spread(faster));
     println!("It takes {} times as long as the bare loop.", spread(slower));
+    println!("As a job, the same work takes {} times as long.", spread(with_job));
     Ok(())
 }
 

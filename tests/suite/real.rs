@@ -1,6 +1,5 @@
 //! The model on real processes and microVMs, and what is left when a run is cut short.
 
-use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};

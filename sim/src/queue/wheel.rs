@@ -82,8 +82,6 @@ impl<T: Copy> Wheel<T> {
         }
         self.ends[place] = end as u32 + 1;
         self.entries[end] = entry;
-        // The bucket's next cache line is then at hand by the time that it is written.
-        prefetch(self.entries.as_ptr().wrapping_add(end + 3));
     }
 
     /// The earliest bucket that holds anything, and how much.
