@@ -325,7 +325,7 @@ const BATCH: &str = "nodes.n = { count = 3, cores = 2, price = '$1/h' }
 
 fn failed_plan(scenario: &str) -> (Value, Desk) {
     let desk = Desk::with(&[("s.toml", scenario)]);
-    desk.error("plan s.toml --least nodes.n.count --out o", 1);
+    desk.error("plan s.toml --least nodes.n.count --range 1..2000 --out o", 1);
     (serde_json::from_str(&desk.read("o/plan.json")).unwrap(), desk)
 }
 
