@@ -105,11 +105,11 @@ impl Search<'_> {
             (1.0 / ALIKE..=ALIKE).contains(&(before.shortfall / finding.shortfall))
         };
         let flat = self.findings.values().rev().skip(1).take_while(is_flat).count();
+        let flat = if generous && self.knob.is_stepped() { flat } else { 0 };
         let stride = match ratio.max(1.0 / ratio) {
-            _ if generous && flat > 0 && self.knob.is_stepped() => {
-                // More of the work would make a run much longer, but more nodes do not.
-                if flat > 1 && self.knob.path[0] == "nodes" { 32.0 } else { 4.0 }
-            }
+            // More of the work would make a run much longer, but more nodes do not.
+            _ if flat > 1 && self.knob.path[0] == "nodes" => 32.0,
+            _ if flat > 0 => 4.0,
             ..1.1 => 1.125,
             ..1.4 => 1.25,
             ..2.0 => 1.5,
