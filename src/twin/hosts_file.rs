@@ -33,7 +33,7 @@ keys! {
     struct HostsFile {
         /// This is the version of the file format.
         format: Option<Whole<1>> => "1",
-        /// Each is a machine, or a Slurm cluster.
+        /// A host is one machine, or a Slurm cluster.
         hosts: Named<HostKeys> = {},
     }
 

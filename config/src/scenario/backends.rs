@@ -40,6 +40,7 @@ crate::keys! {
         /// Each layer adds this to a create.
         mount: MountKeys = {},
         /// `sim calibrate` records the range that it measured.
+        #[schemars(extend("x-unit" = "table"))]
         calibration: Option<CalibrationKeys> => "",
         /// Each sandbox has this much more resident.
         overhead: DataSize = 0,

@@ -30,7 +30,6 @@ pub const FORMS: [&[&str]; 9] = [
 ];
 
 crate::keys! {
-    /// An event has one effect. Nodes are given by their names, their groups' names, or a draw.
     pub struct EventKeys {
         /// It begins then.
         at: TimeSpan = 0,
@@ -72,10 +71,11 @@ crate::keys! {
     }
 
     /// # Draw
+    /// An event names nodes or groups, or else draws them.
     pub struct DrawKeys {
-        /// This many random nodes are hit.
+        /// This many nodes are hit.
         nodes: Option<CountOrShare> => "",
-        /// This many random racks are hit.
+        /// This many racks are hit.
         racks: Option<CountOrShare> => "",
         /// They come from these groups.
         of: Option<OneOrMany<String>> => "all",
@@ -95,7 +95,7 @@ crate::quantities! {
     /// The millionths of a speed that are left.
     Remainder(u32), "share":
         |text| require(Millionths::parse(text)?, |left| *left >= 100, "must be at least 0.01%");
-    CountOrShare(Portion), "integer, share": |text| match text.ends_with('%') {
+    CountOrShare(Portion), "int, share": |text| match text.ends_with('%') {
         true => quantity::share(text).map(Portion::Share),
         false => Whole::<0, NODES>::parse(text).map(Portion::Count),
     };

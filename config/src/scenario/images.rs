@@ -14,11 +14,11 @@ use crate::error::Error;
 crate::keys! {
     pub struct StoreKeys {
         /// All transfers share this.
-        bandwidth: Option<Bandwidth> => "no limit",
+        bandwidth: Option<Bandwidth> => "",
         /// Each request waits this long for its bytes.
         latency: TimeSpan = 0,
         /// This many requests run at once.
-        max_requests: Option<Whole<1, 1_000_000_000>> => "no limit",
+        max_requests: Option<Whole<1, 1_000_000_000>> => "",
         /// A node that has the bytes serves them instead.
         peers: bool = false,
     }

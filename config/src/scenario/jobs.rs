@@ -19,7 +19,7 @@ crate::keys! {
     pub struct JobKeys {
         /// The job replaces this workload's `arrivals`.
         workload: Option<String> => "the only one",
-        /// It has this many trainers: by default one, unless it has `arrivals`.
+        /// It has this many trainers. Without `arrivals`, the default is 1.
         count: Option<Whole<0, 1_000_000>> => "",
         /// Arrivals count from this time.
         start: TimeSpan = 0,

@@ -19,7 +19,7 @@ use crate::error::Error;
 // for a key with `x-storage` only if some workload uses storage.
 crate::keys! {
     pub struct NodeKeys {
-        /// The nodes are called `NAME-0` and so on. 0 drops the group.
+        /// There are this many nodes. 0 drops the group.
         count: Whole<0, NODES> = 1,
         /// A rack holds this many nodes.
         per_rack: Option<Whole<1, NODES>> => "",
@@ -27,17 +27,17 @@ crate::keys! {
         cores: Option<Whole<1, 1_000_000_000>> => "required",
         /// A node has this much memory.
         #[schemars(extend("x-ideal" = "Memory has no limit on the nodes of"))]
-        memory: Option<Memory> => "no limit",
+        memory: Option<Memory> => "",
         /// Reservations may total this times `cores`.
         cpu_overcommit: Overcommit = 1,
         /// Reservations may total this times `memory`.
         memory_overcommit: Overcommit = 1,
         /// A node holds at most this many sandboxes.
         #[schemars(extend("x-ideal" = "The number of sandboxes has no limit on the nodes of"))]
-        max_sandboxes: Option<Whole<1>> => "no limit",
+        max_sandboxes: Option<Whole<1>> => "",
         /// This many creates run at once, and the rest wait.
         #[schemars(extend("x-ideal" = "Any number of creates may run at once on the nodes of"))]
-        start_slots: Option<Whole<1, { u32::MAX as u64 }>> => "no limit",
+        start_slots: Option<Whole<1, { u32::MAX as u64 }>> => "",
         /// Only these backends run here.
         backends: Option<OneOrMany<String>> => "all",
         /// A core does this many seconds of CPU work a second.
@@ -46,18 +46,18 @@ crate::keys! {
         price: Option<Price> => "",
         /// The network carries this in each direction.
         #[schemars(extend("x-ideal" = "The network has no limit on the nodes of", "x-storage" = true))]
-        network: Option<Bandwidth> => "no limit",
+        network: Option<Bandwidth> => "",
         /// The disk writes this fast.
         #[schemars(extend("x-ideal" = "The disk has no limit on the nodes of", "x-storage" = true))]
-        disk: Option<Bandwidth> => "no limit",
+        disk: Option<Bandwidth> => "",
         /// A node has this much room for layers.
         #[schemars(extend("x-ideal" = "The cache has no limit on the nodes of", "x-storage" = true))]
-        cache: Option<Size> => "no limit",
+        cache: Option<Size> => "",
         /// A thread runs this fast while its SMT sibling is busy.
         sibling_speed: Percent<10, 100> = "100%",
         /// Threads run this fast on a fully busy node.
         busy_speed: Percent<10, 100> = "100%",
-        /// A half busy node loses this much speed to threads that queue needlessly.
+        /// A half busy node loses this much speed to run queues.
         collisions: Percent<0, 50> = 0,
         /// Normal and best-effort work never share a core.
         core_scheduling: bool = false,

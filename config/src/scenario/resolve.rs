@@ -25,7 +25,7 @@ crate::keys! {
     /// # Scenario keys
     /// A key with no default is off, free or unlimited until it is set.
     pub struct ScenarioKeys {
-        /// This is the version of the file format.
+        /// The file has this format version.
         format: Option<Whole<1>> => "1",
         /// The file is laid over this preset or relative path.
         extends: Option<String> => "",
@@ -35,31 +35,32 @@ crate::keys! {
         duration: Option<RunLength> => "",
         /// The figures leave out this much of the start.
         warmup: TimeSpan = 0,
-        /// Each is a group of like nodes.
+        /// Each table is a group of like nodes.
         nodes: Named<NodeKeys> = {},
-        /// It places sandboxes on nodes.
+        /// The scheduler places sandboxes on nodes.
         scheduler: SchedulerKeys = {},
-        /// Each says what a kind of sandbox costs.
+        /// A backend says what a kind of sandbox costs.
         backends: Named<BackendKeys> = {},
-        /// It serves layers to the nodes.
+        /// The store serves layers to the nodes.
         store: StoreKeys = {},
-        /// Images are stacks of these.
+        /// An image is a stack of layers.
         layers: Named<LayerKeys> = {},
-        /// Each is a stream of like sandboxes.
+        /// A workload is a stream of like sandboxes.
         workloads: Named<WorkloadKeys> = {},
-        /// Each is an RL job that asks for batches of rollouts.
+        /// An RL job asks for batches of rollouts.
         jobs: Named<JobKeys> = {},
-        /// Each keeps warm sandboxes to lend.
+        /// A pool lends out warm sandboxes.
         pools: Named<PoolKeys> = {},
-        /// Each is a tenant with a quota.
+        /// A project is a tenant with a quota.
         projects: Named<ProjectKeys> = {},
-        /// It rents nodes when they are needed.
+        /// The cloud rents nodes on demand.
         cloud: Option<CloudKeys> => "",
-        /// Each is one failure or preemption.
+        /// An event is one failure or preemption.
         events: Named<EventKeys> = {},
         /// Each bounds a figure, as in `makespan_s = "< 1h"`.
+        #[allow(dead_code, reason = "a goal's unit depends on its figure, so `goals` reads the table")]
         goals: OpenTable = {},
-        /// `sim check` reads this.
+        /// `sim check` compares a run with a baseline.
         check: CheckKeys = {},
     }
 }
@@ -108,14 +109,13 @@ impl Layers {
         let dropped = dropped.map(|(name, _)| format!("workloads.{name}."));
         let dropped: Vec<_> =
             dropped.chain(skipped.iter().map(|name| format!("events.{name}."))).collect();
-        let goals = top.get("goals").filter(|_| !keys.goals.0.is_empty());
         let mut calibrations: Vec<_> =
             keys.backends.values().map(BackendKeys::calibrated_range).collect();
         calibrations.resize(model.backends.len(), None);
         let priced = keys.nodes.iter().filter_map(|(name, it)| Some((name, it.price.as_ref()?)));
         Ok(Scenario {
             warmup: keys.warmup.0,
-            goals: goals::goals(goals, &model, &dropped, &mut self.notes)?,
+            goals: goals::goals(top.get("goals"), &model, &dropped, &mut self.notes)?,
             prices: prices::read(priced, &top.at("nodes"), &model)?,
             gate: Gate::new(&keys.check, &top.at("check"), &model)?,
             model,

@@ -12,7 +12,7 @@ use crate::error::Error;
 
 crate::keys! {
     pub struct SchedulerKeys {
-        /// This policy chooses a node. `sim policies` lists them.
+        /// One of `sim policies` chooses the node.
         #[schemars(extend(
             "x-unit" = "text",
             "anyOf" = [{ "enum": Vec::from_iter(BUILT_IN.iter().map(|it| it.name)) }, { "type": "string" }],

@@ -44,25 +44,25 @@ crate::keys! {
         lease: CostKeys = {},
         /// This is paid between two uses.
         reset: Option<CostKeys> => "the backend's",
-        /// Members start from a snapshot.
+        /// Members take this as a workload does.
         restore: bool = false,
-        /// Members run on this backend.
+        /// Members take this as a workload does.
         backend: Option<String> => "the only one",
-        /// Each reserves this much CPU.
+        /// Members take this as a workload does.
         cpu: Drawn<CoreCount> = 1,
-        /// Each reserves this much memory.
+        /// Members take this as a workload does.
         memory: Drawn<Size> = 0,
-        /// Each touches this much memory.
+        /// Members take this as a workload does.
         resident: Drawn<DataSize> = 0,
-        /// Each rewrites this much of its snapshot.
+        /// Members take this as a workload does.
         rewrites: Option<Share> => "as a workload",
-        /// This is their top layer.
+        /// Members take this as a workload does.
         image: Option<String> => "",
-        /// This is how it reaches a node.
+        /// Members take this as a workload does.
         loading: LoadingMode = "on-demand",
-        /// A boot starts to fetch this much.
+        /// Members take this as a workload does.
         prefetch: ShareOrFlag = 0,
-        /// Their own work has this priority.
+        /// Members take this as a workload does.
         class: IsBestEffort = "normal",
     }
 

@@ -106,3 +106,13 @@ exec_s.p99 = "< 1s"
     let again = Layers::from_text(expected).unwrap().resolve().unwrap();
     assert_eq!((again.model.seed, format!("{again:?}")), (u64::MAX, expected.into()));
 }
+
+#[test]
+fn a_pools_idle_timeout_does_not_expire_its_members_as_a_workloads_would() {
+    let pool = resolve("pools.p = { size = 1, min = 1, idle_timeout = '1s' }")
+        .unwrap()
+        .model
+        .pools
+        .remove(0);
+    assert!(pool.idle_timeout.is_some() && pool.members.idle_timeout.is_none());
+}

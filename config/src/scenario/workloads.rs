@@ -68,7 +68,7 @@ crate::keys! {
         pack: Option<String> => "",
         /// It really touches this much memory.
         resident: Drawn<DataSize> = 0,
-        /// It rewrites this much of the memory that it shares with a snapshot.
+        /// It rewrites this much of a snapshot's shared memory.
         // Measured: the most that a CPython guest on Firecracker rewrote, after a full collection.
         rewrites: Share = "20%",
         /// Resident memory grows by this over its commands.
@@ -77,7 +77,7 @@ crate::keys! {
         scratch: Drawn<DataSize> = 0,
         /// Best-effort work gets only the CPU that is left.
         class: IsBestEffort = "normal",
-        /// This many in a row share an image, and count for a job only together.
+        /// This many in a row share an image and count as one.
         group: Option<Whole<1, 1_000_000>> => "",
         /// The client asks again if a sandbox is late, rejected or failed.
         retry: OrFalse<RetryKeys> = false,

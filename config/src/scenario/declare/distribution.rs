@@ -28,8 +28,8 @@ pub const DISTRIBUTION_FORMS: [&[&str]; 5] =
     [&["exp"], &["uniform"], &["p50", "p99"], &["quantiles"], &["samples"]];
 
 crate::keys! {
-    /// # ∿
-    /// A key marked ∿ also takes a distribution in one of these forms, such as `{ exp = "2s" }`.
+    /// # Distribution
+    /// A key marked ∿ also takes one of these, as in `{ exp = "2s" }`.
     struct DistributionKeys {
         /// Draws are exponential with this mean.
         exp: Option<Literal> => "",

@@ -18,7 +18,8 @@ pub use reader::{Problem, from_toml};
 /// manual. What follows the type says what happens when the key is left out:
 ///
 /// - `count: Whole<0> = 1` has a default, which is written as it would be in TOML.
-/// - `memory: Option<Size> => "no limit"` becomes `None`, and the manual shows these words.
+/// - `of: Option<String> => "all"` becomes `None`, and the manual shows these words. They
+///   are empty for a key that is simply off or unlimited.
 /// - `size: Size` is required.
 ///
 /// A table that several keys share has a `# title` in its doc comment, which names its type.

@@ -57,7 +57,7 @@ macro_rules! quantities {
 }
 
 quantities! {
-    Whole<const LEAST, const MOST = { u64::MAX }>(u64), "integer":
+    Whole<const LEAST, const MOST = { u64::MAX }>(u64), "int":
         |text| within(quantity::whole(text)?, LEAST..=MOST);
     Number(f64), "number": quantity::number;
     TimeSpan(Span), "time": quantity::span;
