@@ -33,14 +33,11 @@ fn snapshots(run: &Run) -> usize {
     folders.filter_map(|folder| folder.read_dir().ok()).flatten().count()
 }
 
-/// The summary of a run on processes that must end by itself. It waits `heartbeat_timeout` seconds for a boot.
-fn run_to_the_end(scenario: &str, heartbeat_timeout: &str) -> Value {
+/// The summary of a run on processes that must end by itself. It waits `boot_timeout` seconds for a boot.
+fn run_to_the_end(scenario: &str, boot_timeout: &str) -> Value {
     let desk = Desk::with(&[("s.toml", &format!("{NODE}{scenario}"))]);
     let mut command = desk.command("run s.toml --on process --verify --out o");
-    command
-        .env("SANDTABLE_BOOT_TIMEOUT", heartbeat_timeout)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
+    command.env("SANDTABLE_BOOT_TIMEOUT", boot_timeout).stdout(Stdio::null()).stderr(Stdio::null());
     let mut run = Running(command.spawn().unwrap());
     wait_until("the run's end", || run.0.try_wait().unwrap().is_some());
     assert!(run.0.wait().unwrap().success());

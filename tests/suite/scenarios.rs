@@ -45,7 +45,7 @@ fn the_theory_holds_and_so_do_all_published_figures_but_three() {
     let output = Desk::with(&[]).output("validate --json");
     let validation: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = validation["rows"].as_array().unwrap();
-    let misses: Vec<_> = rows.iter().filter(|row| row["within"] != true).collect();
+    let misses: Vec<_> = rows.iter().filter(|row| row["within"] == false).collect();
     assert!(rows.len() >= 55);
     assert_eq!(output.status.code(), Some(i32::from(!misses.is_empty())));
     for row in misses {

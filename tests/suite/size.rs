@@ -24,7 +24,7 @@ fn a_scenario_that_shows_its_size_is_refused_before_it_starts() {
     assert!(refusal(overload).contains("queue"));
     let pool = "nodes.m.cores = 8\npools.warm = { size = 10_000_000, cpu = 0 }
         workloads.w = { count = 5, pool = 'warm' }";
-    assert!(refusal(pool).contains("warm"));
+    assert!(refusal(pool).contains("the pools boot all their members"));
 }
 
 #[test]

@@ -29,9 +29,11 @@ fn a_lost_member_is_booted_again() {
 
 #[test]
 fn a_fault_at_time_0_meets_the_first_boot_and_one_that_never_ends_is_named() {
-    // The boots that begin at 0, 3, 6 and 9 s fail, so the member is ready at 15 s.
-    let keys = ["events.e={ fail_creates = '100%', at = '0s', for = '10s' }"];
-    expect(POOL, &keys, &[("pools.p.lost", 4.0), ("time_to_ready_s.max", 10.0)]);
+    // Boots take no time and fail at 0, 0.1, 0.3, 0.7, 1.5, 3.1 and 6.3 s. The first request comes
+    // at 5 s, and gets its member as the fault ends.
+    let keys =
+        ["events.e={ fail_creates = '100%', at = '0s', for = '10s' }", "backends.b.create.wait=0"];
+    expect(POOL, &keys, &[("pools.p.lost", 7.0), ("time_to_ready_s.max", 5.0)]);
     let desk = Desk::with(&[("s.toml", POOL)]);
     let message = desk.error("run s.toml --set events.e={fail_creates='100%',at='0s'}", 2);
     assert!(message.contains("pool `p`") && message.contains("create_failed"), "{message}");

@@ -212,6 +212,15 @@ impl RecordedWorld {
         Ok(None)
     }
 
+    pub fn end(&self) -> Time {
+        self.end.0
+    }
+
+    /// What the coordinator noted at the timers that the present model has no need of.
+    pub fn unplayed_timers(&self) -> impl Iterator<Item = &Annotations> {
+        self.of_timers.iter()
+    }
+
     /// The first place where the present model did not do as the journal says.
     pub fn difference(mut self) -> Option<Fault> {
         let unplayed = self.unplayed.iter().flat_map(|(key, all)| Some((*all.front()?, key))).min();

@@ -185,6 +185,10 @@ pub fn replay<C: Client>(
         while let Some(line) = world.next(&mut journaled, &mut observer)? {
             count(&line).map_err(|why| lines.garbled(why))?;
         }
+        let now = world.end();
+        for annotations in world.unplayed_timers() {
+            each(Entry { now, annotations, facts: &[] });
+        }
         verdict.difference = world.difference();
     } else if header.model_revision != REVISION {
         return Err(Fault::OtherRevision(header.model_revision));

@@ -79,8 +79,8 @@ fn operations_keep_gaps_and_work_but_not_the_cost_of_create_and_stop() {
         // Its 3 s of work take 1.5 s of the 2 s seen, on the two cores that it reserved.
         step(1_000, 3_000, 500, 4),
         step(500, 0, 5_000, 1),
-        step(0, 0, 250, 1),
-        step(0, 0, 1_000, 1),
+        Step { concurrent: 1, ..step(500, 0, 250, 1) },
+        Step { concurrent: 1, ..step(1_500, 0, 1_000, 1) },
     ];
     let costs =
         |at| steps(&trace, at).iter().map(|it| Step { command: 0, ..*it }).collect::<Vec<_>>();

@@ -51,6 +51,7 @@ impl<S: Default> Model<S> {
                             && queued().any(|id| self.could_hold(NodeId(node), id))
                         || self.scheduler.awaits_answer(NodeId(node))
                 }),
+                Disruption::FailCreates { .. } => self.failing_pool().is_some(),
                 Disruption::Restart(_) => {
                     queued().any(|id| self.scheduler.replica_for(id).is_none())
                 }
