@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-// Never compiled here. Naming them is what leads `cargo fmt` to them.
+// These modules are never compiled here. They are declared so that `cargo fmt` finds them.
 #[cfg(false)]
 #[path = "guests/linux/main.rs"]
 mod linux;
@@ -44,7 +44,7 @@ fn compile(guest: &str, source: &str) {
         rustc.args(["-C", option]);
     }
     if cargo("CARGO_CFG_TARGET_ENV") == "musl" {
-        // There rustc brings start files of its own.
+        // For musl, rustc would otherwise link start files of its own.
         rustc.args(["-C", "link-self-contained=no"]);
     }
     if let Ok(linker) = env::var("RUSTC_LINKER") {

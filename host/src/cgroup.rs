@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
-/// What the machine, or one cgroup on it, has left for all the agents within it together.
+/// The memory and cores that a machine, or one cgroup on it, has left for its agents together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limit {
     /// The cgroup's device and inode, or `None` for the machine.
@@ -28,7 +28,7 @@ impl Cgroups {
         Self { memberships: read("/proc/self/cgroup"), mounts: read("/proc/self/mountinfo") }
     }
 
-    /// The folder of the process's own cgroup for `controller`, and then each visible one above it.
+    /// Returns the folder of this process's cgroup for `controller`, then its visible ancestors.
     pub fn folders(&self, controller: &str) -> Vec<PathBuf> {
         let lists = |list: &str| list.split(',').any(|name| name == controller);
         let memberships = self.memberships.lines();
@@ -54,7 +54,7 @@ impl Cgroups {
         self.mounts.lines().rev().find_map(within).unwrap_or_default()
     }
 
-    /// Every limit on memory or CPU time that holds for the process.
+    /// Returns every limit on memory or CPU time that applies to this process.
     pub fn limits(&self) -> Vec<Limit> {
         let limit = |folder: &Path, memory, cores| {
             Some(Limit { cgroup: Some(identity(folder)?), memory, cores })
@@ -64,7 +64,7 @@ impl Cgroups {
         memory.chain(cpu.iter().filter_map(|it| limit(it, None, Some(cores(it)?)))).collect()
     }
 
-    /// How many more threads the process may have.
+    /// Returns how many more threads the `pids` controller allows this process.
     pub fn free_threads(&self) -> Option<u64> {
         let free = |folder: &PathBuf| {
             Some(number(folder, "pids.max")?.saturating_sub(number(folder, "pids.current")?))
@@ -85,7 +85,7 @@ fn identity(_: &Path) -> Option<(u64, u64)> {
     None
 }
 
-/// The limit less what is in use. As in `MemAvailable`, page cache that can be dropped is free.
+/// Returns the limit less what is in use. As in `MemAvailable`, clean page cache counts as free.
 fn free_memory(folder: &Path) -> Option<Bytes> {
     /// Version 1 writes no limit as a number near 2^63.
     const UNLIMITED: u64 = 1 << 62;
@@ -105,7 +105,7 @@ fn free_memory(folder: &Path) -> Option<Bytes> {
     Some(Bytes(limit.saturating_sub(used.unwrap_or(0).saturating_sub(cache.iter().sum()))))
 }
 
-/// How many cores can be busy all the time within the quota.
+/// Returns how many whole cores the cgroup's CPU quota can keep busy.
 fn cores(folder: &Path) -> Option<u32> {
     let (quota, period): (u64, u64) = match fs::read_to_string(folder.join("cpu.max")) {
         Ok(text) => {
@@ -117,7 +117,7 @@ fn cores(folder: &Path) -> Option<u32> {
     quota.checked_div(period)?.try_into().ok()
 }
 
-/// `None` for `max` and for -1, which mean that there is no limit.
+/// Reads a number from a cgroup's file. `max` and -1 mean no limit, and give `None`.
 fn number(folder: &Path, file: &str) -> Option<u64> {
     fs::read_to_string(folder.join(file)).ok()?.trim().parse().ok()
 }
@@ -130,7 +130,7 @@ fn unescape(field: &str) -> PathBuf {
 mod tests {
     use super::*;
 
-    /// The memory and the cores of each limit, and the free threads. `@` is the folder of the `files`.
+    /// Returns each limit's memory and cores, and the free threads. `@` is the folder of `files`.
     fn read(memberships: &str, mounts: &str, files: &[(&str, &str)]) -> (Vec<u64>, Vec<u32>, u64) {
         let top = tempfile::tempdir().unwrap();
         for (name, text) in files {

@@ -2,8 +2,8 @@
 
 use crate::cgroup::Cgroups;
 
-/// The bytes that this process may still take: the least of what its address-space limit, its
-/// cgroups and the host leave. Only Linux says; elsewhere there is no bound.
+/// Returns the bytes that this process may still take: the least that its address-space limit, its
+/// cgroups and the host leave. On systems other than Linux there is no bound.
 pub fn available() -> u64 {
     let of_host = kibibytes("/proc/meminfo", "MemAvailable:");
     let of_address_space = address_space_limit().map(|limit| limit.saturating_sub(mapped()));

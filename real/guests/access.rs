@@ -1,7 +1,7 @@
-//! What the probe and the process guest do before a command's work: touch memory, and read layers.
+//! The accesses that the probe and the process guest make before a command: to memory and layers.
 //!
-//! A chore is a word like a command's (see `work.rs`), with its kind where that has threads. It gets
-//! no answer of its own: chores come in one write with the command that follows them.
+//! An access is encoded like a command (see `work.rs`), with its kind in place of the threads. It
+//! gets no answer of its own: accesses come in one write with the command that follows them.
 
 /// Sets aside this many bytes. What the guest keeps grows from their start, and scratch from their end.
 pub const RESERVE: u16 = 0x8000;
@@ -11,12 +11,12 @@ pub const MOUNT: u16 = 0x8001;
 pub const GROW: u16 = 0x8002;
 /// Touches this many bytes, and keeps them for the next command.
 pub const SCRATCH: u16 = 0x8003;
-/// Touches this many bytes, and frees them after the work. A microVM cannot.
+/// Touches this many bytes, and frees them after the work. A microVM cannot do this.
 pub const BORROW: u16 = 0x8004;
-/// Plus a layer's position: reads this many more of its bytes.
+/// Reads this many more bytes of a layer. The layer's position is added to the kind.
 pub const READ: u16 = 0x8100;
 
-/// In place of `DONE`: a layer did not hold what it should.
+/// The guest sends this in place of `DONE` if a layer did not hold the expected bytes.
 pub const MISREAD: u8 = 0x15;
 /// The most words in one write: what the serial port's FIFO holds.
 pub const MAX_WORDS: usize = 8;
@@ -25,7 +25,7 @@ pub const PAGE: u64 = 4096;
 /// What the probe guest needs for itself and its page tables, below what it sets aside.
 pub const PROBE_MEMORY: u64 = 16 << 20;
 
-/// As many as a command has for its rounds.
+/// An access has as many bits for its amount as a command has for its rounds.
 const AMOUNT_BITS: u32 = 48;
 
 /// Where a guest's memory and layers are.
@@ -36,7 +36,7 @@ pub trait Machine {
     fn mount(&mut self, position: usize) -> *const u64;
 }
 
-/// All zeros at first, so that it takes no room in the program.
+/// A guest's memory and layers so far. It starts as all zeros, so it takes no room in the binary.
 pub struct Accessor {
     reserved: u64,
     grown: u64,
@@ -58,7 +58,7 @@ pub fn word(kind: u16, amount: u64) -> u64 {
     (kind as u64) << AMOUNT_BITS | amount & ((1 << AMOUNT_BITS) - 1)
 }
 
-/// What to set aside for `room`: a page more, so that what grows from either end never shares one.
+/// Returns the bytes to reserve for `room`: one page more, so that the two ends never share one.
 pub fn reserved(room: u64) -> u64 {
     if room == 0 { 0 } else { (room.div_ceil(PAGE) + 1).saturating_mul(PAGE) }
 }
@@ -67,7 +67,7 @@ pub fn is_access(word: u64) -> bool {
     (word >> AMOUNT_BITS) as u16 >= RESERVE
 }
 
-/// The word at a position in a layer. None of its bytes is zero, as all of a hole's are.
+/// Returns the word at a position in a layer. It has no zero byte, so a hole never matches it.
 pub fn content(seed: u64, position: u64) -> u64 {
     (seed << 16).wrapping_add(position).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 0x0101_0101_0101_0101
 }
@@ -82,8 +82,8 @@ impl Accessor {
         layers: [Layer { words: core::ptr::null(), seed: 0, read: 0 }; MAX_LAYERS],
     };
 
-    /// Does what `word` asks for, unless it is a command. It must stay within what was reserved and
-    /// mounted, which the agent sees to.
+    /// Makes the access that `word` encodes, or returns false for a command. The agent keeps every
+    /// access within what was reserved and mounted.
     pub unsafe fn take(&mut self, word: u64, machine: &mut impl Machine) -> bool {
         let (kind, amount) = ((word >> AMOUNT_BITS) as u16, word & ((1 << AMOUNT_BITS) - 1));
         let mut touched = 0..0;
@@ -122,7 +122,7 @@ impl Accessor {
 }
 
 impl Layer {
-    /// Whether its next `bytes`, which must be mapped, are right.
+    /// Reads the layer's next `bytes`, which must be mapped, and returns whether they are right.
     unsafe fn read(&mut self, bytes: u64) -> bool {
         let (from, to) = (self.read, self.read + bytes);
         self.read = to;

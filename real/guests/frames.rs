@@ -1,7 +1,7 @@
 //! What a node's agent and a Linux guest say to each other over vsock.
 //!
 //! A frame is a little-endian `u64`: its kind in the low byte, and a number above. The guest
-//! connects, says [`HELLO`], and then answers each order with any [`OUTPUT`] and one [`EXIT`].
+//! connects, says [`HELLO`], and then answers each request with any [`OUTPUT`] and one [`EXIT`].
 
 /// The host's port.
 pub const PORT: u32 = 1;
@@ -16,7 +16,7 @@ pub const MAX_VARIABLES: usize = 1024;
 pub const HELLO: u8 = b'h';
 /// From the guest: this many bytes follow, which commands wrote.
 pub const OUTPUT: u8 = b'o';
-/// From the guest: the order is done, with this exit status.
+/// From the guest: the request is done, with this exit status.
 pub const EXIT: u8 = b'x';
 /// From the guest, in place of [`EXIT`]: a command failed with this status, and the scratch disk is full.
 pub const FULL: u8 = b'f';

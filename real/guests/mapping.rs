@@ -19,7 +19,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// `paths` must hold one for each layer that will be mounted.
+    /// `paths` must point to one C string for each layer that will be mounted.
     pub unsafe fn new(paths: *const usize) -> Self {
         Self { paths, memory: 0 }
     }

@@ -7,7 +7,7 @@ use crate::access::{Machine, PROBE_MEMORY};
 const GIB: u64 = 1 << 30;
 /// Firecracker keeps this GiB for devices, and goes on with memory after it.
 const DEVICES: u64 = 3 * GIB;
-/// Present, writable, open to ring 3 and accessed; and for a page, also dirty and of 2 MiB.
+/// The flags of a table's entry are present, writable, user and accessed. A page adds dirty and 2 MiB.
 const TABLE: u64 = 0x27;
 const PAGE: u64 = 0xe7;
 
@@ -17,14 +17,14 @@ unsafe extern "C" {
 }
 
 pub struct Paging {
-    /// Memory that was never used, and so is zeros. 256 GiB and all devices take 3 MiB of tables.
+    /// The latest page table, in memory that starts as zeros. 256 GiB and all devices need 3 MiB.
     next_table: u64,
 }
 
 impl Paging {
     pub const NEW: Self = Self { next_table: PROBE_MEMORY / 4 };
 
-    /// An entry that was absent is in no TLB, so ring 3 can do this alone.
+    /// Maps a range to itself. An absent entry is in no TLB, so ring 3 can do this without a flush.
     fn map(&mut self, from: u64, to: u64) {
         for gib in from / GIB..to.div_ceil(GIB) {
             // SAFETY: tables lie in the first GiB, and only absent entries are written.

@@ -50,7 +50,7 @@ extern "C" fn main() -> ! {
             write(SERIAL_DATA, work::RECEIPT);
         }
         for word in &words {
-            // SAFETY: the agent keeps chores within the VM's memory and devices.
+            // SAFETY: the agent keeps accesses within the VM's memory and devices.
             unsafe { accessor.take(*word, &mut paging) };
         }
         work::work(command & ((1 << work::ROUND_BITS) - 1));

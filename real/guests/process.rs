@@ -97,7 +97,7 @@ fn serve(mut mapping: Mapping) -> ! {
         if unsafe { call(READ, [0, &raw mut command as usize, 8]) } != 8 {
             fail(b"the agent is gone\n");
         }
-        // SAFETY: the agent keeps chores within what it had reserved and mounted.
+        // SAFETY: the agent keeps accesses within what it has reserved and mounted.
         if unsafe { accessor.take(command, &mut mapping) } {
             continue;
         }
@@ -176,7 +176,7 @@ unsafe fn spawn(thread: *mut Thread, rounds: u64) {
     }
 }
 
-/// `text` must end in a zero byte.
+/// Parses the decimal number at the start of `text`, which must end in a zero byte.
 unsafe fn number(mut text: *const u8) -> isize {
     let mut value = 0isize;
     // SAFETY: the loop stops at that byte, at the latest.

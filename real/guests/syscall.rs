@@ -2,7 +2,7 @@
 
 use core::arch::asm;
 
-/// A system call, whose `arguments` must be valid for it. Those left out are 0.
+/// Makes a system call, whose `arguments` must be valid for it. Those left out are 0.
 pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
     let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result;

@@ -11,7 +11,7 @@ pub const DONE: u8 = 0x06;
 /// The probe guest has read a whole command that had the bit [`WANTS_RECEIPT`].
 pub const RECEIPT: u8 = 0x05;
 pub const WANTS_RECEIPT: u64 = 1 << 62;
-/// Enough for most of a year of work.
+/// The bits of a command that count its rounds, which is enough for most of a year of work.
 pub const ROUND_BITS: u32 = 48;
 
 /// Does `rounds` rounds of 64 multiplications and rotations, each waiting for the one before.

@@ -30,11 +30,11 @@ pub enum Program {
 pub const LOGINS_AT_ONCE: usize = 8;
 
 const CACHE: &str = r#""${XDG_CACHE_HOME:-$HOME/.cache}/sandtable""#;
-/// The status by which a host says that it has no such copy.
+/// The exit status with which a host says that its cache lacks the program.
 const LACKS: i32 = 66;
 
 impl Route {
-    /// Starts the agent of a node with `cores`.
+    /// Returns the command that starts the agent of a node with `cores`.
     pub fn command(&self, program: &Program, cores: Option<u32>) -> Command {
         let path = match program {
             Program::Cached(name) => {
@@ -73,10 +73,10 @@ impl Route {
             || options.iter().any(|word| word.starts_with("--jobid"))
     }
 
-    /// The most cores that any of Slurm's nodes has, if `sinfo` says and that settles what `srun` can get.
+    /// Returns the cores of Slurm's largest node, if `sinfo` answers and that bounds what `srun` gets.
     pub fn max_cores(&self) -> Option<u32> {
         let Self::Srun { options } = self else { return None };
-        // These ask for other cores, or for another cluster.
+        // These options ask for other cores, or for another cluster.
         let overrides = ["-c", "--cp", "-M", "--cl"];
         if options.iter().any(|word| overrides.iter().any(|start| word.starts_with(start))) {
             return None;
@@ -126,9 +126,9 @@ impl Route {
         let Self::Ssh { destination, options } = self else { unreachable!("only ssh has a shell") };
         let words = ["sh", "-c", script, "sh"].into_iter().chain(arguments.iter().copied());
         let mut ssh = Command::new("ssh");
-        // Of two values `ssh` takes the first, so the user's own win.
+        // `ssh` takes the first value of an option, so the user's options win.
         ssh.args(options).arg("-T");
-        // It runs in the background, where a question would only stop it.
+        // `ssh` runs in the background, where a prompt would only stop it.
         ssh.args(["-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=30"]);
         ssh.args(["-oClearAllForwardings=yes", "--", destination]);
         ssh.arg(format!("exec {}", words.map(quote).collect::<Vec<_>>().join(" ")));
@@ -136,7 +136,7 @@ impl Route {
     }
 }
 
-/// How long to wait after the server has dropped this attempt, counted from 0. `None` gives up.
+/// Returns the backoff after the server dropped this attempt, counted from 0, or `None` to give up.
 pub(crate) fn pause_before_retry(attempt: u32) -> Option<Duration> {
     (attempt < 6).then(|| Duration::from_millis(250 << attempt))
 }
@@ -169,7 +169,7 @@ fn run_with_retries(mut ssh: Command, input: Option<&Path>) -> io::Result<ExitSt
     }
 }
 
-/// The user's `options`, and those that let several steps of one allocation run side by side.
+/// Returns the user's `options`, and those that let several steps of an allocation run side by side.
 ///
 /// A step would otherwise hold all of the job's memory and GPUs on its machine. With `--mem=0` it may
 /// use that memory and holds none. Slurm gives each step CPUs of its own, unless the coordinator is
@@ -189,12 +189,12 @@ fn step_options(options: &[String], cores: Option<u32>) -> Vec<String> {
     words
 }
 
-/// The steps of a batch script and of `salloc`'s shell hold no CPUs, and have ids near 2^32.
+/// Returns whether this process is in a step that holds CPUs. Those that hold none have ids near 2^32.
 fn is_within_a_step() -> bool {
     std::env::var("SLURM_STEP_ID").is_ok_and(|id| id.parse::<i32>().is_ok_and(|id| id >= 0))
 }
 
-/// One word for a login shell. Within single quotes, fish still reads `\` and csh `!`.
+/// Quotes one word for any login shell. Within single quotes, fish still reads `\` and csh `!`.
 fn quote(word: &str) -> String {
     let escaped = word.chars().map(|c| match c {
         '\'' | '\\' | '!' => format!("'\\{c}'"),

@@ -21,23 +21,23 @@ use crate::protocol::{self, HEARTBEATS, LONGEST_LINE, RELEASE, Report, Request, 
 /// How to start one node's agent.
 pub struct Agent {
     pub command: tokio::process::Command,
-    /// How long either end bears the other's silence.
+    /// How long either end waits for a message before it gives the other up.
     pub heartbeat_timeout: Span,
-    /// Whether it may have to queue for its host, for any length of time.
+    /// Whether the agent may wait in a batch queue, for any length of time.
     pub queues: bool,
     /// Whether the command is `ssh`.
     pub logs_in: bool,
-    /// In place of the host's `$TMPDIR`.
+    /// The folder that the agent uses in place of its host's `$TMPDIR`.
     pub tmpdir: Option<PathBuf>,
 }
 
-/// A report, or why there will be no more.
+/// A node's report, or the reason why no more will come.
 pub(crate) type Incoming = (NodeId, Result<Report, String>);
 
 pub(crate) struct Link {
     /// The agent, or the `ssh` or `srun` that leads to it.
     child: Option<Child>,
-    /// Dropping it closes the agent's input, which makes it clean up and exit.
+    /// Dropping this sender closes the agent's input, which makes the agent clean up and exit.
     requests: Option<UnboundedSender<Request>>,
     ending: Option<JoinHandle<()>>,
     was_dropped: Arc<AtomicBool>,
@@ -45,7 +45,7 @@ pub(crate) struct Link {
 
 /// How long an agent may take to clean up before it is killed, which takes its sandboxes along.
 pub(crate) const GRACE: Duration = Duration::from_secs(10);
-/// How long a process may take over a signal to end.
+/// How long a process has to exit after SIGTERM, before it is killed.
 const SIGTERM_GRACE: Duration = Duration::from_secs(2);
 /// How many lines a login script may print before the agent's first.
 const LONGEST_GREETING: usize = 1000;
@@ -53,7 +53,7 @@ const ENDED: &str = "its agent ended, or the connection did";
 
 impl Link {
     /// Starts the agent and asks for its survey. Once that has come, either end gives the other up
-    /// when it hears nothing for `heartbeat_timeout`.
+    /// after a silence of `heartbeat_timeout`.
     pub fn open(
         agent: &mut Agent,
         node: NodeId,
@@ -104,7 +104,7 @@ impl Link {
         self.was_dropped.load(Ordering::Relaxed)
     }
 
-    /// An agent that is gone is noticed by its output's end, so sending cannot fail.
+    /// Sends a request. This cannot fail: the end of its output shows that an agent is gone.
     pub fn send(&self, request: Request) {
         self.requests.iter().for_each(|requests| _ = requests.send(request.clone()));
     }
@@ -113,7 +113,7 @@ impl Link {
         self.requests = None;
     }
 
-    /// Hangs up, and ends the process unless it goes by itself within `grace`.
+    /// Closes the agent's input, and ends the process unless it exits by itself within `grace`.
     pub fn end(&mut self, grace: Duration) {
         self.hang_up();
         let Some(mut child) = self.child.take() else { return };
@@ -172,7 +172,7 @@ async fn relay(errors: ChildStderr, was_dropped: Arc<AtomicBool>) {
     }
 }
 
-/// Passes reports on, and gives the reason why they ended.
+/// Passes the agent's reports to `pass`, and returns the reason why they ended.
 async fn read(
     output: ChildStdout,
     heartbeat_timeout: Duration,
@@ -192,7 +192,7 @@ async fn read(
             Ok(Err(error)) => return format!("its agent cannot be read: {error}"),
             Err(_) => return format!("its agent was silent for {heartbeat_timeout:?}"),
         }
-        // A login script's last words may lack their newline.
+        // A login script's last line may lack its newline.
         let mark = br#"{"type":"#;
         let start = line.windows(mark.len()).position(|it| it == mark).filter(|_| !has_spoken);
         match protocol::decode(&line[start.unwrap_or(0)..]) {

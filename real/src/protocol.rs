@@ -22,28 +22,29 @@ use crate::{Setup, Steal};
 pub use provision::{Accesses, LayerSet, Mount, Priority, Provision, Template};
 pub use survey::{Disk, Finding, Host};
 
-/// Both ends must have the same. The first line's `version` and the form of `refused` never change.
+/// The protocol's version, which both ends must share. The first line's `version` and the form of
+/// `refused` never change.
 pub const VERSION: u32 = 3;
-/// Both ends must have the same of this too: another release may measure in another way.
+/// Both ends must also be of one release, since another release may measure in another way.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
-/// How many signs of life each end gives within the other's patience.
+/// How many heartbeats each end sends within one heartbeat timeout.
 pub const HEARTBEATS: u32 = 5;
 
-/// The most bytes in a line, with its newline. JSON may spend six on one of a command's.
+/// The most bytes in a line, with its newline. JSON may escape one byte of a command as six.
 pub const LONGEST_LINE: usize = 8 * LONGEST_COMMAND;
 const _: () = assert!(LONGEST_COMMAND == sandtable_model::commands::LONGEST_COMMAND);
 
 /// The most bytes in one fetch or write.
 pub const CHUNK: Bytes = Bytes::MIB;
 
-/// From the coordinator. It chooses the ids. A sandbox does one operation at a time, but for a pause
-/// and a resume, which may come during a command.
+/// A message from the coordinator, which chooses all ids. A sandbox does one operation at a time,
+/// except that a pause and a resume may come during a command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Request {
-    /// From here on both ends send beats, and the agent cleans up and exits once it has heard
-    /// nothing for `heartbeat_timeout`.
+    /// Asks for a description of the host. From here on both ends send heartbeats, and the agent
+    /// cleans up and exits after a silence of `heartbeat_timeout`.
     Survey {
         version: u32,
         release: String,
@@ -53,33 +54,33 @@ pub enum Request {
         tmpdir: Option<PathBuf>,
     },
     Beat,
-    /// In place of `hello`: makes the doctor's checks, and runs nothing else.
+    /// Runs the doctor's checks. It is sent in place of `hello`.
     Examine {
         setup: Setup,
     },
-    /// The agent and its sandboxes are pinned to the host's `cpus`.
+    /// Configures the agent, and pins it and its sandboxes to the host's `cpus`.
     Hello {
         version: u32,
         setup: Setup,
         cpus: Vec<usize>,
     },
-    /// Makes the store's files, if the disk has `room`. It comes before anything that needs them.
+    /// Writes the store's files, if the disk has `room`. It precedes any request that needs them.
     #[serde(rename = "stock")]
     PopulateStore {
         #[serde(rename = "shelves")]
         layer_sets: Vec<LayerSet>,
         room: Bytes,
     },
-    /// Gets ready for a run with snapshots, which only the probe guest has: makes the templates, if
-    /// the disk has `room`. It comes after any `populate_store`.
+    /// Prepares for snapshots, which only the probe guest has, and makes the templates if the disk
+    /// has `room`. It comes after any [`Request::PopulateStore`].
     Prepare {
         templates: Vec<Template>,
         /// Whether any pause will swap.
         swaps: bool,
         room: Bytes,
     },
-    /// `threads` is the most that a command may use, and `memory` is the reservation, within
-    /// [`Setup::max_threads`] and [`Setup::footprint`].
+    /// Boots a sandbox. `threads` is the most that a command may use, and `memory` is the
+    /// reservation, within [`Setup::max_threads`] and [`Setup::footprint`].
     Create {
         op: u64,
         sandbox: u64,
@@ -88,24 +89,24 @@ pub enum Request {
         #[serde(default, skip_serializing_if = "is_default")]
         provision: Provision,
     },
-    /// A create that starts from the template at this position, and has its memory.
+    /// Creates a sandbox from the template at this position, with that template's memory.
     Restore {
         op: u64,
         sandbox: u64,
         template: usize,
         provision: Provision,
     },
-    /// A create that starts from the snapshot which `parent` took, and goes on where that was.
+    /// Creates a sandbox from the snapshot that `parent` took.
     Fork {
         op: u64,
         sandbox: u64,
         parent: u64,
-        /// If another agent of this host has the snapshot, what that said in [`Report::Prepared`].
+        /// The `folder` of [`Report::Prepared`], if another agent of this host has the snapshot.
         folder: Option<String>,
-        /// It gets a memory file of its own.
+        /// Whether the child gets a copy of the memory file.
         copies: bool,
     },
-    /// A fixed amount of work that takes `cpu` on an idle core, split over `threads`; then `wait`.
+    /// Runs work that takes `cpu` on an idle core, split over `threads`, and then waits for `wait`.
     Exec {
         op: u64,
         sandbox: u64,
@@ -115,14 +116,14 @@ pub enum Request {
         #[serde(rename = "intake", default, skip_serializing_if = "is_default")]
         accesses: Accesses,
     },
-    /// Only a Linux guest takes it. It is `ok` whatever its exit status.
+    /// Runs a shell command in a Linux guest. The outcome is `ok` whatever the exit status.
     Shell {
         op: u64,
         sandbox: u64,
         command: String,
         max_output: Bytes,
     },
-    /// The sandbox, which has no command, stalls for a snapshot. That outlives it, until a discard.
+    /// Takes a snapshot of an idle sandbox. The snapshot outlives the sandbox, until a discard.
     Snapshot {
         op: u64,
         sandbox: u64,
@@ -131,7 +132,7 @@ pub enum Request {
         op: u64,
         snapshot: u64,
     },
-    /// A command's work and wait stand still. With `swap` the sandbox is then only a snapshot on disk.
+    /// Freezes a sandbox and its command. With `swap`, the sandbox becomes a snapshot on disk.
     Pause {
         op: u64,
         sandbox: u64,
@@ -155,11 +156,11 @@ pub enum Request {
         op: u64,
         sandbox: u64,
     },
-    /// Kills the sandbox of an operation under way; a stop or a reset must follow. Otherwise does nothing.
+    /// Kills the sandbox of an operation, if that is under way. A stop or a reset must follow.
     Cancel {
         op: u64,
     },
-    /// Copies a stretch of a layer from the store into the cache.
+    /// Copies a range of a layer from the store into the cache.
     Fetch {
         op: u64,
         layer: Layer,
@@ -178,7 +179,7 @@ pub enum Request {
     },
 }
 
-/// From the agent.
+/// A message from the agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -207,18 +208,18 @@ pub enum Report {
     },
     Done {
         op: u64,
-        /// From reading the request to finishing it, by the agent's monotonic clock.
+        /// The time from reading the request to finishing it, by the agent's monotonic clock.
         wall: Span,
-        /// What the sandbox's process has used since its last `Done`, in all threads, plus what
-        /// the agent spent on that sandbox. Kernel threads are not in it.
+        /// The CPU time of the sandbox's process since its last `Done`, plus what the agent spent
+        /// on that sandbox. Kernel threads are not counted.
         cpu: Span,
-        /// How long it had the agent's one thread that starts processes.
+        /// How long the operation occupied the agent's launcher thread.
         launch: Span,
         outcome: Outcome,
-        /// For a shell command, however it ended.
+        /// The result of a shell command, however that ended.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ran: Option<ShellResult>,
-        /// On the node's CPUs, since the last `Done` that had it.
+        /// The steal time on the node's CPUs since the last `Done` that reported any.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         steal: Option<Steal>,
     },
@@ -229,19 +230,18 @@ pub enum Report {
     },
 }
 
-/// What became of a shell command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShellResult {
-    /// What it would take with a node to itself, as far as it got.
+    /// What the command would take on a node of its own, as far as it ran.
     pub cost: Work,
-    /// `None` if it was cut short.
+    /// The exit status, or `None` if the command was cut short.
     pub status: Option<u8>,
     pub output_bytes: u64,
-    /// The end of what it printed. The guest chose it, so it is not fit for a terminal.
+    /// The end of the output. The guest controls this text, so it is not safe for a terminal.
     pub output: String,
 }
 
-/// What a measurement was taken on.
+/// The machine and runtime on which a measurement was taken.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HostInfo {
@@ -251,7 +251,7 @@ pub struct HostInfo {
     pub runtime_version: String,
     /// Rounds of the fixed work in one second of CPU time.
     pub work_rate: u64,
-    /// The image that its guests boot, if they are Linux.
+    /// The image that the node's guests boot, if they are Linux guests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
 }
@@ -285,7 +285,7 @@ pub enum Reason {
     BadRequest,
 }
 
-/// One line, with its newline.
+/// Encodes a message as one line, with its newline.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("messages are plain data");
     line.push(b'\n');
@@ -304,7 +304,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Makes others' text fit for a line and for a terminal.
+/// Shortens untrusted text, and replaces its control characters, for one line of a terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.trim().chars().take(1000).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

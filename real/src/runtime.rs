@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access;
 
-/// It outlasts a burst of a thousand creates on a few cores.
+/// The default boot timeout outlasts a burst of a thousand creates on a few cores.
 pub(crate) const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a node runs its sandboxes in.
@@ -17,22 +17,22 @@ pub(crate) const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Runtime {
-    /// One child process each. It isolates nothing.
+    /// Each sandbox is a child process, which isolates nothing.
     Process,
-    /// One Firecracker microVM each, running the probe guest or a Linux guest.
+    /// Each sandbox is a Firecracker microVM, which runs the probe guest or a Linux guest.
     Firecracker,
 }
 
-/// A runtime, and what a host was told about it. Paths are the host's.
+/// A runtime and its settings on one host. The paths are those of that host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Setup {
     pub runtime: Runtime,
-    /// In place of the `firecracker` on the PATH.
+    /// The binary to use in place of the `firecracker` on the PATH.
     pub firecracker: Option<PathBuf>,
-    /// In place of `$TMPDIR`.
+    /// The folder to use in place of `$TMPDIR`.
     pub tmpdir: Option<PathBuf>,
-    /// On Firecracker, in place of the probe guest.
+    /// The Linux guest that Firecracker boots in place of the probe guest.
     pub linux: Option<Linux>,
 }
 
@@ -53,7 +53,7 @@ pub struct Jailer {
     /// One user and group for all microVMs, in place of new ones for each. Both are given or neither.
     pub uid: Option<u32>,
     pub gid: Option<u32>,
-    /// In place of the `jailer` on the PATH.
+    /// The binary to use in place of the `jailer` on the PATH.
     pub program: Option<PathBuf>,
 }
 
@@ -74,7 +74,7 @@ pub enum ImageError {
 pub struct Footprint {
     /// What one idle sandbox of the smallest size takes, in the kernel and outside it.
     pub idle: Bytes,
-    /// What it takes besides for each GiB of guest memory.
+    /// What a sandbox takes in addition for each GiB of guest memory.
     pub per_gib: Bytes,
     /// The least guest memory. A smaller reservation is raised to this.
     pub smallest: Bytes,
@@ -109,12 +109,12 @@ impl Setup {
         }
     }
 
-    /// Whether it restores, forks and swaps. A Linux guest's connection would not survive a snapshot.
+    /// Returns whether guests can be snapshotted. A Linux guest's vsock would not survive that.
     pub fn has_snapshots(&self) -> bool {
         self.runtime == Runtime::Firecracker && self.linux.is_none()
     }
 
-    /// The memory of a guest that has reserved `memory`, and may touch `room`.
+    /// Returns the memory of a guest that has reserved `memory` and may touch `room`.
     pub fn guest_memory(&self, memory: Bytes, room: Bytes) -> Bytes {
         let needed = Bytes(access::PROBE_MEMORY) + Bytes(access::reserved(room.0));
         memory.max(self.footprint().smallest).max(needed)
@@ -170,8 +170,8 @@ impl Setup {
 }
 
 impl Runtime {
-    /// Why this version of it cannot give a guest layers on a CPU with physical addresses of this
-    /// width, and what would help. Firecracker maps virtio-pmem from 2^39 up.
+    /// Returns why this version cannot mount layers on a CPU with physical addresses of this width,
+    /// and what would help. Firecracker maps virtio-pmem from 2^39 up.
     pub fn why_no_layers(
         self,
         version: &str,
@@ -209,7 +209,7 @@ impl fmt::Display for Runtime {
     }
 }
 
-/// How long a sandbox may take to become ready. The error says what the environment has instead.
+/// Returns how long a sandbox may take to become ready, or quotes the variable's bad value.
 pub(crate) fn boot_timeout() -> Result<Duration, String> {
     const NAME: &str = "SANDTABLE_BOOT_TIMEOUT";
     let Some(text) = std::env::var_os(NAME) else { return Ok(DEFAULT_BOOT_TIMEOUT) };

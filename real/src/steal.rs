@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Hundredths of a second, summed over CPUs.
+/// Stolen and used CPU time in hundredths of a second, summed over CPUs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Steal {
     pub stolen: u64,
@@ -11,7 +11,7 @@ pub struct Steal {
 }
 
 impl Steal {
-    /// With less, a share would be mostly rounding.
+    /// With fewer ticks than this, a share would be mostly rounding error.
     const LEAST: f64 = 100.0;
 
     pub fn add(&mut self, other: Self) {
@@ -19,7 +19,7 @@ impl Steal {
         self.used = self.used.saturating_add(other.used);
     }
 
-    /// Of the time that the CPUs had work.
+    /// Returns the stolen share of the time for which the CPUs had work.
     pub fn share(self) -> Option<f64> {
         let wanted = self.stolen as f64 + self.used as f64;
         (wanted >= Self::LEAST).then(|| self.stolen as f64 / wanted)

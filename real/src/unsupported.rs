@@ -12,7 +12,7 @@ const HELP: &str = "use an x86-64 Linux host; the simulator runs anywhere";
 /// Answers a coordinator's first line with a refusal.
 pub fn serve() -> ExitCode {
     let mut line = Vec::new();
-    // Whatever it says, the answer is the same.
+    // The reply is the same whatever the line says.
     let _ = io::stdin().lock().take(LONGEST_LINE as u64).read_until(b'\n', &mut line);
     let message = format!("the `firecracker` and `process` runtimes do not run on {ARCH} {OS}");
     let refused = Report::Refused { message, help: HELP.into() };

@@ -11,14 +11,14 @@ use sandtable_model::units::Time;
 
 use crate::cpu::Cpu;
 
-/// What a node needs besides its one `Cpu`, if it has best-effort work or its threads may be slowed.
+/// The extra CPU state of a node that has best-effort work, or whose threads may be slowed.
 pub(crate) struct Contention {
     pub best_effort: Cpu,
     cores: u64,
     crowding: Crowding,
-    /// The share of their speed that its cores have, if an incident may change that.
+    /// The share of their speed that the cores run at. It is `None` if no event can slow them.
     pub pace: Option<f64>,
-    /// As observers were last told: busy threads, the best-effort ones among them, and the speed lost.
+    /// The busy threads, the best-effort ones among them and the lost speed, as last reported.
     reported: [u64; 3],
 }
 
@@ -37,7 +37,7 @@ impl Contention {
         })
     }
 
-    /// Shares the node out again, now that its runnable threads have changed by `runnable`.
+    /// Divides the node between the classes again, after its runnable threads changed by `runnable`.
     pub fn rebalance(
         &mut self,
         now: Time,
@@ -65,7 +65,7 @@ impl Contention {
     }
 }
 
-/// Speeds are shares of that of a thread alone on the node.
+/// What each class gets. A speed is a share of that of a thread alone on the node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Shares {
     normal_speed: f64,
@@ -74,7 +74,7 @@ struct Shares {
     best_effort_speed: f64,
 }
 
-/// `normal` and `best_effort` threads want to run on `cores` hardware threads.
+/// Divides `cores` hardware threads between `normal` and `best_effort` runnable threads.
 fn shares(crowding: Crowding, cores: u64, normal: u64, best_effort: u64) -> Shares {
     // The chance that one given place, other than a thread's own, holds one of the others.
     let taken = |threads: u64, places: u64| {
@@ -95,7 +95,7 @@ fn shares(crowding: Crowding, cores: u64, normal: u64, best_effort: u64) -> Shar
     } else {
         [busy; 2]
     };
-    // A collision needs a rival that is in the way, and an idle hardware thread that was missed.
+    // A collision needs a busy hardware thread to land on, and an idle one that was missed.
     let speed = |sibling: f64, rivals: f64| {
         (1.0 - busy * (1.0 - crowding.busy_speed))
             * (1.0 - sibling * (1.0 - crowding.sibling_speed))

@@ -9,22 +9,22 @@ use sandtable_model::random::Stream;
 use sandtable_model::scenario::{Backend, Cost, Scenario};
 use sandtable_model::units::{Span, Time};
 
-/// An action is paid in this order: the backend's cost, and then a command's own work.
+/// The stages of an action in order: those of the backend's cost, and then a command's own.
 pub(crate) const STAGES: [Stage; 7] = {
     use Stage::*;
     [Launcher, Dispatch, Cpu, Lock, Wait, Cpu, Wait]
 };
-/// The stage of a cost's CPU work, which runs on one thread, and that of a command's.
+/// Positions in [`STAGES`]. The backend's CPU work runs on one thread, and a command's on its own.
 pub(crate) const COST_CPU: usize = 2;
 pub(crate) const COMMAND_CPU: usize = 5;
 pub(crate) const COST_WAIT: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// A node has one of each of these two, and gives it to one action at a time, first come, first served.
+    /// A node has one launcher and one lock. Each serves one action at a time, first in, first out.
     Launcher,
     Lock,
-    /// The wait for others' time slices to end. A core that falls idle cuts it short.
+    /// The wait for other threads' time slices to end. A core that falls idle cuts it short.
     Dispatch,
     Cpu,
     Wait,
@@ -37,10 +37,10 @@ impl Stage {
     }
 }
 
-/// Of each of the [`STAGES`].
+/// The length of each of the [`STAGES`].
 pub(crate) type Lengths = [Span; STAGES.len()];
 
-/// A bit for each stage that has any length.
+/// Returns a mask with one bit for each stage whose length is not zero.
 #[inline(always)]
 pub(crate) fn stage_mask(lengths: &[Span]) -> u8 {
     lengths.iter().rev().fold(0, |set, length| set << 1 | u8::from(*length != Span::ZERO))
@@ -57,14 +57,14 @@ pub(crate) fn deduct_overhead(lengths: &mut Lengths) {
     take(cpu, left);
 }
 
-/// For each workload and each pool's members.
+/// The costs of each workload, and then of each pool's members.
 pub(crate) struct Costs(Vec<WorkloadCosts>);
 
 struct WorkloadCosts {
     backend: Arc<Backend>,
     stream: Stream,
     fixed_exec: Option<([Span; COMMAND_CPU], u8)>,
-    /// Of a lease and of a reset in its pool. They are zero if it has none.
+    /// The costs of a lease and of a reset in the workload's pool, or zero without a pool.
     of_pool: Arc<[Cost; 2]>,
 }
 
@@ -91,13 +91,13 @@ impl Costs {
         Self(workloads.collect())
     }
 
-    /// The cost of every command of a workload and its [`stage_mask`], if none of its parts is drawn.
+    /// Returns the cost of a workload's commands and its [`stage_mask`], if no part is random.
     #[inline(always)]
     pub fn fixed_exec(&self, workload: WorkloadId) -> Option<(&[Span; COMMAND_CPU], u8)> {
         self.0[workload.index()].fixed_exec.as_ref().map(|(cost, stages)| (cost, *stages))
     }
 
-    /// They depend on the sandbox and the operation alone, so two policies meet the same costs.
+    /// Draws an action's costs. They depend on no other sandbox, so all policies meet the same.
     #[inline]
     pub fn draw(&self, op: OpId, action: Action, now: Time) -> Lengths {
         self.0[action.label.workload.index()].draw(op, action.label.index, action.task, now)
@@ -130,7 +130,7 @@ impl WorkloadCosts {
         ]
     }
 
-    /// What a sandbox may do many times is told apart by when it does.
+    /// Returns a cost and the key for its draws. An operation that can repeat is keyed by its time.
     fn rare_cost(&self, task: Task, now: Time) -> Option<(&Cost, u64)> {
         let (backend, again) =
             (&self.backend, |kind: u64| self.stream.child(now.0).child(kind).bits());

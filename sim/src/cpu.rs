@@ -1,10 +1,10 @@
 //! One node's processors, shared evenly among its runnable threads, each getting at most a core.
 //!
-//! Every thread is served at the same rate, so one counter says how much service a thread has had
-//! since the run began, and a job ends when that counter reaches its mark. A start or an end
-//! changes the rate and touches no other job.
+//! This is processor sharing in virtual time. All threads are served at one rate, so one counter
+//! holds the service that a thread has had, and a task ends when the counter reaches its mark. A
+//! start or an end changes the rate and touches no other task.
 //!
-//! Service is counted in 2^-32 of a nanosecond and rounded in the job's favour. So three jobs of
+//! Service is counted in 2^-32 of a nanosecond and rounded in the task's favour. So three tasks of
 //! 1 s on one core end at exactly 3 s, and a microsecond is still exact after a hundred years.
 
 use std::cmp::Reverse;
@@ -14,20 +14,20 @@ use sandtable_model::units::{Span, Time};
 
 pub struct Cpu {
     cores: u64,
-    /// In millionths.
+    /// The speed of a core, in millionths of the reference speed.
     speed: u64,
     runnable: u64,
-    /// Millionths of their speed that its threads run at, if that or `cores` can change.
+    /// The share of `speed` that threads run at, in millionths. It is `None` if never throttled.
     pace: Option<u64>,
     /// The service that each thread had had at `updated`.
     served: u128,
     updated: Time,
     tasks: BinaryHeap<Reverse<CpuTask>>,
-    /// Those of `tasks` that were cancelled. They leave both heaps on reaching the top.
+    /// The cancelled members of `tasks`. Each leaves both heaps when it reaches the top.
     cancelled: BinaryHeap<Reverse<CpuTask>>,
 }
 
-/// A job's mark, and below it the caller's number for the job.
+/// A task's mark (its virtual finish time) in the high bits, and the caller's number below.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CpuTask(u128);
 
@@ -54,7 +54,7 @@ impl CpuTask {
 }
 
 impl Cpu {
-    /// `None` has a core for every thread.
+    /// If `cores` is `None`, every thread gets a core of its own.
     pub fn new(cores: Option<u32>, speed: f64) -> Self {
         Self {
             cores: cores.map_or(u64::MAX, u64::from),
@@ -73,7 +73,7 @@ impl Cpu {
         self.runnable
     }
 
-    /// Whether a job's end is not known at its start.
+    /// Returns whether tasks share cores or may be throttled, so that their ends can still move.
     #[inline]
     pub fn is_contended(&self) -> bool {
         (self.runnable > self.cores) | self.pace.is_some()
@@ -83,13 +83,13 @@ impl Cpu {
         self.runnable.min(self.cores)
     }
 
-    /// From `now` on it has this many cores, and they run at this share of their speed.
+    /// Sets, from `now` on, how many cores there are and the share of their speed that they run at.
     pub fn throttle(&mut self, now: Time, cores: u64, pace: f64) {
         self.advance(now);
         (self.cores, self.pace) = (cores, Some(((pace * FULL_SPEED as f64 + 0.5) as u64).max(1)));
     }
 
-    /// Millionths of a core that its busy threads lose to their pace.
+    /// Returns the millionths of a core that the busy threads lose to throttling.
     pub fn lost(&self) -> u64 {
         self.busy() * (FULL_SPEED - self.pace.unwrap_or(FULL_SPEED))
     }
@@ -99,7 +99,7 @@ impl Cpu {
         self.runnable < self.cores
     }
 
-    /// Starts a job, and returns it with the number of idle cores that it took.
+    /// Starts a task, and returns it with the number of idle cores that it took.
     #[inline]
     pub fn join(&mut self, now: Time, number: u32, work: Span, threads: u16) -> (CpuTask, u16) {
         self.advance(now);
@@ -108,13 +108,13 @@ impl Cpu {
         (CpuTask::new(self.served + self.need(work, threads), number), taken)
     }
 
-    /// Whether so many more threads would each find an idle core of a steady speed.
+    /// Returns whether `threads` more threads would each find an idle, unthrottled core.
     #[inline(always)]
     pub fn has_cores_for(&self, threads: u16) -> bool {
         self.runnable + u64::from(threads) <= self.cores && self.pace.is_none()
     }
 
-    /// Starts a job that it [has cores for](Self::has_cores_for), and returns it with its end.
+    /// Starts a task for which [`Self::has_cores_for`] holds, and returns it with its end.
     #[inline(always)]
     pub fn join_alone(
         &mut self,
@@ -131,13 +131,13 @@ impl Cpu {
         (CpuTask::new(served + need, number), now + length)
     }
 
-    /// Ends such a job, if it has been alone all along.
+    /// Ends a task from [`Self::join_alone`] that has never had to share a core.
     #[inline(always)]
     pub fn leave_alone(&mut self, threads: u16) {
         self.runnable -= u64::from(threads);
     }
 
-    /// Ends a job's threads, and returns the number of cores that fall idle.
+    /// Ends a task's threads, and returns the number of cores that fall idle.
     #[inline]
     pub fn leave(&mut self, now: Time, threads: u16) -> u16 {
         self.advance(now);
@@ -145,7 +145,7 @@ impl Cpu {
         self.idle_cores(threads)
     }
 
-    /// When the job ends if nothing changes.
+    /// Returns when the task ends if the rate of service does not change.
     #[inline(always)]
     pub fn end_of(&self, task: CpuTask) -> Time {
         let mut left = task.mark().saturating_sub(self.served);
@@ -158,7 +158,7 @@ impl Cpu {
         self.updated + Span(u64::try_from(left.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
     }
 
-    /// How long one thread takes for `work` on a core of its own.
+    /// Returns how long one thread takes for `work` on a core of its own.
     pub fn time_alone(&self, work: Span) -> Span {
         if self.speed == FULL_SPEED {
             return work;
@@ -175,7 +175,7 @@ impl Cpu {
         Span(u64::try_from(work.div_ceil(1 << FRACTION)).unwrap_or(u64::MAX))
     }
 
-    /// Adds the job to those that [`Self::next_task`] and [`Self::take_finished`] look at.
+    /// Adds the task to those that [`Self::next_task`] and [`Self::take_finished`] look at.
     pub fn watch(&mut self, task: CpuTask) {
         self.tasks.push(Reverse(task));
     }
@@ -188,7 +188,7 @@ impl Cpu {
         }
     }
 
-    /// Takes a watched job that has had all its service.
+    /// Removes and returns a watched task that has had all its service.
     #[inline]
     pub fn take_finished(&mut self, now: Time) -> Option<CpuTask> {
         self.advance(now);
@@ -198,16 +198,16 @@ impl Cpu {
         Some(task)
     }
 
-    /// The watched job that ends first.
+    /// Returns the watched task that ends first.
     #[inline]
     pub fn next_task(&self) -> Option<CpuTask> {
         self.tasks.peek().map(|task| task.0)
     }
 
-    /// The service that each thread needs.
+    /// Returns the service that each of a task's threads needs.
     #[inline(always)]
     fn need(&self, work: Span, threads: u16) -> u128 {
-        // Twice the longest run: such a job never ends, and its mark cannot overflow.
+        // A task of twice the longest run never ends, and its mark cannot overflow.
         const MOST: u64 = 2 * Span::LIMIT.0;
         match self.speed * u64::from(threads) {
             FULL_SPEED => u128::from(work.0.min(MOST)) << FRACTION,
@@ -243,7 +243,7 @@ impl Cpu {
         }
     }
 
-    /// Long jobs that were cancelled may never reach the top.
+    /// Removes all cancelled tasks, since long ones may never reach the top of the heap.
     fn compact(&mut self) {
         let mut cancelled =
             std::mem::take(&mut self.cancelled).into_sorted_vec().into_iter().peekable();

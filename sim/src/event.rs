@@ -6,17 +6,17 @@ use strum::VariantArray;
 
 use crate::queue::Ranked;
 
-/// An event whose stamp is out of date was overtaken, and means nothing.
+/// An event in the queue. One whose `stamp` is out of date is stale, and is ignored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum SimEvent {
     Timer(Timer),
-    /// A shared job, most likely that of `op`, may have ended.
+    /// A task on shared cores, most likely that of `op`, may have ended.
     Cpu {
         node: NodeId,
         stamp: u32,
         op: u32,
     },
-    /// The stage of an action is over. `slot` is that of its sandbox.
+    /// A stage of the action `op` is over. `slot` is the slot of its sandbox.
     Stage {
         op: u32,
         stamp: u32,
@@ -33,8 +33,8 @@ pub(crate) enum SimEvent {
     },
 }
 
-/// Whole words move through the queue much faster than an enum's bytes. A sandbox's slot and an
-/// action's number always have the same place, so both can be prefetched without a branch.
+/// A [`SimEvent`] as two words, which move through the queue much faster than an enum. The slot and
+/// the action's number always have the same bits, so both can be prefetched without a branch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Packed {
     slot_and_stamp: u64,
@@ -117,7 +117,7 @@ impl Packed {
         })
     }
 
-    /// The two commonest events are told without unpacking. This is the action and the stamp of a `Stage`.
+    /// Returns the action and the stamp of a `Stage`. This common event skips [`Self::unpack`].
     #[inline(always)]
     pub fn stage(self) -> Option<(u32, u32)> {
         (self.kind() == STAGE).then_some((self.op(), self.sandbox().generation))
@@ -128,7 +128,7 @@ impl Packed {
         (self.kind() == CLIENT).then(|| self.as_client_timer())
     }
 
-    /// The sandbox that it is likely to touch.
+    /// Returns the sandbox that the event is likely to touch, for prefetching.
     #[inline(always)]
     pub fn sandbox(self) -> SandboxId {
         SandboxId {
@@ -137,7 +137,7 @@ impl Packed {
         }
     }
 
-    /// The action that it is likely to touch.
+    /// Returns the action that the event is likely to touch, for prefetching.
     #[inline(always)]
     pub fn op(self) -> u32 {
         self.op_and_kind as u32

@@ -14,7 +14,7 @@ use crate::cpu::{Cpu, CpuTask};
 #[derive(Default)]
 pub(crate) struct Ops {
     rows: Vec<Op>,
-    /// The first row that is free, or else `rows.len()`. Each has the next in place of its `start_order`.
+    /// The head of the free list, or `rows.len()`. A free row holds the next in `start_order`.
     free: u32,
     /// The row of each action. That costs time for every action, so it is kept only from the first
     /// cancel on.
@@ -25,34 +25,34 @@ pub(crate) struct Ops {
 pub(crate) struct Op {
     pub id: OpId,
     pub node: NodeId,
-    /// Changes whenever the event that would end its stage no longer should.
+    /// The stamp changes whenever the event that would end the current stage becomes stale.
     pub stamp: u32,
     threads: u16,
-    /// A bit for the stage that it is in, and for each later one that has any length.
+    /// A bit for the current stage, and for each later stage whose length is not zero.
     pending: u8,
     pub mode: CpuMode,
     pub lengths: Lengths,
     pub stage_began: Time,
-    /// The time that it has spent on the CPU or waiting for it, and likewise on turns.
+    /// The time spent on or waiting for the CPU, and that on or waiting for the launcher and lock.
     pub spent: [Span; 2],
-    /// Jobs that end at one instant go on in the order that they started.
+    /// Tasks that end at the same instant go on in the order that they started.
     pub start_order: u32,
     pub cpu_task: CpuTask,
 }
 
-/// How an action's job on the CPU comes to its end.
+/// How an action's CPU task is served, and so how its end is found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CpuMode {
-    /// By an event of its own.
+    /// The task has cores to itself, and an event of its own for its end.
     Alone,
-    /// Its node's `Cpu` watches for it.
+    /// The task shares the node's `Cpu`, which watches for its end.
     Shared,
-    /// Likewise, on the `Cpu` that has what normal work leaves.
+    /// The task shares the best-effort `Cpu`, which has the cores that normal work leaves.
     BestEffort,
 }
 
 impl Ops {
-    /// `fill_lengths` fills in the lengths of its stages, and tells which have any.
+    /// Adds an action. `fill_lengths` sets the lengths of its stages, and returns their mask.
     #[inline(always)]
     pub fn add(
         &mut self,
@@ -88,7 +88,7 @@ impl Ops {
         op
     }
 
-    /// The action's number, unless it has ended.
+    /// Returns the action's number, unless it has ended.
     pub fn under_way(&mut self, id: OpId) -> Option<u32> {
         let numbers = self.numbers.get_or_insert_with(|| {
             let under_way = (0..).zip(&self.rows).filter(|(_, op)| op.is_under_way());
@@ -124,7 +124,7 @@ impl Ops {
 }
 
 impl Op {
-    /// The slot of the sandbox that its end is likely to touch.
+    /// Returns the slot of the sandbox that the action's end is likely to touch.
     #[inline(always)]
     pub fn slot(&self) -> u32 {
         match self.id {
@@ -133,7 +133,7 @@ impl Op {
         }
     }
 
-    /// The position of its stage among the [`STAGES`], while it is under way.
+    /// Returns the position of the current stage in [`STAGES`], while the action is under way.
     #[inline(always)]
     pub fn position(&self) -> usize {
         (self.pending | 1 << (STAGES.len() - 1)).trailing_zeros() as usize
@@ -144,7 +144,7 @@ impl Op {
         STAGES[self.position()]
     }
 
-    /// That of its stage.
+    /// Returns the length of the current stage.
     #[inline(always)]
     pub fn length(&self) -> Span {
         self.lengths[self.position()]
@@ -155,7 +155,7 @@ impl Op {
         self.pending != 0
     }
 
-    /// Closes its stage, and passes over those that have no length.
+    /// Ends the current stage, and skips the following stages of zero length.
     #[inline(always)]
     pub fn end_stage(&mut self, now: Time) {
         let spent = now - std::mem::replace(&mut self.stage_began, now);
@@ -168,7 +168,7 @@ impl Op {
         self.pending &= self.pending.wrapping_sub(1);
     }
 
-    /// Makes its stage the last one, and `undone` shorter.
+    /// Makes the current stage the last one, and shortens it by `undone`.
     pub fn cut_short(&mut self, undone: Span) {
         let position = self.position();
         self.lengths[position] -= undone;
@@ -176,7 +176,7 @@ impl Op {
         self.pending = 1 << position;
     }
 
-    /// Ends it with no word of the time that it spent in its stage.
+    /// Ends the action without accounting for the time spent in its current stage.
     pub fn give_up(&mut self) {
         self.pending = 0;
     }
@@ -186,7 +186,7 @@ impl Op {
         if self.position() == COMMAND_CPU { self.threads } else { 1 }
     }
 
-    /// Of an action that has ended, and that ran one thread on `cpu`.
+    /// Returns the phases of an action that has ended, and that ran one thread on `cpu`.
     #[inline]
     pub fn phases(&self, cpu: &Cpu) -> Phases {
         let length_of = |kind: fn(Stage) -> bool| {
@@ -198,7 +198,7 @@ impl Op {
         Phases { cpu, lock, wait: length_of(|stage| stage == Stage::Wait), contention }
     }
 
-    /// The CPU work of an action that has ended.
+    /// Returns the CPU work of an action that has ended.
     #[inline]
     pub fn work(&self) -> Span {
         self.lengths[COST_CPU] + self.lengths[COMMAND_CPU]

@@ -17,9 +17,9 @@ pub(crate) struct Paging {
 struct PagingCosts {
     touch: Option<Bandwidth>,
     read: Option<Bandwidth>,
-    /// What a sandbox reads of all its layers.
+    /// The bytes that a sandbox reads of all its layers.
     reads: Bytes,
-    /// The CPU work and the wait of mounting them all.
+    /// The CPU work and the wait of mounting all its layers.
     mounts: [Span; 2],
     keeps_scratch: bool,
 }
@@ -27,12 +27,12 @@ struct PagingCosts {
 #[derive(Clone, Copy, Default)]
 struct Sandbox {
     needs: Needs,
-    /// The scratch that it has touched and kept.
+    /// The most scratch memory that the sandbox has touched and kept.
     high_water: Bytes,
 }
 
 impl Paging {
-    /// `None` if nothing would ever be paid.
+    /// Returns `None` if the scenario has no such costs.
     pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
         let costs = |workload: &Workload| {
             let backend = &scenario.backends[workload.backend.index()];
@@ -58,7 +58,7 @@ impl Paging {
         *self.sandboxes.fresh(id) = Sandbox { needs, high_water: Bytes::ZERO };
     }
 
-    /// Adds to the `lengths` of the stages of a sandbox's action.
+    /// Adds the costs of paging to the `lengths` of the stages of a sandbox's action.
     #[inline(never)]
     pub fn charge(
         &mut self,
@@ -75,7 +75,7 @@ impl Paging {
                 lengths[COST_WAIT] += costs.mounts[1];
                 (needs.resident, Bytes::ZERO)
             }
-            // Their layers are mounted already. A fork's child has its memory from its parent.
+            // The layers are mounted already. A fork's child gets its memory from its parent.
             Task::Restore(None) | Task::Lease(_) | Task::Reset => (needs.resident, Bytes::ZERO),
             Task::Exec(spec) => {
                 let fresh = spec.portion.scratch - *high_water;

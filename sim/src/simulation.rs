@@ -16,14 +16,14 @@ use crate::hardware::Hardware;
 pub struct Simulation<C: Client, O> {
     driver: Driver<C>,
     hardware: Hardware<O>,
-    /// The queue is swept of dead events whenever it has doubled, so it follows the sandboxes alive.
+    /// The queue's length at which stale events are next swept out, which is when it has doubled.
     sweep_at: usize,
 }
 
 const SMALLEST_SWEEP: usize = 1 << 16;
 
 impl<C: Client, O: Observer> Simulation<C, O> {
-    /// A run that has begun, at time 0.
+    /// Begins a run at time 0.
     pub fn new(scenario: &Scenario, client: C, observer: O) -> Result<Self, Limit> {
         let (driver, hardware) = (Driver::new(scenario, client), Hardware::new(scenario, observer));
         let mut simulation = Self { driver, hardware, sweep_at: SMALLEST_SWEEP };
@@ -66,7 +66,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         Ok(())
     }
 
-    /// When the next event is due, if there is one.
+    /// Returns when the next event is due, if there is one.
     pub fn next_time(&mut self) -> Option<Time> {
         if self.hardware.has_done() { Some(self.now()) } else { self.hardware.queue.next_time() }
     }
@@ -129,7 +129,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     fn take_rare(&mut self, due: Packed, may_end: bool) -> Result<(), Limit> {
         let now = self.now();
         match due.unpack() {
-            // A `duration` is served out, even by a run that is stuck.
+            // A run with a `duration` lasts that long, even if it is stuck.
             SimEvent::Timer(Timer::End) if may_end && self.is_stuck() => {
                 return self.end_stuck(now);
             }
@@ -162,13 +162,13 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         self.handle_rare(Event::Done(completion))
     }
 
-    /// Whether a timer is that of a scenario's event, and neither it nor anything else to come
-    /// could move a sandbox.
+    /// Returns whether a timer belongs to one of the scenario's `events`, and neither it nor
+    /// anything else to come could move a sandbox.
     fn cannot_unblock(&self, timer: Timer) -> bool {
         timer.is_scheduled() && self.is_stuck() && !self.driver.could_unblock(timer)
     }
 
-    /// The events are judged last, since that may take a look at every sandbox.
+    /// The scenario's `events` are checked last, since that may look at every sandbox.
     fn is_stuck(&self) -> bool {
         !self.hardware.expects(|timer| !timer.is_scheduled() && self.driver.could_unblock(timer))
             && !self.hardware.expects(|timer| self.driver.could_unblock(timer))

@@ -1,17 +1,17 @@
-//! A set of numbers in which each has a place, so that it joins and leaves at the cost of one write.
+//! A slab of numbers with a free list, so that an insertion or a removal costs one write.
 
 #[derive(Default)]
 pub(crate) struct Slab {
-    /// A number, or else [`FREE`] and the next free place.
+    /// Each entry is a number, or else [`FREE`] combined with the index of the next free entry.
     places: Vec<u32>,
-    /// `places.len()` if none is.
+    /// The head of the free list, or `places.len()` if no entry is free.
     first_free: u32,
 }
 
 const FREE: u32 = 1 << 31;
 
 impl Slab {
-    /// Returns its place.
+    /// Stores a number, and returns its index.
     #[inline(always)]
     pub fn insert(&mut self, number: u32) -> u32 {
         let place = self.first_free;

@@ -15,7 +15,7 @@ use crate::twin::fragment::{self, HEADING};
 use crate::twin::inference::mean;
 use crate::{folder, words};
 
-/// The largest sandbox whose snapshots are measured unasked.
+/// The largest sandbox whose snapshots are measured without `--snapshots`.
 const SMALL: Bytes = Bytes(256 << 20);
 
 #[derive(clap::Args)]

@@ -21,7 +21,7 @@ pub struct Arguments {
     json: bool,
 }
 
-/// Fails only if what was asked about cannot run, or else if no world can.
+/// Examines the hosts. It fails if what `--on` names cannot run or, without that, if no world can.
 pub fn examine(arguments: &Arguments) -> Result<(), Error> {
     match &arguments.on {
         None => this_machine(&[Runtime::Firecracker, Runtime::Process], arguments.json),
@@ -56,7 +56,7 @@ fn this_machine(runtimes: &[Runtime], as_json: bool) -> Result<(), Error> {
     ))
 }
 
-/// A host that cannot be reached does not keep the others from being examined.
+/// Examines every host of a file, even if some cannot be reached.
 fn hosts(inventory: &Inventory, as_json: bool) -> Result<(), Error> {
     let (meter, mut reports, mut unready) = (Meter::new(), Map::new(), Vec::new());
     for target in &inventory.targets {

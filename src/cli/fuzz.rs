@@ -26,7 +26,7 @@ pub struct Arguments {
     json: bool,
 }
 
-/// Seeds that are tried before the first fault among them is reported.
+/// How many seeds are tried before the first fault among them is reported.
 const BATCH: u64 = 1000;
 
 pub fn fuzz(

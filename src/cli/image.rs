@@ -31,7 +31,7 @@ pub struct Image {
     json: bool,
 }
 
-/// The folder appears whole or not at all.
+/// Makes the image in a staging folder, so that `--out` appears whole or not at all.
 pub fn make(image: &Image) -> Result<(), Error> {
     let Image { config, out, json, .. } = image;
     if out.symlink_metadata().is_ok() {

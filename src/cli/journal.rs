@@ -103,7 +103,7 @@ fn agrees(out: &Path, results: &Results) -> bool {
     folder::read_summary(out).map_or(true, |stored| stored.digest == results.summary.digest)
 }
 
-/// The folder that holds a journal, given either, and the scenario that was run.
+/// Takes a journal or its folder, and returns the folder and the scenario that was run.
 fn open(path: &Path) -> Result<(PathBuf, Scenario), Error> {
     let is_journal = path.file_name().is_some_and(|name| name == folder::JOURNAL);
     let out = if is_journal { Path::new(".").join(path.with_file_name("")) } else { path.into() };

@@ -19,12 +19,12 @@ pub struct Meter {
 }
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-/// A run that is over sooner shows no bar at all.
+/// A run that ends within this time shows no bar at all.
 const QUIET: Duration = Duration::from_millis(200);
 const STEPS: u64 = 1000;
 
 impl Meter {
-    /// From here on a signal no longer ends the process at once, unless it comes twice.
+    /// Installs the handler, after which a signal ends the process at once only if it comes twice.
     pub fn new() -> Self {
         // Without a handler the signal ends the process, which leaves only hidden staging files.
         let mut first = None;
@@ -44,7 +44,7 @@ impl Meter {
         }
     }
 
-    /// For a run of `scenario`.
+    /// Makes a meter that shows the progress of a run of `scenario`.
     pub fn start(scenario: &Scenario) -> Self {
         Self { share_done: Box::new(crate::simulate::share_done(scenario)), ..Self::new() }
     }

@@ -59,7 +59,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     let real_run = |number: u32| format!("real-{number}");
     let layers = changes.lay_files(crate::presets::layers_from_file(path)?)?;
 
-    // All that can be refused is refused before anything is measured.
+    // Every check that can refuse the scenario comes before anything is measured.
     let uncalibrated = changes.set_keys(layers.clone())?.resolve()?;
     tell("note", &uncalibrated.notes);
     commands::require_costs(&uncalibrated)?;
@@ -125,7 +125,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     ))
 }
 
-/// Calibrates each host that has nodes on one like its largest, with the largest sandboxes.
+/// Calibrates each host that has nodes, with its largest node and the largest sandboxes.
 fn measure(
     scenario: &Scenario,
     inventory: &Inventory,
@@ -148,7 +148,7 @@ fn measure(
         })
     };
     let subjects: Vec<_> = (0..inventory.targets.len()).filter_map(subject).collect();
-    // A scenario with no backend has a nameless one, which the calibration's becomes.
+    // A scenario that names no backend takes the calibration's, which is called `microvm`.
     let named = model
         .backends
         .iter()

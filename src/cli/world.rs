@@ -27,7 +27,7 @@ impl World {
         }
     }
 
-    /// `None` for the simulator.
+    /// Returns the hosts of a real world, or `None` for the simulator.
     pub fn inventory(&self) -> Result<Option<Inventory>, Error> {
         match self {
             Self::Sim => Ok(None),

@@ -189,7 +189,7 @@ pub const CLOUD: Keys = &[
 ];
 
 const TARGETS: Values = &["'t0-0'", "'t0'", "{ nodes = 1 }", "{ nodes = '50%' }", "{ racks = 1 }"];
-/// All the keys of one of these make an event.
+/// Each entry lists the keys that together make one kind of event.
 pub const EFFECTS: &[Keys] = &[
     &[("crash", TARGETS)],
     &[("drain", TARGETS)],

@@ -10,11 +10,11 @@ pub struct Draft {
 
 #[derive(Clone)]
 pub struct Line {
-    /// Empty at the top level.
+    /// The name of the line's table, which is empty at the top level.
     pub table: String,
     pub key: &'static str,
     pub value: &'static str,
-    /// Without it a sound run might not drain, so it goes only with its table.
+    /// Whether a sound run needs this line to drain. Shrinking removes it only with its table.
     pub heals: bool,
 }
 
@@ -23,7 +23,7 @@ impl Draft {
         self.lines.iter().any(|line| line.table == table && line.key == key)
     }
 
-    /// The smallest draft that is found to `fail` as this one does.
+    /// Shrinks the draft for as long as `fails` still holds.
     pub fn shrink(mut self, mut fails: impl FnMut(&Self) -> bool) -> Self {
         let mut at = 0;
         while let Some(line) = self.lines.get(at) {
@@ -33,7 +33,7 @@ impl Draft {
         self
     }
 
-    /// Without the line's table, without the line, and with a count of one in it.
+    /// Returns the drafts without the line's table, without the line, and with 1 as its value.
     fn simpler(&self, line: &Line) -> Vec<Self> {
         let changed = |change: &dyn Fn(&Line) -> Option<Line>| Self {
             seed: self.seed,

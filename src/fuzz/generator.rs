@@ -9,7 +9,7 @@ use super::draft::{Draft, Line};
 struct Generator {
     random: Random,
     features: Stream,
-    /// The chance of each feature.
+    /// The probability that each feature is switched on.
     richness: f64,
     table: String,
     draft: Draft,
@@ -65,7 +65,7 @@ impl Generator {
             }
         }
         self.open("scheduler").put("policy", &POLICIES).some(SCHEDULER);
-        // Members may hold for ever the room that another sandbox waits for.
+        // A pool's members may hold for ever the capacity that another sandbox waits for.
         if self.uses(Pools) {
             self.heal("queue_timeout", &["'2s'", "'1m'"]);
         } else {

@@ -16,7 +16,7 @@ pub use generator::scenario;
 use crate::error::{Error, ErrorKind};
 use crate::simulate::Simulate;
 
-/// A sound scenario of the generator's has under a fortieth of so many facts.
+/// A run with this many facts counts as endless. A sound one has under a fortieth of them.
 const MAX_FACTS: u64 = 8_000_000;
 
 struct FactCount(u64);
@@ -30,7 +30,7 @@ impl Observer for FactCount {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Sound,
-    /// With a clear error, as when time could never pass in it.
+    /// The scenario was refused with a clear error, for example because time could never pass.
     Refused(String),
     Faulty(Fault, String),
 }
@@ -63,7 +63,7 @@ pub fn judge(draft: &Draft) -> Verdict {
     }
 }
 
-/// A smaller scenario with the same kind of fault.
+/// Returns a smaller scenario with the same kind of fault.
 pub fn shrink(draft: Draft, fault: Fault) -> Draft {
     draft.shrink(|draft| matches!(judge(draft), Verdict::Faulty(found, _) if found == fault))
 }

@@ -41,12 +41,12 @@ impl Extremes {
     }
 }
 
-/// The workloads, and then each pool's members.
+/// Returns the ids of the workloads, and then of each pool's members.
 pub fn kinds(scenario: &Scenario) -> impl Iterator<Item = WorkloadId> + Clone + use<> {
     (0..scenario.all_workloads().count() as u32).map(WorkloadId)
 }
 
-/// Where a scenario describes one of them.
+/// Returns the path of the scenario's table that describes a workload or a pool.
 pub fn table(scenario: &Scenario, id: WorkloadId) -> [&str; 2] {
     match scenario.pool_of(id) {
         Some(pool) => ["pools", &scenario.pools[pool].name],
@@ -54,7 +54,7 @@ pub fn table(scenario: &Scenario, id: WorkloadId) -> [&str; 2] {
     }
 }
 
-/// Of these kinds: the fewer of what is asked for, and what admission lets in.
+/// Bounds how many sandboxes of these kinds are alive, by what is asked for and by admission.
 pub fn max_alive(scenario: &Scenario, kinds: impl Iterator<Item = WorkloadId> + Clone) -> u64 {
     let each = kinds.clone().map(|id| Extremes::of(scenario.workload(id)).least);
     let least = each.fold(Usage::UNLIMITED, |least, each| least.zip(each, u64::min));
@@ -67,8 +67,8 @@ pub fn max_alive(scenario: &Scenario, kinds: impl Iterator<Item = WorkloadId> + 
     asked.fold(0, u64::saturating_add).min(admitted.fold(0, u64::saturating_add))
 }
 
-/// How many of a workload's forks may have children that are not ready yet. Those may wait in the
-/// queue long after their parent has ended, so admission does not bound them.
+/// Bounds how many of a workload's forks have children that are not ready yet. Those may wait in
+/// the queue long after their parent has ended, so admission does not bound them.
 pub fn max_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
     /// No disk holds so many snapshots, so counting further tells nothing.
     const MANY: usize = 1 << 22;

@@ -10,7 +10,7 @@ use sandtable_real::doctor::{Disk, Host};
 #[derive(Clone)]
 pub struct Budget {
     pub cores: u32,
-    /// For sandboxes, and for files on a tmpfs.
+    /// The memory for sandboxes, and for files on a tmpfs.
     pub memory: Bytes,
     pub sandboxes: u64,
     pub disk: Option<Disk>,
@@ -23,13 +23,13 @@ pub struct Budget {
 const AGENT: u64 = 16 << 20;
 
 impl Budget {
-    /// Of a node that has this host to itself.
+    /// Returns the budget of a node that has this host to itself.
     pub fn of(host: &Host) -> Self {
         Self::new(host, host.cores(), host.available_memory, 1)
     }
 
-    /// One budget for each set of nodes that a limit holds for. The machine's holds for all, while
-    /// under Slurm each job may have a cgroup of its own. `host` says the rest.
+    /// Returns a budget for each set of nodes that share a limit. All share the machine's, and
+    /// under Slurm each job may have a cgroup of its own. The other figures come from `host`.
     pub fn each<'a>(
         host: &Host,
         cpus: usize,
@@ -61,7 +61,7 @@ impl Budget {
         sets.into_iter().map(budget).collect()
     }
 
-    /// How many sandboxes fit that each take this much memory, and write this much under `tmpdir`.
+    /// Returns how many sandboxes fit if each takes `memory` and writes `files` under `tmpdir`.
     pub fn room_for(&self, memory: Bytes, files: Bytes) -> u64 {
         let disk = self.disk.as_ref();
         let each = if disk.is_some_and(|it| it.is_in_memory) { memory + files } else { memory };

@@ -11,7 +11,7 @@ use crate::results::{HostFigures, Tally};
 use crate::scenario::Scenario;
 use crate::simulate::Simulate;
 
-/// Keeps the books of each host.
+/// Collects the figures of each host from the facts of a run.
 pub struct ByHost {
     names: Vec<String>,
     /// For each node, its host's position in `names`. Empty where there was no hosts file.
@@ -93,8 +93,8 @@ impl Observer for ByHost {
     }
 }
 
-/// The subject's figures against the references', on each of their hosts. A simulated subject is
-/// run again, with its nodes grouped as theirs were.
+/// Compares the subject's figures with the references' on each of their hosts. A simulated subject
+/// is run again, with its nodes grouped as theirs were.
 pub fn compare(
     subject: &Run,
     references: &[Run],
@@ -121,7 +121,7 @@ pub fn compare(
     ours.iter().filter(|(name, _)| real.hosts.contains_key(*name)).map(rows).collect()
 }
 
-/// `None` if the scenario has a node that these hosts did not.
+/// Simulates the figures of each host, unless the scenario has a node that these hosts did not.
 fn predict(
     scenario: &Scenario,
     hosts: &BTreeMap<String, HostFigures>,

@@ -17,12 +17,12 @@ use crate::error::Error;
 use crate::scenario::dotted;
 use crate::words;
 
-/// Each key, why it is refused, and the value that would do.
+/// Each refused key, the reason, and a value that would be accepted.
 #[derive(Default)]
 struct Refusals(BTreeSet<(String, String, Option<&'static str>)>);
 
-/// `hosts_of` gives those where a workload's sandboxes may be placed, and `spans_machines` says
-/// whether two of them may be on different machines.
+/// Fails if the scenario uses such a key. `hosts_of` returns the hosts that may take a workload,
+/// and `spans_machines` whether two of its sandboxes may be on different machines.
 pub fn check<'a>(
     scenario: &Scenario,
     hosts_of: impl Fn(&Workload) -> Vec<&'a Target>,

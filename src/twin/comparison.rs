@@ -1,4 +1,4 @@
-//! One run held against one or more others: the error of each figure, beside their own spread.
+//! Compares one run with one or more references: each figure's error, beside their own spread.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,7 +19,7 @@ pub struct Run {
     pub summary: Summary,
 }
 
-/// `comparison.json`.
+/// The contents of `comparison.json`.
 #[derive(Serialize)]
 pub struct Comparison {
     format: u32,
@@ -30,9 +30,9 @@ pub struct Comparison {
     pub largest_error: Option<f64>,
     pub figures: Vec<Row>,
     pub outcomes: Vec<Row>,
-    /// Mean seconds.
+    /// The mean seconds of each phase.
     pub phases: Vec<Row>,
-    /// For each host of the reference, where that ran on a hosts file.
+    /// The figures of each host, if the reference ran on a hosts file.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub hosts: BTreeMap<String, Vec<Row>>,
     pub explanation: Option<String>,
@@ -54,9 +54,9 @@ pub struct Row {
     pub subject: Option<f64>,
     /// The median of the reference runs.
     pub reference: Option<f64>,
-    /// The subject over the reference, less 1. Null where that has no value.
+    /// The subject divided by the reference, less 1, or null where that is undefined.
     pub error: Option<f64>,
-    /// The reference runs' highest less their lowest, over their median.
+    /// The range of the reference runs divided by their median.
     pub spread: Option<f64>,
     /// False where the costs come from a calibration, which never sees the runs that it is judged
     /// on. Null where nothing says where they come from.
@@ -72,7 +72,7 @@ const FIGURES: [(&str, &str); 7] = [
     ("exec_s.p99", "command, p99"),
     ("makespan_s", "makespan"),
 ];
-/// Where both runs have them. A star stands for any name.
+/// Figures that are compared if both runs have them. A star stands for any name.
 const ACTIVITY: [(&str, &str); 5] = [
     ("forks.stall_s", "fork’s stall"),
     ("forks.child_ready_s", "child ready"),
@@ -107,7 +107,7 @@ impl Run {
         })
     }
 
-    /// The worlds in which its costs were measured, if all were.
+    /// Returns the worlds in which the run's costs were measured, if all of them were.
     fn calibrated_on(&self) -> Option<Vec<&str>> {
         let backends =
             self.scenario.model.workloads.iter().map(|workload| workload.backend.index());
@@ -118,7 +118,7 @@ impl Run {
 }
 
 impl Comparison {
-    /// `references` are repeats of one run; there is at least one.
+    /// Compares `subject` with `references`, which are one or more repeats of one run.
     pub fn new(subject: &Run, references: &[Run]) -> Self {
         let figures = |run: &Run| {
             let mut figures = run.summary.figures();
@@ -192,7 +192,7 @@ impl Comparison {
         comparison
     }
 
-    /// Whether a simulation is held against real runs.
+    /// Returns whether a simulation is compared with real runs.
     pub fn is_prediction(&self) -> bool {
         self.subject.world == "sim" && self.reference.world != "sim"
     }
@@ -209,7 +209,7 @@ impl Comparison {
             .chain(outcomes)
     }
 
-    /// The heads of the columns of [`Row::cells`].
+    /// Returns the headings of the columns of [`Row::cells`].
     pub fn columns(&self) -> Vec<&'static str> {
         let heads = if self.is_prediction() {
             ["", "predicted", "measured", "error"]
@@ -219,7 +219,7 @@ impl Comparison {
         heads.into_iter().chain((self.reference.runs > 1).then_some("spread")).collect()
     }
 
-    /// Where the subject's costs come from.
+    /// Returns a sentence on where a prediction's costs come from.
     pub fn provenance(&self) -> Option<&'static str> {
         let is_calibrated = self.figures.iter().all(|row| row.fitted == Some(false));
         self.is_prediction().then_some(match is_calibrated {
@@ -299,7 +299,7 @@ impl Row {
         }
     }
 
-    /// Its label, both values, the error and the spread.
+    /// Returns the row's label, both values, the error and the spread.
     pub fn cells(&self, columns: usize) -> Vec<String> {
         let value = |value: Option<f64>| {
             value.map(|value| crate::results::figure_in_words(&self.figure, value))
@@ -318,7 +318,7 @@ impl Row {
     }
 }
 
-/// Of the median or the p99 of something in [`ACTIVITY`].
+/// Returns the label of a figure that is the median or the p99 of an entry in [`ACTIVITY`].
 fn label(figure: &str) -> Option<String> {
     let (spread, rank) = figure.rsplit_once('.').filter(|(_, it)| ["p50", "p99"].contains(it))?;
     ACTIVITY.iter().find_map(|(pattern, label)| {
@@ -328,7 +328,7 @@ fn label(figure: &str) -> Option<String> {
     })
 }
 
-/// Which phase explains the gap in the mean time to ready.
+/// Returns a sentence on which phase explains the gap in the mean time to ready.
 fn explanation(phases: &[Row]) -> Option<String> {
     let before_ready =
         || phases.iter().filter(|row| PHASES[..3].iter().any(|(figure, _)| *figure == row.figure));

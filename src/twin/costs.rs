@@ -11,11 +11,11 @@ use super::reading;
 use crate::error::Error;
 use crate::scenario::Scenario;
 
-/// By sandbox and step.
+/// The result of each shell command, by its sandbox and step.
 pub type Costs = HashMap<(Label, u32), ShellResult>;
 
-/// It takes a pass of its own over the journal, because a command that was abandoned reports its
-/// cost only after the model has written it off.
+/// Reads the costs in a separate pass over the journal, because an abandoned command reports its
+/// cost only after the model has ended it.
 pub fn read(scenario: &Scenario, journal: &Path) -> Result<Costs, Error> {
     let mut costs = Costs::new();
     if scenario.model.workloads.iter().all(|workload| workload.texts().is_empty()) {

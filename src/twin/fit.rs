@@ -16,17 +16,17 @@ use crate::words;
 
 #[derive(Default)]
 struct Shortfalls {
-    /// How a sentence speaks of the host.
+    /// How messages name the host.
     title: String,
-    /// Some of its nodes would have to go.
+    /// Whether the scenario fits only with fewer nodes.
     drops_nodes: bool,
     reasons: Vec<String>,
     flags: Vec<String>,
-    /// A trace asks for too much, or one sandbox does, which no key of a node can change.
+    /// Whether a trace or a single sandbox asks for too much, which no key of a node can fix.
     is_unfixable: bool,
 }
 
-/// `scenario` has only the nodes that share the budget, and `is_whole` says if that is all.
+/// Checks the nodes that share a budget. `scenario` has only those, and all if `is_whole`.
 pub fn check(
     budget: &Budget,
     scenario: &Scenario,
@@ -173,7 +173,7 @@ impl Shortfalls {
         }
     }
 
-    /// However slow the host turns out to be, what admission lets in must fit into it.
+    /// Checks that the host can hold all that admission lets in, however slow it turns out to be.
     fn find_in_concurrency(&mut self, budget: &Budget, scenario: &Scenario, setup: &Setup) {
         let (footprint, kinds) = (setup.footprint(), bounds::kinds(scenario));
         let touched = kinds.clone().map(|id| touched(scenario, id)).max().unwrap_or_default();
@@ -182,8 +182,8 @@ impl Shortfalls {
         let each = footprint.of(largest.min(footprint.largest));
         let files = setup.disk_per_sandbox();
         let mut room = budget.room_for(each + touched, files);
-        // The model kills what would pass a node's `memory`. But it counts the pages of a snapshot
-        // once, and a guest may have them to itself.
+        // The model kills what would exceed a node's `memory`. That bound fails with snapshots,
+        // whose pages the model counts once although each guest may copy them.
         if !scenario.all_workloads().any(|it| it.options.restore || it.options.fork.is_some()) {
             let limits = scenario.each_node().map(|it| it.memory.map_or(u64::MAX, |it| it.0));
             let memory = Bytes(budget.memory.0.saturating_sub(limits.fold(0, u64::saturating_add)));

@@ -10,7 +10,7 @@ use super::inference::{mean, sorted};
 use crate::error::printable;
 use crate::scenario::{FORMAT, dotted};
 
-/// The first line of a calibration begins so.
+/// How the first line of a calibration begins.
 pub const HEADING: &str = "# Written by `sim calibrate`";
 
 const PERCENTILES: [f64; 11] = [0.0, 5.0, 10.0, 25.0, 40.0, 50.0, 60.0, 75.0, 90.0, 95.0, 99.0];
@@ -59,7 +59,7 @@ pub fn fragment(hosts: &[Calibration], backends: &[&str]) -> String {
     text
 }
 
-/// The samples of each part of each cost, in seconds, from the hosts where it was measured.
+/// Returns the samples of each part of each cost, in seconds, from the hosts that measured it.
 pub fn mixture(hosts: &[Calibration]) -> Vec<(&'static str, Parts<Vec<f64>>)> {
     let mut costs = indexmap::IndexMap::<_, Vec<_>>::new();
     for (name, parts) in hosts.iter().flat_map(Calibration::costs) {
@@ -73,14 +73,14 @@ pub fn mixture(hosts: &[Calibration]) -> Vec<(&'static str, Parts<Vec<f64>>)> {
     costs.into_iter().map(|(name, of)| (name, parts(of))).collect()
 }
 
-/// The mean over the hosts where it was measured.
+/// Returns the mean cost of mounting a layer, over the hosts that measured it.
 pub fn mount(hosts: &[Calibration]) -> Option<[f64; 2]> {
     let mounts: Vec<_> = hosts.iter().filter_map(Calibration::mount).collect();
     let part = |at: usize| mean(&mounts.iter().map(|mount| mount[at]).collect::<Vec<_>>());
     (!mounts.is_empty()).then(|| [part(0), part(1)])
 }
 
-/// Bytes a second, at the mean cost of a byte on the hosts where it was measured.
+/// Returns the bytes a second of touching and reading, from the hosts' mean cost of a byte.
 pub fn speeds(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, f64)> {
     hosts[0].paging().into_iter().enumerate().filter_map(|(at, (name, _))| {
         let costs: Vec<_> = hosts.iter().filter_map(|host| host.paging()[at].1).collect();
@@ -88,13 +88,13 @@ pub fn speeds(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, f64)
     })
 }
 
-/// The name of a world with these runtimes.
+/// Returns the name of a world with these runtimes.
 pub fn world(runtimes: impl Iterator<Item = sandtable_real::Runtime>) -> String {
     let names: BTreeSet<_> = runtimes.map(|runtime| runtime.to_string()).collect();
     Vec::from_iter(names).join("+")
 }
 
-/// Evenly spaced among the samples. A part with none is not paid, and so is all zeros.
+/// Picks [`DRAWS`] evenly spaced quantiles of the samples. With no samples, all are zero.
 fn draws(samples: &[f64]) -> impl Iterator<Item = f64> + use<> {
     let sorted = sorted(samples);
     (0..DRAWS).map(move |draw| {
@@ -103,7 +103,7 @@ fn draws(samples: &[f64]) -> impl Iterator<Item = f64> + use<> {
     })
 }
 
-/// The samples' nearest-rank percentiles, as TOML.
+/// Formats the samples' nearest-rank percentiles as TOML.
 fn distribution(samples: &[f64]) -> String {
     let sorted = sorted(samples);
     let at = |percent: f64| {

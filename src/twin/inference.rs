@@ -1,5 +1,5 @@
-//! From measurements to costs. Nothing here is fitted to a workload: each cost follows from how
-//! long an operation takes alone and in a crowd, and from how many a saturated node finishes in a second.
+//! Infers costs from measurements. Nothing here is fitted to a workload: each cost follows from an
+//! operation's latency alone and under load, and from the throughput of a saturated node.
 
 /// One operation as it was measured, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,27 +25,27 @@ pub struct Samples {
 #[derive(Clone, Debug, Default)]
 pub struct Measurements {
     pub cores: f64,
-    /// Sandboxes that come seldom, and run empty commands. Upkeep is measured one at a time.
+    /// Operations on an idle node: sandboxes arrive one at a time, and run empty commands.
     pub alone: Samples,
-    /// The same, beside [`SPINNERS_PER_CORE`] threads for each core that never rest.
+    /// The operations of `alone`, beside [`SPINNERS_PER_CORE`] busy threads for each core.
     pub loaded: Samples,
     /// For each burst, its creates, which all began at once.
     pub bursts: Vec<Vec<Sample>>,
-    /// Clients that create and stop as fast as they can, and each such run's seconds for one life.
+    /// A closed loop that creates and stops sandboxes, and the seconds per sandbox of each run.
     pub churn: Samples,
     pub seconds_per_life: Vec<f64>,
     /// Sandboxes whose create touches [`PAGED`] bytes, and whose command reads as many of a layer.
     pub paging: Samples,
     /// Creates, one at a time, that mount [`MOUNTED`] layers.
     pub mounting: Vec<Sample>,
-    /// As `bursts`, for restores.
+    /// For each burst of restores, its restores, which all began at once.
     pub restores: Vec<Vec<Sample>>,
-    /// Resets in pools whose members all reset without rest, and each such run's seconds for one.
+    /// Resets in pools whose members reset without rest, and the seconds per reset of each run.
     pub resets: Vec<Sample>,
     pub seconds_per_reset: Vec<f64>,
 }
 
-/// Each part as its samples, in seconds. One that has none is not paid.
+/// The samples of each part of a cost, in seconds. A part with no samples costs nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
     pub launch: Vec<f64>,
@@ -55,12 +55,12 @@ pub struct Cost {
     pub wait: Vec<f64>,
 }
 
-/// What holds a saturated node back.
+/// The bottleneck of a saturated node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {
     Launcher,
     Cores,
-    /// Neither of those is busy enough, so something else lets only one through at a time.
+    /// Neither the launcher nor the cores are busy enough, so something else serializes creates.
     Lock,
 }
 
@@ -68,7 +68,7 @@ pub struct Inference {
     pub create: Cost,
     pub exec: Cost,
     pub stop: Cost,
-    /// Those of `restore`, `fork`, `pause`, `resume` and `reset` that were measured.
+    /// The costs of `restore`, `fork`, `pause`, `resume` and `reset`, where measured.
     pub lifecycle: Vec<(&'static str, Cost)>,
     pub bound: Bound,
     /// What one more create adds to a burst.
@@ -82,8 +82,8 @@ pub struct Inference {
 
 type Operation = fn(&Samples) -> &Vec<Sample>;
 
-/// A resource that is seen to be this busy is the one that binds. The rest of its time goes to
-/// work that no sandbox is charged for, as in the kernel's own threads.
+/// A resource whose measured utilization is this high is the bottleneck. The rest of its time goes
+/// to work that no sandbox is charged for, as in the kernel's own threads.
 const SATURATED: f64 = 0.7;
 pub const SPINNERS_PER_CORE: u32 = 2;
 pub const PAGED: u64 = 32 << 20;
@@ -119,7 +119,7 @@ impl Measurements {
         }
     }
 
-    /// The parts of a cost that explain why a saturated node takes `seconds_each` for these.
+    /// Returns the cost that explains why a saturated node takes `seconds_each` per operation.
     fn saturated(&self, samples: &[Sample], seconds_each: f64) -> (Cost, Bound) {
         let (mut launch, mut cpu) = (column(samples, |s| s.launch), column(samples, |s| s.cpu));
         let (launcher_use, cores_use) =
@@ -173,21 +173,21 @@ impl Measurements {
         (!self.mounting.is_empty()).then(|| [added(|s| s.cpu), added(|s| s.wall - s.cpu)])
     }
 
-    /// The CPU time that an operation takes with its bytes, beyond what it takes without and `other`.
+    /// Returns the CPU time per byte that paging adds to an operation, after `other` is deducted.
     fn per_byte(&self, operation: Operation, other: f64) -> Option<f64> {
         let [with, without] =
             [&self.paging, &self.alone].map(|of| median(&column(operation(of), |s| s.cpu)));
         Some((with - without - other) / PAGED as f64).filter(|cost| *cost > 0.0)
     }
 
-    /// Whatever an operation takes alone beyond its other parts is a wait. Whatever it takes in a
-    /// crowd beyond that, and beyond what even sharing would add, is the wait for a core.
+    /// Adds the two waits to a cost. What an operation takes alone beyond its other parts is
+    /// `wait`. What it takes under load beyond that, and beyond processor sharing, is `dispatch`.
     fn complete(&self, cost: Cost, operation: Operation) -> Cost {
         let [alone, loaded] =
             [&self.alone, &self.loaded].map(|of| sorted(&column(operation(of), |s| s.wall)));
         let own = mean(&cost.launch) + mean(&cost.cpu) + mean(&cost.lock);
         let sharing = mean(&cost.cpu) * (f64::from(SPINNERS_PER_CORE) + 1.0 / self.cores - 1.0);
-        // Rank by rank, so that the spread of the time alone is not counted twice.
+        // Samples are matched by rank, so that the spread of the time alone is not counted twice.
         let excess = |(rank, wall): (usize, &f64)| {
             (wall - alone[(2 * rank + 1) * alone.len() / (2 * loaded.len())].max(own) - sharing)
                 .max(0.0)
@@ -204,7 +204,7 @@ pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
 }
 
-/// 0 if there are no values.
+/// Returns the median, or 0 if there are no values.
 pub fn median(values: &[f64]) -> f64 {
     let sorted = sorted(values);
     let middle = sorted.len().saturating_sub(1) / 2..=sorted.len() / 2;
@@ -217,8 +217,8 @@ pub fn sorted(values: &[f64]) -> Vec<f64> {
     sorted
 }
 
-/// A burst's length over its size, less the one wait that overlaps with no other's work. It is
-/// the median over all bursts, which one that something else disturbed cannot move.
+/// Returns the seconds per operation: a burst's length, less the one wait that overlaps no other
+/// work, over its size. The median over all bursts ignores one that was disturbed.
 fn seconds_each(bursts: &[Vec<Sample>], alone: &[Sample]) -> f64 {
     let wait = median(&column(alone, |sample| sample.wall - sample.cpu));
     let each = |burst: &Vec<Sample>| {

@@ -1,4 +1,4 @@
-//! The hosts that `--on` names: which takes which node, how each is reached, and whom to blame.
+//! The hosts that `--on` names: which nodes each takes, how it is reached, and its errors.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -20,7 +20,7 @@ pub struct Inventory {
     pub targets: Vec<Target>,
 }
 
-/// A host, and its agent's program once that has been brought there.
+/// A host of the inventory, with its agent's program once that has been copied there.
 #[derive(Clone)]
 pub struct Target {
     pub host: Host,
@@ -38,7 +38,7 @@ impl Inventory {
         Ok(Self::of(stem.into(), hosts_file::read(path)?))
     }
 
-    /// For each node, the position of its host. A host may list nodes that the scenario lacks.
+    /// Returns the position of each node's host. A host may list nodes that the scenario lacks.
     pub fn place(&self, scenario: &Scenario) -> Result<Vec<usize>, Error> {
         let hosts = || self.targets.iter().map(|target| &target.host);
         let listed = hosts().enumerate().flat_map(|(at, host)| {
@@ -56,7 +56,7 @@ impl Inventory {
             })
         };
         let placed = scenario.node_names().map(place).collect::<Result<Vec<_>, _>>()?;
-        // With a host that takes the rest, a slip of the pen would move a node without a word.
+        // If one host takes the rest, a typo in another's list would silently move a node.
         let is_of_a_group = |node: &str| {
             let (group, number) = node.rsplit_once('-').unwrap_or_default();
             number.parse::<u32>().is_ok() && scenario.nodes.iter().any(|it| it.name == group)
@@ -69,7 +69,7 @@ impl Inventory {
         }
     }
 
-    /// One of the hosts by itself, taking every node.
+    /// Returns an inventory with only the host at this position, which takes every node.
     pub fn only(&self, at: usize) -> Self {
         let mut target = self.targets[at].clone();
         target.host.nodes = None;
@@ -87,7 +87,7 @@ impl Target {
         self.host.name.as_ref().map(|(name, _)| name.as_str())
     }
 
-    /// How a sentence speaks of it.
+    /// Returns how messages name the host.
     pub fn title(&self) -> String {
         self.name().map_or("this machine".into(), |name| format!("the host `{name}`"))
     }
@@ -111,7 +111,7 @@ impl Target {
         }
     }
 
-    /// What to tell the user before so many nodes, the largest with `cores`, queue for this host.
+    /// Returns a note for the user if `nodes`, the largest with `cores`, must queue for this host.
     pub fn wait(&self, nodes: usize, cores: Option<u32>) -> Option<String> {
         (self.queues() && nodes > 0).then(|| {
             let (jobs, title) = (words::several(nodes as u64, "job"), self.title());
@@ -122,7 +122,7 @@ impl Target {
         })
     }
 
-    /// How to start the agent of a node with `cores`. The first call may copy the program over.
+    /// Returns how to start the agent of a node with `cores`. The first call may copy the program.
     pub fn agent(&self, cores: Option<u32>) -> Result<Agent, Error> {
         let Host { route, program, lost_after, .. } = &self.host;
         let program = match (self.program.get(), program) {
@@ -145,7 +145,7 @@ impl Target {
         })
     }
 
-    /// What the host has for a node with `cores`.
+    /// Returns what the host has for a node with `cores`.
     pub fn survey(
         &self,
         cores: Option<u32>,
@@ -154,7 +154,7 @@ impl Target {
         self.visit(cores, keep_going, false).map(|(host, _)| host)
     }
 
-    /// What the host has, and the doctor's findings there.
+    /// Returns what the host has, and the doctor's findings there.
     pub fn examine(
         &self,
         keep_going: &dyn Fn() -> bool,
@@ -162,7 +162,7 @@ impl Target {
         self.visit(None, keep_going, true)
     }
 
-    /// The error for a fault that this host is the cause of, if any is.
+    /// Turns a fault into an error, which points at this host if that is the cause.
     pub fn to_error(&self, fault: Fault) -> Error {
         let lead = self.name().map(|_| format!("on {}, ", self.title())).unwrap_or_default();
         match fault {
@@ -180,7 +180,7 @@ impl Target {
         self.host.name.iter().fold(error, |error, (_, place)| error.at(place.clone()))
     }
 
-    /// A step of an allocation has nothing to wait for: if it does not start, it does not fit.
+    /// Returns whether agents wait in Slurm's queue. A step of an allocation never does.
     fn queues(&self) -> bool {
         self.is_slurm() && !self.host.route.is_a_step()
     }

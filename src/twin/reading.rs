@@ -17,11 +17,11 @@ use crate::results::{Real, Recorder, Results, Tally};
 use crate::scenario::Scenario;
 use crate::{simulate, words};
 
-/// What a journal comes to.
+/// The results of a journal, and what else was learned by reading it.
 pub struct Reading {
     pub results: Results,
     pub verdict: Verdict,
-    /// The host's own words on the first few failures.
+    /// The hosts' messages about the first few failures.
     pub details: Vec<String>,
     pub steal: Steal,
 }
@@ -110,7 +110,7 @@ fn go_through(
     Ok(Reading { results, verdict, details, steal })
 }
 
-/// What a node ran on.
+/// Describes the machine and the runtime that a node ran on.
 fn machine(header: &Header, node: usize) -> String {
     let Some((_, facts)) = header.nodes.get(node) else { return String::new() };
     let runtime = header.hosts.get(node).map_or(header.runtime, |host| host.runtime);

@@ -10,11 +10,11 @@ use sandtable_workload::{Plan, Script, open_arrivals};
 use super::comparison::Run;
 use crate::words;
 
-/// Enough to tell any two workloads apart, and quick at any scale.
+/// Comparing this many sandboxes and steps tells two workloads apart, and is quick at any scale.
 const SANDBOXES: u64 = 20_000;
 const STEPS: u32 = 50;
 
-/// The first way in which the work of two runs differs, if it does.
+/// Describes the first way in which the work of two runs differs, if it does.
 pub fn difference(a: &Run, b: &Run) -> Option<String> {
     let models = [&a.scenario.model, &b.scenario.model];
     let [ours, theirs] =
@@ -46,7 +46,7 @@ pub fn difference(a: &Run, b: &Run) -> Option<String> {
             .into_iter()
             .chain(models.map(|model| length(&model.workloads[at].arrivals)))
             .min();
-        // How often a closed loop gets to ask within a `duration` is an outcome.
+        // How many requests a closed loop makes within a `duration` is a result, not an input.
         let [our_loop, their_loop] = models.map(|model| {
             let workload = &model.workloads[at];
             matches!(workload.arrivals, Arrivals::Closed { .. })
@@ -88,7 +88,7 @@ fn arrivals(model: &Scenario) -> BTreeMap<usize, Vec<Time>> {
     times
 }
 
-/// How an image is loaded, and a sandbox's class, are how the work is done and not what it is.
+/// Compares two sandboxes' memory and layers. Loading and class are policy, and are ignored.
 fn need_alike(models: [&Scenario; 2], workload: usize, scripts: [&Script; 2], index: u64) -> bool {
     let [ours, theirs] = [0, 1].map(|side| {
         let (store, resources) = (&models[side].store, &models[side].workloads[workload].resources);

@@ -15,7 +15,7 @@ use super::bounds::{self, Extremes};
 use super::calibration::LifecycleExperiment;
 use super::store_layout::StoreLayout;
 
-/// `None` if the node needs no snapshots. `here` has only the nodes of its machine.
+/// Returns what a node needs for snapshots, if anything. `here` has only its machine's nodes.
 pub fn preparation(here: &Scenario, group: &NodeGroup, setup: &Setup) -> Option<Preparation> {
     let kinds = bounds::kinds(here).filter(|id| group.runs(here.workload(*id).backend));
     let template = |id| {
@@ -44,7 +44,7 @@ pub fn shared_files(here: &Scenario, setup: &Setup) -> Bytes {
     all + Bytes(prepared.map_or(0, |it| it.room.0.saturating_sub(caches.0)))
 }
 
-/// What to calibrate for the scenario, if it restores, forks, pauses or resets.
+/// Returns the experiment that calibrates the scenario's restores, forks, pauses and resets.
 pub fn lifecycle(scenario: &Scenario, setup: &Setup) -> Option<LifecycleExperiment> {
     let affected = bounds::kinds(scenario).filter(|&id| {
         let options = &scenario.workload(id).options;
@@ -68,8 +68,8 @@ pub fn preemptions(scenario: &Scenario, id: WorkloadId) -> impl Iterator<Item = 
     })
 }
 
-/// What one machine's disk must have free, for the snapshots of all its nodes and what their caches
-/// may still take.
+/// Returns the space that one machine's disk must have free, for the snapshots of all its nodes and
+/// for what their caches may still take.
 fn room(here: &Scenario, setup: &Setup) -> Bytes {
     let of_kind = |id| {
         let workload = here.workload(id);
@@ -93,13 +93,13 @@ fn swaps(scenario: &Scenario, id: WorkloadId) -> bool {
         || preemptions(scenario, id).any(|(_, swap)| swap)
 }
 
-/// The largest guest of one of these sandboxes.
+/// Returns the memory of the largest guest of this kind of sandbox.
 fn size(scenario: &Scenario, id: WorkloadId, setup: &Setup) -> Bytes {
     let memory = Extremes::of(scenario.workload(id)).memory;
     setup.guest_memory(memory, touched(scenario, runs_in(scenario, id)))
 }
 
-/// Their own kind, or the members that they borrow.
+/// Returns the kind of sandbox that a workload runs in: its pool's members, or else its own.
 fn runs_in(scenario: &Scenario, id: WorkloadId) -> WorkloadId {
     let members = |pool| WorkloadId((scenario.workloads.len() + pool) as u32);
     scenario.workload(id).options.pool.map_or(id, members)
@@ -111,7 +111,7 @@ mod tests {
 
     use super::*;
 
-    /// What the first node asks to have free, in GiB.
+    /// Returns the GiB that the first node needs free.
     fn room_for(text: &str) -> u64 {
         let here = crate::presets::layers_from_text(text).unwrap().resolve().unwrap().model;
         preparation(&here, &here.nodes[0], &Runtime::Firecracker.into()).unwrap().room.0 >> 30

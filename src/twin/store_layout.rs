@@ -1,4 +1,4 @@
-//! What a scenario's layers and writes ask of a host, at the most.
+//! The layers that a host's store must hold, and the most disk space that they and writes take.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ const BLOCK: u64 = 4096;
 const WRITES: u64 = 64 << 20;
 
 impl StoreLayout {
-    /// `None` if the scenario needs no files.
+    /// Returns `None` if the scenario needs no files.
     pub fn of(scenario: &Scenario) -> Option<Self> {
         let profiles = || scenario.all_workloads().map(|workload| &workload.resources);
         let shapes: BTreeSet<_> = profiles().flat_map(|it| it.image.iter().copied()).collect();
@@ -30,7 +30,8 @@ impl StoreLayout {
         for number in shapes {
             let shape = &scenario.store.layers[number as usize];
             let all = |bytes: Bytes| (bytes.0 + BLOCK).saturating_mul(shape.variants.into());
-            // Not the node's `cache`: what that cannot keep is on the disk too while it is in use.
+            // The node's `cache` is no bound, since a layer that it cannot keep is on disk while in
+            // use.
             let fetched =
                 profiles().filter(|it| it.image.contains(&number)).map(|it| match it.loading {
                     Loading::Eager => all(shape.size),
@@ -48,7 +49,7 @@ impl StoreLayout {
         (!layout.layer_sets.is_empty() || writes > 0).then_some(layout)
     }
 
-    /// What must be free on a machine with so many nodes, of which `populated` have made their store.
+    /// Returns the space needed on a machine with `nodes`, of which `populated` have their store.
     pub fn room(&self, nodes: usize, populated: usize) -> Bytes {
         Bytes(self.store.saturating_mul((nodes - populated) as u64))
             + Bytes(self.growth.saturating_mul(nodes as u64))

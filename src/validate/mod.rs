@@ -31,20 +31,20 @@ pub struct Row {
     /// Whether some setting was chosen to make it agree. Then it is no evidence.
     pub fitted: bool,
     pub scenario: &'static str,
-    /// As a share of the reference, or for a saving as a plain difference.
+    /// The error as a share of the reference or, for a saving, as a plain difference.
     pub error: Option<f64>,
     pub error_is_relative: bool,
     pub tolerance: f64,
     pub within: Option<bool>,
 }
 
-/// One scenario in a few ways, and the rows that come of those runs.
+/// Several variants of one scenario, and the function that makes rows of their runs.
 struct Experiment {
     trials: Vec<Trial>,
     rows: fn(&[Outcome]) -> Vec<Row>,
 }
 
-/// What a row is held against.
+/// What a row is compared with.
 #[derive(Clone, Copy)]
 enum Reference {
     Fitted(f64),
@@ -77,7 +77,7 @@ impl Row {
         }
     }
 
-    /// Its id, the two figures, the error, and what that is worth.
+    /// Returns the row's id, the two figures, the error and the verdict.
     pub fn cells(&self) -> Vec<String> {
         let figure = |value: f64| {
             format!(

@@ -118,7 +118,7 @@ fn minutes(run: &Outcome) -> f64 {
     run.figure("makespan_s") / 60.0
 }
 
-/// GB on each node.
+/// Returns the GB that were written for each node.
 fn written(run: &Outcome) -> f64 {
     run.figure("storage.written_bytes") / run.nodes / 1e9
 }

@@ -54,13 +54,13 @@ fn erlang_b(places: u32, load: f64) -> f64 {
     (1..=places).fold(1.0, |lost, n| load * lost / (f64::from(n) + load * lost))
 }
 
-/// Where a place is kept for 1 s on average.
+/// Returns the mean wait of an M/M/c queue whose mean service time is 1 s.
 fn erlang_c_wait(places: u32, load: f64) -> f64 {
     let (lost, spare) = (erlang_b(places, load), f64::from(places) - load);
     f64::from(places) * lost / (spare + load * lost) / spare
 }
 
-/// Mitzenmacher's supermarket model, which is for infinitely many nodes.
+/// Returns the mean time in Mitzenmacher's supermarket model, which has infinitely many nodes.
 fn two_choices(load: f64) -> f64 {
     (1..12).map(|length| libm::pow(load, f64::from((1 << length) - 2))).sum()
 }

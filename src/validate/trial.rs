@@ -22,7 +22,7 @@ pub(super) use scenario;
 #[derive(Clone)]
 pub struct Trial {
     pub file: File,
-    /// What sets it apart from the scenario's other trials.
+    /// What sets this trial apart from the scenario's other trials.
     pub name: &'static str,
     with: Option<File>,
     set: Vec<String>,
@@ -31,7 +31,7 @@ pub struct Trial {
 pub struct Outcome {
     pub results: Results,
     pub nodes: f64,
-    /// The most that were ready or running on one node, and when that first was.
+    /// The most sandboxes that were ready or running on one node, and when that first happened.
     pub peak_running: (u64, Time),
 }
 
@@ -71,7 +71,7 @@ impl Trial {
 }
 
 impl Outcome {
-    /// A figure that is missing is not a number, and so within no tolerance.
+    /// Returns a figure. A missing one is NaN, and so is within no tolerance.
     pub(super) fn figure(&self, name: &str) -> f64 {
         self.results.summary.figure(name).unwrap_or(f64::NAN)
     }

@@ -9,7 +9,7 @@ const NO_ATIME: usize = 1 << 10;
 const MOVE: usize = 1 << 13;
 
 pub fn assemble() {
-    // They are numbered in the order that they need each other.
+    // The modules are numbered in the order of their dependencies.
     for number in 0..100 {
         let mut path = *b"/module-00\0";
         (path[8], path[9]) = (b'0' + number / 10, b'0' + number % 10);

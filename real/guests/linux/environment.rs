@@ -7,7 +7,7 @@ use crate::kernel;
 pub struct Environment([u8; LONGEST_ENVIRONMENT + 1]);
 
 impl Environment {
-    /// This must come before the change of root, which hides the RAM disk.
+    /// Reads the environment. Call this before the change of root, which hides the RAM disk.
     pub fn read() -> Self {
         let mut environment = Self([0; LONGEST_ENVIRONMENT + 1]);
         kernel::open(c"/environment").read(&mut environment.0[..LONGEST_ENVIRONMENT]);

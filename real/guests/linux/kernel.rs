@@ -41,7 +41,7 @@ const INTERRUPTED: isize = -4;
 pub struct File(usize);
 
 impl File {
-    /// At least one byte.
+    /// Reads at least one byte, and returns how many.
     pub fn read(self, buffer: &mut [u8]) -> usize {
         match unsafe { call(READ, [self.0, buffer.as_mut_ptr() as usize, buffer.len()]) } {
             INTERRUPTED => self.read(buffer),
@@ -66,7 +66,7 @@ impl File {
         }
     }
 
-    /// How many bytes a pipe holds.
+    /// Returns how many bytes are waiting in a pipe.
     pub fn unread(self) -> usize {
         const FIONREAD: usize = 0x541b;
         let mut count = 0u32;
@@ -95,7 +95,7 @@ pub fn connect(port: u32) -> File {
     File(socket)
 }
 
-/// A file that has something to read whenever a child has ended.
+/// Returns a signalfd that is readable whenever a child has ended.
 pub fn endings() -> File {
     let sigchld = 1u64 << 16;
     let set = &raw const sigchld as usize;
@@ -103,14 +103,14 @@ pub fn endings() -> File {
     File(check(b"use signalfd", unsafe { call(SIGNALFD4, [usize::MAX, set, 8, CLOSE_ON_EXEC]) }))
 }
 
-/// The end to read, and the end to write.
+/// Returns the read end and the write end of a new pipe.
 pub fn pipe() -> [File; 2] {
     let mut ends = [0u32; 2];
     check(b"make a pipe", unsafe { call(PIPE2, [ends.as_mut_ptr() as usize, CLOSE_ON_EXEC]) });
     ends.map(|end| File(end as usize))
 }
 
-/// The child's id, or `None` in the child.
+/// Returns the child's id in the parent, and `None` in the child.
 pub fn fork() -> Option<usize> {
     Some(check(b"start a process", unsafe { call(FORK, []) })).filter(|&child| child != 0)
 }
@@ -145,7 +145,7 @@ pub fn become_shell(text: &[u8], folder: &[u8], variables: &[usize], output: Fil
     exit(127)
 }
 
-/// False if there is no such file. One that does not load is missed soon enough, if it is needed.
+/// Loads a module, or returns false if there is no such file. A failed load only warns.
 pub fn load_module(path: &[u8; 11]) -> bool {
     let file = unsafe { call(OPEN, [path.as_ptr() as usize, CLOSE_ON_EXEC]) };
     if file >= 0 && unsafe { call(FINIT_MODULE, [file as usize, at(c"")]) } < 0 {
@@ -158,7 +158,7 @@ pub fn open(path: &CStr) -> File {
     File(check(b"open a file of the RAM disk", unsafe { call(OPEN, [at(path), CLOSE_ON_EXEC]) }))
 }
 
-/// Makes the file if it is not there. A failure is ignored.
+/// Appends to a file, which is created if need be. A failure is ignored.
 pub fn append(path: &CStr, text: &[u8]) {
     const WRITE_CREATE_APPEND: usize = 0o2101;
     let file = unsafe { call(OPEN, [at(path), WRITE_CREATE_APPEND, 0o644]) } as usize;
@@ -166,7 +166,7 @@ pub fn append(path: &CStr, text: &[u8]) {
     unsafe { call(CLOSE, [file]) };
 }
 
-/// Whether less than 1 MiB is free.
+/// Returns whether less than 1 MiB of the root file system is free.
 pub fn is_root_full() -> bool {
     // A `statfs` has the size of a block second, and the number of available blocks fifth.
     let mut disk = [0u64; 15];
@@ -198,7 +198,7 @@ pub fn change_root(folder: &CStr) {
     check(b"change the root", unsafe { call(CHROOT, [at(folder)]) });
 }
 
-/// The guest's only interface, which leads nowhere. Tests often talk to servers of their own.
+/// Brings up `lo`, the guest's only interface, since tests often talk to local servers.
 pub fn raise_loopback() {
     const INTERNET: usize = 2;
     const DATAGRAM: usize = 2;

@@ -1,5 +1,5 @@
-//! Our agent in a Linux guest. It is the first process: it assembles the sandbox's file system,
-//! connects to the host, and runs one order at a time. When it ends, so does the guest.
+//! The agent in a Linux guest. It is the first process: it assembles the sandbox's file system,
+//! connects to the host, and runs one request at a time. When it ends, so does the guest.
 
 #![no_std]
 #![no_main]
@@ -21,7 +21,7 @@ use environment::Environment;
 use frames::{EXIT, FULL, HELLO, LONGEST_COMMAND, OUTPUT, SHELL, VERSION, WORK};
 use kernel::{File, fail};
 
-// Besides the entry, the two functions that compiled code expects of a C library.
+// This defines the entry point, and the two functions that compiled code expects of a C library.
 global_asm!(
     ".global _start, memcpy, memset",
     "_start: call {}",
@@ -32,7 +32,7 @@ global_asm!(
 
 struct Agent {
     host: File,
-    /// Readable when a child has ended.
+    /// A signalfd that is readable when a child has ended.
     endings: File,
     /// One pipe serves all commands, so that what one leaves running can go on writing.
     output: [File; 2],
@@ -64,7 +64,7 @@ extern "C" fn start() -> ! {
 }
 
 impl Agent {
-    /// Meanwhile it reaps what commands left running, and drops its output.
+    /// Waits for the host's next request. Meanwhile it reaps background jobs and drops their output.
     fn next_order(&mut self) -> (u8, u64) {
         loop {
             let [order, ended, output] = kernel::poll([self.host, self.endings, self.output[0]]);
@@ -86,7 +86,7 @@ impl Agent {
         word
     }
 
-    /// `text` ends in a zero byte. It is done when its shell is, whatever that left running.
+    /// Runs `text`, which ends in a zero byte, and returns when the shell exits.
     fn shell(&mut self, text: &[u8], environment: &Environment) -> u64 {
         let Some(shell) = kernel::fork() else { environment.become_shell(text, self.output[1]) };
         loop {

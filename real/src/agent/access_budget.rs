@@ -1,4 +1,4 @@
-//! Turns what a sandbox is to touch and read into its guest's chores, and keeps those in bounds.
+//! Encodes a sandbox's memory accesses for its guest, and keeps them within what was provisioned.
 
 use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use crate::access::{self, BORROW, GROW, MOUNT, READ, RESERVE, SCRATCH};
 use crate::protocol::{Accesses, Provision};
 use crate::{Runtime, Setup};
 
-/// What a sandbox has left to touch, and of each layer to read.
+/// How many more bytes a sandbox may touch, and how many more of each layer it may read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AccessBudget {
     pub provision: Provision,

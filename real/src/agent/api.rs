@@ -15,15 +15,15 @@ pub struct Api(http1::SendRequest<Full<Bytes>>);
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
-/// Makes `calls` over one connection. That is driven here, not in a task of its own, so that it
-/// ends with the calls and its CPU time counts towards the caller's sandbox.
+/// Makes `calls` over one connection. The connection is polled here, not in a task of its own, so
+/// that it ends with the calls and its CPU time counts towards the caller's sandbox.
 pub async fn session(
     socket: UnixStream,
     calls: impl AsyncFnOnce(Api) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
     let connection = async {
-        // Its errors reach the call that is waiting.
+        // An error of the connection also reaches the call that is waiting.
         let _ = connection.await;
         std::future::pending().await
     };
@@ -39,7 +39,7 @@ impl Api {
         self.call(Method::PUT, path, body).await
     }
 
-    /// Returns once every vCPU has obeyed.
+    /// Pauses or resumes the VM, and returns once every vCPU is in that state.
     pub async fn enter(&mut self, state: State) -> Result<(), Error> {
         self.call(Method::PATCH, "/vm", &Vm { state }).await
     }

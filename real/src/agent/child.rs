@@ -1,5 +1,5 @@
 //! A sandbox's process as the event loop sees it, from its launch until it is reaped. Every wait
-//! here may be abandoned and taken up again.
+//! here is cancel safe: it can be dropped and started again.
 
 use std::fs;
 use std::io::{self, PipeWriter, Write};
@@ -16,9 +16,9 @@ use super::launcher::{Launch, Launched, Process};
 use super::readiness::watch;
 use crate::protocol::printable;
 
-/// How much of its latest output is kept, to say why a process died.
+/// How many bytes of the latest output are kept, to say why a process died.
 const KEPT: usize = 600;
-/// What a pipe holds.
+/// The capacity of a Linux pipe.
 const PIPE: usize = 64 << 10;
 
 pub struct Child {
@@ -43,10 +43,10 @@ struct Running {
     workers: Vec<Pid>,
 }
 
-/// The process has ended, or is of no more use. [`Child::destroy`] says how.
+/// The process has exited, or its pipes are broken. [`Child::destroy`] returns the cause.
 pub struct Exited;
 
-/// Why something asked of a process failed, if there is more to say than that it is [`Exited`].
+/// Why an operation on a process failed. `None` means only that the process has [`Exited`].
 pub struct ProcessError(pub Option<String>);
 
 impl From<Exited> for ProcessError {
@@ -73,7 +73,7 @@ impl Child {
         }
     }
 
-    /// How long its start took the launcher. Only the first answer is more than zero.
+    /// Returns how long the launcher took to start the process. Later calls return zero.
     pub fn take_launch(&mut self) -> Span {
         match &mut self.state {
             State::Running(running) => std::mem::take(&mut running.launch),
@@ -81,7 +81,7 @@ impl Child {
         }
     }
 
-    /// Waits for the process to write something, and gives that.
+    /// Waits for the process to write something, and returns those bytes.
     pub async fn output(&mut self) -> Result<&[u8], Exited> {
         let running = self.running().await?;
         let mut chunk = [0; 2048];
@@ -96,7 +96,7 @@ impl Child {
         Ok(self.keep(&chunk[..count]))
     }
 
-    /// What it has written and [`Child::output`] has not given yet.
+    /// Returns the output that [`Child::output`] has not returned yet, without waiting.
     pub fn drain(&mut self) -> Vec<u8> {
         let State::Running(running) = &self.state else { return Vec::new() };
         let (mut rest, mut chunk) = (Vec::new(), [0; 8192]);
@@ -113,12 +113,12 @@ impl Child {
         while self.output().await.is_ok() {}
     }
 
-    /// Never blocks: a guest reads each command before it answers, so the pipe is empty.
+    /// Writes a command. A guest reads each one before it answers, so the pipe never blocks.
     pub async fn send(&mut self, command: &[u8]) -> Result<(), Exited> {
         self.running().await?.input.write_all(command).map_err(|_| Exited)
     }
 
-    /// Notes that the guest runs not in the main thread, but in those whose names start with `name`.
+    /// Records that the guest runs in the threads whose names start with `name`.
     pub fn find_workers(&mut self, name: &str) {
         let State::Running(running) = &mut self.state else { return };
         let threads = fs::read_dir(format!("/proc/{}/task", running.process.id().as_raw_nonzero()));
@@ -129,7 +129,7 @@ impl Child {
         running.workers = threads.into_iter().flatten().flatten().filter_map(worker).collect();
     }
 
-    /// The CPU time that it has cost so far, its launch included.
+    /// Returns the CPU time that the process has used so far, its launch included.
     pub fn cpu(&self) -> Span {
         match &self.state {
             State::Launching(_) => Span::ZERO,
@@ -141,12 +141,12 @@ impl Child {
         }
     }
 
-    /// How many threads run the guest.
+    /// Returns how many threads run the guest.
     pub fn workers(&self) -> usize {
         if let State::Running(running) = &self.state { running.workers.len() } else { 0 }
     }
 
-    /// How long they have waited for a core so far, where the kernel keeps count.
+    /// Returns the run-queue delay of the guest's threads, or zero without `schedstat`.
     pub fn delay(&self) -> Span {
         let State::Running(running) = &self.state else { return Span::ZERO };
         let delay = |worker: &Pid| {
@@ -172,8 +172,8 @@ impl Child {
         }
     }
 
-    /// Kills the process and waits until the kernel has torn it down. Gives how it ended, with its
-    /// last words.
+    /// Kills the process, waits until the kernel has torn it down, and returns its exit status with
+    /// its last output.
     pub async fn destroy(&mut self) -> String {
         self.kill();
         if let Ok(running) = self.running().await {

@@ -20,13 +20,13 @@ pub fn span(duration: Duration) -> Span {
     Span(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX))
 }
 
-/// What the calling thread has used.
+/// Returns the CPU time that the calling thread has used.
 pub fn thread_cpu() -> Span {
     let now = time::clock_gettime(ClockId::ThreadCPUTime);
     span(Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
 }
 
-/// What a process has used, in threads alive or ended. It can be read until the process is reaped.
+/// Returns the CPU time of all a process's threads, live or ended, until the process is reaped.
 pub fn process_cpu(process: Pid) -> Option<Span> {
     let mut clock = 0;
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -38,14 +38,14 @@ pub fn process_cpu(process: Pid) -> Option<Span> {
     read.then(|| span(Duration::new(now.tv_sec as u64, now.tv_nsec as u32)))
 }
 
-/// Brings another process's thread up to date in [`process_cpu`].
+/// Makes the kernel account a running thread's CPU time, so that [`process_cpu`] includes it.
 ///
 /// The kernel books a running thread's time only at a tick or when it is rescheduled, and a vCPU
 /// is often still running when its answer arrives: up to a tick of one command would be charged to
 /// the next. A change of policy books the time, needs no privilege, and is undone at once.
 /// Leaving `SCHED_IDLE` does need one, so such a thread stays as it is.
 pub fn flush_cpu_time(thread: Pid) {
-    // SAFETY: it takes one integer.
+    // SAFETY: the call takes one integer.
     let policy =
         unsafe { libc::syscall(libc::SYS_sched_getscheduler, thread.as_raw_nonzero().get()) };
     if policy == libc::c_long::from(libc::SCHED_IDLE) {
@@ -72,7 +72,7 @@ pub async fn wait(span: Span) -> io::Result<()> {
     let once = Itimerspec { it_interval: time::Timespec::default(), it_value };
     time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once)?;
     let timer = watch(timer, Interest::READABLE)?;
-    // Tokio allows a spurious wake-up, so the timer itself has the last word.
+    // Tokio allows spurious wake-ups, so the timer is read to confirm that it has expired.
     let expired = |timer: &_| match time::timerfd_gettime(timer)?.it_value {
         time::Timespec { tv_sec: 0, tv_nsec: 0 } => Ok(()),
         _ => Err(io::ErrorKind::WouldBlock.into()),
@@ -80,8 +80,8 @@ pub async fn wait(span: Span) -> io::Result<()> {
     timer.async_io(Interest::READABLE, expired).await
 }
 
-/// Rounds of work in a second of CPU time: the median of 15 samples of about 3 ms. It outvotes a
-/// core that is still speeding up, and each sample is long enough to pay its share of interrupts.
+/// Measures the rounds of work in a second of CPU time, as the median of 15 samples of about 3 ms.
+/// The median ignores a core that is still speeding up, and 3 ms includes its share of interrupts.
 pub fn work_rate() -> u64 {
     let rate = |rounds: u64| {
         let before = thread_cpu();
@@ -113,7 +113,7 @@ impl CpuMeter {
         .await
     }
 
-    /// The time so far. Only the task itself may ask.
+    /// Returns the CPU time so far. Only the metered task may call this.
     pub fn total(&self) -> Span {
         self.spent.get() + (thread_cpu() - self.since.get())
     }

@@ -1,6 +1,6 @@
 //! The agent's end of the probe guest's serial port, or of the process guest's pipes.
 //!
-//! All of a command's state is here and not in a future, so it can go on in another process.
+//! A command's state is here and not in a future, so the command survives a swap to disk.
 
 use std::collections::VecDeque;
 
@@ -24,7 +24,7 @@ impl Console {
         self.awaited = Some(READY);
     }
 
-    /// [`Console::finish`] has the guest do `access_words` and then `work`.
+    /// Queues memory accesses and then fixed work, which [`Console::finish`] sends to the guest.
     pub fn enqueue(&mut self, access_words: &[u64], work: u64) {
         let mut batches: Vec<_> = access_words.chunks(MAX_WORDS - 1).map(Vec::from).collect();
         let last = (batches.pop().unwrap_or_default(), work);
@@ -47,7 +47,7 @@ impl Console {
         }
     }
 
-    /// Waits until the guest has read all that it was sent, if that can be known.
+    /// Waits until the guest has read all that it was sent, if receipts are turned on.
     pub async fn await_receipt(&mut self, child: &mut Child) -> Result<(), Exited> {
         while self.awaited == Some(RECEIPT) {
             self.receive(child.output().await?);

@@ -24,11 +24,11 @@ pub struct Firecracker {
     pub binary: PathBuf,
     pub version: String,
     pub scratch: Scratch,
-    /// `None` for the probe guest.
+    /// What Linux guests need. It is `None` if the node runs the probe guest.
     pub linux: Option<GuestAssets>,
 }
 
-/// What a sandbox is given.
+/// The vCPUs and the memory of a guest.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Size {
     pub threads: u16,
@@ -64,14 +64,14 @@ pub async fn boot(
     .await
 }
 
-/// Makes the `calls` that set a new process's guest going, as soon as it listens.
+/// Waits until a new process serves its API, and makes the `calls` that start its guest.
 pub async fn start(
     child: &mut Child,
     socket: &Path,
     calls: impl AsyncFnOnce(Api) -> Result<(), api::Error>,
 ) -> Result<(), ProcessError> {
-    // The socket's file appears before it listens, so watching the folder would not do. A line of
-    // log follows, and any line is worth a try.
+    // The socket's file appears before Firecracker listens, so watching the folder is not enough.
+    // Firecracker logs a line once it listens, so each line of output prompts a new try.
     let stream = loop {
         child.output().await?;
         if let Ok(stream) = UnixStream::connect(socket).await {

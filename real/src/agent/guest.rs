@@ -1,4 +1,4 @@
-//! The three things that a sandbox's process can hold, behind one set of operations.
+//! The three kinds of guest (process, probe and Linux) behind one set of operations.
 
 use std::io;
 use std::time::Instant;
@@ -20,9 +20,9 @@ use crate::protocol::{Mount, Reason, ShellResult};
 #[derive(Default)]
 pub struct Guest {
     pub kind: Kind,
-    /// A Linux guest makes no use of it.
+    /// The serial protocol of the process and probe guests. A Linux guest uses vsock instead.
     pub console: Console,
-    /// What is left of a command's wait, and since when that has been running down.
+    /// The rest of a command's wait, and when that began to count down.
     wait: Span,
     waits_since: Option<Instant>,
 }
@@ -36,7 +36,7 @@ pub enum Kind {
 }
 
 pub enum GuestCommand {
-    /// Chores and fixed work, in the forms of `guests/`, and then a wait.
+    /// Memory accesses and fixed work, encoded as `guests/` expects them, and then a wait.
     Work {
         access_words: Vec<u64>,
         word: u64,
@@ -51,7 +51,7 @@ pub enum GuestCommand {
 pub struct Failure(pub Reason, pub String);
 
 impl Kind {
-    /// Makes the files that it needs, and gives the program that runs it.
+    /// Creates the guest's files, and returns the program that runs the guest.
     pub fn prepare(node: &Shared, layers: &[Mount], size: Size) -> io::Result<(Program, Self)> {
         let storage = node.storage.get();
         let paths = storage.iter().flat_map(|it| layers.iter().map(|mount| it.mount(*mount)));
@@ -76,7 +76,7 @@ impl Kind {
         }
     }
 
-    /// Removes its files, once its process is gone.
+    /// Removes the guest's files. Call this after its process has exited.
     pub async fn remove(&mut self) {
         if let Self::Linux(machine) = std::mem::take(self) {
             machine.remove().await;
@@ -99,7 +99,7 @@ impl Guest {
         matches!(self.kind, Kind::Linux(_))
     }
 
-    /// [`Guest::finish`] does the job.
+    /// Queues a command, which [`Guest::finish`] runs.
     pub fn begin(&mut self, child: &Child, guest_command: GuestCommand) {
         (self.wait, self.waits_since) = (Span::ZERO, None);
         match (&mut self.kind, guest_command) {
@@ -117,7 +117,7 @@ impl Guest {
         }
     }
 
-    /// It may be abandoned, and taken up again.
+    /// Runs the queued command to its end. This is cancel safe.
     pub async fn finish(&mut self, child: &mut Child) -> Result<(), Failure> {
         match &mut self.kind {
             Kind::Linux(machine) => machine.finish(child).await?,
@@ -138,7 +138,7 @@ impl Guest {
         }
     }
 
-    /// Waits for its process to end, and misses no answer that comes meanwhile.
+    /// Waits for the process to exit, and passes its output to the console meanwhile.
     pub async fn watch(&mut self, child: &mut Child) -> Exited {
         while let Ok(output) = child.output().await {
             self.console.receive(output);
@@ -156,7 +156,7 @@ impl Guest {
         self.enter(child, State::Resumed, Signal::CONT).await
     }
 
-    /// The figures of the shell command that has just ended, if one has.
+    /// Returns the result of the shell command that has just ended, if there is one.
     pub fn take_shell_result(&mut self, child: &Child) -> Option<ShellResult> {
         if let Kind::Linux(machine) = &mut self.kind {
             machine.take_shell_result(child)

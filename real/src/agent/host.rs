@@ -12,10 +12,10 @@ use super::scratch;
 use crate::protocol::{Disk, Host, HostInfo, RELEASE};
 use sandtable_host::cgroup::{Cgroups, Limit};
 
-/// `tmpdir` is in place of `$TMPDIR`.
+/// Surveys this host. The disk is that of `tmpdir`, or else of `$TMPDIR`.
 pub fn host(tmpdir: Option<&Path>) -> Host {
     let most_sandboxes = room_in_files().min(room_in_processes());
-    // Copies of one VM's snapshot share the first, and machines that nobody named the second.
+    // Clones of a VM share a boot id, and unnamed machines a host name, so both are used.
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let identity =
         format!("{} {}", boot.trim(), rustix::system::uname().nodename().to_string_lossy());
@@ -56,14 +56,14 @@ pub fn cpus() -> Vec<usize> {
     (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
 }
 
-/// A sandbox takes two pipes, a pidfd, and an API connection or a timer. A Linux guest also takes
-/// its folder and its vsock.
+/// Returns how many sandboxes the limit on open files allows. Each takes two pipes, a pidfd, and an
+/// API connection or a timer. A Linux guest also takes its folder and its vsock.
 pub fn room_in_files() -> u64 {
     getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).saturating_sub(32) / 6
 }
 
-/// A microVM has three threads of its own and two of the kernel's. The user's other processes
-/// count against the same limits, so this is an upper bound.
+/// Returns at most how many sandboxes the limits on processes allow, since other processes count
+/// too. A microVM has three threads of its own and two of the kernel's.
 pub fn room_in_processes() -> u64 {
     let system = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"];
     let system = system.into_iter().filter_map(|file| number(Path::new(file)));
@@ -77,7 +77,7 @@ pub fn address_bits() -> Option<u32> {
     field("/proc/cpuinfo", "address sizes")?.split_once(" bits physical")?.0.parse().ok()
 }
 
-/// `None` if the folder is not there.
+/// Describes the file system that holds `folder`, or returns `None` if there is no such folder.
 pub fn disk(folder: &Path) -> Option<Disk> {
     let disk = rustix::fs::statvfs(folder).ok()?;
     let is_in_memory = rustix::fs::statfs(folder).ok()?.f_type as u32 == libc::TMPFS_MAGIC as u32;

@@ -1,4 +1,4 @@
-//! What holds a sandbox at the moment: a process, a snapshot on disk, or nothing.
+//! The instance behind a sandbox: a process, a snapshot on disk, or nothing.
 //!
 //! An operation here that fails or is abandoned must be followed by [`Instance::destroy`].
 
@@ -21,9 +21,9 @@ pub struct Instance<'a> {
     pub child: Child,
     pub guest: Guest,
     pub state: State,
-    /// What it is swapped out to, or is in the middle of writing or loading.
+    /// The snapshot that the instance is swapped out to, or is writing or loading.
     files: Option<Snapshot>,
-    /// The CPU time of its earlier processes, and of the work on its files.
+    /// The CPU time of the instance's earlier processes, and of the work on its files.
     spent: Span,
 }
 
@@ -83,7 +83,7 @@ impl<'a> Instance<'a> {
                     access_words.clear();
                 }
             }
-            // A restored guest has no word of its own for being ready, so it is asked for one.
+            // A restored guest does not announce that it is ready, so it gets an empty command.
             let console = &mut self.guest.console;
             console.wants_receipts = is_restored;
             if is_restored || !access_words.is_empty() {
@@ -103,8 +103,7 @@ impl<'a> Instance<'a> {
         saved.await.map_err(during("a snapshot"))
     }
 
-    /// Waits for the end of its command, if it has one, or else of its process. It may be abandoned
-    /// and taken up again.
+    /// Waits until the command ends or, without one, until the process does. This is cancel safe.
     pub async fn run(&mut self, has_command: bool) -> Result<(), Failure> {
         match self.state {
             State::Running if has_command => self.guest.finish(&mut self.child).await,
@@ -113,7 +112,7 @@ impl<'a> Instance<'a> {
         }
     }
 
-    /// Leaves the node a snapshot under the sandbox's `id`.
+    /// Takes a snapshot, which the node keeps under the sandbox's `id`.
     pub async fn snapshot(&mut self, id: u64) -> Result<(), Failure> {
         let taken = async {
             self.guest.pause(&mut self.child).await?;
@@ -160,7 +159,7 @@ impl<'a> Instance<'a> {
         resumed.map_err(during("a resume"))
     }
 
-    /// Gives how its process ended, with its last words.
+    /// Removes the process and its files, and returns its exit status with its last output.
     pub async fn destroy(&mut self) -> String {
         let how = self.end_process().await;
         self.remove_files().await;
@@ -168,7 +167,7 @@ impl<'a> Instance<'a> {
         how
     }
 
-    /// The CPU time that it has cost so far.
+    /// Returns the CPU time that the instance has used so far.
     pub fn cpu(&self) -> Span {
         self.spent + self.child.cpu()
     }

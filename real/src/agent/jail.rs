@@ -27,11 +27,11 @@ use sandtable_model::units::Bytes;
 
 pub struct Jail {
     pub rootfs: Rootfs,
-    /// `None` where a user namespace is used.
+    /// The user that the jailer switches to. It is `None` where a user namespace is used.
     pub jailer: Option<JailerUser>,
 }
 
-/// What the jailer's user is given.
+/// The user that the jailer runs a microVM as, and the files that this user must own.
 pub struct JailerUser {
     /// The user and the group. `None` takes ids that no other microVM has.
     pub ids: Option<(u32, u32)>,
@@ -48,17 +48,17 @@ pub struct Rootfs {
 struct Mount {
     source: CString,
     target: CString,
-    /// The flags that make it read-only. A user namespace must repeat those that the source has.
+    /// The flags of a read-only remount. In a user namespace they must include the source's.
     remount: Option<libc::c_ulong>,
 }
 
-/// The step that failed, and why.
+/// The result of a step in entering a jail. The error names the step.
 type Step<T = ()> = Result<T, (&'static str, io::Error)>;
 
 /// A microVM's user and group is this plus a process id, which is at most 2^22. The range lies above
 /// those that `useradd`, `/etc/subuid` and systemd's containers take by default.
 pub const FIRST_ID: u32 = 0x7000_0000;
-/// The user within a user namespace. Any but root loses its capabilities in `exec`.
+/// The user id within a user namespace. Any user but root loses its capabilities in `exec`.
 const NOBODY: u32 = 65534;
 const NAMESPACES: libc::c_int =
     libc::CLONE_NEWNS | libc::CLONE_NEWNET | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
@@ -68,24 +68,24 @@ impl Rootfs {
         Ok(Self { root: c_path(root)?, mounts: Vec::new(), largest_file })
     }
 
-    /// Makes `source` appear at `target`, within the root. Only a device can be written.
+    /// Plans a bind mount of `source` at `target`, within the root. Only a device stays writable.
     pub fn bind_mount(&mut self, source: &Path, target: &Path) -> io::Result<()> {
         target.parent().map(fs::create_dir_all).transpose()?;
         File::create_new(target)?;
-        // These three have the same values for `statvfs` as for `mount`.
+        // These three flags have the same values for `statvfs` as for `mount`.
         let kept = rustix::fs::statvfs(source)?.f_flag.bits() & (MS_NOSUID | MS_NODEV | MS_NOEXEC);
         let remount = source.is_file().then_some(MS_REMOUNT | MS_BIND | MS_RDONLY | kept);
         self.mounts.push(Mount { source: c_path(source)?, target: c_path(target)?, remount });
         Ok(())
     }
 
-    /// Has `command`, which leads to the jailer, start within new namespaces.
+    /// Makes `command`, which leads to the jailer, enter new namespaces before its `exec`.
     pub fn enter_before_exec(self, command: &mut Command) {
         let enter = move || {
             // SAFETY: the call takes only flags.
             check("make namespaces", unsafe { libc::unshare(NAMESPACES) })?;
             self.mount_all()?;
-            // The jailer puts devices and a program there, which a `/tmp` often forbids.
+            // The jailer puts devices and a program in the root, which `/tmp` often forbids.
             mount("allow devices", c"", &self.root, MS_REMOUNT | MS_BIND | MS_NOSUID)
         };
         // SAFETY: the closure only makes system calls.
@@ -168,7 +168,7 @@ impl Rootfs {
     }
 }
 
-/// The processes that this thread starts during `start` share a new PID namespace. It needs root.
+/// Runs `start` so that the processes that it starts share a new PID namespace. This needs root.
 pub fn in_a_new_pid_namespace<T>(start: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let own = File::open("/proc/self/ns/pid")?;
     // SAFETY: the call takes only flags.

@@ -36,7 +36,7 @@ pub struct Launcher {
 /// What to run. The default is the `process` runtime's guest.
 #[derive(Default)]
 pub struct Program {
-    /// An absolute path and its arguments, or the relative paths of that guest's layers.
+    /// An absolute path and its arguments or, for the process guest, its layers' relative paths.
     pub args: Vec<OsString>,
     pub folder: Option<PathBuf>,
     pub jail: Option<Jail>,
@@ -50,22 +50,22 @@ pub struct Launch {
 
 pub struct Launched {
     pub process: Process,
-    /// Readable once every thread of the process has ended.
+    /// A pidfd, which is readable once every thread of the process has ended.
     pub exit: OwnedFd,
     pub input: PipeWriter,
     /// Standard output and standard error together.
     pub output: PipeReader,
-    /// What the launcher's thread spent on it.
+    /// The CPU time that the launcher's thread spent on this launch.
     pub cpu: Span,
-    /// How long it kept that thread from the next.
+    /// The wall time for which this launch occupied the launcher's thread.
     pub took: Span,
 }
 
-/// The leader of a process group, which does not outlive this value.
+/// The leader of a process group. Dropping this value kills the group.
 pub struct Process {
     id: Pid,
     status: Option<ExitStatus>,
-    /// Under the jailer, the first process of its PID namespace, and the input that keeps that alive.
+    /// Under the jailer, the init process of the PID namespace, and the pipe that keeps it alive.
     init: Option<(Box<Process>, PipeWriter)>,
 }
 
@@ -98,7 +98,7 @@ impl Launcher {
     pub fn launch(&self, program: Program, priority: Priority) -> Launch {
         let (reply, receiver) = oneshot::channel();
         let wanted = Arc::new(());
-        // A job that is not taken drops its sender, which `Launch::started` reports.
+        // A request that is skipped drops its sender, which `Launch::started` reports.
         let _ = self.requests.send(LaunchRequest {
             program,
             priority,
@@ -114,7 +114,7 @@ impl Launch {
         (&mut self.reply).await.unwrap_or_else(|_| Err(io::Error::other("it was never started")))
     }
 
-    /// Spares the work of starting it, if that has not begun.
+    /// Cancels the launch, unless the launcher has already begun it.
     pub fn withdraw(&mut self) {
         self.wanted = None;
     }
@@ -139,15 +139,15 @@ impl Process {
         self.signal(Signal::KILL);
     }
 
-    /// To the whole group, in case the program is a wrapper script.
+    /// Signals the whole process group, in case the program is a wrapper script.
     pub fn signal(&self, signal: Signal) {
-        // Until it is reaped the id is still ours, even if the process has ended.
+        // The process id cannot be reused until the process is reaped.
         if self.status.is_none() {
             let _ = kill_process_group(self.id(), signal);
         }
     }
 
-    /// Blocks, unless the process has ended.
+    /// Kills the process, and blocks until it has ended.
     pub fn reap(&mut self) -> io::Result<ExitStatus> {
         self.kill();
         loop {

@@ -26,11 +26,11 @@ use crate::protocol::{
 
 pub struct Node {
     shared: Rc<Shared>,
-    /// Closes when `shared` is dropped, so once every sandbox's task has ended.
+    /// This channel closes when `shared` is dropped, which is when every sandbox's task has ended.
     all_ended: mpsc::Receiver<()>,
 }
 
-/// What the sandboxes' tasks have of the node.
+/// The state of the node that the sandboxes' tasks share.
 pub struct Shared {
     pub resources: HostResources,
     pub storage: OnceCell<Storage>,
@@ -44,7 +44,7 @@ pub struct Shared {
     _alive: mpsc::Sender<()>,
 }
 
-/// An operation that is not done yet. It cannot be copied, and [`Shared::done`] takes it.
+/// An operation that still needs its reply. [`Shared::done`] consumes it, so it gets only one.
 #[must_use]
 pub struct Op {
     pub id: u64,
@@ -247,7 +247,7 @@ impl Node {
 }
 
 impl Shared {
-    /// What a sandbox is given that has reserved `memory`, and may touch `room`.
+    /// Returns the size of a guest that has reserved `memory` and may touch `room`.
     pub fn size(&self, threads: u16, memory: Bytes, room: Bytes) -> Result<Size, String> {
         let setup = &self.resources.setup;
         let (runtime, most, largest) =
@@ -265,7 +265,7 @@ impl Shared {
         AccessBudget::new(provision, &self.resources.setup, self.storage.get())
     }
 
-    /// A start from a template, which has a size of its own, or else by a boot.
+    /// Plans a start from a template, which has a size of its own, or else a boot with `size`.
     pub fn boot_spec(
         &self,
         template: Option<usize>,
@@ -284,7 +284,7 @@ impl Shared {
         self.snapshots.get().ok_or_else(|| "the node was not prepared for snapshots".into())
     }
 
-    /// Ends an operation that cost nothing.
+    /// Replies to an operation that used no CPU time.
     pub fn done(&self, op: Op, outcome: Outcome) {
         self.done_with_cost(op, Span::ZERO, Span::ZERO, None, outcome);
     }
@@ -310,11 +310,11 @@ impl Shared {
     }
 
     pub fn report(&self, report: Report) {
-        // With the output closed, the agent is already on its way out.
+        // If the output is closed, the agent is already shutting down.
         let _ = self.reports.send(report);
     }
 
-    /// Answers an order for a sandbox that is not running.
+    /// Replies to a message for a sandbox that is not running.
     pub fn reject(&self, message: Message) {
         match message {
             Message::Exec(op, _) | Message::Lifecycle(op, _) => {
@@ -325,7 +325,7 @@ impl Shared {
         }
     }
 
-    /// Drops a sandbox that has closed its orders, but not a newer one that has its id.
+    /// Removes a sandbox whose inbox is closed, but not a newer one that has its id.
     pub fn forget(&self, id: u64) {
         let mut sandboxes = self.sandboxes.borrow_mut();
         if sandboxes.get(&id).is_some_and(UnboundedSender::is_closed) {

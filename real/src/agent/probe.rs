@@ -21,16 +21,16 @@ use super::snapshots::{MEMORY, STATE};
 pub struct Probe {
     socket: Socket,
     layers: usize,
-    /// From where it runs to the agent's folder. Relative paths are short, and plain text.
+    /// The path from the VM's folder to the agent's. A relative path is short and valid UTF-8.
     home: &'static str,
 }
 
-/// The folder of links for each list of layers' paths. They last as long as the agent.
+/// The folder of links for each list of layers' paths. The folders last as long as the agent.
 #[derive(Default)]
 pub struct Mounts(RefCell<HashMap<Vec<String>, String>>);
 
 impl Probe {
-    /// `layers` lead from the agent's folder.
+    /// Prepares the VM's folder and socket. The paths in `layers` are relative to the agent's.
     pub fn prepare(
         firecracker: &Firecracker,
         mounts: &Mounts,
@@ -58,7 +58,7 @@ impl Probe {
         self.socket.address()
     }
 
-    /// Gives the guest each layer as a virtio-pmem device, in order.
+    /// Boots the guest with each layer as a virtio-pmem device, in order.
     pub async fn boot(&self, child: &mut Child, size: Size) -> Result<(), ProcessError> {
         let kernel_image_path = format!("{}{PROBE_FILE}", self.home).into();
         let source = BootSource { kernel_image_path, boot_args: None, initrd_path: None };
@@ -73,7 +73,7 @@ impl Probe {
         .await
     }
 
-    /// Writes all of a paused VM's memory through to the disk. `folder` leads from the agent's.
+    /// Writes a full snapshot of a paused VM into `folder`, which is relative to the agent's.
     pub async fn save(&self, folder: &str) -> Result<(), ProcessError> {
         let snapshot = SnapshotCreateParams {
             mem_file_path: self.path(folder, MEMORY).into(),
@@ -87,7 +87,7 @@ impl Probe {
         .await
     }
 
-    /// The VM maps the memory file privately, so it needs the file no longer once this returns.
+    /// Restores a snapshot. The VM maps the memory file privately, so the file may then be removed.
     pub async fn load(&self, child: &mut Child, folder: &str) -> Result<(), ProcessError> {
         let snapshot = json!({
             "snapshot_path": self.path(folder, STATE),

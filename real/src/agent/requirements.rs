@@ -24,13 +24,13 @@ use crate::{Runtime, Setup};
 pub struct HostResources {
     pub setup: Setup,
     pub launcher: Launcher,
-    /// `None` for the `process` runtime.
+    /// The Firecracker installation. It is `None` for the `process` runtime.
     pub firecracker: Option<Firecracker>,
     pub boot_timeout: Duration,
     pub work_rate: u64,
 }
 
-/// Makes every check. The refusal is the first that failed.
+/// Makes every check, and returns the findings with the resources or the first failure.
 pub(super) async fn check_host(setup: Setup) -> (Vec<Finding>, Result<HostResources, Refusal>) {
     let (runtime, tmpdir) =
         (setup.runtime, setup.tmpdir.clone().unwrap_or_else(scratch::default_parent));
@@ -54,7 +54,7 @@ pub(super) async fn check_host(setup: Setup) -> (Vec<Finding>, Result<HostResour
         }
         let mut linux = None;
         if let Some((wanted, scratch)) = setup.linux.clone().zip(scratch.as_ref()) {
-            // The event loop must go on giving signs of life.
+            // This runs on another thread, because the event loop must keep sending heartbeats.
             let folder = scratch.guests();
             let gather = move || (GuestAssets::gather(&wanted, &folder, &mut checks), checks);
             (linux, checks) = tokio::task::spawn_blocking(gather).await.expect("it ran");
@@ -94,7 +94,7 @@ pub(super) async fn check_host(setup: Setup) -> (Vec<Finding>, Result<HostResour
     (checks.0, resources)
 }
 
-/// A thing and what to say of it; or what is wrong and how to put it right.
+/// A check gives a value and its description, or a problem and its fix.
 pub type Check<T> = Result<(T, String), (String, &'static str)>;
 
 pub struct Checks(Vec<Finding>);
@@ -226,7 +226,7 @@ async fn run_to_exit(launcher: &Launcher, program: Program) -> String {
     child.destroy().await
 }
 
-/// The program at the path that was `given`, or else the one called `name` on the PATH.
+/// Finds the program at the path that was `given`, or else the one called `name` on the PATH.
 pub fn locate(name: &str, given: Option<&Path>) -> Result<PathBuf, String> {
     let runs = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
     let checked = |path: &Path| std::path::absolute(path).ok().filter(runs);

@@ -1,4 +1,4 @@
-//! One sandbox's life, as one task: the orders that it takes, and the one answer to each.
+//! The task of one sandbox: it takes messages from its inbox, and replies once to each.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -33,7 +33,7 @@ pub enum Lifecycle {
     Reset { template: Option<usize> },
 }
 
-/// Runs until the sandbox is gone. It ends, too, when `inbox` closes.
+/// Creates a sandbox and serves it until it is stopped or fails, or until `inbox` closes.
 pub async fn run(
     node: Rc<Shared>,
     id: u64,
@@ -70,25 +70,25 @@ struct Sandbox<'a> {
     node: &'a Shared,
     id: u64,
     inbox: UnboundedReceiver<Message>,
-    /// Those that came during a create or upkeep, and wait for its end.
+    /// The messages that arrived during a create or a lifecycle operation, and wait for its end.
     deferred: VecDeque<Message>,
     instance: Instance<'a>,
     /// The command under way, and the CPU time that it used before any pause.
     command: Option<(Op, Span)>,
     meter: &'a CpuMeter,
-    /// The CPU time that has been put down to operations so far.
+    /// The CPU time that has been charged to operations so far.
     charged: Span,
 }
 
 enum End {
-    /// By a stop, or by the agent's own end.
+    /// A stop request ended the sandbox or, with `None`, the agent's shutdown did.
     Stopped(Option<Op>),
-    /// With the create or upkeep that failed, if it was one.
+    /// The sandbox failed, during the given create or lifecycle operation if there is one.
     Failed(Option<Op>, Failure),
 }
 
 impl<'a> Sandbox<'a> {
-    /// Takes the next order, or the end of the command or of the process.
+    /// Handles the next message, or the end of the command or of the process.
     async fn step(&mut self) -> Result<(), End> {
         let message = match self.deferred.pop_front() {
             Some(message) => Some(message),
@@ -120,7 +120,7 @@ impl<'a> Sandbox<'a> {
                 if self.command.as_ref().is_some_and(|(op, _)| op.id == id) =>
             {
                 self.cancel(None);
-                // The stop or the reset is charged for the teardown, as any is.
+                // The teardown is charged to the stop or reset that follows, as every teardown is.
                 self.instance.destroy().await;
             }
             Some(Message::Cancel(_)) => {}
@@ -173,7 +173,7 @@ impl<'a> Sandbox<'a> {
         Ok(())
     }
 
-    /// Runs `task` for `op` until it ends or an order cuts it short.
+    /// Runs `task` for `op` until it ends, or until a cancel or a stop interrupts it.
     async fn run_cancellable(
         &mut self,
         op: Op,
@@ -207,7 +207,7 @@ impl<'a> Sandbox<'a> {
         Ok(())
     }
 
-    /// Gives a command in the guest's form.
+    /// Checks a command, and encodes it for the guest.
     fn guest_command(&mut self, command: Command) -> Result<GuestCommand, String> {
         if let Some((op, _)) = &self.command {
             return Err(format!("the sandbox is busy with operation {}", op.id));
@@ -256,7 +256,7 @@ impl<'a> Sandbox<'a> {
         self.instance.child.kill();
     }
 
-    /// Nothing is reported gone until its process and its files are.
+    /// Destroys the instance, and only then reports the end and rejects the remaining messages.
     async fn end(&mut self, end: End) {
         let ran = self.instance.guest.take_shell_result(&self.instance.child);
         let how = self.instance.destroy().await;
@@ -295,7 +295,7 @@ impl<'a> Sandbox<'a> {
         self.node.done_with_cost(op, cpu, self.instance.child.take_launch(), None, outcome);
     }
 
-    /// The CPU time since the last call.
+    /// Returns the CPU time that the sandbox has used since the last call.
     fn charge(&mut self) -> Span {
         let cpu = self.instance.cpu() + self.meter.total() - self.charged;
         self.charged += cpu;
@@ -303,9 +303,10 @@ impl<'a> Sandbox<'a> {
     }
 }
 
-/// `how` is how the process ended. What a command printed is no evidence of a full disk.
+/// Turns a failure into an outcome, where `how` is how the process ended. A full disk is recognized
+/// only if `writes_files`, since a command can print any message.
 fn explain(Failure(reason, why): Failure, how: &str, writes_files: bool) -> Outcome {
-    // Of a flood, a misread or a full disk, the process has nothing to add.
+    // For these reasons, the exit status of the process adds nothing.
     let detail = match reason {
         Reason::OutputLimit | Reason::BadRead | Reason::DiskFull => why,
         _ => format!("{why} ({how})"),

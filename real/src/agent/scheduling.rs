@@ -13,7 +13,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use super::{Refusal, host};
 use crate::protocol::Priority;
 
-/// As `guests/process.rs` takes it.
+/// Returns the NICE argument of `guests/process.rs`, where 20 stands for `SCHED_IDLE`.
 pub fn niceness(priority: Priority) -> &'static str {
     match priority {
         Priority::Normal => "10",
@@ -26,7 +26,7 @@ pub fn niceness(priority: Priority) -> &'static str {
 /// second thread, each doubling of the table stalls the event loop for an RCU grace period.
 pub fn make_room_for_files() {
     let hard = getrlimit(Resource::Nofile).maximum;
-    // Without either the agent still works, and a create that runs out of files says so.
+    // If either call fails the agent still works, and a create that runs out of files says so.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
     let last = hard.unwrap_or(u64::MAX).clamp(1, 1 << 16) - 1;
     let _ = rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), last as i32);
@@ -52,8 +52,8 @@ pub fn pin(cpus: &[usize]) -> Result<(), Refusal> {
     sched_setaffinity(None, &set).map_err(|error| refuse(error.to_string()))
 }
 
-/// From Linux 6.12 a thread that wakes takes the core at once only if its slice is shorter than
-/// the running thread's; weight alone leaves it waiting for a tick. Earlier kernels ignore this.
+/// Shortens this thread's time slice. From Linux 6.12, a thread that wakes preempts the running one
+/// only if its slice is shorter. Earlier kernels ignore the request.
 pub fn ask_for_short_slices() {
     let Ok(nice) = rustix::process::getpriority_process(None) else { return };
     let attributes = libc::sched_attr {

@@ -27,7 +27,7 @@ pub struct Scratch {
     numbers: Cell<u64>,
 }
 
-/// The place for one socket, which is removed with this value. It must not outlive its folder.
+/// The path of one socket. Dropping this value removes the file, and must precede its folder's end.
 pub struct Socket {
     name: String,
     address: PathBuf,
@@ -36,7 +36,7 @@ pub struct Socket {
 impl Scratch {
     pub fn new(parent: &Path, probe: &[u8]) -> io::Result<Self> {
         let parent = std::path::absolute(parent)?;
-        // Another agent's sweep may take a folder between its making and its locking.
+        // Another agent's sweep may remove a new folder before it is locked, so this retries.
         for _ in 0..100 {
             let mut random = [0; 8];
             getrandom(&mut random, GetRandomFlags::empty())?;
@@ -63,17 +63,17 @@ impl Scratch {
         &self.path
     }
 
-    /// The folder for all that Linux guests need. It is not there until they do.
+    /// Returns the folder for the files of Linux guests, which the caller creates.
     pub fn guests(&self) -> PathBuf {
         self.path.join(GUESTS)
     }
 
-    /// Likewise for the store and the cache.
+    /// Returns the folder for the store and the cache, which the caller creates.
     pub fn layers(&self) -> PathBuf {
         self.path.join(LAYERS)
     }
 
-    /// A new one at each call.
+    /// Returns a number that no earlier call has returned.
     pub fn number(&self) -> u64 {
         self.numbers.replace(self.numbers.get() + 1)
     }
@@ -91,12 +91,12 @@ impl Drop for Scratch {
 }
 
 impl Socket {
-    /// Its path from within the folder.
+    /// Returns the socket's path relative to its folder.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// A path to it for this process, within the 108 bytes of a socket's address.
+    /// Returns a path for this process that fits the 108 bytes of a socket's address.
     pub fn address(&self) -> &Path {
         &self.address
     }
@@ -108,12 +108,12 @@ impl Drop for Socket {
     }
 }
 
-/// Where the folders go, unless a hosts file says.
+/// Returns where agents' folders go if a hosts file names no `tmpdir`.
 pub fn default_parent() -> PathBuf {
     std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).unwrap_or("/tmp".into()).into()
 }
 
-/// The error says that the disk of `folder` has less free than `what` may take.
+/// Fails unless the disk of `folder` has `room` free. `what` names the files in the message.
 pub fn require_room(folder: &Path, room: Bytes, what: &str) -> Result<(), String> {
     let disk = rustix::fs::statvfs(folder).map_err(|error| error.to_string())?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
@@ -127,7 +127,7 @@ pub fn require_room(folder: &Path, room: Bytes, what: &str) -> Result<(), String
     Ok(())
 }
 
-/// Removes dead agents' folders. One that resists harms no run, and is left for the next sweep.
+/// Removes dead agents' folders. One that cannot be removed is left for the next sweep.
 pub fn sweep(parent: &Path) {
     let prefix = prefix();
     let is_ours = |name: &str| {
@@ -150,7 +150,7 @@ fn sweep_one(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The host's name is in it because hosts may share `$TMPDIR`, and not see each other's locks.
+/// Names agents' folders by host, since hosts may share `$TMPDIR` but not each other's locks.
 fn prefix() -> String {
     let mut host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     host.retain(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
@@ -161,12 +161,12 @@ fn lock(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     flock(&folder, FlockOperation::NonBlockingLockExclusive)?;
-    // Whoever had the lock before may have removed it.
+    // The previous holder of the lock may have removed the folder.
     fs::symlink_metadata(path)?;
     Ok(folder)
 }
 
-/// Goes through the open `folder`, so that a link put in the place of `path` leads nowhere.
+/// Removes an agent's files through the open `folder`, so that no link at `path` is followed.
 fn remove(path: &Path, folder: &File) -> io::Result<()> {
     let entries = fs::read_dir(short_path(folder))?.collect::<io::Result<Vec<_>>>()?;
     let is_folder = |entry: &fs::DirEntry| FOLDERS.iter().any(|name| entry.file_name() == *name);

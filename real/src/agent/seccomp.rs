@@ -29,8 +29,8 @@ struct Instruction {
     operand: u32,
 }
 
-/// Whether the filter of `binary` keeps it from starting other programs. This blocks. The process
-/// runs in `folder` with these `arguments`, and never gets a guest.
+/// Returns whether the filter of `binary` keeps it from starting other programs. This blocks. The
+/// process runs in `folder` with these `arguments`, and never gets a guest.
 pub fn is_enforced(binary: &Path, arguments: &[OsString], folder: &Path) -> io::Result<bool> {
     let mut command = Command::new(binary);
     command.args(arguments).current_dir(folder).process_group(0);
@@ -57,8 +57,8 @@ pub fn is_enforced(binary: &Path, arguments: &[OsString], folder: &Path) -> io::
     Ok(filter?.is_some_and(|filter| !allows(&filter, libc::SYS_execve as u32)))
 }
 
-/// Follows every thread and child, in case the binary is a wrapper script. The result is `None` if
-/// the API server begins to wait for requests with no filter.
+/// Traces every thread and child, in case the binary is a wrapper script, and returns the first
+/// filter. It returns `None` if the API server begins to wait for requests without one.
 fn first_filter(group: Pid) -> io::Result<Option<Vec<Instruction>>> {
     const OPTIONS: libc::c_int = libc::PTRACE_O_TRACESYSGOOD
         | libc::PTRACE_O_TRACECLONE
@@ -92,7 +92,7 @@ fn first_filter(group: Pid) -> io::Result<Option<Vec<Instruction>>> {
     }
 }
 
-/// Waits for a thread of the group to stop, and gives it with the signal. Those that end are reaped.
+/// Waits for a thread of the group to stop, and returns its id and signal. Exits are reaped.
 fn next_stop(group: Pid) -> io::Result<(libc::pid_t, libc::c_int)> {
     loop {
         let mut status = 0;
@@ -169,7 +169,7 @@ fn allows(filter: &[Instruction], call: u32) -> bool {
 mod tests {
     use super::*;
 
-    /// Kills a call of another architecture, allows `read`, and gives `otherwise` for the rest.
+    /// Builds a filter that kills on another architecture, allows `read`, or returns `otherwise`.
     fn filter(otherwise: u32) -> Vec<Instruction> {
         let program = [
             (0x20, 0, 0, 4),

@@ -1,4 +1,4 @@
-//! The agent's side of the protocol: the opening, the signs of life, and then a request a line.
+//! The agent's side of the protocol: the handshake, the heartbeats, and then one request a line.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use super::stdio::Input;
 use super::{Refusal, host, requirements, scheduling, smoke_test};
 use crate::protocol::{self, HEARTBEATS, RELEASE, Report, Request, VERSION};
 
-/// Ends with the input. The node goes into `slot`, so that it can be closed however this ends.
+/// Serves requests until the input ends. The node is put in `slot` for the caller to close.
 pub async fn serve_coordinator(
     slot: &mut Option<Node>,
     reports: &UnboundedSender<Report>,
@@ -49,14 +49,14 @@ pub async fn serve_coordinator(
 struct Lines<'a> {
     input: Input,
     number: u64,
-    /// Read, and not yet handed out.
+    /// The opening request, if it was not a survey and is still to be served.
     first: Option<Request>,
-    /// Silence counts only while the agent listens.
+    /// When the agent began to wait for a line. Only that wait counts towards the timeout.
     awaited_since: &'a Cell<Option<Instant>>,
 }
 
 impl Lines<'_> {
-    /// The next request but for beats, and when it came.
+    /// Returns the next request other than a heartbeat, and when it arrived.
     async fn next(&mut self) -> Result<Option<(Request, Instant)>, Refusal> {
         if let Some(request) = self.first.take() {
             return Ok(Some((request, Instant::now())));

@@ -1,4 +1,4 @@
-//! The doctor's work on a host: the checks that an agent makes, and then one sandbox's life.
+//! The doctor's work on a host: the agent's checks, and then a smoke test with one sandbox.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::protocol::{
 };
 use crate::{Runtime, Setup};
 
-/// The size of the layer that the trial reads.
+/// The size of the layer that the smoke test reads.
 const LAYER: Bytes = Bytes(4096);
 
 pub fn examine(setup: Setup) -> Vec<Finding> {
@@ -26,7 +26,7 @@ pub fn examine(setup: Setup) -> Vec<Finding> {
     })
 }
 
-/// Makes every check and, if they pass, a trial.
+/// Makes every check and, if they pass, runs the smoke test.
 pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
     let fix = match setup.runtime {
         Runtime::Process => {
@@ -42,13 +42,13 @@ pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
     findings
 }
 
-/// Takes one sandbox through its life, as a coordinator would.
+/// Creates a sandbox, runs a command in it and stops it, as a coordinator would.
 async fn smoke_test(resources: HostResources) -> Result<String, String> {
     let limit = resources.boot_timeout.saturating_add(Duration::from_secs(10));
     let (sandbox, threads, memory) = (0, 1, Bytes::ZERO);
     let (setup, firecracker) = (&resources.setup, resources.firecracker.as_ref());
     let lack = |it: &Firecracker| setup.runtime.why_no_layers(&it.version, host::address_bits());
-    // A calibration mounts layers wherever it can, so the trial does too.
+    // A calibration mounts layers wherever it can, so the smoke test does too.
     let has_a_layer = setup.max_layers() > 0 && firecracker.and_then(lack).is_none();
     let mount = Mount { layer: Layer { shape: 0, variant: 0 }, is_whole: true };
     let layers = Vec::from_iter(has_a_layer.then_some(mount));

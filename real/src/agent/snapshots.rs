@@ -20,10 +20,10 @@ use super::node::Shared;
 use super::scratch::{self, SNAPSHOTS};
 use crate::protocol::{CHUNK, Mount, Provision, Template};
 
-/// Firecracker's two files.
+/// The two files of a Firecracker snapshot.
 pub const STATE: &str = "state";
 pub const MEMORY: &str = "memory";
-/// What a child must know of its parent.
+/// The file with the size and the access budget that a fork's child inherits.
 const METADATA: &str = "heritage.json";
 
 pub struct Snapshots {
@@ -32,13 +32,13 @@ pub struct Snapshots {
     count: Cell<u64>,
     pub swaps: bool,
     templates: Vec<(Template, Snapshot)>,
-    /// By the sandbox that took it.
+    /// The snapshots for forks, by the id of the sandbox that took each.
     pub kept: RefCell<HashMap<u64, Snapshot>>,
 }
 
-/// A folder, which is removed with this value.
+/// The folder of one snapshot. Dropping this value removes the folder.
 pub struct Snapshot {
-    /// Its path from the agent's folder.
+    /// The folder's path relative to the agent's folder.
     pub name: String,
     path: PathBuf,
 }
@@ -77,12 +77,12 @@ impl Snapshots {
         Ok(snapshots)
     }
 
-    /// What other agents of this host know this one's snapshots by.
+    /// Returns the name by which other agents of this host find this agent's snapshots.
     pub fn folder(&self) -> String {
         self.home.file_name().unwrap_or_default().display().to_string()
     }
 
-    /// The name and the size of a template, if it serves `provision`.
+    /// Returns the name and the size of a template, if that can serve `provision`.
     pub fn template(
         &self,
         node: &Shared,
@@ -98,7 +98,7 @@ impl Snapshots {
         }
     }
 
-    /// An empty folder, for the children of `parent` if there is one.
+    /// Creates the empty folder of a snapshot. A snapshot for a fork is named after its `parent`.
     pub fn begin(&self, parent: Option<u64>) -> io::Result<Snapshot> {
         self.count.set(self.count.get() + 1);
         let name = parent.map_or_else(|| format!("{SNAPSHOTS}/{}", self.count.get()), of);
@@ -106,8 +106,7 @@ impl Snapshots {
         fs::create_dir(&path).map(|()| Snapshot { name, path })
     }
 
-    /// The name of the snapshot that `parent` took, here or in another agent's `folder`, and what
-    /// [`Snapshot::write_metadata`] was told.
+    /// Returns the name and metadata of `parent`'s snapshot, here or in another agent's `folder`.
     pub fn read_metadata(
         &self,
         parent: u64,
@@ -120,7 +119,7 @@ impl Snapshots {
         Ok((name, size, budget))
     }
 
-    /// Copies Firecracker's files from the snapshot with this name, and gives the CPU time that took.
+    /// Copies Firecracker's files from the snapshot called `name`, and returns the CPU time used.
     pub async fn copy(&self, name: &str, to: &Snapshot) -> io::Result<Span> {
         let open = |file| {
             io::Result::Ok((
@@ -130,7 +129,7 @@ impl Snapshots {
         };
         let (files, wanted) = ([open(STATE)?, open(MEMORY)?], Arc::new(()));
         let want = Arc::downgrade(&wanted);
-        // Not `io::copy`, which may share blocks and so move nothing.
+        // `io::copy` is avoided, because it may share blocks and so move no bytes.
         off_the_event_loop(move || {
             let mut buffer = vec![0; CHUNK.0 as usize];
             for (mut from, mut to) in files {
@@ -151,14 +150,14 @@ impl Snapshot {
         fs::write(self.path.join(METADATA), serde_json::to_vec(&(size, budget))?)
     }
 
-    /// Drops the memory file from the page cache, which can be done because Firecracker has synced
-    /// it. Gives the CPU time that took.
+    /// Drops the memory file from the page cache, which works because Firecracker has synced it,
+    /// and returns the CPU time used.
     pub async fn evict_from_page_cache(&self) -> io::Result<Span> {
         let file = File::open(self.path.join(MEMORY))?;
         off_the_event_loop(move || Ok(fadvise(&file, 0, None, Advice::DontNeed)?)).await
     }
 
-    /// Gives the CPU time that it took.
+    /// Removes the folder, and returns the CPU time used.
     pub async fn remove(self) -> Span {
         let removal = move || {
             drop(self);

@@ -29,8 +29,8 @@ impl Input {
         Self { stream, buffer: Vec::new(), taken: 0, received: Instant::now() }
     }
 
-    /// The next line and when it was read, or `None` once the input has closed or failed. Of a
-    /// line that is too long it gives enough to show that.
+    /// Returns the next line and when it was read, or `None` once the input has closed or failed. A
+    /// line over the limit is returned as soon as it is known to be too long.
     pub async fn line(&mut self) -> Option<(Vec<u8>, Instant)> {
         // Input that never runs dry must not starve the sandboxes' tasks.
         tokio::task::consume_budget().await;
@@ -69,7 +69,7 @@ pub async fn write_reports(mut reports: UnboundedReceiver<Report>) -> Option<()>
 struct Stream {
     file: BorrowedFd<'static>,
     interest: Interest,
-    /// `None` for what epoll does not take, such as a plain file, which is always ready.
+    /// The registration with epoll. It is `None` for a regular file, which is always ready.
     events: Option<AsyncFd<OwnedFd>>,
 }
 
@@ -79,7 +79,7 @@ impl Stream {
         Self { file, interest, events }
     }
 
-    /// Makes `call` once it will not block. `None` if it fails or moves no byte.
+    /// Makes `call` once it will not block. Returns `None` if it fails or moves no byte.
     async fn when_ready(
         &self,
         mut call: impl FnMut(BorrowedFd<'static>) -> Result<usize, Errno>,

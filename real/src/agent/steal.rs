@@ -15,7 +15,7 @@ pub struct StealGauge {
 }
 
 impl StealGauge {
-    /// What has come since the reading before, if a reading is due. The first gives nothing.
+    /// Returns the steal since the last reading, or `None` on the first call or within `INTERVAL`.
     pub fn read(&self) -> Option<Steal> {
         if self.latest.get().is_some_and(|(at, _)| at.elapsed() < INTERVAL) {
             return None;

@@ -1,7 +1,7 @@
 //! A node's files: its copy of the store, its cache, and the one thread that moves bytes.
 //!
-//! A cached layer is a sparse file that guests map, so they see a stretch as soon as it is copied in.
-//! What to copy, and when, is the coordinator's to say.
+//! A cached layer is a sparse file that guests map, so they see a range as soon as it is copied in.
+//! The coordinator decides what to copy, and when.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -23,12 +23,12 @@ use crate::protocol::{CHUNK, LayerSet, Mount};
 
 pub struct Storage {
     scratch: Scratch,
-    /// By shape.
+    /// The layers of the store, by their shape.
     layer_sets: HashMap<u32, LayerSet>,
     io_thread: mpsc::Sender<IoTask>,
 }
 
-/// Work that the mover has been given. It ends with the CPU time that it took.
+/// The result of a task on the I/O thread, which is the CPU time that it used.
 pub type PendingIo = oneshot::Receiver<io::Result<Span>>;
 type IoTask = Box<dyn FnOnce(&mut [u8]) + Send>;
 
@@ -65,7 +65,7 @@ impl Storage {
         populated.await.map_err(|error| refuse(error.to_string()))
     }
 
-    /// A folder from which the paths of [`Storage::mount`] lead, as they do from any beside it.
+    /// Returns the folder that [`Storage::mount`]'s paths are relative to. Its siblings also work.
     pub fn folder(&self) -> &Path {
         self.scratch.path()
     }
@@ -78,7 +78,7 @@ impl Storage {
         layer_set.map(|layer_set| layer_set.size)
     }
 
-    /// The file that a guest is to map. The path is relative, so that it is plain text.
+    /// Returns the file that a guest is to map. The path is relative, so that it is valid UTF-8.
     pub fn mount(&self, Mount { layer, is_whole }: Mount) -> io::Result<String> {
         if !is_whole {
             self.open(CACHE, layer)?;
@@ -94,7 +94,7 @@ impl Storage {
         if bytes > CHUNK || from.0.saturating_add(bytes.0) > size.0 {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        // Not `copy_file_range`, which may share blocks and so move nothing.
+        // `copy_file_range` is avoided, because it may share blocks and so move no bytes.
         Ok(self.submit(move |buffer| {
             let buffer = &mut buffer[..bytes.0 as usize];
             store.read_exact_at(buffer, from.0)?;
@@ -102,7 +102,7 @@ impl Storage {
         }))
     }
 
-    /// Nothing reads a sandbox's writes, and the model gives them no room, so they are not kept.
+    /// Writes a chunk and discards it: nothing reads it, and the model reserves no space for it.
     pub fn write(&self, bytes: Bytes) -> io::Result<PendingIo> {
         if bytes > CHUNK {
             return Err(io::ErrorKind::InvalidInput.into());
@@ -113,7 +113,7 @@ impl Storage {
         Ok(self.submit(move |buffer| file.write_all_at(&buffer[..bytes.0 as usize], 0)))
     }
 
-    /// The name goes at once, so a later fetch makes a new file. Freeing the pages is the slow part.
+    /// Frees all but `keep` bytes of a cached layer. An empty one is unlinked before this returns.
     pub fn trim(&self, layer: Layer, keep: Bytes) -> io::Result<PendingIo> {
         let file = self.open(CACHE, layer)?;
         if keep == Bytes::ZERO {
@@ -143,7 +143,7 @@ impl Storage {
         })
     }
 
-    /// A chunk at a time, so that the agent can be ended meanwhile.
+    /// Writes one layer of the store, a chunk at a time, so that a shutdown can interrupt it.
     async fn make(&self, layer: Layer, size: Bytes) -> io::Result<()> {
         let (store, seed) = (Arc::new(self.open(STORE, layer)?), seed(layer));
         for from in (0..size.0).step_by(CHUNK.0 as usize) {
@@ -157,7 +157,7 @@ impl Storage {
             }))
             .await?;
         }
-        // Otherwise the kernel would write it out during the run.
+        // Without a sync, the kernel would write the layer back during the run.
         ended(self.submit(move |_| store.sync_data())).await.map(drop)
     }
 
@@ -170,7 +170,7 @@ impl Storage {
         pending
     }
 
-    /// Makes the file, all holes, if it is not there.
+    /// Opens a layer's file, and creates it as a sparse file if it does not exist.
     fn open(&self, place: &str, layer: Layer) -> io::Result<File> {
         let size = self.size(layer).ok_or(io::ErrorKind::InvalidInput)?;
         let path = self.path(place, layer);

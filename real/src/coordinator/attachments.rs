@@ -1,8 +1,8 @@
-//! What each sandbox on a node is to touch and read, as the model has said, in which member of a pool it
-//! does so, and which layers are in use.
+//! Tracks what the model has attached to each node: the memory and layers of each sandbox, the pool
+//! member that each lease runs in, and the users of each cached layer.
 //!
-//! A guest reads only through the cache's files, so they also take the bytes that the model fetches
-//! without keeping. Those are cut off again once nothing on the node uses their layer.
+//! A guest reads only through the cache's files, so those also hold the bytes that the model
+//! fetches without keeping. Such bytes are trimmed once nothing on the node uses their layer.
 
 use std::collections::HashMap;
 
@@ -17,9 +17,9 @@ use crate::protocol::{Accesses, Mount, Priority, Provision};
 pub(super) struct Attachments<'a> {
     scenario: &'a Scenario,
     has_classes: bool,
-    /// Those with an resources, from when the model begins their create until they end.
+    /// The sandboxes that use memory or layers, from the start of their create until they end.
     sandboxes: HashMap<SandboxId, Attachment>,
-    /// The member that each pooled request has.
+    /// The pool member that each pooled request has leased.
     leases: HashMap<SandboxId, SandboxId>,
     files: HashMap<(NodeId, Layer), CacheFile>,
 }
@@ -32,7 +32,7 @@ struct Attachment {
 
 #[derive(Default)]
 struct CacheFile {
-    /// Sandboxes and fetches.
+    /// How many sandboxes and fetches use the file.
     users: u32,
     kept: Bytes,
     has_more: bool,
@@ -41,13 +41,13 @@ struct CacheFile {
 /// A layer on a node, and how much of its start is to stay.
 pub(super) type Trim = (NodeId, Layer, Bytes);
 
-/// The workloads whose requests run in these members of a pool. Other sandboxes have none.
+/// Returns the workloads that lease these pool members, or none if `members` is not a pool's.
 pub fn borrowers(scenario: &Scenario, members: WorkloadId) -> impl Iterator<Item = &Workload> {
     let pool = scenario.pool_of(members);
     scenario.workloads.iter().filter(move |it| pool.is_some() && it.options.pool == pool)
 }
 
-/// The most memory that one of these sandboxes may have touched, with any request that borrows it.
+/// Returns the most memory that a sandbox of this kind may touch, with any request that leases it.
 pub fn touched(scenario: &Scenario, id: WorkloadId) -> Bytes {
     own(scenario.workload(id)) + lent(scenario, id)
 }
@@ -103,13 +103,13 @@ impl<'a> Attachments<'a> {
         mounts.filter_map(|mount| self.release(node, mount.layer)).collect()
     }
 
-    /// Gives what the request has resident from its start, for its member to touch.
+    /// Records a lease, and returns the request's resident memory, which its member must touch.
     pub fn lease(&mut self, id: SandboxId, member: SandboxId) -> Bytes {
         self.leases.insert(id, member);
         self.sandboxes.get(&id).map(|attachment| attachment.provision.resident).unwrap_or_default()
     }
 
-    /// The sandbox that its actions run in.
+    /// Returns the sandbox in which the actions of `id` run: its pool member, or else itself.
     pub fn runs_in(&self, id: SandboxId) -> SandboxId {
         self.leases.get(&id).copied().unwrap_or(id)
     }
@@ -134,7 +134,7 @@ impl<'a> Attachments<'a> {
         }
     }
 
-    /// [`Attachments::release`] must follow when it has ended.
+    /// Records the start of a fetch. Call [`Self::release`] when it has ended.
     pub fn fetch(&mut self, node: NodeId, fetch: Fetch) {
         let file = self.files.entry((node, fetch.layer)).or_default();
         file.users += 1;
@@ -148,7 +148,7 @@ impl<'a> Attachments<'a> {
         self.files.entry((node, layer)).and_modify(|file| file.kept = Bytes::ZERO);
     }
 
-    /// Empties a node's cache. The files that are still in use go when they no longer are.
+    /// Empties a node's cache. A file that is still in use is trimmed when it is released.
     pub fn wipe(&mut self, node: NodeId) -> Vec<Trim> {
         let own = self.files.iter_mut().filter(|((at, _), _)| *at == node);
         let empty = |((_, layer), file): (&(NodeId, Layer), &mut CacheFile)| {

@@ -18,14 +18,14 @@ const START_UP: Duration = Duration::from_secs(60);
 struct Attempt {
     node: NodeId,
     agent: Agent,
-    /// How many came before it.
+    /// How many attempts came before this one.
     number: u32,
-    /// When it began, or else when it may.
+    /// When the attempt began or, while it waits, when it may begin.
     at: Instant,
 }
 
 impl<G: FnMut(Progress) -> bool> Coordinator<G> {
-    /// Starts these agents, and gives what each finds on its host.
+    /// Starts these agents, and returns each one's survey of its host.
     pub fn connect(
         &mut self,
         agents: BTreeMap<NodeId, Agent>,

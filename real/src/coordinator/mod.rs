@@ -30,28 +30,28 @@ use session::Session;
 
 /// The agents of one run. Dropping it ends them, and all that they made.
 ///
-/// They hear from it only during its calls, so the next must follow within their patience.
+/// The agents hear from it only during its calls, so each must follow within their timeout.
 pub struct Coordinator<G> {
     links: BTreeMap<NodeId, Link>,
     prepared: BTreeMap<NodeId, Prepared>,
     reports: UnboundedSender<Incoming>,
     inbox: UnboundedReceiver<Incoming>,
-    /// Asked several times a second. Its no ends a wait, or interrupts the run.
+    /// This is called several times a second. Returning false ends a wait, or interrupts the run.
     keep_going: G,
     executor: tokio::runtime::Runtime,
 }
 
 /// What a node needs for a run with snapshots.
 pub struct Preparation {
-    /// For each workload whose sandboxes are restored, and each pool.
+    /// A template for each workload whose sandboxes are restored, and for each pool.
     pub templates: BTreeMap<WorkloadId, Template>,
     pub swaps: bool,
-    /// What must be free on its disk.
+    /// The space that must be free on the node's disk.
     pub room: Bytes,
 }
 
 struct Prepared {
-    /// Whose each template is.
+    /// The workload or pool of each template, in the order that the agent has them.
     templates: Vec<WorkloadId>,
     folder: String,
 }
@@ -81,7 +81,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// What an agent said, or how it ended, in place of the answer that was due.
+    /// Describes what came from an agent in place of the expected reply.
     fn unexpected((node, incoming): Incoming) -> Self {
         match incoming {
             Ok(Report::Refused { message, help }) => Self::Refused { node, message, help },
@@ -101,7 +101,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         Ok(Self { links, prepared, reports, inbox, keep_going, executor })
     }
 
-    /// Has these agents get ready for a run, all at once, each on these of its host's CPUs.
+    /// Sends each agent its setup and its CPUs, and waits until all are ready.
     pub fn configure(
         &mut self,
         nodes: BTreeMap<NodeId, (Setup, Vec<usize>)>,
@@ -116,7 +116,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         })
     }
 
-    /// Has these agents, which are equipped, make the store's files, each if its disk has this room.
+    /// Has each configured agent write the store's files, if its disk has the given room.
     pub fn populate_store(
         &mut self,
         layer_sets: &[LayerSet],
@@ -129,7 +129,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         self.gather(asked, |report| (report == Report::StorePopulated).then_some(())).map(drop)
     }
 
-    /// Has these agents, which are stocked, get ready for snapshots.
+    /// Has each agent make its templates. This must follow [`Self::populate_store`], if any.
     pub fn prepare(&mut self, nodes: BTreeMap<NodeId, Preparation>) -> Result<(), Fault> {
         for (node, Preparation { templates, swaps, room }) in &nodes {
             let templates = templates.values().cloned().collect();
@@ -157,8 +157,8 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         Ok(findings?.into_values().flatten().collect())
     }
 
-    /// Runs the scenario, whose every node has been equipped, and writes nothing but its journal.
-    /// `threads` says for each workload and each pool how many its commands may ask for.
+    /// Runs the scenario on its configured nodes, and writes nothing but the journal. `threads`
+    /// has, for each workload and each pool, the most threads that a command may ask for.
     pub fn run(
         mut self,
         (scenario, client): (&Scenario, impl Client),
@@ -200,7 +200,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
                     _ => break Fault::unexpected((node, incoming)),
                 }
             };
-            // One that has not answered may not be reading its input either.
+            // An agent that has not answered may not be reading its input either.
             let late = links.iter_mut().filter(|(node, _)| asked.contains(node));
             late.for_each(|(_, link)| link.end(LONGEST_SLEEP));
             Err(fault)

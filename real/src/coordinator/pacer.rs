@@ -1,4 +1,4 @@
-//! How far each transfer may have come, if all share the scenario's links max-min fairly.
+//! Paces transfers so that they share the scenario's links max-min fairly.
 //!
 //! A host has no such links, so they are imposed here, where the transfers of all nodes meet.
 
@@ -10,9 +10,9 @@ use sandtable_model::resources::{Bandwidth, NodeStorage};
 use sandtable_model::units::{Span, Time};
 
 pub(super) struct Pacer {
-    /// The store, and then each node's way in, disk and way out. One with no limit is infinite.
+    /// The capacities of the store, then each node's ingress, disk and egress. No limit is infinity.
     links: Vec<Bandwidth>,
-    /// What the store has when nothing ails it.
+    /// The store's bandwidth when no event throttles it.
     store: Bandwidth,
     flows: BTreeMap<u64, Flow>,
     now: Time,
@@ -53,7 +53,7 @@ impl Pacer {
         self.flows.remove(&id);
     }
 
-    /// Goes from each change of rates to the next, so that a late call loses no bandwidth.
+    /// Moves the clock to `to`, one change of rates at a time, so that a late call loses no bytes.
     pub fn advance(&mut self, to: Time) {
         loop {
             self.share();
@@ -73,12 +73,12 @@ impl Pacer {
         }
     }
 
-    /// When to look again whether `bytes` of a transfer may have been moved: not after now, if so.
+    /// Returns when a transfer reaches `bytes` at its present rate. That is not after now if it has.
     pub fn reaches(&self, id: u64, bytes: u64) -> Time {
         self.flows[&id].reaches(bytes as f64, self.now)
     }
 
-    /// Fills the tightest link evenly, and goes on with the flows that do not cross it.
+    /// Sets rates by progressive filling: the bottleneck is shared evenly, then the next, and so on.
     fn share(&mut self) {
         self.flows.values_mut().for_each(|flow| flow.rate = 0.0);
         let is_open = |flow: &&mut Flow| flow.begins <= self.now && flow.moved < flow.bytes;
@@ -128,7 +128,7 @@ mod tests {
         }
         pacer.advance(at(0));
         assert_eq!([pacer.reaches(0, 100), pacer.reaches(1, 45)], [at(10), at(1)]);
-        // It had 45 a second for one second, and has had 90 since.
+        // Transfer 2 had 45 bytes a second for one second, and has had 90 since.
         pacer.advance(at(2));
         assert_eq!([pacer.reaches(0, 100), pacer.reaches(2, 225)], [at(10), at(3)]);
     }

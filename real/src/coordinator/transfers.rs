@@ -1,7 +1,7 @@
 //! Fetches and writes under way. Each goes to its agent in chunks, as fast as the pacer allows, and
-//! ends when its bytes have both been moved and had their time.
+//! ends once the agent has moved its bytes and the pacer has let them all through.
 //!
-//! A snapshot's bytes only have their time here: the pause, resume or fork that they belong to moves them.
+//! A snapshot's transfer is only paced here. Its pause, resume or fork moves the bytes.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,13 @@ use crate::protocol::{CHUNK, Outcome, Request};
 pub(super) struct Transfers {
     pacer: Pacer,
     latency: Span,
-    /// By the number that every one of its chunks has as its `op`.
+    /// The transfers by their number, which is the `op` of each of their chunks.
     under_way: BTreeMap<u64, Transfer>,
 }
 
 pub(super) struct Transfer {
     pub node: NodeId,
-    /// For a fetch, the layer and where in it to begin.
+    /// For a fetch, the layer and the offset at which it begins.
     pub source: Option<(Layer, Bytes)>,
     bytes: u64,
     sent: u64,
@@ -32,7 +32,7 @@ pub(super) struct Transfer {
     pub outcome: Outcome,
 }
 
-/// Enough to keep an agent busy, and few enough that transfers take turns there.
+/// This many chunks in flight keep an agent busy, and still let its transfers take turns.
 const MAX_UNANSWERED: u32 = 2;
 
 impl Transfers {
@@ -95,7 +95,7 @@ impl Transfers {
         }
     }
 
-    /// One that has ended, or that never will because its node is lost.
+    /// Finds a transfer that has ended, or that never will because its node is lost.
     pub fn find_ended(&self, now: Time, is_lost: &[bool]) -> Option<u64> {
         let has_ended = |op: u64, transfer: &Transfer| match transfer.outcome {
             _ if is_lost[transfer.node.index()] => true,
@@ -111,7 +111,7 @@ impl Transfers {
         self.under_way.remove(&op)
     }
 
-    /// When there is next something to do, if no agent answers before.
+    /// Returns when the next chunk or end is due, unless an agent replies before.
     pub fn next(&self) -> Time {
         let timed = self.under_way.iter().filter(|(_, it)| it.may_send() || it.unanswered == 0);
         timed.map(|(op, it)| self.pacer.reaches(*op, it.sent)).min().unwrap_or(Time::NEVER)

@@ -18,11 +18,11 @@ struct Config {
     working_dir: Option<String>,
 }
 
-/// What a container gets where its image says nothing.
+/// The variables that a container gets unless its image sets them.
 const DEFAULTS: [(&str, &str); 2] =
     [("PATH=", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"), ("HOME=", "/root")];
 
-/// The working folder and then each variable, every one followed by a zero byte.
+/// Returns the working folder and then each variable, every one followed by a zero byte.
 pub fn environment(path: Option<&Path>) -> Result<Vec<u8>, ImageError> {
     let refuse = |why: String| {
         ImageError::Input(format!("{} {why}", path.unwrap_or(Path::new("")).display()))

@@ -9,7 +9,7 @@ use super::unreadable;
 use crate::ImageError;
 
 const ELF: &[u8] = b"\x7fELF";
-/// How the data of each program begins.
+/// The magic number, the program and the printed name of each compression format.
 const PACKERS: [(&[u8], &str, &str); 4] = [
     (b"\x1f\x8b", "gzip", "`gzip`"),
     (b"\xfd7zXZ", "xz", "`xz`"),
@@ -24,7 +24,7 @@ pub fn elf(path: &Path) -> Result<Vec<u8>, ImageError> {
     })
 }
 
-/// The ELF file that `data` is, or holds in packed form.
+/// Returns `data` as an ELF file, decompressed if need be, or `None` if it is not one.
 pub fn unpack(data: &[u8]) -> Result<Option<Vec<u8>>, ImageError> {
     let Some(&(_, program, name)) = PACKERS.iter().find(|(magic, ..)| data.starts_with(magic))
     else {
@@ -42,7 +42,7 @@ pub fn unpack(data: &[u8]) -> Result<Option<Vec<u8>>, ImageError> {
     Ok(output.map(|output| output.stdout))
 }
 
-/// The packed kernel within a `bzImage`, by the header of the x86 boot protocol.
+/// Finds the compressed kernel in a `bzImage`, by the header of the x86 boot protocol.
 fn payload(file: &[u8]) -> Option<&[u8]> {
     let word = |at: usize| Some(u32::from_le_bytes(*file.get(at..)?.first_chunk()?) as usize);
     file.get(0x202..0x206).filter(|magic| magic == b"HdrS")?;

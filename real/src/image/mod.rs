@@ -21,7 +21,7 @@ const MANIFEST: &str = "image.json";
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/linux"));
 
-/// Fills the empty folder `out`, and gives the names of the modules that it took.
+/// Fills the empty folder `out`, and returns the names of the kernel modules in the image.
 pub fn make(
     root: &Path,
     config: Option<&Path>,
@@ -42,7 +42,7 @@ pub fn make(
     append(&mut initrd, "TRAILER!!!", &[]);
     write(INITRD, &initrd)?;
     squash(root, &out.join(ROOT))?;
-    // Under the jailer, other users read them. The folder's own mode can keep them private.
+    // Under the jailer, other users read these files. The folder's mode can keep them private.
     let publish = |name| fs::set_permissions(out.join(name), fs::Permissions::from_mode(0o644));
     FILES.into_iter().try_for_each(publish).map_err(ImageError::Write)?;
     let names: Vec<_> = modules.into_iter().map(|(name, _)| name).collect();
@@ -51,7 +51,7 @@ pub fn make(
     Ok(names)
 }
 
-/// Says what keeps `folder` from being an image that this version can boot.
+/// Checks that `folder` is an image that this version can boot.
 pub fn check(folder: &Path) -> Result<(), String> {
     let open = |name| File::open(folder.join(name)).map_err(|error| format!("{name}: {error}"));
     let manifest = std::io::Read::take(open(MANIFEST)?, 1 << 16);
@@ -63,7 +63,7 @@ pub fn check(folder: &Path) -> Result<(), String> {
     }
 }
 
-/// Not compressed, or unpacking would count as the commands' own work.
+/// Packs the root as a squashfs, uncompressed so that commands do not pay for decompression.
 fn squash(root: &Path, out: &Path) -> Result<(), ImageError> {
     let absolute = |path| std::path::absolute(path).map_err(|e| unreadable(path, &e));
     let mut command = Command::new("mksquashfs");

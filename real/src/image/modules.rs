@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::{kernel, unreadable};
 use crate::ImageError;
 
-/// One that has no file is taken to be built into the kernel. ext4 asks for the checksum only as
-/// it mounts, so does not list it.
+/// The modules that a guest needs. One that has no file is assumed to be built in. The checksum is
+/// here because ext4 loads it only on mounting, and does not declare it as a dependency.
 const WANTED: [&str; 7] = [
     "virtio_mmio",
     "virtio_blk",
@@ -21,8 +21,8 @@ const WANTED: [&str; 7] = [
 
 type Module = (String, Vec<u8>);
 
-/// Each after those that it depends on. It reads that from the modules themselves, because a
-/// package that was only unpacked has no `modules.dep`.
+/// Returns the needed modules, each after its dependencies. Those are read from the modules
+/// themselves, because a package that was only unpacked has no `modules.dep`.
 pub fn needed(folder: &Path) -> Result<Vec<Module>, ImageError> {
     let (mut files, mut modules) = (HashMap::new(), Vec::new());
     find(folder, &mut files)?;

@@ -1,4 +1,4 @@
-//! A model and its client, in a world that only writes down what it is asked and told.
+//! Drives a model and its client, and turns each event with its effects into a journal's line.
 
 use std::collections::HashMap;
 
@@ -87,7 +87,7 @@ impl<C: Client> JournaledDriver<C> {
         Ok(writer.line)
     }
 
-    /// The sandbox with this label, unless it has ended.
+    /// Finds the sandbox with this label, unless it has ended.
     pub fn find(&self, label: Label) -> Option<SandboxId> {
         self.sandboxes.values().find(|sandbox| sandbox.label == label).map(|sandbox| sandbox.id)
     }

@@ -81,10 +81,10 @@ pub(super) struct RecordedWorld {
     /// The journal's actions in the order that they began, and the positions of those not played yet.
     actions: Vec<Recorded>,
     unplayed: BTreeMap<(Label, Operation), VecDeque<usize>>,
-    /// What is to come, in the order that a coordinator gave it: at one instant, the actions that
-    /// took no time, then the timers by rank, and then what the hosts reported.
+    /// The coming events in a coordinator's order. At one instant, the actions that took no time
+    /// come first, then the timers by rank, and then the hosts' reports.
     due: BTreeMap<(Time, Turn, u64), (Due, Annotations)>,
-    /// What the coordinator noted at each timer.
+    /// The annotations of the journal's timer events, in order.
     of_timers: VecDeque<Annotations>,
     serial: u64,
     /// The time and the number of the journal's last line.
@@ -99,7 +99,7 @@ struct Recorded {
     end: Option<End>,
 }
 
-/// The completion of an action, whose `op` means nothing.
+/// The recorded completion of an action. Its `op` is replaced when it is played.
 struct End {
     line: u64,
     at: Time,

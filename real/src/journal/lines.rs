@@ -13,16 +13,16 @@ pub(super) struct Lines<R> {
     number: u64,
 }
 
-/// A halt ends every sandbox on one line.
+/// The limit on a line's length. It is high because a halt ends every sandbox on one line.
 const LONGEST: u64 = 256 << 20;
 
 impl<R: BufRead> Lines<R> {
-    /// `taken` lines have been read already.
+    /// Starts reading a journal of which `taken` lines have been read already.
     pub fn new(journal: R, taken: u64) -> Self {
         Self { journal, text: Vec::new(), number: taken }
     }
 
-    /// A last line with no end was cut off by a kill or a full disk, and is passed over.
+    /// Reads the next line. A last line that a kill or a full disk cut off is ignored.
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Fault> {
         loop {
             self.text.clear();
@@ -41,7 +41,6 @@ impl<R: BufRead> Lines<R> {
         }
     }
 
-    /// The number of the line that was read last.
     pub fn number(&self) -> u64 {
         self.number
     }

@@ -36,20 +36,20 @@ pub const FORMAT: u32 = 2;
 /// How the first line of every journal begins.
 pub const SIGNATURE: &str = "{\"sandtable_journal\":";
 
-/// The first line.
+/// The first line of a journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     #[serde(rename = "sandtable_journal")]
     pub format: u32,
-    /// The version of the program that wrote it.
+    /// The version of the program that wrote the journal.
     pub version: String,
     /// The revision of that program's model. Format 1 has none, and only revision 1 wrote it.
     #[serde(default = "first_revision")]
     pub model_revision: u32,
     pub runtime: Runtime,
-    /// For each node, the host's CPUs that it had, and that host.
+    /// The CPUs of each node, and a description of its host.
     pub nodes: Vec<(Vec<usize>, HostInfo)>,
-    /// For each node, if a hosts file placed them. `runtime` is then the first node's.
+    /// Each node's host, if a hosts file placed the nodes. `runtime` is then the first node's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Placed>,
 }
@@ -61,7 +61,7 @@ pub struct Placed {
     pub runtime: Runtime,
 }
 
-/// Each later line. `E` and `C` are the model's own types, or whatever a reader takes them for.
+/// A line after the header. `E` and `C` are the types that its event and calls are read as.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Line<E, C> {
     pub now: Time,
@@ -72,34 +72,34 @@ pub(crate) struct Line<E, C> {
     pub calls: Vec<C>,
 }
 
-/// What a reader is shown of each line.
+/// The parts of a line that a reader's callback sees.
 pub struct Entry<'a> {
     pub now: Time,
     pub annotations: &'a Annotations,
     pub facts: &'a [Record],
 }
 
-/// What the world knew of an event besides. The model is not told.
+/// Measurements and messages that the journal keeps beside an event. The model never sees them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Annotations {
-    /// For a timer, how long after `now` it was really handled.
+    /// How long after `now` a timer was really handled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<Span>,
-    /// For a create, how long it had its node's launcher.
+    /// How long a create occupied its node's launcher.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<Span>,
-    /// For a failure, the host's own words.
+    /// The host's message about a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// For a shell command.
+    /// The result of a shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ran: Option<ShellResult>,
-    /// What the nodes have reported since the line before.
+    /// The steal time that the nodes have reported since the previous line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steal: Option<Steal>,
 }
 
-/// What a whole journal came to.
+/// The result of reading a whole journal.
 #[derive(Debug, Default)]
 pub struct Verdict {
     /// Why the run was cut short, if it was.
@@ -130,7 +130,7 @@ pub enum Fault {
     Limit(#[from] Limit),
 }
 
-/// Takes the first line off a journal.
+/// Reads the first line of a journal.
 pub fn header(journal: &mut impl BufRead) -> Result<Header, Fault> {
     let mut lines = Lines::new(journal, 0);
     let json: Value = lines.next()?.ok_or_else(|| lines::garbled(1, "it is empty"))?;
@@ -143,7 +143,7 @@ pub fn header(journal: &mut impl BufRead) -> Result<Header, Fault> {
 /// Gives `observer` the facts of the lines after the header, and shows `each` every line. If the
 /// journal ends before the run did, what was left fails with `coordinator_lost`.
 ///
-/// No model is needed for that. Only a journal of format 1, which has no facts, calls for a `client`.
+/// Only a journal of format 1, which has no facts, needs a model and so calls `client`.
 pub fn read<C: Client>(
     (header, journal): (&Header, impl BufRead),
     scenario: &Scenario,
@@ -162,8 +162,8 @@ pub fn read<C: Client>(
     Ok(Verdict { cut_short: state.close(&mut observer), ..Verdict::default() })
 }
 
-/// As [`read`], but feeds the events to a fresh model, which must make the same calls and give the
-/// same facts. `observer` then also hears what no journal keeps: what each replica believed.
+/// Reads a journal like [`read`], but feeds its events to a fresh model, which must make the same
+/// calls and give the same facts. `observer` also gets the replicas' views, which no journal keeps.
 pub fn replay<C: Client>(
     (header, journal): (&Header, impl BufRead),
     scenario: &Scenario,
@@ -215,7 +215,7 @@ pub fn replay<C: Client>(
 }
 
 impl Header {
-    /// The journal's scenario, with the meaning that its keys had for the program that ran it.
+    /// Returns the scenario with the meaning that its keys had for the program that ran it.
     pub fn as_it_ran(&self, scenario: &Scenario) -> Scenario {
         let mut scenario = scenario.clone();
         if self.format == 1 {
@@ -235,8 +235,8 @@ impl Annotations {
     }
 }
 
-/// How many times each timer and each completion is owed to the model, which trusts a world to
-/// give it no other.
+/// Counts the timers and completions that the model still expects. A replay must check these,
+/// because the model trusts its world to send no others.
 #[derive(Default)]
 struct Outstanding {
     has_begun: bool,

@@ -125,7 +125,7 @@ pub enum Operation {
 }
 
 impl Record {
-    /// The record of a fact, unless no result needs that.
+    /// Returns the record of a fact, or `None` if no result needs the fact.
     pub(super) fn of(fact: Fact<'_>) -> Option<Self> {
         Some(match fact {
             Fact::Arrived(sandbox) => Self::Arrived(sandbox.id),
@@ -148,7 +148,7 @@ impl Record {
         })
     }
 
-    /// The sandbox that must be known for the record to make sense.
+    /// Returns the sandbox that the record is about, which an earlier record must have described.
     pub(super) fn sandbox(self) -> Option<SandboxId> {
         match self {
             Self::Arrived(sandbox)
@@ -163,7 +163,7 @@ impl Record {
         }
     }
 
-    /// The fact that the record stands for, if any. `subject` is its [`Self::sandbox`].
+    /// Returns the fact that the record stands for, if any. `subject` is its [`Self::sandbox`].
     pub(super) fn fact(self, subject: Option<Subject<'_>>) -> Option<Fact<'_>> {
         Some(match self {
             Self::Arrived(_) => Fact::Arrived(subject?),

@@ -15,7 +15,7 @@ pub(super) struct RunState<'a> {
     scenario: &'a Scenario,
     now: Time,
     sandboxes: BTreeMap<SandboxId, Row>,
-    /// When each batch that is still waited for was asked for, by its first rollout.
+    /// When each outstanding batch was requested, by its workload and first rollout.
     batches: BTreeMap<(WorkloadId, u64), Time>,
     lost_nodes: BTreeSet<NodeId>,
     cut_short: Option<Reason>,
@@ -37,7 +37,7 @@ impl<'a> RunState<'a> {
         Self { scenario, now, sandboxes, batches, lost_nodes, cut_short: None, is_over: false }
     }
 
-    /// Fails with the reason if the records cannot follow those before them.
+    /// Applies one line's records, or fails with the reason why they cannot follow the earlier ones.
     pub fn fold(
         &mut self,
         now: Time,
@@ -129,7 +129,7 @@ impl<'a> RunState<'a> {
         Ok(())
     }
 
-    /// Whether every position in the record is one that the scenario has.
+    /// Returns whether the scenario has every node, workload and event that the record names.
     fn fits_scenario(&self, record: Record) -> bool {
         let Scenario { workloads, pools, incidents, .. } = self.scenario;
         let has_node = |node: NodeId| node.index() < self.scenario.node_count();

@@ -18,7 +18,7 @@ pub struct LayerSet {
 #[serde(deny_unknown_fields)]
 pub struct Provision {
     pub priority: Priority,
-    /// The most that it will have touched at once, and how much of that before it is ready.
+    /// The most memory that the guest may touch. It touches `resident` before it is ready.
     pub room: Bytes,
     pub resident: Bytes,
     pub frees_scratch: bool,
@@ -38,10 +38,10 @@ pub struct Template {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Priority {
-    /// In a run with one class.
+    /// The priority of every sandbox in a run that has no best-effort work.
     #[default]
     Even,
-    /// Beside best-effort sandboxes.
+    /// The priority of normal sandboxes in a run that also has best-effort ones.
     Normal,
     BestEffort,
 }
@@ -50,7 +50,7 @@ pub enum Priority {
 #[serde(deny_unknown_fields)]
 pub struct Mount {
     pub layer: Layer,
-    /// It is on the node from the start, so the guest has the store's file and not the cache's.
+    /// Whether the layer is preloaded, so that the guest maps the store's file and not the cache's.
     pub is_whole: bool,
 }
 
@@ -60,6 +60,6 @@ pub struct Mount {
 pub struct Accesses {
     pub growth: Bytes,
     pub scratch: Bytes,
-    /// For each layer, how many bytes after those that earlier commands read.
+    /// For each layer, how many bytes to read after those that earlier commands read.
     pub reads: Vec<Bytes>,
 }

@@ -4,15 +4,14 @@ use sandtable_host::cgroup::Limit;
 use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
 
-/// One thing that a runtime needs.
+/// The result of checking one requirement of a runtime.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
     pub what: String,
     pub ok: bool,
-    /// What was found.
     pub detail: String,
-    /// What to do about it, when it is not `ok`.
+    /// How to meet the requirement, if it is not `ok`.
     pub fix: Option<String>,
 }
 
@@ -20,7 +19,7 @@ pub struct Finding {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Host {
-    /// The same for two agents only if they run on one machine.
+    /// Two agents report the same identity only if they run on one machine.
     pub identity: String,
     /// The ids of the CPUs that the calling thread may run on, in order.
     pub cpus: Vec<usize>,
@@ -30,7 +29,7 @@ pub struct Host {
     pub most_sandboxes: u64,
     #[serde(default)]
     pub limits: Vec<Limit>,
-    /// The one that holds the agent's files.
+    /// The disk that holds the agent's files.
     pub disk: Option<Disk>,
     /// The width of the CPU's physical addresses.
     pub address_bits: Option<u32>,
@@ -45,12 +44,12 @@ pub struct Disk {
 }
 
 impl Host {
-    /// The least CPU quota of its cgroups, in whole cores.
+    /// Returns the least CPU quota of the host's cgroups, in whole cores.
     pub fn quota(&self) -> Option<u32> {
         self.limits.iter().filter_map(|limit| limit.cores).min()
     }
 
-    /// How many cores an agent can keep busy.
+    /// Returns how many cores an agent can keep busy.
     pub fn cores(&self) -> u32 {
         (self.cpus.len() as u32).min(self.quota().unwrap_or(u32::MAX))
     }

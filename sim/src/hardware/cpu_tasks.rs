@@ -1,4 +1,4 @@
-//! The stages that run on a node's processors: each alone while there are cores for all, and else shared.
+//! The CPU stages of actions. Each task runs alone while there are enough cores, or else shares.
 
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::ids::NodeId;
@@ -11,7 +11,7 @@ use crate::event::SimEvent;
 use crate::ops::CpuMode;
 
 impl<O: Observer> Hardware<O> {
-    /// Ends the shared jobs that have had their service.
+    /// Ends the shared tasks that have had all their service.
     pub fn cpu_due(&mut self, id: NodeId, stamp: u32) {
         let node = &mut self.nodes[id.index()];
         if stamp != node.stamp {
@@ -25,7 +25,7 @@ impl<O: Observer> Hardware<O> {
                 self.finished.push(cpu_task.number());
             }
         }
-        // Until the last of them has gone on, no start needs to set an event.
+        // This keeps the stages that start in the loop below from each setting an event.
         node.cpu_due = Time::ZERO;
         let age = |number: u32| self.tasks_started.wrapping_sub(self.ops[number].start_order);
         self.finished.sort_unstable_by_key(|&number| std::cmp::Reverse(age(number)));
@@ -82,11 +82,11 @@ impl<O: Observer> Hardware<O> {
             .for_each(|fact| self.record(fact));
     }
 
-    /// Makes sure that an event comes no later than the end of the node's next shared job.
+    /// Makes sure that an event comes no later than the end of the node's next shared task.
     pub(super) fn watch_cpu(&mut self, id: NodeId) {
         let node = &mut self.nodes[id.index()];
         let next = |cpu: &Cpu| cpu.next_task().map(|cpu_task| (cpu.end_of(cpu_task), cpu_task));
-        // Best-effort work that has no core has no end in sight.
+        // Best-effort work that has no core makes no progress, so it needs no event.
         let best_effort = node
             .contention
             .as_ref()
@@ -97,7 +97,7 @@ impl<O: Observer> Hardware<O> {
         else {
             return;
         };
-        // An end too far off for the clock still gets its event, which then meets the limit.
+        // An end beyond the clock's range still gets an event, which then fails on the time limit.
         let at = end.min(Time(u64::MAX - 1));
         if at < node.cpu_due {
             (node.cpu_due, node.stamp) = (at, node.stamp.wrapping_add(1));
@@ -120,7 +120,7 @@ impl<O: Observer> Hardware<O> {
         self.record(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
     }
 
-    /// Here any start or end may change every job's speed, so none has an event of its own.
+    /// Starts a task on a node with [`Node::contention`], where no task has an event of its own.
     #[inline(never)]
     fn start_contended_task(&mut self, number: u32, work: Span) {
         let op = &mut self.ops[number];
@@ -144,8 +144,8 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// The node has more threads than cores, so the ends that were known no longer hold. A job
-    /// comes this way at most once.
+    /// Moves the tasks that ran alone to processor sharing, because the node has more threads than
+    /// cores and their known ends no longer hold. A task is moved at most once.
     fn share(&mut self, id: NodeId) {
         let Node { cpu, unshared, .. } = &mut self.nodes[id.index()];
         for number in unshared.drain() {

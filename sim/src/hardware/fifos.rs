@@ -1,4 +1,4 @@
-//! The stages that wait in line: for a node's launcher, for its lock, or to be dispatched.
+//! The stages that wait in a FIFO queue: for a node's launcher, for its lock, or for dispatch.
 
 use sandtable_model::facts::Observer;
 use sandtable_model::ids::NodeId;
@@ -36,7 +36,7 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// Gives the node's idle cores to those that wait for one.
+    /// Gives the node's idle cores to the actions that wait for dispatch.
     #[inline(never)]
     pub(super) fn dispatch(&mut self, node: NodeId) {
         while self.nodes[node.index()].cpu.has_idle_core()

@@ -30,15 +30,15 @@ use suspension::Suspension;
 
 pub(crate) struct Hardware<O> {
     pub queue: Queue<Packed>,
-    /// Actions that have ended at this instant, and that the model has yet to hear of.
+    /// The actions that have ended at this instant, and that the model has not been told of yet.
     done: VecDeque<u32>,
     pub observer: O,
-    /// When anything last happened. Events that were overtaken move the clock, but not this.
+    /// The time of the latest fact. A stale event moves the clock, but not this.
     pub last_fact: Time,
     pub transfers: Transfers,
     costs: Costs,
     paging: Option<Box<Paging>>,
-    /// For each workload, the lane that its actions begin in.
+    /// The CPU mode that each workload's actions begin in.
     modes: Vec<CpuMode>,
     nodes: Vec<Node>,
     ops: Ops,
@@ -50,20 +50,20 @@ pub(crate) struct Hardware<O> {
 struct Node {
     cpu: Cpu,
     contention: Option<Box<Contention>>,
-    /// While there is a core for every thread, a job's end is known at its start, and is an event
-    /// like any wait. These are the actions of such jobs, which are numbered by their place here.
+    /// The actions whose tasks run alone. While every thread has a core, a task's end is known at
+    /// its start and is an ordinary event. Such a task's number is its index in this slab.
     unshared: Slab,
-    /// When its one current `SimEvent::Cpu` comes. Too early is harmless, so a start that only slows
-    /// the others sets no new one.
+    /// When the node's current `SimEvent::Cpu` is due. An early one is harmless, so a start that
+    /// only slows the other tasks sets no new one.
     cpu_due: Time,
     stamp: u32,
-    /// For the launcher and the lock, actions and their stamps. The first has it; the rest wait or were cancelled.
+    /// The launcher's and the lock's queues, of actions with their stamps. The first is the holder.
     fifos: [VecDeque<(u32, u32)>; 2],
-    /// Likewise those that wait to be dispatched, among some that no longer do.
+    /// The actions that wait for dispatch. An entry with an old stamp no longer waits.
     undispatched: VecDeque<(u32, u32)>,
 }
 
-// Forcing the larger of these into every caller makes a run faster, and a build for the tests minutes slower.
+// The larger methods are force-inlined only in release builds, since that costs minutes to compile.
 impl<O: Observer> World for Hardware<O> {
     #[inline(always)]
     fn apply(&mut self, effect: Effect) {
@@ -149,7 +149,7 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// Bytes that are on their way still arrive: only the end of the run or of their node cancels a transfer.
+    /// Cancels an action. A transfer is not cancelled: only the end of its node or the run stops it.
     fn cancel(&mut self, node: NodeId, id: OpId) {
         let Some(number) = self.ops.under_way(id) else { return };
         let op = &mut self.ops[number];
@@ -231,7 +231,7 @@ impl<O: Observer> Hardware<O> {
         self.enter_stage(number);
     }
 
-    /// An action of the node's own that takes this much CPU work, and nothing else.
+    /// Starts an action of the node itself, which takes only `cpu` of CPU work.
     pub fn work(&mut self, node: NodeId, id: OpId, cpu: Span) {
         let number = self.ops.add(id, node, (1, CpuMode::Alone), self.queue.now(), |lengths| {
             *lengths = std::array::from_fn(|at| if at == COST_CPU { cpu } else { Span::ZERO });
@@ -245,7 +245,7 @@ impl<O: Observer> Hardware<O> {
         !self.done.is_empty()
     }
 
-    /// The number of an action that has ended at this instant.
+    /// Returns the number of an action that has ended at this instant.
     #[inline(always)]
     pub fn next_done(&mut self) -> Option<u32> {
         self.done.pop_front()
@@ -268,7 +268,7 @@ impl<O: Observer> Hardware<O> {
         Some(Completion::succeeded(OpId::Exec(command), self.ops.remove(number).work()))
     }
 
-    /// Takes the next event, having told the caches of those that follow.
+    /// Takes the next event, and prefetches the rows that the following events will touch.
     #[inline(always)]
     pub fn pop(&mut self, driver: &Driver<impl Client>) -> Option<Packed> {
         self.queue.pop(|coming, is_near| {
@@ -280,7 +280,7 @@ impl<O: Observer> Hardware<O> {
         })
     }
 
-    /// Returns whether the action is done now, in which case [`Self::next_done`] will not tell of it.
+    /// Ends a stage, and returns whether the action is done. [`Self::next_done`] will not repeat it.
     #[inline(always)]
     pub fn stage_due(&mut self, number: u32, stamp: u32) -> bool {
         let mut is_done = false;
@@ -296,14 +296,14 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// Drops the events that were overtaken, and the timers that `awaited` refuses.
+    /// Drops the stale events, and the timers for which `awaited` is false.
     pub fn sweep(&mut self, awaited: impl Fn(Timer) -> bool) {
         let mut queue = std::mem::take(&mut self.queue);
         queue.retain(|due| self.is_live(*due, &awaited));
         self.queue = queue;
     }
 
-    /// Whether any action is due to get on, or any timer is set that `counts`.
+    /// Returns whether any action has an event to come, or any timer is set for which `counts` holds.
     pub fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool {
         self.queue.iter().any(|due| self.is_live(*due, &counts))
     }
@@ -318,7 +318,7 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// Begins the action's stage, or else completes it.
+    /// Begins the action's next stage, or completes the action if it has none left.
     #[inline(never)]
     fn enter_stage(&mut self, number: u32) {
         let op = &self.ops[number];

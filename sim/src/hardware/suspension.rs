@@ -9,9 +9,9 @@ use crate::ops::CpuMode;
 
 #[derive(Clone, Copy)]
 pub(super) enum Suspension {
-    /// It has the lock or the launcher, and finishes with that first.
+    /// The command holds the lock or the launcher, and finishes that stage before it stops.
     Finishing,
-    /// With this much of its stage to go.
+    /// The command has been stopped `since` then, with `left` of its stage to go.
     Stopped { left: Span, since: Time },
 }
 
@@ -46,7 +46,7 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// Whether an action that has just had its turn is to go no further.
+    /// Stops a suspended action that has just released the lock or launcher, and says if it did.
     #[inline(never)]
     pub(super) fn halts_after_release(&mut self, number: u32) -> bool {
         let op = &self.ops[number];

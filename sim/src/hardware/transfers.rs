@@ -13,7 +13,7 @@ use crate::network::Network;
 pub(crate) struct Transfers {
     pub network: Network,
     latency: Span,
-    /// By the slot of their id.
+    /// The transfers, indexed by the slot of their id.
     under_way: Vec<Option<(OpId, NodeId, Route, Bytes)>>,
     finished: Vec<u32>,
 }
@@ -77,7 +77,7 @@ impl<O: Observer> Hardware<O> {
         self.transfers.finished.clear();
     }
 
-    /// Ends a node's transfers at once. Those that still wait out their latency end with that.
+    /// Ends a node's transfers at once. One that still waits out its latency ends when that is over.
     pub(crate) fn end_transfers(&mut self, node: NodeId) {
         let own = self.transfers.under_way.iter_mut().flatten().filter(|(_, own, ..)| *own == node);
         own.for_each(|(.., bytes)| *bytes = Bytes::ZERO);
@@ -101,7 +101,7 @@ impl<O: Observer> Hardware<O> {
         for at in 0..network.solved.len() {
             let number = network.solved[at];
             let Some(end) = network.next_event(number) else { continue };
-            // An end too far off for the clock still gets its event, which then meets the limit.
+            // An end beyond the clock's range still gets an event, which then fails on the time limit.
             let (flow, at) = (network.flow(number), end.clamp(now, Time(u64::MAX - 1)));
             if at < flow.due {
                 (flow.due, flow.stamp) = (at, flow.stamp.wrapping_add(1));
@@ -113,7 +113,7 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// This costs as much as there are flows that a full store holds back.
+    /// Reports changed rates to an auditing observer, in time linear in the store's held flows.
     #[cold]
     fn report_flows(&mut self) {
         let network = &mut self.transfers.network;

@@ -1,4 +1,4 @@
-//! The checker's books on who may run where and when: the health of nodes, quotas, pools, pauses and forks.
+//! Checks who may run where and when: the health of nodes, quotas, pools, pauses and forks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ type Counts = [u64; State::Ended as usize + 1];
 pub(crate) struct AdmissionChecker<'a> {
     scenario: &'a Scenario,
     is_halted: bool,
-    /// For each node, how it is and how many are alive on it.
+    /// Each node's health, and how many sandboxes are alive on it.
     nodes: Vec<(Health, u64)>,
     changed_nodes: Vec<NodeId>,
     /// For each workload and each pool's members, how many are in each state.
@@ -30,11 +30,11 @@ pub(crate) struct AdmissionChecker<'a> {
     charges: BTreeMap<SandboxId, Usage>,
     used: Vec<Usage>,
     accepted: Vec<u64>,
-    /// The node of a member that has just been lent.
+    /// The node of the pool member that has just been leased.
     loan: Option<NodeId>,
-    /// From when to when each sandbox's commands stood still, since it last had none.
+    /// The start and end of each pause of a sandbox, since it last had no command.
     pauses: BTreeMap<SandboxId, Vec<(Time, Time)>>,
-    /// The workloads whose books changed at this instant.
+    /// The workloads whose counts changed at this instant.
     touched: BTreeSet<WorkloadId>,
     now: Time,
 }
@@ -71,7 +71,7 @@ impl<'a> AdmissionChecker<'a> {
             .all(|states| states[..State::Ended as usize].iter().all(|count| *count == 0))
     }
 
-    /// For how long a command that was issued at this time has stood still.
+    /// Returns for how long a command that was issued at `issued` has been paused.
     pub fn paused_for(&self, id: SandboxId, issued: Time) -> Span {
         let pauses = self.pauses.get(&id).into_iter().flatten();
         pauses.fold(Span::ZERO, |sum, (from, to)| sum + (*to - issued.max(*from)))
@@ -226,7 +226,7 @@ impl<'a> AdmissionChecker<'a> {
         let has_room = |at: &usize| self.used[*at].within(self.scenario.projects[*at].quota);
         let was_wrongly_refused = sandbox.life.outcome.reason() == Some(Reason::Quota)
             && self.projects_of(sandbox).iter().all(has_room);
-        // These never came as far as taking a token. A child whose snapshot is lost is a failure.
+        // These sandboxes never took a rate-limit token. A child whose snapshot is lost has failed.
         let was_refused = sandbox.node.is_none()
             && (matches!(
                 sandbox.life.outcome.reason(),

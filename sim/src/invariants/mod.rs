@@ -1,5 +1,5 @@
-//! Watches a run for anything that must never happen. It keeps its own books from the facts, and
-//! shares no state with the model or the hardware.
+//! Checks a run for anything that must never happen. The checker builds its own state from the
+//! facts, and shares none with the model or the hardware.
 
 mod admission;
 mod resources;
@@ -30,17 +30,17 @@ pub struct Checker<'a> {
     scenario: &'a Scenario,
     now: Time,
     halted: bool,
-    /// Whether the world tells of its cores, and runs them at a known speed.
+    /// Whether the world reports its cores, and runs them at a known speed.
     is_simulated: bool,
     open: BTreeMap<(WorkloadId, u64), State>,
     arrived: Vec<u64>,
     nodes: Vec<Node<'a>>,
-    /// The nodes whose books changed at this instant.
+    /// The nodes whose state changed at this instant.
     touched: Vec<NodeId>,
     /// Nanoseconds of work: what the actions report, and what busy cores could have done.
     work_reported: f64,
     work_offered: f64,
-    /// A job holds its cores until the next whole nanosecond.
+    /// The tolerance in nanoseconds, since a task holds its cores until the next whole one.
     work_slack: f64,
     resources: ResourceChecker<'a>,
     admission: AdmissionChecker<'a>,
@@ -56,7 +56,7 @@ struct Node<'a> {
     awaiting_slot: u64,
     busy: i64,
     runnable: i64,
-    /// Millionths of a core that its busy threads lose to crowding.
+    /// The millionths of a core that the node's busy threads lose to contention.
     crowded: i64,
     busy_since: Time,
 }
@@ -92,12 +92,12 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// For a real run, whose hardware is not ours to check.
+    /// Makes a checker for a real run, which checks the model but not the hardware.
     pub fn of_the_model_alone(scenario: &'a Scenario) -> Self {
         Self { is_simulated: false, ..Self::new(scenario) }
     }
 
-    /// The verdict on a run that is over.
+    /// Makes the last checks of a run that is over, and returns its first violation.
     pub fn finish(mut self) -> Result<(), Violation> {
         self.close_instant();
         let open = self.open.len();
@@ -149,7 +149,7 @@ impl<'a> Checker<'a> {
             original < *next
         };
         self.require(is_in_turn, || format!("{sandbox:?} arrived out of turn"));
-        // A member is asked for by no client, and may replace another as the clock stops.
+        // No client asks for a pool's member, so one may be replaced as the run ends.
         let is_member = self.scenario.pool_of(sandbox.workload).is_some();
         self.require(self.now < self.scenario.end() || is_member, || {
             format!("{sandbox:?} arrived too late")

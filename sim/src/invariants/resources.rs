@@ -1,4 +1,4 @@
-//! The checker's books on bytes: memory, caches and links.
+//! Checks the invariants of bytes: what memory and caches hold, and what links carry.
 
 use std::collections::BTreeMap;
 
@@ -14,28 +14,28 @@ pub(crate) struct ResourceChecker<'a> {
     scenario: &'a Scenario,
     nodes: Vec<Node<'a>>,
     touched: Vec<NodeId>,
-    /// Those that the store is serving.
+    /// How many requests the store is serving.
     requests: u32,
     store_rate: f64,
-    /// The stretches of layers that are on their way to a node: where each begins, and ends.
+    /// The ranges of layers that each node is fetching, as a map from start to end.
     flights: BTreeMap<(NodeId, Layer, u64), u64>,
-    /// For the transfers that pass some link with a limit: their bytes as they started and as they ended,
-    /// and what the links have carried by `since`.
+    /// The bytes of the rate-limited transfers that have started, of those that have ended, and
+    /// that the links have carried by `since`.
     started: f64,
     ended: f64,
     carried: f64,
     rate: f64,
     since: Time,
-    /// An end is rounded to a nanosecond.
+    /// The tolerance in bytes, since the end of each transfer is rounded to a nanosecond.
     slack: f64,
 }
 
 struct Node<'a> {
     group: &'a NodeGroup,
     stocks: [i128; Stock::COUNT],
-    /// In, out and to the disk.
+    /// The rates of the node's ingress, egress and disk.
     rates: [f64; 3],
-    /// What fetches were to keep and evictions freed, and the most that came by other ways.
+    /// The bytes that fetches kept less those evicted, and the most that were cached otherwise.
     kept: i128,
     made: i128,
 }
@@ -125,7 +125,7 @@ impl<'a> ResourceChecker<'a> {
         })
     }
 
-    /// `is_whole` if the run was not cut short, and `is_simulated` if the world tells of its links.
+    /// Makes the last checks. `is_whole` means not cut short, and `is_simulated` that links report.
     pub fn finish(&mut self, now: Time, is_whole: bool, is_simulated: bool) -> Verdict {
         self.carry(now);
         let (slack, Self { started, ended, carried, .. }) =
@@ -141,7 +141,7 @@ impl<'a> ResourceChecker<'a> {
                 format!("node {id} still holds {stocks:?} with no sandbox")
             })?;
             let cached = stocks[Stock::Cached as usize];
-            // A fetch that still waits for the store has its room, and has not started.
+            // A fetch that still waits for the store has its space in the cache, but has not started.
             let adds_up = self.requests > 0 || (*kept..=kept + made).contains(&cached);
             require(!is_simulated || adds_up, || {
                 format!(
@@ -197,18 +197,18 @@ impl<'a> ResourceChecker<'a> {
 
     fn carry(&mut self, now: Time) {
         self.carried += self.rate * (now - std::mem::replace(&mut self.since, now)).seconds();
-        // Sums of changes leave dust, which a long quiet would make into bytes.
+        // Summing changes leaves a rounding error, which a long idle time would turn into bytes.
         self.rate =
             if self.started - self.ended < 0.5 && self.rate.abs() < 1e-3 { 0.0 } else { self.rate };
     }
 }
 
-/// Of a node's links, in the order of its rates.
+/// Returns the bandwidth limits of a node's ingress, egress and disk.
 fn limits(group: &NodeGroup) -> [Option<f64>; 3] {
     [group.storage.network, group.storage.network, group.storage.disk]
 }
 
-/// The nodes' own links on a route.
+/// Returns the links of nodes that a route crosses, each as a node and a position in [`limits`].
 fn links(node: NodeId, route: Route) -> impl Iterator<Item = (NodeId, usize)> {
     let links = match route {
         Route::FromStore => vec![(node, 0), (node, 2)],

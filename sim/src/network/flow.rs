@@ -12,22 +12,22 @@ use super::store::StoreShare;
 pub(crate) struct Flow {
     pub node: NodeId,
     pub route: Route,
-    /// Bytes a nanosecond of all together, as observers were last told.
+    /// The flow's total rate in bytes a nanosecond, as last reported to observers.
     pub reported_rate: f64,
-    /// When its one current event comes. Too early is harmless.
+    /// When the flow's current event is due. An early event is harmless.
     pub due: Time,
     pub stamp: u32,
-    /// The nodes' links that limit it, each with its place among that link's flows.
+    /// The nodes' links that limit the flow, each with the flow's index in that link's list.
     pub(super) links: Vec<(usize, usize)>,
-    /// Whether it passes a store that has a limit.
+    /// Whether the flow passes through a store that has a bandwidth limit.
     pub(super) uses_store: bool,
     pub(super) store_share: StoreShare,
-    /// The bytes that each had had at `updated`, and those that each gets in a nanosecond.
+    /// The bytes that each transfer had received at `updated`. `rate` is its bytes a nanosecond.
     pub(super) served: f64,
     pub(super) updated: Time,
     pub(super) rate: f64,
     pub(super) visit: u64,
-    /// Each transfer's mark, as a float's bits, then when it started, and its number.
+    /// Each transfer's mark (as a float's bits), its order of starting, and its number.
     transfers: BinaryHeap<Reverse<(u64, u64, u32)>>,
     started: u64,
 }
@@ -61,17 +61,17 @@ impl Flow {
         self.transfers.len()
     }
 
-    /// Bytes a nanosecond, of all together.
+    /// Returns the bytes a nanosecond of all the flow's transfers together.
     pub(super) fn total_rate(&self) -> f64 {
         self.rate * self.count() as f64
     }
 
-    /// What the next transfer to end still lacked at `updated`.
+    /// Returns the bytes that the next transfer to end still lacked at `updated`.
     pub(super) fn least_left(&self) -> Option<f64> {
         self.transfers.peek().map(|Reverse((mark, ..))| f64::from_bits(*mark) - self.served)
     }
 
-    /// When its next transfer ends if nothing changes.
+    /// Returns when the next transfer ends if the rate does not change.
     pub(super) fn next_end(&self) -> Option<Time> {
         Some(self.updated + Span((self.least_left()? / self.rate + 0.5) as u64))
     }

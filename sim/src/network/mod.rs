@@ -17,10 +17,10 @@ use flow::Flow;
 use store::{Store, StoreShare};
 
 pub(crate) struct Network {
-    /// Each node's way in, way out and disk.
+    /// Each node's ingress, egress and disk.
     links: Vec<Link>,
     store: Store,
-    /// Before any throttling.
+    /// The store's capacity before any throttling.
     store_capacity: f64,
     flows: Vec<Flow>,
     /// For each node, its flow on each route but those from peers, once it has had one.
@@ -28,7 +28,7 @@ pub(crate) struct Network {
     from_peers: BTreeMap<(NodeId, NodeId), u32>,
     /// The flows that do not pass the store, but are joined by links to one that does.
     neighbours: BTreeSet<u32>,
-    /// The flows whose rates the latest change was worked out for, but for those that stay held.
+    /// The flows whose rates the latest change recomputed, except those that stayed held.
     pub solved: Vec<u32>,
     /// Scratch space: the links of those flows, and a mark for what has been visited.
     reached: Vec<usize>,
@@ -38,11 +38,11 @@ pub(crate) struct Network {
 
 #[derive(Default)]
 struct Link {
-    /// Bytes a nanosecond. With no limit it is infinite, and no flow is on the link.
+    /// The capacity in bytes a nanosecond. A link with no limit has infinity, and lists no flows.
     capacity: f64,
     flows: Vec<u32>,
     visit: u64,
-    /// While rates are being given out: what is left, and how many transfers have none yet.
+    /// During progressive filling, the capacity left and how many transfers have no rate yet.
     left: f64,
     takers: usize,
 }
@@ -79,17 +79,17 @@ impl Network {
         self.flows[number as usize].stamp
     }
 
-    /// Bytes a nanosecond, of all of a flow's transfers together.
+    /// Returns the bytes a nanosecond of all of a flow's transfers together.
     pub fn total_rate(&self, number: u32) -> f64 {
         self.store.total_rate(&self.flows[number as usize])
     }
 
-    /// The flows that a full store holds back. The first is the next to end a transfer.
+    /// Returns the flows that a full store holds back. The first is the next to end a transfer.
     pub fn held(&self) -> impl Iterator<Item = u32> {
         self.store.held()
     }
 
-    /// When a flow needs an event. That of the first held flow changes all of them, so the rest need none.
+    /// Returns when a flow needs an event. Of the held flows, only the first to end needs one.
     pub fn next_event(&mut self, number: u32) -> Option<Time> {
         let flow = &mut self.flows[number as usize];
         if matches!(flow.store_share, StoreShare::Held { .. })
@@ -101,7 +101,7 @@ impl Network {
         flow.next_end()
     }
 
-    /// Starts a transfer, unless nothing limits it and so it takes no time.
+    /// Starts a transfer. Returns false if nothing limits the transfer, so that it takes no time.
     pub fn join(
         &mut self,
         now: Time,
@@ -128,7 +128,7 @@ impl Network {
         true
     }
 
-    /// The flows that carry any of this node's transfers. What it serves to a peer is the peer's.
+    /// Returns the flows with this node's transfers. What it serves to a peer belongs to the peer.
     pub fn flows_of(&self, node: NodeId) -> Vec<u32> {
         let flows =
             (0..).zip(&self.flows).filter(|(_, flow)| flow.node == node && flow.count() > 0);
@@ -147,7 +147,7 @@ impl Network {
     pub fn take(&mut self, now: Time, number: u32, until: Time, finished: &mut Vec<u32>) {
         let flow = &mut self.flows[number as usize];
         self.store.leave(number, flow);
-        // Asked before it is advanced, so that the answer is the one that set the event.
+        // The flow is not advanced first, so that its ends are those that set the event.
         flow.take(until, finished);
         if flow.count() == 0 && !finished.is_empty() {
             self.detach(number);

@@ -1,4 +1,4 @@
-//! New rates after a change: first as the nodes' links allow, and then as the store does.
+//! Recomputes rates after a change: first as the nodes' links allow, and then as the store does.
 
 use std::cmp::Reverse;
 
@@ -7,7 +7,7 @@ use sandtable_model::units::Time;
 use super::{Link, Network};
 
 impl Network {
-    /// Brings a flow up to `now`, and takes away its rate.
+    /// Advances a flow to `now` and clears its rate. Such a flow is called retired.
     pub(super) fn retire(&mut self, now: Time, number: u32) {
         let flow = &mut self.flows[number as usize];
         self.store.leave(number, flow);
@@ -38,7 +38,7 @@ impl Network {
         }
     }
 
-    /// What a full store keeps its flows from using of a link goes to their neighbours.
+    /// Shares out the store. Link capacity that its held flows cannot use goes to their neighbours.
     pub(super) fn share_store(&mut self, now: Time) {
         let was_full = self.store.is_full();
         self.store.reshare(now, &mut self.flows, &mut self.solved);
@@ -59,7 +59,7 @@ impl Network {
         self.fill();
     }
 
-    /// The usual case: no other flow is on this one's links.
+    /// Sets the rate of a flow that shares no link, which is usual, and returns whether it did.
     #[inline]
     fn rate_alone(&mut self, changed: u32) -> bool {
         let flow = &mut self.flows[changed as usize];

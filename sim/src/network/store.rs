@@ -10,7 +10,7 @@ use sandtable_model::units::Time;
 use super::flow::Flow;
 
 pub(super) struct Store {
-    /// Bytes a nanosecond, as are all rates here.
+    /// The capacity in bytes a nanosecond, which is the unit of every rate here.
     pub capacity: f64,
     level: f64,
     /// The bytes that a transfer at the level had had at `updated`.
@@ -19,19 +19,19 @@ pub(super) struct Store {
     /// The flows under the level and those at it, each by its ceiling, as a float's bits.
     free: BTreeSet<(u64, u32)>,
     held: BTreeSet<(u64, u32)>,
-    /// The latter again, by what `served` will be when their next transfer ends.
+    /// The held flows again, ordered by the value of `served` at which their next transfer ends.
     ends: BTreeSet<(u64, u32)>,
     free_rate: f64,
     held_transfers: usize,
 }
 
-/// A flow's place in the store's books. Its transfers must not change while it has one.
+/// How the store limits a flow. The flow's transfers may change only while this is `Absent`.
 #[derive(Clone, Copy)]
 pub(super) enum StoreShare {
     Absent,
-    /// It runs at its ceiling: the rate that the nodes' links allow.
+    /// The flow runs at its ceiling, which is the rate that the nodes' links allow.
     Free,
-    /// It runs at the level. Its own counter stopped when the store's was at `from`.
+    /// The flow runs at the level. Its own counter stopped when the store's was at `from`.
     Held {
         ceiling: f64,
         from: f64,
@@ -58,12 +58,12 @@ impl Store {
         self.level.is_finite()
     }
 
-    /// The flows at the level. The first is the next to end a transfer.
+    /// Returns the flows at the level. The first is the next to end a transfer.
     pub fn held(&self) -> impl Iterator<Item = u32> {
         self.ends.iter().map(|(_, number)| *number)
     }
 
-    /// Of all of a flow's transfers together.
+    /// Returns the rate of all of a flow's transfers together.
     pub fn total_rate(&self, flow: &Flow) -> f64 {
         match flow.store_share {
             StoreShare::Held { .. } => self.level * flow.count() as f64,
@@ -85,7 +85,7 @@ impl Store {
             StoreShare::Absent => {}
             StoreShare::Free => {
                 self.free.remove(&(flow.rate.to_bits(), number));
-                // Drops the dust of all that was added and taken away.
+                // Resetting to zero drops the rounding error of all the additions and subtractions.
                 self.free_rate =
                     if self.free.is_empty() { 0.0 } else { self.free_rate - flow.total_rate() };
             }
@@ -97,7 +97,7 @@ impl Store {
         }
     }
 
-    /// For a flow that is up to date, and whose rate is its ceiling.
+    /// Adds a flow, which must be advanced to `now` and have its ceiling as its rate.
     pub fn enter(&mut self, now: Time, number: u32, flow: &mut Flow) {
         self.advance(now);
         if flow.rate > self.level || flow.total_rate() > self.capacity {
@@ -107,7 +107,7 @@ impl Store {
         }
     }
 
-    /// Finds the new level, and adds the flows that it passes to `moved`. Each move raises it.
+    /// Finds the new level, and adds the flows that cross it to `moved`. Each move raises the level.
     pub fn reshare(&mut self, now: Time, flows: &mut [Flow], moved: &mut Vec<u32>) {
         self.advance(now);
         while let Some(&(ceiling, number)) = self.free.last()
@@ -131,7 +131,7 @@ impl Store {
         self.level = self.fair_level();
     }
 
-    /// What the free flows leave for each held transfer.
+    /// Returns the rate that the free flows leave for each held transfer.
     fn fair_level(&self) -> f64 {
         match self.held_transfers {
             0 if self.free_rate <= self.capacity * (1.0 + 1e-9) => f64::INFINITY,

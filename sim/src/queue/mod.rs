@@ -16,7 +16,7 @@ pub use crate::queue::wheel::Entry;
 use crate::queue::wheel::Wheel;
 
 pub trait Ranked: Copy {
-    /// At one instant, the lowest goes first.
+    /// Of the events at one instant, that with the lowest rank goes first.
     fn rank(&self) -> u8;
 }
 
@@ -24,13 +24,13 @@ pub struct Queue<T> {
     now: Time,
     /// Events up to this instant are in `batch` or `late`, and later ones in `incoming` or `wheel`.
     horizon: Time,
-    /// Sorted; the events before `next` are done.
+    /// The next events in sorted order. Those before `next` have been popped.
     batch: Vec<Entry<T>>,
     next: usize,
     /// Events that came after their batch was sorted.
     late: BinaryHeap<Late<T>>,
     late_count: u64,
-    /// Events on their way to the wheel. One at a time, each would wait alone for its bucket's memory.
+    /// A buffer for the wheel. Inserted one at a time, each event would stall on a cache miss.
     incoming: Vec<Entry<T>>,
     wheel: Wheel<T>,
     sorter: Sorter<T>,
@@ -39,18 +39,18 @@ pub struct Queue<T> {
 
 struct Late<T> {
     item: T,
-    /// Its time, its rank and its number among the late, as one number to compare.
+    /// The event's time, rank and order of arrival, packed into one number to compare.
     order: u128,
 }
 
-/// A bucket with more is split rather than sorted.
+/// A bucket with more events than this is split rather than sorted.
 const SORTED_AT_ONCE: usize = 2048;
-/// With more late events than this, the batch is too long a time.
+/// With more late events than this, the batch spans too much time and is narrowed.
 const MAX_LATE: usize = 128;
-/// Long enough that few events begin a batch, where nothing was prefetched for them.
+/// The least size of a batch. It is large because a batch's first events are not prefetched.
 const BATCH: usize = 128;
-/// The caller hears of so many events at once. A prefetch holds up the processor until its address is
-/// translated, and only prefetches that stand together are translated together.
+/// How many events the caller prefetches for at once. A prefetch stalls the processor until its
+/// address is translated, and only adjacent prefetches are translated together.
 const GROUP: usize = 16;
 const INCOMING: usize = 256;
 
@@ -69,7 +69,7 @@ impl<T: Ranked> Queue<T> {
         self.len == 0
     }
 
-    /// A time in the past means now.
+    /// Adds an event. A time in the past means now.
     #[inline(always)]
     pub fn push(&mut self, at: Time, item: T) {
         self.len += 1;
@@ -83,8 +83,8 @@ impl<T: Ranked> Queue<T> {
         }
     }
 
-    /// Takes the next event and moves the clock to it. `coming` hears of most events twice before they
-    /// are due: first with `false`, and a little later with `true`.
+    /// Takes the next event and moves the clock to it. `coming` sees most events twice before they
+    /// are due, so that it can prefetch: first with `false`, and a little later with `true`.
     #[inline(always)]
     pub fn pop(&mut self, coming: impl Fn(&[Entry<T>], bool)) -> Option<T> {
         let is_clear =
@@ -101,13 +101,13 @@ impl<T: Ranked> Queue<T> {
         Some(entry.item)
     }
 
-    /// The events in no order that means anything.
+    /// Returns the events in an unspecified order.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         let near = self.batch[self.next..].iter().chain(&self.incoming).map(|entry| &entry.item);
         near.chain(self.late.iter().map(|late| &late.item)).chain(self.wheel.iter())
     }
 
-    /// When the next event is due.
+    /// Returns when the next event is due.
     pub fn next_time(&mut self) -> Option<Time> {
         if self.next == self.batch.len() && self.late.is_empty() {
             self.refill();
@@ -126,7 +126,7 @@ impl<T: Ranked> Queue<T> {
         *self = Self { now: to, horizon: to, ..Self::default() };
     }
 
-    /// Drops the events that `keep` refuses, except for the few that are about to be due.
+    /// Drops the events for which `keep` is false, except for the few that are about to be due.
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         self.file_incoming();
         self.wheel.retain(|item| {
@@ -240,7 +240,7 @@ impl<T: Copy> Late<T> {
     }
 }
 
-/// Reversed, so that the heap gives the earliest.
+/// The order is reversed, so that the max-heap gives the earliest event.
 impl<T> Ord for Late<T> {
     fn cmp(&self, other: &Self) -> Ordering {
         other.order.cmp(&self.order)
@@ -275,7 +275,7 @@ mod tests {
         }
     }
 
-    /// Bursts and lulls at every scale from ties to centuries, beside a sorted set.
+    /// Compares the queue with a sorted set, over bursts and lulls from ties to centuries.
     #[test]
     fn events_come_by_time_then_rank_then_first_in() {
         for seed in 0..100 {

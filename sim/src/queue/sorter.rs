@@ -1,7 +1,7 @@
 //! Sorts the events of one bucket by time and then rank, keeping the order of equals.
 //!
-//! Their times are usually spread evenly, so dealing them into bins by their leading bits leaves few
-//! out of place. Comparing them all would cost a wrongly guessed branch for nearly every one.
+//! Their times are usually spread evenly, so a counting sort by their leading bits leaves few out
+//! of place. A comparison sort would cost a branch misprediction for nearly every event.
 
 use sandtable_model::units::Time;
 
@@ -13,7 +13,7 @@ pub(crate) struct Sorter<T> {
     bins: Vec<u32>,
 }
 
-/// Up to so many in a bucket or in a bin are sorted by insertion.
+/// Up to this many events in a bucket or in a bin are sorted by insertion.
 const FEW: usize = 15;
 
 impl<T: Ranked> Sorter<T> {
@@ -45,7 +45,7 @@ impl<T: Ranked> Sorter<T> {
         }
     }
 
-    /// Writes them in the order of their bins, and returns a bound on how many one bin has.
+    /// Writes the unsorted events in the order of their bins, and returns a bound on a bin's size.
     #[inline(never)]
     fn deal(&mut self, into: &mut [Entry<T>], bits: u32) -> usize {
         let leading = (into.len().ilog2() + 2).min(bits);

@@ -1,4 +1,4 @@
-//! Unsorted buckets of future events, ever wider the further away they are.
+//! A hierarchical timing wheel: unsorted buckets of events, wider the further away they are.
 //!
 //! A time is read as digits of [`DIGIT`] bits. An event's level is the highest digit in which its time
 //! differs from the cursor, and its bucket is that digit's value. A bucket keeps the order in which its
@@ -17,7 +17,7 @@ pub struct Entry<T> {
 }
 
 pub(crate) struct Wheel<T> {
-    /// No event is earlier.
+    /// No event in the wheel is earlier than this time.
     cursor: u64,
     /// For each bucket, the position in `entries` after its last event.
     ends: Box<[u32; BUCKETS]>,
@@ -31,7 +31,7 @@ pub(crate) struct Wheel<T> {
     free_chunks: Vec<u32>,
 }
 
-/// A bucket's place: its level, and below that its digit.
+/// A bucket's index, which has its level in the high bits and its digit in the low ones.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place(usize);
 
@@ -51,7 +51,7 @@ impl Place {
         (self.0 >> DIGIT) as u32
     }
 
-    /// How many of the lowest bits may differ between the times of its events.
+    /// Returns how many of the lowest bits may differ between the times of the bucket's events.
     pub fn bits(self) -> u32 {
         self.level() * DIGIT
     }
@@ -84,7 +84,7 @@ impl<T: Copy> Wheel<T> {
         self.entries[end] = entry;
     }
 
-    /// The earliest bucket that holds anything, and how much.
+    /// Returns the earliest bucket that is not empty, and how many events it holds.
     #[inline]
     pub fn first(&self) -> Option<(Place, usize)> {
         let (at, words) = self.occupied_words.iter().enumerate().find(|(_, words)| **words != 0)?;
@@ -93,7 +93,7 @@ impl<T: Copy> Wheel<T> {
         Some((place, self.len(place)))
     }
 
-    /// The first and the last instant of a bucket.
+    /// Returns the first and the last instant of a bucket.
     #[inline]
     pub fn bounds(&self, place: Place) -> (Time, Time) {
         let above = self.cursor >> place.bits() >> DIGIT << DIGIT;
@@ -113,7 +113,7 @@ impl<T: Copy> Wheel<T> {
         self.drain(place, |wheel, chunk| into.extend_from_slice(&wheel.entries[chunk]));
     }
 
-    /// Empties a bucket, and inserts those of its events that `keep` accepts anew.
+    /// Empties a bucket, and inserts again those of its events for which `keep` holds.
     pub fn sift(&mut self, place: Place, mut keep: impl FnMut(&T) -> bool) {
         self.drain(place, |wheel, chunk| {
             for at in chunk {
@@ -143,7 +143,7 @@ impl<T: Copy> Wheel<T> {
         })
     }
 
-    /// Drops the events that `keep` refuses.
+    /// Drops the events for which `keep` is false.
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         for place in (0..BUCKETS).map(Place) {
             if self.len(place) > 0 {
@@ -158,7 +158,7 @@ impl<T: Copy> Wheel<T> {
         self.chains[place.0].chunks as usize * CHUNK - unused
     }
 
-    /// Empties a bucket, and shows `visit` where in `entries` its events are, in order. It may insert.
+    /// Empties a bucket, and passes `visit` its ranges of `entries` in order. `visit` may insert.
     #[inline(always)]
     fn drain(&mut self, place: Place, mut visit: impl FnMut(&mut Self, Range<usize>)) {
         let mut left = self.len(place);
@@ -170,7 +170,7 @@ impl<T: Copy> Wheel<T> {
         while left > 0 {
             let (start, next) = (chunk as usize * CHUNK, self.links[chunk as usize]);
             if left > CHUNK {
-                // The next chunk lies anywhere, so it is fetched while this one is read.
+                // The next chunk may be anywhere in memory, so it is prefetched while this one is read.
                 let ahead = self.entries.as_ptr().wrapping_add(next as usize * CHUNK);
                 let lines = (0..size_of::<[Entry<T>; CHUNK]>()).step_by(64);
                 lines.for_each(|line| prefetch(ahead.wrapping_byte_add(line)));

@@ -76,7 +76,7 @@ pub fn explain(arguments: &Arguments) -> Result<(), Error> {
     }
 }
 
-/// Makes the folder's run again, and refuses unless it comes out the same.
+/// Repeats the folder's run for `observer`, and fails unless its digest is the same.
 fn repeat<O: Observer>(
     path: &Path,
     scenario: &Scenario,

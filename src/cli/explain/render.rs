@@ -9,7 +9,7 @@ use crate::explain::{Attempt, Detail, NodeVerdict, Story, Stretch, Verdict};
 use crate::results::Summary;
 use crate::words::{self, seconds};
 
-/// A list of more than `most` rows is cut short.
+/// Renders the story. A list of more than `most` rows is cut short.
 pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
     let Story { sandbox, outcome, spent_s: spent, .. } = story;
     let reason = story.reason.map(|reason| format!(" ({})", reason.name())).unwrap_or_default();
@@ -62,7 +62,7 @@ pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
     lines
 }
 
-/// What the placements that were shown do not say.
+/// Returns notes on the placement that the attempts which were shown do not cover.
 fn closing(story: &Story) -> Vec<String> {
     if story.tries == 0 {
         let why = if story.node.is_some() {
@@ -87,7 +87,7 @@ fn closing(story: &Story) -> Vec<String> {
     untold.into_iter().chain(spilled).collect()
 }
 
-/// A long life shows its start, the commands that lost the most time, and its end.
+/// Renders the timeline. A long one shows its start, the most delayed commands, and its end.
 fn timeline(story: &Story, most: usize) -> Vec<String> {
     let all = &story.timeline;
     let lost = |at: &usize| match all[*at].detail {

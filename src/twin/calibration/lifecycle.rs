@@ -8,17 +8,17 @@ use crate::twin::inference::{Measurements, Samples, mean};
 
 #[derive(Clone, Copy)]
 pub struct LifecycleExperiment {
-    /// Of each sandbox. A snapshot holds all of it, touched or not.
+    /// The memory of each sandbox. A snapshot holds all of it, touched or not.
     pub memory: Bytes,
     /// Whether pauses swap.
     pub swap: bool,
 }
 
-/// Sandboxes, one at a time, in each experiment of a round.
+/// How many sandboxes run, one at a time, in each experiment of a round.
 const LIVES: u32 = 5;
 
 impl LifecycleExperiment {
-    /// One round. It is told how long a create takes alone, and what each adds to a burst.
+    /// Runs one round, given how long a create takes alone and what each adds to a burst.
     pub(super) fn measure(
         self,
         bench: &Bench<'_>,

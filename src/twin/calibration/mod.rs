@@ -25,12 +25,12 @@ pub use lifecycle::LifecycleExperiment;
 
 /// The node and the sandboxes to measure.
 pub struct Subject {
-    /// Of one host.
+    /// An inventory with the one host to measure.
     pub inventory: Inventory,
-    /// `None` for all that the host has.
+    /// The cores of the node, or `None` for all that the host has.
     pub cores: Option<u32>,
     pub memory: Bytes,
-    /// `None` measures only creates, commands and stops.
+    /// The experiment on snapshots and pauses. Without it, creates, commands and stops are measured.
     pub lifecycle: Option<LifecycleExperiment>,
     pub quick: bool,
 }
@@ -40,18 +40,18 @@ pub struct Bench<'a> {
     subject: &'a Subject,
     host: doctor::Host,
     cores: u32,
-    /// Over its runs so far.
+    /// The steal time of all the runs so far.
     steal: RefCell<Steal>,
 }
 
 pub struct Calibration {
-    /// In a hosts file.
+    /// The host's name in a hosts file.
     pub name: Option<String>,
     /// The processor, kernel and runtime.
     pub host: String,
     pub runtime: Runtime,
     pub cores: u32,
-    /// Of each sandbox, where the runtime gives it any.
+    /// The memory of each sandbox, if the runtime reserves any.
     pub memory: Option<Bytes>,
     pub largest_burst: u64,
     pub stolen_share: Option<f64>,
@@ -61,10 +61,10 @@ pub struct Calibration {
 /// Each part of a cost by its name, as samples in seconds.
 pub type Parts<Samples> = [(&'static str, Samples); 5];
 
-/// Rounds of all experiments in turn, so that a host whose speed drifts affects each alike.
+/// All experiments run in each round, so that a drift in the host's speed affects them alike.
 const ROUNDS: u32 = 8;
 const QUICK_ROUNDS: u32 = 2;
-/// About how long the seldom arrivals, and the churn, go on in a round.
+/// About how many seconds the sparse arrivals, and the churn, last in a round.
 const SECONDS_ALONE: f64 = 1.5;
 const SECONDS_OF_CHURN: f64 = 0.8;
 const SPINNERS: &str = "spinners";
@@ -78,7 +78,7 @@ impl Subject {
 }
 
 impl Bench<'_> {
-    /// `progress` hears of the share that is done, and its error ends the measuring.
+    /// Runs the experiments. `progress` gets the share that is done, and its error ends them.
     pub fn measure(
         &self,
         mut progress: impl FnMut(f64) -> Result<(), Error>,
@@ -87,7 +87,7 @@ impl Bench<'_> {
             (u64::from(self.cores), self.subject);
         let target = &inventory.targets[0];
         let (runtime, footprint) = (target.host.setup.runtime, target.host.setup.footprint());
-        // A first few size the experiments, and warm the host's caches.
+        // A pilot run sizes the experiments, and warms the host's caches.
         let (pilot, summary, version) =
             self.run(0, *memory, "count = 8\narrivals.closed = 1", || progress(0.0))?;
         let typical = |samples: &[Sample], of: fn(&Sample) -> f64| {
@@ -106,7 +106,7 @@ impl Bench<'_> {
             1.5 / rate
         );
         let loaded = self.under_load(&alone, create_alone, count / rate);
-        // They stay until the whole burst is ready, so that no stop falls into it.
+        // Sandboxes stay until the whole burst is ready, so that no stop overlaps it.
         let burst = |size: u64| {
             format!(
                 "count = {size}\nlifetime = '{}s'",
@@ -117,7 +117,7 @@ impl Bench<'_> {
         let lives = ((SECONDS_OF_CHURN / create_in_a_burst) as u64).max(4 * clients);
         let churn = format!("count = {lives}\narrivals.closed = {clients}");
 
-        // One at a time on each of a few cores, so that none waits for another's.
+        // Each of a few cores has one sandbox at a time, so that none waits for a core.
         let (setup, pagers) = (&target.host.setup, cores.min(4));
         let mut paging =
             format!("count = {}\narrivals.closed = {pagers}\nresident = '{PAGED}B'", 2 * pagers);
@@ -150,7 +150,7 @@ impl Bench<'_> {
             }
             let (samples, summary, _) = run(&churn)?;
             measured.churn.append(samples);
-            // The last stops' waits overlap with nothing.
+            // The waits of the last stops overlap with no other work, so they are left out.
             let busy = summary.all.makespan_s - typical(&pilot.stop, |s| s.wall - s.cpu);
             measured.seconds_per_life.push(busy / lives as f64);
             if setup.max_touched().0 >= PAGED {
@@ -183,7 +183,7 @@ impl Bench<'_> {
         })
     }
 
-    /// As many as the host has room for, and makes in about a second.
+    /// Returns how many sandboxes the host has room for, and can create in about a second.
     fn largest_burst(&self, memory: Bytes, create_in_a_burst: f64) -> u64 {
         let setup = &self.subject.inventory.targets[0].host.setup;
         let room =
@@ -195,8 +195,8 @@ impl Bench<'_> {
             .max(4)
     }
 
-    /// The workload beside hogs that stay for `seconds`. Their commands never finish, so the expiry of
-    /// the first ends the samples.
+    /// Adds spinners, which keep the cores busy for `seconds`, to a workload. Their commands never
+    /// finish, so the expiry of the first ends the samples.
     fn under_load(&self, workload: &str, create_alone: f64, seconds: f64) -> String {
         let (spinners, lead) = (SPINNERS_PER_CORE * self.cores, 8.0 * create_alone);
         format!(
@@ -205,7 +205,7 @@ impl Bench<'_> {
         )
     }
 
-    /// Runs one workload for real, with its journal in memory. Also gives the runtime's version.
+    /// Runs one workload for real, and returns its samples, its summary and the runtime's version.
     fn run(
         &self,
         seed: u32,
@@ -261,7 +261,7 @@ impl Bench<'_> {
 }
 
 impl Calibration {
-    /// The finding, and which host it is about.
+    /// Returns the finding, after the host's name if it has one.
     pub fn headline(&self) -> String {
         self.name.iter().map(|name| format!("{name}: ")).collect::<String>() + &self.finding()
     }
@@ -279,17 +279,17 @@ impl Calibration {
         format!("A node of {cores} makes up to {rate} a second, held back by {bound}.")
     }
 
-    /// Seconds for each byte.
+    /// Returns the seconds that touching a byte, and reading one, were measured to take.
     pub fn paging(&self) -> [(&'static str, Option<f64>); 2] {
         [("touch", self.inference.touch), ("read", self.inference.read)]
     }
 
-    /// Seconds of CPU time, and of waiting, for each layer.
+    /// Returns the seconds of CPU time, and of waiting, that mounting one layer takes.
     pub fn mount(&self) -> Option<[f64; 2]> {
         self.inference.mount
     }
 
-    /// Those that were measured.
+    /// Returns the costs of the operations that were measured, by name.
     pub fn costs(&self) -> impl Iterator<Item = (&'static str, Parts<&[f64]>)> {
         let Inference { create, exec, stop, lifecycle, .. } = &self.inference;
         let lifecycle = lifecycle.iter().map(|(name, cost)| (*name, cost));

@@ -36,7 +36,7 @@ pub struct Started<'a, G> {
 }
 
 impl<'a> Hosting<'a> {
-    /// Refuses what can be refused without starting an agent.
+    /// Places the nodes on their hosts, and makes every check that needs no agent.
     pub fn new(scenario: &'a model::Scenario, inventory: &'a Inventory) -> Result<Self, Error> {
         let nodes = scenario.each_node().zip(inventory.place(scenario)?).collect();
         let hosting = Self { scenario, inventory, nodes };
@@ -48,12 +48,12 @@ impl<'a> Hosting<'a> {
         Ok(hosting)
     }
 
-    /// What the user should know before the run.
+    /// Returns what the user should know before the run.
     pub fn notes(&self) -> Vec<String> {
         self.scenario.workloads.iter().flat_map(|it| shells::notes(it, self.hosts_of(it))).collect()
     }
 
-    /// What [`Hosting::start`] may wait for, for any length of time.
+    /// Describes what [`Hosting::start`] may wait for, for any length of time.
     pub fn waits(&self) -> Vec<String> {
         let wait = |(at, target): (usize, &Target)| {
             target.wait(self.groups_on(at).count(), self.max_cores_on(at))
@@ -61,14 +61,14 @@ impl<'a> Hosting<'a> {
         self.inventory.targets.iter().enumerate().filter_map(wait).collect()
     }
 
-    /// `keep_going` is asked several times a second from now until the run ends, which its no brings about.
+    /// Starts the agents. `keep_going` is polled until the run ends, and false interrupts it.
     pub fn start<G: FnMut(Progress) -> bool>(
         &'a self,
         keep_going: G,
     ) -> Result<Started<'a, G>, Error> {
         let to_error = |fault| self.to_error(fault);
         let mut coordinator = Coordinator::new(keep_going).map_err(to_error)?;
-        // One agent speaks for its whole host, so that a scenario far too large starts no more.
+        // One agent surveys each host first, so that a scenario that is far too large starts no more.
         let mut firsts = BTreeMap::new();
         let surveyors: Vec<NodeId> = (self.ids().zip(&self.nodes))
             .map(|(node, (_, host))| match self.target(node).is_slurm() {
@@ -93,7 +93,7 @@ impl<'a> Hosting<'a> {
             cpus.append(&mut self.share(colocated)?);
         }
 
-        // One at a time on a machine, so that none measures its speed of work beside another.
+        // A machine's agents start one at a time, so that none measures its speed beside another.
         let mut facts = BTreeMap::new();
         let turns = machines.values().map(Vec::len).max().unwrap_or(0);
         for turn in 0..turns {
@@ -138,7 +138,7 @@ impl<'a> Hosting<'a> {
         Ok(Started { hosting: self, coordinator, header })
     }
 
-    /// The groups of the nodes that the host at this position takes.
+    /// Returns the group of each node that the host at this position takes.
     pub fn groups_on(&self, host: usize) -> impl Iterator<Item = &NodeGroup> {
         self.nodes.iter().filter(move |(_, at)| *at == host).map(|(group, _)| *group)
     }
@@ -147,7 +147,7 @@ impl<'a> Hosting<'a> {
         self.groups_on(host).filter_map(|group| group.cores).max()
     }
 
-    /// Those where a sandbox of the workload may be placed.
+    /// Returns the hosts where a sandbox of the workload may be placed.
     fn hosts_of(&self, workload: &Workload) -> Vec<&Target> {
         let open = self.nodes.iter().filter(|(group, _)| group.runs(workload.backend));
         let hosts: BTreeSet<_> = open.map(|(_, at)| *at).collect();
@@ -163,7 +163,7 @@ impl<'a> Hosting<'a> {
         }
     }
 
-    /// The scenario with only these nodes.
+    /// Returns the scenario with only these nodes.
     fn on_one_machine(&self, colocated: &[(NodeId, &Host)]) -> model::Scenario {
         let mut counts = BTreeMap::<&str, u32>::new();
         for (node, _) in colocated {
@@ -216,7 +216,7 @@ impl<'a> Hosting<'a> {
         })
     }
 
-    /// Deals one machine's CPUs out to the nodes on it, each of which comes with what it can see.
+    /// Divides one machine's CPUs among its nodes, each of which comes with its agent's survey.
     fn share(&self, colocated: &[(NodeId, &Host)]) -> Result<BTreeMap<NodeId, Vec<usize>>, Error> {
         // A host that can hold nothing is better explained by its agent's refusal.
         if colocated.iter().any(|(_, host)| host.most_sandboxes == 0 || host.cores() == 0) {
@@ -266,7 +266,7 @@ impl<'a> Hosting<'a> {
 }
 
 impl<G: FnMut(Progress) -> bool> Started<'_, G> {
-    /// Of the first node.
+    /// Returns the version of the first node's runtime.
     pub fn runtime_version(&self) -> &str {
         &self.header.nodes[0].1.runtime_version
     }
@@ -289,7 +289,7 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
     }
 }
 
-/// The nodes whose scouts have answered, by the machine that they are on.
+/// Groups the nodes whose hosts have been surveyed by the machine that they are on.
 fn machines<'a>(
     surveyors: &[NodeId],
     surveys: &'a BTreeMap<NodeId, Host>,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// For three nodes of one core, which see these CPUs of one machine. `a` has only the first.
+/// Divides a machine among three one-core nodes that see these CPUs. Host `a` has the first.
 fn deal(views: [&[usize]; 3]) -> Result<Vec<Vec<usize>>, Error> {
     let file = tempfile::NamedTempFile::new().unwrap();
     let hosts = "hosts.a = { runtime = 'process', nodes = 'n-0' }\nhosts.b.runtime = 'process'";
@@ -80,7 +80,8 @@ fn a_tenth_of_the_free_memory_is_left_alone() {
 
 #[test]
 fn layers_and_snapshots_on_a_tmpfs_count_as_memory() {
-    // Each touches 50 GiB. The store and the cache hold the layer once each, and the template is 51 GiB.
+    // The guest touches 50 GiB, the store and the cache each hold the layer, and the template is 51
+    // GiB.
     let base = "nodes.n.cores = 1\nlayers.l.size = '24GiB'\n[workloads.w]\ncount = 1\nmemory = '51GiB'\nresident = '50GiB'";
     for files in ["image = 'l'\nloading = 'eager'", "restore = true"] {
         let scenario = format!("{base}\n{files}");
@@ -96,7 +97,7 @@ fn scratch_disks_count_against_the_disk_and_on_a_tmpfs_against_memory() {
     let refusal = |disk| refusal(scenario, "image = 'i'\nscratch = '4GiB'", disk, &[&[]]);
     assert_eq!(refusal(disk(81, false)), None);
     assert!(refusal(disk(41, false)).unwrap().contains("has room for 10 "));
-    // Nine tenths of 100 GiB, by a little over 5 GiB.
+    // Nine tenths of 100 GiB, divided by a little over 5 GiB, is 17.
     assert!(refusal(disk(81, true)).unwrap().contains("has room for 17 "));
 }
 

@@ -18,19 +18,19 @@ pub struct GuestAssets {
     /// The folder with the image's files.
     pub image: PathBuf,
     pub disk: Disk,
-    /// Its program, and the user and group that the hosts file names. `None` uses a user namespace.
+    /// The jailer's path, and any user and group from the hosts file. `None` means no jailer.
     pub jailer: Option<(PathBuf, Option<(u32, u32)>)>,
     pub parent_cgroup: Option<ParentCgroup>,
 }
 
-/// An empty file system, as its few blocks that are not zeros.
+/// An empty file system, stored as the few of its blocks that are not all zeros.
 pub struct Disk {
     pub size: Bytes,
     blocks: Vec<(u64, Vec<u8>)>,
 }
 
 impl GuestAssets {
-    /// It may block for long. `folder` is for its files.
+    /// Checks and prepares the assets, with `folder` for their files. This may block for long.
     pub fn gather(linux: &Linux, folder: &Path, checks: &mut Checks) -> Option<Self> {
         let image = checks.note("image", find_image(&linux.image));
         let disk = checks.note("scratch disk", Disk::format(linux.scratch, folder));
@@ -49,8 +49,8 @@ impl GuestAssets {
         Some(Self { image, disk, jailer, parent_cgroup: parent_cgroup.ok() })
     }
 
-    /// All that a sound microVM can be charged for: its guest's memory with the page tables, the
-    /// page cache of its files, and Firecracker itself. A lower limit would slow the guest down.
+    /// Returns the memory limit of a microVM: its guest's memory with the page tables, the page
+    /// cache of its files, and Firecracker itself. A lower limit would slow the guest down.
     pub fn max_memory(&self, guest: Bytes) -> Bytes {
         let files = FILES.iter().filter_map(|name| self.image.join(name).metadata().ok());
         let files: u64 = files.map(|file| file.len()).sum();
@@ -59,7 +59,7 @@ impl GuestAssets {
 }
 
 impl Disk {
-    /// The file is sparse, so it takes room only as the guest writes.
+    /// Writes the disk as a sparse file, which takes space only as the guest writes.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let file = File::create_new(path)?;
         file.set_len(self.size.0)?;
@@ -77,7 +77,7 @@ impl Disk {
             fs::create_dir_all(folder)?;
             let file = File::create_new(&path)?;
             file.set_len(size.0)?;
-            // It dies with its sandbox, so it needs no journal, and no room to grow.
+            // The disk ends with its sandbox, so it needs no journal and no room to grow.
             let features = "none,extent,dir_index,ext_attr,filetype,flex_bg,sparse_super2,large_file,\
                             huge_file,dir_nlink,extra_isize,uninit_bg";
             let mut mke2fs = Command::new(program);
@@ -111,7 +111,7 @@ fn find_image(path: &Path) -> Check<PathBuf> {
     Ok((folder, path.display().to_string()))
 }
 
-/// Root in a user namespace, as in a rootless container, can make no device and become no other user.
+/// Returns whether this is the host's root. Root in a user namespace cannot run the jailer.
 fn is_root() -> bool {
     let is_whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
     rustix::process::geteuid().is_root()

@@ -1,6 +1,6 @@
 //! Gives each microVM a cgroup beneath the agent's own, which limits its memory.
 //!
-//! It has no CPU controller, because that would weigh microVMs by cgroup and not by thread.
+//! The cgroup has no CPU controller, which would share cores by microVM and not by thread.
 
 use std::fs;
 use std::io;
@@ -14,18 +14,18 @@ use sandtable_host::cgroup::Cgroups;
 /// The agent's own cgroup, where its children can have a limit on memory.
 pub struct ParentCgroup {
     parent: PathBuf,
-    /// The name of that limit's file.
+    /// The file that sets a memory limit, whose name depends on the cgroup version.
     file: &'static str,
 }
 
-/// One microVM's cgroup. It is removed with this value, so that must outlive the process.
+/// One microVM's cgroup. Dropping this value removes it, so the value must outlive the process.
 pub struct MemoryCgroup(PathBuf);
 
-/// The agent's process id and a number follow.
+/// A microVM's cgroup is named by this prefix, the agent's process id and a number.
 const PREFIX: &str = "sandtable-vm-";
 
 impl ParentCgroup {
-    /// Also removes the empty cgroups that killed agents left. The error says why none can be made.
+    /// Finds the agent's cgroup, and clears what killed agents left. An error says why it is unfit.
     pub fn find() -> Result<Self, String> {
         let own = Cgroups::of_this_process().folders("memory").into_iter().next();
         let parent = own.ok_or("no memory controller is mounted")?;
@@ -50,7 +50,7 @@ impl ParentCgroup {
 }
 
 impl MemoryCgroup {
-    /// The kernel takes milliseconds to move a process, so this stays off the event loop.
+    /// Moves a process into the cgroup. That takes milliseconds, so it runs off the event loop.
     pub async fn admit(&self, process: Pid) -> io::Result<()> {
         let (file, id) = (self.0.join("cgroup.procs"), process.as_raw_nonzero().to_string());
         tokio::task::spawn_blocking(|| fs::write(file, id)).await?
@@ -68,7 +68,7 @@ impl Drop for MemoryCgroup {
     }
 }
 
-/// The kernel refuses to remove a cgroup that has a process.
+/// Removes the cgroups of dead agents. The kernel refuses to remove one that has a process.
 fn sweep(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();

@@ -1,22 +1,22 @@
 //! The host's end of a Linux guest's connection.
 //!
-//! A command is root in its guest, so anything may arrive here. No length that the guest states is
-//! ever allocated, and each wait is one that an order can cut short.
+//! A command runs as root in its guest, so anything may arrive here. No length that the guest
+//! states is ever allocated, and a stop or a cancel can interrupt every wait.
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::frames::{self, EXIT, FULL, HELLO, OUTPUT, VERSION};
 
-/// All of an order's state is here, so that its wait can be abandoned and taken up again.
+/// A connection to a guest. It holds all of a request's state, so its waits are cancel safe.
 pub struct Channel<S> {
     stream: S,
     unsent: Vec<u8>,
-    /// What has come of the next frame, and how much output is to come before it.
+    /// The bytes of the next frame so far. `due` bytes of output come before them.
     frame: Vec<u8>,
     due: u64,
     most: u64,
     pub output: Output,
-    /// Whether the latest order failed with the scratch disk full.
+    /// Whether the latest request failed with the scratch disk full.
     pub is_full: bool,
 }
 
@@ -24,14 +24,14 @@ pub struct Channel<S> {
 #[derive(Default)]
 pub struct Output {
     pub bytes: u64,
-    /// The last [`KEPT`] of them.
+    /// The last [`KEPT`] bytes of the output.
     pub tail: Vec<u8>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Broken {
     Closed,
-    /// The guest sent what our agent in it never would.
+    /// The guest sent something that the protocol does not allow.
     Garbled,
     Flooded,
 }
@@ -48,13 +48,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         (self.frame().await? == (HELLO, VERSION)).then_some(()).ok_or(Broken::Garbled)
     }
 
-    /// [`Channel::status`] sends it. It may print `most` bytes.
+    /// Queues a request, which [`Channel::status`] sends. The guest may print `most` bytes for it.
     pub fn request(&mut self, kind: u8, body: &[u8], most: u64) {
         self.unsent = [&frames::pack(kind, body.len() as u64), body].concat();
         (self.most, self.output) = (most, Output::default());
     }
 
-    /// Waits for the order's exit status.
+    /// Sends the queued request, and waits for its exit status.
     pub async fn status(&mut self) -> Result<u8, Broken> {
         while !self.unsent.is_empty() {
             let count = moved(self.stream.write(&self.unsent).await)?;
@@ -67,7 +67,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
                     self.is_full = kind == FULL;
                     return u8::try_from(status).map_err(|_| Broken::Garbled);
                 }
-                // Empty ones could come for ever, and never reach the limit.
+                // Empty frames are refused, since they could come for ever and never reach the limit.
                 (OUTPUT, length @ 1..) => self.due = length,
                 _ => return Err(Broken::Garbled),
             }
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
     use crate::frames::{SHELL, pack};
 
-    /// An order's result, from a guest that says `first` and then `x` for ever.
+    /// Returns a request's result from a guest that sends `first` and then `x` for ever.
     fn answered(first: &[&[u8]], most: u64) -> (Result<u8, Broken>, Output) {
         let first = first.concat();
         let guest = tokio::io::join(first.chain(tokio::io::repeat(b'x')), tokio::io::sink());

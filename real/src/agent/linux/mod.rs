@@ -1,6 +1,6 @@
 //! A microVM with a Linux guest: its folder, its devices, and the commands that it runs.
 //!
-//! It gets two disks and a vsock, and no network device.
+//! The microVM gets two disks and a vsock, and no network device.
 
 mod assets;
 mod cgroup;
@@ -35,24 +35,24 @@ pub struct Machine {
     /// The root folder of Firecracker's process.
     root: File,
     cgroup: Option<MemoryCgroup>,
-    /// Until the guest has connected. No second connection is taken.
+    /// The vsock's listener. It is dropped once the guest connects, so there is one connection.
     listener: Option<UnixListener>,
     channel: Option<Channel<UnixStream>>,
-    /// The exit status of the latest order, once it has come.
+    /// The exit status of the latest request, once that has arrived.
     status: Option<u8>,
-    /// Of the shell command that has not been reported yet.
+    /// Measures the shell command whose result has not been taken yet.
     stopwatch: Option<Stopwatch>,
 }
 
 const API: &str = "api.sock";
 const VSOCK: &str = "guest.sock";
 const DISK: &str = "scratch.ext4";
-/// A panic or a restart ends the process. The rest spares the search for devices that are not there.
+/// The kernel's command line. A panic or reboot ends the VM, and absent devices are not probed.
 const BOOT_ARGUMENTS: &str = "console=ttyS0 loglevel=1 reboot=k panic=-1 8250.nr_uarts=1 \
     i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd";
 
 impl Machine {
-    /// Lays its files out as the jailer expects them, with or without one.
+    /// Lays out the microVM's files as the jailer expects them, even where no jailer is used.
     pub fn prepare(
         firecracker: &Firecracker,
         assets: &GuestAssets,
@@ -113,7 +113,7 @@ impl Machine {
             initrd_path: Some(INITRD.into()),
         };
         firecracker::boot(child, &self.path(API), size, source, async |api| {
-            // The guest knows them by their order.
+            // The guest tells the drives apart by their order.
             api.put("/drives/image", &drive("image", ROOT, true)).await?;
             api.put("/drives/scratch", &drive("scratch", DISK, false)).await?;
             api.put("/vsock", &Vsock { guest_cid: 3, uds_path: VSOCK.into(), vsock_id: None }).await
@@ -131,12 +131,12 @@ impl Machine {
         Ok(())
     }
 
-    /// [`Machine::finish`] has the guest do the fixed work that `word` asks for.
+    /// Queues the fixed work that `word` encodes, which [`Machine::finish`] runs.
     pub fn begin_work(&mut self, word: u64) {
         self.request(WORK, &word.to_le_bytes(), Bytes::ZERO);
     }
 
-    /// However it ends, [`Machine::take_shell_result`] has its figures.
+    /// Queues a shell command. [`Machine::take_shell_result`] has its result however it ends.
     pub fn begin_shell(&mut self, child: &Child, text: &str, most: Bytes) {
         self.stopwatch = Some(Stopwatch::start(child));
         self.request(SHELL, text.as_bytes(), most);
@@ -162,7 +162,7 @@ impl Machine {
         Ok(())
     }
 
-    /// A pause is no part of what a shell command costs.
+    /// Stops or restarts the stopwatch, since a pause is no part of a shell command's cost.
     pub fn keep_time(&mut self, runs: bool) {
         self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.keep_time(runs));
     }
@@ -174,7 +174,7 @@ impl Machine {
         Some(ShellResult { cost, status: self.status, output_bytes: *bytes, output })
     }
 
-    /// Freeing a large disk takes a while, so it stays off the event loop.
+    /// Removes the microVM's files off the event loop, since freeing a large disk is slow.
     pub async fn remove(self) {
         let _ = tokio::task::spawn_blocking(|| drop(self)).await;
     }

@@ -1,5 +1,5 @@
-//! What a shell command would cost on a node of its own. All of it is read on the host, where the
-//! guest has no say.
+//! Measures what a shell command would cost on a node of its own. Every reading is taken on the
+//! host, so the guest cannot falsify it.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use crate::agent::child::Child;
 use crate::agent::clock::span;
 
 pub struct Stopwatch {
-    /// The time before `since`, which is `None` during a pause.
+    /// The wall time before `since`. During a pause, `since` is `None`.
     wall: Span,
     since: Option<Instant>,
     cpu: Span,
@@ -36,13 +36,13 @@ impl Stopwatch {
     }
 }
 
-/// `delay` is how long the vCPUs waited for a core. A simulation works that out anew for its own
-/// cluster, so it must not stay in the cost as a wait.
+/// Splits a wall time into CPU work and a wait. `delay` is how long the vCPUs waited for a core. A
+/// simulation computes that for its own cluster, so it is left out of the wait.
 fn cost(wall: Span, cpu: Span, delay: Span, vcpus: u16) -> Work {
     let runnable = cpu + delay;
     // The VM's own threads and idle vCPUs add a little, which is no further thread of the command.
     let threads = (runnable.0 as f64 / wall.0 as f64 - 0.1).ceil().clamp(1.0, vcpus.into()) as u16;
-    // With no time at all the ratio is not a number, which the clamp lets through as 0.
+    // For a time of zero the ratio is NaN, which passes the clamp and becomes 0.
     let threads = threads.max(1);
     Work { cpu, wait: wall - Span(runnable.0 / u64::from(threads)), threads }
 }
@@ -53,7 +53,7 @@ mod tests {
 
     #[test]
     fn a_cost_leaves_out_the_wait_for_a_core() {
-        // Wall, CPU, delay and vCPUs; then the wait and the threads.
+        // Each case has the wall time, CPU time, delay and vCPUs, and then the wait and threads.
         let cases = [
             ((1000, 300, 0, 1), (700, 1)),
             ((1000, 300, 600, 1), (100, 1)),

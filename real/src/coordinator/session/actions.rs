@@ -74,8 +74,8 @@ impl<C: Client, W: Write> Session<'_, C, W> {
         }
     }
 
-    /// Gives the request for an action, unless it needs nothing of a host, or is a transfer, whose
-    /// chunks follow in their time.
+    /// Returns the request for an action. There is none for an action that needs nothing of a host,
+    /// or for a transfer, whose chunks [`Self::move_bytes`] sends.
     fn start(&mut self, op: u64, node: NodeId, id: OpId, action: Action) -> Option<Request> {
         let (id, workload) = (id.sandbox().unwrap_or_default(), action.label.workload);
         let sandbox = number(self.attachments.runs_in(id));

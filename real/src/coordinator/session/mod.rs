@@ -45,14 +45,14 @@ pub(super) struct Session<'a, C: Client, W: Write> {
     /// The time of the latest event.
     now: Time,
     timers: BTreeMap<(Time, Rank, u64), Timer>,
-    /// The actions under way, by the number that their agent knows them by, and the other way round.
+    /// The actions under way, by the number that their agent knows. `numbers` is the reverse map.
     pending: BTreeMap<u64, Pending>,
     numbers: HashMap<OpId, u64>,
-    /// Those of the latest event that need nothing of a host, and so are done at the same instant.
+    /// The actions that need nothing of a host, and so complete at the instant that they start.
     instant: VecDeque<u64>,
-    /// Counts timers and actions.
+    /// The number of the latest effect, which orders timers and names actions.
     serial: u64,
-    /// Heard, and not yet in the journal: some replies, such as a chunk's, are no event.
+    /// Steal that was reported and is not in the journal yet, since a chunk's reply is no event.
     steal: Option<Steal>,
 }
 
@@ -60,7 +60,7 @@ struct Pending {
     op: OpId,
     node: NodeId,
     started: Time,
-    /// A command whose sandbox is paused. It cannot end until the model does something about that.
+    /// Whether this is a command of a paused sandbox, which cannot end until the model acts.
     is_suspended: bool,
 }
 
@@ -116,7 +116,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             let incoming = tokio::select! {
                 biased;
                 incoming = inbox.recv() => incoming,
-                // Never no time at all, or requests would not get their turn to be written.
+                // The wait is never zero, or the tasks that write requests would never run.
                 slept = agent::wait((next - self.clock()).clamp(Span(1), longest)) => {
                     slept.map(|()| None).map_err(Fault::Timer)?
                 }
@@ -133,9 +133,9 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             }
         }
         self.journal.flush().map_err(Fault::Journal)?;
-        // Nothing waits for these any more.
+        // The run is over, so nothing waits for transfers any more.
         self.pending.retain(|_, pending| pending.op.sandbox().is_some());
-        // What was cancelled still reports the CPU time that it had used.
+        // A cancelled action still reports the CPU time that it had used.
         self.links.iter_mut().for_each(|link| link.hang_up());
         while !self.pending.is_empty()
             && let Ok(Some(incoming)) = tokio::time::timeout(GRACE, inbox.recv()).await
@@ -149,8 +149,8 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         Time(self.began.elapsed().as_nanos() as u64)
     }
 
-    /// Whether nothing is left that is worth waiting for. A pool that cannot boot tries for ever,
-    /// twice as seldom each time, so its next try is awaited no longer than a boot would be.
+    /// Returns whether nothing pending could move the run on. A pool that cannot boot retries for
+    /// ever with exponential backoff, so its next try is awaited no longer than a boot would be.
     fn is_stuck(&self) -> bool {
         let is_worth_it = |(&(at, ..), timer): (&(Time, Rank, u64), &Timer)| match timer {
             Timer::Refill(_) => Duration::from_nanos((at - self.now).0) <= self.boot_timeout,
@@ -262,7 +262,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         Some(Event::Done(Completion { op, phases, work, result }))
     }
 
-    /// The one way in to the model.
+    /// Gives the model an event, and then the completions of the actions that take no time.
     fn handle(&mut self, event: Event, annotations: Annotations) -> Result<(), Fault> {
         self.play(event, annotations)?;
         while let Some(number) = self.instant.pop_front() {
@@ -281,7 +281,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     }
 }
 
-/// What an agent knows a sandbox by.
+/// Returns the number that agents know a sandbox by.
 fn number(id: SandboxId) -> u64 {
     u64::from(id.slot) << 32 | u64::from(id.generation)
 }
@@ -290,7 +290,7 @@ fn numbered(number: u64) -> SandboxId {
     SandboxId { slot: (number >> 32) as u32, generation: number as u32 }
 }
 
-/// How an action ended, and the host's words for that if it failed.
+/// Returns how an action ended and, for a failure, the host's message.
 fn exit_result(
     outcome: Outcome,
     ran: Option<&ShellResult>,
@@ -302,7 +302,7 @@ fn exit_result(
             (Ok(ExitStatus(*status)), Some(format!("a command exited with {status}{colon}{said}")))
         }
         (Outcome::Ok, _) => (Ok(ExitStatus(0)), None),
-        // Unless the model asked for that, and so ignores it, the agent is going down.
+        // If the model cancelled the action, it ignores this. Otherwise the agent is shutting down.
         (Outcome::Cancelled, _) => (Err(Reason::NodeLost), None),
         (Outcome::Failed { reason, detail }, _) => (Err(reason.into()), Some(detail)),
     }
