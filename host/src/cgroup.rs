@@ -117,8 +117,8 @@ fn cores(folder: &Path) -> Option<u32> {
     quota.checked_div(period)?.try_into().ok()
 }
 
-/// Reads a number from a cgroup's file. `max` and -1 mean no limit, and give `None`.
-fn number(folder: &Path, file: &str) -> Option<u64> {
+/// Reads a number from a kernel's file. `max` and -1 mean no limit, and give `None`.
+pub fn number(folder: &Path, file: &str) -> Option<u64> {
     fs::read_to_string(folder.join(file)).ok()?.trim().parse().ok()
 }
 

@@ -5,19 +5,20 @@ use crate::cgroup::Cgroups;
 /// Returns the bytes that this process may still take: the least that its address-space limit, its
 /// cgroups and the host leave. On systems other than Linux there is no bound.
 pub fn available() -> u64 {
-    let of_host = kibibytes("/proc/meminfo", "MemAvailable:");
-    let of_address_space = address_space_limit().map(|limit| limit.saturating_sub(mapped()));
+    let address_space = number_after("/proc/self/limits", "Max address space");
+    let of_address_space = address_space.map(|limit| limit.saturating_sub(mapped()));
     let of_cgroups = Cgroups::of_this_process().limits().into_iter().filter_map(|it| it.memory);
-    of_cgroups.map(|bytes| bytes.0).chain(of_host).chain(of_address_space).min().unwrap_or(u64::MAX)
+    of_cgroups.map(|it| it.0).chain(of_host()).chain(of_address_space).min().unwrap_or(u64::MAX)
+}
+
+/// The bytes that the kernel estimates to be available on the whole host.
+pub fn of_host() -> Option<u64> {
+    kibibytes("/proc/meminfo", "MemAvailable:")
 }
 
 /// The bytes that this process has mapped, whether or not it has touched them.
 pub fn mapped() -> u64 {
     kibibytes("/proc/self/status", "VmSize:").unwrap_or(0)
-}
-
-fn address_space_limit() -> Option<u64> {
-    number_after("/proc/self/limits", "Max address space")
 }
 
 fn kibibytes(file: &str, label: &str) -> Option<u64> {

@@ -7,7 +7,7 @@ use crate::access::{Machine, PROBE_MEMORY};
 const GIB: u64 = 1 << 30;
 /// Firecracker keeps this GiB for devices, and goes on with memory after it.
 const DEVICES: u64 = 3 * GIB;
-/// The flags of a table's entry are present, writable, user and accessed. A page adds dirty and 2 MiB.
+/// A table's entry is present, writable, user and accessed. A page's is also dirty and of 2 MiB.
 const TABLE: u64 = 0x27;
 const PAGE: u64 = 0xe7;
 

@@ -73,7 +73,7 @@ impl Route {
             || options.iter().any(|word| word.starts_with("--jobid"))
     }
 
-    /// Returns the cores of Slurm's largest node, if `sinfo` answers and that bounds what `srun` gets.
+    /// Returns the cores of Slurm's largest node, if `sinfo` answers and `srun` is bound by it.
     pub fn max_cores(&self) -> Option<u32> {
         let Self::Srun { options } = self else { return None };
         // These options ask for other cores, or for another cluster.
@@ -169,7 +169,7 @@ fn run_with_retries(mut ssh: Command, input: Option<&Path>) -> io::Result<ExitSt
     }
 }
 
-/// Returns the user's `options`, and those that let several steps of an allocation run side by side.
+/// Returns the user's `options`, and those that let the steps of an allocation run side by side.
 ///
 /// A step would otherwise hold all of the job's memory and GPUs on its machine. With `--mem=0` it may
 /// use that memory and holds none. Slurm gives each step CPUs of its own, unless the coordinator is
@@ -189,7 +189,7 @@ fn step_options(options: &[String], cores: Option<u32>) -> Vec<String> {
     words
 }
 
-/// Returns whether this process is in a step that holds CPUs. Those that hold none have ids near 2^32.
+/// Returns whether this process is in a step that holds CPUs. Other steps have ids near 2^32.
 fn is_within_a_step() -> bool {
     std::env::var("SLURM_STEP_ID").is_ok_and(|id| id.parse::<i32>().is_ok_and(|id| id >= 0))
 }

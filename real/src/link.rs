@@ -71,24 +71,15 @@ impl Link {
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.map_err(|e| io::Error::new(e.kind(), format!("`{name}`: {e}")))?;
         let (requests, outbox) = unbounded_channel();
-        let _ = requests.send(Request::Survey {
-            version: VERSION,
-            release: RELEASE.into(),
-            heartbeat_timeout,
-            tmpdir,
-        });
-        let heartbeat_timeout = Duration::from_nanos(heartbeat_timeout.0);
-        child
-            .stdin
-            .take()
-            .map(|input| tokio::spawn(write(input, outbox, heartbeat_timeout / HEARTBEATS)));
+        let (version, release) = (VERSION, RELEASE.into());
+        let _ = requests.send(Request::Survey { version, release, heartbeat_timeout, tmpdir });
+        let limit = Duration::from_nanos(heartbeat_timeout.0);
+        child.stdin.take().map(|input| tokio::spawn(write(input, outbox, limit / HEARTBEATS)));
         let was_dropped = Arc::new(AtomicBool::new(false));
         let errors = child.stderr.take().map(|it| tokio::spawn(relay(it, was_dropped.clone())));
         child.stdout.take().map(|output| {
             tokio::spawn(async move {
-                let why =
-                    read(output, heartbeat_timeout, |report| _ = inbox.send((node, Ok(report))))
-                        .await;
+                let why = read(output, limit, |report| _ = inbox.send((node, Ok(report)))).await;
                 if let Some(errors) = errors.filter(|_| why == ENDED) {
                     // A master connection that `ssh` left running may keep the pipe open.
                     let _ = timeout(Duration::from_millis(500), errors).await;
@@ -173,24 +164,20 @@ async fn relay(errors: ChildStderr, was_dropped: Arc<AtomicBool>) {
 }
 
 /// Passes the agent's reports to `pass`, and returns the reason why they ended.
-async fn read(
-    output: ChildStdout,
-    heartbeat_timeout: Duration,
-    mut pass: impl FnMut(Report),
-) -> String {
+async fn read(output: ChildStdout, limit: Duration, mut pass: impl FnMut(Report)) -> String {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let (mut has_spoken, mut greeting) = (false, 0);
     loop {
         line.clear();
         let mut bounded = (&mut output).take(LONGEST_LINE as u64 + 1);
-        let limit = if has_spoken { heartbeat_timeout } else { Duration::MAX };
-        match timeout(limit, bounded.read_until(b'\n', &mut line)).await {
+        let wait = if has_spoken { limit } else { Duration::MAX };
+        match timeout(wait, bounded.read_until(b'\n', &mut line)).await {
             Ok(Ok(_)) if line.len() <= LONGEST_LINE && !line.ends_with(b"\n") => {
                 return ENDED.into();
             }
             Ok(Ok(_)) => {}
             Ok(Err(error)) => return format!("its agent cannot be read: {error}"),
-            Err(_) => return format!("its agent was silent for {heartbeat_timeout:?}"),
+            Err(_) => return format!("its agent was silent for {limit:?}"),
         }
         // A login script's last line may lack its newline.
         let mark = br#"{"type":"#;

@@ -53,17 +53,12 @@ pub enum Request {
         /// The folder whose disk is surveyed, in place of `$TMPDIR`.
         tmpdir: Option<PathBuf>,
     },
+    /// A heartbeat, which gets no reply.
     Beat,
     /// Runs the doctor's checks. It is sent in place of `hello`.
-    Examine {
-        setup: Setup,
-    },
+    Examine { setup: Setup },
     /// Configures the agent, and pins it and its sandboxes to the host's `cpus`.
-    Hello {
-        version: u32,
-        setup: Setup,
-        cpus: Vec<usize>,
-    },
+    Hello { version: u32, setup: Setup, cpus: Vec<usize> },
     /// Writes the store's files, if the disk has `room`. It precedes any request that needs them.
     #[serde(rename = "stock")]
     PopulateStore {
@@ -90,12 +85,7 @@ pub enum Request {
         provision: Provision,
     },
     /// Creates a sandbox from the template at this position, with that template's memory.
-    Restore {
-        op: u64,
-        sandbox: u64,
-        template: usize,
-        provision: Provision,
-    },
+    Restore { op: u64, sandbox: u64, template: usize, provision: Provision },
     /// Creates a sandbox from the snapshot that `parent` took.
     Fork {
         op: u64,
@@ -117,66 +107,30 @@ pub enum Request {
         accesses: Accesses,
     },
     /// Runs a shell command in a Linux guest. The outcome is `ok` whatever the exit status.
-    Shell {
-        op: u64,
-        sandbox: u64,
-        command: String,
-        max_output: Bytes,
-    },
+    Shell { op: u64, sandbox: u64, command: String, max_output: Bytes },
     /// Takes a snapshot of an idle sandbox. The snapshot outlives the sandbox, until a discard.
-    Snapshot {
-        op: u64,
-        sandbox: u64,
-    },
-    Discard {
-        op: u64,
-        snapshot: u64,
-    },
+    Snapshot { op: u64, sandbox: u64 },
+    /// Deletes the snapshot that the sandbox with this id took.
+    Discard { op: u64, snapshot: u64 },
     /// Freezes a sandbox and its command. With `swap`, the sandbox becomes a snapshot on disk.
-    Pause {
-        op: u64,
-        sandbox: u64,
-        swap: bool,
-    },
-    Resume {
-        op: u64,
-        sandbox: u64,
-    },
+    Pause { op: u64, sandbox: u64, swap: bool },
+    /// Continues a paused sandbox, and loads it first if it was swapped out.
+    Resume { op: u64, sandbox: u64 },
     /// Replaces the sandbox, even a paused or cancelled one, by a new one with the same provision:
     /// from a template, or else by a boot.
-    Reset {
-        op: u64,
-        sandbox: u64,
-        template: Option<usize>,
-    },
+    Reset { op: u64, sandbox: u64, template: Option<usize> },
     /// Cancels and destroys every sandbox, and discards every snapshot. The templates stay.
     Wipe,
     /// Cancels what the sandbox is doing, and is done when its process is gone. It always succeeds.
-    Stop {
-        op: u64,
-        sandbox: u64,
-    },
+    Stop { op: u64, sandbox: u64 },
     /// Kills the sandbox of an operation, if that is under way. A stop or a reset must follow.
-    Cancel {
-        op: u64,
-    },
+    Cancel { op: u64 },
     /// Copies a range of a layer from the store into the cache.
-    Fetch {
-        op: u64,
-        layer: Layer,
-        from: Bytes,
-        bytes: Bytes,
-    },
-    Write {
-        op: u64,
-        bytes: Bytes,
-    },
+    Fetch { op: u64, layer: Layer, from: Bytes, bytes: Bytes },
+    /// Writes this many bytes to the node's disk.
+    Write { op: u64, bytes: Bytes },
     /// Takes all but the start of a layer out of the cache. With nothing to keep, its file goes.
-    Trim {
-        op: u64,
-        layer: Layer,
-        keep: Bytes,
-    },
+    Trim { op: u64, layer: Layer, keep: Bytes },
 }
 
 /// A message from the agent.
@@ -184,28 +138,22 @@ pub enum Request {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Report {
-    Surveyed {
-        host: Host,
-    },
+    /// The reply to `survey`.
+    Surveyed { host: Host },
+    /// A heartbeat, which gets no reply.
     Beat,
-    Examined {
-        findings: Vec<Finding>,
-    },
-    Ready {
-        version: u32,
-        host: HostInfo,
-    },
+    /// The reply to `examine`.
+    Examined { findings: Vec<Finding> },
+    /// The reply to `hello`.
+    Ready { version: u32, host: HostInfo },
+    /// The reply to [`Request::PopulateStore`].
     #[serde(rename = "stocked")]
     StorePopulated,
-    Prepared {
-        /// The name of the agent's folder.
-        folder: String,
-    },
+    /// The reply to `prepare`, with the name of the agent's folder.
+    Prepared { folder: String },
     /// The agent cannot go on. It cancels what is under way, cleans up and exits.
-    Refused {
-        message: String,
-        help: String,
-    },
+    Refused { message: String, help: String },
+    /// The one reply to an operation.
     Done {
         op: u64,
         /// The time from reading the request to finishing it, by the agent's monotonic clock.
@@ -224,10 +172,7 @@ pub enum Report {
         steal: Option<Steal>,
     },
     /// A sandbox ended by itself between two operations. It needs no stop.
-    Died {
-        sandbox: u64,
-        detail: String,
-    },
+    Died { sandbox: u64, detail: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -260,13 +205,12 @@ pub struct HostInfo {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
+    /// The operation succeeded.
     Ok,
+    /// A cancel, a stop, a reset or the agent's shutdown interrupted the operation.
     Cancelled,
     /// The sandbox is gone and needs no stop, unless the reason is [`Reason::BadRequest`].
-    Failed {
-        reason: Reason,
-        detail: String,
-    },
+    Failed { reason: Reason, detail: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

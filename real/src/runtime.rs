@@ -1,6 +1,5 @@
 //! The runtimes by name, and what each can hold. A coordinator asks here before it starts a run.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,8 +12,9 @@ use crate::access;
 pub(crate) const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a node runs its sandboxes in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Runtime {
     /// Each sandbox is a child process, which isolates nothing.
@@ -197,15 +197,6 @@ impl Footprint {
     pub fn of(&self, memory: Bytes) -> Bytes {
         let growth = (u128::from(self.per_gib.0) * u128::from(memory.max(self.smallest).0)) >> 30;
         self.idle + Bytes(u64::try_from(growth).unwrap_or(u64::MAX))
-    }
-}
-
-impl fmt::Display for Runtime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Process => "process",
-            Self::Firecracker => "firecracker",
-        })
     }
 }
 

@@ -25,19 +25,14 @@ pub(crate) struct Contention {
 impl Contention {
     pub fn new(group: &NodeGroup, has_best_effort: bool, may_slow: bool) -> Option<Box<Self>> {
         let cores = group.cores.map_or(u64::MAX, u64::from);
-        let best_effort = || Cpu::new(group.cores, group.speed);
-        (has_best_effort || may_slow || group.crowding != Crowding::default()).then(|| {
-            Box::new(Self {
-                best_effort: best_effort(),
-                cores,
-                crowding: group.crowding,
-                pace: may_slow.then_some(1.0),
-                reported: [0; 3],
-            })
+        let (crowding, pace) = (group.crowding, may_slow.then_some(1.0));
+        (has_best_effort || may_slow || crowding != Crowding::default()).then(|| {
+            let best_effort = Cpu::new(group.cores, group.speed);
+            Box::new(Self { best_effort, cores, crowding, pace, reported: [0; 3] })
         })
     }
 
-    /// Divides the node between the classes again, after its runnable threads changed by `runnable`.
+    /// Divides the node between the classes, after its runnable threads changed by `runnable`.
     pub fn rebalance(
         &mut self,
         now: Time,

@@ -12,6 +12,7 @@ use std::collections::BinaryHeap;
 
 use sandtable_model::units::{Span, Time};
 
+#[derive(Default)]
 pub struct Cpu {
     cores: u64,
     /// The speed of a core, in millionths of the reference speed.
@@ -59,12 +60,7 @@ impl Cpu {
         Self {
             cores: cores.map_or(u64::MAX, u64::from),
             speed: ((speed * FULL_SPEED as f64 + 0.5) as u64).max(1),
-            runnable: 0,
-            pace: None,
-            served: 0,
-            updated: Time::ZERO,
-            tasks: BinaryHeap::new(),
-            cancelled: BinaryHeap::new(),
+            ..Self::default()
         }
     }
 

@@ -9,28 +9,16 @@ use crate::queue::Ranked;
 /// An event in the queue. One whose `stamp` is out of date is stale, and is ignored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum SimEvent {
+    /// A timer of the model or of its client is due.
     Timer(Timer),
     /// A task on shared cores, most likely that of `op`, may have ended.
-    Cpu {
-        node: NodeId,
-        stamp: u32,
-        op: u32,
-    },
+    Cpu { node: NodeId, stamp: u32, op: u32 },
     /// A stage of the action `op` is over. `slot` is the slot of its sandbox.
-    Stage {
-        op: u32,
-        stamp: u32,
-        slot: u32,
-    },
+    Stage { op: u32, stamp: u32, slot: u32 },
     /// A transfer's latency is over.
-    Request {
-        transfer: u32,
-    },
+    Request { transfer: u32 },
     /// A transfer of this flow may have ended.
-    Flow {
-        flow: u32,
-        stamp: u32,
-    },
+    Flow { flow: u32, stamp: u32 },
 }
 
 /// A [`SimEvent`] as two words, which move through the queue much faster than an enum. The slot and

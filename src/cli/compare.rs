@@ -43,10 +43,8 @@ pub fn show(
     as_json: bool,
 ) -> Result<Comparison, Error> {
     let comparison = Comparison::new(subject, references);
-    let (mut folder, json) = (
-        Folder::for_report(out, folder::COMPARISON)?,
-        format!("{:#}\n", serde_json::json!(comparison)),
-    );
+    let mut folder = Folder::for_report(out, folder::COMPARISON)?;
+    let json = format!("{:#}\n", serde_json::json!(comparison));
     folder.write(folder::COMPARISON, &json)?;
     folder.write(folder::REPORT, &report::comparison(title, &comparison, subject, references))?;
     folder.commit()?;
@@ -59,9 +57,8 @@ fn text(comparison: &Comparison, out: &Path) -> String {
     let Comparison { subject, reference, .. } = comparison;
     let columns = comparison.columns();
     let line = |cells: Vec<String>| {
-        cells[1..]
-            .iter()
-            .fold(format!("  {:<20}", cells[0]), |line, cell| format!("{line}{cell:>12}"))
+        let label = format!("  {:<20}", cells[0]);
+        cells[1..].iter().fold(label, |line, cell| format!("{line}{cell:>12}"))
     };
     let rows =
         |rows: &[Row]| rows.iter().map(|row| line(row.cells(columns.len()))).collect::<Vec<_>>();
@@ -69,31 +66,15 @@ fn text(comparison: &Comparison, out: &Path) -> String {
         1 => format!("{} ({})", reference.name, reference.world),
         runs => format!("the median of {runs} runs on {}", reference.world),
     };
+    let under = |heading: String, it: &[Row]| [vec![heading], rows(it)].concat();
+    let Comparison { figures, phases, hosts, explanation, .. } = comparison;
     let paragraphs = [
         vec![format!("{} ({}) against {against}", subject.name, subject.world)],
-        [line(columns.iter().map(|head| (*head).into()).collect())]
-            .into_iter()
-            .chain(rows(&comparison.figures))
-            .collect(),
+        under(line(columns.iter().map(|head| (*head).into()).collect()), figures),
         rows(&comparison.outcomes),
-        comparison
-            .phases
-            .first()
-            .map(|_| "  mean time in".into())
-            .into_iter()
-            .chain(rows(&comparison.phases))
-            .collect(),
-        comparison
-            .hosts
-            .iter()
-            .flat_map(|(name, it)| [format!("  on {name}")].into_iter().chain(rows(it)))
-            .collect(),
-        comparison
-            .explanation
-            .iter()
-            .cloned()
-            .chain(comparison.provenance().map(String::from))
-            .collect(),
+        if phases.is_empty() { Vec::new() } else { under("  mean time in".into(), phases) },
+        hosts.iter().flat_map(|(name, it)| under(format!("  on {name}"), it)).collect(),
+        explanation.iter().cloned().chain(comparison.provenance().map(String::from)).collect(),
         vec![format!("Report: {}", out.join(folder::REPORT).display())],
         vec![comparison.verdict.clone()],
     ];

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sandtable_model::lifecycle::Reason;
+use serde_json::json;
 
 use super::arguments::folder_name;
 use super::produce::RunRequest;
@@ -61,10 +62,8 @@ fn check(arguments: &Journal) -> Result<(), Error> {
     tell("note", &Vec::from_iter(ends_early.then(|| "the journal ends before its run did".into())));
     print(&if arguments.json {
         let digest = results.summary.digest;
-        format!(
-            "{:#}\n",
-            serde_json::json!({ "format": 1, "events": events, "actions": actions, "digest": digest })
-        )
+        let report = json!({ "format": 1, "events": events, "actions": actions, "digest": digest });
+        format!("{report:#}\n")
     } else {
         let (events, actions) =
             (words::several(events, "event"), words::several(actions, "action"));

@@ -99,14 +99,8 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     };
     let predicted = make("predicted".into(), None)?;
     let each = words::seconds(predicted.summary.length_s);
-    tell(
-        "note",
-        &[format!(
-            "now {} on {}, predicted to take {each} each",
-            words::several((*repeats).into(), "run"),
-            inventory.name
-        )],
-    );
+    let runs = words::several((*repeats).into(), "run");
+    tell("note", &[format!("now {runs} on {}, predicted to take {each} each", inventory.name)]);
     let measured = (1..=*repeats)
         .map(|number| make(real_run(number), Some(&inventory)))
         .collect::<Result<Vec<_>, _>>()?;
@@ -139,13 +133,8 @@ fn measure(
         let cores = hosting.groups_on(at).map(|group| group.cores).max()?;
         let memory = memory.unwrap_or_default();
         let lifecycle = snapshots::lifecycle(model, &inventory.targets[at].host.setup);
-        Some(Subject {
-            inventory: inventory.only(at),
-            cores,
-            memory,
-            lifecycle,
-            quick: arguments.quick,
-        })
+        let quick = arguments.quick;
+        Some(Subject { inventory: inventory.only(at), cores, memory, lifecycle, quick })
     };
     let subjects: Vec<_> = (0..inventory.targets.len()).filter_map(subject).collect();
     // A scenario that names no backend takes the calibration's, which is called `microvm`.

@@ -35,19 +35,11 @@ pub fn validate(Arguments { threads, out, json: as_json }: &Arguments) -> Result
     let mut lines = columns(
         &[head].into_iter().chain(validation.rows.iter().map(Row::cells)).collect::<Vec<_>>(),
     );
-    lines.extend([
-        String::new(),
-        validation.verdict(),
-        String::new(),
-        format!("Report: {}", out.join(folder::REPORT).display()),
-    ]);
+    let report = format!("Report: {}", out.join(folder::REPORT).display());
+    lines.extend([String::new(), validation.verdict(), String::new(), report]);
     print(&if *as_json { json } else { text(&lines) })?;
-    let off: Vec<_> = validation
-        .rows
-        .iter()
-        .filter(|row| row.within == Some(false))
-        .map(|row| row.id.as_str())
-        .collect();
+    let off = validation.rows.iter().filter(|row| row.within == Some(false));
+    let off: Vec<_> = off.map(|row| row.id.as_str()).collect();
     if off.is_empty() {
         Ok(())
     } else {

@@ -136,16 +136,11 @@ impl Generator {
                 .some_if(Cloud, &[("cloud", &["true", "'50%'"])]);
             self.some_if(Projects, &[("project", &["'lab'", "'team'"])])
                 .some_if(Pools, &[("pool", &["'warm'"])]);
-            let may_idle = self
-                .draft
-                .lines
-                .iter()
-                .any(|line| line.table == table && (line.key, line.value) == ("steps", "0"));
+            let mut own = self.draft.lines.iter().filter(|line| line.table == table);
+            let may_idle = own.any(|line| (line.key, line.value) == ("steps", "0"));
             if !self.draft.has(&table, "pool") && !may_idle {
-                self.some_if(
-                    Forks,
-                    &[("fork", if self.draft.has(&table, "steps") { FORK } else { &FORK[..2] })],
-                );
+                let forks = if self.draft.has(&table, "steps") { FORK } else { &FORK[..2] };
+                self.some_if(Forks, &[("fork", forks)]);
             }
             if self.uses(Jobs) && self.chance(0.6) {
                 self.open(format!("jobs.t{number}"))

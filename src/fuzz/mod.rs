@@ -81,22 +81,16 @@ fn run(draft: &Draft) -> Result<Verdict, Error> {
     let (requested, left) = (counts.requested, counts.unfinished);
     let ended = counts.completed + counts.rejected + counts.failed + counts.expired + left;
     Ok(if requested != ended {
-        Verdict::Faulty(
-            Fault::Invariant,
-            format!("{requested} sandboxes were requested, and {ended} ended"),
-        )
+        let what = format!("{requested} sandboxes were requested, and {ended} ended");
+        Verdict::Faulty(Fault::Invariant, what)
     } else if left > 0 && !draft.has("", "duration") {
-        Verdict::Faulty(
-            Fault::Undrained,
-            format!("{left} sandboxes still wait after every fault has healed"),
-        )
+        let what = format!("{left} sandboxes still wait after every fault has healed");
+        Verdict::Faulty(Fault::Undrained, what)
     } else if crate::presets::layers_from_text(&scenario.resolved().text)?.resolve()?.simulate()?
         != results.summary
     {
-        Verdict::Faulty(
-            Fault::Unrepeatable,
-            "a second run, of the resolved scenario, gave another summary".into(),
-        )
+        let what = "a second run, of the resolved scenario, gave another summary";
+        Verdict::Faulty(Fault::Unrepeatable, what.into())
     } else {
         Verdict::Sound
     })

@@ -123,19 +123,15 @@ impl Shortfalls {
             // A node that shrinks overcommits more, so that it still admits the same sandboxes.
             if count > 0 && Some(cores) != group.cores {
                 self.set(&["nodes", name, "cores"], cores);
-                self.set(
-                    &["nodes", name, "cpu_overcommit"],
-                    (capacity.cpu.count() / f64::from(cores)).ceil().min(1e9),
-                );
+                let overcommit = (capacity.cpu.count() / f64::from(cores)).ceil().min(1e9);
+                self.set(&["nodes", name, "cpu_overcommit"], overcommit);
             }
             // Half of what is free, since that changes from moment to moment.
             let mib = (free / 2 / u64::from(cpus) * u64::from(cores) / Bytes::MIB.0).max(1);
             if count > 0 && group.memory > Some(Bytes(mib * Bytes::MIB.0)) {
                 self.set(&["nodes", name, "memory"], format!("{mib}MiB"));
-                self.set(
-                    &["nodes", name, "memory_overcommit"],
-                    capacity.memory.0.div_ceil(mib * Bytes::MIB.0).min(1_000_000_000),
-                );
+                let overcommit = capacity.memory.0.div_ceil(mib * Bytes::MIB.0).min(1_000_000_000);
+                self.set(&["nodes", name, "memory_overcommit"], overcommit);
             }
         }
     }
@@ -157,18 +153,12 @@ impl Shortfalls {
             if is_own && setup.linux.is_some() && cpu.threads() > max_threads {
                 excess(format!("a `cpu` of {}", cpu.threads()), &["cpu"], max_threads.to_string());
             } else if threads > max_threads {
-                excess(
-                    format!("{threads} `threads`"),
-                    &["exec", "threads"],
-                    max_threads.to_string(),
-                );
+                let what = format!("{threads} `threads`");
+                excess(what, &["exec", "threads"], max_threads.to_string());
             }
             if is_own && memory > most_memory {
-                excess(
-                    format!("{} of `memory`", words::bytes(memory.0 as f64)),
-                    &["memory"],
-                    format!("{}MiB", most_memory.0 / Bytes::MIB.0),
-                );
+                let what = format!("{} of `memory`", words::bytes(memory.0 as f64));
+                excess(what, &["memory"], format!("{}MiB", most_memory.0 / Bytes::MIB.0));
             }
         }
     }

@@ -150,17 +150,14 @@ impl Measurements {
             ("reset", |of| &of.reset, resets),
         ];
         let measured = kinds.into_iter().filter(|(_, of, _)| !of(&self.alone).is_empty());
-        let infer =
-            |(name, operation, (under_load, seconds_each)): (_, Operation, (&[Sample], _))| {
-                let part = |of: fn(&Sample) -> f64| column(operation(&self.alone), of);
-                let cost = match under_load {
-                    [] => {
-                        Cost { launch: part(|s| s.launch), cpu: part(|s| s.cpu), ..Cost::default() }
-                    }
-                    _ => self.saturated(under_load, seconds_each).0,
-                };
-                (name, self.complete(cost, operation))
+        let infer = |(name, operation, (burst, seconds_each)): (_, Operation, (&[Sample], _))| {
+            let part = |of: fn(&Sample) -> f64| column(operation(&self.alone), of);
+            let cost = match burst {
+                [] => Cost { launch: part(|s| s.launch), cpu: part(|s| s.cpu), ..Cost::default() },
+                _ => self.saturated(burst, seconds_each).0,
             };
+            (name, self.complete(cost, operation))
+        };
         measured.map(infer).collect()
     }
 

@@ -35,17 +35,13 @@ pub fn difference(a: &Run, b: &Run) -> Option<String> {
             [Arrivals::Closed { .. }, other] | [other, Arrivals::Closed { .. }] => {
                 matches!(other, Arrivals::Trace(_))
             }
-            _ => our_times
-                .get(&at)
-                .into_iter()
-                .flatten()
-                .zip(their_times.get(&at).into_iter().flatten())
-                .all(|(a, b)| a == b),
+            _ => match (our_times.get(&at), their_times.get(&at)) {
+                (Some(ours), Some(theirs)) => ours.iter().zip(theirs).all(|(a, b)| a == b),
+                _ => true,
+            },
         };
-        let sandboxes = counts
-            .into_iter()
-            .chain(models.map(|model| length(&model.workloads[at].arrivals)))
-            .min();
+        let lengths = models.map(|model| length(&model.workloads[at].arrivals));
+        let sandboxes = counts.into_iter().chain(lengths).min();
         // How many requests a closed loop makes within a `duration` is a result, not an input.
         let [our_loop, their_loop] = models.map(|model| {
             let workload = &model.workloads[at];
@@ -114,13 +110,8 @@ fn ask_alike(scripts: [&Script; 2], index: u64) -> bool {
             let scratch = |step| script.exec(index, step, 1).portion.scratch;
             let step = |step| (script.think(index, step), work(step), scratch(step));
             let steps: Vec<_> = steps.clone().map(step).collect();
-            (
-                script.reserved(index),
-                lifetime,
-                (!repeats).then_some(count),
-                script.linger(index),
-                steps,
-            )
+            let count = (!repeats).then_some(count);
+            (script.reserved(index), lifetime, count, script.linger(index), steps)
         },
     );
     ours == theirs

@@ -40,11 +40,8 @@ impl StoreLayout {
                 });
             layout.growth = layout.growth.saturating_add(fetched.max().unwrap_or(0));
             layout.store = layout.store.saturating_add(all(shape.size));
-            layout.layer_sets.push(LayerSet {
-                shape: number,
-                variants: shape.variants,
-                size: shape.size,
-            });
+            let (variants, size) = (shape.variants, shape.size);
+            layout.layer_sets.push(LayerSet { shape: number, variants, size });
         }
         (!layout.layer_sets.is_empty() || writes > 0).then_some(layout)
     }

@@ -20,12 +20,9 @@ fn starts() -> Experiment {
     };
     let resume =
         start((1, false)).set("events.preemption={ pause = 'vms', at = '1s', for = '1s' }");
+    let starts = [(1, false), (1, true), (64, true), (5120, false)].map(start);
     Experiment {
-        trials: [(1, false), (1, true), (64, true), (5120, false)]
-            .map(start)
-            .into_iter()
-            .chain([resume])
-            .collect(),
+        trials: starts.into_iter().chain([resume]).collect(),
         rows: |runs| {
             let last = |run: usize| runs[run].figure("time_to_ready_s.max");
             vec![

@@ -56,12 +56,10 @@ enum Reference {
 impl Row {
     fn new(id: &str, simulated: f64, reference: Reference) -> Self {
         let is_saving = id.ends_with("_saving");
-        let (value, tolerance) = match reference {
-            Reference::Fitted(value) | Reference::Predicted(value) => {
-                (Some(value), if is_saving { 0.05 } else { 0.1 })
-            }
-            Reference::Theory(value) => (Some(value), 0.03),
-            Reference::Unknown => (None, if is_saving { 0.05 } else { 0.1 }),
+        let (value, tolerance) = match (reference, if is_saving { 0.05 } else { 0.1 }) {
+            (Reference::Fitted(value) | Reference::Predicted(value), usual) => (Some(value), usual),
+            (Reference::Theory(value), _) => (Some(value), 0.03),
+            (Reference::Unknown, usual) => (None, usual),
         };
         let error = value.map(|value| (simulated - value) / if is_saving { 1.0 } else { value });
         Self {
@@ -79,17 +77,10 @@ impl Row {
 
     /// Returns the row's id, the two figures, the error and the verdict.
     pub fn cells(&self) -> Vec<String> {
-        let figure = |value: f64| {
-            format!(
-                "{value:.*}",
-                if value >= 100.0 {
-                    0
-                } else if value >= 10.0 {
-                    1
-                } else {
-                    4
-                }
-            )
+        let figure = |value: f64| match value {
+            100.0.. => format!("{value:.0}"),
+            10.0.. => format!("{value:.1}"),
+            _ => format!("{value:.4}"),
         };
         let error = self.error.map(|error| match self.error_is_relative {
             true => format!("{:+.1}%", error * 100.0),
@@ -103,13 +94,8 @@ impl Row {
             (_, None) => "predicted",
         };
         let or_dash = |text: Option<String>| text.unwrap_or("–".into());
-        vec![
-            self.id.clone(),
-            figure(self.simulated),
-            or_dash(self.reference.map(figure)),
-            or_dash(error),
-            worth.into(),
-        ]
+        let reference = or_dash(self.reference.map(figure));
+        vec![self.id.clone(), figure(self.simulated), reference, or_dash(error), worth.into()]
     }
 }
 
@@ -117,11 +103,8 @@ impl Validation {
     pub const COLUMNS: [&str; 5] = ["Row", "Simulated", "Reference", "Error", ""];
 
     pub fn run(runner: Runner<'_>) -> Result<Self, Error> {
-        let experiments: Vec<_> =
-            [published::experiments(), hosts::experiments(), theory::experiments()]
-                .into_iter()
-                .flatten()
-                .collect();
+        let groups = [published::experiments(), hosts::experiments(), theory::experiments()];
+        let experiments: Vec<_> = groups.into_iter().flatten().collect();
         let trials: Vec<_> =
             experiments.iter().flat_map(|experiment| experiment.trials.clone()).collect();
         let outcomes =
@@ -132,13 +115,8 @@ impl Validation {
             rows.extend(of(own).into_iter().map(|row| Row { scenario: trials[0].file.0, ..row }));
         }
         let passed = rows.iter().all(|row| row.within != Some(false));
-        Ok(Self {
-            format: crate::study::FORMAT,
-            study: "validate",
-            passed,
-            rows,
-            runs: trials.into_iter().zip(outcomes).collect(),
-        })
+        let runs = trials.into_iter().zip(outcomes).collect();
+        Ok(Self { format: crate::study::FORMAT, study: "validate", passed, rows, runs })
     }
 
     pub fn verdict(&self) -> String {

@@ -47,14 +47,11 @@ fn layers() -> Experiment {
     Experiment {
         trials: ["mounted", "tar"].map(way).into(),
         rows: |runs| {
+            let write_ratio = written(&runs[1]) / written(&runs[0]);
             vec![
                 Row::new("layers.mount.minutes", minutes(&runs[0]), Fitted(45.0)),
                 Row::new("layers.tar.minutes", minutes(&runs[1]), Fitted(79.0)),
-                Row::new(
-                    "layers.tar.write_ratio",
-                    written(&runs[1]) / written(&runs[0]),
-                    Fitted(5.5),
-                ),
+                Row::new("layers.tar.write_ratio", write_ratio, Fitted(5.5)),
             ]
         },
     }

@@ -2,52 +2,28 @@
 
 use super::Reference::Theory;
 use super::trial::scenario;
-use super::{Experiment, Row, Trial};
+use super::{Experiment, Outcome, Row, Trial};
 
 pub(super) fn experiments() -> [Experiment; 4] {
-    let one = |file| vec![Trial::new(file, "")];
+    let one = |file, rows| Experiment { trials: vec![Trial::new(file, "")], rows };
     [
-        Experiment {
-            trials: one(scenario!("theory/erlang-b.toml")),
-            rows: |runs| {
-                vec![Row::new(
-                    "theory.erlang_b.rejected_share",
-                    runs[0].figure("sandboxes.rejected_share"),
-                    Theory(erlang_b(14, 10.0)),
-                )]
-            },
-        },
-        Experiment {
-            trials: one(scenario!("theory/erlang-c.toml")),
-            rows: |runs| {
-                vec![Row::new(
-                    "theory.erlang_c.wait_s",
-                    runs[0].figure("time_to_ready_s.mean"),
-                    Theory(erlang_c_wait(10, 7.0)),
-                )]
-            },
-        },
-        Experiment {
-            trials: one(scenario!("theory/processor-sharing.toml")),
-            rows: |runs| {
-                vec![Row::new(
-                    "theory.processor_sharing.time_s",
-                    runs[0].figure("exec_s.mean"),
-                    Theory(1.0 / (1.0 - 0.6)),
-                )]
-            },
-        },
-        Experiment {
-            trials: one(scenario!("theory/two-choices.toml")),
-            rows: |runs| {
-                vec![Row::new(
-                    "theory.two_choices.time_s",
-                    runs[0].figure("exec_s.mean"),
-                    Theory(two_choices(0.9)),
-                )]
-            },
-        },
+        one(scenario!("theory/erlang-b.toml"), |runs| {
+            row("erlang_b.rejected_share", runs, "sandboxes.rejected_share", erlang_b(14, 10.0))
+        }),
+        one(scenario!("theory/erlang-c.toml"), |runs| {
+            row("erlang_c.wait_s", runs, "time_to_ready_s.mean", erlang_c_wait(10, 7.0))
+        }),
+        one(scenario!("theory/processor-sharing.toml"), |runs| {
+            row("processor_sharing.time_s", runs, "exec_s.mean", 1.0 / (1.0 - 0.6))
+        }),
+        one(scenario!("theory/two-choices.toml"), |runs| {
+            row("two_choices.time_s", runs, "exec_s.mean", two_choices(0.9))
+        }),
     ]
+}
+
+fn row(id: &str, runs: &[Outcome], figure: &str, exact: f64) -> Vec<Row> {
+    vec![Row::new(&format!("theory.{id}"), runs[0].figure(figure), Theory(exact))]
 }
 
 fn erlang_b(places: u32, load: f64) -> f64 {

@@ -3,6 +3,7 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -24,12 +25,17 @@ const LONG: &str = r#"
 "#;
 
 pub fn has_firecracker(test: &str) -> bool {
-    let has_kvm = std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok();
-    let has_both = has_kvm && Command::new("firecracker").arg("--version").output().is_ok();
-    if !has_both {
-        skip(test, "its Firecracker part needs /dev/kvm, and `firecracker` on the PATH");
-    }
-    has_both
+    static MISSING: LazyLock<Option<&str>> = LazyLock::new(|| {
+        let has_kvm = std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok();
+        if !has_kvm || Command::new("firecracker").arg("--version").output().is_err() {
+            return Some("its Firecracker part needs /dev/kvm, and `firecracker` on the PATH");
+        }
+        // Only this finding skips a test, so that the tests still catch the doctor's other faults.
+        let findings = sandtable_real::doctor::examine(sandtable_real::Runtime::Firecracker);
+        let is_unfiltered = findings.iter().any(|it| it.detail.contains("has no seccomp filter"));
+        is_unfiltered.then_some("the `firecracker` on the PATH is a build with no seccomp filter")
+    });
+    MISSING.inspect(|why| skip(test, why)).is_none()
 }
 
 pub fn has_two_cores(test: &str) -> bool {

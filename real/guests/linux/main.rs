@@ -64,7 +64,7 @@ extern "C" fn start() -> ! {
 }
 
 impl Agent {
-    /// Waits for the host's next request. Meanwhile it reaps background jobs and drops their output.
+    /// Waits for the next request, and meanwhile reaps background jobs and drops their output.
     fn next_order(&mut self) -> (u8, u64) {
         loop {
             let [order, ended, output] = kernel::poll([self.host, self.endings, self.output[0]]);

@@ -41,10 +41,8 @@ impl AccessBudget {
         words([(RESERVE, access::reserved(room.0)), (GROW, resident.0)]).chain(mounts).collect()
     }
 
-    pub fn take(
-        &mut self,
-        Accesses { growth, scratch, reads }: &Accesses,
-    ) -> Result<Vec<u64>, String> {
+    pub fn take(&mut self, accesses: &Accesses) -> Result<Vec<u64>, String> {
+        let Accesses { growth, scratch, reads } = accesses;
         let is_read = |(left, read): (&u64, &Bytes)| read.0 <= *left;
         if growth.0.saturating_add(scratch.0) > self.memory
             || reads.len() > self.layers.len()

@@ -23,7 +23,7 @@ const PIPE: usize = 64 << 10;
 
 pub struct Child {
     state: State,
-    recent_output: Vec<u8>,
+    tail: Vec<u8>,
 }
 
 enum State {
@@ -63,13 +63,13 @@ impl<E: std::fmt::Display> From<E> for ProcessError {
 
 impl Child {
     pub fn new(launch: Launch) -> Self {
-        Self { state: State::Launching(launch), recent_output: Vec::new() }
+        Self { state: State::Launching(launch), tail: Vec::new() }
     }
 
     pub fn none() -> Self {
         Self {
             state: State::Exited { cpu: Span::ZERO, how: "no process".into() },
-            recent_output: Vec::new(),
+            tail: Vec::new(),
         }
     }
 
@@ -185,10 +185,10 @@ impl Child {
             self.state = State::Exited { cpu, how };
         }
         let State::Exited { how, .. } = &self.state else { unreachable!("it was reaped above") };
-        let recent_output = &self.recent_output[self.recent_output.len().saturating_sub(KEPT)..];
-        match printable(&String::from_utf8_lossy(recent_output)).trim() {
+        let tail = &self.tail[self.tail.len().saturating_sub(KEPT)..];
+        match printable(&String::from_utf8_lossy(tail)).trim() {
             "" => how.clone(),
-            recent_output => format!("{how}; its last output: {recent_output}"),
+            tail => format!("{how}; its last output: {tail}"),
         }
     }
 
@@ -208,9 +208,9 @@ impl Child {
     }
 
     fn keep(&mut self, output: &[u8]) -> &[u8] {
-        self.recent_output.drain(..self.recent_output.len().saturating_sub(KEPT));
-        self.recent_output.extend_from_slice(output);
-        &self.recent_output[self.recent_output.len() - output.len()..]
+        self.tail.drain(..self.tail.len().saturating_sub(KEPT));
+        self.tail.extend_from_slice(output);
+        &self.tail[self.tail.len() - output.len()..]
     }
 }
 
@@ -222,15 +222,8 @@ impl Running {
         rustix::io::ioctl_fionbio(&output, true)?;
         let exit = watch(exit, Interest::READABLE)?;
         let output = pipe::Receiver::from_owned_fd_unchecked(output.into())?;
-        Ok(Self {
-            workers: vec![process.id()],
-            process,
-            exit,
-            input,
-            output,
-            launch_cpu: cpu,
-            launch: took,
-        })
+        let workers = vec![process.id()];
+        Ok(Self { workers, process, exit, input, output, launch_cpu: cpu, launch: took })
     }
 
     fn cpu(&self) -> Span {

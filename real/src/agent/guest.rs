@@ -37,15 +37,9 @@ pub enum Kind {
 
 pub enum GuestCommand {
     /// Memory accesses and fixed work, encoded as `guests/` expects them, and then a wait.
-    Work {
-        access_words: Vec<u64>,
-        word: u64,
-        wait: Span,
-    },
-    Shell {
-        text: String,
-        max_output: Bytes,
-    },
+    Work { access_words: Vec<u64>, word: u64, wait: Span },
+    /// A shell command, which only a Linux guest runs.
+    Shell { text: String, max_output: Bytes },
 }
 
 pub struct Failure(pub Reason, pub String);
@@ -158,11 +152,8 @@ impl Guest {
 
     /// Returns the result of the shell command that has just ended, if there is one.
     pub fn take_shell_result(&mut self, child: &Child) -> Option<ShellResult> {
-        if let Kind::Linux(machine) = &mut self.kind {
-            machine.take_shell_result(child)
-        } else {
-            None
-        }
+        let Kind::Linux(machine) = &mut self.kind else { return None };
+        machine.take_shell_result(child)
     }
 
     async fn enter(

@@ -10,7 +10,8 @@ use sandtable_model::units::Bytes;
 use super::requirements::HostResources;
 use super::scratch;
 use crate::protocol::{Disk, Host, HostInfo, RELEASE};
-use sandtable_host::cgroup::{Cgroups, Limit};
+use sandtable_host::cgroup::{Cgroups, Limit, number};
+use sandtable_host::memory_budget;
 
 /// Surveys this host. The disk is that of `tmpdir`, or else of `$TMPDIR`.
 pub fn host(tmpdir: Option<&Path>) -> Host {
@@ -20,7 +21,7 @@ pub fn host(tmpdir: Option<&Path>) -> Host {
     let identity =
         format!("{} {}", boot.trim(), rustix::system::uname().nodename().to_string_lossy());
     let mut limits = Cgroups::of_this_process().limits();
-    limits.push(Limit { cgroup: None, memory: available_memory(), cores: None });
+    limits.push(Limit { cgroup: None, memory: memory_budget::of_host().map(Bytes), cores: None });
     Host {
         identity,
         cpus: cpus(),
@@ -34,16 +35,13 @@ pub fn host(tmpdir: Option<&Path>) -> Host {
 
 pub fn facts(resources: &HostResources) -> HostInfo {
     let firecracker = resources.firecracker.as_ref();
+    let image = resources.setup.linux.as_ref().map(|it| it.image.file_name().unwrap_or_default());
     HostInfo {
         kernel: kernel(),
-        cpu_model: field("/proc/cpuinfo", "model name").unwrap_or_else(|| "unknown".into()),
+        cpu_model: cpuinfo("model name").unwrap_or_else(|| "unknown".into()),
         runtime_version: firecracker.map_or(RELEASE, |it| &it.version).into(),
         work_rate: resources.work_rate,
-        image: resources
-            .setup
-            .linux
-            .as_ref()
-            .map(|it| it.image.file_name().unwrap_or_default().display().to_string()),
+        image: image.map(|name| name.display().to_string()),
     }
 }
 
@@ -65,8 +63,8 @@ pub fn room_in_files() -> u64 {
 /// Returns at most how many sandboxes the limits on processes allow, since other processes count
 /// too. A microVM has three threads of its own and two of the kernel's.
 pub fn room_in_processes() -> u64 {
-    let system = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"];
-    let system = system.into_iter().filter_map(|file| number(Path::new(file)));
+    let system = ["pid_max", "threads-max"].into_iter();
+    let system = system.filter_map(|file| number(Path::new("/proc/sys/kernel"), file));
     let cgroups = Cgroups::of_this_process().free_threads();
     let limits = system.chain(getrlimit(Resource::Nproc).current).chain(cgroups);
     limits.min().unwrap_or(u64::MAX) / 5
@@ -74,7 +72,7 @@ pub fn room_in_processes() -> u64 {
 
 /// The width of the CPU's physical addresses, less what memory encryption takes.
 pub fn address_bits() -> Option<u32> {
-    field("/proc/cpuinfo", "address sizes")?.split_once(" bits physical")?.0.parse().ok()
+    cpuinfo("address sizes")?.split_once(" bits physical")?.0.parse().ok()
 }
 
 /// Describes the file system that holds `folder`, or returns `None` if there is no such folder.
@@ -85,17 +83,8 @@ pub fn disk(folder: &Path) -> Option<Disk> {
     Some(Disk { folder: folder.display().to_string(), free, is_in_memory })
 }
 
-fn available_memory() -> Option<Bytes> {
-    let kib: u64 = field("/proc/meminfo", "MemAvailable")?.strip_suffix(" kB")?.parse().ok()?;
-    Some(Bytes(kib << 10))
-}
-
-fn number(file: &Path) -> Option<u64> {
-    fs::read_to_string(file).ok()?.trim().parse().ok()
-}
-
-fn field(file: &str, name: &str) -> Option<String> {
-    let text = fs::read_to_string(file).ok()?;
+fn cpuinfo(name: &str) -> Option<String> {
+    let text = fs::read_to_string("/proc/cpuinfo").ok()?;
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
     fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into())
 }

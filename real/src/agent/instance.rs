@@ -51,17 +51,8 @@ pub enum Source {
 
 impl<'a> Instance<'a> {
     pub fn new(node: &'a Shared, size: Size, budget: AccessBudget) -> Self {
-        let (child, guest) = (Child::none(), Guest::default());
-        Self {
-            node,
-            size,
-            budget,
-            child,
-            guest,
-            state: State::Destroyed,
-            files: None,
-            spent: Span::ZERO,
-        }
+        let (child, guest, state) = (Child::none(), Guest::default(), State::Destroyed);
+        Self { node, size, budget, child, guest, state, files: None, spent: Span::ZERO }
     }
 
     pub async fn start(&mut self, source: Source) -> Result<(), Failure> {

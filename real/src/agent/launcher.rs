@@ -99,12 +99,8 @@ impl Launcher {
         let (reply, receiver) = oneshot::channel();
         let wanted = Arc::new(());
         // A request that is skipped drops its sender, which `Launch::started` reports.
-        let _ = self.requests.send(LaunchRequest {
-            program,
-            priority,
-            wanted: Arc::downgrade(&wanted),
-            reply,
-        });
+        let request = LaunchRequest { program, priority, wanted: Arc::downgrade(&wanted), reply };
+        let _ = self.requests.send(request);
         Launch { reply: receiver, wanted: Some(wanted) }
     }
 }
@@ -208,14 +204,8 @@ fn spawn(guest: &File, program: Program, priority: Priority) -> io::Result<Launc
         }
     };
     let exit = pidfd_open(process.id(), PidfdFlags::empty())?;
-    Ok(Launched {
-        process,
-        exit,
-        input,
-        output,
-        cpu: thread_cpu() - before,
-        took: span(began.elapsed()),
-    })
+    let (cpu, took) = (thread_cpu() - before, span(began.elapsed()));
+    Ok(Launched { process, exit, input, output, cpu, took })
 }
 
 fn shim(guest: &File) -> Command {

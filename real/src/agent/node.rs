@@ -69,15 +69,10 @@ impl Node {
         Self { shared, all_ended }
     }
 
-    pub async fn populate_store(
-        &self,
-        layer_sets: Vec<LayerSet>,
-        room: Bytes,
-    ) -> Result<(), Refusal> {
+    pub async fn populate_store(&self, sets: Vec<LayerSet>, room: Bytes) -> Result<(), Refusal> {
         let tmpdir = self.shared.resources.setup.tmpdir.clone();
         let parent = tmpdir.unwrap_or_else(scratch::default_parent);
-        let populated =
-            self.shared.storage.set(Storage::populate_store(&parent, layer_sets, room).await?);
+        let populated = self.shared.storage.set(Storage::populate(&parent, sets, room).await?);
         populated.map_err(|_| Refusal::input("the store was stocked twice".into()))?;
         self.shared.report(Report::StorePopulated);
         Ok(())
@@ -105,7 +100,7 @@ impl Node {
             shared.under_way.borrow_mut().insert(id, sandbox);
             shared.pass(sandbox, message);
         };
-        let run_lifecycle_op =
+        let change =
             |id, sandbox, lifecycle| deliver(id, sandbox, Message::Lifecycle(op(id), lifecycle));
         match request {
             Request::Survey { .. }
@@ -118,11 +113,8 @@ impl Node {
             Request::Beat => {}
             Request::Create { op: id, sandbox, threads, memory, provision } => {
                 let size = shared.size(threads, memory, provision.room);
-                self.create(
-                    op(id),
-                    sandbox,
-                    size.and_then(|it| shared.boot_spec(None, it, provision)),
-                );
+                let spec = size.and_then(|size| shared.boot_spec(None, size, provision));
+                self.create(op(id), sandbox, spec);
             }
             Request::Restore { op: id, sandbox, template, provision } => {
                 let boot_spec = shared.boot_spec(Some(template), Size::default(), provision);
@@ -142,22 +134,17 @@ impl Node {
                 }
             }
             Request::Exec { op: id, sandbox, cpu, wait, threads, accesses } => {
-                deliver(
-                    id,
-                    sandbox,
-                    Message::Exec(op(id), Command::Work { cpu, wait, threads, accesses }),
-                );
+                let command = Command::Work { cpu, wait, threads, accesses };
+                deliver(id, sandbox, Message::Exec(op(id), command));
             }
             Request::Shell { op: id, sandbox, command: text, max_output } => {
                 deliver(id, sandbox, Message::Exec(op(id), Command::Shell { text, max_output }));
             }
-            Request::Snapshot { op, sandbox } => run_lifecycle_op(op, sandbox, Lifecycle::Snapshot),
-            Request::Pause { op, sandbox, swap } => {
-                run_lifecycle_op(op, sandbox, Lifecycle::Pause { swap })
-            }
-            Request::Resume { op, sandbox } => run_lifecycle_op(op, sandbox, Lifecycle::Resume),
+            Request::Snapshot { op, sandbox } => change(op, sandbox, Lifecycle::Snapshot),
+            Request::Pause { op, sandbox, swap } => change(op, sandbox, Lifecycle::Pause { swap }),
+            Request::Resume { op, sandbox } => change(op, sandbox, Lifecycle::Resume),
             Request::Reset { op, sandbox, template } => {
-                run_lifecycle_op(op, sandbox, Lifecycle::Reset { template });
+                change(op, sandbox, Lifecycle::Reset { template });
             }
             Request::Discard { op: id, snapshot } => {
                 let kept =
@@ -298,15 +285,8 @@ impl Shared {
         outcome: Outcome,
     ) {
         self.under_way.borrow_mut().remove(&op.id);
-        self.report(Report::Done {
-            op: op.id,
-            wall: span(op.received.elapsed()),
-            cpu,
-            launch,
-            outcome,
-            ran,
-            steal: self.steal.read(),
-        });
+        let (wall, steal) = (span(op.received.elapsed()), self.steal.read());
+        self.report(Report::Done { op: op.id, wall, cpu, launch, outcome, ran, steal });
     }
 
     pub fn report(&self, report: Report) {

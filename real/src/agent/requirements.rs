@@ -59,13 +59,9 @@ pub(super) async fn check_host(setup: Setup) -> (Vec<Finding>, Result<HostResour
             let gather = move || (GuestAssets::gather(&wanted, &folder, &mut checks), checks);
             (linux, checks) = tokio::task::spawn_blocking(gather).await.expect("it ran");
         }
-        let parts = found.zip(scratch);
-        firecracker = parts.map(|((binary, version), scratch)| Firecracker {
-            binary,
-            version,
-            scratch,
-            linux,
-        });
+        if let Some(((binary, version), scratch)) = found.zip(scratch) {
+            firecracker = Some(Firecracker { binary, version, scratch, linux });
+        }
         match firecracker.as_ref().map(|it| (it, &it.linux)) {
             Some((it, Some(assets))) => _ = checks.note("jail", jail(launcher, it, assets).await),
             Some((it, None)) if setup.linux.is_none() => {
@@ -82,13 +78,10 @@ pub(super) async fn check_host(setup: Setup) -> (Vec<Finding>, Result<HostResour
             let message = format!("the `{runtime}` runtime cannot run here: {detail}");
             Err(Refusal::host(message, fix.clone().unwrap_or_default()))
         }
-        (None, Some(launcher), Some(boot_timeout)) => Ok(HostResources {
-            setup,
-            launcher,
-            firecracker,
-            boot_timeout,
-            work_rate: clock::work_rate(),
-        }),
+        (None, Some(launcher), Some(boot_timeout)) => {
+            let work_rate = clock::work_rate();
+            Ok(HostResources { setup, launcher, firecracker, boot_timeout, work_rate })
+        }
         (None, ..) => unreachable!("a check that gives nothing notes a failure"),
     };
     (checks.0, resources)

@@ -54,7 +54,7 @@ pub async fn run(
             charged: Span::ZERO,
         };
         let mut going =
-            sandbox.run_cancellable(create, async |instance| instance.start(source).await).await;
+            sandbox.perform(create, async |instance| instance.start(source).await).await;
         let end = loop {
             match going {
                 Ok(()) => going = sandbox.step().await,
@@ -114,7 +114,7 @@ impl<'a> Sandbox<'a> {
                 Err(why) => self.node.done(op, failed(Reason::BadRequest, &why)),
             },
             Some(Message::Lifecycle(op, lifecycle)) => {
-                return self.run_lifecycle_op(op, lifecycle).await;
+                return self.change_state(op, lifecycle).await;
             }
             Some(Message::Cancel(id))
                 if self.command.as_ref().is_some_and(|(op, _)| op.id == id) =>
@@ -130,32 +130,27 @@ impl<'a> Sandbox<'a> {
         Ok(())
     }
 
-    async fn run_lifecycle_op(&mut self, op: Op, lifecycle: Lifecycle) -> Result<(), End> {
+    async fn change_state(&mut self, op: Op, lifecycle: Lifecycle) -> Result<(), End> {
         self.command = self.command.take().map(|(op, used)| (op, used + self.charge()));
         let (node, id, is_idle) = (self.node, self.id, self.command.is_none());
         let why = match lifecycle {
             Lifecycle::Pause { swap } if !swap || node.snapshots().is_ok_and(|it| it.swaps) => {
-                return self.run_cancellable(op, async |instance| instance.pause(swap).await).await;
+                return self.perform(op, async |instance| instance.pause(swap).await).await;
             }
             Lifecycle::Pause { .. } => "the node was not prepared for swapping".into(),
             Lifecycle::Resume => {
-                return self.run_cancellable(op, async |instance| instance.resume().await).await;
+                return self.perform(op, async |instance| instance.resume().await).await;
             }
             Lifecycle::Snapshot => match node.snapshots() {
                 Ok(_) if is_idle && self.instance.state == State::Running => {
-                    return self
-                        .run_cancellable(op, async |instance| instance.snapshot(id).await)
-                        .await;
+                    return self.perform(op, async |instance| instance.snapshot(id).await).await;
                 }
                 Ok(_) => "only a sandbox that runs and has no command takes a snapshot".into(),
                 Err(why) => why,
             },
             Lifecycle::Reset { template } => {
-                match node.boot_spec(
-                    template,
-                    self.instance.size,
-                    self.instance.budget.provision.clone(),
-                ) {
+                let Instance { size, budget, .. } = &self.instance;
+                match node.boot_spec(template, *size, budget.provision.clone()) {
                     Ok(BootSpec { source, size, budget }) => {
                         self.cancel(None);
                         let reset = async |instance: &mut Instance<'a>| {
@@ -163,7 +158,7 @@ impl<'a> Sandbox<'a> {
                             (instance.size, instance.budget) = (size, budget);
                             instance.start(source).await
                         };
-                        return self.run_cancellable(op, reset).await;
+                        return self.perform(op, reset).await;
                     }
                     Err(why) => why,
                 }
@@ -174,7 +169,7 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Runs `task` for `op` until it ends, or until a cancel or a stop interrupts it.
-    async fn run_cancellable(
+    async fn perform(
         &mut self,
         op: Op,
         task: impl AsyncFnOnce(&mut Instance<'a>) -> Result<(), Failure>,
@@ -215,11 +210,8 @@ impl<'a> Sandbox<'a> {
         match command {
             Command::Work { cpu, wait, threads, accesses } => {
                 let word = self.word(cpu, threads)?;
-                Ok(GuestCommand::Work {
-                    access_words: self.instance.budget.take(&accesses)?,
-                    word,
-                    wait,
-                })
+                let access_words = self.instance.budget.take(&accesses)?;
+                Ok(GuestCommand::Work { access_words, word, wait })
             }
             Command::Shell { .. } if !self.instance.guest.has_shell() => {
                 Err("only a Linux guest runs a shell command".into())

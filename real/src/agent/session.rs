@@ -19,28 +19,26 @@ pub async fn serve_coordinator(
     let mut input = Input::new();
     let Some((line, _)) = input.line().await else { return Ok(()) };
     let mut lines = Lines { input, number: 1, first: None, awaited_since: &Cell::new(None) };
-    let (heartbeat_timeout, tmpdir) = match opening(&line)? {
-        Request::Survey { heartbeat_timeout, tmpdir, .. } => {
-            (Duration::from_nanos(heartbeat_timeout.0), tmpdir)
-        }
+    let (timeout, tmpdir) = match opening(&line)? {
+        Request::Survey { heartbeat_timeout, tmpdir, .. } => (heartbeat_timeout, tmpdir),
         request => {
             lines.first = Some(request);
             return serve(slot, lines, reports).await;
         }
     };
     let _ = reports.send(Report::Surveyed { host: host::host(tmpdir.as_deref()) });
-    let awaited_since = lines.awaited_since;
+    let (timeout, awaited_since) = (Duration::from_nanos(timeout.0), lines.awaited_since);
     let beat = async {
-        while awaited_since.get().is_none_or(|since| since.elapsed() < heartbeat_timeout) {
+        while awaited_since.get().is_none_or(|since| since.elapsed() < timeout) {
             let _ = reports.send(Report::Beat);
-            tokio::time::sleep(heartbeat_timeout / HEARTBEATS).await;
+            tokio::time::sleep(timeout / HEARTBEATS).await;
         }
     };
     tokio::select! {
         biased;
         result = serve(slot, lines, reports) => result,
         () = beat => Err(Refusal::host(
-            format!("the agent heard nothing from the coordinator for {heartbeat_timeout:?}"),
+            format!("the agent heard nothing from the coordinator for {timeout:?}"),
             "raise `lost_after` in the hosts file".into(),
         )),
     }

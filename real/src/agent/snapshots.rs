@@ -61,9 +61,8 @@ impl Snapshots {
             Refusal::host(format!("{folder} cannot hold snapshots: {why}"), help.into())
         };
         if swaps && super::host::disk(home).is_some_and(|disk| disk.is_in_memory) {
-            return Err(refuse(
-                "it is a tmpfs, so memory that is swapped out would stay in RAM".into(),
-            ));
+            let why = "it is a tmpfs, so memory that is swapped out would stay in RAM";
+            return Err(refuse(why.into()));
         }
         scratch::require_room(home, room, "they").map_err(refuse)?;
         fs::create_dir_all(home.join(SNAPSHOTS)).map_err(|error| refuse(error.to_string()))?;
@@ -122,10 +121,8 @@ impl Snapshots {
     /// Copies Firecracker's files from the snapshot called `name`, and returns the CPU time used.
     pub async fn copy(&self, name: &str, to: &Snapshot) -> io::Result<Span> {
         let open = |file| {
-            io::Result::Ok((
-                File::open(self.home.join(name).join(file))?,
-                File::create(to.path.join(file))?,
-            ))
+            let from = File::open(self.home.join(name).join(file))?;
+            io::Result::Ok((from, File::create(to.path.join(file))?))
         };
         let (files, wanted) = ([open(STATE)?, open(MEMORY)?], Arc::new(()));
         let want = Arc::downgrade(&wanted);

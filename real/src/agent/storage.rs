@@ -24,7 +24,7 @@ use crate::protocol::{CHUNK, LayerSet, Mount};
 pub struct Storage {
     scratch: Scratch,
     /// The layers of the store, by their shape.
-    layer_sets: HashMap<u32, LayerSet>,
+    sets: HashMap<u32, LayerSet>,
     io_thread: mpsc::Sender<IoTask>,
 }
 
@@ -39,23 +39,21 @@ const ALIGNMENT: u64 = 2 << 20;
 
 impl Storage {
     /// Writes every layer of the store, if `parent` has `room`.
-    pub async fn populate_store(
+    pub async fn populate(
         parent: &Path,
-        layer_sets: Vec<LayerSet>,
+        sets: Vec<LayerSet>,
         room: Bytes,
     ) -> Result<Self, Refusal> {
         let refuse = |why: String| {
             let help = "free some space there, set TMPDIR to a larger disk, or make the layers \
                         smaller or fewer";
-            Refusal::host(
-                format!("{} cannot hold the layers: {why}", parent.display()),
-                help.into(),
-            )
+            let message = format!("{} cannot hold the layers: {why}", parent.display());
+            Refusal::host(message, help.into())
         };
         scratch::require_room(parent, room, "the store, caches and writes").map_err(refuse)?;
         let populated = async {
-            let storage = Self::new(parent, &layer_sets)?;
-            for LayerSet { shape, variants, size } in layer_sets {
+            let storage = Self::new(parent, &sets)?;
+            for LayerSet { shape, variants, size } in sets {
                 for variant in 0..variants {
                     storage.make(Layer { shape, variant }, size).await?;
                 }
@@ -71,11 +69,8 @@ impl Storage {
     }
 
     pub fn size(&self, layer: Layer) -> Option<Bytes> {
-        let layer_set = self
-            .layer_sets
-            .get(&layer.shape)
-            .filter(|layer_set| layer.variant < layer_set.variants);
-        layer_set.map(|layer_set| layer_set.size)
+        let set = self.sets.get(&layer.shape).filter(|set| layer.variant < set.variants);
+        set.map(|set| set.size)
     }
 
     /// Returns the file that a guest is to map. The path is relative, so that it is valid UTF-8.
@@ -128,7 +123,7 @@ impl Storage {
         }))
     }
 
-    fn new(parent: &Path, layer_sets: &[LayerSet]) -> io::Result<Self> {
+    fn new(parent: &Path, sets: &[LayerSet]) -> io::Result<Self> {
         let scratch = Scratch::new(parent, &[])?;
         [STORE, CACHE].iter().try_for_each(|it| fs::create_dir_all(scratch.layers().join(it)))?;
         let (io_thread, tasks) = mpsc::channel::<IoTask>();
@@ -136,11 +131,7 @@ impl Storage {
             let mut buffer = vec![1; CHUNK.0 as usize];
             tasks.iter().for_each(|task| task(&mut buffer));
         })?;
-        Ok(Self {
-            scratch,
-            layer_sets: layer_sets.iter().map(|it| (it.shape, *it)).collect(),
-            io_thread,
-        })
+        Ok(Self { scratch, sets: sets.iter().map(|it| (it.shape, *it)).collect(), io_thread })
     }
 
     /// Writes one layer of the store, a chunk at a time, so that a shutdown can interrupt it.
@@ -192,7 +183,7 @@ pub async fn ended(pending: PendingIo) -> io::Result<Span> {
     pending.await.unwrap_or_else(|_| Err(io::Error::other("the thread that moves bytes is gone")))
 }
 
-/// Tells one layer's contents from another's.
+/// Returns the seed of a layer's contents, which differs between layers.
 pub fn seed(layer: Layer) -> u64 {
     (u64::from(layer.shape) << 32 | u64::from(layer.variant)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         >> 16

@@ -167,14 +167,9 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         journal: impl Write,
     ) -> Result<(), Fault> {
         let Self { links, prepared, inbox, keep_going, executor, .. } = &mut self;
-        let session = Session::begin(
-            (scenario, client),
-            threads,
-            prepared,
-            links.values_mut(),
-            journal,
-            header,
-        )?;
+        let links = links.values_mut();
+        let session =
+            Session::begin((scenario, client), threads, prepared, links, journal, header)?;
         executor.block_on(session.run(inbox, keep_going))
     }
 

@@ -10,7 +10,7 @@ use sandtable_model::resources::{Bandwidth, NodeStorage};
 use sandtable_model::units::{Span, Time};
 
 pub(super) struct Pacer {
-    /// The capacities of the store, then each node's ingress, disk and egress. No limit is infinity.
+    /// The capacities of the store, then each node's ingress, disk and egress. Any may be infinite.
     links: Vec<Bandwidth>,
     /// The store's bandwidth when no event throttles it.
     store: Bandwidth,
@@ -73,12 +73,12 @@ impl Pacer {
         }
     }
 
-    /// Returns when a transfer reaches `bytes` at its present rate. That is not after now if it has.
+    /// Returns when a transfer reaches `bytes` at its present rate. It is by now if it has.
     pub fn reaches(&self, id: u64, bytes: u64) -> Time {
         self.flows[&id].reaches(bytes as f64, self.now)
     }
 
-    /// Sets rates by progressive filling: the bottleneck is shared evenly, then the next, and so on.
+    /// Sets rates by progressive filling: the bottleneck is shared evenly, and then the next.
     fn share(&mut self) {
         self.flows.values_mut().for_each(|flow| flow.rate = 0.0);
         let is_open = |flow: &&mut Flow| flow.begins <= self.now && flow.moved < flow.bytes;

@@ -59,13 +59,8 @@ impl<C: Client> JournaledDriver<C> {
         let of_event = match event {
             Event::Done(Completion { op, work, result, .. }) => {
                 self.started.remove(&op).map(|(label, operation, began)| {
-                    Record::Finished(Finished {
-                        label,
-                        operation,
-                        took: now - began,
-                        work,
-                        failure: result.err(),
-                    })
+                    let (took, failure) = (now - began, result.err());
+                    Record::Finished(Finished { label, operation, took, work, failure })
                 })
             }
             Event::NodeLost(node) => Some(Record::NodeLost(node)),
@@ -74,12 +69,8 @@ impl<C: Client> JournaledDriver<C> {
         };
         let line =
             Line { now, annotations, facts: Vec::from_iter(of_event), event, calls: Vec::new() };
-        let mut writer = LineWriter {
-            line,
-            sandboxes: &mut self.sandboxes,
-            started: &mut self.started,
-            observer,
-        };
+        let (sandboxes, started) = (&mut self.sandboxes, &mut self.started);
+        let mut writer = LineWriter { line, sandboxes, started, observer };
         let was_over = event != Event::Begin && self.driver.is_over();
         self.driver.handle(now, event, &mut writer)?;
         self.driver.check_size()?;
@@ -110,18 +101,15 @@ impl World for LineWriter<'_, &mut dyn Observer> {
     fn record(&mut self, fact: Fact<'_>) {
         self.observer.observe(self.line.now, fact);
         let Some(record) = Record::of(fact) else { return };
-        if let Some(subject) =
-            if let Fact::Member { member, .. } = fact { Some(member) } else { fact.subject() }
-        {
+        let member = if let Fact::Member { member, .. } = fact { Some(member) } else { None };
+        if let Some(subject) = member.or(fact.subject()) {
             let known = self.sandboxes.remove(&subject.id);
             let sandbox =
                 Sandbox::of(subject, known.map_or(subject.commands, |it| it.first_command));
             self.line.facts.extend((known != Some(sandbox)).then_some(Record::Sandbox(sandbox)));
-            if !matches!(
-                record,
-                Record::Moved { to: State::Ended, .. } | Record::Member { to: State::Ended, .. }
-            ) {
-                self.sandboxes.insert(subject.id, sandbox);
+            match record {
+                Record::Moved { to, .. } | Record::Member { to, .. } if to == State::Ended => {}
+                _ => _ = self.sandboxes.insert(subject.id, sandbox),
             }
         }
         self.line.facts.push(record);

@@ -134,14 +134,11 @@ impl RecordedWorld {
                 return Err(lines.garbled("it cannot follow the line before it"));
             }
             world.end = (now, line);
-            let mut report = |due, annotations| {
-                _ = world.due.insert((now, Turn::Report, line), (due, annotations))
-            };
+            let mut report = |due, it| _ = world.due.insert((now, Turn::Report, line), (due, it));
             match event {
                 Event1::Begin => {
-                    _ = world
-                        .due
-                        .insert((now, Turn::Instant, 0), (Due::Event(Event::Begin), annotations))
+                    let due = (Due::Event(Event::Begin), annotations);
+                    world.due.insert((now, Turn::Instant, 0), due);
                 }
                 Event1::Timer(_) => world.of_timers.push_back(annotations),
                 Event1::Done { op, phases, work, failure } => {
@@ -156,10 +153,10 @@ impl RecordedWorld {
                     world.actions[position].end =
                         Some(End { line, at: now, completion, annotations });
                 }
-                Event1::Died(id) => labels
-                    .get(&id)
-                    .into_iter()
-                    .for_each(|it| report(Due::Died(*it), annotations.clone())),
+                Event1::Died(id) if labels.contains_key(&id) => {
+                    report(Due::Died(labels[&id]), annotations)
+                }
+                Event1::Died(_) => {}
                 Event1::NodeLost(node) => report(Due::Event(Event::NodeLost(node)), annotations),
                 Event1::Halt(None) => report(Due::Event(Event::Stuck), annotations),
                 Event1::Halt(reason) => report(Due::Event(Event::Halt(reason)), annotations),
@@ -168,11 +165,8 @@ impl RecordedWorld {
                 let label = Label { workload: action.workload, index: action.index };
                 labels.extend((op.kind == "create").then_some((op.sandbox, label)));
                 under_way.insert(op, world.actions.len());
-                world
-                    .unplayed
-                    .entry((label, operation(&action.task)))
-                    .or_default()
-                    .push_back(world.actions.len());
+                let key = (label, operation(&action.task));
+                world.unplayed.entry(key).or_default().push_back(world.actions.len());
                 world.actions.push(Recorded { line, node, began: now, end: None });
             }
         }
@@ -248,11 +242,8 @@ impl RecordedWorld {
 
     fn start(&mut self, node: NodeId, op: OpId, action: Action, now: Time) {
         let key = (action.label, Operation::of(op, action.task));
-        let recorded = self
-            .unplayed
-            .get_mut(&key)
-            .and_then(VecDeque::pop_front)
-            .map(|at| &mut self.actions[at]);
+        let position = self.unplayed.get_mut(&key).and_then(VecDeque::pop_front);
+        let recorded = position.map(|at| &mut self.actions[at]);
         if self.difference.is_none()
             && recorded.as_ref().is_none_or(|it| (it.node, it.began) != (node, now))
         {
@@ -260,15 +251,13 @@ impl RecordedWorld {
             if recorded.is_none() && now == self.end.0 {
                 return;
             }
-            let then = recorded
-                .as_ref()
-                .map_or("nothing more".into(), |it| describe(key, it.node, it.began));
+            let then = recorded.as_ref().map(|it| describe(key, it.node, it.began));
+            let then = then.unwrap_or("nothing more".into());
             let line = recorded.as_ref().map_or(self.end.1, |it| it.line);
             self.difference = Some(Fault::Diverged { line, now: describe(key, node, now), then });
         }
-        let (took, line, completion, annotations) = match recorded
-            .map(|it| (it.began, it.end.take()))
-        {
+        let recorded = recorded.map(|it| (it.began, it.end.take()));
+        let (took, line, completion, annotations) = match recorded {
             Some((began, Some(End { line, at, completion, annotations }))) => {
                 (at - began, line, completion, annotations)
             }
@@ -278,19 +267,13 @@ impl RecordedWorld {
                     if let Task::Exec(spec) = action.task { spec.work.alone() } else { Span::ZERO };
                 let mut completion = Completion::succeeded(op, Span::ZERO);
                 completion.phases.wait = alone.max(Span::MILLISECOND);
-                (
-                    completion.phases.wait,
-                    self.end.1 + self.serial,
-                    completion,
-                    Annotations::default(),
-                )
+                let line = self.end.1 + self.serial;
+                (completion.phases.wait, line, completion, Annotations::default())
             }
         };
         let turn = if took == Span::ZERO { Turn::Instant } else { Turn::Report };
-        self.due.insert(
-            (now + took, turn, line),
-            (Due::Event(Event::Done(Completion { op, ..completion })), annotations),
-        );
+        let due = Due::Event(Event::Done(Completion { op, ..completion }));
+        self.due.insert((now + took, turn, line), (due, annotations));
     }
 }
 

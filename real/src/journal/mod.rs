@@ -201,11 +201,8 @@ pub fn replay<C: Client>(
             now = stored.now;
             let line = journaled.play(now, stored.event, stored.annotations, &mut observer)?;
             line.calls.iter().filter_map(Call::effect).for_each(|effect| owed.add(effect));
-            let ours = line
-                .calls
-                .iter()
-                .map(|call| json!(call))
-                .chain(line.facts.iter().map(|it| json!(it)));
+            let calls = line.calls.iter().map(|call| json!(call));
+            let ours = calls.chain(line.facts.iter().map(|it| json!(it)));
             let theirs = stored.calls.into_iter().chain(stored.facts.iter().map(|it| json!(it)));
             require_same(ours, theirs, lines.number())?;
             count(&line).map_err(|why| lines.garbled(why))?;

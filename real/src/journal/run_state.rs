@@ -37,7 +37,7 @@ impl<'a> RunState<'a> {
         Self { scenario, now, sandboxes, batches, lost_nodes, cut_short: None, is_over: false }
     }
 
-    /// Applies one line's records, or fails with the reason why they cannot follow the earlier ones.
+    /// Applies one line's records, or says why they cannot follow the earlier ones.
     pub fn fold(
         &mut self,
         now: Time,
@@ -67,18 +67,14 @@ impl<'a> RunState<'a> {
             row.life.outcome = Reason::CoordinatorLost.outcome();
             let (sandbox, from, to) = (row.subject(), row.state, State::Ended);
             for (&number, &(issued, alone)) in &row.open {
-                observer.observe(
-                    self.now,
-                    Fact::Command { sandbox, number, issued, alone, finished: false },
-                );
+                let fact = Fact::Command { sandbox, number, issued, alone, finished: false };
+                observer.observe(self.now, fact);
             }
-            observer.observe(
-                self.now,
-                match self.scenario.pool_of(sandbox.workload) {
-                    Some(_) => Fact::Member { member: sandbox, from, to },
-                    None => Fact::Moved { sandbox, from, to },
-                },
-            );
+            let fact = match self.scenario.pool_of(sandbox.workload) {
+                Some(_) => Fact::Member { member: sandbox, from, to },
+                None => Fact::Moved { sandbox, from, to },
+            };
+            observer.observe(self.now, fact);
         }
         Some(Reason::CoordinatorLost)
     }
@@ -93,13 +89,8 @@ impl<'a> RunState<'a> {
                 let life = Life::new(sandbox.cpu, sandbox.memory, now);
                 let (state, commands, open) =
                     (State::Ended, sandbox.first_command, BTreeMap::new());
-                let row = self.sandboxes.entry(sandbox.id).or_insert(Row {
-                    sandbox,
-                    life,
-                    state,
-                    commands,
-                    open,
-                });
+                let new = Row { sandbox, life, state, commands, open };
+                let row = self.sandboxes.entry(sandbox.id).or_insert(new);
                 (row.life.cpu, row.life.memory, row.life.outcome) =
                     (sandbox.cpu, sandbox.memory, sandbox.outcome);
                 row.sandbox = sandbox;
@@ -168,15 +159,9 @@ impl<'a> RunState<'a> {
 
 impl Row {
     fn subject(&self) -> Subject<'_> {
-        let (Sandbox { id, label, node, .. }, commands) = (self.sandbox, self.commands);
-        Subject {
-            id,
-            workload: label.workload,
-            index: label.index,
-            node,
-            commands,
-            life: &self.life,
-        }
+        let (Sandbox { id, label, node, .. }, life) = (self.sandbox, &self.life);
+        let (workload, index) = (label.workload, label.index);
+        Subject { id, workload, index, node, commands: self.commands, life }
     }
 
     /// Returns whether the record could follow the sandbox's earlier ones.

@@ -17,11 +17,11 @@ pub fn by_default_root_jails_each_vm_under_a_user_of_its_own(runtime: Runtime) {
     if !rustix::process::geteuid().is_root() || !works(&["jailer", "--version"]) {
         return eprintln!("skipped: the jailer's test needs root, and `jailer` on the PATH");
     }
-    let site = Site::new();
-    let (agent, vms) = two_vms(&site, &[], runtime);
+    let host = TestHost::new();
+    let (agent, vms) = two_vms(&host, &[], runtime);
     let [first, second] = vms.map(|vm| folder(vm).metadata().unwrap().uid());
     assert!(first != second && first > 65535 && second > 65535, "{first} {second}");
-    assert_confined(&site, agent, vms, runtime);
+    assert_confined(&host, agent, vms, runtime);
 }
 
 pub fn any_other_user_gets_a_user_namespace(runtime: Runtime) {
@@ -30,10 +30,10 @@ pub fn any_other_user_gets_a_user_namespace(runtime: Runtime) {
     if !works(&["unshare", "-rm", "true"]) {
         return eprintln!("skipped: the test of a user namespace needs `unshare -rm` to work");
     }
-    let site = Site::new();
-    let (agent, vms) = two_vms(&site, wrapper, runtime);
+    let host = TestHost::new();
+    let (agent, vms) = two_vms(&host, wrapper, runtime);
     assert_apart("user", [agent.process.id(), vms[0], vms[1]]);
-    assert_confined(&site, agent, vms, runtime);
+    assert_confined(&host, agent, vms, runtime);
 }
 
 pub fn a_vm_that_cannot_be_confined_is_refused(runtime: Runtime) {
@@ -42,14 +42,14 @@ pub fn a_vm_that_cannot_be_confined_is_refused(runtime: Runtime) {
     if !works(&[&wrapper[..], &["true"]].concat()) {
         return eprintln!("skipped: the test of a refused jail needs `unshare -r` to work");
     }
-    let site = Site::new();
-    let mut agent = greet(&site, &wrapper, runtime);
+    let host = TestHost::new();
+    let mut agent = greet(&host, &wrapper, runtime);
     assert!(agent.refusal(3).contains("does not start in a user namespace"));
-    site.assert_nothing_is_left(&[]);
+    host.assert_nothing_is_left(&[]);
 }
 
 /// Also stops the first microVM, and kills the agent while the second is paused.
-fn assert_confined(site: &Site, mut agent: Agent, vms: [u32; 2], runtime: Runtime) {
+fn assert_confined(host: &TestHost, mut agent: Agent, vms: [u32; 2], runtime: Runtime) {
     for kind in ["mnt", "net", "pid", "ipc", "uts"] {
         assert_apart(kind, [agent.process.id(), vms[0], vms[1]]);
     }
@@ -79,8 +79,8 @@ fn assert_confined(site: &Site, mut agent: Agent, vms: [u32; 2], runtime: Runtim
     signal(vms[1], Signal::STOP);
     drop(agent);
     until("the microVM dies with its agent", || !processes.iter().any(|id| is_alive(*id)));
-    greet(site, &[], runtime).close();
-    site.assert_nothing_is_left(&processes);
+    greet(host, &[], runtime).close();
+    host.assert_nothing_is_left(&processes);
     assert!(!is_there(1));
 }
 
@@ -89,8 +89,8 @@ fn assert_apart(kind: &str, processes: [u32; 3]) {
     assert!(a != b && b != c && a != c, "they share a {kind} namespace");
 }
 
-fn greet(site: &Site, wrapper: &[&str], runtime: Runtime) -> Agent {
-    let image = site.tmp().with_file_name("image");
+fn greet(host: &TestHost, wrapper: &[&str], runtime: Runtime) -> Agent {
+    let image = host.tmp().with_file_name("image");
     fs::create_dir_all(&image).unwrap();
     fs::copy(concat!(env!("OUT_DIR"), "/probe"), image.join("vmlinux")).unwrap();
     fs::write(image.join("image.json"), r#"{"sandtable_image": 1}"#).unwrap();
@@ -99,13 +99,13 @@ fn greet(site: &Site, wrapper: &[&str], runtime: Runtime) -> Agent {
     }
     let linux = Some(Linux { image, scratch: Bytes(16 << 20), jailer: None });
     let setup = Setup { linux, ..runtime.into() };
-    let mut agent = Agent::spawn(&mut site.through(wrapper));
+    let mut agent = Agent::spawn(&mut host.through(wrapper));
     agent.send(Request::Hello { version: VERSION, setup, cpus: doctor::host().cpus });
     agent
 }
 
-fn two_vms(site: &Site, wrapper: &[&str], runtime: Runtime) -> (Agent, [u32; 2]) {
-    let mut agent = greet(site, wrapper, runtime);
+fn two_vms(host: &TestHost, wrapper: &[&str], runtime: Runtime) -> (Agent, [u32; 2]) {
+    let mut agent = greet(host, wrapper, runtime);
     let report = agent.next();
     assert!(matches!(report, Some(Report::Ready { .. })), "{report:?}");
     let is_vcpu = |thread: &PathBuf| {

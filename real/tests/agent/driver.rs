@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 pub const HOUR: Span = Span(3600 * Span::SECOND.0);
 
 /// A `TMPDIR`, and a folder at the head of `PATH`.
-pub struct Site(TempDir);
+pub struct TestHost(TempDir);
 
 pub struct Agent {
     pub process: Child,
@@ -34,11 +34,11 @@ pub struct Done {
     pub outcome: Outcome,
 }
 
-impl Site {
+impl TestHost {
     pub fn new() -> Self {
-        let site = Self(TempDir::new().unwrap());
-        fs::create_dir(site.tmp()).unwrap();
-        site
+        let host = Self(TempDir::new().unwrap());
+        fs::create_dir(host.tmp()).unwrap();
+        host
     }
 
     pub fn tmp(&self) -> PathBuf {

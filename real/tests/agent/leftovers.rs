@@ -12,8 +12,8 @@ use sandtable_real::{Runtime, doctor};
 use crate::driver::*;
 
 /// An agent with sandbox 1 idle, 2 working in operation 12, and 3 waiting in operation 13.
-fn busy(site: &Site, runtime: Runtime) -> (Agent, Vec<u32>) {
-    let mut agent = site.start(runtime);
+fn busy(host: &TestHost, runtime: Runtime) -> (Agent, Vec<u32>) {
+    let mut agent = host.start(runtime);
     for sandbox in 1..=3 {
         agent.succeed(create(0, sandbox));
     }
@@ -22,7 +22,7 @@ fn busy(site: &Site, runtime: Runtime) -> (Agent, Vec<u32>) {
     agent.succeed(exec(0, 1, Span::ZERO, Span::ZERO));
     let processes = agent.sandboxes();
     assert_eq!(processes.len(), 3);
-    assert_eq!(site.sockets(), if runtime == Runtime::Firecracker { 3 } else { 0 });
+    assert_eq!(host.sockets(), if runtime == Runtime::Firecracker { 3 } else { 0 });
     (agent, processes)
 }
 
@@ -37,40 +37,40 @@ fn cancelled(reports: Vec<Report>) -> Vec<u64> {
 }
 
 pub fn closing_the_input_cancels_and_destroys_everything(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, processes) = busy(&site, runtime);
+    let host = TestHost::new();
+    let (mut agent, processes) = busy(&host, runtime);
     // A coordinator that is killed may leave half a line.
     agent.write(br#"{"type":"st"#);
     assert_eq!(cancelled(agent.close()), [12, 13]);
-    site.assert_nothing_is_left(&processes);
+    host.assert_nothing_is_left(&processes);
 }
 
 pub fn closing_the_output_destroys_everything(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, processes) = busy(&site, runtime);
+    let host = TestHost::new();
+    let (mut agent, processes) = busy(&host, runtime);
     agent.output = None;
     until("the agent notices", || {
         agent.send(stop(0, 9));
         !is_alive(agent.process.id())
     });
     assert_eq!(agent.status(), Some(0));
-    site.assert_nothing_is_left(&processes);
+    host.assert_nothing_is_left(&processes);
 }
 
 pub fn sigterm_and_sighup_destroy_everything(runtime: Runtime) {
     for which in [Signal::TERM, Signal::HUP] {
-        let site = Site::new();
-        let (mut agent, processes) = busy(&site, runtime);
+        let host = TestHost::new();
+        let (mut agent, processes) = busy(&host, runtime);
         signal(agent.process.id(), which);
         assert_eq!(agent.status(), Some(0));
         assert_eq!(cancelled(agent.close()), [12, 13]);
-        site.assert_nothing_is_left(&processes);
+        host.assert_nothing_is_left(&processes);
     }
 }
 
 pub fn ctrl_c_touches_nothing(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, _) = busy(&site, runtime);
+    let host = TestHost::new();
+    let (mut agent, _) = busy(&host, runtime);
     // As a terminal does, to the whole group.
     kill_process_group(Pid::from_child(&agent.process), Signal::INT).unwrap();
     agent.succeed(exec(0, 1, ms(1), ms(20)));
@@ -78,19 +78,19 @@ pub fn ctrl_c_touches_nothing(runtime: Runtime) {
 }
 
 pub fn a_killed_agent_takes_its_sandboxes_along(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, processes) = busy(&site, runtime);
+    let host = TestHost::new();
+    let (mut agent, processes) = busy(&host, runtime);
     agent.process.kill().unwrap();
     assert_eq!(agent.status(), None);
     until("the sandboxes are gone", || !processes.iter().any(|&id| is_alive(id)));
     // Any agent sweeps, whatever its runtime.
-    site.start(Runtime::Process).close();
-    site.assert_nothing_is_left(&processes);
+    host.start(Runtime::Process).close();
+    host.assert_nothing_is_left(&processes);
 }
 
 pub fn a_death_is_reported_once(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, processes) = busy(&site, runtime);
+    let host = TestHost::new();
+    let (mut agent, processes) = busy(&host, runtime);
     processes.iter().for_each(|&id| signal(id, Signal::KILL));
     let mut reports = [(); 3].map(|()| match agent.next().unwrap() {
         Report::Died { sandbox, detail } => (sandbox, detail),
@@ -102,16 +102,16 @@ pub fn a_death_is_reported_once(runtime: Runtime) {
     reports.sort();
     assert_eq!(reports.each_ref().map(|(id, _)| *id), [1, 12, 13]);
     assert!(reports.iter().all(|(_, detail)| detail.contains("SIGKILL")), "{reports:?}");
-    assert_eq!((agent.sandboxes(), site.sockets()), (vec![], 0));
+    assert_eq!((agent.sandboxes(), host.sockets()), (vec![], 0));
     agent.fail(exec(0, 1, ms(1), ms(1)), Reason::Crashed);
     agent.succeed(stop(0, 1));
     assert_eq!(agent.close(), []);
 }
 
 pub fn a_sweep_takes_only_dead_agents_folders(runtime: Runtime) {
-    let site = Site::new();
-    let mut living = site.start(runtime);
-    let name = entries(&site.tmp())[0].to_str().unwrap().to_owned();
+    let host = TestHost::new();
+    let mut living = host.start(runtime);
+    let name = entries(&host.tmp())[0].to_str().unwrap().to_owned();
     let like_ours = |digit: &str| format!("{}{}", &name[..name.len() - 16], digit.repeat(16));
     let folder = |path: String, mode, file: &str| {
         fs::DirBuilder::new().mode(mode).create(&path).unwrap();
@@ -124,46 +124,46 @@ pub fn a_sweep_takes_only_dead_agents_folders(runtime: Runtime) {
     symlink(target, like_ours("2")).unwrap();
     fs::write(like_ours("3"), "").unwrap();
     let listing =
-        || -> Vec<_> { entries(&site.tmp()).into_iter().map(|it| (entries(&it), it)).collect() };
+        || -> Vec<_> { entries(&host.tmp()).into_iter().map(|it| (entries(&it), it)).collect() };
     let spared = listing();
 
     folder(like_ours("4"), 0o700, "probe.elf");
-    site.start(runtime).close();
+    host.start(runtime).close();
     assert_eq!(listing(), spared);
     living.succeed(create(0, 1));
 }
 
 pub fn a_vm_that_dies_in_boot_fails_with_its_last_words(runtime: Runtime) {
-    let site = Site::new();
-    site.fake_firecracker("1.16.1", r"printf 'out of \033[31mluck' >&2; exit 9");
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    host.fake_firecracker("1.16.1", r"printf 'out of \033[31mluck' >&2; exit 9");
+    let mut agent = host.start(runtime);
     let detail = agent.fail(create(0, 1), Reason::CreateFailed);
     assert!(detail.contains("exit status: 9") && detail.contains("out of  [31mluck"), "{detail}");
     assert_eq!(agent.sandboxes(), [0; 0]);
     assert_eq!(agent.close(), []);
-    site.assert_nothing_is_left(&[]);
+    host.assert_nothing_is_left(&[]);
 }
 
 pub fn a_vm_that_hangs_in_boot_times_out(runtime: Runtime) {
     // In silence, and flooding its log.
     for script in ["exec sleep 1000", "exec yes"] {
-        let site = Site::new();
-        site.fake_firecracker("1.16.1", script);
-        let agent = Agent::spawn(site.command().env("SANDTABLE_BOOT_TIMEOUT", "0.2"));
+        let host = TestHost::new();
+        host.fake_firecracker("1.16.1", script);
+        let agent = Agent::spawn(host.command().env("SANDTABLE_BOOT_TIMEOUT", "0.2"));
         let mut agent = agent.greet(runtime, doctor::host().cpus);
         let done = agent.ask(create(0, 1));
         assert!(matches!(done.outcome, Outcome::Failed { reason: Reason::BootTimeout, .. }));
         assert!(done.wall >= ms(200));
         assert_eq!(agent.sandboxes(), [0; 0]);
         agent.close();
-        site.assert_nothing_is_left(&[]);
+        host.assert_nothing_is_left(&[]);
     }
 }
 
 pub fn a_hanging_create_can_be_cancelled(runtime: Runtime) {
-    let site = Site::new();
-    site.fake_firecracker("1.16.1", "sleep 1000 & wait");
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    host.fake_firecracker("1.16.1", "sleep 1000 & wait");
+    let mut agent = host.start(runtime);
     agent.send(create(5, 1));
     let mut helpers = Vec::new();
     until("the script has a child", || {
@@ -179,9 +179,9 @@ pub fn a_hanging_create_can_be_cancelled(runtime: Runtime) {
 }
 
 pub fn a_disk_that_fills_fails_creates_until_there_is_room(runtime: Runtime) {
-    let site = Site::new();
+    let host = TestHost::new();
     // The root, the agent's folder, the probe guest and two sockets.
-    let Some(agent) = on_a_small_disk(&site, "nr_inodes=5") else { return };
+    let Some(agent) = on_a_small_disk(&host, "nr_inodes=5") else { return };
     let mut agent = agent.greet(runtime, doctor::host().cpus);
     agent.succeed(create(0, 1));
     agent.succeed(create(0, 2));
@@ -192,8 +192,8 @@ pub fn a_disk_that_fills_fails_creates_until_there_is_room(runtime: Runtime) {
 }
 
 pub fn a_full_disk_is_refused(runtime: Runtime) {
-    let site = Site::new();
-    let Some(mut agent) = on_a_small_disk(&site, "size=4k") else { return };
+    let host = TestHost::new();
+    let Some(mut agent) = on_a_small_disk(&host, "size=4k") else { return };
     agent.send(Request::Hello {
         version: VERSION,
         setup: runtime.into(),
@@ -203,14 +203,14 @@ pub fn a_full_disk_is_refused(runtime: Runtime) {
 }
 
 /// An agent whose `TMPDIR` is a tmpfs that only it sees. Leaving a file there makes its status 99.
-fn on_a_small_disk(site: &Site, options: &str) -> Option<Agent> {
+fn on_a_small_disk(host: &TestHost, options: &str) -> Option<Agent> {
     let mount = format!(r#"mount -t tmpfs -o {options} tmpfs "$TMPDIR""#);
     let mut trial = Command::new("unshare");
-    let trial = trial.args(["-rm", "sh", "-c", &mount]).env("TMPDIR", site.tmp()).output();
+    let trial = trial.args(["-rm", "sh", "-c", &mount]).env("TMPDIR", host.tmp()).output();
     if !trial.is_ok_and(|trial| trial.status.success()) {
         eprintln!("skipped: a full disk ({options}): `unshare -rm` cannot mount a tmpfs here");
         return None;
     }
     let script = format!(r#"{mount}; "$@"; s=$?; [ -z "$(ls -A "$TMPDIR")" ] || s=99; exit $s"#);
-    Some(Agent::spawn(&mut site.through(&["unshare", "-rm", "sh", "-c", &script, "sh"])))
+    Some(Agent::spawn(&mut host.through(&["unshare", "-rm", "sh", "-c", &script, "sh"])))
 }

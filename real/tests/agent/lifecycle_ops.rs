@@ -20,9 +20,9 @@ use crate::driver::*;
 const ROOM: Bytes = mib(16);
 
 pub fn a_child_has_its_parents_memory_and_goes_its_own_way(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, folder) = prepared(&site, runtime, &[]);
-    let (mut other, _) = prepared(&site, runtime, &[]);
+    let host = TestHost::new();
+    let (mut agent, folder) = prepared(&host, runtime, &[]);
+    let (mut other, _) = prepared(&host, runtime, &[]);
     let parent = start(&mut agent, boot(1, provision(2, &[])));
     agent.succeed(grow(1, 3));
     agent.succeed(Request::Snapshot { op: 0, sandbox: 1 });
@@ -35,19 +35,19 @@ pub fn a_child_has_its_parents_memory_and_goes_its_own_way(runtime: Runtime) {
     assert_eq!(maps_the_snapshot, [true, false, false]);
 
     agent.succeed(Request::Discard { op: 0, snapshot: 1 });
-    assert_eq!(snapshots(&site).len(), 2, "only the templates");
+    assert_eq!(snapshots(&host).len(), 2, "only the templates");
     assert_eq!([parent, shared, copied, remote].map(touched_mib), [9, 5, 5, 5]);
     agent.succeed(grow(2, 1));
     assert_eq!([parent, shared, copied, remote].map(touched_mib), [9, 6, 5, 5]);
     agent.fail(grow(3, 12), Reason::BadRequest);
     agent.fail(fork(4, None, false), Reason::CreateFailed);
     assert_eq!([agent.close(), other.close()], [[], []]);
-    site.assert_nothing_is_left(&[parent, shared, copied, remote]);
+    host.assert_nothing_is_left(&[parent, shared, copied, remote]);
 }
 
 pub fn a_reset_forgets_all_that_was_touched_since_the_create(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, _) = prepared(&site, runtime, &[]);
+    let host = TestHost::new();
+    let (mut agent, _) = prepared(&host, runtime, &[]);
     let template = (runtime == Runtime::Firecracker).then_some(0);
     let mut process = start(&mut agent, boot(1, provision(2, &[])));
     for before in [None, Some(pause(0, 1, false)), Some(Request::Cancel { op: 5 })] {
@@ -71,8 +71,8 @@ pub fn a_reset_forgets_all_that_was_touched_since_the_create(runtime: Runtime) {
 }
 
 pub fn one_template_serves_every_variant_of_its_layers(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, _) = prepared(&site, runtime, &[0]);
+    let host = TestHost::new();
+    let (mut agent, _) = prepared(&host, runtime, &[0]);
     for variant in 0..2 {
         let sandbox = variant.into();
         let restore = |provision| Request::Restore { op: 0, sandbox, template: 0, provision };
@@ -88,8 +88,8 @@ pub fn one_template_serves_every_variant_of_its_layers(runtime: Runtime) {
 }
 
 pub fn a_pause_stops_a_commands_work_and_its_wait(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     let process = start(&mut agent, create(0, 1));
     agent.send(exec(5, 1, Span::ZERO, ms(100)));
     std::thread::sleep(Duration::from_millis(10));
@@ -119,29 +119,29 @@ pub fn a_pause_stops_a_commands_work_and_its_wait(runtime: Runtime) {
 }
 
 pub fn a_swap_leaves_nothing_in_ram_and_loses_nothing(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, _) = prepared(&site, runtime, &[]);
+    let host = TestHost::new();
+    let (mut agent, _) = prepared(&host, runtime, &[]);
     start(&mut agent, boot(1, provision(7, &[])));
-    let template = snapshots(&site);
+    let template = snapshots(&host);
     agent.succeed(pause(0, 1, false));
     agent.succeed(pause(0, 1, true));
     assert_eq!(agent.sandboxes(), [0; 0]);
-    let swapped = snapshots(&site).into_iter().find(|it| !template.contains(it)).unwrap();
+    let swapped = snapshots(&host).into_iter().find(|it| !template.contains(it)).unwrap();
     match Command::new("fincore").args(["-nbo", "RES"]).arg(swapped.join("memory")).output() {
         Ok(output) => assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), "0"),
         Err(_) => eprintln!("skipped: what a swap leaves in the page cache: there is no `fincore`"),
     }
     assert_eq!(touched_mib(start(&mut agent, resume(0, 1))), 7);
-    assert_eq!(snapshots(&site), template);
+    assert_eq!(snapshots(&host), template);
 
     agent.succeed(pause(0, 1, true));
     agent.succeed(stop(0, 1));
-    assert_eq!(snapshots(&site), template);
+    assert_eq!(snapshots(&host), template);
 }
 
 pub fn a_command_ends_once_wherever_a_swap_catches_it(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, _) = prepared(&site, runtime, &[]);
+    let host = TestHost::new();
+    let (mut agent, _) = prepared(&host, runtime, &[]);
     agent.succeed(boot(1, provision(0, &[])));
     for round in 0..16 {
         let accesses = Accesses { growth: mib(1), ..Accesses::default() };
@@ -166,34 +166,34 @@ pub fn a_command_ends_once_wherever_a_swap_catches_it(runtime: Runtime) {
 }
 
 pub fn a_wipe_leaves_only_the_templates_and_a_killed_agent_only_a_folder(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, _) = prepared(&site, runtime, &[]);
-    let template = snapshots(&site);
+    let host = TestHost::new();
+    let (mut agent, _) = prepared(&host, runtime, &[]);
+    let template = snapshots(&host);
     let fill = |agent: &mut Agent| {
         agent.succeed(boot(1, provision(0, &[])));
         agent.succeed(Request::Snapshot { op: 0, sandbox: 1 });
         agent.succeed(fork(2, None, false));
         agent.succeed(pause(0, 2, true));
-        assert_eq!(snapshots(&site).len(), 3);
+        assert_eq!(snapshots(&host).len(), 3);
     };
     fill(&mut agent);
     agent.send(exec(5, 1, HOUR, Span::ZERO));
     agent.send(Request::Wipe);
     assert_eq!(agent.done(5).outcome, Outcome::Cancelled);
-    until("all is gone", || agent.sandboxes().is_empty() && snapshots(&site) == template);
+    until("all is gone", || agent.sandboxes().is_empty() && snapshots(&host) == template);
 
     fill(&mut agent);
     let processes = agent.sandboxes();
     signal(agent.process.id(), Signal::KILL);
     agent.status();
     until("the sandboxes are gone", || !processes.iter().any(|&id| is_alive(id)));
-    site.start(Runtime::Process).close();
-    site.assert_nothing_is_left(&processes);
+    host.start(Runtime::Process).close();
+    host.assert_nothing_is_left(&processes);
 }
 
 pub fn snapshots_are_refused_where_there_are_none(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     agent.succeed(create(0, 1));
     for request in [
         Request::Snapshot { op: 0, sandbox: 1 },
@@ -209,12 +209,12 @@ pub fn snapshots_are_refused_where_there_are_none(runtime: Runtime) {
         Runtime::Process => assert!(agent.refusal(2).contains("only the probe guest")),
         _ => assert!(agent.refusal(3).contains("cannot hold snapshots")),
     }
-    site.assert_nothing_is_left(&[]);
+    host.assert_nothing_is_left(&[]);
 }
 
 /// An agent that may swap and has one template, if its runtime has snapshots, and its folder.
-pub fn prepared(site: &Site, runtime: Runtime, shapes: &[u32]) -> (Agent, String) {
-    let mut agent = site.start(runtime);
+pub fn prepared(host: &TestHost, runtime: Runtime, shapes: &[u32]) -> (Agent, String) {
+    let mut agent = host.start(runtime);
     if runtime == Runtime::Process {
         return (agent, String::new());
     }
@@ -274,8 +274,8 @@ fn start(agent: &mut Agent, request: Request) -> u32 {
     agent.sandboxes().into_iter().find(|process| !before.contains(process)).unwrap()
 }
 
-fn snapshots(site: &Site) -> Vec<PathBuf> {
-    entries(&site.tmp()).iter().flat_map(|folder| entries(&folder.join("snapshots"))).collect()
+fn snapshots(host: &TestHost) -> Vec<PathBuf> {
+    entries(&host.tmp()).iter().flat_map(|folder| entries(&folder.join("snapshots"))).collect()
 }
 
 fn maps(process: u32) -> String {

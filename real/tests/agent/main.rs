@@ -16,6 +16,7 @@ mod operations;
 mod refusals;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use libtest_mimic::{Arguments, Trial};
 use sandtable_real::Runtime::{self, Firecracker, Process};
@@ -105,8 +106,13 @@ fn trial(name: &str, test: fn(Runtime), runtime: Runtime) -> Trial {
     })
 }
 
-/// Not the doctor's word, or a fault in the doctor would skip the tests that could find it.
+/// Returns what the host lacks for a runtime. Of the doctor's findings only a missing seccomp filter
+/// counts, or a fault in the doctor would skip the tests that could find it.
 fn missing(runtime: Runtime) -> Option<&'static str> {
+    static IS_UNFILTERED: LazyLock<bool> = LazyLock::new(|| {
+        let findings = sandtable_real::doctor::examine(Firecracker);
+        findings.iter().any(|it| it.detail.contains("has no seccomp filter"))
+    });
     if runtime == Process || cfg!(not(runtimes)) {
         None
     } else if std::fs::File::options().read(true).write(true).open("/dev/kvm").is_err() {
@@ -114,6 +120,6 @@ fn missing(runtime: Runtime) -> Option<&'static str> {
     } else if std::process::Command::new("firecracker").arg("--version").output().is_err() {
         Some("firecracker is not on PATH")
     } else {
-        None
+        IS_UNFILTERED.then_some("the firecracker on PATH is a build with no seccomp filter")
     }
 }

@@ -17,8 +17,8 @@ fn at_least_half(measured: Span, asked: Span) -> bool {
 }
 
 pub fn a_command_does_its_work_and_then_waits(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     assert!(agent.succeed(create(0, 7)).cpu > Span::ZERO);
     let done = agent.succeed(exec(0, 7, ms(40), ms(60)));
     assert!(at_least_half(done.cpu, ms(40)), "{done:?}");
@@ -29,13 +29,13 @@ pub fn a_command_does_its_work_and_then_waits(runtime: Runtime) {
         assert!(at_least_half(done.cpu, ms(2)), "{done:?}");
     }
     agent.succeed(stop(0, 7));
-    assert_eq!((agent.sandboxes(), site.sockets()), (vec![], 0));
+    assert_eq!((agent.sandboxes(), host.sockets()), (vec![], 0));
     assert_eq!(agent.close(), []);
 }
 
 pub fn contention_lengthens_a_command(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = Agent::spawn(&mut site.command()).greet(runtime, vec![doctor::host().cpus[0]]);
+    let host = TestHost::new();
+    let mut agent = Agent::spawn(&mut host.command()).greet(runtime, vec![doctor::host().cpus[0]]);
     for sandbox in 0..8 {
         agent.succeed(create(0, sandbox));
     }
@@ -47,8 +47,8 @@ pub fn contention_lengthens_a_command(runtime: Runtime) {
 }
 
 pub fn threads_split_the_work(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     let most = Setup::from(runtime).max_threads();
     agent.succeed(Request::Create {
         op: 0,
@@ -74,8 +74,8 @@ pub fn threads_split_the_work(runtime: Runtime) {
 }
 
 pub fn an_idle_sandbox_is_never_scheduled(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     agent.succeed(create(0, 1));
     agent.succeed(exec(0, 1, ms(1), Span::ZERO));
     let threads = threads(agent.sandboxes()[0]);
@@ -91,8 +91,8 @@ pub fn an_idle_sandbox_is_never_scheduled(runtime: Runtime) {
 }
 
 pub fn sandboxes_are_pinned_below_the_agent_in_its_session(runtime: Runtime) {
-    let (site, cpu) = (Site::new(), doctor::host().cpus.pop().unwrap());
-    let mut agent = Agent::spawn(&mut site.command()).greet(runtime, vec![cpu]);
+    let (host, cpu) = (TestHost::new(), doctor::host().cpus.pop().unwrap());
+    let mut agent = Agent::spawn(&mut host.command()).greet(runtime, vec![cpu]);
     agent.succeed(create(0, 1));
     let (own, sandbox) = (threads(agent.process.id()), threads(agent.sandboxes()[0]));
     // KVM adds a worker of the kernel's to the process.
@@ -110,8 +110,8 @@ pub fn sandboxes_are_pinned_below_the_agent_in_its_session(runtime: Runtime) {
 }
 
 pub fn a_cancel_ends_a_command_and_reports_its_cpu(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     for (cpu, wait) in [(HOUR, Span::ZERO), (ms(100), HOUR)] {
         let created = agent.succeed(create(0, 1)).cpu;
         let process = agent.sandboxes()[0];
@@ -129,8 +129,8 @@ pub fn a_cancel_ends_a_command_and_reports_its_cpu(runtime: Runtime) {
 }
 
 pub fn every_operation_of_a_random_run_is_done_once(runtime: Runtime) {
-    let site = Site::new();
-    let (mut agent, _) = prepared(&site, runtime, &[]);
+    let host = TestHost::new();
+    let (mut agent, _) = prepared(&host, runtime, &[]);
     let mut state = 1u64;
     let mut below = |limit: u64| {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
@@ -165,12 +165,12 @@ pub fn every_operation_of_a_random_run_is_done_once(runtime: Runtime) {
         assert!(outcome == Outcome::Ok || !matches!(request, Request::Stop { .. }));
     }
     assert_eq!(asked, BTreeMap::new());
-    site.assert_nothing_is_left(&processes);
+    host.assert_nothing_is_left(&processes);
 }
 
 pub fn a_bad_request_changes_nothing(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     let threads = Setup::from(runtime).max_threads() + 1;
     let wide = Request::Create {
         op: 0,
@@ -208,8 +208,8 @@ pub fn a_bad_request_changes_nothing(runtime: Runtime) {
 }
 
 pub fn the_largest_guest_boots(runtime: Runtime) {
-    let site = Site::new();
-    let mut agent = site.start(runtime);
+    let host = TestHost::new();
+    let mut agent = host.start(runtime);
     let create = |memory| Request::Create {
         op: 0,
         sandbox: 1,
@@ -226,11 +226,11 @@ pub fn the_largest_guest_boots(runtime: Runtime) {
 }
 
 pub fn a_long_tmpdir_is_no_obstacle(runtime: Runtime) {
-    let site = Site::new();
-    let long = site.tmp().join("a 'long' name ".repeat(15));
+    let host = TestHost::new();
+    let long = host.tmp().join("a 'long' name ".repeat(15));
     fs::create_dir(&long).unwrap();
     let mut agent =
-        Agent::spawn(site.command().env("TMPDIR", &long)).greet(runtime, doctor::host().cpus);
+        Agent::spawn(host.command().env("TMPDIR", &long)).greet(runtime, doctor::host().cpus);
     agent.succeed(create(0, 1));
     assert_eq!(entries(&long).len(), 1);
     agent.close();

@@ -21,18 +21,18 @@ pub fn garbage_is_refused_and_nothing_is_left(runtime: Runtime) {
         sandtable_real::protocol::encode(&hello(runtime)),
     ];
     for line in lines {
-        let site = Site::new();
-        let mut agent = site.start(runtime);
+        let host = TestHost::new();
+        let mut agent = host.start(runtime);
         agent.succeed(create(0, 1));
         let processes = agent.sandboxes();
         agent.write(&line);
         assert!(agent.refusal(2).starts_with("line 3 "));
-        site.assert_nothing_is_left(&processes);
+        host.assert_nothing_is_left(&processes);
     }
 }
 
 pub fn a_bad_hello_is_refused(runtime: Runtime) {
-    let site = Site::new();
+    let host = TestHost::new();
     for (line, status, said) in [
         (r#"{"type":"hello","version":1,"runtime":"process"}"#, 2, "protocol 1"),
         (r#"{"type":"survey","version":3,"release":"0.0.1","patience":1}"#, 2, "Sandtable 0.0.1"),
@@ -45,52 +45,52 @@ pub fn a_bad_hello_is_refused(runtime: Runtime) {
             "CPU 99999",
         ),
     ] {
-        let mut agent = Agent::spawn(&mut site.command());
+        let mut agent = Agent::spawn(&mut host.command());
         agent.write(format!("{line}\n").as_bytes());
         let message = agent.refusal(status);
         assert!(message.contains(said), "{message}");
     }
     for seconds in ["soon", "0", "-1", "nan", "1e99"] {
-        let mut agent = Agent::spawn(site.command().env("SANDTABLE_BOOT_TIMEOUT", seconds));
+        let mut agent = Agent::spawn(host.command().env("SANDTABLE_BOOT_TIMEOUT", seconds));
         agent.send(hello(runtime));
         assert!(agent.refusal(3).contains("SANDTABLE_BOOT_TIMEOUT"));
     }
 }
 
 pub fn a_missing_firecracker_is_named(_: Runtime) {
-    let site = Site::new();
-    let mut agent = Agent::spawn(site.command().env("PATH", site.tmp()));
+    let host = TestHost::new();
+    let mut agent = Agent::spawn(host.command().env("PATH", host.tmp()));
     agent.send(hello(Runtime::Firecracker));
     let message = agent.refusal(3);
     assert!(message.contains("not on PATH") || message.contains("/dev/kvm"), "{message}");
-    site.assert_nothing_is_left(&[]);
+    host.assert_nothing_is_left(&[]);
 }
 
 pub fn an_old_firecracker_is_refused(runtime: Runtime) {
-    let site = Site::new();
-    site.fake_firecracker("1.12.1", "");
-    let mut agent = Agent::spawn(&mut site.command());
+    let host = TestHost::new();
+    host.fake_firecracker("1.12.1", "");
+    let mut agent = Agent::spawn(&mut host.command());
     agent.send(hello(runtime));
     assert!(agent.refusal(3).contains("version 1.12.1, older than 1.13"));
 }
 
 pub fn a_firecracker_without_seccomp_is_refused(runtime: Runtime) {
-    let site = Site::new();
-    site.wrap_firecracker(r#"exec firecracker --no-seccomp "$@""#);
-    let mut agent = Agent::spawn(&mut site.command());
+    let host = TestHost::new();
+    host.wrap_firecracker(r#"exec firecracker --no-seccomp "$@""#);
+    let mut agent = Agent::spawn(&mut host.command());
     agent.send(Request::Examine { setup: runtime.into() });
     let Some(Report::Examined { findings }) = agent.next() else { panic!("no findings") };
     let failed: Vec<_> = findings.iter().filter(|it| !it.ok).map(|it| &it.what).collect();
     assert_eq!(failed, ["seccomp"]);
     agent.send(hello(runtime));
     assert!(agent.refusal(3).contains("has no seccomp filter"));
-    site.assert_nothing_is_left(&[]);
+    host.assert_nothing_is_left(&[]);
 }
 
 pub fn running_out_of_files_fails_creates_not_the_agent(runtime: Runtime) {
-    let site = Site::new();
+    let host = TestHost::new();
     let script = r#"ulimit -Sn 32; ulimit -Hn 96; exec "$@""#;
-    let agent = Agent::spawn(&mut site.through(&["sh", "-c", script, "sh"]));
+    let agent = Agent::spawn(&mut host.through(&["sh", "-c", script, "sh"]));
     let mut agent = agent.greet(runtime, doctor::host().cpus);
     let held = (0..96).take_while(|&id| agent.ask(create(0, id)).outcome == Outcome::Ok).count();
     // Three files each, so the soft limit could not have held this many.

@@ -17,10 +17,8 @@ impl<O: Observer> Hardware<O> {
         if stamp != node.stamp {
             return;
         }
-        for cpu in [&mut node.cpu]
-            .into_iter()
-            .chain(node.contention.as_mut().map(|contention| &mut contention.best_effort))
-        {
+        let best_effort = node.contention.as_mut().map(|it| &mut it.best_effort);
+        for cpu in [&mut node.cpu].into_iter().chain(best_effort) {
             while let Some(cpu_task) = cpu.take_finished(self.queue.now()) {
                 self.finished.push(cpu_task.number());
             }
@@ -76,10 +74,8 @@ impl<O: Observer> Hardware<O> {
         let Node { cpu, contention: Some(contention), .. } = &mut self.nodes[id.index()] else {
             return;
         };
-        contention
-            .rebalance(self.queue.now(), id, cpu, runnable)
-            .into_iter()
-            .for_each(|fact| self.record(fact));
+        let facts = contention.rebalance(self.queue.now(), id, cpu, runnable);
+        facts.into_iter().for_each(|fact| self.record(fact));
     }
 
     /// Makes sure that an event comes no later than the end of the node's next shared task.
@@ -87,24 +83,17 @@ impl<O: Observer> Hardware<O> {
         let node = &mut self.nodes[id.index()];
         let next = |cpu: &Cpu| cpu.next_task().map(|cpu_task| (cpu.end_of(cpu_task), cpu_task));
         // Best-effort work that has no core makes no progress, so it needs no event.
-        let best_effort = node
-            .contention
-            .as_ref()
-            .map(|contention| &contention.best_effort)
-            .filter(|cpu| cpu.busy() > 0);
-        let Some((end, cpu_task)) =
-            next(&node.cpu).into_iter().chain(best_effort.and_then(next)).min()
-        else {
+        let best_effort = node.contention.as_ref().map(|it| &it.best_effort);
+        let best_effort = best_effort.filter(|cpu| cpu.busy() > 0).and_then(next);
+        let Some((end, cpu_task)) = next(&node.cpu).into_iter().chain(best_effort).min() else {
             return;
         };
         // An end beyond the clock's range still gets an event, which then fails on the time limit.
         let at = end.min(Time(u64::MAX - 1));
         if at < node.cpu_due {
             (node.cpu_due, node.stamp) = (at, node.stamp.wrapping_add(1));
-            self.queue.push(
-                at,
-                SimEvent::Cpu { node: id, stamp: node.stamp, op: cpu_task.number() }.pack(),
-            );
+            let event = SimEvent::Cpu { node: id, stamp: node.stamp, op: cpu_task.number() };
+            self.queue.push(at, event.pack());
         }
     }
 

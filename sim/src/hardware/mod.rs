@@ -149,7 +149,7 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// Cancels an action. A transfer is not cancelled: only the end of its node or the run stops it.
+    /// Cancels an action. A transfer goes on until its node or the run ends.
     fn cancel(&mut self, node: NodeId, id: OpId) {
         let Some(number) = self.ops.under_way(id) else { return };
         let op = &mut self.ops[number];
@@ -173,14 +173,11 @@ impl<O: Observer> Hardware<O> {
 
     pub fn new(scenario: &Scenario, observer: O) -> Self {
         let classes = scenario.all_workloads().map(|workload| workload.resources.is_best_effort);
-        let modes: Vec<_> = classes
-            .map(|is_best_effort| if is_best_effort { CpuMode::BestEffort } else { CpuMode::Alone })
-            .collect();
+        let mode = |best_effort| if best_effort { CpuMode::BestEffort } else { CpuMode::Alone };
+        let modes: Vec<_> = classes.map(mode).collect();
         let has_best_effort = modes.contains(&CpuMode::BestEffort);
-        let may_slow = scenario
-            .incidents
-            .iter()
-            .any(|incident| matches!(incident.effect, Disruption::Slow { .. }));
+        let may_slow =
+            scenario.incidents.iter().any(|it| matches!(it.effect, Disruption::Slow { .. }));
         let nodes = scenario.each_node().map(|group| Node {
             contention: Contention::new(group, has_best_effort, may_slow),
             cpu: Cpu::new(group.cores, group.speed),
@@ -280,7 +277,7 @@ impl<O: Observer> Hardware<O> {
         })
     }
 
-    /// Ends a stage, and returns whether the action is done. [`Self::next_done`] will not repeat it.
+    /// Ends a stage, and returns whether the action is done. [`Self::next_done`] then omits it.
     #[inline(always)]
     pub fn stage_due(&mut self, number: u32, stamp: u32) -> bool {
         let mut is_done = false;
@@ -303,7 +300,7 @@ impl<O: Observer> Hardware<O> {
         self.queue = queue;
     }
 
-    /// Returns whether any action has an event to come, or any timer is set for which `counts` holds.
+    /// Returns whether any action has an event to come, or `counts` holds for any timer.
     pub fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool {
         self.queue.iter().any(|due| self.is_live(*due, &counts))
     }

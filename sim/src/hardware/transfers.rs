@@ -20,12 +20,8 @@ pub(crate) struct Transfers {
 
 impl Transfers {
     pub fn new(scenario: &Scenario) -> Self {
-        Self {
-            network: Network::new(scenario),
-            latency: scenario.store.latency,
-            under_way: Vec::new(),
-            finished: Vec::new(),
-        }
+        let (network, latency) = (Network::new(scenario), scenario.store.latency);
+        Self { network, latency, under_way: Vec::new(), finished: Vec::new() }
     }
 }
 
@@ -77,7 +73,7 @@ impl<O: Observer> Hardware<O> {
         self.transfers.finished.clear();
     }
 
-    /// Ends a node's transfers at once. One that still waits out its latency ends when that is over.
+    /// Ends a node's transfers at once. One that still waits out its latency ends after that.
     pub(crate) fn end_transfers(&mut self, node: NodeId) {
         let own = self.transfers.under_way.iter_mut().flatten().filter(|(_, own, ..)| *own == node);
         own.for_each(|(.., bytes)| *bytes = Bytes::ZERO);
@@ -101,7 +97,7 @@ impl<O: Observer> Hardware<O> {
         for at in 0..network.solved.len() {
             let number = network.solved[at];
             let Some(end) = network.next_event(number) else { continue };
-            // An end beyond the clock's range still gets an event, which then fails on the time limit.
+            // An end beyond the clock's range still gets an event, which then hits the time limit.
             let (flow, at) = (network.flow(number), end.clamp(now, Time(u64::MAX - 1)));
             if at < flow.due {
                 (flow.due, flow.stamp) = (at, flow.stamp.wrapping_add(1));

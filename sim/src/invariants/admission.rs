@@ -66,9 +66,7 @@ impl<'a> AdmissionChecker<'a> {
 
     pub fn has_no_sandbox(&self) -> bool {
         let workloads = &self.states[..self.scenario.workloads.len()];
-        workloads
-            .iter()
-            .all(|states| states[..State::Ended as usize].iter().all(|count| *count == 0))
+        workloads.iter().flat_map(|states| &states[..State::Ended as usize]).all(|it| *it == 0)
     }
 
     /// Returns for how long a command that was issued at `issued` has been paused.
@@ -127,9 +125,8 @@ impl<'a> AdmissionChecker<'a> {
             require(self.used[at].within(project.quota), || {
                 format!("`{}` is over its quota", project.name)
             })?;
-            let most = project
-                .rate
-                .and_then(|rate| Some(rate.burst + self.now.0.checked_div(rate.gap.0)?));
+            let most =
+                project.rate.and_then(|it| Some(it.burst + self.now.0.checked_div(it.gap.0)?));
             require(most.is_none_or(|most| self.accepted[at] <= most), || {
                 format!("`{}` is over its rate", project.name)
             })?;
@@ -155,16 +152,11 @@ impl<'a> AdmissionChecker<'a> {
             require(self.preemptions[id.index()] == 0 || awake == 0, || {
                 format!("{awake} sandboxes of `{}` go on though it is paused", workload.name)
             })?;
-            let members = workload
-                .options
-                .pool
-                .map(|pool| &self.states[self.scenario.workloads.len() + pool]);
-            require(
-                members.is_none_or(|members| {
-                    members[State::Ready as usize] == 0 || count(State::Queued) == 0
-                }),
-                || format!("a request of `{}` waits beside an idle member", workload.name),
-            )?;
+            let members = workload.options.pool.map(|pool| self.scenario.workloads.len() + pool);
+            let has_idle = members.is_some_and(|at| self.states[at][State::Ready as usize] > 0);
+            require(!has_idle || count(State::Queued) == 0, || {
+                format!("a request of `{}` waits beside an idle member", workload.name)
+            })?;
         }
         Ok(())
     }
@@ -227,12 +219,11 @@ impl<'a> AdmissionChecker<'a> {
         let was_wrongly_refused = sandbox.life.outcome.reason() == Some(Reason::Quota)
             && self.projects_of(sandbox).iter().all(has_room);
         // These sandboxes never took a rate-limit token. A child whose snapshot is lost has failed.
-        let was_refused = sandbox.node.is_none()
-            && (matches!(
-                sandbox.life.outcome.reason(),
-                Some(Reason::Quota | Reason::RateLimit | Reason::TooLarge)
-            ) || matches!(sandbox.life.outcome, Outcome::Failed(_))
-                && lineage::child(sandbox.index) > 0);
+        let outcome = sandbox.life.outcome;
+        let is_refusal =
+            matches!(outcome.reason(), Some(Reason::Quota | Reason::RateLimit | Reason::TooLarge));
+        let is_orphan = matches!(outcome, Outcome::Failed(_)) && lineage::child(sandbox.index) > 0;
+        let was_refused = sandbox.node.is_none() && (is_refusal || is_orphan);
         for at in self.projects_of(sandbox) {
             self.used[*at] = self.used[*at] - charge;
             self.accepted[*at] -= u64::from(was_refused);

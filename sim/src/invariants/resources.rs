@@ -110,18 +110,10 @@ impl<'a> ResourceChecker<'a> {
                 rates.iter().zip(limits(group)).all(|(rate, limit)| is_within(*rate, limit)),
                 || format!("the links of node {} carry {rates:?} B/s", id.0),
             )?;
-            require(
-                stocks.iter().all(|stock| *stock >= 0)
-                    && sizes
-                        .iter()
-                        .all(|(held, size)| size.is_none_or(|size| *held <= size.0.into())),
-                || {
-                    format!(
-                        "node {} holds more than it has, or less than nothing: {stocks:?}",
-                        id.0
-                    )
-                },
-            )
+            let fits = sizes.iter().all(|(held, size)| size.is_none_or(|it| *held <= it.0.into()));
+            require(fits && stocks.iter().all(|stock| *stock >= 0), || {
+                format!("node {} holds more than it has, or less than nothing: {stocks:?}", id.0)
+            })
         })
     }
 
@@ -141,7 +133,7 @@ impl<'a> ResourceChecker<'a> {
                 format!("node {id} still holds {stocks:?} with no sandbox")
             })?;
             let cached = stocks[Stock::Cached as usize];
-            // A fetch that still waits for the store has its space in the cache, but has not started.
+            // A fetch that waits for the store has its space in the cache, but has not started.
             let adds_up = self.requests > 0 || (*kept..=kept + made).contains(&cached);
             require(!is_simulated || adds_up, || {
                 format!(

@@ -16,6 +16,7 @@ use sandtable_model::units::{Bytes, Time};
 use flow::Flow;
 use store::{Store, StoreShare};
 
+#[derive(Default)]
 pub(crate) struct Network {
     /// Each node's ingress, egress and disk.
     links: Vec<Link>,
@@ -54,20 +55,13 @@ impl Network {
         let limits = nodes().flat_map(|node| [node.network, node.network, node.disk]);
         let capacity = |limit: Option<Bandwidth>| limit.map_or(f64::INFINITY, |limit| limit / 1e9);
         let store_capacity = capacity(scenario.store.bandwidth);
+        let link = |limit| Link { capacity: capacity(limit), ..Link::default() };
         Self {
-            links: limits
-                .map(|limit| Link { capacity: capacity(limit), ..Link::default() })
-                .collect(),
+            links: limits.map(link).collect(),
             store: Store::new(store_capacity),
             store_capacity,
-            flows: Vec::new(),
             direct: nodes().map(|_| [None; 3]).collect(),
-            from_peers: BTreeMap::new(),
-            neighbours: BTreeSet::new(),
-            solved: Vec::new(),
-            reached: Vec::new(),
-            visit: 0,
-            bottlenecks: BinaryHeap::new(),
+            ..Self::default()
         }
     }
 
@@ -187,11 +181,8 @@ impl Network {
             let (link, place) = self.flows[number as usize].links[at];
             self.links[link].flows.swap_remove(place);
             if let Some(&moved) = self.links[link].flows.get(place) {
-                self.flows[moved as usize]
-                    .links
-                    .iter_mut()
-                    .filter(|(own, _)| *own == link)
-                    .for_each(|(_, own)| *own = place);
+                let links = self.flows[moved as usize].links.iter_mut();
+                links.filter(|(own, _)| *own == link).for_each(|(_, own)| *own = place);
             }
         }
     }

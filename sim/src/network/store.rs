@@ -9,6 +9,7 @@ use sandtable_model::units::Time;
 
 use super::flow::Flow;
 
+#[derive(Default)]
 pub(super) struct Store {
     /// The capacity in bytes a nanosecond, which is the unit of every rate here.
     pub capacity: f64,
@@ -28,30 +29,17 @@ pub(super) struct Store {
 /// How the store limits a flow. The flow's transfers may change only while this is `Absent`.
 #[derive(Clone, Copy)]
 pub(super) enum StoreShare {
+    /// The store does not count the flow.
     Absent,
     /// The flow runs at its ceiling, which is the rate that the nodes' links allow.
     Free,
     /// The flow runs at the level. Its own counter stopped when the store's was at `from`.
-    Held {
-        ceiling: f64,
-        from: f64,
-        end: u64,
-    },
+    Held { ceiling: f64, from: f64, end: u64 },
 }
 
 impl Store {
     pub fn new(capacity: f64) -> Self {
-        Self {
-            capacity,
-            level: f64::INFINITY,
-            served: 0.0,
-            updated: Time::ZERO,
-            free: BTreeSet::new(),
-            held: BTreeSet::new(),
-            ends: BTreeSet::new(),
-            free_rate: 0.0,
-            held_transfers: 0,
-        }
+        Self { capacity, level: f64::INFINITY, ..Self::default() }
     }
 
     pub fn is_full(&self) -> bool {
@@ -107,7 +95,7 @@ impl Store {
         }
     }
 
-    /// Finds the new level, and adds the flows that cross it to `moved`. Each move raises the level.
+    /// Finds the new level, and adds the flows that cross it to `moved`. Each move raises it.
     pub fn reshare(&mut self, now: Time, flows: &mut [Flow], moved: &mut Vec<u32>) {
         self.advance(now);
         while let Some(&(ceiling, number)) = self.free.last()

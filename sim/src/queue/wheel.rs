@@ -170,7 +170,7 @@ impl<T: Copy> Wheel<T> {
         while left > 0 {
             let (start, next) = (chunk as usize * CHUNK, self.links[chunk as usize]);
             if left > CHUNK {
-                // The next chunk may be anywhere in memory, so it is prefetched while this one is read.
+                // The next chunk may be anywhere, so it is prefetched while this one is read.
                 let ahead = self.entries.as_ptr().wrapping_add(next as usize * CHUNK);
                 let lines = (0..size_of::<[Entry<T>; CHUNK]>()).step_by(64);
                 lines.for_each(|line| prefetch(ahead.wrapping_byte_add(line)));

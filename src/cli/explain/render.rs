@@ -31,10 +31,8 @@ pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
         ("stalled for its fork", spent.fork),
         ("stop", spent.stop),
     ];
-    let parts = parts
-        .iter()
-        .filter(|(_, spent)| *spent > 0.0)
-        .map(|(name, spent)| format!("{} {name}", seconds(*spent)));
+    let parts = parts.iter().filter(|(_, spent)| *spent > 0.0);
+    let parts: Vec<_> = parts.map(|(name, spent)| format!("{} {name}", seconds(*spent))).collect();
     let mut lines = vec![
         format!("{sandbox}: {outcome}{reason}{node}"),
         format!(
@@ -44,11 +42,7 @@ pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
             clock(story.arrival_s)
         ),
     ];
-    lines.extend(
-        Some(parts.collect::<Vec<_>>().join(", "))
-            .filter(|parts| !parts.is_empty())
-            .map(|parts| format!("Its time: {parts}.")),
-    );
+    lines.extend((!parts.is_empty()).then(|| format!("Its time: {}.", parts.join(", "))));
     lines.extend([String::new(), "Timeline".into()]);
     lines.extend(timeline(story, most));
     for attempt in &story.placements {
@@ -102,12 +96,8 @@ fn timeline(story: &Story, most: usize) -> Vec<String> {
     let mut rows = Vec::new();
     for (at, stretch) in all.iter().enumerate() {
         if is_shown(at) {
-            rows.push(vec![
-                clock(stretch.start_s),
-                stretch.state.into(),
-                seconds(stretch.length_s),
-                detail(story, stretch),
-            ]);
+            let (start, length) = (clock(stretch.start_s), seconds(stretch.length_s));
+            rows.push(vec![start, stretch.state.into(), length, detail(story, stretch)]);
         } else if is_shown(at - 1) {
             rows.push(vec!["…".into()]);
         }
@@ -123,21 +113,13 @@ fn detail(story: &Story, stretch: &Stretch) -> String {
             let lost = lost_s
                 .filter(|lost| *lost > 0.0)
                 .map(|lost| format!("; {} of it lost to other sandboxes", seconds(lost)));
-            format!(
-                "{}CPU {}, lock {}, wait {}{}",
-                if image_s > 0.0 { format!("image {}, ", seconds(image_s)) } else { String::new() },
-                seconds(cpu_s),
-                seconds(lock_s),
-                seconds(wait_s),
-                lost.unwrap_or_default()
-            )
+            let [image, cpu, lock, wait] = [image_s, cpu_s, lock_s, wait_s].map(seconds);
+            let image = if image_s > 0.0 { format!("image {image}, ") } else { String::new() };
+            format!("{image}CPU {cpu}, lock {lock}, wait {wait}{}", lost.unwrap_or_default())
         }
         Some(Detail::Command { number, alone_s, finished }) => {
-            format!(
-                "number {number}, which takes {} alone{}",
-                seconds(alone_s),
-                if finished { "" } else { "; abandoned" }
-            )
+            let abandoned = if finished { "" } else { "; abandoned" };
+            format!("number {number}, which takes {} alone{abandoned}", seconds(alone_s))
         }
         None => story
             .queued_behind
@@ -173,18 +155,11 @@ fn placement(attempt: &Attempt, most: usize) -> Vec<String> {
             alike.len().min(3)
         };
         rows.extend(alike[..shown].iter().map(|node| {
-            let [believed, truth] =
-                [Some(node.believed).filter(|_| node.verdict != Verdict::Lost), node.truth].map(
-                    |held| {
-                        held.map_or("–".into(), |held| {
-                            format!(
-                                "{} ({})",
-                                words::percent(held.load),
-                                words::count(held.sandboxes)
-                            )
-                        })
-                    },
-                );
+            let believed = Some(node.believed).filter(|_| node.verdict != Verdict::Lost);
+            let [believed, truth] = [believed, node.truth].map(|held| {
+                let Some(held) = held else { return "–".into() };
+                format!("{} ({})", words::percent(held.load), words::count(held.sandboxes))
+            });
             vec![node.node.clone(), believed, truth, node.verdict.words().into()]
         }));
         rest.extend(

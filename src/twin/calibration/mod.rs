@@ -30,7 +30,7 @@ pub struct Subject {
     /// The cores of the node, or `None` for all that the host has.
     pub cores: Option<u32>,
     pub memory: Bytes,
-    /// The experiment on snapshots and pauses. Without it, creates, commands and stops are measured.
+    /// The experiment on snapshots and pauses. `None` leaves it out.
     pub lifecycle: Option<LifecycleExperiment>,
     pub quick: bool,
 }
@@ -161,13 +161,8 @@ impl Bench<'_> {
             }
             if let Some(lifecycle) = lifecycle.filter(|_| !quick || round == 0) {
                 let keep_going = || progress(f64::from(round) / f64::from(rounds));
-                lifecycle.measure(
-                    self,
-                    round,
-                    [create_alone, create_in_a_burst],
-                    &mut measured,
-                    keep_going,
-                )?;
+                let creates = [create_alone, create_in_a_burst];
+                lifecycle.measure(self, round, creates, &mut measured, keep_going)?;
             }
         }
         let host = summary.real.map(|real| real.host).unwrap_or_default();
@@ -248,13 +243,9 @@ impl Bench<'_> {
         if summary.all.sandboxes.failed > 0 || !reading.details.is_empty() {
             let (outcomes, detail) =
                 (crate::answer::outcomes(&summary), reading.details.join("; "));
-            return Err(Error::new(
-                ErrorKind::Environment,
-                format!(
-                    "{} cannot be measured: {outcomes}; {detail}",
-                    self.subject.inventory.targets[0].title()
-                ),
-            ));
+            let host = self.subject.inventory.targets[0].title();
+            let message = format!("{host} cannot be measured: {outcomes}; {detail}");
+            return Err(Error::new(ErrorKind::Environment, message));
         }
         Ok((samples, summary, version))
     }
@@ -321,11 +312,6 @@ impl Samples {
 }
 
 fn parts(cost: &Cost) -> Parts<&[f64]> {
-    [
-        ("launch", &cost.launch),
-        ("dispatch", &cost.dispatch),
-        ("cpu", &cost.cpu),
-        ("lock", &cost.lock),
-        ("wait", &cost.wait),
-    ]
+    let Cost { launch, dispatch, cpu, lock, wait } = cost;
+    [("launch", launch), ("dispatch", dispatch), ("cpu", cpu), ("lock", lock), ("wait", wait)]
 }

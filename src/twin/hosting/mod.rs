@@ -68,7 +68,7 @@ impl<'a> Hosting<'a> {
     ) -> Result<Started<'a, G>, Error> {
         let to_error = |fault| self.to_error(fault);
         let mut coordinator = Coordinator::new(keep_going).map_err(to_error)?;
-        // One agent surveys each host first, so that a scenario that is far too large starts no more.
+        // One agent surveys each host first, so that a scenario far too large starts no more.
         let mut firsts = BTreeMap::new();
         let surveyors: Vec<NodeId> = (self.ids().zip(&self.nodes))
             .map(|(node, (_, host))| match self.target(node).is_slurm() {
@@ -279,12 +279,8 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
             borrowers.map(threads).fold(threads(hosting.scenario.workload(id)), u16::max)
         };
         let threads: Vec<_> = bounds::kinds(hosting.scenario).map(threads).collect();
-        let ran = coordinator.run(
-            (hosting.scenario, sandtable_workload::Workloads::new(hosting.scenario)),
-            &threads,
-            &header,
-            journal,
-        );
+        let client = sandtable_workload::Workloads::new(hosting.scenario);
+        let ran = coordinator.run((hosting.scenario, client), &threads, &header, journal);
         ran.map_err(|fault| hosting.to_error(fault))
     }
 }

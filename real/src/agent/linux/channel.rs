@@ -67,7 +67,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
                     self.is_full = kind == FULL;
                     return u8::try_from(status).map_err(|_| Broken::Garbled);
                 }
-                // Empty frames are refused, since they could come for ever and never reach the limit.
+                // Empty frames are refused, since they would never add up to the limit.
                 (OUTPUT, length @ 1..) => self.due = length,
                 _ => return Err(Broken::Garbled),
             }

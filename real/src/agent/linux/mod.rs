@@ -63,15 +63,9 @@ impl Machine {
         let folder = base.join("jails").join(binary.file_name().unwrap_or_default()).join(&id);
         let root = folder.join("root");
         fs::create_dir_all(&root)?;
-        let mut machine = Self {
-            folder,
-            root: File::open(&root)?,
-            cgroup: None,
-            listener: None,
-            channel: None,
-            status: None,
-            stopwatch: None,
-        };
+        let (cgroup, listener, channel, status, stopwatch) = Default::default();
+        let mut machine =
+            Self { folder, root: File::open(&root)?, cgroup, listener, channel, status, stopwatch };
         let socket = machine.path(&format!("{VSOCK}_{PORT}"));
         machine.listener = Some(UnixListener::bind(&socket)?);
         assets.disk.write(&root.join(DISK))?;

@@ -94,13 +94,8 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             }
             Task::Restore(Some(SnapshotSource { snapshot, node: home, is_copied })) => {
                 let folder = (home != node).then(|| self.prepared[&home].folder.clone());
-                Request::Fork {
-                    op,
-                    sandbox,
-                    parent: self.snapshots[&snapshot],
-                    folder,
-                    copies: is_copied,
-                }
+                let parent = self.snapshots[&snapshot];
+                Request::Fork { op, sandbox, parent, folder, copies: is_copied }
             }
             Task::Lease(member) => {
                 let growth =
@@ -156,22 +151,17 @@ impl<C: Client, W: Write> Session<'_, C, W> {
 
     /// Sends the chunks that are due, and completes the transfers that have ended.
     pub(super) fn move_bytes(&mut self) -> Result<(), Fault> {
-        while !self.journaled.driver.is_over() {
+        while !self.is_over() {
             self.transfers.advance(self.now, |node, chunk| self.links[node.index()].send(chunk));
             let Some(op) = self.transfers.find_ended(self.now, &self.is_lost) else { break };
             let Some(transfer) = self.transfers.remove(op) else { break };
             let is_lost = self.is_lost[transfer.node.index()];
             let (result, detail) =
                 exit_result(if is_lost { Outcome::Cancelled } else { transfer.outcome }, None);
-            self.complete(
-                op,
-                transfer.work,
-                result,
-                Annotations { detail, ..Annotations::default() },
-            )?;
-            let trim = transfer
-                .source
-                .and_then(|(layer, _)| self.attachments.release(transfer.node, layer));
+            let annotations = Annotations { detail, ..Annotations::default() };
+            self.complete(op, transfer.work, result, annotations)?;
+            let layer = transfer.source.map(|(layer, _)| layer);
+            let trim = layer.and_then(|layer| self.attachments.release(transfer.node, layer));
             trim.into_iter().for_each(|trim| self.trim(trim));
         }
         Ok(())

@@ -108,7 +108,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         self.handle(Event::Begin, Annotations::default())?;
         self.catch_up()?;
         self.move_bytes()?;
-        while !self.journaled.driver.is_over() {
+        while !self.is_over() {
             self.journal.flush().map_err(Fault::Journal)?;
             let next = self.timers.keys().next().map_or(Time::NEVER, |(at, ..)| *at);
             let next = next.min(self.transfers.next());
@@ -145,6 +145,10 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         self.journal.flush().map_err(Fault::Journal)
     }
 
+    fn is_over(&self) -> bool {
+        self.journaled.driver.is_over()
+    }
+
     fn clock(&self) -> Time {
         Time(self.began.elapsed().as_nanos() as u64)
     }
@@ -164,7 +168,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     /// fall as in the simulator, and any lateness of ours counts into the latencies that follow.
     fn catch_up(&mut self) -> Result<(), Fault> {
         let until = self.clock();
-        while !self.journaled.driver.is_over() {
+        while !self.is_over() {
             let Some(first) = self.timers.first_entry().filter(|first| first.key().0 <= until)
             else {
                 self.now = until;
@@ -179,11 +183,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     }
 
     fn halt(&mut self, event: Event) -> Result<(), Fault> {
-        if self.journaled.driver.is_over() {
-            Ok(())
-        } else {
-            self.handle(event, Annotations::default())
-        }
+        if self.is_over() { Ok(()) } else { self.handle(event, Annotations::default()) }
     }
 
     fn receive(&mut self, (node, incoming): Incoming) -> Result<(), Fault> {
@@ -198,12 +198,8 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
                 }
                 let (result, detail) = exit_result(outcome, ran.as_ref());
                 let launch = (launch > Span::ZERO).then_some(launch);
-                self.complete(
-                    op,
-                    cpu,
-                    result,
-                    Annotations { launch, detail, ran, ..Annotations::default() },
-                )
+                let annotations = Annotations { launch, detail, ran, ..Annotations::default() };
+                self.complete(op, cpu, result, annotations)
             }
             Ok(Report::Died { sandbox, detail }) => {
                 self.handle(Event::Died(numbered(sandbox)), Annotations::detail(detail))
@@ -216,19 +212,13 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     fn lose(&mut self, node: NodeId, why: String) -> Result<(), Fault> {
         self.is_lost[node.index()] = true;
         // The run does not wait for a frozen agent, nor for an `ssh` whose peer is gone.
-        let grace = if self.journaled.driver.is_over() { GRACE } else { Duration::ZERO };
+        let grace = if self.is_over() { GRACE } else { Duration::ZERO };
         self.links[node.index()].end(grace);
-        if !self.journaled.driver.is_over() {
+        if !self.is_over() {
             let host =
                 self.header.hosts.get(node.index()).map(|host| format!(" on `{}`", host.name));
-            self.handle(
-                Event::NodeLost(node),
-                Annotations::detail(format!(
-                    "node {}{} was lost: {why}",
-                    node.0,
-                    host.unwrap_or_default()
-                )),
-            )?;
+            let detail = format!("node {}{} was lost: {why}", node.0, host.unwrap_or_default());
+            self.handle(Event::NodeLost(node), Annotations::detail(detail))?;
         }
         let owed: Vec<u64> =
             self.pending.iter().filter(|(_, p)| p.node == node).map(|(n, _)| *n).collect();
