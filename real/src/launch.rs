@@ -1,6 +1,6 @@
 //! The command lines that start an agent: here, through the user's `ssh`, or through `srun`.
 //!
-//! Only the path of the program ever meets a shell. All else reaches an agent as JSON.
+//! A shell only ever sees the path of the program. All else reaches an agent as JSON.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};

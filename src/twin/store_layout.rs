@@ -30,8 +30,7 @@ impl StoreLayout {
         for number in shapes {
             let shape = &scenario.store.layers[number as usize];
             let all = |bytes: Bytes| (bytes.0 + BLOCK).saturating_mul(shape.variants.into());
-            // The node's `cache` is no bound, since a layer that it cannot keep is on disk while in
-            // use.
+            // The node's `cache` is no bound: a layer that it cannot keep is on disk while used.
             let fetched =
                 profiles().filter(|it| it.image.contains(&number)).map(|it| match it.loading {
                     Loading::Eager => all(shape.size),

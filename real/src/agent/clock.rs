@@ -40,9 +40,9 @@ pub fn process_cpu(process: Pid) -> Option<Span> {
 
 /// Makes the kernel account a running thread's CPU time, so that [`process_cpu`] includes it.
 ///
-/// The kernel books a running thread's time only at a tick or when it is rescheduled, and a vCPU
+/// The kernel accounts a running thread's time only at a tick or on a reschedule, and a vCPU
 /// is often still running when its answer arrives: up to a tick of one command would be charged to
-/// the next. A change of policy books the time, needs no privilege, and is undone at once.
+/// the next. A change of policy forces that, needs no privilege, and is undone at once.
 /// Leaving `SCHED_IDLE` does need one, so such a thread stays as it is.
 pub fn flush_cpu_time(thread: Pid) {
     // SAFETY: the call takes one integer.

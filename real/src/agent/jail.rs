@@ -1,6 +1,6 @@
 //! Confines the process of a microVM that runs a user's commands.
 //!
-//! It gets mount, PID, network, IPC and UTS namespaces of its own, and a root folder with nothing but
+//! The process gets its own mount, PID, network, IPC and UTS namespaces, and a root folder with only
 //! its own files. As root, Firecracker's jailer then enters that folder and changes the user.
 //! Otherwise a user namespace allows this code to enter it.
 //!

@@ -100,8 +100,7 @@ impl Node {
             shared.under_way.borrow_mut().insert(id, sandbox);
             shared.pass(sandbox, message);
         };
-        let change =
-            |id, sandbox, lifecycle| deliver(id, sandbox, Message::Lifecycle(op(id), lifecycle));
+        let lifecycle = |id, sandbox, kind| deliver(id, sandbox, Message::Lifecycle(op(id), kind));
         match request {
             Request::Survey { .. }
             | Request::Examine { .. }
@@ -140,11 +139,13 @@ impl Node {
             Request::Shell { op: id, sandbox, command: text, max_output } => {
                 deliver(id, sandbox, Message::Exec(op(id), Command::Shell { text, max_output }));
             }
-            Request::Snapshot { op, sandbox } => change(op, sandbox, Lifecycle::Snapshot),
-            Request::Pause { op, sandbox, swap } => change(op, sandbox, Lifecycle::Pause { swap }),
-            Request::Resume { op, sandbox } => change(op, sandbox, Lifecycle::Resume),
+            Request::Snapshot { op, sandbox } => lifecycle(op, sandbox, Lifecycle::Snapshot),
+            Request::Pause { op, sandbox, swap } => {
+                lifecycle(op, sandbox, Lifecycle::Pause { swap })
+            }
+            Request::Resume { op, sandbox } => lifecycle(op, sandbox, Lifecycle::Resume),
             Request::Reset { op, sandbox, template } => {
-                change(op, sandbox, Lifecycle::Reset { template });
+                lifecycle(op, sandbox, Lifecycle::Reset { template });
             }
             Request::Discard { op: id, snapshot } => {
                 let kept =

@@ -53,8 +53,7 @@ pub async fn run(
             meter: &meter,
             charged: Span::ZERO,
         };
-        let mut going =
-            sandbox.perform(create, async |instance| instance.start(source).await).await;
+        let mut going = sandbox.run_op(create, async |instance| instance.start(source).await).await;
         let end = loop {
             match going {
                 Ok(()) => going = sandbox.step().await,
@@ -135,15 +134,15 @@ impl<'a> Sandbox<'a> {
         let (node, id, is_idle) = (self.node, self.id, self.command.is_none());
         let why = match lifecycle {
             Lifecycle::Pause { swap } if !swap || node.snapshots().is_ok_and(|it| it.swaps) => {
-                return self.perform(op, async |instance| instance.pause(swap).await).await;
+                return self.run_op(op, async |instance| instance.pause(swap).await).await;
             }
             Lifecycle::Pause { .. } => "the node was not prepared for swapping".into(),
             Lifecycle::Resume => {
-                return self.perform(op, async |instance| instance.resume().await).await;
+                return self.run_op(op, async |instance| instance.resume().await).await;
             }
             Lifecycle::Snapshot => match node.snapshots() {
                 Ok(_) if is_idle && self.instance.state == State::Running => {
-                    return self.perform(op, async |instance| instance.snapshot(id).await).await;
+                    return self.run_op(op, async |instance| instance.snapshot(id).await).await;
                 }
                 Ok(_) => "only a sandbox that runs and has no command takes a snapshot".into(),
                 Err(why) => why,
@@ -158,7 +157,7 @@ impl<'a> Sandbox<'a> {
                             (instance.size, instance.budget) = (size, budget);
                             instance.start(source).await
                         };
-                        return self.perform(op, reset).await;
+                        return self.run_op(op, reset).await;
                     }
                     Err(why) => why,
                 }
@@ -169,7 +168,7 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Runs `task` for `op` until it ends, or until a cancel or a stop interrupts it.
-    async fn perform(
+    async fn run_op(
         &mut self,
         op: Op,
         task: impl AsyncFnOnce(&mut Instance<'a>) -> Result<(), Failure>,

@@ -1,7 +1,7 @@
 //! Runs the model by the wall clock, against one agent for each node. It makes no decision: it
 //! turns the model's actions into requests, and the agents' reports into events.
 //!
-//! Its clock is the only one. An agent reports lengths of time, and never an instant.
+//! The coordinator's clock is the only one. An agent reports durations, and never an instant.
 
 mod attachments;
 mod connect;

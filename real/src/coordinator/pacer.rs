@@ -73,7 +73,7 @@ impl Pacer {
         }
     }
 
-    /// Returns when a transfer reaches `bytes` at its present rate. It is by now if it has.
+    /// Returns when a transfer reaches `bytes` at its present rate, or at most now if it has.
     pub fn reaches(&self, id: u64, bytes: u64) -> Time {
         self.flows[&id].reaches(bytes as f64, self.now)
     }

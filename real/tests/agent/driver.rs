@@ -15,7 +15,7 @@ use sandtable_real::protocol::{self, Outcome, Reason, Report, Request, VERSION};
 use sandtable_real::{Runtime, doctor};
 use tempfile::TempDir;
 
-/// Only so that a hang fails. Nothing is expected to come near it.
+/// This timeout only makes a hang fail. No test is expected to come near it.
 const TIMEOUT: Duration = Duration::from_secs(120);
 pub const HOUR: Span = Span(3600 * Span::SECOND.0);
 
@@ -60,7 +60,7 @@ impl TestHost {
         command
     }
 
-    /// It has the real one's seccomp filter, and runs `script` in place of a microVM.
+    /// Installs a `firecracker` with the real seccomp filter, which runs `script` and no microVM.
     pub fn fake_firecracker(&self, version: &str, script: &str) {
         let tell = format!("[ \"$1\" = --version ] && echo Firecracker v{version} && exit");
         let filter = r#"case "$*" in *seccomp-check) exec firecracker "$@"; esac"#;
@@ -145,7 +145,7 @@ impl Agent {
         done
     }
 
-    /// Gives the detail.
+    /// Sends a request that must fail for `reason`, and returns the failure's detail.
     pub fn fail(&mut self, request: Request, expected: Reason) -> String {
         match self.ask(request).outcome {
             Outcome::Failed { reason, detail } if reason == expected => detail,
@@ -153,7 +153,7 @@ impl Agent {
         }
     }
 
-    /// Gives the message.
+    /// Waits for a refusal and for this exit status, and returns the refusal's message.
     pub fn refusal(&mut self, status: i32) -> String {
         let Some(Report::Refused { message, help }) = self.next() else { panic!("no refusal") };
         assert!(!help.is_empty());

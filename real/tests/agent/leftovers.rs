@@ -71,7 +71,7 @@ pub fn sigterm_and_sighup_destroy_everything(runtime: Runtime) {
 pub fn ctrl_c_touches_nothing(runtime: Runtime) {
     let host = TestHost::new();
     let (mut agent, _) = busy(&host, runtime);
-    // As a terminal does, to the whole group.
+    // The signal goes to the whole group, as it does from a terminal.
     kill_process_group(Pid::from_child(&agent.process), Signal::INT).unwrap();
     agent.succeed(exec(0, 1, ms(1), ms(20)));
     assert_eq!(cancelled(agent.close()), [12, 13]);
@@ -145,7 +145,7 @@ pub fn a_vm_that_dies_in_boot_fails_with_its_last_words(runtime: Runtime) {
 }
 
 pub fn a_vm_that_hangs_in_boot_times_out(runtime: Runtime) {
-    // In silence, and flooding its log.
+    // One VM hangs in silence, and the other floods its log.
     for script in ["exec sleep 1000", "exec yes"] {
         let host = TestHost::new();
         host.fake_firecracker("1.16.1", script);

@@ -267,7 +267,7 @@ fn read(sandbox: u64) -> Request {
     take(sandbox, Accesses { reads: vec![Bytes(100_000)], ..Accesses::default() })
 }
 
-/// Gives the process that `request` starts.
+/// Returns the process that `request` starts.
 fn start(agent: &mut Agent, request: Request) -> u32 {
     let before = agent.sandboxes();
     agent.succeed(request);

@@ -23,7 +23,7 @@ pub fn a_command_does_its_work_and_then_waits(runtime: Runtime) {
     let done = agent.succeed(exec(0, 7, ms(40), ms(60)));
     assert!(at_least_half(done.cpu, ms(40)), "{done:?}");
     assert!(done.wall >= ms(20 + 60), "{done:?}");
-    // Shorter than a tick, so that time the kernel had not yet booked would be missed.
+    // The work is shorter than a tick, so time that is not accounted yet would be missed.
     for _ in 0..20 {
         let done = agent.succeed(exec(0, 7, ms(2), Span::ZERO));
         assert!(at_least_half(done.cpu, ms(2)), "{done:?}");

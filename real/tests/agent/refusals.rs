@@ -16,7 +16,7 @@ pub fn garbage_is_refused_and_nothing_is_left(runtime: Runtime) {
         b"{\"type\":\"stop\",\"op\":-1,\"sandbox\":1}\n".to_vec(),
         b"{\"type\":\"stop\",\"op\":1,\"sandbox\":1,\"gently\":true}\n".to_vec(),
         [br#"{"op":"#.to_vec(), vec![b'['; 50_000], vec![b'\n']].concat(),
-        // It has no end, so the agent must not wait for one.
+        // This line has no end, so the agent must not wait for one.
         vec![b' '; LONGEST_LINE + 1],
         sandtable_real::protocol::encode(&hello(runtime)),
     ];
@@ -93,7 +93,7 @@ pub fn running_out_of_files_fails_creates_not_the_agent(runtime: Runtime) {
     let agent = Agent::spawn(&mut host.through(&["sh", "-c", script, "sh"]));
     let mut agent = agent.greet(runtime, doctor::host().cpus);
     let held = (0..96).take_while(|&id| agent.ask(create(0, id)).outcome == Outcome::Ok).count();
-    // Three files each, so the soft limit could not have held this many.
+    // Each sandbox takes three files, so the soft limit could not have held this many.
     assert!(held > 32 / 3);
     assert!(agent.fail(create(0, 100), Reason::CreateFailed).contains("Too many open files"));
     agent.succeed(stop(0, 0));

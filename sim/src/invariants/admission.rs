@@ -222,8 +222,9 @@ impl<'a> AdmissionChecker<'a> {
         let outcome = sandbox.life.outcome;
         let is_refusal =
             matches!(outcome.reason(), Some(Reason::Quota | Reason::RateLimit | Reason::TooLarge));
-        let is_orphan = matches!(outcome, Outcome::Failed(_)) && lineage::child(sandbox.index) > 0;
-        let was_refused = sandbox.node.is_none() && (is_refusal || is_orphan);
+        let is_lost_child =
+            matches!(outcome, Outcome::Failed(_)) && lineage::child(sandbox.index) > 0;
+        let was_refused = sandbox.node.is_none() && (is_refusal || is_lost_child);
         for at in self.projects_of(sandbox) {
             self.used[*at] = self.used[*at] - charge;
             self.accepted[*at] -= u64::from(was_refused);

@@ -24,7 +24,7 @@ pub(crate) struct Network {
     /// The store's capacity before any throttling.
     store_capacity: f64,
     flows: Vec<Flow>,
-    /// For each node, its flow on each route but those from peers, once it has had one.
+    /// Each node's flows from the store, to its disk and to the store, once they exist.
     direct: Vec<[Option<u32>; 3]>,
     from_peers: BTreeMap<(NodeId, NodeId), u32>,
     /// The flows that do not pass the store, but are joined by links to one that does.

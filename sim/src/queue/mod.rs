@@ -175,7 +175,7 @@ impl<T: Ranked> Queue<T> {
         }
     }
 
-    /// Gives all but the present instant back to the wheel. A batch that was taken in a quiet time
+    /// Moves all but the present instant back to the wheel. A batch that was taken in a quiet time
     /// may span hours, and a burst within it would otherwise all go through the heap.
     #[cold]
     fn narrow(&mut self) {

@@ -26,7 +26,7 @@ pub(crate) struct Wheel<T> {
     occupied: [u64; BUCKETS / 64],
     occupied_words: [u64; BUCKETS.div_ceil(64 * 64)],
     entries: Vec<Entry<T>>,
-    /// For each chunk, the next of its bucket.
+    /// For each chunk, the next chunk of the same bucket.
     links: Vec<u32>,
     free_chunks: Vec<u32>,
 }
