@@ -44,6 +44,11 @@ pub trait Client {
         true
     }
 
+    /// Whether a timer can have no effect until a preemption has ended.
+    fn is_on_hold(&self, _: ClientTimer) -> bool {
+        false
+    }
+
     /// The shell command that a handle stands for in a sandbox of this workload.
     fn text(&self, _: WorkloadId, _: TextId) -> Option<&str> {
         None
@@ -150,7 +155,7 @@ impl<C: Client> Driver<C> {
     /// for none of its timers, a world gives [`Event::Stuck`].
     pub fn could_unblock(&self, timer: Timer) -> bool {
         match timer {
-            Timer::Client(_) => self.awaits(timer),
+            Timer::Client(own) => self.awaits(timer) && !self.client.is_on_hold(own),
             _ => self.model.could_unblock(timer, self.client.outlook() == Outlook::Planning),
         }
     }

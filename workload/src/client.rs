@@ -97,6 +97,10 @@ impl Client for Workloads {
         }
     }
 
+    fn is_on_hold(&self, timer: ClientTimer) -> bool {
+        matches!(timer.into(), Alarm::Think(id) | Alarm::Leave(id) | Alarm::CommandTimeout(id) if self.sessions.is_clock_stopped(id))
+    }
+
     fn text(&self, workload: WorkloadId, text: TextId) -> Option<&str> {
         self.sessions.script(Label { workload, index: 0 }).text_of(text)
     }
@@ -139,12 +143,15 @@ impl Workloads {
                 let due = self.calendar.next(&mut arrival_alarm(model))?;
                 due.into_iter().for_each(|label| self.create(label, model));
             }
-            Alarm::TrainerArrival => self.trainers.start(&mut self.calendar, model)?,
+            Alarm::TrainerArrival => {
+                if let Some(workload) = self.trainers.start(&mut self.calendar, model)? {
+                    self.release_pool_if_done(workload, model);
+                }
+            }
             Alarm::Trained(id) => {
-                let workload = self.trainers.trained(id, &mut self.calendar, model);
-                workload
-                    .into_iter()
-                    .for_each(|workload| self.release_pool_if_done(workload, model));
+                if let Some(workload) = self.trainers.trained(id, &mut self.calendar, model) {
+                    self.release_pool_if_done(workload, model);
+                }
             }
         }
         Ok(())

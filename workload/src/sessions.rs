@@ -155,12 +155,16 @@ impl Sessions {
         }
         self.deadlines[id].has_alarm = false;
         match self.deadlines[id].open.first() {
-            _ if self.delays.get(&id).is_some_and(|delay| delay.is_clock_stopped) => {}
+            _ if self.is_clock_stopped(id) => {}
             Some((_, deadline)) if *deadline <= model.now() => {
                 kill(id, Some(Reason::CommandTimeout), model)
             }
             _ => self.arm_command_timeout(id, model),
         }
+    }
+
+    pub fn is_clock_stopped(&self, id: SandboxId) -> bool {
+        self.delays.get(&id).is_some_and(|delay| delay.is_clock_stopped)
     }
 
     pub fn clock_stopped(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {

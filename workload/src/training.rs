@@ -134,16 +134,16 @@ impl Trainers {
         }
     }
 
-    /// Starts the trainer that is due, which asks `rollouts` for its first batch.
+    /// Starts the trainer that is due, which asks `rollouts` for its first batch. Returns its workload.
     pub fn start(
         &mut self,
         rollouts: &mut Calendar,
         model: &mut Platform<'_, impl World>,
-    ) -> Result<(), Limit> {
+    ) -> Result<Option<WorkloadId>, Limit> {
         let due =
             self.calendar.next(&mut |at| model.set_timer(at, Alarm::TrainerArrival.into()))?;
-        let Some(Label { workload, index }) = due else { return Ok(()) };
-        let Some(state) = &mut self.jobs[workload.index()] else { return Ok(()) };
+        let Some(Label { workload, index }) = due else { return Ok(None) };
+        let Some(state) = &mut self.jobs[workload.index()] else { return Ok(None) };
         if self.trainers.len() as u64 == limits::SANDBOXES {
             return Err(Limit::Sandboxes);
         }
@@ -157,7 +157,7 @@ impl Trainers {
             TrainerState { workload, index, stream, steps, step: 0, asked, phase: Phase::Waiting };
         self.trainers.insert(id, trainer);
         self.ask_for_batch(id, Trainer::Absent, rollouts, model);
-        Ok(())
+        Ok(Some(workload))
     }
 
     /// A trainer's timer has come, which a preemption may have overtaken. Returns its workload if

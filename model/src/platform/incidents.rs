@@ -17,6 +17,8 @@ pub(super) struct Incidents {
     rounds: Vec<u32>,
     /// The nodes or replicas that each occurrence has hit, by incident and round.
     under_way: BTreeMap<(IncidentId, u32), Vec<u32>>,
+    /// The occurrences under way that fail creates, each with the millionths that it fails.
+    failing_creates: BTreeMap<(IncidentId, u32), u32>,
     /// Those that recur, but are not drawn again while every sandbox waits in a queue.
     dormant: Vec<IncidentId>,
     /// How many occurrences in a row have found every sandbox waiting in a queue.
@@ -55,6 +57,7 @@ impl Incidents {
             incidents: scenario.incidents.iter().map(with_stream).collect(),
             rounds: vec![0; scenario.incidents.len()],
             under_way: BTreeMap::new(),
+            failing_creates: BTreeMap::new(),
             dormant: Vec::new(),
             in_vain: 0,
             replicas: scenario.scheduler.replicas,
@@ -111,6 +114,9 @@ impl Incidents {
         };
         cx.record(Fact::Incident { number: id.index(), has_begun: true });
         self.under_way.insert((id, round), hit.clone());
+        if let Disruption::FailCreates { millionths } = incident.effect {
+            self.failing_creates.insert((id, round), millionths);
+        }
         let (disruption, next) = (incident.effect.clone(), next.filter(|_| recurs));
         Some(Occurrence { id, round, disruption, hit, length, next, stream })
     }
@@ -130,6 +136,7 @@ impl Incidents {
         cx: &mut Context<'_, impl World>,
     ) -> Vec<u32> {
         cx.record(Fact::Incident { number: id.index(), has_begun: false });
+        self.failing_creates.remove(&(id, round));
         self.under_way.remove(&(id, round)).unwrap_or_default()
     }
 
@@ -145,12 +152,9 @@ impl Incidents {
     /// Whether the create of this sandbox fails, now that it has run its course.
     #[inline]
     pub fn fails_create(&self, label: impl Fn() -> Label) -> bool {
-        !self.under_way.is_empty()
-            && self.under_way.keys().any(|(id, _)| match &self.incidents[id.index()] {
-                (Incident { effect: Disruption::FailCreates { millionths }, .. }, stream) => {
-                    is_among(*millionths, stream.child(u64::MAX), label())
-                }
-                _ => false,
+        !self.failing_creates.is_empty()
+            && self.failing_creates.iter().any(|((id, _), millionths)| {
+                is_among(*millionths, self.incidents[id.index()].1.child(u64::MAX), label())
             })
     }
 

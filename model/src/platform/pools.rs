@@ -25,7 +25,7 @@ pub(super) struct Pools {
     unchecked: BTreeSet<PoolId>,
     failing: BTreeSet<PoolId>,
     /// The pools that are asked for nothing more, and whose members have not made way yet.
-    released: Vec<PoolId>,
+    released: BTreeSet<PoolId>,
 }
 
 struct PoolState {
@@ -98,14 +98,14 @@ impl Pools {
 
     /// Marks a pool as one whose members may make way. A request for it takes that back.
     pub fn release(&mut self, pool: PoolId) {
-        self.released.push(pool);
+        self.released.insert(pool);
     }
 
     /// Closes the pools that were released, and returns their idle members among some that have left.
     #[inline]
     pub fn close_released(&mut self) -> Vec<SandboxId> {
         let mut idle = Vec::new();
-        for pool in self.released.drain(..) {
+        while let Some(pool) = self.released.pop_first() {
             self.pools[pool.index()].is_open = false;
             idle.append(&mut self.pools[pool.index()].idle);
         }
@@ -114,7 +114,7 @@ impl Pools {
 
     /// A request has come for a pool.
     pub fn reopen(&mut self, pool: PoolId) {
-        self.released.retain(|released| *released != pool);
+        self.released.remove(&pool);
         self.pools[pool.index()].is_open = true;
     }
 

@@ -1,5 +1,6 @@
 //! The sandboxes that have not ended and their open commands, in slots that are used again.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::hint::select_unpredictable;
 
 use rustc_hash::FxHashMap;
@@ -18,7 +19,10 @@ pub(super) struct SandboxTable<S> {
     lives: Vec<AlignedLife>,
     free: Vec<u32>,
     /// The open commands that found their sandbox's row taken by another, the oldest first.
-    overflow: FxHashMap<SandboxId, Vec<OpenCommand>>,
+    overflow: FxHashMap<SandboxId, VecDeque<OpenCommand>>,
+    /// Each node's sandboxes, among some that have ended. It is built when it is first needed, so a
+    /// run with no fault of a node does not pay for it.
+    by_node: Option<FxHashMap<NodeId, Vec<SandboxId>>>,
     /// How many sandboxes are on a node, the members of pools aside.
     alive: u64,
     /// The workload of the first pool's members, and how many members each pool has in each state.
@@ -119,6 +123,7 @@ impl<S: Default> SandboxTable<S> {
             lives: Vec::with_capacity(capacity),
             free: Vec::new(),
             overflow: FxHashMap::default(),
+            by_node: None,
             alive: 0,
             first_pool,
             members: vec![Default::default(); pools],
@@ -291,6 +296,9 @@ impl<S: Default> SandboxTable<S> {
     #[inline]
     pub fn set_node(&mut self, id: SandboxId, node: NodeId) {
         self.row_mut(id).node = node;
+        if self.by_node.is_some() {
+            self.index_by_node(id);
+        }
     }
 
     /// Says how the sandbox will be counted when it ends.
@@ -301,9 +309,10 @@ impl<S: Default> SandboxTable<S> {
 
     /// Gives a sandbox the node and the reservation of the member that it leases, and counts that use.
     pub fn lease(&mut self, id: SandboxId, member: SandboxId) {
-        let (node, Life { cpu, memory, .. }) = (self.node(member), *self.life(member));
+        let Life { cpu, memory, .. } = *self.life(member);
+        self.set_node(id, self.node(member));
         let (row, life) = (&mut self.rows[id.slot as usize], &mut self.lives[id.slot as usize].0);
-        (row.node, row.threads, life.cpu, life.memory) = (node, cpu.threads(), cpu, memory);
+        (row.threads, life.cpu, life.memory) = (cpu.threads(), cpu, memory);
         self.row_mut(member).commands = self.row(member).commands.saturating_add(1);
     }
 
@@ -349,6 +358,11 @@ impl<S: Default> SandboxTable<S> {
         all.map(move |open| CommandId { sandbox: id, number: open.number })
     }
 
+    pub fn open_commands(&self, id: SandboxId) -> usize {
+        usize::from(self.row(id).command != NO_COMMAND)
+            + self.overflow.get(&id).map_or(0, VecDeque::len)
+    }
+
     /// How many of a pool's members are in any of these states.
     pub fn members(&self, pool: PoolId, states: &[State]) -> u64 {
         states.iter().map(|state| self.members[pool.index()][*state as usize]).sum()
@@ -381,12 +395,25 @@ impl<S: Default> SandboxTable<S> {
         open.map(|(slot, row)| SandboxId { slot, generation: row.generation })
     }
 
-    /// The sandboxes that `pick` takes by their workload and their node, in order of label.
-    pub fn select(&self, pick: impl Fn(WorkloadId, NodeId) -> bool) -> Vec<SandboxId> {
-        let picked = self.iter().filter(|id| pick(self.row(*id).workload, self.node(*id)));
-        let mut picked: Vec<_> = picked.map(|id| (self.label(id), id)).collect();
-        picked.sort_unstable();
-        picked.into_iter().map(|(_, id)| id).collect()
+    /// The sandboxes of the workloads that `pick` accepts, in order of label.
+    pub fn select(&self, pick: impl Fn(WorkloadId) -> bool) -> Vec<SandboxId> {
+        self.sorted(self.iter().filter(|id| pick(self.row(*id).workload)))
+    }
+
+    /// The sandboxes of these workloads, in order of label.
+    pub fn of_workloads(&self, workloads: &[WorkloadId]) -> Vec<SandboxId> {
+        let workloads: BTreeSet<_> = workloads.iter().collect();
+        self.select(|workload| workloads.contains(&workload))
+    }
+
+    /// The sandboxes on these nodes, in order of label.
+    pub fn on_nodes(&mut self, nodes: &[NodeId]) -> Vec<SandboxId> {
+        if self.by_node.is_none() {
+            let bound: Vec<_> = self.iter().filter(|id| self.node(*id) != NO_NODE).collect();
+            bound.into_iter().for_each(|id| self.index_by_node(id));
+        }
+        let ids = nodes.iter().filter_map(|node| self.by_node.as_ref()?.get(node)).flatten();
+        self.sorted(ids.copied().filter(|id| self.state(*id) != State::Ended))
     }
 
     #[inline]
@@ -421,10 +448,33 @@ impl<S: Default> SandboxTable<S> {
         &mut self.rows[id.slot as usize]
     }
 
+    fn sorted(&self, ids: impl Iterator<Item = SandboxId>) -> Vec<SandboxId> {
+        let mut labelled: Vec<_> = ids.map(|id| (self.label(id), id)).collect();
+        labelled.sort_unstable();
+        labelled.into_iter().map(|(_, id)| id).collect()
+    }
+
+    #[inline(never)]
+    fn index_by_node(&mut self, id: SandboxId) {
+        let ids = self
+            .by_node
+            .get_or_insert_default()
+            .entry(self.rows[id.slot as usize].node)
+            .or_default();
+        if ids.len() == ids.capacity() {
+            ids.retain(|id| {
+                let row = &self.rows[id.slot as usize];
+                row.generation == id.generation && row.state != State::Ended
+            });
+            ids.reserve(ids.len());
+        }
+        ids.push(id);
+    }
+
     #[cold]
     fn push_overflow(&mut self, id: SandboxId, command: OpenCommand) {
         self.row_mut(id).flags |= Flags::OVERFLOWS;
-        self.overflow.entry(id).or_default().push(command);
+        self.overflow.entry(id).or_default().push_back(command);
     }
 
     /// Takes the command out of the overflow if it is there, and fills the row if that is free.
@@ -432,10 +482,14 @@ impl<S: Default> SandboxTable<S> {
     fn take_overflow(&mut self, command: CommandId) -> Option<OpenCommand> {
         let row = &mut self.rows[command.sandbox.slot as usize];
         let others = self.overflow.get_mut(&command.sandbox)?;
-        let position = others.iter().position(|open| open.number == command.number);
-        let taken = position.map(|at| others.remove(at));
+        // Numbers wrap around, so they are compared by their distance from the oldest.
+        let oldest = others.front()?.number;
+        let position = others.binary_search_by_key(&command.number.wrapping_sub(oldest), |open| {
+            open.number.wrapping_sub(oldest)
+        });
+        let taken = position.ok().and_then(|at| others.remove(at));
         if row.command == NO_COMMAND {
-            let OpenCommand { number, issued, alone } = others.remove(0);
+            let OpenCommand { number, issued, alone } = others.pop_front()?;
             (row.command, row.since, row.alone) = (number, issued, alone);
         }
         if others.is_empty() {

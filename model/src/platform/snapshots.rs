@@ -113,14 +113,16 @@ impl Snapshots {
 
     /// These nodes, which are in order, lose their snapshots. Returns the sandboxes that needed one.
     pub fn lose(&mut self, nodes: &[NodeId], reason: Reason) -> Vec<SandboxId> {
-        for Entry { snapshot, pulls, .. } in self.snapshots.values_mut() {
+        let mut is_needed = false;
+        for Entry { snapshot, pulls, users, .. } in self.snapshots.values_mut() {
             pulls.retain(|node, _| nodes.binary_search(node).is_err());
             if nodes.binary_search(&snapshot.node).is_ok() {
                 snapshot.loss.get_or_insert(reason);
+                is_needed |= *users > 0;
             }
         }
         let is_lost = |id: &SandboxId| self.source(*id).is_some_and(|it| it.loss.is_some());
-        self.sources.keys().copied().filter(is_lost).collect()
+        self.sources.keys().copied().take_while(|_| is_needed).filter(is_lost).collect()
     }
 
     fn remove_if_due(&mut self, id: SnapshotId) -> Option<Deletion> {

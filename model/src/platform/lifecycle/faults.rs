@@ -28,8 +28,9 @@ impl<S: Default> Model<S> {
         self.disrupt(&occurrence.disruption, &occurrence.hit, true, cx);
         match &occurrence.disruption {
             Disruption::Vanish { workloads, millionths } => {
-                let ids = self.sandboxes.select(|workload, _| workloads.contains(&workload));
-                let picked = ids
+                let picked = self
+                    .sandboxes
+                    .of_workloads(workloads)
                     .into_iter()
                     .filter(|id| occurrence.picks(*millionths, self.sandboxes.label(*id)));
                 picked.for_each(|id| self.outbox.push(Output::Orphaned(id)));
@@ -85,7 +86,7 @@ impl<S: Default> Model<S> {
     ) {
         match disruption {
             Disruption::Pause { workloads, swap } => {
-                workloads.iter().for_each(|workload| self.preempt(*workload, *swap, is_on, cx));
+                self.preempt(workloads, *swap, is_on, cx);
             }
             Disruption::Nodes(fault, _) => {
                 self.set_fault(
@@ -127,7 +128,7 @@ impl<S: Default> Model<S> {
             NodeFault::Crash if is_on => self.wipe(nodes, Reason::NodeLost, cx),
             // The idle members of pools stop, so that others boot elsewhere.
             NodeFault::Drain if is_on => {
-                for id in self.sandboxes.select(|_, node| nodes.binary_search(&node).is_ok()) {
+                for id in self.sandboxes.on_nodes(nodes) {
                     if self.sandboxes.pool_of(id).is_some() && self.state(id) == State::Ready {
                         self.terminate(id, Outcome::Completed, cx);
                     }
@@ -158,7 +159,7 @@ impl<S: Default> Model<S> {
         cx: &mut Context<'_, impl World>,
     ) {
         if nodes.iter().any(|node| self.nodes.held(*node).sandboxes > 0) {
-            for id in self.sandboxes.select(|_, node| nodes.binary_search(&node).is_ok()) {
+            for id in self.sandboxes.on_nodes(nodes) {
                 self.destroy(id, reason.outcome(), cx);
             }
         }

@@ -15,7 +15,7 @@ impl<S: Default> Model<S> {
     pub(crate) fn close_pools_if_unused(&mut self, cx: &mut Context<'_, impl World>) {
         if self.sandboxes.has_only_members() && self.take_deferred(Deferred::ONLY_MEMBERS) {
             self.pools.set_open(false);
-            for id in self.sandboxes.select(|_, _| true) {
+            for id in self.sandboxes.select(|_| true) {
                 self.destroy(id, Outcome::Completed, cx);
             }
             self.deferred -= Deferred::TEND_POOLS | Deferred::DRAIN_QUEUE | Deferred::ONLY_MEMBERS;
@@ -28,6 +28,9 @@ impl<S: Default> Model<S> {
         }
         self.pools.release(pool);
         self.deferred |= Deferred::DRAIN_QUEUE;
+        if self.pools.is_open(pool) {
+            self.deferred |= Deferred::TEND_POOLS;
+        }
         Ok(self.done())
     }
 
@@ -128,19 +131,24 @@ impl<S: Default> Model<S> {
 
     /// Resets the members that were given back, and boots those that are lacking.
     pub(super) fn tend_pools(&mut self, cx: &mut Context<'_, impl World>) {
+        // A sandbox that is rejected or spills to the cloud cannot wait for members to stop, so the
+        // room must be free before it arrives.
+        if !self.scheduler.queues_when_full() || self.autoscaler.is_some() {
+            self.evict_released_members(cx);
+        }
         for id in self.pools.take_returned() {
-            let pool =
-                (self.state(id) == State::Lent).then(|| self.sandboxes.pool_of(id)).flatten();
-            match pool.map(|pool| self.pools.rules(pool).uses) {
-                None => {}
-                Some(Some(uses)) if self.sandboxes.uses(id) >= uses => {
-                    self.terminate(id, Outcome::Completed, cx);
-                }
-                Some(_) => {
-                    self.sandboxes.transition(id, State::Resetting, cx);
-                    self.sandboxes.set_idle_since(id, cx.now);
-                    self.start(id, OpId::Control(id), Task::Reset, cx);
-                }
+            let Some(pool) = self.sandboxes.pool_of(id).filter(|_| self.state(id) == State::Lent)
+            else {
+                continue;
+            };
+            let is_used_up =
+                self.pools.rules(pool).uses.is_some_and(|most| self.sandboxes.uses(id) >= most);
+            if is_used_up || !self.pools.is_open(pool) {
+                self.terminate(id, Outcome::Completed, cx);
+            } else {
+                self.sandboxes.transition(id, State::Resetting, cx);
+                self.sandboxes.set_idle_since(id, cx.now);
+                self.start(id, OpId::Control(id), Task::Reset, cx);
             }
         }
         for pool in self.pools.take_unchecked() {
@@ -150,7 +158,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    fn occupancy(&self, pool: PoolId) -> Occupancy {
+    pub(super) fn occupancy(&self, pool: PoolId) -> Occupancy {
         use State::*;
         let waiting = self.scheduler.queue().len(self.scheduler.queue().line_for(pool));
         Occupancy {

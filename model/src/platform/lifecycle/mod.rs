@@ -180,7 +180,7 @@ impl<S: Default> Model<S> {
 
     /// How many commands of a sandbox have not been answered yet.
     pub fn open_commands(&self, id: SandboxId) -> usize {
-        if self.state(id) == State::Ended { 0 } else { self.sandboxes.commands(id).count() }
+        if self.state(id) == State::Ended { 0 } else { self.sandboxes.open_commands(id) }
     }
 
     /// The label of a sandbox that is stopping, and how it will be counted.
@@ -263,7 +263,7 @@ impl<S: Default> Model<S> {
                 self.halt(reason.map_or(Outcome::Unfinished, Reason::outcome), cx)
             }
             Event::Stuck => {
-                self.record_blockers(cx);
+                self.record_blockers(true, cx);
                 self.halt(Outcome::Unfinished, cx);
             }
         }
@@ -397,7 +397,10 @@ impl<S: Default> Model<S> {
             }
             Timer::Pull => self.pull(cx),
             Timer::QueueTimeout => self.time_out_queue(cx),
-            Timer::End => self.halt(Outcome::Unfinished, cx),
+            Timer::End => {
+                self.record_blockers(false, cx);
+                self.halt(Outcome::Unfinished, cx);
+            }
             Timer::Client(_) => {}
         }
     }

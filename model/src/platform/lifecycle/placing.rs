@@ -255,13 +255,19 @@ impl<S: Default> Model<S> {
         is_unschedulable
     }
 
-    /// Whether no node in service could hold the sandbox, while some could hold others.
+    /// Whether no node in service could hold the sandbox, even if that node were empty. While no
+    /// node at all is in service, the queue is left as it is, since nothing could overtake its head.
     fn is_unschedulable(&self, id: SandboxId) -> bool {
+        let avoided = self.avoided_node(id);
         let is_usable = |node| {
-            matches!(self.nodes.health(node), Health::Up | Health::Starting | Health::Unrented)
+            Some(node) != avoided
+                && matches!(
+                    self.nodes.health(node),
+                    Health::Up | Health::Starting | Health::Unrented
+                )
         };
         let has_cloud = || self.autoscaler.iter().flat_map(|it| it.nodes()).any(is_usable);
-        !self.scheduler.could_now_hold(self.demand(id), self.avoided_node(id))
+        !self.scheduler.could_now_hold(self.demand(id), avoided)
             && !(self.may_spill(id) && has_cloud())
             && (self.scheduler.has_nodes_in_service() || has_cloud())
     }
@@ -348,7 +354,7 @@ impl<S: Default> Model<S> {
 
     /// The node that a fork's child must keep off.
     #[inline]
-    fn avoided_node(&self, id: SandboxId) -> Option<NodeId> {
+    pub(super) fn avoided_node(&self, id: SandboxId) -> Option<NodeId> {
         let node = self.snapshots.source(id)?.node;
         self.template(id).fork.is_some_and(|fork| fork.is_apart).then_some(node)
     }

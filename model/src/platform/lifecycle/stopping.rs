@@ -128,7 +128,7 @@ impl<S: Default> Model<S> {
         self.is_halted = true;
         cx.record(Fact::Halted);
         self.storage.halt(cx.world);
-        for id in self.sandboxes.select(|_, _| true) {
+        for id in self.sandboxes.select(|_| true) {
             self.sandboxes.set_outcome(id, outcome);
             self.abandon_work(id, cx);
             self.announce_end(id, cx);

@@ -1,14 +1,15 @@
 //! Whether anything more can happen in a run, and if not, what its sandboxes wait for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Model;
 use crate::facts::{Blocker, Fact, Health};
-use crate::ids::{NodeId, PoolId, SandboxId};
-use crate::lifecycle::State;
+use crate::ids::{NodeId, PoolId, SandboxId, WorkloadId};
+use crate::lifecycle::{Reason, State};
 use crate::limits::Limit;
 use crate::scenario::incidents::{Disruption, NodeFault};
-use crate::world::{Context, SandboxTimer, Timer, World};
+use crate::usage::Usage;
+use crate::world::{Context, RentalTimer, SandboxTimer, Timer, World};
 
 impl<S: Default> Model<S> {
     /// Whether a timer could still have an effect.
@@ -29,7 +30,18 @@ impl<S: Default> Model<S> {
     pub(crate) fn could_unblock(&self, timer: Timer, has_plans: bool) -> bool {
         let holds_some = |node: u32| self.nodes.held(NodeId(node)).sandboxes > 0;
         let queued = || self.sandboxes.iter().filter(|id| self.state(*id) == State::Queued);
+        let has_room =
+            |node: NodeId| queued().any(|id| self.would_fit(id, node, self.nodes.held(node)));
         match timer {
+            _ if !self.awaits(timer) => false,
+            Timer::Sandbox(SandboxTimer::MemberIdle, id) => self
+                .sandboxes
+                .pool_of(id)
+                .is_some_and(|pool| self.pools.has_surplus(pool, self.occupancy(pool))),
+            Timer::Sandbox(SandboxTimer::Reclaim, _) => true,
+            Timer::Sandbox(_, id) => self.pauses.clock_stopped(id).is_none(),
+            Timer::Rental(RentalTimer::Idle, node, _) => !holds_some(node.0),
+            Timer::QueueTimeout => self.scheduler.queue().oldest().is_some(),
             Timer::IncidentBegins(id) => match &self.incidents.get(id).effect {
                 Disruption::Nodes(NodeFault::Crash, targets) => {
                     self.sandboxes.has_any_alive()
@@ -39,25 +51,27 @@ impl<S: Default> Model<S> {
             },
             Timer::IncidentEnds(id, round) => match &self.incidents.get(id).effect {
                 Disruption::Pause { workloads, .. } => {
-                    let is_paused = |id| {
+                    let resumed: BTreeSet<_> =
+                        workloads.iter().filter(|it| !self.is_preempted_for_good(**it)).collect();
+                    let is_resumed = |id| {
                         self.state(id) == State::Paused
-                            && workloads.contains(&self.sandboxes.label(id).workload)
+                            && resumed.contains(&self.sandboxes.label(id).workload)
                     };
-                    has_plans || self.sandboxes.iter().any(is_paused)
+                    has_plans && !resumed.is_empty() || self.sandboxes.iter().any(is_resumed)
                 }
                 Disruption::Nodes(fault, _) => self.incidents.hit(id, round).iter().any(|&node| {
                     *fault == NodeFault::CutOff && holds_some(node)
-                        || !self.is_out_for_good(node)
-                            && queued().any(|id| self.could_hold(NodeId(node), id))
+                        || !self.is_out_for_good(node) && has_room(NodeId(node))
                         || self.scheduler.awaits_answer(NodeId(node))
                 }),
                 Disruption::FailCreates { .. } => self.failing_pool().is_some(),
-                Disruption::Restart(_) => {
-                    queued().any(|id| self.scheduler.replica_for(id).is_none())
-                }
+                Disruption::Restart(_) => queued().any(|id| {
+                    self.scheduler.replica_for(id).is_none()
+                        && self.scheduler.could_now_hold(self.demand(id), self.avoided_node(id))
+                }),
                 _ => false,
             },
-            _ => self.awaits(timer),
+            _ => true,
         }
     }
 
@@ -68,17 +82,21 @@ impl<S: Default> Model<S> {
             .map(PoolId)
             .filter(|it| queue.len(queue.line_for(*it)) > 0);
         awaited.find_map(|pool| {
-            let cause = self.pools.failure(pool)?;
+            let cause = self.boot_failure(pool)?;
             Some(Limit::PoolCannotBoot { pool: self.pools.rules(pool).name.clone(), cause })
         })
     }
 
-    /// Says what the sandboxes of each workload wait for.
-    pub(super) fn record_blockers(&self, cx: &mut Context<'_, impl World>) {
+    /// Records what the sandboxes of each workload wait for. In a run that is not stuck as a whole,
+    /// it records only the requests whose pool cannot boot.
+    pub(super) fn record_blockers(&self, is_stuck: bool, cx: &mut Context<'_, impl World>) {
+        if !is_stuck && self.failing_pool().is_none() {
+            return;
+        }
         let (mut counts, mut of_queued) = (BTreeMap::new(), BTreeMap::new());
         for id in self
             .sandboxes
-            .select(|workload, _| workload.index() < self.templates.len() - self.pools.len())
+            .select(|workload| workload.index() < self.templates.len() - self.pools.len())
         {
             let workload = self.sandboxes.label(id).workload;
             let cause = if self.state(id) == State::Queued {
@@ -94,13 +112,22 @@ impl<S: Default> Model<S> {
             *counts.entry((workload, cause)).or_default() += 1;
         }
         for ((workload, cause), sandboxes) in counts {
-            cx.record(Fact::Stuck { workload, sandboxes, cause });
+            if is_stuck || matches!(cause, Blocker::PoolCannotBoot(..)) {
+                cx.record(Fact::Stuck { workload, sandboxes, cause });
+            }
         }
+    }
+
+    /// Why a pool's latest boot failed, if the pool has no member in service.
+    fn boot_failure(&self, pool: PoolId) -> Option<Reason> {
+        let in_service =
+            self.sandboxes.members(pool, &[State::Ready, State::Lent, State::Resetting]);
+        self.pools.failure(pool).filter(|_| in_service == 0)
     }
 
     fn blocker_of_queued(&self, id: SandboxId) -> Blocker {
         if let Some(pool) = self.template(id).pool {
-            if let Some(reason) = self.pools.failure(pool) {
+            if let Some(reason) = self.boot_failure(pool) {
                 return Blocker::PoolCannotBoot(pool, reason);
             } else if self.sandboxes.members(pool, &[State::Queued]) == 0 {
                 return Blocker::PoolExhausted(pool);
@@ -108,19 +135,24 @@ impl<S: Default> Model<S> {
         }
         let count = |health: Health| {
             let nodes = self.nodes.ids().filter(|node| self.nodes.health(*node) == health);
-            nodes.filter(|node| self.could_hold(*node, id)).count() as u32
+            nodes.filter(|node| self.would_fit(id, *node, Usage::default())).count() as u32
         };
         let [down, drained, cut_off, full] =
             [Health::Down, Health::Drained, Health::CutOff, Health::Up].map(count);
         Blocker::Nodes { down, drained, cut_off, full }
     }
 
-    /// Whether a node would fit a sandbox if it were empty and in service.
-    fn could_hold(&self, node: NodeId, id: SandboxId) -> bool {
+    /// Whether a sandbox would fit on a node that was in service and had `held` reserved.
+    fn would_fit(&self, id: SandboxId, node: NodeId, held: Usage) -> bool {
         let (group, demand) = (self.nodes.group(node), self.demand(id));
         group.runs(demand.backend)
-            && demand.reserved.within(group.capacity)
+            && (held + demand.reserved).within(group.capacity)
+            && self.avoided_node(id) != Some(node)
             && (!group.is_rented || self.may_spill(id))
+    }
+
+    fn is_preempted_for_good(&self, workload: WorkloadId) -> bool {
+        self.incidents.in_force().any(|(incident, _)| incident.length.is_none() && matches!(&incident.effect, Disruption::Pause { workloads, .. } if workloads.contains(&workload)))
     }
 
     fn is_out_for_good(&self, node: u32) -> bool {

@@ -125,21 +125,24 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// Begins or ends one preemption of a workload.
+    /// Begins or ends one preemption of these workloads.
     pub(super) fn preempt(
         &mut self,
-        workload: WorkloadId,
+        workloads: &[WorkloadId],
         swap: bool,
         is_on: bool,
         cx: &mut Context<'_, impl World>,
     ) {
-        self.pauses.preempt(workload, swap, is_on);
-        for id in self.sandboxes.select(|own, _| own == workload) {
+        workloads.iter().for_each(|workload| self.pauses.preempt(*workload, swap, is_on));
+        for id in self.sandboxes.of_workloads(workloads) {
             if matches!(self.state(id), State::Ready | State::Running | State::Paused) {
                 self.follow_preemption(id, cx);
             }
         }
-        self.outbox.push(Output::Preempted(workload, self.pauses.preemption(workload).is_some()));
+        for &workload in workloads {
+            self.outbox
+                .push(Output::Preempted(workload, self.pauses.preemption(workload).is_some()));
+        }
     }
 
     pub(super) fn check_pause_idle(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {

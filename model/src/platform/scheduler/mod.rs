@@ -298,7 +298,11 @@ impl Scheduler {
             *count -= 1;
         } else {
             *count += 1;
-            self.queue.restore_unschedulable();
+            // Only a group's first node can make a sandbox schedulable, or its second for a child
+            // that avoids the first. No replica places on the cloud.
+            if *count <= 2 && !self.topology.group(node).is_rented {
+                self.queue.restore_unschedulable();
+            }
         }
     }
 }

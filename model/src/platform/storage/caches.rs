@@ -19,8 +19,7 @@ use crate::world::World;
 pub(super) struct Caches {
     entries: Vec<Entry>,
     free: Vec<u32>,
-    /// Its order reaches no result.
-    numbers: FxHashMap<(NodeId, Layer), u32>,
+
     nodes: Vec<Cache>,
     /// For each layer, its entries. Kept only if peers serve each other.
     holders: Option<HashMap<Layer, Vec<u32>>>,
@@ -31,6 +30,8 @@ pub(super) struct Caches {
 }
 
 struct Cache {
+    /// The entry of each layer. The order of the table reaches no result.
+    numbers: FxHashMap<Layer, u32>,
     /// `None` has no limit, and so keeps no order of use.
     room: Option<u64>,
     /// The entries that are not in use, by when they last were.
@@ -87,6 +88,7 @@ impl Entry {
 impl Caches {
     pub fn new(scenario: &Scenario) -> Self {
         let nodes = scenario.each_node().map(|group| Cache {
+            numbers: FxHashMap::default(),
             room: group.storage.cache.map(|size| size.0),
             idle: BTreeMap::new(),
             serving: Some(0),
@@ -94,7 +96,7 @@ impl Caches {
         Self {
             entries: Vec::new(),
             free: Vec::new(),
-            numbers: FxHashMap::default(),
+
             nodes: if scenario.store.layers.is_empty() { Vec::new() } else { nodes.collect() },
             holders: scenario.store.peers.then(HashMap::new),
             clock: 0,
@@ -104,7 +106,7 @@ impl Caches {
 
     /// Puts a layer in use by one more sandbox, which may go on to fetch it.
     pub fn take(&mut self, node: NodeId, layer: Layer, is_fetched: bool) -> u32 {
-        let number = *self.numbers.entry((node, layer)).or_insert_with(|| {
+        let number = *self.nodes[node.index()].numbers.entry(layer).or_insert_with(|| {
             let number = self.free.pop().unwrap_or(self.entries.len() as u32);
             self.entries.resize_with(self.entries.len().max(number as usize + 1), Entry::default);
             self.entries[number as usize] = Entry { node, layer, ..Entry::default() };
@@ -242,12 +244,7 @@ impl Caches {
     pub fn wipe(&mut self, node: NodeId, world: &mut impl World) {
         let Some(cache) = self.nodes.get_mut(node.index()) else { return };
         cache.idle.clear();
-        let mut numbers: Vec<_> = self
-            .numbers
-            .iter()
-            .filter(|((own, _), _)| *own == node)
-            .map(|(_, number)| *number)
-            .collect();
+        let mut numbers: Vec<_> = cache.numbers.values().copied().collect();
         numbers.sort_unstable();
         for number in numbers {
             let held =
@@ -325,7 +322,7 @@ impl Caches {
 
     fn unlist(&mut self, number: u32) {
         let Entry { node, layer, is_announced, .. } = self[number];
-        self.numbers.remove(&(node, layer));
+        self.nodes[node.index()].numbers.remove(&layer);
         if let Some(holders) = &mut self.holders
             && let Some(of_layer) = holders.get_mut(&layer)
         {
