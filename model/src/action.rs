@@ -74,7 +74,7 @@ pub enum Transfer {
     Unpack {
         cpu: Span,
     },
-    /// To the node's disk: what a sandbox writes itself, or else an unpacked layer.
+    /// A write to the node's disk, of a sandbox's own data or else of an unpacked layer.
     Write {
         bytes: Bytes,
         is_own: bool,
@@ -140,9 +140,9 @@ pub struct Completion {
 /// Where an action's time went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Phases {
-    /// Running, or runnable and waiting for a core.
+    /// The time spent running, or runnable and waiting for a core.
     pub cpu: Span,
-    /// Waiting for the node's launcher or its lock, or having either.
+    /// The time spent waiting for the node's launcher or its lock, or holding either.
     pub lock: Span,
     pub wait: Span,
     /// How much of `cpu`, and of `lock`, was lost to other actions, where the world can tell.

@@ -119,7 +119,7 @@ pub enum ApiError {
 #[serde(rename_all = "snake_case")]
 pub enum Output {
     Reply(RequestId, Result<Reply, ApiError>),
-    /// The last that is heard of a sandbox. Its id is stale from here on.
+    /// This is the last output about a sandbox, whose id is stale from here on.
     Ended(SandboxId, Label, Outcome),
     /// A preemption has stopped a sandbox's clock, and with it its `ttl` and its idle time.
     ClockStopped(SandboxId),
@@ -127,7 +127,7 @@ pub enum Output {
     ClockStarted(SandboxId, Span),
     /// Whether any event preempts a workload from now on.
     Preempted(WorkloadId, bool),
-    /// An event has the client of a sandbox vanish: it is to send nothing more for it.
+    /// A `vanish` event has hit this sandbox's client, which is to send nothing more for it.
     Orphaned(SandboxId),
 }
 

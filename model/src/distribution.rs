@@ -23,9 +23,9 @@ pub enum Distribution<T> {
         median: T,
         sigma: f64,
     },
-    /// Shares of the population and their values, both rising; at least one.
+    /// At least one pair of a share of the population and its value. Both rise.
     Quantiles(Vec<(f64, T)>),
-    /// At least one, in rising order.
+    /// At least one value, in rising order.
     Samples(Vec<T>),
     /// A count, drawn in finer units so that its parameters may be fractions, and then rounded.
     Rounded {
@@ -50,7 +50,7 @@ impl<T: Amount> Distribution<T> {
         Self::LogNormal { median: p50, sigma }
     }
 
-    /// `stream` is lazy because most amounts are fixed, and then no stream need be derived.
+    /// Draws a value. `stream` is lazy because most amounts are fixed and need no stream.
     #[inline(always)]
     pub fn draw(&self, stream: impl FnOnce() -> Stream) -> T {
         match self {

@@ -20,10 +20,10 @@ pub trait Client {
     /// so that a command costs one cache line where it takes at most 16 bytes.
     type Session: Default;
 
-    /// The run has begun.
+    /// Lets the client make its first requests and set its first timers.
     fn begin(&mut self, _: &mut Connection<'_, Self::Session, impl World>) {}
 
-    /// One of the client's own timers is due.
+    /// Handles one of the client's own timers.
     fn on_timer(
         &mut self,
         _: ClientTimer,
@@ -34,7 +34,7 @@ pub trait Client {
 
     fn on_output(&mut self, output: Output, model: &mut Connection<'_, Self::Session, impl World>);
 
-    /// The run is being cut short, and the client hears nothing more.
+    /// Tells the client that the run is being cut short. No output follows.
     fn on_halt(&mut self, _: &mut Connection<'_, Self::Session, impl World>) {}
 
     fn outlook(&self) -> Outlook;
@@ -241,7 +241,7 @@ impl<C: Client> Driver<C> {
 
 #[inline(always)]
 fn finish<C: Client>(client: &mut C, connection: &mut Connection<'_, C::Session, impl World>) {
-    if connection.model.has_unfinished_business() {
+    if connection.model.has_pending_work() {
         run_to_completion(client, &mut connection.reborrow());
     }
 }
@@ -293,7 +293,7 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
         self.cx.now
     }
 
-    /// As [`Model::submit`].
+    /// Sends the model a request. An accepted one gets exactly one reply.
     #[inline(always)]
     pub fn submit(&mut self, request: Request) -> Result<RequestId, ApiError> {
         let answer = self.model.serve(request, &mut self.cx);
@@ -317,18 +317,18 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
         self.model.state(id)
     }
 
-    /// As [`Model::sandbox`].
+    /// Returns one of the client's sandboxes, or `None` if it has ended.
     #[inline(always)]
     pub fn sandbox(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
         self.model.sandbox(id)
     }
 
-    /// As [`Model::fate`].
+    /// Returns the label and the outcome of a sandbox that is stopping, and otherwise `None`.
     pub fn fate(&self, id: SandboxId) -> Option<(Label, Outcome)> {
         self.model.fate(id)
     }
 
-    /// As [`Model::open_commands`].
+    /// Returns how many commands of a sandbox have not been answered yet.
     pub fn open_commands(&self, id: SandboxId) -> usize {
         self.model.open_commands(id)
     }

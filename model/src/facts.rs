@@ -13,7 +13,7 @@ use crate::usage::Usage;
 pub trait Observer {
     fn observe(&mut self, now: Time, fact: Fact<'_>);
 
-    /// Whether it needs [`Fact::Flow`], which is dear to tell.
+    /// Whether it needs [`Fact::Flow`], which is expensive to produce.
     fn audits(&self) -> bool {
         false
     }
@@ -65,7 +65,7 @@ pub enum Fact<'a> {
     },
     /// An action ended, having done this much CPU work.
     Worked(Span, OpId),
-    /// Something that a node has an amount of changed by this much.
+    /// One of a node's gauges changed by this much.
     Stock {
         node: NodeId,
         stock: Stock,
@@ -87,8 +87,7 @@ pub enum Fact<'a> {
     },
     /// A transfer failed, or went down with its node.
     Dropped(Transfer),
-    /// As `Moved`, for a member of a pool, of which no other fact tells. It comes from `Ended` when it is
-    /// asked for.
+    /// A pool's member changed its state. A new member comes from `Ended`. No other fact reports on it.
     Member {
         member: Subject<'a>,
         from: State,
@@ -194,7 +193,7 @@ pub enum Health {
     Drained,
     /// It works, and nothing is heard of it.
     CutOff,
-    /// These two are only for nodes of the cloud.
+    /// The node is one of the cloud's, and is not rented or is still starting up.
     Unrented,
     Starting,
 }
@@ -202,7 +201,7 @@ pub enum Health {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trainer {
-    /// Before its first step and after its last.
+    /// The trainer has not taken its first step, or has taken its last.
     Absent,
     Waiting,
     Training,
@@ -227,7 +226,7 @@ pub enum Blocker {
     Orphaned,
 }
 
-/// In bytes, unless it says otherwise.
+/// A quantity that each node has, in bytes unless its variant says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stock {
@@ -237,7 +236,7 @@ pub enum Stock {
     Freed,
     GuestPages,
     SharedPages,
-    /// On the disk, of layers.
+    /// The layers in the disk's cache.
     Cached,
     /// Sandboxes that wait for transfers.
     Waiting,

@@ -22,16 +22,16 @@ use crate::usage::Usage;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// Asked for, and on no node yet.
+    /// It was asked for, and is on no node yet.
     Queued,
-    /// Holds its reservation, and waits for a start slot.
+    /// It holds its reservation, and waits for a start slot.
     Admitted,
     Creating,
     Ready,
     Running,
-    /// From the start of its pause until the end of its resume.
+    /// It is paused from the start of its pause until the end of its resume.
     Paused,
-    /// Stalled while its snapshot is taken.
+    /// It stalls while its snapshot is taken.
     Forking,
     Lent,
     Resetting,
@@ -108,7 +108,7 @@ pub struct Life {
     creating: Time,
     ready: Time,
     stopping: Time,
-    /// `Unfinished` until its fate is settled, which may be before its stop.
+    /// The outcome is `Unfinished` until it is decided, which may be before the stop.
     pub outcome: Outcome,
 }
 
@@ -226,7 +226,7 @@ impl Life {
         (at != Time::NEVER).then_some(at)
     }
 
-    /// Steps between `Ready` and `Running` touch nothing here, and so miss no cache line.
+    /// Notes the time of a transition. A command's transitions write nothing, and so miss no cache line.
     #[inline(always)]
     pub fn mark(&mut self, from: State, to: State, now: Time) {
         match to {

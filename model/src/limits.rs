@@ -3,9 +3,9 @@
 use crate::lifecycle::Reason;
 
 pub const NODES: u64 = 1_000_000;
-/// Alive or queued at once.
+/// The most sandboxes that may be alive or queued at once.
 pub const SANDBOXES: u64 = 50_000_000;
-/// Nodes times scheduler replicas: each replica holds a view of every node.
+/// The limit on nodes times scheduler replicas, since each replica holds a view of every node.
 pub const VIEW_ENTRIES: u64 = 16_000_000;
 pub const REPLICAS: u64 = 10_000;
 

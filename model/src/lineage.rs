@@ -30,7 +30,7 @@ pub fn join(original: u64, retry: u64, child: u64) -> u64 {
     original | child << CHILD | retry << RETRY
 }
 
-/// Its own, unless it is a child.
+/// Returns the index of a child's parent, and any other index unchanged.
 pub fn parent(index: u64) -> u64 {
     join(original(index), retry(index), 0)
 }

@@ -22,7 +22,7 @@ static TABLE: [(f64, f64); 1 << BITS] = {
     table
 };
 
-/// For a normal number above 0. The error is under 10^-15, plus the rounding of the result.
+/// Returns the logarithm of a normal float above 0, with an error under 10^-15 before rounding.
 #[inline(always)]
 pub fn ln(x: f64) -> f64 {
     let (exponent, fraction) = ((x.to_bits() >> 52) as i32 - 1023, x.to_bits() & ((1 << 52) - 1));

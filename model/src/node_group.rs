@@ -9,7 +9,7 @@ use crate::usage::Usage;
 #[derive(Clone, Debug)]
 pub struct NodeGroup {
     pub name: String,
-    /// At least one.
+    /// How many nodes there are, which is at least one.
     pub count: u32,
     pub cores: Option<u32>,
     pub memory: Option<Bytes>,

@@ -15,7 +15,7 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Likewise for a row that lies across two cache lines.
+/// Starts loading a row that lies across two cache lines.
 #[inline(always)]
 pub fn prefetch_row<T>(row: *const T) {
     prefetch(row);

@@ -46,13 +46,13 @@ impl Stream {
         self.0
     }
 
-    /// Uniform between 0 and 1, and never either.
+    /// Returns a uniform draw strictly between 0 and 1.
     #[inline]
     pub fn share(self) -> f64 {
         ((self.0 >> 12) as i64 as f64 + 0.5) / (1u64 << 52) as f64
     }
 
-    /// Uniform over `0..bound`.
+    /// Returns a uniform draw from `0..bound`.
     #[inline]
     pub fn below(self, bound: usize) -> usize {
         ((u128::from(self.0) * bound as u128) >> 64) as usize

@@ -22,13 +22,13 @@ pub struct Recording {
 /// One sandbox of a [`Recording`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recorded {
-    /// Empty where the trace gives no name.
+    /// Its name's range in [`Recording::names`], which is empty if the trace gives none.
     pub name: Range<u32>,
-    /// Counted from the recording's first arrival.
+    /// When it arrives, counted from the recording's first arrival.
     pub arrival: Span,
     pub cpu: Option<Cores>,
     pub memory: Option<Bytes>,
-    /// Counted from ready.
+    /// How long it lives, counted from when it is ready.
     pub lifetime: Option<Span>,
     pub steps: Range<u32>,
     /// Whether the end of `lifetime` cuts the steps short, rather than waiting for them.
@@ -43,7 +43,7 @@ pub struct Step {
     pub think: Span,
     pub cpu: Span,
     pub wait: Span,
-    /// As asked for; the sandbox's reservation may allow fewer.
+    /// The threads that it asks for. The sandbox's reservation may allow fewer.
     pub threads: u16,
     /// Its shell command's position, counted from 1, or 0 if it has none.
     pub command: u32,
@@ -51,9 +51,9 @@ pub struct Step {
     pub concurrent: u16,
     /// Whether it was measured around a whole guest, so that it holds the backend's `exec` cost.
     pub includes_overhead: bool,
-    /// It has a shell command, and nothing says what that costs.
+    /// Whether it has a shell command whose cost nothing states.
     pub is_untold: bool,
-    /// Its shell command was abandoned, so the cost is only of a part.
+    /// Whether its shell command was abandoned, so that the cost covers only a part of it.
     pub is_cut_short: bool,
 }
 
@@ -64,7 +64,7 @@ impl Recording {
         (!name.is_empty()).then_some(name)
     }
 
-    /// One of the same kind and with the same commands, but with no sandbox yet.
+    /// Returns a recording of the same kind and with the same commands, but with no sandbox.
     pub fn emptied(&self) -> Self {
         Self {
             has_operations: self.has_operations,

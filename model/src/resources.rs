@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::distribution::Distribution;
 use crate::units::{Bytes, Span};
 
-/// Bytes a second. Above 0.
+/// A rate in bytes a second, which is above 0.
 pub type Bandwidth = f64;
 
 /// The most layers in one image.
@@ -18,9 +18,9 @@ pub const DEEPEST_IMAGE: usize = 64;
 #[derive(Clone, Debug, Default)]
 pub struct Store {
     pub bandwidth: Option<Bandwidth>,
-    /// Of each request, also of one to a peer.
+    /// The latency of each request to the store or to a peer.
     pub latency: Span,
-    /// Under way at once; the rest wait in order.
+    /// The most requests that the store serves at once. The rest wait in order.
     pub max_requests: Option<u32>,
     /// Whether a node that has the bytes serves them in the store's place.
     pub peers: bool,
@@ -36,7 +36,7 @@ pub struct Shape {
     pub common: Bytes,
     /// What each reads besides, and no other.
     pub private: Bytes,
-    /// At least one.
+    /// How many distinct layers there are, which is at least one.
     pub variants: u32,
     /// For each variant, the share of sandboxes that use it or an earlier one. Otherwise all are equal.
     pub popularity: Option<Arc<[f64]>>,
@@ -47,7 +47,7 @@ pub struct Shape {
 #[derive(Clone, Copy, Debug)]
 pub struct Unpack {
     pub cpu: Span,
-    /// What it writes.
+    /// The bytes that unpacking writes.
     pub size: Bytes,
     /// Every create unpacks it for itself. Otherwise a node does once, when it loads it eagerly.
     pub per_sandbox: bool,
@@ -64,9 +64,9 @@ pub struct Layer {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NodeStorage {
-    /// In each direction.
+    /// The bandwidth of the network in each direction.
     pub network: Option<Bandwidth>,
-    /// For writing.
+    /// The bandwidth of the disk, which writes, swaps and copies of memory share.
     pub disk: Option<Bandwidth>,
     pub cache: Option<Bytes>,
 }
@@ -87,7 +87,7 @@ pub struct Crowding {
 /// How a backend's sandboxes hold memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MemoryRules {
-    /// Resident for each sandbox, whatever it does.
+    /// The memory that each sandbox has resident, whatever it does.
     pub overhead: Bytes,
     /// What a command has freed stays resident.
     pub high_water: bool,
@@ -108,7 +108,7 @@ pub enum PageCache {
 pub struct Reclaim {
     /// Pages go back to the host once they have lain untouched for this long. Never zero.
     pub after: Span,
-    /// Of the cold pages, those that do. A guest reports only large free blocks, and keeps the rest.
+    /// The share of cold pages that go back. A guest reports only large free blocks.
     pub share: f64,
 }
 
@@ -120,18 +120,17 @@ pub struct ResourceProfile {
     pub loading: Loading,
     /// The share of its reads that a create starts to fetch without waiting.
     pub prefetch: f64,
-    /// To the node's disk, over all its commands.
+    /// What a sandbox writes to its node's disk over all its commands.
     pub writes: Distribution<Bytes>,
     /// The shape of the layer that it leaves in the store when it completes.
     pub pack: Option<u32>,
-    /// From its create on.
+    /// The memory that a sandbox has resident from its create on.
     pub resident: Distribution<Bytes>,
     /// What that grows by, over all its commands.
     pub growth: Distribution<Bytes>,
     /// What one command touches besides, and then frees.
     pub scratch: Distribution<Bytes>,
-    /// Of the memory that it shares with others from a snapshot, the share that it writes to, and
-    /// so holds a copy of.
+    /// The share of a snapshot's pages that a sandbox writes to, and so holds its own copy of.
     pub rewrites: f64,
     pub is_best_effort: bool,
     /// Whether a swap or a fork may move its resident memory over a disk or the network.
@@ -143,7 +142,7 @@ pub enum Loading {
     #[default]
     OnDemand,
     Eager,
-    /// Already on every node.
+    /// Every node has the layers already.
     Cached,
 }
 
@@ -221,7 +220,7 @@ impl Portion {
         Bytes(stretch.end - stretch.start)
     }
 
-    /// Its stretch of `whole`. The stretches of all commands meet, and end at `whole` exactly.
+    /// Returns the command's range of `whole`. The ranges of all commands cover it exactly.
     #[inline]
     pub fn of(self, whole: Bytes) -> std::ops::Range<u64> {
         let upto = |parts: u32| {

@@ -14,7 +14,7 @@ pub struct Sampler {
     pub id: WorkloadId,
     pub workload: Workload,
     stream: Stream,
-    /// Of the image's layers, the first that has the most variants. A draw of that settles all.
+    /// The first of the image's layers with the most variants. Its draw decides those of all layers.
     variants: Option<Shape>,
 }
 

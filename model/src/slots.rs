@@ -1,4 +1,4 @@
-//! Something more about each sandbox, for the features that a scenario may not use.
+//! A side table with a row for each sandbox, for the features that a scenario may not use.
 
 use std::ops::{Index, IndexMut};
 

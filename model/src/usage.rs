@@ -61,7 +61,7 @@ impl Usage {
         cpu.max(memory).max(sandboxes)
     }
 
-    /// Applies `join` to each of the three.
+    /// Combines two usages by applying `join` to CPU, memory and sandboxes in turn.
     #[inline]
     pub fn zip(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
         Self {

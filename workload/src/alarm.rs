@@ -5,7 +5,7 @@ use sandtable_model::world::{ClientTimer, Rank};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Alarm {
-    /// A session has thought, and issues its next command.
+    /// A session's think time is over, and it issues its next command.
     Think(SandboxId),
     /// A session is done with its sandbox.
     Leave(SandboxId),

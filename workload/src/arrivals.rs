@@ -13,22 +13,22 @@ use sandtable_model::scenario::options::Profile;
 use sandtable_model::scenario::{Arrivals, Scenario, Workload};
 use sandtable_model::units::{Span, Time};
 
-/// The next arrivals of every workload. Each cue has one timer, and each timer takes the first cue.
+/// The next arrivals of every workload. Each has one timer, and each timer takes the earliest.
 pub(crate) struct Calendar {
-    cues: BinaryHeap<Reverse<Cue>>,
-    /// How many of them will ask for nothing, since their workload has reached its count.
-    void: usize,
+    pending: BinaryHeap<Reverse<Arrival>>,
+    /// How many pending arrivals will ask for nothing, since their workload has reached its count.
+    cancelled: usize,
     sources: Vec<Source>,
     end: Time,
 }
 
-/// The order of the fields is the order at one instant: by workload, then retries and children, then
-/// the older job first. A job here is whatever asks for sandboxes together: a burst, a batch, or a single arrival.
+/// A pending arrival. At one instant, arrivals go by workload, then retries and children first,
+/// then the older job. A job is whatever arrives together: a burst, a batch or one sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Cue {
+struct Arrival {
     at: Time,
     workload: WorkloadId,
-    /// Otherwise it is a retry or a child, and `member` is its index.
+    /// Whether it is a new request. For a retry or a child, `member` is its index.
     is_new: bool,
     job: u64,
     /// When the job began.
@@ -49,10 +49,10 @@ struct Source {
     stream: Stream,
     /// How many sandboxes were asked for, which is the next one's index.
     asked: u64,
-    /// How many sandboxes belong to jobs that were cued.
-    promised: u64,
-    /// How many of its cues are for new sandboxes, and how many for retries and children.
-    cues: [usize; 2],
+    /// How many sandboxes belong to the jobs that have been scheduled.
+    scheduled: u64,
+    /// How many of its pending arrivals are new requests, and how many are retries and children.
+    pending: [usize; 2],
     /// The part of a nanosecond that Poisson gaps have left over.
     carried: f64,
     /// The latest instant with an arrival, and the index of its first.
@@ -66,11 +66,11 @@ const ROUNDS_AT_ONE_INSTANT: u64 = 1_000_000;
 pub fn open_arrivals(scenario: &Scenario) -> impl Iterator<Item = (WorkloadId, Time)> {
     let mut calendar = Calendar::new(scenario);
     calendar.begin(&mut |_| {});
-    calendar.cues.retain(|cue| {
-        !matches!(scenario.workloads[cue.0.workload.index()].arrivals, Arrivals::Closed { .. })
+    calendar.pending.retain(|arrival| {
+        !matches!(scenario.workloads[arrival.0.workload.index()].arrivals, Arrivals::Closed { .. })
     });
     std::iter::from_fn(move || {
-        let at = calendar.cues.peek()?.0.at;
+        let at = calendar.pending.peek()?.0.at;
         calendar.next(&mut |_| {}).ok()?.map(|label| (label.workload, at))
     })
 }
@@ -90,7 +90,7 @@ impl Calendar {
         Self::of(scenario, source)
     }
 
-    /// One whose arrivals are the trainers of each workload.
+    /// Returns a calendar whose arrivals are the trainers of each workload's job.
     pub fn of_jobs(scenario: &Scenario) -> Self {
         let source = |workload: &Workload| match &workload.options.job {
             Some(job) => Source {
@@ -109,64 +109,60 @@ impl Calendar {
             let source = &mut self.sources[workload.index()];
             let first =
                 (!source.is_driven).then(|| source.job(workload, 0, source.start)).flatten();
-            self.cue(first, wake);
+            self.schedule(first, wake);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.cues.len() == self.void
+        self.pending.len() == self.cancelled
     }
 
     /// Whether anything is still to arrive for this workload.
-    pub fn has_cues_for(&self, workload: WorkloadId) -> bool {
-        let Source { cues: [new, others], asked, count, .. } = self.sources[workload.index()];
+    pub fn has_pending(&self, workload: WorkloadId) -> bool {
+        let Source { pending: [new, others], asked, count, .. } = self.sources[workload.index()];
         others > 0 || new > 0 && asked < count
     }
 
-    /// The sandbox that is due, unless its workload has reached its count meanwhile.
+    /// Takes the arrival that is due. Returns `None` if its workload has reached its count meanwhile.
     pub fn next(&mut self, wake: &mut impl FnMut(Time)) -> Result<Option<Label>, Limit> {
-        let Some(Reverse(cue)) = self.cues.pop() else { return Ok(None) };
-        let source = &mut self.sources[cue.workload.index()];
-        source.cues[usize::from(!cue.is_new)] -= 1;
-        if !cue.is_new {
-            return Ok(Some(Label { workload: cue.workload, index: cue.member }));
+        let Some(Reverse(arrival)) = self.pending.pop() else { return Ok(None) };
+        let source = &mut self.sources[arrival.workload.index()];
+        source.pending[usize::from(!arrival.is_new)] -= 1;
+        if !arrival.is_new {
+            return Ok(Some(Label { workload: arrival.workload, index: arrival.member }));
         }
         if source.asked == source.count {
-            self.void -= 1;
+            self.cancelled -= 1;
             return Ok(None);
         }
         let index = source.asked;
         source.asked += 1;
-        source.check_progress(cue.at)?;
-        let member = source.member_after(cue);
-        let opens_job = cue.member == 0
+        source.check_progress(arrival.at)?;
+        let member = source.member_after(arrival);
+        let opens_job = arrival.member == 0
             && !source.is_driven
             && !matches!(source.arrivals, Arrivals::Closed { .. });
-        let job = opens_job.then(|| source.job(cue.workload, cue.job + 1, cue.at)).flatten();
+        let job =
+            opens_job.then(|| source.job(arrival.workload, arrival.job + 1, arrival.at)).flatten();
         let was_last = source.asked == source.count;
-        self.cue(member, wake);
-        self.cue(job, wake);
+        self.schedule(member, wake);
+        self.schedule(job, wake);
         if was_last {
-            self.void += self.sources[cue.workload.index()].cues[0];
+            self.cancelled += self.sources[arrival.workload.index()].pending[0];
         }
-        Ok(Some(Label { workload: cue.workload, index }))
+        Ok(Some(Label { workload: arrival.workload, index }))
     }
 
-    /// Cues a retry or a child.
-    pub fn ask_for(
-        &mut self,
-        Label { workload, index }: Label,
-        at: Time,
-        wake: &mut impl FnMut(Time),
-    ) {
+    /// Schedules a retry or a child.
+    pub fn ask_for(&mut self, label: Label, at: Time, wake: &mut impl FnMut(Time)) {
+        let Label { workload, index } = label;
         let job = lineage::original(index);
-        self.cue(
-            Some(Cue { at, workload, is_new: false, job, began: at, member: index, size: 1 }),
-            wake,
-        );
+        let arrival =
+            Arrival { is_new: false, member: index, ..Arrival::first(workload, job, at, 1) };
+        self.schedule(Some(arrival), wake);
     }
 
-    /// Cues as many of `size` sandboxes as the workload has left, and returns the indices that they will have.
+    /// Schedules `size` sandboxes, or as many as the workload has left. Returns their indices.
     pub fn ask_for_batch(
         &mut self,
         workload: WorkloadId,
@@ -175,28 +171,17 @@ impl Calendar {
         wake: &mut impl FnMut(Time),
     ) -> Range<u64> {
         let source = &mut self.sources[workload.index()];
-        let (job, size) = (source.promised, size.min(source.count - source.promised));
-        source.promised += size;
-        self.cue(
-            (size > 0).then_some(Cue {
-                at: now,
-                workload,
-                is_new: true,
-                job,
-                began: now,
-                member: 0,
-                size,
-            }),
-            wake,
-        );
+        let (job, size) = (source.scheduled, size.min(source.count - source.scheduled));
+        source.scheduled += size;
+        self.schedule((size > 0).then_some(Arrival::first(workload, job, now, size)), wake);
         job..job + size
     }
 
-    /// Nothing more arrives for this workload.
+    /// Cancels all further arrivals of this workload.
     pub fn close(&mut self, workload: WorkloadId) {
         let source = &mut self.sources[workload.index()];
-        self.void += if source.asked < source.count { source.cues[0] } else { 0 };
-        (source.count, source.promised) = (source.asked, source.asked);
+        self.cancelled += if source.asked < source.count { source.pending[0] } else { 0 };
+        (source.count, source.scheduled) = (source.asked, source.asked);
     }
 
     /// Lets the client of a closed loop ask again.
@@ -211,33 +196,39 @@ impl Calendar {
         if let Arrivals::Closed { retry, .. } = &source.arrivals
             && source.asked < source.count
         {
-            source.promised += 1;
-            let job = source.promised;
+            source.scheduled += 1;
+            let job = source.scheduled;
             let at = if rejected { now + retry.draw(|| source.stream.child(job)) } else { now };
-            self.cue(
-                Some(Cue { at, workload, is_new: true, job, began: at, member: 0, size: 1 }),
-                wake,
-            );
+            self.schedule(Some(Arrival::first(workload, job, at, 1)), wake);
         }
     }
 
     fn of(scenario: &Scenario, source: impl Fn(&Workload) -> Source) -> Self {
         let sources = scenario.workloads.iter().map(source).collect();
-        Self { cues: BinaryHeap::new(), void: 0, sources, end: scenario.end() }
+        Self { pending: BinaryHeap::new(), cancelled: 0, sources, end: scenario.end() }
     }
 
-    fn cue(&mut self, cue: Option<Cue>, wake: &mut impl FnMut(Time)) {
-        // A time that saturated is still cued where nothing ends the run, to meet the limit.
-        if let Some(cue) = cue.filter(|cue| cue.at < self.end || self.end == Time::NEVER) {
-            self.sources[cue.workload.index()].cues[usize::from(!cue.is_new)] += 1;
-            self.cues.push(Reverse(cue));
-            wake(cue.at);
+    fn schedule(&mut self, arrival: Option<Arrival>, wake: &mut impl FnMut(Time)) {
+        // Without a `duration`, a time that saturated is scheduled too, so that the run meets its limit.
+        if let Some(arrival) =
+            arrival.filter(|arrival| arrival.at < self.end || self.end == Time::NEVER)
+        {
+            self.sources[arrival.workload.index()].pending[usize::from(!arrival.is_new)] += 1;
+            self.pending.push(Reverse(arrival));
+            wake(arrival.at);
         }
     }
 }
 
+impl Arrival {
+    /// The first of the `size` sandboxes of a job that begins `at` this time.
+    fn first(workload: WorkloadId, job: u64, at: Time, size: u64) -> Self {
+        Self { at, workload, is_new: true, job, began: at, member: 0, size }
+    }
+}
+
 impl Source {
-    /// One that asks for nothing.
+    /// Returns a source that asks for nothing.
     fn new(scenario: &Scenario, purpose: [&str; 2], arrivals: &Arrivals) -> Self {
         Self {
             name: purpose[1].into(),
@@ -248,8 +239,8 @@ impl Source {
             count: 0,
             stream: Stream::named(scenario.seed, &purpose),
             asked: 0,
-            promised: 0,
-            cues: [0; 2],
+            scheduled: 0,
+            pending: [0; 2],
             carried: 0.0,
             instant: (Time::ZERO, 0),
         }
@@ -257,8 +248,8 @@ impl Source {
 
     /// The first sandbox of job number `job`, given when the job before it began. Outside bursts
     /// and closed loops, every sandbox is a job of its own.
-    fn job(&mut self, workload: WorkloadId, job: u64, previous: Time) -> Option<Cue> {
-        let left = self.count - self.promised;
+    fn job(&mut self, workload: WorkloadId, job: u64, previous: Time) -> Option<Arrival> {
+        let left = self.count - self.scheduled;
         if left == 0 {
             return None;
         }
@@ -283,17 +274,21 @@ impl Source {
         };
         let at = self.profile.as_ref().map_or(at, |profile| profile.after(previous, at - previous));
         let size = size.min(left);
-        self.promised += size;
-        Some(Cue { at, workload, is_new: true, job, began: at, member: 0, size })
+        self.scheduled += size;
+        Some(Arrival::first(workload, job, at, size))
     }
 
-    fn member_after(&self, cue: Cue) -> Option<Cue> {
-        let member = cue.member + 1;
+    fn member_after(&self, arrival: Arrival) -> Option<Arrival> {
+        let member = arrival.member + 1;
         let offset = match self.arrivals {
             Arrivals::Bursts { per_second: Some(rate), .. } => member as f64 * 1e9 / rate + 0.5,
             _ => 0.0,
         };
-        (member < cue.size).then(|| Cue { at: cue.began + Span(offset as u64), member, ..cue })
+        (member < arrival.size).then(|| Arrival {
+            at: arrival.began + Span(offset as u64),
+            member,
+            ..arrival
+        })
     }
 
     /// Refuses arrivals that have stopped the clock, with no end in sight.

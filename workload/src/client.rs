@@ -20,7 +20,7 @@ use crate::retries::Retries;
 use crate::sessions::{Platform, Session, Sessions, kill};
 use crate::training::Trainers;
 
-/// The tables are only ever looked up, so their order reaches no result.
+/// The client of a scenario. Its hash tables are only looked up, so their order reaches no result.
 pub struct Workloads {
     calendar: Calendar,
     trainers: Trainers,
@@ -32,7 +32,7 @@ pub struct Workloads {
     snapshots: FxHashMap<Label, SnapshotId>,
     /// For each workload that may still ask a pool for something, that pool and its open requests.
     borrowers: Vec<Option<(PoolId, u64)>>,
-    /// For each pool, how many such workloads it has.
+    /// For each pool, how many workloads may still ask it for something.
     pool_users: Vec<u64>,
 }
 
@@ -56,7 +56,7 @@ impl Client for Workloads {
         model: &mut Platform<'_, impl World>,
     ) -> Result<(), Limit> {
         match timer.into() {
-            Alarm::Think(id) => self.sessions.thought(id, model),
+            Alarm::Think(id) => self.sessions.think_ended(id, model),
             _ => return self.on_other_timer(timer, &mut model.reborrow()),
         }
         Ok(())
@@ -166,7 +166,7 @@ impl Workloads {
                     (self.sessions.take_fork(request), result)
                 {
                     self.ask_for_children(parent, snapshot, model);
-                    self.sessions.go_on_later(id, model);
+                    self.sessions.advance_outlined(id, model);
                 }
             }
             // A sandbox whose create or command fails is ending, and its end says the rest.
@@ -242,7 +242,7 @@ impl Workloads {
         self.sessions.open(id, model);
     }
 
-    /// A client has waited long enough for a sandbox that is still not ready.
+    /// Gives up on a sandbox that is still not ready when `retry.timeout` is over.
     fn give_up(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
         let is_awaited = model.state(id) < State::Ready && !self.is_orphan(id);
         let Some(label) = model.sandbox(id).filter(|_| is_awaited).map(|it| it.label) else {
@@ -255,7 +255,7 @@ impl Workloads {
         self.attempt_ended(label, Reason::ClientTimeout.outcome(), true, model);
     }
 
-    /// Retries, or else lets a closed loop go round and tells the trainer.
+    /// Schedules a retry of an attempt, or else tells its closed loop and its trainer that it ended.
     #[inline]
     fn attempt_ended(
         &mut self,
@@ -309,7 +309,7 @@ impl Workloads {
     fn release_pool_if_done(&mut self, workload: WorkloadId, model: &mut Platform<'_, impl World>) {
         let is_done = |(_, open): &mut (PoolId, u64)| {
             *open == 0
-                && !self.calendar.has_cues_for(workload)
+                && !self.calendar.has_pending(workload)
                 && !self.trainers.use_workload(workload)
         };
         if let Some((pool, _)) = self.borrowers[workload.index()].take_if(is_done) {

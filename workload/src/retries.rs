@@ -9,7 +9,7 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::scenario::options::Retry;
 use sandtable_model::units::{Span, Time};
 
-/// The tables are only ever looked up, so their order reaches no result.
+/// The state of retries. Its hash tables are only looked up, so their order reaches no result.
 pub(crate) struct Retries {
     /// For each workload that retries, its rule and the stream of its back-offs.
     rules: Vec<Option<Box<(Retry, Stream)>>>,
@@ -35,7 +35,7 @@ impl Retries {
         (lineage::child(label.index) == 0).then_some(&rule.0)
     }
 
-    /// An attempt begins. Returns for how long its client waits for it, if that has a limit.
+    /// Begins an attempt. Returns how long its client waits for it, if that has a limit.
     #[inline]
     pub fn begin_attempt(&mut self, label: Label, now: Time) -> Option<Span> {
         let timeout = self.rule(label)?.timeout;

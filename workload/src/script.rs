@@ -52,12 +52,12 @@ pub struct IdealStep {
 const MOST_COUNTED: u32 = 10_000;
 
 impl Plan {
-    /// In place of a count of steps: as many as the lifetime allows.
+    /// A count of steps that stands for as many as the lifetime allows.
     pub const ENDLESS: u32 = u32::MAX;
 }
 
 impl Script {
-    /// One for each workload and then for each pool, in order.
+    /// Returns the script of each workload, and then of each pool's members.
     pub fn all(scenario: &Scenario) -> Vec<Self> {
         let script = |(id, workload): (WorkloadId, &Workload)| Self {
             sampler: Sampler::new(scenario, id),
@@ -190,7 +190,7 @@ impl Script {
         }
     }
 
-    /// Whether [`Script::work`] is this step's cost, and not nothing for want of one.
+    /// Whether the step has a stated cost. If not, [`Script::work`] returns no work for it.
     pub fn is_costed(&self, index: u64, step: u32) -> bool {
         let commands = &self.workload().commands;
         match self.recorded_step(index, step) {

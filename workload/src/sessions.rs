@@ -21,7 +21,7 @@ use crate::script::{Plan, Script};
 
 pub(crate) type Platform<'a, W> = Connection<'a, Session, W>;
 
-/// The tables are only ever looked up, so their order reaches no result.
+/// All sessions. The hash tables are only looked up, so their order reaches no result.
 pub(crate) struct Sessions {
     scripts: Vec<Script>,
     /// The sandboxes whose timers a preemption has made too early.
@@ -70,13 +70,13 @@ struct Delay {
 
 #[derive(Default)]
 struct CommandDeadlines {
-    /// For each open command by its number, the earliest first.
+    /// The number and the deadline of each open command, the earliest first.
     open: SmallVec<[(u32, Time); 1]>,
     has_alarm: bool,
 }
 
 impl Session {
-    /// Whether nothing may follow so many commands.
+    /// Whether the session may have no step left after this many commands.
     #[inline(always)]
     pub(crate) fn may_end(&self, commands: u32) -> bool {
         commands >= self.steps
@@ -94,7 +94,7 @@ impl Sessions {
         &self.scripts[label.workload.index()]
     }
 
-    /// A sandbox has become ready.
+    /// Begins the session of a sandbox that has become ready.
     #[inline]
     pub fn open(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
         let now = model.now();
@@ -117,14 +117,14 @@ impl Sessions {
             parts: if is_counted { script.parts(label.index, plan) as u16 } else { 1 },
             flags,
         };
-        self.go_on_later(id, model);
+        self.advance_outlined(id, model);
     }
 
-    /// A session's think is over.
+    /// Issues the next command of a session whose think time is over.
     #[inline(always)]
-    pub fn thought(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+    pub fn think_ended(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
         if self.takes_alarm(id, Alarm::Think(id), model) && self.issue(id, model) {
-            self.go_on_later(id, &mut model.reborrow());
+            self.advance_outlined(id, &mut model.reborrow());
         }
     }
 
@@ -140,7 +140,7 @@ impl Sessions {
         if let Some(deadlines) = self.deadlines.get_mut(id) {
             deadlines.open.retain(|(number, _)| *number != command.number);
         }
-        self.go_on(id, model);
+        self.advance(id, model);
     }
 
     /// Takes the answer to a request, and returns the parent if that was for a fork's snapshot.
@@ -209,15 +209,15 @@ impl Sessions {
         }
     }
 
-    /// As [`Self::go_on`], for the callers that are not worth a copy of it.
+    /// Calls [`Self::advance`] without inlining it, for the callers that are not on the hot path.
     #[inline(never)]
-    pub fn go_on_later(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
-        self.go_on(id, model);
+    pub fn advance_outlined(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        self.advance(id, model);
     }
 
     /// Decides a session's next move: a fork, another step, or to wait out its life and leave.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn go_on(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+    fn advance(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
         let now = model.now();
         loop {
             let Some(mut sandbox) = serving(model, id) else { return };
@@ -242,7 +242,7 @@ impl Sessions {
                 return model.set_timer(at, alarm.into());
             } else if alarm == Alarm::Leave(id) {
                 return kill(id, None, &mut model.reborrow());
-            } else if !self.issue_later(id, &mut model.reborrow()) {
+            } else if !self.issue_outlined(id, &mut model.reborrow()) {
                 return;
             }
         }
@@ -271,7 +271,7 @@ impl Sessions {
     }
 
     #[inline(never)]
-    fn issue_later(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) -> bool {
+    fn issue_outlined(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) -> bool {
         self.issue(id, model)
     }
 

@@ -21,7 +21,7 @@ use crate::sessions::{Platform, kill};
 pub(crate) struct Trainers {
     /// When trainers start.
     calendar: Calendar,
-    /// For each workload.
+    /// The job of each workload that has one.
     jobs: Vec<Option<Box<JobState>>>,
     trainers: BTreeMap<TrainerId, TrainerState>,
     started: u32,
@@ -52,7 +52,7 @@ struct TrainerState {
 enum Phase {
     Waiting,
     TrainingUntil(Time),
-    /// With this much training left. A trainer stays so only while it is preempted.
+    /// The trainer is preempted, and has this much training left.
     Halted(Span),
 }
 
@@ -86,13 +86,8 @@ impl Trainers {
             Some(Box::new(JobState { job, group, stream, is_preempted: false, trainers: 0 }))
         });
         let (trainers, batches) = Default::default();
-        Self {
-            calendar: Calendar::of_jobs(scenario),
-            jobs: jobs.collect(),
-            trainers,
-            started: 0,
-            batches,
-        }
+        let calendar = Calendar::of_jobs(scenario);
+        Self { calendar, jobs: jobs.collect(), trainers, started: 0, batches }
     }
 
     pub fn begin(&mut self, model: &mut Platform<'_, impl World>) {
@@ -112,7 +107,7 @@ impl Trainers {
     /// Whether a trainer of this workload is at work or still to come.
     pub fn use_workload(&self, workload: WorkloadId) -> bool {
         self.job(workload)
-            .is_some_and(|job| job.trainers > 0 || self.calendar.has_cues_for(workload))
+            .is_some_and(|job| job.trainers > 0 || self.calendar.has_pending(workload))
     }
 
     /// Whether the sandbox belongs to a batch whose stragglers were stopped.
@@ -160,8 +155,8 @@ impl Trainers {
         Ok(Some(workload))
     }
 
-    /// A trainer's timer has come, which a preemption may have overtaken. Returns its workload if
-    /// its step is over.
+    /// Handles a trainer's timer, which a preemption may have made stale. Returns the trainer's
+    /// workload if its step is over.
     pub fn trained(
         &mut self,
         id: TrainerId,
@@ -179,15 +174,12 @@ impl Trainers {
 
     pub fn halt(&self, model: &mut Platform<'_, impl World>) {
         for (&Label { workload, index: first }, batch) in &self.batches {
-            model.record(Fact::Ungathered {
-                workload,
-                first,
-                asked: self.trainers[&batch.trainer].asked,
-            });
+            let asked = self.trainers[&batch.trainer].asked;
+            model.record(Fact::Ungathered { workload, first, asked });
         }
     }
 
-    /// A trainer stands still with its workload's sandboxes.
+    /// Stops or restarts the trainers of a workload whose preemption begins or ends.
     pub fn preempt(
         &mut self,
         workload: WorkloadId,
@@ -209,7 +201,7 @@ impl Trainers {
         }
     }
 
-    /// One of a rollout's sandboxes has ended, and no retry follows it. `is_wanted` says whether a
+    /// Counts the end of a rollout's sandbox that no retry follows. `is_wanted` says whether a
     /// sandbox's client still waits for it.
     #[inline]
     pub fn sandbox_ended(
@@ -249,7 +241,7 @@ impl Trainers {
             return;
         };
         let sandboxes = std::mem::take(&mut batch.sandboxes);
-        // A sandbox that is already stopping has met its fate, so it is no straggler.
+        // A sandbox that is stopping already has its outcome, so it is no straggler.
         for (label, outcome) in
             sandboxes.iter().filter(|id| is_wanted(**id)).filter_map(|id| model.fate(*id))
         {
@@ -268,7 +260,7 @@ impl Trainers {
             lost: batch.lost,
             unused: batch.completed - batch.taken,
         });
-        // The last goes first, so that none is given what an earlier one frees.
+        // The last sandbox is killed first, so that none is given the room that an earlier one frees.
         for id in sandboxes.into_iter().rev().filter(|_| state.job.stops_stragglers) {
             kill(id, Some(Reason::Straggler), model);
         }
@@ -323,7 +315,7 @@ impl Trainers {
         self.enter(id, (size > 0).then_some(Phase::Waiting), from, model);
     }
 
-    /// The one place where a trainer's phase changes. `None` ends it.
+    /// Changes a trainer's phase, which nothing else does. `None` ends the trainer.
     fn enter(
         &mut self,
         id: TrainerId,

@@ -19,7 +19,7 @@ pub struct Candidates<'a> {
     image: &'a [(Layer, Bytes)],
 }
 
-/// Blind draws for each node wanted, before it is cheaper to list the nodes that fit.
+/// How many blind draws are made for each node wanted, before the nodes that fit are listed.
 const DRAWS_PER_NODE: usize = 24;
 /// A base layer is soon on every node, and a placement must not cost as much as the cluster is large.
 const HOLDERS_PER_LAYER: usize = 16;
@@ -34,7 +34,7 @@ impl<'a> Candidates<'a> {
         Self { image, ..self }
     }
 
-    /// The same placement, for a shorter time.
+    /// Borrows the same candidates for a shorter lifetime.
     pub fn reborrow(&mut self) -> Candidates<'_> {
         Candidates { view: self.view, demand: self.demand, random: self.random, image: self.image }
     }
@@ -56,12 +56,12 @@ impl<'a> Candidates<'a> {
         (topology.group_number(node), topology.group(node).capacity)
     }
 
-    /// Uniform between 0 and 1, from the replica's own stream.
+    /// Returns a uniform draw between 0 and 1 from the replica's own stream.
     pub fn share(&mut self) -> f64 {
         self.random.draw().share()
     }
 
-    /// The first at or after `node`.
+    /// Returns the first node that fits, at or after `node`.
     pub fn first_from(&mut self, node: NodeId) -> Option<NodeId> {
         let demand = self.demand;
         let (index, beliefs) = self.view.indexed(demand);
@@ -71,17 +71,17 @@ impl<'a> Candidates<'a> {
         })
     }
 
-    /// The one with the lowest load; among equals, the first.
+    /// Returns the fitting node with the lowest load, and the first among equals.
     pub fn least_loaded(&mut self) -> Option<NodeId> {
         self.cheapest(Summary::least_load)
     }
 
-    /// The one with the highest load; among equals, the first.
+    /// Returns the fitting node with the highest load, and the first among equals.
     pub fn most_loaded(&mut self) -> Option<NodeId> {
         self.cheapest(|range| -range.most_load())
     }
 
-    /// Visits `k` distinct ones at random, or all if there are fewer, each with its load.
+    /// Visits `k` distinct fitting nodes at random, or all if there are fewer, each with its load.
     pub fn sample(&mut self, k: usize, mut visit: impl FnMut(NodeId, f64)) {
         let Self { view, demand, random, .. } = self;
         let nodes = view.beliefs.len();

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::ids::NodeId;
 use crate::resources::Layer;
 
-/// The nodes are in order. It is only ever looked up by layer, so the map's order reaches no result.
+/// Each layer's nodes, sorted. The table is only ever looked up, so its order reaches no result.
 #[derive(Default)]
 pub struct Holders(FxHashMap<Layer, Vec<NodeId>>);
 
@@ -26,7 +26,7 @@ impl Holders {
         self.of(layer).binary_search(&node).is_ok()
     }
 
-    /// In order from `first`, and then round from the start.
+    /// Iterates over a layer's nodes in order from `first`, wrapping around.
     pub fn starting_at(&self, first: NodeId, layer: Layer) -> impl Iterator<Item = NodeId> {
         let nodes = self.of(layer);
         let (before, from) = nodes.split_at(nodes.partition_point(|node| *node < first));

@@ -12,7 +12,7 @@ use crate::usage::Usage;
 #[derive(Default)]
 pub(super) struct Index(Vec<Summary>);
 
-/// The best that any node of a range offers, for each thing on its own.
+/// The best value of each field that any node of a range offers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Summary {
     cpu: Cores,
@@ -108,7 +108,7 @@ impl Index {
                     return Some(found);
                 }
             }
-            // On to the largest range that begins where this one ends.
+            // The scan moves on to the largest range that begins where this one ends.
             at = (at + 1) >> (at + 1).trailing_zeros();
             if at == 1 {
                 return None;

@@ -21,7 +21,7 @@ use crate::usage::Usage;
 
 /// Chooses a node for each sandbox. Every replica has its own instance.
 pub trait Policy: Send {
-    /// One of the candidates that fit, or `None` if there is none.
+    /// Returns one of the candidates that fit, or `None` if there is none.
     fn choose(&mut self, candidates: &mut Candidates<'_>) -> Option<NodeId>;
 
     /// Whether its view must hold which nodes have which layers.

@@ -13,7 +13,7 @@ impl NodeSet {
         Self { members: Vec::new(), present: vec![false; nodes] }
     }
 
-    /// Whether it is new to the set.
+    /// Adds a node, and returns whether it is new to the set.
     #[inline]
     pub fn insert(&mut self, node: NodeId) -> bool {
         let new = !std::mem::replace(&mut self.present[node.index()], true);

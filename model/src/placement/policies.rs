@@ -21,7 +21,7 @@ pub struct Tuning {
     pub affinity: f64,
 }
 
-/// The first is the default.
+/// The built-in policies, of which the first is the default.
 pub static BUILT_IN: [BuiltIn; 7] = [
     BuiltIn {
         name: "power-of-k",
@@ -98,7 +98,7 @@ impl Policy for FirstFit {
     }
 }
 
-/// Holds the node after its last choice.
+/// Takes the next node that fits. Its field is the node after its last choice.
 struct RoundRobin(NodeId);
 
 impl Policy for RoundRobin {
@@ -109,7 +109,7 @@ impl Policy for RoundRobin {
     }
 }
 
-/// Among k random nodes and some that have the sandbox's layers; among equals, the one that has most.
+/// Scores k random nodes and some that have the sandbox's layers. A tie goes to the fuller cache.
 struct ImageAffinity(Tuning);
 
 impl Policy for ImageAffinity {

@@ -33,12 +33,12 @@ pub(super) struct Beliefs {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Belief {
     pub held: Usage,
-    /// It refused a placement, whatever `held` says.
+    /// Whether the node refused a placement, whatever `held` says.
     pub full: bool,
 }
 
 impl View {
-    /// The empty cluster.
+    /// Returns a view of the empty cluster.
     pub fn new(topology: Arc<Topology>) -> Self {
         let nodes = topology.len();
         Self {
@@ -80,7 +80,7 @@ impl View {
         self.unindexed.insert(node);
     }
 
-    /// The index, fit to be searched for `demand`.
+    /// Returns the index, brought up to date for a search for `demand`.
     pub(super) fn indexed(&mut self, demand: Demand) -> (&Index, &Beliefs) {
         let Self { beliefs, index, unindexed, smallest, .. } = self;
         if !smallest.within(demand.reserved) {

@@ -26,7 +26,7 @@ pub(super) struct Autoscaler {
     stream: Stream,
     /// For each workload, the share of its sandboxes that may spill, and the stream that picks them.
     eligibility: Vec<(f64, Stream)>,
-    /// The room on the nodes that are rented and well, counted from the group's first node.
+    /// The room on the healthy rented nodes, which are numbered from the group's first.
     room: View,
     unrented: BTreeSet<NodeId>,
     rentals: Vec<Rental>,
@@ -41,7 +41,7 @@ struct Rental {
 }
 
 impl Autoscaler {
-    /// `None` if the scenario has no cloud.
+    /// Returns `None` if the scenario has no cloud.
     pub fn new(scenario: &Scenario) -> Option<Self> {
         let rules = scenario.cloud.clone()?;
         let (group, nodes) = scenario.groups().nth(rules.group)?;
@@ -95,7 +95,7 @@ impl Autoscaler {
         rented.or(self.unrented.first().copied())
     }
 
-    /// Takes in a change to any node. Returns whether it is one that is rented.
+    /// Reports a change to any node. Returns whether that node is rented at present.
     pub fn node_changed(&mut self, node: NodeId, health: Health, held: Usage) -> bool {
         if !self.nodes.contains(&node.0) {
             return false;
@@ -125,7 +125,7 @@ impl Autoscaler {
         }
     }
 
-    /// The last sandbox has left a rented node, which is given back if it stays empty.
+    /// Sets the timer that gives back a rented node if it stays empty.
     pub fn node_emptied(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
         let rental = &mut self.rentals[(node.0 - self.nodes.start) as usize];
         rental.empty_since = cx.now;
@@ -149,7 +149,7 @@ impl Autoscaler {
         (rental.term, rental.is_rented) = (rental.term.wrapping_add(1), false);
     }
 
-    /// Retries and children draw what their original did.
+    /// Draws a share for a sandbox. Retries and children get the same as their first attempt.
     fn draw(&self, label: Label, purpose: u64) -> f64 {
         let stream = self.eligibility[label.workload.index()].1;
         stream.child(lineage::original(label.index)).child(purpose).share()

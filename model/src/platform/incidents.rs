@@ -13,16 +13,16 @@ use crate::world::{Context, Timer, World};
 
 pub(super) struct Incidents {
     incidents: Vec<(Incident, Stream)>,
-    /// How often each has come up.
+    /// How many occurrences of each incident have come due.
     rounds: Vec<u32>,
     /// The nodes or replicas that each occurrence has hit, by incident and round.
     under_way: BTreeMap<(IncidentId, u32), Vec<u32>>,
     /// The occurrences under way that fail creates, each with the millionths that it fails.
     failing_creates: BTreeMap<(IncidentId, u32), u32>,
-    /// Those that recur, but are not drawn again while every sandbox waits in a queue.
+    /// The recurring incidents that are suspended while every sandbox waits in a queue.
     dormant: Vec<IncidentId>,
     /// How many occurrences in a row have found every sandbox waiting in a queue.
-    in_vain: u32,
+    stalled_rounds: u32,
     replicas: u32,
 }
 
@@ -31,7 +31,7 @@ pub(super) struct Occurrence {
     id: IncidentId,
     round: u32,
     pub disruption: Disruption,
-    /// Nodes in order, or replicas.
+    /// The nodes that it hits, sorted, or else the replicas.
     pub hit: Vec<u32>,
     /// How long it lasts, unless that is for ever.
     pub length: Option<Span>,
@@ -40,13 +40,13 @@ pub(super) struct Occurrence {
     stream: Stream,
 }
 
-/// A run may wait for a long time, as until a node is back, and frequent events would fill that time.
-const MOST_IN_VAIN: u32 = 100;
+/// Recurring incidents are suspended after this many, since they would fill a long wait for a node.
+const MAX_STALLED_ROUNDS: u32 = 100;
 
 /// The addresses below an occurrence's stream.
 const GAP: u64 = 0;
 const LENGTH: u64 = 1;
-const WHOM: u64 = 2;
+const TARGETS: u64 = 2;
 
 impl Incidents {
     pub fn new(scenario: &Scenario) -> Self {
@@ -59,7 +59,7 @@ impl Incidents {
             under_way: BTreeMap::new(),
             failing_creates: BTreeMap::new(),
             dormant: Vec::new(),
-            in_vain: 0,
+            stalled_rounds: 0,
             replicas: scenario.scheduler.replicas,
         }
     }
@@ -91,17 +91,17 @@ impl Incidents {
         let ((incident, stream), round) = (&self.incidents[id.index()], self.rounds[id.index()]);
         let (stream, recurs) = (stream.child(round.into()), incident.mean_gap.is_some());
         self.rounds[id.index()] = round.wrapping_add(1);
-        self.in_vain = if is_stalled { self.in_vain.saturating_add(1) } else { 0 };
-        if recurs && self.in_vain > MOST_IN_VAIN {
+        self.stalled_rounds = if is_stalled { self.stalled_rounds.saturating_add(1) } else { 0 };
+        if recurs && self.stalled_rounds > MAX_STALLED_ROUNDS {
             self.dormant.push(id);
             return None;
         }
         let length = incident.length.as_ref().map(|length| length.draw(|| stream.child(LENGTH)));
-        let stream = stream.child(WHOM);
+        let stream = stream.child(TARGETS);
         let (hit, next) = match &incident.effect {
             Disruption::Nodes(_, targets) | Disruption::Slow { targets, .. } => {
                 let hit = self.draw_nodes(id, targets, stream, is_down);
-                // Once all are hit for good, nothing is left for it.
+                // An incident stops recurring once it has hit all its targets for good.
                 let goes_on = targets.drawn.is_some() && (length.is_some() || !hit.is_empty());
                 (hit, if goes_on { Some(Span::ZERO) } else { length })
             }
@@ -189,7 +189,7 @@ impl Incidents {
         cx.set_timer(from + gap, Timer::IncidentBegins(id));
     }
 
-    /// The nodes in order. A draw passes over what is down, or is still hit by the same incident.
+    /// Returns the nodes to hit, sorted. A draw skips those that are down or still hit by this incident.
     fn draw_nodes(
         &self,
         id: IncidentId,
@@ -219,7 +219,7 @@ impl Incidents {
 }
 
 impl Occurrence {
-    /// Whether it picks this sandbox, if it picks so many millionths of all.
+    /// Whether this sandbox is among the `millionths` of all sandboxes that the occurrence picks.
     pub fn picks(&self, millionths: u32, label: Label) -> bool {
         is_among(millionths, self.stream, label)
     }

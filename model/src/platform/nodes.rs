@@ -14,7 +14,7 @@ use crate::world::World;
 pub(super) struct Nodes {
     nodes: Vec<Node>,
     groups: Vec<NodeGroup>,
-    /// For each group, how many nodes are up, and what all hold. Kept only where there is a cloud.
+    /// Each group's count of nodes that are up, and its reservations. It is empty without a cloud.
     totals: Vec<(u32, [u128; 3])>,
     /// How many nodes are cut off.
     cut_off: u32,
@@ -25,16 +25,16 @@ struct Node {
     held: Usage,
     capacity: Usage,
     health: Health,
-    /// What its health is with no fault, and how many incidents give it each.
-    otherwise: Health,
+    /// Its health if it had no fault, and for each fault how many incidents cause it.
+    base_health: Health,
     faults: [u32; 3],
-    /// What it has had to report while it was cut off, and since when.
-    unreported: Vec<(Time, Completion)>,
+    /// The completions that it could not report while cut off, each with its time.
+    withheld: Vec<(Time, Completion)>,
     /// Whether the world has lost it for good, which the scheduler then knows too.
     is_lost: bool,
     slots: u32,
     free_slots: u32,
-    /// Admitted, and waiting for a start slot.
+    /// The admitted sandboxes that wait for a start slot.
     waiting: VecDeque<SandboxId>,
 }
 
@@ -46,22 +46,18 @@ impl Nodes {
             held: Usage::default(),
             capacity: group.capacity,
             health: if group.is_rented { Health::Unrented } else { Health::Up },
-            otherwise: if group.is_rented { Health::Unrented } else { Health::Up },
+            base_health: if group.is_rented { Health::Unrented } else { Health::Up },
             faults: [0; 3],
-            unreported: Vec::new(),
+            withheld: Vec::new(),
             is_lost: false,
             slots: group.start_slots.unwrap_or(u32::MAX),
             free_slots: group.start_slots.unwrap_or(u32::MAX),
             waiting: VecDeque::new(),
         });
         let has_cloud = groups.iter().any(|group| group.is_rented);
-        let totals = groups.iter().filter(|_| has_cloud).map(|group| (group.count, [0; 3]));
-        Self {
-            nodes: nodes.collect(),
-            groups: groups.to_vec(),
-            totals: totals.collect(),
-            cut_off: 0,
-        }
+        let up = |group: &NodeGroup| if group.is_rented { 0 } else { group.count };
+        let totals = groups.iter().filter(|_| has_cloud).map(|it| (up(it), [0; 3])).collect();
+        Self { nodes: nodes.collect(), groups: groups.to_vec(), totals, cut_off: 0 }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
@@ -72,7 +68,7 @@ impl Nodes {
         &self.groups[self.nodes[node.index()].group as usize]
     }
 
-    /// The largest share that is reserved of the own nodes that are up and run this backend.
+    /// Returns the largest reserved share of any resource, over the own nodes that run this backend.
     pub fn utilisation(&self, backend: BackendId) -> f64 {
         let (mut held, mut capacity) = ([0.0; 3], [0.0; 3]);
         let groups = self.groups.iter().zip(&self.totals);
@@ -93,21 +89,21 @@ impl Nodes {
 
     /// Keeps a completion of a node that is cut off.
     pub fn withhold(&mut self, node: NodeId, completion: Completion, now: Time) {
-        self.nodes[node.index()].unreported.push((now, completion));
+        self.nodes[node.index()].withheld.push((now, completion));
     }
 
     /// The completions that a node can report again. The delay counts as a wait.
     pub fn take_withheld(&mut self, node: NodeId, now: Time) -> Vec<Completion> {
         let node = &mut self.nodes[node.index()];
-        let count = if node.health == Health::CutOff { 0 } else { node.unreported.len() };
+        let count = if node.health == Health::CutOff { 0 } else { node.withheld.len() };
         let delayed = |(since, mut completion): (Time, Completion)| {
             completion.phases.wait += now - since;
             completion
         };
-        node.unreported.drain(..count).map(delayed).collect()
+        node.withheld.drain(..count).map(delayed).collect()
     }
 
-    /// What the watcher comes to know. A node that is not up has no room for anything.
+    /// Returns what a probe finds. A node that is not up appears full.
     #[inline]
     pub fn sample(&self, node: NodeId) -> Usage {
         let node = &self.nodes[node.index()];
@@ -124,7 +120,7 @@ impl Nodes {
         self.nodes[node.index()].health
     }
 
-    /// Whether it answers neither probes nor placements, and nobody is told so.
+    /// Whether a node answers neither probes nor placements, without the scheduler being told.
     #[inline]
     pub fn is_silent(&self, node: NodeId) -> bool {
         let node = &self.nodes[node.index()];
@@ -148,15 +144,15 @@ impl Nodes {
         self.update_health(node, world);
     }
 
-    /// For a node of the cloud. Until it is up it has no start slots.
+    /// Sets the state of a cloud node's rental. The node has no start slots until it is up.
     pub fn set_rental(&mut self, id: NodeId, health: Health, world: &mut impl World) {
         let node = &mut self.nodes[id.index()];
-        node.otherwise = health;
+        node.base_health = health;
         node.free_slots = if health == Health::Starting { 0 } else { node.free_slots };
         self.update_health(id, world);
     }
 
-    /// Frees them all, and returns those that waited for one.
+    /// Frees all start slots of a node, and returns the sandboxes that waited for one.
     pub fn reset_start_slots(&mut self, node: NodeId) -> VecDeque<SandboxId> {
         let node = &mut self.nodes[node.index()];
         node.free_slots = node.slots;
@@ -204,21 +200,19 @@ impl Nodes {
         next
     }
 
-    /// The one place where a node's health changes.
+    /// Derives a node's health from its faults. Nothing else changes that field.
     fn update_health(&mut self, id: NodeId, world: &mut impl World) {
         let node = &mut self.nodes[id.index()];
         let has = |fault: NodeFault| node.faults[fault as usize] > 0;
-        let to = match node.otherwise {
+        let to = match node.base_health {
             _ if node.is_lost || has(NodeFault::Crash) => Health::Down,
             _ if has(NodeFault::CutOff) => Health::CutOff,
             _ if has(NodeFault::Drain) => Health::Drained,
-            otherwise => otherwise,
+            base_health => base_health,
         };
         let from = std::mem::replace(&mut node.health, to);
         if let Some((up, _)) = self.totals.get_mut(node.group as usize) {
-            *up = up
-                .wrapping_add(u32::from(to == Health::Up))
-                .wrapping_sub(u32::from(from == Health::Up));
+            *up = *up + u32::from(to == Health::Up) - u32::from(from == Health::Up);
         }
         self.cut_off =
             self.cut_off + u32::from(to == Health::CutOff) - u32::from(from == Health::CutOff);

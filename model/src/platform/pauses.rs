@@ -66,16 +66,16 @@ impl Pauses {
         }
     }
 
-    /// If a workload is preempted, whether its memory is to be swapped out.
+    /// Returns `None` unless a workload is preempted, and then whether its memory is swapped out.
     #[inline]
     pub fn preemption(&self, workload: WorkloadId) -> Option<bool> {
         let [all, swapping] = self.preemptions[workload.index()];
         (all > 0).then_some(swapping > 0)
     }
 
-    /// Adds a cause, with whether it swaps, or with `None` takes it away.
+    /// Adds a cause and says whether it swaps, or removes the cause if `swap` is `None`.
     pub fn set_cause(&mut self, id: SandboxId, cause: Cause, swap: Option<bool>) {
-        if swap.is_some() || self.concerns(id) {
+        if swap.is_some() || self.is_tracked(id) {
             self.sandboxes.entry(id).or_default().causes[cause as usize] = swap;
         }
     }
@@ -86,7 +86,7 @@ impl Pauses {
 
     /// Whether the sandbox has had any cause since it was last awake.
     #[inline]
-    pub fn concerns(&self, id: SandboxId) -> bool {
+    pub fn is_tracked(&self, id: SandboxId) -> bool {
         !self.sandboxes.is_empty() && self.sandboxes.contains_key(&id)
     }
 
@@ -118,10 +118,10 @@ impl Pauses {
         Some(next)
     }
 
-    /// Since when the sandbox's clock stands still, if it does.
+    /// Returns when the sandbox's clock was stopped, or `None` if it runs.
     #[inline]
     pub fn clock_stopped(&self, id: SandboxId) -> Option<Time> {
-        self.concerns(id).then(|| self.sandboxes[&id].clock_stopped).flatten()
+        self.is_tracked(id).then(|| self.sandboxes[&id].clock_stopped).flatten()
     }
 
     /// Stops the clock of a sandbox that is preempted, and returns whether it was running.
@@ -142,10 +142,10 @@ impl Pauses {
     /// Forgets a sandbox that is awake again or is stopping, and returns when its resume began.
     #[inline]
     pub fn remove(&mut self, id: SandboxId) -> Option<Time> {
-        Some(self.concerns(id).then(|| self.sandboxes.remove(&id))??.resume_began)
+        Some(self.is_tracked(id).then(|| self.sandboxes.remove(&id))??.resume_began)
     }
 
-    /// Keeps how much a swap writes, which is also what comes back.
+    /// Stores how many bytes a swap writes, which are also the bytes that it reads back.
     pub fn set_swapped_bytes(&mut self, id: SandboxId, bytes: Bytes) {
         self.sandboxes.entry(id).and_modify(|pause| pause.swapped = bytes);
     }
@@ -158,7 +158,7 @@ impl Pauses {
         self.swaps.insert(transfer, id);
     }
 
-    /// The sandbox whose swap this transfer was, if it was one.
+    /// Ends a swap and returns its sandbox, or `None` if the transfer was no swap.
     pub fn end_swap(&mut self, transfer: TransferId) -> Option<SandboxId> {
         self.swaps.remove(&transfer)
     }

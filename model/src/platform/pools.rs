@@ -17,8 +17,8 @@ use crate::world::{Context, Timer, World};
 
 pub(super) struct Pools {
     pools: Vec<PoolState>,
-    /// A request's member, and a member's latest request.
-    partners: Slots<SandboxId>,
+    /// For each request its member, and for each member its latest request.
+    leases: Slots<SandboxId>,
     /// Members whose requests have ended, and which are yet to be reset.
     returned: Vec<SandboxId>,
     /// The pools that may need more members, and those whose last boot failed.
@@ -33,14 +33,14 @@ struct PoolState {
     sampler: Sampler,
     is_open: bool,
     booted: u64,
-    /// The latest on top, so that those which are not needed grow old. Some have since left.
+    /// A stack of idle members, so that spare ones reach their timeout. Some are idle no longer.
     idle: Vec<SandboxId>,
-    /// Members to boot beyond what is asked for now: all at first, and one for each rejected request.
+    /// How many members to boot beyond the demand: `size` at first, and one for each rejection.
     owed: u64,
     backoff: Backoff,
 }
 
-/// After a boot fails, a pool waits twice as long each time, or it might fail for ever at one instant.
+/// An exponential back-off after failed boots. Without it, a pool could loop at one instant.
 #[derive(Default)]
 struct Backoff {
     failures: u32,
@@ -49,7 +49,7 @@ struct Backoff {
     has_timer: bool,
 }
 
-/// How a pool stands.
+/// The counts of a pool's members and requests.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Occupancy {
     /// Its members that have not begun to stop, and those that have.
@@ -60,7 +60,7 @@ pub(super) struct Occupancy {
 }
 
 const FIRST_BACKOFF: Span = Span(100 * Span::MILLISECOND.0);
-/// More members than this boot in several events of one instant, so that no event takes long.
+/// The most boots that one event begins. Further events at the same instant begin the rest.
 const BOOTS_AT_ONCE: u64 = 1 << 14;
 
 impl Pools {
@@ -74,8 +74,8 @@ impl Pools {
             owed: pool.size,
             backoff: Backoff::default(),
         });
-        let (partners, returned, unchecked, failing, released) = Default::default();
-        Self { pools: pools.collect(), partners, returned, unchecked, failing, released }
+        let (leases, returned, unchecked, failing, released) = Default::default();
+        Self { pools: pools.collect(), leases, returned, unchecked, failing, released }
     }
 
     pub fn len(&self) -> usize {
@@ -101,7 +101,7 @@ impl Pools {
         self.released.insert(pool);
     }
 
-    /// Closes the pools that were released, and returns their idle members among some that have left.
+    /// Closes the released pools. Returns their idle members, and some that are idle no longer.
     #[inline]
     pub fn close_released(&mut self) -> Vec<SandboxId> {
         let mut idle = Vec::new();
@@ -112,14 +112,14 @@ impl Pools {
         idle
     }
 
-    /// A request has come for a pool.
+    /// Opens a pool for a new request, and withdraws any release.
     pub fn reopen(&mut self, pool: PoolId) {
         self.released.remove(&pool);
         self.pools[pool.index()].is_open = true;
     }
 
-    /// A request found no member, and either waits for one or was rejected.
-    pub fn miss(&mut self, pool: PoolId, waits: bool) {
+    /// Counts a request that found no idle member, and that either `waits` or was rejected.
+    pub fn count_miss(&mut self, pool: PoolId, waits: bool) {
         self.pools[pool.index()].owed += u64::from(!waits);
         self.unchecked.insert(pool);
     }
@@ -146,20 +146,20 @@ impl Pools {
     ) -> Option<SandboxId> {
         let member =
             std::iter::from_fn(|| self.pools[pool.index()].idle.pop()).find(|it| is_idle(*it))?;
-        *self.partners.fresh(request) = member;
-        *self.partners.fresh(member) = request;
+        *self.leases.fresh(request) = member;
+        *self.leases.fresh(member) = request;
         self.unchecked.insert(pool);
         Some(member)
     }
 
-    /// A request's member, or a member's latest request.
+    /// Returns the member of a request, or the latest request of a member.
     pub fn partner(&self, id: SandboxId) -> SandboxId {
-        self.partners[id]
+        self.leases[id]
     }
 
-    /// A request that had a member has ended.
+    /// Queues the member of a request that has ended for its reset.
     pub fn give_back(&mut self, request: SandboxId) {
-        self.returned.push(self.partners[request]);
+        self.returned.push(self.leases[request]);
     }
 
     pub fn take_returned(&mut self) -> Vec<SandboxId> {
@@ -171,7 +171,7 @@ impl Pools {
         (backoff.failures, backoff.cause) = (0, None);
     }
 
-    /// `failure` is why the member never became ready, or could not stay so.
+    /// Notes a member's end. `failure` says why it never became ready, or ran out of memory.
     pub fn member_ended(&mut self, pool: PoolId, failure: Option<Reason>, now: Time) {
         let backoff = &mut self.pools[pool.index()].backoff;
         if failure.is_some() && now >= backoff.until {
@@ -195,7 +195,7 @@ impl Pools {
         }
     }
 
-    pub fn refill_timer_came(&mut self, pool: PoolId) {
+    pub fn handle_refill_timer(&mut self, pool: PoolId) {
         self.pools[pool.index()].backoff.has_timer = false;
         self.unchecked.insert(pool);
     }
@@ -210,7 +210,7 @@ impl Pools {
         occupancy.running > self.pools[pool.index()].wanted(occupancy)
     }
 
-    /// The members to boot now. If more are to follow, it sets a timer for them.
+    /// Returns the members to boot now, and sets a timer if more are to follow.
     pub fn refill(
         &mut self,
         id: PoolId,
@@ -257,7 +257,7 @@ mod tests {
         pools.set_open(true);
         for second in 0..3 {
             let cx = &mut Context::at(second, &mut effects);
-            pools.refill_timer_came(POOL);
+            pools.handle_refill_timer(POOL);
             assert_eq!(pools.refill(POOL, Occupancy::default(), cx).len(), 1);
             pools.member_ended(POOL, Some(Reason::CreateFailed), cx.now);
             assert!(pools.refill(POOL, Occupancy::default(), cx).is_empty());

@@ -27,7 +27,7 @@ impl Quotas {
         }
     }
 
-    /// A request that is turned away uses no token.
+    /// Charges a sandbox to a project and its ancestors. A refused request uses no token.
     pub fn charge(
         &mut self,
         id: SandboxId,

@@ -25,7 +25,7 @@ pub(super) struct SandboxTable<S> {
     by_node: Option<FxHashMap<NodeId, Vec<SandboxId>>>,
     /// How many sandboxes are on a node, the members of pools aside.
     alive: u64,
-    /// The workload of the first pool's members, and how many members each pool has in each state.
+    /// The workload id of the first pool's members, and each pool's count of members in each state.
     first_pool: u32,
     members: Vec<[u64; State::Ended as usize + 1]>,
     open_members: usize,
@@ -46,14 +46,14 @@ struct Row<S> {
     commands: u32,
     /// The number of its oldest open command, or [`NO_COMMAND`].
     command: u32,
-    /// When that command was issued. With none, since when the sandbox has been idle.
+    /// When that command was issued or, if there is none, when the sandbox became idle.
     since: Time,
     /// How long that command would take alone.
     alone: Span,
     session: S,
 }
 
-/// What is needed only a few times in a life takes a second cache line.
+/// The fields that a sandbox needs only a few times, in a second cache line.
 #[repr(align(64))]
 struct AlignedLife(Life);
 
@@ -105,7 +105,7 @@ pub struct Census {
 
 const NO_NODE: NodeId = NodeId(u32::MAX);
 const NO_COMMAND: u32 = u32::MAX;
-/// Aligned rows are copied whenever they outgrow their room, and room that is never touched is free.
+/// The rows reserved at the start. Growing copies aligned rows, and untouched pages cost nothing.
 const FIRST_CAPACITY: u64 = 1 << 19;
 
 const _: () = assert!(size_of::<Row<[u64; 2]>>() == 64 && size_of::<AlignedLife>() == 64);
@@ -181,8 +181,8 @@ impl<S: Default> SandboxTable<S> {
         self.transition_from(id, self.row(id).state, to, cx);
     }
 
-    /// The one place where a sandbox's state changes. With both states known to the compiler, it
-    /// drops all that does not concern them.
+    /// Changes a sandbox's state, which nothing else does. A caller that passes two constants lets
+    /// the compiler drop the branches of all other states.
     #[inline(always)]
     pub fn transition_from(
         &mut self,
@@ -198,7 +198,7 @@ impl<S: Default> SandboxTable<S> {
             row.flags -= Flags::HAS_CLIENT;
         }
         life.mark(from, to, cx.now);
-        // No member of a pool runs a command, so a command is spared the question.
+        // No member of a pool runs commands, so the transitions of a command skip this test.
         match row.pool(self.first_pool).filter(|_| to != State::Running && from != State::Running) {
             Some(pool) => self.count_member(id, pool, from, cx),
             None => {
@@ -212,7 +212,7 @@ impl<S: Default> SandboxTable<S> {
         }
     }
 
-    /// A stale or unknown id gives `Ended`. The other methods trust that their id is current.
+    /// Returns `Ended` for a stale or unknown id. The other methods require a current id.
     #[inline(always)]
     pub fn state(&self, id: SandboxId) -> State {
         match self.rows.get(id.slot as usize) {
@@ -221,7 +221,7 @@ impl<S: Default> SandboxTable<S> {
         }
     }
 
-    /// The sandbox, unless it has ended or is a pool's member, which belongs to no client.
+    /// Returns `None` for a sandbox that has ended, or for a pool's member, which has no client.
     #[inline(always)]
     pub fn view(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
         let row = self.rows.get_mut(id.slot as usize)?;
@@ -240,7 +240,7 @@ impl<S: Default> SandboxTable<S> {
         self.row(id).label()
     }
 
-    /// Meaningless while the sandbox is queued.
+    /// Returns the sandbox's node. The value means nothing while the sandbox is queued.
     #[inline(always)]
     pub fn node(&self, id: SandboxId) -> NodeId {
         self.row(id).node
@@ -278,14 +278,14 @@ impl<S: Default> SandboxTable<S> {
         self.row(id).state
     }
 
-    /// Since when the sandbox has been idle, unless it has an open command.
+    /// Returns when the sandbox became idle, or `None` if it has an open command.
     #[inline(always)]
     pub fn idle_since(&self, id: SandboxId) -> Option<Time> {
         let row = self.row(id);
         (row.command == NO_COMMAND).then_some(row.since)
     }
 
-    /// Does nothing to a sandbox that has an open command.
+    /// Sets when a sandbox became idle, unless it has an open command.
     #[inline(always)]
     pub fn set_idle_since(&mut self, id: SandboxId, since: Time) {
         if self.row(id).command == NO_COMMAND {
@@ -335,7 +335,7 @@ impl<S: Default> SandboxTable<S> {
         CommandId { sandbox: id, number }
     }
 
-    /// Takes a command out, unless it is not open.
+    /// Removes and returns a command, or returns `None` if it is not open.
     #[inline(always)]
     pub fn close_command(&mut self, command: CommandId) -> Option<OpenCommand> {
         let row = self.row_mut(command.sandbox);
@@ -389,7 +389,7 @@ impl<S: Default> SandboxTable<S> {
         Census { open, queued, peak: self.rows.len() as u64 }
     }
 
-    /// The sandboxes that have not ended, in no order that means anything.
+    /// Iterates over the sandboxes that have not ended, in an arbitrary order.
     pub fn iter(&self) -> impl Iterator<Item = SandboxId> {
         let open = (0..).zip(&self.rows).filter(|(_, row)| row.state != State::Ended);
         open.map(|(slot, row)| SandboxId { slot, generation: row.generation })
@@ -422,7 +422,7 @@ impl<S: Default> SandboxTable<S> {
         ids.for_each(|id| prefetch(rows.wrapping_add(id.slot as usize)));
     }
 
-    /// A sandbox's life is needed up to the end of its first command, and from that of its last.
+    /// Prefetches the [`Life`] of each sandbox that is at its first command or may be at its last.
     #[inline(always)]
     pub fn prefetch_lives(
         &self,

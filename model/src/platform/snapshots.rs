@@ -23,7 +23,7 @@ pub(super) struct Snapshot {
     /// What the sandbox had resident, and how much of that its children share.
     pub bytes: Bytes,
     pub shared: Bytes,
-    /// Why its node lost it, if it has.
+    /// Why the snapshot was lost with its node, if it was.
     pub loss: Option<Reason>,
 }
 
@@ -49,21 +49,16 @@ impl Snapshots {
     }
 
     pub fn insert(&mut self, snapshot: Snapshot) {
-        let entry = Entry {
-            snapshot,
-            is_announced: false,
-            users: 0,
-            deletion: None,
-            pulls: BTreeMap::new(),
-        };
-        self.snapshots.insert(snapshot.id, entry);
+        let (is_announced, users, deletion, pulls) = Default::default();
+        self.snapshots
+            .insert(snapshot.id, Entry { snapshot, is_announced, users, deletion, pulls });
     }
 
     pub fn announce(&mut self, id: SnapshotId) {
         self.snapshots.entry(id).and_modify(|entry| entry.is_announced = true);
     }
 
-    /// A snapshot that a client may still use or delete.
+    /// Returns a snapshot that a client may still use or delete.
     pub fn find(&self, id: SnapshotId) -> Result<Snapshot, ApiError> {
         let entry =
             self.snapshots.get(&id).filter(|entry| entry.is_announced && entry.deletion.is_none());
@@ -86,7 +81,7 @@ impl Snapshots {
         self.sources.insert(sandbox, id);
     }
 
-    /// A sandbox has become ready or has ended, and so needs no snapshot any more.
+    /// Ends a sandbox's use of its snapshot. Returns a deletion that waited for that.
     #[inline]
     pub fn remove_user(&mut self, sandbox: SandboxId) -> Option<Deletion> {
         let id = (!self.sources.is_empty()).then(|| self.sources.remove(&sandbox))??;
@@ -111,7 +106,7 @@ impl Snapshots {
         Some(*self.snapshots.get_mut(&id)?.pulls.entry(node).or_insert_with(begin))
     }
 
-    /// These nodes, which are in order, lose their snapshots. Returns the sandboxes that needed one.
+    /// Marks the snapshots of these sorted nodes as lost. Returns the sandboxes that needed one.
     pub fn lose(&mut self, nodes: &[NodeId], reason: Reason) -> Vec<SandboxId> {
         let mut is_needed = false;
         for Entry { snapshot, pulls, users, .. } in self.snapshots.values_mut() {

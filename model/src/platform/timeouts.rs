@@ -53,7 +53,7 @@ impl Timeouts {
         }
     }
 
-    /// Takes a timer, and returns whether the `ttl` is over. It never is while the clock stands still.
+    /// Handles a timer, and returns whether the `ttl` is over. It never is while the clock is stopped.
     pub fn has_expired(
         &mut self,
         id: SandboxId,
@@ -69,7 +69,7 @@ impl Timeouts {
         has_expired
     }
 
-    /// Only for a sandbox that has an `idle_timeout`.
+    /// Returns the `idle_timeout` of a sandbox, which must have one.
     pub fn idle_timeout(&self, id: SandboxId) -> Span {
         self.0[id].idle_timeout
     }

@@ -14,12 +14,12 @@ pub struct Incident {
     pub at: Time,
     /// If it recurs at random from `at` on, the mean time between two.
     pub mean_gap: Option<Span>,
-    /// `None` lasts for ever.
+    /// How long an occurrence lasts. With `None` it lasts for ever.
     pub length: Option<Distribution<Span>>,
     pub effect: Disruption,
 }
 
-/// Shares are in millionths.
+/// What an incident does. Its shares are in millionths.
 #[derive(Clone, Debug)]
 pub enum Disruption {
     Pause {
@@ -37,7 +37,7 @@ pub enum Disruption {
     Store {
         millionths: u32,
     },
-    /// So many replicas of the scheduler.
+    /// This many replicas of the scheduler restart.
     Restart(u32),
     Vanish {
         workloads: Vec<WorkloadId>,
@@ -56,7 +56,7 @@ pub enum NodeFault {
 pub struct Targets {
     /// Nodes or racks, as ranges of node ids.
     pub units: Arc<[Range<u32>]>,
-    /// So many of them are drawn. Otherwise all are hit.
+    /// How many units are drawn at random. With `None` all are hit.
     pub drawn: Option<usize>,
 }
 

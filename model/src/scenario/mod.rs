@@ -48,7 +48,7 @@ pub struct Scheduler {
     pub overlay: bool,
     pub when_full: WhenFull,
     pub queue_timeout: Option<Span>,
-    /// After so many in a row, the watcher takes a node for dead. At least one.
+    /// The watcher takes a node for dead after this many missed probes in a row, at least one.
     pub missed_probes: u32,
     /// How long a replica waits for a node that does not answer. Never zero.
     pub placement_timeout: Option<Span>,
@@ -67,15 +67,15 @@ pub struct Backend {
     pub create: Cost,
     pub exec: Cost,
     pub stop: Cost,
-    /// Of a start from a snapshot. Otherwise that costs as much as a create.
+    /// The cost of a start from a snapshot, which is that of a create by default.
     pub restore: Option<Cost>,
-    /// What a parent stalls for.
+    /// The cost of a fork's snapshot, during which the parent stalls.
     pub fork: Cost,
-    /// Of the start of each of its children. Otherwise that costs as much as a restore.
+    /// The cost of starting a fork's child, which is that of a restore by default.
     pub child: Option<Cost>,
     pub pause: Cost,
     pub resume: Cost,
-    /// For the pools that state none.
+    /// The cost of resetting a member of a pool that states no cost of its own.
     pub reset: Cost,
     /// How fast one core touches memory for the first time, and reads a layer that its node has.
     pub touch: Option<crate::resources::Bandwidth>,
@@ -85,11 +85,11 @@ pub struct Backend {
     pub memory: MemoryRules,
 }
 
-/// Paid in the order of its fields.
+/// The stages of an operation, which are paid in the order of the fields.
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
     pub launch: Distribution<Span>,
-    /// Paid only for as long as no core of the node is idle.
+    /// A delay that lasts only for as long as no core of the node is idle.
     pub dispatch: Distribution<Span>,
     pub cpu: Distribution<Span>,
     pub lock: Distribution<Span>,

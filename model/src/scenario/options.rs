@@ -8,16 +8,16 @@ use crate::units::{Span, Time};
 #[derive(Clone, Debug, Default)]
 pub struct WorkloadOptions {
     pub profile: Option<Profile>,
-    /// So many sandboxes in a row share an image. At least one.
+    /// How many sandboxes in a row form a group and share an image, which is at least one.
     pub group: Option<u64>,
-    /// It asks for the workload's sandboxes, in place of `arrivals`.
+    /// The job that asks for the workload's sandboxes, in place of `arrivals`.
     pub job: Option<Job>,
     pub retry: Option<Retry>,
     pub fork: Option<Fork>,
     /// Whether a sandbox starts from a snapshot.
     pub restore: bool,
     pub pause_idle: Option<PauseIdle>,
-    /// Positions in the scenario's lists.
+    /// The positions of its project and its pool in the scenario's lists.
     pub project: Option<usize>,
     pub pool: Option<usize>,
     /// The share of its sandboxes that may run in the cloud.
@@ -27,25 +27,25 @@ pub struct WorkloadOptions {
 /// Factors on a rate of arrivals, each for a stretch of the clock, and then from the first again.
 #[derive(Clone, Debug)]
 pub struct Profile {
-    /// At least one is above 0.
+    /// The factors, of which at least one is above 0.
     pub factors: Vec<f64>,
-    /// Never zero.
+    /// How long each factor holds, which is never zero.
     pub stretch: Span,
 }
 
-/// Trainers. At each step one asks for a batch, waits for it, and trains.
+/// A training job. At each step, each of its trainers asks for a batch, waits for it, and trains.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub name: String,
-    /// Of the trainers.
+    /// How many trainers there are.
     pub count: Option<u64>,
     pub start: Time,
     pub arrivals: Arrivals,
     pub profile: Option<Profile>,
-    /// Drawn for each trainer. `None` goes on for as long as the run or the workload does.
+    /// The steps of each trainer. With `None` it goes on until the run or the workload ends.
     pub steps: Option<Distribution<u64>>,
     pub batch: Distribution<u64>,
-    /// The share of a batch that must complete. Above 0.
+    /// The share of a batch's groups that must complete, which is above 0.
     pub wait_for: f64,
     pub stops_stragglers: bool,
     pub train: Distribution<Span>,
@@ -54,11 +54,11 @@ pub struct Job {
 /// What a client does about a sandbox that is late, rejected or failed.
 #[derive(Clone, Debug)]
 pub struct Retry {
-    /// From arrival to ready. Never zero.
+    /// How long the client waits from arrival to ready. It is never zero.
     pub timeout: Option<Span>,
     /// Whether the platform hears that the client has given up, and so spares the create.
     pub cancels: bool,
-    /// The first one included.
+    /// The most attempts, including the first.
     pub attempts: u64,
     pub backoff: Distribution<Span>,
     pub factor: f64,
@@ -67,9 +67,9 @@ pub struct Retry {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fork {
-    /// So many steps.
+    /// How many steps the parent takes before it forks.
     pub after: u64,
-    /// At least one.
+    /// How many children there are, which is at least one.
     pub children: u64,
     /// Whether each child gets a copy of its parent's memory, and not a reflink to it.
     pub copies: bool,

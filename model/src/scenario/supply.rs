@@ -8,7 +8,7 @@ use crate::usage::Usage;
 #[derive(Clone, Debug)]
 pub struct Project {
     pub name: String,
-    /// The positions of itself and of all above it.
+    /// The positions of this project and of all its ancestors.
     pub line: Vec<usize>,
     pub quota: Usage,
     pub rate: Option<RateLimit>,
@@ -18,7 +18,7 @@ pub struct Project {
 #[derive(Clone, Copy, Debug)]
 pub struct RateLimit {
     pub gap: Span,
-    /// At least one.
+    /// The size of the bucket, which is at least one.
     pub burst: u64,
 }
 
@@ -27,13 +27,13 @@ pub struct Pool {
     pub name: String,
     /// What each member reserves and holds. It has no arrivals and no commands.
     pub members: Workload,
-    /// The most members. So many boot at the start.
+    /// The most members that the pool has, all of which boot at the start.
     pub size: u64,
-    /// The fewest, and how many are kept beyond those that are asked for.
+    /// The fewest members, and how many are kept beyond those that are asked for.
     pub min: u64,
     pub spare: u64,
     pub idle_timeout: Option<Span>,
-    /// After so many, a member is stopped and not reset.
+    /// After this many uses, a member is stopped and not reset.
     pub uses: Option<u64>,
     /// Only a simulated world reads the costs.
     pub lease: Cost,

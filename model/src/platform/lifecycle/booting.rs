@@ -15,7 +15,7 @@ use crate::units::Bytes;
 use crate::world::{Context, Effect, World};
 
 impl<S: Default> Model<S> {
-    /// For a sandbox that has its start slot, or its pool's member.
+    /// Begins the create of a sandbox that has got a start slot or a pool's member.
     #[inline]
     pub(super) fn begin_create(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         self.sandboxes.transition_from(id, State::Admitted, State::Creating, cx);
@@ -68,7 +68,7 @@ impl<S: Default> Model<S> {
         while self.template(id).pool.is_none()
             && let Some(next) = self.nodes.pass_start_slot(self.sandboxes.node(id))
         {
-            // Otherwise it has left the line.
+            // A sandbox in any other state has ended while it waited.
             if self.state(next) == State::Admitted {
                 return self.begin_create(next, cx);
             }
@@ -98,7 +98,7 @@ impl<S: Default> Model<S> {
         for op in waiters {
             let Some(id) = op.sandbox() else { continue };
             match (op, failure.filter(|_| self.storage.is_waiting(op))) {
-                // The layer that it could not upload was the point of its work.
+                // A sandbox that cannot upload its layer has failed, although it is stopping already.
                 (OpId::Stop(_), Some(reason)) => self.sandboxes.set_outcome(id, reason.outcome()),
                 (_, Some(reason)) => self.terminate(id, reason.outcome(), cx),
                 (_, None) => {}
@@ -116,7 +116,7 @@ impl<S: Default> Model<S> {
         self.report_caches(cx);
     }
 
-    /// Kills until what a node's sandboxes hold fits in its memory.
+    /// Kills a node's largest sandboxes until the rest fit in its memory.
     #[inline]
     pub(super) fn oom_kill(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
         while let Some(victim) = self.memory.oom_victim(node) {
@@ -125,7 +125,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// Most sandboxes soon have nothing left to read, write or touch. Their commands then skip all that.
+    /// Notes whether a sandbox has anything left to read, write or touch. If not, commands skip that.
     #[inline]
     pub(super) fn update_pending_demand(&mut self, id: SandboxId) {
         let has_some = self.storage.has_pending_demand(id)
@@ -133,7 +133,7 @@ impl<S: Default> Model<S> {
         self.sandboxes.flags(id).set(Flags::HAS_PENDING_DEMAND, has_some);
     }
 
-    /// Lets the replicas learn which layers came and went, as they learn of all else.
+    /// Tells the scheduler which layers have entered or left the nodes' caches.
     #[inline]
     pub(super) fn report_caches(&mut self, cx: &mut Context<'_, impl World>) {
         self.storage.changes().for_each(|change| self.scheduler.layer_changed(change, cx));

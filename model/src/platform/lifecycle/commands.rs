@@ -52,7 +52,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// A sandbox's threads may have changed while its command was held, if it has leased a member.
+    /// Runs a held command. A lease may have changed its sandbox's limit of threads meanwhile.
     #[inline(never)]
     pub(super) fn run_held_command(
         &mut self,
@@ -109,7 +109,7 @@ impl<S: Default> Model<S> {
         Some(Output::Reply(RequestId::Exec(command), Ok(Reply::Exited(result.unwrap_or_default()))))
     }
 
-    /// Returns whether the command was open.
+    /// Closes a command and records it. Returns whether it was open.
     #[inline(always)]
     pub(super) fn close_command(
         &mut self,
@@ -129,8 +129,8 @@ impl<S: Default> Model<S> {
         true
     }
 
-    /// A sandbox has at most one timer for each use of its idle time, however many commands it
-    /// runs. This sets those that it lacks, if it is idle and its clock runs.
+    /// Sets the missing timers for `idle_timeout` and `pause_idle`, if the sandbox is idle and its
+    /// clock runs. A sandbox has at most one of each, however many commands it runs.
     #[inline(always)]
     pub(super) fn watch_idleness(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         if self.sandboxes.flags(id).intersects(Flags::ARMS_IDLE_TIMEOUT | Flags::ARMS_PAUSE_IDLE) {
@@ -148,7 +148,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// Since when a sandbox has been idle, if its idle time is passing.
+    /// Returns when a sandbox became idle, unless it is busy, forking or preempted.
     pub(super) fn idle_since(&self, id: SandboxId) -> Option<Time> {
         let passes = self.state(id) != State::Forking && self.pauses.clock_stopped(id).is_none();
         self.sandboxes.idle_since(id).filter(|_| passes)
@@ -164,19 +164,15 @@ impl<S: Default> Model<S> {
         let rule = self.template(id).pause_idle.filter(|_| self.state(id) == State::Ready);
         let flags = self.sandboxes.flags(id);
         if flags.contains(Flags::ARMS_IDLE_TIMEOUT) {
-            arm(
-                flags,
-                Flags::ARMS_IDLE_TIMEOUT,
-                SandboxTimer::IdleTimeout,
-                self.timeouts.idle_timeout(id),
-            );
+            let timeout = self.timeouts.idle_timeout(id);
+            arm(flags, Flags::ARMS_IDLE_TIMEOUT, SandboxTimer::IdleTimeout, timeout);
         }
         if let Some(rule) = rule.filter(|_| flags.contains(Flags::ARMS_PAUSE_IDLE)) {
             arm(flags, Flags::ARMS_PAUSE_IDLE, SandboxTimer::PauseIdle, rule.after);
         }
     }
 
-    /// A command first touches its memory, and then waits for what it reads and writes.
+    /// Lets a command touch its memory, and then starts it or has it wait for its reads and writes.
     #[inline(never)]
     fn prepare_command(
         &mut self,

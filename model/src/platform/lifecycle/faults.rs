@@ -9,14 +9,14 @@ use crate::scenario::incidents::{Disruption, NodeFault};
 use crate::world::{Context, Effect, World};
 
 impl<S: Default> Model<S> {
-    /// The world has lost a node. The replicas learn of it as of any change: from a refusal, or
+    /// Handles a node that the world has lost. The replicas learn of the loss from a refusal or
     /// from their next view.
     pub(super) fn lose_node(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
         self.nodes.lose(node, cx.world);
         self.storage.lose(node);
         self.fail_sandboxes(&[node], Reason::NodeLost, cx);
         self.room_freed(node, cx);
-        self.hear_from(node, cx);
+        self.collect_from(node, cx);
     }
 
     pub(super) fn begin_incident(&mut self, id: IncidentId, cx: &mut Context<'_, impl World>) {
@@ -52,7 +52,7 @@ impl<S: Default> Model<S> {
         let hit = self.incidents.end(id, round, cx);
         self.disrupt(&self.incidents.get(id).effect.clone(), &hit, false, cx);
         self.pools.reset_backoffs();
-        self.deferred |= Deferred::TEND_POOLS;
+        self.deferred |= Deferred::RECONCILE_POOLS;
     }
 
     /// Whether every sandbox waits in a queue, and the client waits for them.
@@ -60,7 +60,7 @@ impl<S: Default> Model<S> {
         !self.sandboxes.has_any_alive() && !self.expects_requests
     }
 
-    /// Takes from these nodes, which are in order, all that they hold.
+    /// Takes all sandboxes, snapshots and cached layers from these nodes, which must be sorted.
     pub(super) fn wipe(
         &mut self,
         nodes: &[NodeId],
@@ -89,12 +89,8 @@ impl<S: Default> Model<S> {
                 self.preempt(workloads, *swap, is_on, cx);
             }
             Disruption::Nodes(fault, _) => {
-                self.set_fault(
-                    &hit.iter().copied().map(NodeId).collect::<Vec<_>>(),
-                    *fault,
-                    is_on,
-                    cx,
-                );
+                let nodes: Vec<_> = hit.iter().copied().map(NodeId).collect();
+                self.set_fault(&nodes, *fault, is_on, cx);
             }
             Disruption::Slow { .. } => {
                 for (node, millionths) in self.incidents.node_speeds(hit) {
@@ -122,7 +118,7 @@ impl<S: Default> Model<S> {
         cx: &mut Context<'_, impl World>,
     ) {
         nodes.iter().for_each(|node| self.nodes.set_fault(*node, fault, is_on, cx.world));
-        // All are out of the views before the queue moves.
+        // Every node is updated in the views before any sandbox is placed again.
         nodes.iter().for_each(|node| _ = self.node_changed(*node, cx));
         match fault {
             NodeFault::Crash if is_on => self.wipe(nodes, Reason::NodeLost, cx),
@@ -136,22 +132,14 @@ impl<S: Default> Model<S> {
             }
             _ => {}
         }
-        for &node in nodes {
-            // No replica sees the cloud, so no view will say that its nodes are empty or back.
-            if self.nodes.group(node).is_rented {
-                self.room_freed(node, cx);
-                self.scheduler.queue_mut().restore_unschedulable();
-                self.deferred |= Deferred::DRAIN_QUEUE;
-            }
-            self.hear_from(node, cx);
-        }
+        nodes.iter().for_each(|node| self.collect_from(*node, cx));
         if self.scheduler.has_exact_views() {
             self.deferred |= Deferred::DRAIN_QUEUE;
         }
     }
 
-    /// Fails the sandboxes of these nodes at once, since there is nobody left to stop them, and
-    /// those elsewhere that still needed a snapshot of theirs.
+    /// Fails the sandboxes of these nodes without a stop, and any child elsewhere that still needed
+    /// one of their snapshots.
     fn fail_sandboxes(
         &mut self,
         nodes: &[NodeId],
@@ -164,13 +152,13 @@ impl<S: Default> Model<S> {
             }
         }
         let mut children = self.snapshots.lose(nodes, reason);
-        // The last goes first, so that none is given what an earlier one frees.
+        // The last child ends first, so that no child is given the room that an earlier one frees.
         children.sort_by_key(|id| std::cmp::Reverse(self.sandboxes.label(*id)));
         children.into_iter().for_each(|id| self.terminate(id, reason.outcome(), cx));
     }
 
     /// Takes the completions and the answers that a node owes, if its health now lets it give them.
-    fn hear_from(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
+    fn collect_from(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
         self.nodes.take_withheld(node, cx.now).into_iter().for_each(|it| self.defer_completion(it));
         if !self.nodes.is_silent(node) {
             let unanswered = self.scheduler.node_answers(node);

@@ -18,7 +18,8 @@ impl<S: Default> Model<S> {
             for id in self.sandboxes.select(|_| true) {
                 self.destroy(id, Outcome::Completed, cx);
             }
-            self.deferred -= Deferred::TEND_POOLS | Deferred::DRAIN_QUEUE | Deferred::ONLY_MEMBERS;
+            self.deferred -=
+                Deferred::RECONCILE_POOLS | Deferred::DRAIN_QUEUE | Deferred::ONLY_MEMBERS;
         }
     }
 
@@ -29,12 +30,12 @@ impl<S: Default> Model<S> {
         self.pools.release(pool);
         self.deferred |= Deferred::DRAIN_QUEUE;
         if self.pools.is_open(pool) {
-            self.deferred |= Deferred::TEND_POOLS;
+            self.deferred |= Deferred::RECONCILE_POOLS;
         }
         Ok(self.done())
     }
 
-    /// Something lacks room, so the pools that are asked for nothing more give theirs up.
+    /// Closes the released pools and stops their idle members, to make room for other work.
     pub(super) fn evict_released_members(&mut self, cx: &mut Context<'_, impl World>) {
         for member in self.pools.close_released() {
             if self.state(member) == State::Ready {
@@ -52,7 +53,7 @@ impl<S: Default> Model<S> {
     ) -> bool {
         let is_idle = |member| self.sandboxes.state(member) == State::Ready;
         let Some(member) = self.pools.lease(pool, id, is_idle) else { return false };
-        self.deferred |= Deferred::TEND_POOLS;
+        self.deferred |= Deferred::RECONCILE_POOLS;
         self.sandboxes.lease(id, member);
         self.sandboxes.transition(member, State::Lent, cx);
         self.storage.share_image(member, id);
@@ -100,7 +101,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// A member has begun to stop. If it failed, so does any request that has it.
+    /// Fails the request that has leased a member, if that member is stopping because it failed.
     pub(super) fn fail_borrower(
         &mut self,
         member: SandboxId,
@@ -121,16 +122,16 @@ impl<S: Default> Model<S> {
                 life.reached(State::Ready).is_none() || *reason == Reason::OutOfMemory
             };
             self.pools.member_ended(pool, life.outcome.reason().filter(has_failed), now);
-            self.deferred |= Deferred::TEND_POOLS;
+            self.deferred |= Deferred::RECONCILE_POOLS;
         } else if self.template(id).pool.is_some() && self.state(id).is_alive() {
             self.pools.give_back(id);
-            self.deferred |= Deferred::TEND_POOLS;
+            self.deferred |= Deferred::RECONCILE_POOLS;
         }
         self.deferred |= Deferred::ONLY_MEMBERS;
     }
 
     /// Resets the members that were given back, and boots those that are lacking.
-    pub(super) fn tend_pools(&mut self, cx: &mut Context<'_, impl World>) {
+    pub(super) fn reconcile_pools(&mut self, cx: &mut Context<'_, impl World>) {
         // A sandbox that is rejected or spills to the cloud cannot wait for members to stop, so the
         // room must be free before it arrives.
         if !self.scheduler.queues_when_full() || self.autoscaler.is_some() {

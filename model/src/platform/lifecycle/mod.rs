@@ -51,12 +51,12 @@ pub struct Model<S = ()> {
     is_halted: bool,
     /// Whether the client will ask for more, whatever becomes of what it has.
     expects_requests: bool,
-    /// For each workload and each pool's members.
+    /// The template of each workload, and then of each pool's members.
     templates: Vec<Template>,
     /// Whether any workload has an image or resident memory.
     uses_resources: bool,
-    /// Creates that are to begin. An out-of-memory kill frees a start slot, whose next holder may be
-    /// killed in turn, and that must not nest.
+    /// The creates that are about to begin. An out-of-memory kill frees a start slot, whose next
+    /// holder may be killed in turn, and this queue keeps that from recursing.
     starting: VecDeque<SandboxId>,
     /// Completions that were held back, and are now due.
     late: VecDeque<Completion>,
@@ -75,7 +75,7 @@ pub struct Model<S = ()> {
     incidents: Incidents,
 }
 
-/// What a workload says of all its sandboxes.
+/// The settings that all sandboxes of one workload share.
 #[derive(Clone, Copy)]
 struct Template {
     backend: BackendId,
@@ -87,13 +87,14 @@ struct Template {
 }
 
 bitflags::bitflags! {
-    /// Work that is put off until the client has heard of everything, because it must not nest.
+    /// Work that would otherwise recurse, and so waits until the client has polled every output.
     #[derive(Clone, Copy, PartialEq, Eq)]
     struct Deferred: u8 {
-        const TEND_POOLS = 1;
+        const RECONCILE_POOLS = 1;
         const DRAIN_QUEUE = 2;
         const LATE_COMPLETIONS = 4;
-        /// These two stay set for as long as they hold, and then depend on the client's outlook.
+        /// This bit and the next stay set while their condition holds, and depend on the client's
+        /// outlook.
         const ONLY_MEMBERS = 8;
         const DORMANT_INCIDENTS = 16;
     }
@@ -154,7 +155,7 @@ impl<S: Default> Model<S> {
         self.dispatch(&event, &mut cx);
     }
 
-    /// The next thing that the client has not heard yet.
+    /// Takes the oldest output that the client has not received yet.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Output> {
         self.outbox.pop()
@@ -166,13 +167,13 @@ impl<S: Default> Model<S> {
         self.run_next_deferred(&mut Context { now, rank, world })
     }
 
-    /// A stale or unknown id gives `Ended`.
+    /// Returns a sandbox's state, which is `Ended` for a stale or unknown id.
     #[inline(always)]
     pub fn state(&self, id: SandboxId) -> State {
         self.sandboxes.state(id)
     }
 
-    /// A client's sandbox, unless it has ended.
+    /// Returns a client's sandbox, or `None` if it has ended.
     #[inline(always)]
     pub fn sandbox(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
         self.sandboxes.view(id)
@@ -183,7 +184,7 @@ impl<S: Default> Model<S> {
         if self.state(id) == State::Ended { 0 } else { self.sandboxes.open_commands(id) }
     }
 
-    /// The label of a sandbox that is stopping, and how it will be counted.
+    /// Returns the label and the outcome of a sandbox that is stopping, and otherwise `None`.
     pub fn fate(&self, id: SandboxId) -> Option<(Label, Outcome)> {
         let is_stopping = self.state(id) == State::Stopping;
         is_stopping.then(|| (self.sandboxes.label(id), self.sandboxes.life(id).outcome))
@@ -216,7 +217,7 @@ impl<S: Default> Model<S> {
         Context { now, rank, world }
     }
 
-    /// The one place where the id in a request is checked.
+    /// Checks the id in a request, which nothing else does, and then serves the request.
     #[inline(always)]
     pub(crate) fn serve(
         &mut self,
@@ -253,7 +254,7 @@ impl<S: Default> Model<S> {
                     cx.set_timer(cx.now, Timer::OpenPools);
                 }
             }
-            Event::Timer(timer) => self.timer_came(timer, cx),
+            Event::Timer(timer) => self.handle_timer(timer, cx),
             Event::Died(id) if self.state(id).is_serving() => {
                 self.terminate(id, Reason::Crashed.outcome(), cx);
             }
@@ -269,7 +270,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// An action has ended. Its sandbox may have moved on, or its node may be unable to tell. The
+    /// Handles the end of an action. Its sandbox may have moved on, or its node may be cut off. The
     /// reply to a command is returned, which spares the commonest output the outbox.
     #[inline(always)]
     pub(crate) fn complete(
@@ -285,7 +286,7 @@ impl<S: Default> Model<S> {
         match op {
             OpId::Exec(command) => return self.command_ended(command, result, cx),
             OpId::Create(id) => self.create_ended(id, phases, result.err(), cx),
-            // Its work is done, so a stop that fails does not change how a sandbox is counted.
+            // The sandbox has done its work, so a failed stop does not change its outcome.
             OpId::Stop(id) if self.state(id) == State::Stopping => self.release(id, cx),
             OpId::Control(id) => match (self.state(id), result) {
                 (State::Paused | State::Forking | State::Resetting, Err(reason)) => {
@@ -303,7 +304,7 @@ impl<S: Default> Model<S> {
     }
 
     #[inline(always)]
-    pub(crate) fn has_unfinished_business(&self) -> bool {
+    pub(crate) fn has_pending_work(&self) -> bool {
         !self.outbox.is_empty() | !self.deferred.is_empty()
     }
 
@@ -311,9 +312,9 @@ impl<S: Default> Model<S> {
         if self.deferred.is_empty() || self.is_halted {
             return false;
         }
-        if self.deferred.intersects(Deferred::TEND_POOLS | Deferred::DRAIN_QUEUE) {
-            if self.take_deferred(Deferred::TEND_POOLS) {
-                self.tend_pools(cx);
+        if self.deferred.intersects(Deferred::RECONCILE_POOLS | Deferred::DRAIN_QUEUE) {
+            if self.take_deferred(Deferred::RECONCILE_POOLS) {
+                self.reconcile_pools(cx);
             }
             if self.take_deferred(Deferred::DRAIN_QUEUE) {
                 self.drain_queue(cx);
@@ -345,7 +346,7 @@ impl<S: Default> Model<S> {
         self.expects_requests = expects_requests;
     }
 
-    /// The client listens no more, so a halt need not answer each of its requests.
+    /// Drops all later outputs, so that a halt need not answer a client that has stopped listening.
     pub(crate) fn disconnect(&mut self) {
         self.outbox.close();
     }
@@ -367,7 +368,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    fn timer_came(&mut self, timer: Timer, cx: &mut Context<'_, impl World>) {
+    fn handle_timer(&mut self, timer: Timer, cx: &mut Context<'_, impl World>) {
         match timer {
             _ if !self.awaits(timer) => {}
             Timer::Sandbox(SandboxTimer::Ttl, id) => self.check_ttl(id, cx),
@@ -375,18 +376,18 @@ impl<S: Default> Model<S> {
             Timer::Sandbox(SandboxTimer::PauseIdle, id) => self.check_pause_idle(id, cx),
             Timer::Sandbox(SandboxTimer::MemberIdle, id) => self.check_idle_member(id, cx),
             Timer::Sandbox(SandboxTimer::Reclaim, id) => self.memory.reclaim(id, cx),
-            Timer::Rental(kind, node, _) => self.rental_timer_came(kind, node, cx),
+            Timer::Rental(kind, node, _) => self.handle_rental_timer(kind, node, cx),
             Timer::PlacementTimeout(node) => {
                 let unanswered = self.scheduler.time_out_placements(node, cx);
                 self.place_again(unanswered, cx);
             }
             Timer::OpenPools => {
                 self.pools.set_open(true);
-                self.deferred |= Deferred::TEND_POOLS | Deferred::ONLY_MEMBERS;
+                self.deferred |= Deferred::RECONCILE_POOLS | Deferred::ONLY_MEMBERS;
             }
             Timer::Refill(pool) => {
-                self.pools.refill_timer_came(pool);
-                self.deferred |= Deferred::TEND_POOLS;
+                self.pools.handle_refill_timer(pool);
+                self.deferred |= Deferred::RECONCILE_POOLS;
             }
             Timer::IncidentBegins(id) => self.begin_incident(id, cx),
             Timer::IncidentEnds(id, round) => self.end_incident(id, round, cx),
@@ -428,7 +429,7 @@ impl<S: Default> Model<S> {
         is_due
     }
 
-    /// Accepts a request that is done already.
+    /// Accepts a request that needs no further work, and replies to it at once.
     #[inline]
     fn done(&mut self) -> RequestId {
         let request = self.outbox.next_request();

@@ -67,7 +67,7 @@ impl<S: Default> Model<S> {
         id
     }
 
-    /// The replicas have a new view.
+    /// Gives the replicas a new view, and tries again what is waiting for a node.
     pub(super) fn pull(&mut self, cx: &mut Context<'_, impl World>) {
         let mut unanswered = self.scheduler.pull();
         unanswered.retain(|id| self.state(*id) == State::Queued);
@@ -102,14 +102,14 @@ impl<S: Default> Model<S> {
         while self.scheduler.queue().has_active_lines()
             && let Some((line, head)) = self.scheduler.queue().next_head(from)
         {
-            let has_moved = self.place(head, cx) || self.give_way(line, head, cx);
+            let has_moved = self.place(head, cx) || self.handle_blocked_head(line, head, cx);
             from = if has_moved { line } else { line.next() };
             self.prune(line, has_moved.then_some(head));
         }
     }
 
-    /// Drops from the head of a line what has ended, and also `placed`, which may still wait for
-    /// its node's answer. Returns whether the line has another head for that.
+    /// Drops `placed`, which may still await its node's answer, and any ended sandboxes from the
+    /// head of a line. Returns whether it dropped any.
     pub(super) fn prune(&mut self, line: LineId, placed: Option<SandboxId>) -> bool {
         self.scheduler
             .queue_mut()
@@ -126,7 +126,7 @@ impl<S: Default> Model<S> {
         })
     }
 
-    /// As [`Self::node_changed`], for a node that may have more room than it had.
+    /// Reports that a node may have gained room, so that the queue is tried again.
     #[inline]
     pub(super) fn room_freed(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
         let is_rented = self.node_changed(node, cx);
@@ -141,7 +141,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    pub(super) fn rental_timer_came(
+    pub(super) fn handle_rental_timer(
         &mut self,
         kind: RentalTimer,
         node: NodeId,
@@ -215,8 +215,8 @@ impl<S: Default> Model<S> {
         let waits = self.scheduler.queues_when_full() || is_member;
         match self.template(id).pool {
             Some(pool) => {
-                self.pools.miss(pool, waits);
-                self.deferred |= Deferred::TEND_POOLS;
+                self.pools.count_miss(pool, waits);
+                self.deferred |= Deferred::RECONCILE_POOLS;
             }
             None => self.evict_released_members(cx),
         }
@@ -230,14 +230,14 @@ impl<S: Default> Model<S> {
         }
         self.scheduler.queue_mut().insert(line, id, arrival);
         if ahead == 0 {
-            self.give_way(line, id, cx);
+            self.handle_blocked_head(line, id, cx);
         }
         self.scheduler.arm_queue_timeout(cx);
     }
 
-    /// The head of a line has found no place. Returns whether it has left the line for the next.
+    /// Handles a head that found no node. Returns whether it was set aside as unschedulable.
     #[inline(never)]
-    fn give_way(
+    fn handle_blocked_head(
         &mut self,
         line: LineId,
         head: SandboxId,
@@ -258,16 +258,11 @@ impl<S: Default> Model<S> {
     /// Whether no node in service could hold the sandbox, even if that node were empty. While no
     /// node at all is in service, the queue is left as it is, since nothing could overtake its head.
     fn is_unschedulable(&self, id: SandboxId) -> bool {
-        let avoided = self.avoided_node(id);
         let is_usable = |node| {
-            Some(node) != avoided
-                && matches!(
-                    self.nodes.health(node),
-                    Health::Up | Health::Starting | Health::Unrented
-                )
+            matches!(self.nodes.health(node), Health::Up | Health::Starting | Health::Unrented)
         };
         let has_cloud = || self.autoscaler.iter().flat_map(|it| it.nodes()).any(is_usable);
-        !self.scheduler.could_now_hold(self.demand(id), avoided)
+        !self.scheduler.could_now_hold(self.demand(id), self.avoided_node(id))
             && !(self.may_spill(id) && has_cloud())
             && (self.scheduler.has_nodes_in_service() || has_cloud())
     }
@@ -314,7 +309,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// Places a sandbox in the cloud, if it may go there and either `must` or is chosen to.
+    /// Places an eligible sandbox in the cloud. Unless it `must` go there, a draw decides.
     #[inline]
     fn spill(&mut self, id: SandboxId, must: bool, cx: &mut Context<'_, impl World>) -> bool {
         if !self.may_spill(id) {
@@ -337,7 +332,7 @@ impl<S: Default> Model<S> {
         true
     }
 
-    /// A fork's child goes to its parent's node if it fits there, ahead of the queue.
+    /// Places a fork's child on its parent's node, ahead of the queue. Returns whether it fits there.
     #[inline]
     fn place_beside_snapshot(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) -> bool {
         let Some(node) = self.snapshots.source(id).map(|snapshot| snapshot.node) else {
@@ -352,7 +347,7 @@ impl<S: Default> Model<S> {
         fits
     }
 
-    /// The node that a fork's child must keep off.
+    /// Returns the parent's node for a child of a fork with `on = "other-node"`.
     #[inline]
     pub(super) fn avoided_node(&self, id: SandboxId) -> Option<NodeId> {
         let node = self.snapshots.source(id)?.node;

@@ -114,16 +114,13 @@ impl<S: Default> Model<S> {
         }
         self.abandon_work(id, cx);
         if self.state(id).is_alive() && self.template(id).pool.is_none() {
-            self.nodes.release(
-                self.sandboxes.node(id),
-                self.sandboxes.life(id).reserved(),
-                cx.world,
-            );
+            let reserved = self.sandboxes.life(id).reserved();
+            self.nodes.release(self.sandboxes.node(id), reserved, cx.world);
         }
         self.end(id, cx);
     }
 
-    /// Ends every sandbox this way. What the nodes hold stays as it is, since the clock has stopped.
+    /// Ends every sandbox with this outcome. Nodes keep their reservations, as the clock has stopped.
     pub(super) fn halt(&mut self, outcome: Outcome, cx: &mut Context<'_, impl World>) {
         self.is_halted = true;
         cx.record(Fact::Halted);
@@ -184,8 +181,8 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// Cancels a sandbox's actions, and answers its open requests with its outcome. One that had
-    /// left `Ready` or `Running` for a pause, a snapshot or a lease goes back there.
+    /// Cancels a sandbox's actions and answers its open requests with its outcome. A sandbox that
+    /// is paused, forking, lent or resetting first returns to `Ready` or `Running`.
     #[inline]
     fn abandon_work(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         match self.state(id) {
@@ -227,7 +224,7 @@ impl<S: Default> Model<S> {
     /// Uploads the layer that a sandbox leaves behind, if any. Returns whether it can stop at once.
     #[inline(never)]
     fn pack(&mut self, id: SandboxId, outcome: Outcome, cx: &mut Context<'_, impl World>) -> bool {
-        // All that it holds is taken back as soon as its stop is over.
+        // The sandbox's memory and layers are released as soon as its stop is over.
         self.memory.prefetch(id);
         self.storage.prefetch_top(id);
         self.storage.pack(self.waiter(id, OpId::Stop(id)), outcome == Outcome::Completed, cx.world)

@@ -75,7 +75,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// A pool that requests wait for, and whose members cannot boot.
+    /// Returns the error for a pool that requests wait for and whose members cannot boot.
     pub(crate) fn failing_pool(&self) -> Option<Limit> {
         let queue = self.scheduler.queue();
         let mut awaited = (0..self.pools.len() as u32)

@@ -69,7 +69,7 @@ impl<S: Default> Model<S> {
         Ok(request)
     }
 
-    /// A sandbox has become ready or has ended, and so needs no snapshot any more.
+    /// Lets go of the snapshot of a sandbox that has become ready or has ended.
     #[inline]
     pub(super) fn release_snapshot(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         let deletion = self.snapshots.remove_user(id);
@@ -103,7 +103,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// A sandbox's create or snapshot is over. A preemption catches it before its client hears of that.
+    /// Replies to a finished create or snapshot. Under a preemption, the reply waits for the resume.
     #[inline]
     pub(super) fn become_available(
         &mut self,
@@ -118,7 +118,7 @@ impl<S: Default> Model<S> {
         }
         self.deliver(request, reply);
         self.watch_idleness(id, cx);
-        if self.pauses.concerns(id) {
+        if self.pauses.is_tracked(id) {
             self.advance_pause(id, false, cx)
         } else {
             self.release_backlog(id, cx)
@@ -267,7 +267,7 @@ impl<S: Default> Model<S> {
                 MemoryMove::SwapIn
             }
         };
-        // A sandbox that was killed just now has no bytes.
+        // A sandbox that the swap-in has just run out of memory has no bytes to move.
         let (who, bytes) = (self.waiter(id, OpId::Control(id)), self.pauses.swapped_bytes(id));
         if bytes > Bytes::ZERO {
             self.pauses.begin_swap(id, self.storage.move_memory(who, bytes, purpose, cx.world));
@@ -300,8 +300,8 @@ impl<S: Default> Model<S> {
         self.sandboxes.commands(id).for_each(|command| cx.apply(Effect::Resume(command)));
     }
 
-    /// Goes through what was held for a sandbox that is awake. A snapshot among it has the rest
-    /// held again, and a command may run the sandbox out of memory.
+    /// Serves the backlog of a sandbox that is awake. A snapshot in it has the rest held again, and
+    /// a command may run the sandbox out of memory.
     #[inline]
     fn release_backlog(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         for held in self.backlog.take_all(id) {

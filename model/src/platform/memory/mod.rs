@@ -17,14 +17,13 @@ pub(super) use sharing::Backing;
 use sharing::SharedPages;
 
 pub(super) struct Memory {
-    /// For each workload, if it uses any.
+    /// The profile of each workload that uses resident memory.
     workloads: Vec<Option<Profile>>,
     footprints: Slots<Footprint>,
-    /// The youngest first. Only for sandboxes whose memory is reclaimed.
+    /// For each sandbox whose memory is reclaimed, its generations of pages, the youngest first.
     generations: Slots<[Generation; RECLAIMS + 1]>,
     nodes: Vec<Node>,
-    /// For each node, its sandboxes by size and age, among sizes that they no longer have. Kept only
-    /// from the first kill on.
+    /// Each node's sandboxes by size and age, with stale entries. The first OOM kill builds it.
     ranking: Option<Vec<BinaryHeap<Rank>>>,
     creates: u64,
     /// What each running command frees as it ends, if it frees anything.
@@ -52,9 +51,9 @@ struct Footprint {
     /// What it holds between commands, and what that grows by over all of them.
     own: u64,
     growth: Bytes,
-    /// What it uses besides of pages that count once for its node.
+    /// The shared pages that it maps, which count once for its node.
     shared: u64,
-    /// What its running commands touch, and the most that any has and that the host has not got back.
+    /// What its running commands touch, and the peak of that which the host has not reclaimed.
     scratch: u64,
     high_water: u64,
     /// The most that any command has touched.
@@ -64,7 +63,7 @@ struct Footprint {
     is_swapped: bool,
 }
 
-/// A sandbox's size, its age, and which it is.
+/// A sandbox's size, age and id, which order the victims of an OOM kill.
 type Rank = (u64, u64, SandboxId);
 
 /// What a sandbox touched in one period between two reclaims: the most for a command, and the page
@@ -75,16 +74,16 @@ struct Generation {
     page_cache: u64,
 }
 
-/// Reclaims in one `after`. So a page goes back between 1 and 1¼ times that after its last use.
+/// How many reclaims run in one `after`. A page goes back 1 to 1¼ times `after` past its last use.
 const RECLAIMS: usize = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Node {
     limit: u64,
     sandboxes: u64,
     /// What its sandboxes hold.
     private: u64,
-    /// The page cache that they share, and how much of it there is room for.
+    /// The host's page cache that they want, and the part of it that there is room for.
     paged: u64,
     shared: u64,
 }
@@ -97,7 +96,7 @@ impl Profile {
 }
 
 impl Footprint {
-    /// In use, freed but not given back, and page cache.
+    /// Returns the bytes in use, those freed but not reclaimed, and those of the page cache.
     fn parts(&self) -> [u64; 3] {
         let parts = [
             self.own.saturating_add(self.scratch),
@@ -107,7 +106,7 @@ impl Footprint {
         if self.age == 0 || self.is_swapped { [0; 3] } else { parts.map(|part| part.min(LARGEST)) }
     }
 
-    /// As a process's resident set does, this counts the pages that it shares.
+    /// Returns the resident set size, which includes shared pages as that of a process does.
     fn size(&self) -> u64 {
         self.parts().iter().sum::<u64>() + self.shared
     }
@@ -117,7 +116,7 @@ impl Footprint {
     }
 }
 
-/// More than any node has, and little enough that sums cannot overflow.
+/// A cap on sizes that is above any node's memory, and low enough that sums cannot overflow.
 const LARGEST: u64 = 1 << 60;
 
 impl Memory {
@@ -126,7 +125,7 @@ impl Memory {
             let (resources, mut rules) =
                 (&workload.resources, scenario.backends[workload.backend.index()].memory);
             if workload.options.pool.is_some() {
-                // Its member has that.
+                // The pool's member pays the overhead.
                 rules.overhead = Bytes::ZERO;
             }
             let own =
@@ -140,13 +139,8 @@ impl Memory {
             let profile = Profile { rules, changes, reads, rewrites: resources.rewrites };
             (changes || resources.uses_memory(&rules)).then_some(profile)
         };
-        let nodes = scenario.each_node().map(|group| Node {
-            limit: group.memory.map_or(u64::MAX, |memory| memory.0),
-            sandboxes: 0,
-            private: 0,
-            paged: 0,
-            shared: 0,
-        });
+        let limits = scenario.each_node().map(|group| group.memory.map_or(u64::MAX, |it| it.0));
+        let nodes = limits.map(|limit| Node { limit, ..Node::default() });
         Self {
             workloads: scenario.all_workloads().map(profile).collect(),
             footprints: Slots::default(),
@@ -179,8 +173,8 @@ impl Memory {
         self.workloads[workload.index()].is_some_and(|profile| profile.changes)
     }
 
-    /// A sandbox's create begins. One that starts from a snapshot shares pages with the others of
-    /// its node that did. `most` is how much a fork's parent had to share.
+    /// Gives a sandbox its memory as its create begins. With a `backing` it shares that snapshot's
+    /// pages on its node. For a fork, the backing also says how many bytes the parent shares.
     pub fn allocate(
         &mut self,
         id: SandboxId,
@@ -207,8 +201,8 @@ impl Memory {
         });
     }
 
-    /// A snapshot of a sandbox is taken, whose pages it shares from now on with the children on its
-    /// node. Returns how many bytes those are.
+    /// Makes a parent's pages shared with the children of its snapshot. Returns how many bytes
+    /// those are.
     pub fn share(&mut self, id: SandboxId, snapshot: SnapshotId, world: &mut impl World) -> Bytes {
         let Some(profile) = self.profile(id) else { return Bytes::ZERO };
         let Footprint { node, own, shared, .. } = self.footprints[id];
@@ -222,7 +216,7 @@ impl Memory {
         Bytes(shared + more)
     }
 
-    /// A command begins. A guest's page cache stays within what is left of `reserved`, if that is set.
+    /// Charges a command's memory. A guest's page cache stays within `reserved`, unless that is 0.
     #[inline]
     pub fn touch(
         &mut self,
@@ -253,17 +247,15 @@ impl Memory {
         });
         if let Some(reclaim) = rules.reclaim {
             let youngest = &mut self.generations[id][0];
-            youngest.scratch = youngest.scratch.max(if rules.high_water {
-                self.footprints[id].scratch
-            } else {
-                0
-            });
+            if rules.high_water {
+                youngest.scratch = youngest.scratch.max(self.footprints[id].scratch);
+            }
             youngest.page_cache += (fresh as f64 * reclaim.share) as u64;
             self.watch(id, reclaim, cx);
         }
     }
 
-    /// A command has ended.
+    /// Frees the scratch memory of a command that has ended.
     pub fn free_scratch(&mut self, command: CommandId, world: &mut impl World) {
         if let Some(scratch) = self.scratch.remove(&command) {
             self.change(command.sandbox, world, |footprint| footprint.scratch -= scratch);
@@ -298,7 +290,7 @@ impl Memory {
         Bytes(self.footprints.get(id).map_or(0, Footprint::size))
     }
 
-    /// A swap writes all of a sandbox's memory to a file of its own, so it comes back sharing nothing.
+    /// Swaps a sandbox out or in. It is written to a file of its own, so it comes back sharing nothing.
     pub fn set_swapped(&mut self, id: SandboxId, is_swapped: bool, world: &mut impl World) {
         if self.profile(id).is_some() {
             self.change(id, world, |footprint| footprint.is_swapped = is_swapped);
@@ -315,7 +307,7 @@ impl Memory {
         }
     }
 
-    /// The page cache that a node's sandboxes share. It gives way to their own memory, and so kills none.
+    /// Changes the host's page cache, which yields to the sandboxes' own memory and so kills none.
     pub fn page(&mut self, id: NodeId, by: i64, world: &mut impl World) {
         let node = &mut self.nodes[id.index()];
         node.paged = node.paged.wrapping_add_signed(by);
@@ -326,7 +318,7 @@ impl Memory {
         }
     }
 
-    /// If the node holds more than it has: its largest sandbox, the newest among equals.
+    /// Returns the largest sandbox, and the newest among equals, of a node that is out of memory.
     #[inline]
     pub fn oom_victim(&mut self, node: NodeId) -> Option<SandboxId> {
         let Node { private, limit, .. } = self.nodes[node.index()];
@@ -380,7 +372,7 @@ impl Memory {
         }
     }
 
-    /// The one place where a footprint's size changes.
+    /// Changes a footprint, and updates its node's totals and ranking.
     fn change(&mut self, id: SandboxId, world: &mut impl World, edit: impl FnOnce(&mut Footprint)) {
         let before = self.footprints[id].parts();
         edit(&mut self.footprints[id]);
@@ -392,11 +384,8 @@ impl Memory {
             .zip(footprint.parts());
         for ((stock, before), after) in stocks.filter(|((_, before), after)| before != after) {
             node.private = node.private.saturating_sub(before).saturating_add(after);
-            world.record(Fact::Stock {
-                node: footprint.node,
-                stock,
-                by: after as i64 - before as i64,
-            });
+            let by = after as i64 - before as i64;
+            world.record(Fact::Stock { node: footprint.node, stock, by });
         }
         if let Some(ranking) = &mut self.ranking
             && footprint.age > 0

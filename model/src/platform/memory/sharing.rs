@@ -49,7 +49,7 @@ impl SharedPages {
         self.regions.insert((node, backing), Region { holders: 1, bytes, inherited, below });
     }
 
-    /// Returns how many bytes are free, now that a sandbox maps nothing any more.
+    /// Removes a sandbox's mapping, and returns how many bytes that frees.
     #[inline]
     pub fn unmap(&mut self, id: SandboxId, node: NodeId) -> u64 {
         let mut next = (!self.mappings.is_empty()).then(|| self.mappings.remove(&id)).flatten();

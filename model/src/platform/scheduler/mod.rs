@@ -37,7 +37,7 @@ pub(super) struct Scheduler {
     placement_timeout: Option<Span>,
     /// For each node, the placements that it has not answered: when each was made, and by which replica.
     unanswered: BTreeMap<NodeId, VecDeque<(Time, u32, SandboxId)>>,
-    /// Whether the replicas take each node to be out of service, and how many of each group they do not.
+    /// Which nodes the replicas believe out of service, and how many of each group are in service.
     is_out: Vec<bool>,
     in_service: Vec<u32>,
     /// Whether the policy looks at the nodes' caches, and the image of the sandbox that is being placed.
@@ -115,7 +115,7 @@ impl Scheduler {
         self.topology.could_hold(demand, avoided, |_, group| group.count)
     }
 
-    /// Likewise, among the nodes that the replicas take to be in service.
+    /// Whether an empty node that the replicas believe in service, and is not avoided, would fit.
     pub fn could_now_hold(&self, demand: Demand, avoided: Option<NodeId>) -> bool {
         let avoided = avoided.filter(|node| !self.is_out[node.index()]);
         self.topology.could_hold(demand, avoided, |number, _| self.in_service[number])
@@ -125,7 +125,7 @@ impl Scheduler {
         self.in_service.iter().any(|count| *count > 0)
     }
 
-    /// Takes the layers of the sandbox that is to be placed next, if the policy looks at them.
+    /// Stores the layers of the next sandbox to place, if the policy looks at caches.
     #[inline]
     pub fn set_image<I: Iterator<Item = (Layer, Bytes)>>(&mut self, layers: impl FnOnce() -> I) {
         if self.weighs_images {
@@ -133,7 +133,7 @@ impl Scheduler {
         }
     }
 
-    /// A node that fits in a replica's view.
+    /// Returns the node that a replica's policy picks among those that fit in its view.
     #[inline]
     pub fn choose(
         &mut self,
@@ -158,7 +158,7 @@ impl Scheduler {
         self.watcher.ask_for_pull(cx);
     }
 
-    /// A replica has placed a sandbox on a node that does not answer.
+    /// Notes that a replica has placed a sandbox on a node that does not answer.
     pub fn await_answer(
         &mut self,
         (replica, id): (u32, SandboxId),
@@ -198,7 +198,7 @@ impl Scheduler {
         self.unanswered.remove(&node).into_iter().flatten().map(|(.., id)| id).collect()
     }
 
-    /// Takes in a change to a node. `sample` is what a probe would find there now.
+    /// Reports a change to a node. `sample` is what a probe would find there now.
     #[inline]
     pub fn node_changed(&mut self, node: NodeId, sample: Usage, cx: &mut Context<'_, impl World>) {
         if self.watcher.is_exact() {
@@ -208,7 +208,7 @@ impl Scheduler {
         }
     }
 
-    /// Takes in that a layer came into a node's cache or left it.
+    /// Reports that a layer entered a node's cache or left it.
     #[inline]
     pub fn layer_changed(
         &mut self,
@@ -222,7 +222,7 @@ impl Scheduler {
         }
     }
 
-    /// The watcher samples each node that has changed. `sample` gives nothing for one that is silent.
+    /// Has the watcher sample each changed node. `sample` returns `None` for a silent node.
     pub fn probe(
         &mut self,
         sample: impl Fn(NodeId) -> Option<Usage>,
@@ -233,8 +233,8 @@ impl Scheduler {
         watcher.probe(sample, sampled, cx);
     }
 
-    /// The replicas copy the watcher's samples. Returns the placements that waited for a node which
-    /// they now take for dead.
+    /// Copies the watcher's samples to the replicas. Returns the placements that waited for a node
+    /// which the replicas now believe dead.
     pub fn pull(&mut self) -> Vec<SandboxId> {
         for node in self.watcher.pull() {
             self.publish(node, self.watcher.sample(node));
@@ -258,7 +258,7 @@ impl Scheduler {
         replicas.iter().for_each(|replica| self.replicas[*replica as usize].stop());
     }
 
-    /// With exact views, the replicas have lost nothing.
+    /// Brings replicas back. They come back with a blank view, unless views are exact.
     pub fn start_replicas(&mut self, replicas: &[u32], cx: &mut Context<'_, impl World>) {
         let keeps_view = self.watcher.is_exact();
         replicas.iter().for_each(|replica| self.replicas[*replica as usize].start(keeps_view));

@@ -15,9 +15,10 @@ use crate::units::Time;
 
 pub(in crate::platform) struct Queue {
     lines: Vec<Line>,
-    /// For each workload and each pool's members, its line.
+    /// The line of each workload, and then of each pool's members.
     line_of: Vec<LineId>,
-    /// The first lines are those of members, which never time out. Those of their requests follow.
+    /// The number of pools. Their members have the first lines and never time out; their requests
+    /// follow.
     pools: usize,
     /// The lines whose head is worth another try when something has changed.
     active: BTreeSet<LineId>,
@@ -57,12 +58,8 @@ impl Queue {
             None => 2 * pools + part_of[workload.backend.index()],
         };
         let line_of = scenario.workloads.iter().map(line).chain(0..pools).map(LineId).collect();
-        Self::of(
-            2 * pools + parts.len(),
-            line_of,
-            pools,
-            scenario.scheduler.queue_timeout.is_some(),
-        )
+        let times_out = scenario.scheduler.queue_timeout.is_some();
+        Self::of(2 * pools + parts.len(), line_of, pools, times_out)
     }
 
     fn of(lines: usize, line_of: Vec<LineId>, pools: usize, times_out: bool) -> Self {
@@ -80,7 +77,7 @@ impl Queue {
         LineId(self.pools + pool.index())
     }
 
-    /// No fewer than wait in a line.
+    /// Returns a line's length, which may include sandboxes behind the head that have ended.
     #[inline]
     pub fn len(&self, line: LineId) -> u64 {
         self.lines[line.0].waiting.len() as u64
@@ -97,7 +94,7 @@ impl Queue {
         Some((line, self.lines[line.0].waiting.front()?.1))
     }
 
-    /// Passes a line over, or no longer does so. The requests for a pool need no try until a member is idle.
+    /// Says whether a line's head is worth trying. A pool's requests are not until a member is idle.
     pub fn set_active(&mut self, line: LineId, is_active: bool) {
         if is_active && self.len(line) > 0 {
             self.active.insert(line);
@@ -116,8 +113,8 @@ impl Queue {
         });
     }
 
-    /// Drops from the head of a line the one that was `placed`, and those that are no longer queued.
-    /// Returns whether the line has another head for that.
+    /// Drops `placed` and any sandboxes that are no longer queued from the head of a line. Returns
+    /// whether it dropped any.
     pub fn prune(
         &mut self,
         line: LineId,
@@ -144,17 +141,15 @@ impl Queue {
         self.edit(line, |line| line.unschedulable.extend(line.waiting.pop_front()));
     }
 
-    /// Puts every unschedulable sandbox back in its line, and returns whether there was any.
-    pub fn restore_unschedulable(&mut self) -> bool {
-        let blocked = std::mem::take(&mut self.blocked);
-        for line in &blocked {
-            self.edit(*line, |Line { waiting, unschedulable }| {
+    /// Puts every unschedulable sandbox back in its line.
+    pub fn restore_unschedulable(&mut self) {
+        while let Some(line) = self.blocked.pop_first() {
+            self.edit(line, |Line { waiting, unschedulable }| {
                 unschedulable.append(waiting);
                 std::mem::swap(waiting, unschedulable);
                 waiting.make_contiguous().sort_by_key(|(arrival, _)| *arrival);
             });
         }
-        !blocked.is_empty()
     }
 
     /// The sandbox that will time out first, and when it arrived.
@@ -162,7 +157,7 @@ impl Queue {
         self.lines[self.oldest.as_ref()?.first()?.1.0].oldest()
     }
 
-    /// The one place where a line changes.
+    /// Changes a line, which nothing else does, and updates `active` and `oldest`.
     fn edit(&mut self, id: LineId, edit: impl FnOnce(&mut Line)) {
         let line = &mut self.lines[id.0];
         let (was_empty, before) = (line.waiting.is_empty(), line.oldest());
@@ -205,7 +200,7 @@ mod tests {
         queue.set_aside(line);
         assert_eq!(queue.next_head(line), Some((line, small)));
         assert_eq!(queue.oldest(), Some((Time(1), large)));
-        assert!(queue.restore_unschedulable());
+        queue.restore_unschedulable();
         assert_eq!(queue.next_head(line), Some((line, large)));
         assert!(queue.prune(line, None, |_| false));
         assert_eq!((queue.next_head(line), queue.oldest()), (None, None));

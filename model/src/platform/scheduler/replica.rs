@@ -37,7 +37,7 @@ impl Replica {
         }
     }
 
-    /// A node that fits in this replica's view, and is not the avoided one.
+    /// Returns a node that fits in this replica's view and is not the avoided one.
     #[inline]
     pub fn choose(
         &mut self,
@@ -87,7 +87,7 @@ impl Replica {
         &self.view
     }
 
-    /// Counts a placement of its own until a view has it.
+    /// Adds the replica's own placement to its view, until a sample includes it.
     #[inline]
     pub fn assume(&mut self, node: NodeId, reserved: Usage, image: &[(Layer, Bytes)]) {
         if let Some(unsampled) = self.unsampled.get_mut(node.index()) {
@@ -102,7 +102,7 @@ impl Replica {
         self.refused.push(node);
     }
 
-    /// The watcher has just sampled `node`, so later views hold all earlier placements on it.
+    /// Forgets the replica's placements on a node that was just sampled, since the sample has them.
     pub fn sampled(&mut self, node: NodeId) {
         if let Some(unsampled) = self.unsampled.get_mut(node.index()) {
             *unsampled = Usage::default();
@@ -114,7 +114,7 @@ impl Replica {
         self.view.set_held(node, sample + overlay);
     }
 
-    /// The samples that had changed were copied. A blank replica needs all the others too.
+    /// Ends a pull that copied the changed samples. A blank replica copies all the others too.
     pub fn finish_pull(&mut self, samples: &[Usage]) {
         self.forget_refusals();
         if std::mem::take(&mut self.is_blank) {

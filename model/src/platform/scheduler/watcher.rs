@@ -23,7 +23,7 @@ pub(super) struct Watcher {
     tickers: Option<(Ticker, Ticker)>,
 }
 
-/// Something that happens at the multiples of an interval, but only when asked to.
+/// A timer that fires at a multiple of its interval, and only on request.
 struct Ticker {
     timer: Timer,
     interval: Span,
@@ -43,7 +43,7 @@ impl Watcher {
             missed_probes: scenario.scheduler.missed_probes,
             layers: Vec::new(),
             layers_sampled: 0,
-            // Whichever is continuous can be noticed only at the other's ticks.
+            // If only one interval is set, probes and pulls both take it.
             tickers: probe
                 .or(pull)
                 .zip(pull.or(probe))
@@ -104,8 +104,8 @@ impl Watcher {
             }
         }
         self.layers_sampled = self.layers.len();
-        // Counted from when the probe was due: a real one comes a little late, and must not miss
-        // the pull of the same tick.
+        // The pull counts from when the probe was due, since a real probe comes a little late and
+        // must not miss the pull of the same tick.
         if let Some((probe, pull)) = &mut self.tickers
             && let Some(due) = probe.due.take()
         {
@@ -117,7 +117,7 @@ impl Watcher {
         }
     }
 
-    /// Its latest sample of a node.
+    /// Returns the watcher's latest sample of a node.
     pub fn sample(&self, node: NodeId) -> Usage {
         self.samples[node.index()]
     }
@@ -126,7 +126,7 @@ impl Watcher {
         &self.samples
     }
 
-    /// The nodes that were sampled since the last pull.
+    /// Begins a pull, and returns the nodes that were sampled since the last one.
     pub fn pull(&mut self) -> Vec<NodeId> {
         if let Some((_, pull)) = &mut self.tickers {
             pull.due = None;

@@ -21,7 +21,7 @@ pub(super) struct Caches {
     free: Vec<u32>,
 
     nodes: Vec<Cache>,
-    /// For each layer, its entries. Kept only if peers serve each other.
+    /// The entries of each layer. They are tracked only if peers serve each other.
     holders: Option<HashMap<Layer, Vec<u32>>>,
     /// Counts uses, to order them.
     clock: u64,
@@ -32,11 +32,11 @@ pub(super) struct Caches {
 struct Cache {
     /// The entry of each layer. The order of the table reaches no result.
     numbers: FxHashMap<Layer, u32>,
-    /// `None` has no limit, and so keeps no order of use.
+    /// The free bytes. A cache with `None` has no limit, and so keeps no order of use.
     room: Option<u64>,
     /// The entries that are not in use, by when they last were.
     idle: BTreeMap<u64, u32>,
-    /// Fetches that it serves to peers. A node that is lost serves none.
+    /// How many fetches it is serving to peers, or `None` if the node is lost.
     serving: Option<u32>,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Entry {
     pub held: u64,
     /// How much of its start is in the node's page cache.
     pub paged: u64,
-    /// In order, and never overlapping.
+    /// The fetches in flight, which are sorted and never overlap.
     pub flights: SmallVec<[Flight; 1]>,
     pub node: NodeId,
     sandboxes: u32,
@@ -62,7 +62,7 @@ pub(super) struct Entry {
     is_wiped: bool,
 }
 
-/// A stretch that is on its way.
+/// A range of a layer that is being fetched.
 #[derive(Clone, Copy)]
 pub(super) struct Flight {
     pub from: u64,
@@ -115,7 +115,7 @@ impl Caches {
                 .for_each(|holders| holders.entry(layer).or_default().push(number));
             number
         });
-        self.wake(number);
+        self.mark_used(number);
         self[number].sandboxes += 1;
         if is_fetched && !std::mem::replace(&mut self[number].is_announced, true) {
             self.changes.push((node, layer, true));
@@ -123,28 +123,28 @@ impl Caches {
         number
     }
 
-    /// Returns the page cache that goes, if this was the layer's last sandbox on the node.
+    /// Ends a sandbox's use of a layer. Returns the page cache that is freed if it was the last user.
     pub fn give_up(&mut self, number: u32) -> u64 {
         let entry = &mut self[number];
         entry.sandboxes -= 1;
         let unpaged = if entry.sandboxes == 0 { std::mem::take(&mut entry.paged) } else { 0 };
-        self.rest(number);
+        self.mark_unused(number);
         unpaged
     }
 
     /// Keeps an entry for as long as a transfer needs it.
     pub fn pin(&mut self, number: u32) -> u32 {
-        self.wake(number);
+        self.mark_used(number);
         self[number].transfers += 1;
         number
     }
 
     pub fn unpin(&mut self, number: u32) {
         self[number].transfers -= 1;
-        self.rest(number);
+        self.mark_unused(number);
     }
 
-    /// Returns by how much the node's page cache grew.
+    /// Reads a layer into the page cache up to an offset, and returns by how much that grew.
     #[inline]
     pub fn page_in(&mut self, number: u32, upto: u64) -> u64 {
         let more = upto.saturating_sub(self[number].paged);
@@ -179,7 +179,7 @@ impl Caches {
             })
     }
 
-    /// The unpacked form is kept whole, beside the whole layer, or not at all.
+    /// Caches the unpacked form of a layer if it fits whole, and otherwise none of it.
     pub fn keep_unpacked(
         &mut self,
         number: u32,
@@ -198,7 +198,7 @@ impl Caches {
         }
     }
 
-    /// A fetch has ended. If it failed, the cache holds nothing from its start on.
+    /// Ends a fetch. If it failed, the cache drops the layer from the fetch's first byte on.
     pub fn land(&mut self, number: u32, fetch: Fetch, has_arrived: bool, world: &mut impl World) {
         let entry = &mut self[number];
         entry.flights.retain(|flight| flight.from != fetch.from.0);
@@ -209,7 +209,7 @@ impl Caches {
         }
     }
 
-    /// Of the other nodes that have a layer up to `end`, the one that serves the fewest.
+    /// Returns the entry of the least busy other node that has the layer up to `end`.
     pub fn find_peer(&mut self, number: u32, end: u64) -> Option<u32> {
         let holders = self.holders.as_ref()?.get(&self[number].layer)?;
         let (late, early) = holders.split_at(self.clock as usize % holders.len());
@@ -240,7 +240,8 @@ impl Caches {
         self.nodes.get_mut(node.index()).into_iter().for_each(|cache| cache.serving = None);
     }
 
-    /// An entry that a transfer still needs stays until that has ended, empty and under no name.
+    /// Empties a node's cache. An entry that a transfer has pinned stays, empty and unlisted, until
+    /// then.
     pub fn wipe(&mut self, node: NodeId, world: &mut impl World) {
         let Some(cache) = self.nodes.get_mut(node.index()) else { return };
         cache.idle.clear();
@@ -294,14 +295,14 @@ impl Caches {
         world.record(Fact::Stock { node, stock: Stock::Cached, by });
     }
 
-    fn wake(&mut self, number: u32) {
+    fn mark_used(&mut self, number: u32) {
         let entry = &self.entries[number as usize];
         if entry.is_idle() {
             self.nodes[entry.node.index()].idle.remove(&entry.last_used);
         }
     }
 
-    fn rest(&mut self, number: u32) {
+    fn mark_unused(&mut self, number: u32) {
         let entry = &mut self.entries[number as usize];
         let cache = &mut self.nodes[entry.node.index()];
         self.clock += 1;

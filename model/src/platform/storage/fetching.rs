@@ -11,7 +11,7 @@ use crate::units::Bytes;
 use crate::world::World;
 
 impl Storage {
-    /// Sees to it that a stretch of a layer is on the node or on its way.
+    /// Fetches the parts of a layer's range that are neither on the node nor on their way.
     #[inline]
     pub(super) fn fetch(
         &mut self,
@@ -49,7 +49,7 @@ impl Storage {
         }
     }
 
-    /// What only this sandbox reads is not worth keeping, and no peer has it.
+    /// Fetches bytes that only this sandbox reads. They are not cached, and no peer has them.
     #[inline]
     pub(super) fn fetch_private(
         &mut self,
@@ -60,18 +60,15 @@ impl Storage {
     ) {
         let layer = self.caches[entry].layer;
         if !stretch.is_empty() && self.caches[entry].arrived() < self.store.shape(layer).size.0 {
-            let (from, bytes) = (
-                self.store.shape(layer).common + Bytes(stretch.start),
-                Bytes(stretch.end - stretch.start),
-            );
+            let from = self.store.shape(layer).common + Bytes(stretch.start);
+            let bytes = Bytes(stretch.end - stretch.start);
             let fetch = Fetch { layer, from, bytes, kept: Bytes::ZERO, peer: None };
             let transfer = self.transfers.begin(IoRequest::new(who, Transfer::Fetch(fetch)), world);
             self.wait(who, transfer);
         }
     }
 
-    /// A transfer's action has ended. Returns its node and those who waited for it, unless it has
-    /// more to do.
+    /// Ends a transfer's action. Returns its node and its waiters, unless a further action follows.
     pub fn complete(
         &mut self,
         id: TransferId,
@@ -102,7 +99,7 @@ impl Storage {
         Some((request.node, waiters))
     }
 
-    /// The new flight takes the place `at` among the entry's.
+    /// Begins a fetch, and inserts it at the position `at` among the entry's fetches in flight.
     fn begin_fetch(
         &mut self,
         who: Waiter,
@@ -127,11 +124,8 @@ impl Storage {
             IoRequest::new(who, Transfer::Fetch(Fetch { layer, from, bytes, kept, peer }))
                 .on(pinned);
         request.source = source;
-        let flight = Flight {
-            from: stretch.start,
-            to: stretch.end,
-            transfer: self.transfers.begin(request, world),
-        };
+        let transfer = self.transfers.begin(request, world);
+        let flight = Flight { from: stretch.start, to: stretch.end, transfer };
         self.caches[entry].flights.insert(at, flight);
         flight
     }

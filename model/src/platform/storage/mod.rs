@@ -17,7 +17,7 @@ use crate::action::{MemoryMove, OpId, Transfer};
 use crate::api::ExecSpec;
 use crate::facts::{Fact, Stock};
 use crate::ids::{Label, NodeId, SandboxId, TransferId};
-use crate::resources::{Layer, Loading, Needs, PageCache, ResourceProfile, Store};
+use crate::resources::{Layer, Loading, Needs, PageCache, ResourceProfile, Shape, Store};
 use crate::scenario::Scenario;
 use crate::slots::Slots;
 use crate::units::Bytes;
@@ -27,16 +27,16 @@ use transfers::{IoRequest, Transfers};
 
 pub(super) struct Storage {
     store: Store,
-    /// For each workload, if it uses storage.
+    /// The profile of each workload that uses storage.
     workloads: Vec<Option<Profile>>,
-    holdings: Slots<Holding>,
+    sandboxes: Slots<SandboxStorage>,
     /// The actions that wait for transfers. The table is only ever looked up.
     waits: FxHashMap<OpId, Wait>,
     /// How many transfers the action that is being prepared has come to wait for.
     awaited: u32,
     caches: Caches,
     transfers: Transfers,
-    /// For each shape, whether only a sandbox can put its layers in the store; and those that were.
+    /// Which layer specs only a sandbox's `pack` can put in the store, and the layers packed so far.
     is_packed: Vec<bool>,
     packed: HashSet<Layer>,
     /// A bit for each slot whose sandbox may still fetch, and so is worth prefetching for.
@@ -47,13 +47,13 @@ pub(super) struct Storage {
 struct Profile {
     resources: ResourceProfile,
     shares_pages: bool,
-    /// Then its member has unpacked all.
+    /// Whether the sandbox leases a pool's member, which has unpacked its layers already.
     is_pooled: bool,
 }
 
 /// What storage knows of one sandbox.
 #[derive(Default)]
-struct Holding {
+struct SandboxStorage {
     /// A bit for each layer of which a command may still have something to fetch or to page in.
     open: u64,
     writes: Bytes,
@@ -102,7 +102,7 @@ impl Storage {
         Self {
             store: scenario.store.clone(),
             workloads,
-            holdings: Slots::default(),
+            sandboxes: Slots::default(),
             waits: FxHashMap::default(),
             awaited: 0,
             caches: Caches::new(scenario),
@@ -114,8 +114,11 @@ impl Storage {
     }
 
     pub fn insert(&mut self, id: SandboxId, needs: Needs) {
-        *self.holdings.fresh(id) =
-            Holding { writes: needs.writes, image: needs.image, ..Holding::default() };
+        *self.sandboxes.fresh(id) = SandboxStorage {
+            writes: needs.writes,
+            image: needs.image,
+            ..SandboxStorage::default()
+        };
     }
 
     /// The layers that a sandbox will need on its node, each with the bytes that it would fetch.
@@ -124,16 +127,9 @@ impl Storage {
             self.workloads[label.workload.index()].iter().map(|profile| &profile.resources);
         resources.filter(|resources| resources.loading != Loading::Cached).flat_map(
             move |resources| {
-                self.store.layers_of(resources, self.holdings[id].image).map(|layer| {
-                    let shape = self.store.shape(layer);
-                    (
-                        layer,
-                        if self.is_loaded_whole(resources, layer) {
-                            shape.size
-                        } else {
-                            shape.common
-                        },
-                    )
+                self.store.layers_of(resources, self.sandboxes[id].image).map(|layer| {
+                    let Shape { size, common, .. } = *self.store.shape(layer);
+                    (layer, if self.is_loaded_whole(resources, layer) { size } else { common })
                 })
             },
         )
@@ -143,7 +139,7 @@ impl Storage {
         self.waits.contains_key(&op)
     }
 
-    /// One of the transfers that an action waits for has ended. Returns what follows if that was the last.
+    /// Counts the end of a transfer that an action waits for. Returns what follows the last one.
     pub fn served(&mut self, op: OpId, node: NodeId, world: &mut impl World) -> Option<Next> {
         let wait = self.waits.get_mut(&op)?;
         wait.transfers -= 1;
@@ -195,19 +191,19 @@ impl Storage {
         }
     }
 
-    /// Of a transfer that is under way.
+    /// Returns the node of a transfer, or `None` if it is not under way.
     pub fn node_of(&self, transfer: TransferId) -> Option<NodeId> {
         self.transfers.node_of(transfer)
     }
 
     /// Which variant of its image a sandbox has, and what it writes.
     pub fn needs(&self, id: SandboxId) -> (u32, Bytes) {
-        (self.holdings[id].image, self.holdings[id].writes)
+        (self.sandboxes[id].image, self.sandboxes[id].writes)
     }
 
     pub fn share_image(&mut self, member: SandboxId, request: SandboxId) {
-        if let (Some(theirs), Some(_)) = (self.holdings.get(member), self.holdings.get(request)) {
-            self.holdings[request].image = theirs.image;
+        if let (Some(theirs), Some(_)) = (self.sandboxes.get(member), self.sandboxes.get(request)) {
+            self.sandboxes[request].image = theirs.image;
         }
     }
 
@@ -221,23 +217,20 @@ impl Storage {
         self.transfers.halt(world);
     }
 
-    /// An event for this sandbox comes soon. Its holding is asked for first, and once that has had time
-    /// to come, the entry that it leads to.
+    /// Prefetches the holding of a sandbox that has an event soon, and its top cache entry once
+    /// that event `is_near`.
     #[inline(always)]
     pub fn prefetch(&self, id: SandboxId, is_near: bool) {
-        if self
-            .fetching
-            .get(id.slot as usize / 64)
-            .is_some_and(|bits| bits >> (id.slot % 64) & 1 == 1)
-        {
-            if is_near { self.prefetch_top(id) } else { self.holdings.prefetch(id) }
+        let word = self.fetching.get(id.slot as usize / 64);
+        if word.is_some_and(|bits| bits >> (id.slot % 64) & 1 == 1) {
+            if is_near { self.prefetch_top(id) } else { self.sandboxes.prefetch(id) }
         }
     }
 
-    /// The layers below the top one are shared by more sandboxes, and so are likelier to be at hand.
+    /// Prefetches the top layer's entry. Lower layers are shared more, and so are likelier in cache.
     #[inline]
     pub fn prefetch_top(&self, id: SandboxId) {
-        self.holdings
+        self.sandboxes
             .get(id)
             .and_then(|holding| holding.entries.first())
             .inspect(|entry| self.caches.prefetch(**entry));
@@ -245,7 +238,7 @@ impl Storage {
 
     /// Whether a sandbox's commands may still have something to read or to write.
     pub fn has_pending_demand(&self, id: SandboxId) -> bool {
-        self.holdings[id].open != 0 || self.holdings[id].writes > Bytes::ZERO
+        self.sandboxes[id].open != 0 || self.sandboxes[id].writes > Bytes::ZERO
     }
 
     fn is_loaded_whole(&self, resources: &ResourceProfile, layer: Layer) -> bool {

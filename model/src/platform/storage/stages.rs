@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::transfers::IoRequest;
-use super::{Holding, Next, Profile, Storage, Wait, Waiter};
+use super::{Next, Profile, SandboxStorage, Storage, Wait, Waiter};
 use crate::action::Transfer;
 use crate::api::ExecSpec;
 use crate::facts::{Fact, Stock};
@@ -23,7 +23,7 @@ impl Storage {
             return Ok(self.is_clear(who, Next::Create, world));
         };
         let layers: SmallVec<[_; 4]> =
-            self.store.layers_of(resources, self.holdings[who.id].image).collect();
+            self.store.layers_of(resources, self.sandboxes[who.id].image).collect();
         if layers
             .iter()
             .any(|layer| self.is_packed[layer.shape as usize] && !self.packed.contains(layer))
@@ -50,7 +50,7 @@ impl Storage {
             open |=
                 u64::from(self.is_open(entry, is_fetched && !whole[depth], shares_pages)) << depth;
         }
-        let holding = &mut self.holdings[who.id];
+        let holding = &mut self.sandboxes[who.id];
         (holding.entries, holding.open) = (entries, open);
         self.mark_fetching(who.id, open != 0);
         Ok(self.is_clear(who, Next::Unpack, world) && self.unpack(who, world))
@@ -61,7 +61,7 @@ impl Storage {
         let profile = self.workloads[who.label.workload.index()].as_ref();
         let is_eager = profile.is_some_and(|profile| profile.resources.loading == Loading::Eager);
         let is_pooled = profile.is_some_and(|profile| profile.is_pooled);
-        for number in self.holdings[who.id].entries.clone().into_iter().filter(|_| !is_pooled) {
+        for number in self.sandboxes[who.id].entries.clone().into_iter().filter(|_| !is_pooled) {
             let entry = &self.caches[number];
             let Some(unpack) = self.store.shape(entry.layer).unpack else { continue };
             let request = IoRequest::new(who, Transfer::Unpack { cpu: unpack.cpu })
@@ -73,13 +73,8 @@ impl Storage {
                 None if entry.is_unpacked => continue,
                 None => {
                     let is_whole = entry.held == self.store.shape(entry.layer).size.0;
-                    self.caches.keep_unpacked(
-                        number,
-                        is_whole.then_some(unpack.size),
-                        &mut self.transfers,
-                        request.label,
-                        world,
-                    );
+                    let size = is_whole.then_some(unpack.size);
+                    self.caches.keep_unpacked(number, size, &mut self.transfers, who.label, world);
                     let transfer = self.transfers.begin(request.on(self.caches.pin(number)), world);
                     *self.caches[number].unpacking.insert(transfer)
                 }
@@ -94,20 +89,18 @@ impl Storage {
     #[inline]
     pub fn read(&mut self, who: Waiter, spec: ExecSpec, world: &mut impl World) -> (bool, u64) {
         let Some(profile) = &self.workloads[who.label.workload.index()] else { return (true, 0) };
-        let Holding { mut open, writes, .. } = self.holdings[who.id];
+        let SandboxStorage { mut open, writes, .. } = self.sandboxes[who.id];
         let portion = spec.portion;
         let (shares_pages, is_lazy, mut paged) =
             (profile.shares_pages, profile.resources.loading == Loading::OnDemand, 0);
         while open != 0 {
             let depth = open.trailing_zeros();
             open &= open - 1;
-            let number = self.holdings[who.id].entries[depth as usize];
+            let number = self.sandboxes[who.id].entries[depth as usize];
             let shape = self.store.shape(self.caches[number].layer);
             let (common, private) = (shape.common, shape.private);
-            let (stretch, is_lazy) = (
-                portion.of(common),
-                is_lazy && !shape.unpack.is_some_and(|unpack| unpack.per_sandbox),
-            );
+            let stretch = portion.of(common);
+            let is_lazy = is_lazy && !shape.unpack.is_some_and(|unpack| unpack.per_sandbox);
             if shares_pages {
                 paged += self.caches.page_in(number, stretch.end);
             }
@@ -116,8 +109,8 @@ impl Storage {
                 self.fetch_private(who, number, portion.of(private), world);
             }
             if !self.is_open(number, is_lazy, shares_pages) {
-                self.holdings[who.id].open &= !(1 << depth);
-                self.mark_fetching(who.id, self.holdings[who.id].open != 0);
+                self.sandboxes[who.id].open &= !(1 << depth);
+                self.mark_fetching(who.id, self.sandboxes[who.id].open != 0);
             }
         }
         if writes > Bytes::ZERO
@@ -131,7 +124,7 @@ impl Storage {
         (self.is_clear(who, Next::Exec(spec), world), paged)
     }
 
-    /// Called as a sandbox begins to stop. Returns whether it can at once, with no layer to upload.
+    /// Uploads the layer that a stopping sandbox leaves, if any. Returns whether it can stop at once.
     pub fn pack(&mut self, who: Waiter, has_completed: bool, world: &mut impl World) -> bool {
         let Some(profile) = &self.workloads[who.label.workload.index()] else { return true };
         let pack = profile.resources.pack.filter(|_| has_completed);
@@ -148,7 +141,7 @@ impl Storage {
     /// Gives up the layers of a sandbox that has ended. Returns the page cache that goes with them.
     pub fn release(&mut self, id: SandboxId) -> u64 {
         // The top layer is let go first, and so is the first to be evicted.
-        std::mem::take(&mut self.holdings[id].entries)
+        std::mem::take(&mut self.sandboxes[id].entries)
             .into_iter()
             .map(|entry| self.caches.give_up(entry))
             .sum()
@@ -169,7 +162,7 @@ impl Storage {
             || shares_pages && entry.paged < common.0
     }
 
-    /// Whether there is nothing to wait for. Otherwise `next` is kept for when that is over.
+    /// Returns whether an action awaits no transfer. If it awaits some, `next` follows the last.
     #[inline]
     fn is_clear(&mut self, who: Waiter, next: Next, world: &mut impl World) -> bool {
         let transfers = std::mem::take(&mut self.awaited);

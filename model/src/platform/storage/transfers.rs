@@ -11,6 +11,7 @@ use crate::facts::Fact;
 use crate::ids::{Label, NodeId, TransferId};
 use crate::world::{Effect, World};
 
+#[derive(Default)]
 pub(super) struct Transfers {
     rows: Vec<Row>,
     free: Vec<u32>,
@@ -20,7 +21,7 @@ pub(super) struct Transfers {
     pub unpacking: u32,
 }
 
-/// The actions that wait for a transfer, among some that no longer do.
+/// The actions that wait for a transfer. Some may have been cancelled since.
 pub(in crate::platform) type Waiters = SmallVec<[OpId; 2]>;
 
 #[derive(Clone, Copy)]
@@ -39,7 +40,7 @@ struct Row {
     request: IoRequest,
     generation: u32,
     is_started: bool,
-    /// Its node has gone down since it started, so whatever it reports, it has failed.
+    /// Whether its node has gone down since it started, in which case it has failed.
     is_void: bool,
     waiters: Waiters,
 }
@@ -64,25 +65,13 @@ impl IoRequest {
 
 impl Transfers {
     pub fn new(max_requests: Option<u32>) -> Self {
-        let free_requests = max_requests.unwrap_or(u32::MAX);
-        Self {
-            rows: Vec::new(),
-            free: Vec::new(),
-            free_requests,
-            line: VecDeque::new(),
-            unpacking: 0,
-        }
+        Self { free_requests: max_requests.unwrap_or(u32::MAX), ..Self::default() }
     }
 
     pub fn begin(&mut self, request: IoRequest, world: &mut impl World) -> u32 {
         let number = self.free.pop().unwrap_or_else(|| {
-            self.rows.push(Row {
-                request,
-                generation: 0,
-                is_started: false,
-                is_void: false,
-                waiters: Waiters::new(),
-            });
+            let (generation, is_started, is_void, waiters) = Default::default();
+            self.rows.push(Row { request, generation, is_started, is_void, waiters });
             self.rows.len() as u32 - 1
         });
         self.rows[number as usize].request = request;
@@ -143,11 +132,8 @@ impl Transfers {
         (row.is_started, row.generation) = (false, row.generation.wrapping_add(1));
         self.unpacking -= u32::from(matches!(request.transfer, Transfer::Unpack { .. }));
         if is_done {
-            world.record(Fact::Transfer {
-                node: request.node,
-                transfer: request.transfer,
-                has_ended: true,
-            });
+            let IoRequest { node, transfer, .. } = request;
+            world.record(Fact::Transfer { node, transfer, has_ended: true });
         } else {
             world.record(Fact::Dropped(request.transfer));
         }
@@ -181,11 +167,8 @@ impl Transfers {
         self.free_requests -= u32::from(row.request.transfer.uses_store());
         self.unpacking += u32::from(matches!(transfer, Transfer::Unpack { .. }));
         world.record(Fact::Transfer { node, transfer, has_ended: false });
-        world.apply(Effect::Start(
-            node,
-            op(number, row.generation),
-            Action { label, task: Task::Transfer(transfer) },
-        ));
+        let action = Action { label, task: Task::Transfer(transfer) };
+        world.apply(Effect::Start(node, op(number, row.generation), action));
     }
 }
 
