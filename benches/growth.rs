@@ -1,5 +1,5 @@
 //! How the cost of an event grows with the cluster, for every policy and three degrees of
-//! crowding, and while the store is full.
+//! interference, and while the store is full.
 
 use cpu_time::ProcessTime;
 use sandtable::{Error, Layers};

@@ -75,7 +75,7 @@ fn placement(criterion: &mut Criterion) {
             backends: None,
             speed: 1.0,
             storage: Default::default(),
-            crowding: Default::default(),
+            interference: Default::default(),
         };
         let mut view = View::new(Arc::new(Topology::new(&[nodes])));
         let (mut chooser, mut random) =

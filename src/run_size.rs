@@ -1,7 +1,7 @@
 //! Refuses a simulation that cannot fit in the memory that this process may use, before it starts
 //! where its scenario shows that, and otherwise before an allocation would abort it.
 
-use sandtable_model::Census;
+use sandtable_model::SandboxCounts;
 use sandtable_model::limits;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
@@ -48,23 +48,23 @@ impl SizeGuard {
     }
 
     /// Fails once the run's tables could not double again.
-    pub fn check(&mut self, census: Census, now: Time) -> Result<(), Error> {
-        if census.peak < self.next_look {
+    pub fn check(&mut self, counts: SandboxCounts, now: Time) -> Result<(), Error> {
+        if counts.peak < self.next_look {
             return Ok(());
         }
-        self.next_look = census.peak + census.peak / 16;
+        self.next_look = counts.peak + counts.peak / 16;
         let taken = memory_budget::mapped().saturating_sub(self.mapped_at_start);
         let available = memory_budget::available();
         if available >= taken + taken / 2 {
             return Ok(());
         }
-        let (at, open) = (words::seconds(now.seconds()), words::count(census.open));
-        let cause = if census.queued > census.open / 2 { "the queue keeps growing: " } else { "" };
+        let (at, open) = (words::seconds(now.seconds()), words::count(counts.open));
+        let cause = if counts.queued > counts.open / 2 { "the queue keeps growing: " } else { "" };
         let message = format!(
             "{cause}at {at}, {open} sandboxes are alive or queued, and many more would not fit in {}",
             may_use(taken + available)
         );
-        Err(Error::input(message).help(remedy(census.peak / 2)))
+        Err(Error::input(message).help(remedy(counts.peak / 2)))
     }
 }
 

@@ -98,7 +98,7 @@ fn run(scenario: &Scenario, observer: impl Observer, look: Look<'_>) -> Result<R
         }
         let is_slow = began.elapsed() > TIME_BETWEEN_LOOKS;
         events = if is_slow { events / 2 } else { events * 2 }.clamp(FEWEST_EVENTS, MOST_EVENTS);
-        guard.check(simulation.census(), simulation.now())?;
+        guard.check(simulation.sandbox_counts(), simulation.now())?;
         let (requested, ended) = simulation.observer().0.progress();
         look(Progress { now: simulation.now(), requested, ended })?;
     }
@@ -148,7 +148,7 @@ pub(crate) fn refusal(limit: Limit) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use sandtable_model::facts::Stock;
+    use sandtable_model::facts::NodeGauge;
     use sandtable_model::lifecycle::State;
 
     use super::*;
@@ -208,12 +208,12 @@ mod tests {
             ),
             (
                 "seed=1",
-                Some(|fact| matches!(fact, Fact::Stock { by: ..0, stock: Stock::InUse, .. })),
+                Some(|fact| matches!(fact, Fact::Gauge { by: ..0, gauge: NodeGauge::InUse, .. })),
                 "still holds",
             ),
             (
                 "seed=1",
-                Some(|fact| matches!(fact, Fact::Stock { stock: Stock::Cached, .. })),
+                Some(|fact| matches!(fact, Fact::Gauge { gauge: NodeGauge::Cached, .. })),
                 "not evicted",
             ),
             ("layers.a.size=2GB", None, "has no need of"),

@@ -1,7 +1,7 @@
 //! Folds a run's facts into its results.
 
 use sandtable_model::action::Phases;
-use sandtable_model::facts::{Fact, Observer, Stock, Subject};
+use sandtable_model::facts::{Fact, NodeGauge, Observer, Subject};
 use sandtable_model::ids::NodeId;
 use sandtable_model::lifecycle::{Outcome, State};
 use sandtable_model::random::Stream;
@@ -103,9 +103,9 @@ impl Observer for Recorder {
                 self.chronicle.row.arrivals += 1;
             }
             Fact::Created { sandbox, image, phases } => self.created(now, sandbox, image, phases),
-            Fact::Stock { stock, by, .. } => {
-                self.chronicle.change(now, Level::of(stock), by.into());
-                if Stock::RESIDENT.contains(&stock) {
+            Fact::Gauge { gauge, by, .. } => {
+                self.chronicle.change(now, Level::of(gauge), by.into());
+                if NodeGauge::RESIDENT.contains(&gauge) {
                     self.stocks.change_resident(now, by);
                 }
             }

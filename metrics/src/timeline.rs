@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use sandtable_model::facts::Stock;
+use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::State;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 use strum::VariantArray;
@@ -62,7 +62,8 @@ pub(super) enum Level {
     BusyCores,
     RunnableThreads,
 }
-const LEVELS: usize = Level::RunnableThreads as usize + 1 + Stock::COUNT + Census::VARIANTS.len();
+const LEVELS: usize =
+    Level::RunnableThreads as usize + 1 + NodeGauge::COUNT + Census::VARIANTS.len();
 
 /// What else there is a number of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
@@ -89,8 +90,8 @@ impl Census {
 impl Level {
     /// The stocks follow the others.
     #[inline]
-    pub fn of(stock: Stock) -> usize {
-        Self::RunnableThreads as usize + 1 + stock as usize
+    pub fn of(gauge: NodeGauge) -> usize {
+        Self::RunnableThreads as usize + 1 + gauge as usize
     }
 }
 
@@ -135,8 +136,8 @@ impl Row {
     }
 
     /// The mean over the whole cluster.
-    pub fn stock(&self, stock: Stock) -> f64 {
-        self.mean(Level::of(stock))
+    pub fn gauge(&self, gauge: NodeGauge) -> f64 {
+        self.mean(Level::of(gauge))
     }
 
     pub fn census(&self, census: Census) -> f64 {
@@ -198,8 +199,8 @@ impl Timeline {
     }
 
     /// Whether there was ever any.
-    pub fn has(&self, stock: Stock) -> bool {
-        self.rows.iter().any(|row| row.stock(stock) > 0.0)
+    pub fn has(&self, gauge: NodeGauge) -> bool {
+        self.rows.iter().any(|row| row.gauge(gauge) > 0.0)
     }
 
     /// A real world does not tell of its cores, so `with_cpu` leaves their columns empty.
@@ -225,14 +226,14 @@ impl Timeline {
                 .chain(row.loads.map(Some))
                 .chain([Some(1.0)])
                 .chain(
-                    Stock::RESIDENT
+                    NodeGauge::RESIDENT
                         .into_iter()
-                        .chain([Stock::Cached])
-                        .map(|stock| Some(row.stock(stock).round())),
+                        .chain([NodeGauge::Cached])
+                        .map(|gauge| Some(row.gauge(gauge).round())),
                 )
-                .chain([Some(row.stock(Stock::Waiting))])
+                .chain([Some(row.gauge(NodeGauge::Waiting))])
                 .chain(
-                    [row.stock(Stock::BestEffort), row.stock(Stock::Crowded) / 1e6]
+                    [row.gauge(NodeGauge::BestEffort), row.gauge(NodeGauge::Crowded) / 1e6]
                         .map(|n| with_cpu.then_some(n)),
                 )
                 .chain(row.moved.map(|bytes| Some(bytes.0 as f64)))

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{CommandId, Label, PoolId, SandboxId, SnapshotId, TextId, WorkloadId};
 use crate::lifecycle::{Outcome, Reason, State};
-use crate::resources::{Needs, Portion};
+use crate::resources::{CommandDemand, ResourceDemand};
 use crate::units::{Bytes, Cores, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ pub struct SandboxSpec {
     /// What it reserves.
     pub cpu: Cores,
     pub memory: Bytes,
-    pub needs: Needs,
+    pub needs: ResourceDemand,
     pub ttl: Option<Span>,
     pub idle_timeout: Option<Span>,
     /// The number of its first command. A fork's child goes on counting where its parent was.
@@ -62,7 +62,7 @@ pub struct ExecSpec {
     pub work: Work,
     /// What a shell is to run in place of `work`, in a world that has one.
     pub text: Option<TextId>,
-    pub portion: Portion,
+    pub portion: CommandDemand,
     /// Whether `work` was measured around a whole guest, and so holds the backend's `exec` cost.
     pub includes_overhead: bool,
 }
@@ -154,7 +154,7 @@ impl SandboxSpec {
             label,
             cpu: Cores::ONE,
             memory: Bytes::ZERO,
-            needs: Needs::default(),
+            needs: ResourceDemand::default(),
             ttl: None,
             idle_timeout: None,
             first_command: 0,

@@ -134,7 +134,11 @@ impl<C: Client> Driver<C> {
 
     /// Fails once more sandboxes have existed at once than a run may have.
     pub fn check_size(&self) -> Result<(), Limit> {
-        if self.model.census().peak > limits::SANDBOXES { Err(Limit::Sandboxes) } else { Ok(()) }
+        if self.model.sandbox_counts().peak > limits::SANDBOXES {
+            Err(Limit::Sandboxes)
+        } else {
+            Ok(())
+        }
     }
 
     /// Why the run would not end within the limit of simulated time.
@@ -207,7 +211,7 @@ impl<C: Client> Driver<C> {
         let completion = Completion { result, ..Completion::succeeded(OpId::Exec(command), work) };
         // A halted model has no sandbox that runs, so a client that listens no more gets no reply.
         if let Some(reply) = connection.model.complete(completion, &mut connection.cx) {
-            connection.cx.world.overhear(Exchange::Output(&reply));
+            connection.cx.world.record_exchange(Exchange::Output(&reply));
             self.client.on_output(reply, &mut connection);
         }
         finish(&mut self.client, &mut connection);
@@ -279,7 +283,7 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Output> {
-        self.model.poll().inspect(|output| self.cx.world.overhear(Exchange::Output(output)))
+        self.model.poll().inspect(|output| self.cx.world.record_exchange(Exchange::Output(output)))
     }
 
     /// A copy to pass to a function that is not inlined, so that the original can stay in registers.
@@ -297,7 +301,7 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
     #[inline(always)]
     pub fn submit(&mut self, request: Request) -> Result<RequestId, ApiError> {
         let answer = self.model.serve(request, &mut self.cx);
-        self.cx.world.overhear(Exchange::Request(&request, answer));
+        self.cx.world.record_exchange(Exchange::Request(&request, answer));
         answer
     }
 
@@ -324,8 +328,8 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
     }
 
     /// Returns the label and the outcome of a sandbox that is stopping, and otherwise `None`.
-    pub fn fate(&self, id: SandboxId) -> Option<(Label, Outcome)> {
-        self.model.fate(id)
+    pub fn pending_outcome(&self, id: SandboxId) -> Option<(Label, Outcome)> {
+        self.model.pending_outcome(id)
     }
 
     /// Returns how many commands of a sandbox have not been answered yet.

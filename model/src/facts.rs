@@ -29,9 +29,9 @@ pub enum Fact<'a> {
         to: State,
     },
     /// A replica looked for a node. If it chose one, that node has yet to answer.
-    Weighed {
+    Scored {
         sandbox: Subject<'a>,
-        sight: Sight<'a>,
+        sight: ReplicaView<'a>,
         chosen: Option<NodeId>,
     },
     /// A sandbox joined the queue, behind this many.
@@ -66,9 +66,9 @@ pub enum Fact<'a> {
     /// An action ended, having done this much CPU work.
     Worked(Span, OpId),
     /// One of a node's gauges changed by this much.
-    Stock {
+    Gauge {
         node: NodeId,
-        stock: Stock,
+        gauge: NodeGauge,
         by: i64,
     },
     /// A transfer began, or ended well.
@@ -229,7 +229,7 @@ pub enum Blocker {
 /// A quantity that each node has, in bytes unless its variant says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stock {
+pub enum NodeGauge {
     /// Resident, and in use by sandboxes.
     InUse,
     /// Resident, though the commands that touched it have ended.
@@ -242,11 +242,11 @@ pub enum Stock {
     Waiting,
     /// From the world: hardware threads that run best-effort work.
     BestEffort,
-    /// From the world: millionths of a core that busy threads lose to crowding.
+    /// From the world: millionths of a core that busy threads lose to interference.
     Crowded,
 }
 
-impl Stock {
+impl NodeGauge {
     pub const COUNT: usize = Self::Crowded as usize + 1;
     pub const RESIDENT: [Self; 4] = [Self::InUse, Self::Freed, Self::GuestPages, Self::SharedPages];
 }
@@ -265,7 +265,7 @@ pub struct Subject<'a> {
 
 /// What a replica believed as it chose, beside what was true.
 #[derive(Clone, Copy)]
-pub struct Sight<'a> {
+pub struct ReplicaView<'a> {
     pub replica: u32,
     pub view: &'a View,
     pub(crate) truth: &'a dyn Fn(NodeId) -> Usage,
@@ -278,7 +278,7 @@ impl<'a> Fact<'a> {
         match self {
             Self::Arrived(sandbox)
             | Self::Moved { sandbox, .. }
-            | Self::Weighed { sandbox, .. }
+            | Self::Scored { sandbox, .. }
             | Self::Queued { sandbox, .. }
             | Self::Unanswered { sandbox, .. }
             | Self::Created { sandbox, .. }
@@ -294,14 +294,14 @@ impl Subject<'_> {
     }
 }
 
-impl Sight<'_> {
+impl ReplicaView<'_> {
     /// What the node really holds, unless it is lost.
     pub fn truth(&self, node: NodeId) -> Option<Usage> {
         Some((self.truth)(node)).filter(|held| *held != Usage::UNLIMITED)
     }
 }
 
-impl std::fmt::Debug for Sight<'_> {
+impl std::fmt::Debug for ReplicaView<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "the sight of replica {}", self.replica)
     }

@@ -1,7 +1,7 @@
 //! A group of identical nodes, and what each of them can hold.
 
 use crate::ids::BackendId;
-use crate::resources::{Crowding, NodeStorage};
+use crate::resources::{CpuInterference, NodeStorage};
 use crate::units::Bytes;
 use crate::usage::Usage;
 
@@ -21,7 +21,7 @@ pub struct NodeGroup {
     /// Seconds of CPU work that one core does in a second.
     pub speed: f64,
     pub storage: NodeStorage,
-    pub crowding: Crowding,
+    pub interference: CpuInterference,
     /// Whether these are the nodes of the cloud, which no policy sees.
     pub is_rented: bool,
 }
@@ -39,7 +39,7 @@ impl NodeGroup {
             backends: None,
             speed: 1.0,
             storage: NodeStorage::default(),
-            crowding: Crowding::default(),
+            interference: CpuInterference::default(),
             is_rented: false,
         }
     }

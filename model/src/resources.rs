@@ -24,12 +24,12 @@ pub struct Store {
     pub max_requests: Option<u32>,
     /// Whether a node that has the bytes serves them in the store's place.
     pub peers: bool,
-    pub layers: Vec<Shape>,
+    pub layers: Vec<LayerSpec>,
 }
 
 /// One or more layers that are alike.
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct LayerSpec {
     pub name: String,
     pub size: Bytes,
     /// What every sandbox reads: the start of the layer, and the same for all.
@@ -73,7 +73,7 @@ pub struct NodeStorage {
 
 /// How a node's threads slow each other though each has a hardware thread.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Crowding {
+pub struct CpuInterference {
     /// The speed of a thread while the other hardware thread of its core is busy.
     pub sibling_speed: f64,
     /// The speed of all threads while every hardware thread is busy: a lower clock, and shared caches.
@@ -148,7 +148,7 @@ pub enum Loading {
 
 /// What one sandbox drew of its workload's [`ResourceProfile`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Needs {
+pub struct ResourceDemand {
     /// Each layer's variant is this, modulo that layer's number of them.
     pub image: u32,
     pub writes: Bytes,
@@ -158,7 +158,7 @@ pub struct Needs {
 
 /// One command's part in all that its sandbox reads, writes and grows by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Portion {
+pub struct CommandDemand {
     /// The command has part `step` of `of` equal parts, counted from 0. Past the last it has none.
     pub step: u32,
     pub of: u32,
@@ -166,7 +166,7 @@ pub struct Portion {
     pub scratch: Bytes,
 }
 
-impl Shape {
+impl LayerSpec {
     pub fn read(&self) -> Bytes {
         self.common + self.private
     }
@@ -186,12 +186,12 @@ impl Store {
         resources.image.iter().map(layer)
     }
 
-    pub fn shape(&self, layer: Layer) -> &Shape {
+    pub fn shape(&self, layer: Layer) -> &LayerSpec {
         &self.layers[layer.shape as usize]
     }
 }
 
-impl Default for Crowding {
+impl Default for CpuInterference {
     fn default() -> Self {
         Self { sibling_speed: 1.0, busy_speed: 1.0, collisions: 0.0, core_scheduling: false }
     }
@@ -213,7 +213,7 @@ impl ResourceProfile {
     }
 }
 
-impl Portion {
+impl CommandDemand {
     #[inline]
     pub fn length(self, whole: Bytes) -> Bytes {
         let stretch = self.of(whole);

@@ -6,7 +6,7 @@ use crate::distribution::{Amount, Distribution};
 use crate::ids::{Label, WorkloadId};
 use crate::lineage;
 use crate::random::Stream;
-use crate::resources::{Needs, Shape};
+use crate::resources::{LayerSpec, ResourceDemand};
 use crate::scenario::{Scenario, Workload};
 
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct Sampler {
     pub workload: Workload,
     stream: Stream,
     /// The first of the image's layers with the most variants. Its draw decides those of all layers.
-    variants: Option<Shape>,
+    variants: Option<LayerSpec>,
 }
 
 /// Each quantity has its own address below the sandbox's stream, so that changing the distribution
@@ -64,7 +64,7 @@ impl Sampler {
             label: Label { workload: self.id, index },
             cpu: self.draw(cpu, index, 0, Quantity::Cpu),
             memory: self.draw(memory, index, 0, Quantity::Memory),
-            needs: Needs {
+            needs: ResourceDemand {
                 image: self.image(index),
                 writes: self.draw(&resources.writes, index, 0, Quantity::Writes),
                 resident: self.draw(&resources.resident, index, 0, Quantity::Resident),

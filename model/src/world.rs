@@ -8,7 +8,7 @@ use crate::api::{ApiError, ExecSpec, Output, Request, RequestId};
 use crate::facts::Fact;
 use crate::ids::{CommandId, IncidentId, Label, NodeId, PoolId, SandboxId, SnapshotId, WorkloadId};
 use crate::lifecycle::Reason;
-use crate::resources::Needs;
+use crate::resources::ResourceDemand;
 use crate::units::{Span, Time};
 
 /// Does the work and takes the time. A world holds no policy, and never calls back into the model.
@@ -28,7 +28,7 @@ pub trait World {
 
     /// Shows a world that keeps a journal what passes between the client and the model.
     #[inline(always)]
-    fn overhear(&mut self, _: Exchange<'_>) {}
+    fn record_exchange(&mut self, _: Exchange<'_>) {}
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +60,7 @@ pub enum Effect {
         node: NodeId,
         sandbox: SandboxId,
         workload: WorkloadId,
-        needs: Needs,
+        needs: ResourceDemand,
     },
     /// A sandbox that may have been attached has ended.
     Detach(SandboxId),

@@ -22,7 +22,7 @@ fn group(count: u32, capacity: Usage, backends: Option<Vec<BackendId>>) -> NodeG
         backends,
         speed: 1.0,
         storage: Default::default(),
-        crowding: Default::default(),
+        interference: Default::default(),
         is_rented: false,
     }
 }

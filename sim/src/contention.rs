@@ -3,10 +3,10 @@
 //! Threads fall on the hardware threads at random, so a thread's sibling is busy as often as any other
 //! hardware thread is. Each thread of a class runs at the mean of the speeds that this gives.
 
-use sandtable_model::facts::{Fact, Stock};
+use sandtable_model::facts::{Fact, NodeGauge};
 use sandtable_model::ids::NodeId;
 use sandtable_model::node_group::NodeGroup;
-use sandtable_model::resources::Crowding;
+use sandtable_model::resources::CpuInterference;
 use sandtable_model::units::Time;
 
 use crate::cpu::Cpu;
@@ -15,7 +15,7 @@ use crate::cpu::Cpu;
 pub(crate) struct Contention {
     pub best_effort: Cpu,
     cores: u64,
-    crowding: Crowding,
+    interference: CpuInterference,
     /// The share of their speed that the cores run at. It is `None` if no event can slow them.
     pub pace: Option<f64>,
     /// The busy threads, the best-effort ones among them and the lost speed, as last reported.
@@ -25,10 +25,10 @@ pub(crate) struct Contention {
 impl Contention {
     pub fn new(group: &NodeGroup, has_best_effort: bool, may_slow: bool) -> Option<Box<Self>> {
         let cores = group.cores.map_or(u64::MAX, u64::from);
-        let (crowding, pace) = (group.crowding, may_slow.then_some(1.0));
-        (has_best_effort || may_slow || crowding != Crowding::default()).then(|| {
+        let (interference, pace) = (group.interference, may_slow.then_some(1.0));
+        (has_best_effort || may_slow || interference != CpuInterference::default()).then(|| {
             let best_effort = Cpu::new(group.cores, group.speed);
-            Box::new(Self { best_effort, cores, crowding, pace, reported: [0; 3] })
+            Box::new(Self { best_effort, cores, interference, pace, reported: [0; 3] })
         })
     }
 
@@ -41,9 +41,9 @@ impl Contention {
         runnable: i64,
     ) -> [Fact<'static>; 3] {
         let shares =
-            shares(self.crowding, self.cores, normal.runnable(), self.best_effort.runnable());
+            shares(self.interference, self.cores, normal.runnable(), self.best_effort.runnable());
         let pace = self.pace.unwrap_or(1.0);
-        if self.crowding != Crowding::default() || self.pace.is_some() {
+        if self.interference != CpuInterference::default() || self.pace.is_some() {
             normal.throttle(now, self.cores, pace * shares.normal_speed);
         }
         self.best_effort.throttle(now, shares.leftover, pace * shares.best_effort_speed);
@@ -54,8 +54,8 @@ impl Contention {
             std::array::from_fn(|at| amounts[at] as i64 - reported[at] as i64);
         [
             Fact::Cpu { node, busy, runnable },
-            Fact::Stock { node, stock: Stock::BestEffort, by: theirs },
-            Fact::Stock { node, stock: Stock::Crowded, by: lost },
+            Fact::Gauge { node, gauge: NodeGauge::BestEffort, by: theirs },
+            Fact::Gauge { node, gauge: NodeGauge::Crowded, by: lost },
         ]
     }
 }
@@ -70,14 +70,14 @@ struct Shares {
 }
 
 /// Divides `cores` hardware threads between `normal` and `best_effort` runnable threads.
-fn shares(crowding: Crowding, cores: u64, normal: u64, best_effort: u64) -> Shares {
+fn shares(interference: CpuInterference, cores: u64, normal: u64, best_effort: u64) -> Shares {
     // The chance that one given place, other than a thread's own, holds one of the others.
     let taken = |threads: u64, places: u64| {
         threads.saturating_sub(1) as f64 / places.saturating_sub(1).max(1) as f64
     };
     let normal = normal.min(cores);
     let among_normal = taken(normal, cores);
-    let kept_idle = if crowding.core_scheduling {
+    let kept_idle = if interference.core_scheduling {
         (normal as f64 * (1.0 - among_normal) + 0.5) as u64
     } else {
         0
@@ -85,16 +85,16 @@ fn shares(crowding: Crowding, cores: u64, normal: u64, best_effort: u64) -> Shar
     let leftover = (cores - normal).saturating_sub(kept_idle);
     let best_effort = best_effort.min(leftover);
     let busy = taken(normal + best_effort, cores);
-    let siblings = if crowding.core_scheduling {
+    let siblings = if interference.core_scheduling {
         [among_normal, taken(best_effort, leftover)]
     } else {
         [busy; 2]
     };
     // A collision needs a busy hardware thread to land on, and an idle one that was missed.
     let speed = |sibling: f64, rivals: f64| {
-        (1.0 - busy * (1.0 - crowding.busy_speed))
-            * (1.0 - sibling * (1.0 - crowding.sibling_speed))
-            * (1.0 - 4.0 * rivals * (1.0 - rivals) * crowding.collisions)
+        (1.0 - busy * (1.0 - interference.busy_speed))
+            * (1.0 - sibling * (1.0 - interference.sibling_speed))
+            * (1.0 - 4.0 * rivals * (1.0 - rivals) * interference.collisions)
     };
     Shares {
         normal_speed: speed(siblings[0], among_normal),

@@ -2,7 +2,7 @@
 
 use sandtable_model::action::Task;
 use sandtable_model::ids::{SandboxId, WorkloadId};
-use sandtable_model::resources::{Bandwidth, Needs};
+use sandtable_model::resources::{Bandwidth, ResourceDemand};
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::slots::Slots;
 use sandtable_model::units::{Bytes, Span};
@@ -26,7 +26,7 @@ struct PagingCosts {
 
 #[derive(Clone, Copy, Default)]
 struct Sandbox {
-    needs: Needs,
+    needs: ResourceDemand,
     /// The most scratch memory that the sandbox has touched and kept.
     high_water: Bytes,
 }
@@ -54,7 +54,7 @@ impl Paging {
         has_cost.then(|| Box::new(Self { workloads, sandboxes: Slots::default() }))
     }
 
-    pub fn attach(&mut self, id: SandboxId, needs: Needs) {
+    pub fn attach(&mut self, id: SandboxId, needs: ResourceDemand) {
         *self.sandboxes.fresh(id) = Sandbox { needs, high_water: Bytes::ZERO };
     }
 

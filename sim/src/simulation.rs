@@ -1,6 +1,6 @@
 //! The loop that joins a client and the model to the simulated hardware.
 
-use sandtable_model::Census;
+use sandtable_model::SandboxCounts;
 use sandtable_model::api::{ApiError, Request, RequestId};
 use sandtable_model::driver::{Client, Driver};
 use sandtable_model::facts::Observer;
@@ -80,8 +80,8 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         self.hardware.queue.now()
     }
 
-    pub fn census(&self) -> Census {
-        self.driver.model().census()
+    pub fn sandbox_counts(&self) -> SandboxCounts {
+        self.driver.model().sandbox_counts()
     }
 
     pub fn client(&mut self) -> &mut C {

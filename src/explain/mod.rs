@@ -122,7 +122,7 @@ impl<'a> Follower<'a> {
                 }
             }
             Fact::Queued { ahead, .. } => story.queued_behind = Some(ahead),
-            Fact::Weighed { sight, chosen, .. } => {
+            Fact::Scored { sight, chosen, .. } => {
                 story.tries += 1;
                 if story.tries == 1 || chosen.is_some() {
                     // The last one is that which placed it, and so always stays.

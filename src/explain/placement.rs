@@ -1,6 +1,6 @@
 //! One try to place a sandbox: each node's verdict, and what was believed beside what was true.
 
-use sandtable_model::facts::{Sight, Subject};
+use sandtable_model::facts::{ReplicaView, Subject};
 use sandtable_model::ids::NodeId;
 use sandtable_model::node_group::NodeGroup;
 use sandtable_model::scenario::{Scenario, Scheduler};
@@ -65,7 +65,7 @@ impl Attempt {
         names: &Names,
         now: Time,
         sandbox: Subject<'_>,
-        sight: Sight<'_>,
+        sight: ReplicaView<'_>,
         chosen: Option<NodeId>,
     ) -> Self {
         let (reserved, backend) =

@@ -1,6 +1,6 @@
 //! The report of `sim validate`: how each experiment went, and every row.
 
-use sandtable_model::facts::Stock;
+use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::State;
 
 use super::chart::{Chart, Colour, Measure, Scale};
@@ -20,7 +20,8 @@ struct Report {
 
 pub fn validation(validation: &Validation) -> String {
     let running = |row: &results::Row| row.sandboxes(State::Ready) + row.sandboxes(State::Running);
-    let resident = |row: &results::Row| Stock::RESIDENT.iter().map(|stock| row.stock(*stock)).sum();
+    let resident =
+        |row: &results::Row| NodeGauge::RESIDENT.iter().map(|gauge| row.gauge(*gauge)).sum();
     page::render(&Report {
         frame: Frame {
             kind: "Validation",

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sandtable_model::ids::WorkloadId;
-use sandtable_model::resources::{Crowding, PageCache};
+use sandtable_model::resources::{CpuInterference, PageCache};
 use sandtable_model::scenario::incidents::Disruption;
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::Bytes;
@@ -63,8 +63,8 @@ impl Refusals {
 
     fn find_in_nodes(&mut self, scenario: &Scenario) {
         for group in &scenario.nodes {
-            let Crowding { sibling_speed, busy_speed, collisions, core_scheduling } =
-                group.crowding;
+            let CpuInterference { sibling_speed, busy_speed, collisions, core_scheduling } =
+                group.interference;
             for (is_used, key, value) in [
                 (sibling_speed != 1.0, "sibling_speed", "100%"),
                 (busy_speed != 1.0, "busy_speed", "100%"),

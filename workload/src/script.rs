@@ -9,7 +9,7 @@ use sandtable_model::api::{ExecSpec, SandboxSpec, Work};
 use sandtable_model::ids::{TextId, WorkloadId};
 use sandtable_model::lineage;
 use sandtable_model::recording::{Recorded, Recording, Step};
-use sandtable_model::resources::Portion;
+use sandtable_model::resources::CommandDemand;
 use sandtable_model::sampler::{Quantity, Sampler};
 use sandtable_model::scenario::{Arrivals, Scenario, Workload};
 use sandtable_model::units::{Bytes, Span};
@@ -92,7 +92,7 @@ impl Script {
         spec.first_command = self.steps_done(index);
         if spec.first_command > 0 && spec.needs.growth > Bytes::ZERO {
             let of = self.parts(index, self.plan(index));
-            let portion = Portion { step: spec.first_command, of, scratch: Bytes::ZERO };
+            let portion = CommandDemand { step: spec.first_command, of, scratch: Bytes::ZERO };
             spec.needs.resident += Bytes(portion.of(spec.needs.growth).start);
         }
         spec
@@ -142,7 +142,7 @@ impl Script {
     pub fn exec(&self, index: u64, step: u32, parts: u32) -> ExecSpec {
         let scratch = &self.workload().resources.scratch;
         let scratch = self.sampler.draw(scratch, index, step, Quantity::Scratch);
-        let portion = Portion { step, of: parts, scratch };
+        let portion = CommandDemand { step, of: parts, scratch };
         if self.recording.is_some() {
             let includes_overhead =
                 self.recorded_step(index, step).is_some_and(|it| it.includes_overhead);

@@ -242,8 +242,10 @@ impl Trainers {
         };
         let sandboxes = std::mem::take(&mut batch.sandboxes);
         // A sandbox that is stopping already has its outcome, so it is no straggler.
-        for (label, outcome) in
-            sandboxes.iter().filter(|id| is_wanted(**id)).filter_map(|id| model.fate(*id))
+        for (label, outcome) in sandboxes
+            .iter()
+            .filter(|id| is_wanted(**id))
+            .filter_map(|id| model.pending_outcome(*id))
         {
             batch.count_end(label, outcome);
         }

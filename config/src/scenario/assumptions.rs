@@ -121,7 +121,7 @@ impl Scenario {
         if !is_real {
             list(
                 "A busy thread slows no other that has a hardware thread, on the nodes of",
-                groups(&|g| g.crowding == Default::default()),
+                groups(&|g| g.interference == Default::default()),
             );
         }
         let mut used: Vec<_> = model.workloads.iter().map(|workload| workload.backend).collect();

@@ -3,7 +3,7 @@
 use petgraph::algo::toposort;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{DfsPostOrder, Walker};
-use sandtable_model::resources::{DEEPEST_IMAGE, Shape, Store, Unpack};
+use sandtable_model::resources::{DEEPEST_IMAGE, LayerSpec, Store, Unpack};
 use sandtable_model::units::{Bytes, Span};
 
 use super::declare::Key;
@@ -109,7 +109,7 @@ impl Images {
 }
 
 impl LayerKeys {
-    fn shape(&self, name: &str, key: &Key<'_>) -> Result<Shape, Error> {
+    fn shape(&self, name: &str, key: &Key<'_>) -> Result<LayerSpec, Error> {
         let part =
             |all: Bytes, share: Share| Bytes((all.0 as f64 * share.0).round() as u64).min(all);
         let (size, variants, is_skewed) = (self.size.0, self.variants.0, self.skew.0 > 0.0);
@@ -119,7 +119,7 @@ impl LayerKeys {
             key.at("variants").at_most(variants, MOST_SKEWED_VARIANTS)?;
         }
         let time_at = |speed: Bandwidth| Span((size.0 as f64 / speed.0 * 1e9).round() as u64);
-        Ok(Shape {
+        Ok(LayerSpec {
             name: name.into(),
             size,
             common,

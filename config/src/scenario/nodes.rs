@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sandtable_model::limits::NODES;
 use sandtable_model::node_group::NodeGroup;
-use sandtable_model::resources::{Crowding, NodeStorage};
+use sandtable_model::resources::{CpuInterference, NodeStorage};
 use sandtable_model::scenario::Backend;
 use sandtable_model::units::{Bytes, Cores};
 use sandtable_model::usage::Usage;
@@ -106,7 +106,7 @@ pub fn ideal() -> NodeGroup {
         backends: None,
         speed: 1.0,
         storage: Default::default(),
-        crowding: Default::default(),
+        interference: Default::default(),
         is_rented: false,
     }
 }
@@ -138,7 +138,7 @@ impl NodeKeys {
                 disk: self.disk.map(|it| it.0),
                 cache: self.cache.map(|it| it.0),
             },
-            crowding: Crowding {
+            interference: CpuInterference {
                 sibling_speed: self.sibling_speed.0,
                 busy_speed: self.busy_speed.0,
                 collisions: self.collisions.0,

@@ -100,9 +100,9 @@ impl Books {
             }
             Command { .. }
             | Cpu { .. }
-            | Stock { .. }
+            | Gauge { .. }
             | Held { .. }
-            | Weighed { .. }
+            | Scored { .. }
             | Transfer { .. }
             | Flow { .. } => false,
             _ => true,

@@ -23,4 +23,4 @@ mod storage;
 mod timeouts;
 
 pub use lifecycle::Model;
-pub use sandboxes::{Census, SandboxView};
+pub use sandboxes::{SandboxCounts, SandboxView};

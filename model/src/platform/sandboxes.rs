@@ -95,7 +95,7 @@ pub struct SandboxView<'a, S> {
 
 /// How many sandboxes there are, with the members of pools.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct SandboxCounts {
     /// Those that are alive or queued.
     pub open: u64,
     pub queued: u64,
@@ -383,10 +383,10 @@ impl<S: Default> SandboxTable<S> {
         self.alive > 0
     }
 
-    pub fn census(&self) -> Census {
+    pub fn sandbox_counts(&self) -> SandboxCounts {
         let open = (self.rows.len() - self.free.len()) as u64;
         let queued = open - self.alive - self.open_members as u64;
-        Census { open, queued, peak: self.rows.len() as u64 }
+        SandboxCounts { open, queued, peak: self.rows.len() as u64 }
     }
 
     /// Iterates over the sandboxes that have not ended, in an arbitrary order.

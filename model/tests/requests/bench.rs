@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sandtable_model::Model;
 use sandtable_model::action::{Completion, OpId};
 use sandtable_model::api::{ApiError, ExitStatus, Output, Reply, Request, RequestId};
-use sandtable_model::facts::{Fact, Stock};
+use sandtable_model::facts::{Fact, NodeGauge};
 use sandtable_model::ids::{SandboxId, SnapshotId};
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::scenario::Scenario;
@@ -59,8 +59,8 @@ impl World for FakeWorld {
             Fact::Moved { from, to, .. } => {
                 assert!(from.leads_to(to) || to == State::Ended, "{fact:?}")
             }
-            Fact::Stock { stock: Stock::Waiting, by, .. } => self.waiting += by,
-            Fact::Stock { stock, by, .. } if Stock::RESIDENT.contains(&stock) => {
+            Fact::Gauge { gauge: NodeGauge::Waiting, by, .. } => self.waiting += by,
+            Fact::Gauge { gauge, by, .. } if NodeGauge::RESIDENT.contains(&gauge) => {
                 self.resident += by
             }
             Fact::Held { before, after, .. } => {

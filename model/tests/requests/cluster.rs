@@ -5,7 +5,7 @@ use sandtable_model::distribution::Distribution::Fixed;
 use sandtable_model::ids::{BackendId, WorkloadId};
 use sandtable_model::node_group::NodeGroup;
 use sandtable_model::placement::{BUILT_IN, Tuning};
-use sandtable_model::resources::{ResourceProfile, Shape, Store};
+use sandtable_model::resources::{LayerSpec, ResourceProfile, Store};
 use sandtable_model::scenario::incidents::{Disruption, Incident, NodeFault, Targets};
 use sandtable_model::scenario::options::{PauseIdle, WorkloadOptions};
 use sandtable_model::scenario::supply::Pool;
@@ -45,7 +45,7 @@ pub fn cluster() -> Scenario {
         ..workload("pooled")
     };
     let (size, common, private) = (Bytes(100), Bytes(100), Bytes::ZERO);
-    let layer = Shape {
+    let layer = LayerSpec {
         name: "layer".into(),
         size,
         common,

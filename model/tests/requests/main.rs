@@ -10,7 +10,7 @@ use sandtable_model::action::OpId;
 use sandtable_model::api::*;
 use sandtable_model::ids::{CommandId, Label, SandboxId, SnapshotId, WorkloadId};
 use sandtable_model::lifecycle::{Outcome, Reason, State};
-use sandtable_model::resources::{Needs, Portion};
+use sandtable_model::resources::{CommandDemand, ResourceDemand};
 use sandtable_model::units::{Bytes, Span};
 use sandtable_model::world::{Effect, Event};
 
@@ -20,7 +20,7 @@ use cluster::*;
 fn spec(workload: WorkloadId) -> SandboxSpec {
     let resident = Bytes(if workload == LOADED { 400 } else { 0 });
     SandboxSpec {
-        needs: Needs { resident, ..Needs::default() },
+        needs: ResourceDemand { resident, ..ResourceDemand::default() },
         ..SandboxSpec::of(Label { workload, index: 0 })
     }
 }
@@ -52,7 +52,7 @@ fn snapshot(bench: &mut Bench, id: SandboxId) -> SnapshotId {
 
 /// Every request that names a sandbox.
 fn requests_for(id: SandboxId) -> [Request; 7] {
-    let portion = Portion { step: 0, of: 1, scratch: Bytes(100) };
+    let portion = CommandDemand { step: 0, of: 1, scratch: Bytes(100) };
     [
         Request::Exec(id, ExecSpec { portion, ..ExecSpec::default() }),
         Request::Kill(id, None),

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use sandtable_model::action::Fetch;
 use sandtable_model::ids::{NodeId, SandboxId, WorkloadId};
-use sandtable_model::resources::{Layer, Loading, Needs, Portion};
+use sandtable_model::resources::{CommandDemand, Layer, Loading, ResourceDemand};
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::Bytes;
 
@@ -67,7 +67,7 @@ impl<'a> Attachments<'a> {
         Self { scenario, has_classes, sandboxes, leases, files }
     }
 
-    pub fn attach(&mut self, id: SandboxId, node: NodeId, kind: WorkloadId, needs: Needs) {
+    pub fn attach(&mut self, id: SandboxId, node: NodeId, kind: WorkloadId, needs: ResourceDemand) {
         let (scenario, workload) = (self.scenario, self.scenario.workload(kind));
         let users = || borrowers(scenario, kind).chain([workload]);
         if !users().any(|it| it.uses_resources(scenario)) {
@@ -124,7 +124,7 @@ impl<'a> Attachments<'a> {
         Provision { priority, ..provision.unwrap_or_default() }
     }
 
-    pub fn accesses(&self, id: SandboxId, portion: Portion) -> Accesses {
+    pub fn accesses(&self, id: SandboxId, portion: CommandDemand) -> Accesses {
         let Some(attachment) = self.sandboxes.get(&id) else { return Accesses::default() };
         let read = |mount: &Mount| portion.length(self.scenario.store.shape(mount.layer).common);
         Accesses {

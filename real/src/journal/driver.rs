@@ -115,7 +115,7 @@ impl World for LineWriter<'_, &mut dyn Observer> {
         self.line.facts.push(record);
     }
 
-    fn overhear(&mut self, exchange: Exchange<'_>) {
+    fn record_exchange(&mut self, exchange: Exchange<'_>) {
         match exchange {
             Exchange::Issued(command, alone) => {
                 let (sandbox, number) = (command.sandbox, command.number);

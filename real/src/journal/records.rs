@@ -4,7 +4,7 @@
 //! conversions here change. `tests/samples` holds a journal with every kind of record.
 
 use sandtable_model::action::{OpId, Phases, Task, Transfer};
-use sandtable_model::facts::{Blocker, Fact, Health, Stock, Subject, Trainer};
+use sandtable_model::facts::{Blocker, Fact, Health, NodeGauge, Subject, Trainer};
 use sandtable_model::ids::{Label, NodeId, SandboxId, WorkloadId};
 use sandtable_model::lifecycle::{Life, Outcome, Reason, State};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 
 /// Declares [`Record`]. Each variant in the second list has a fact of the same name and fields.
 macro_rules! records {
-    ({ $($own:tt)* } $($name:ident { $($field:ident: $kind:ty),* },)*) => {
+    ({ $($own:tt)* } $($(#[$of_name:meta])* $name:ident { $($(#[$of_field:meta])* $field:ident: $kind:ty),* },)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Record {
             $($own)*
-            $($name { $($field: $kind),* },)*
+            $($(#[$of_name])* $name { $($(#[$of_field])* $field: $kind),* },)*
         }
 
         impl Record {
@@ -65,7 +65,8 @@ records! {
         Over,
     }
     Held { node: NodeId, before: Usage, after: Usage },
-    Stock { node: NodeId, stock: Stock, by: i64 },
+    #[serde(rename = "stock")]
+    Gauge { node: NodeId, #[serde(rename = "stock")] gauge: NodeGauge, by: i64 },
     Transfer { node: NodeId, transfer: Transfer, has_ended: bool },
     Snapshotted { workload: WorkloadId, began: Time },
     Resumed { began: Time },

@@ -137,7 +137,7 @@ impl<'a> RunState<'a> {
             | Record::Refused(node)
             | Record::NodeLost(node)
             | Record::Held { node, .. }
-            | Record::Stock { node, .. }
+            | Record::Gauge { node, .. }
             | Record::Transfer { node, .. }
             | Record::Node { node, .. } => has_node(node),
             Record::Snapshotted { workload, .. }

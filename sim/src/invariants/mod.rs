@@ -6,7 +6,7 @@ mod resources;
 
 use std::collections::BTreeMap;
 
-use sandtable_model::facts::{Fact, Health, Observer, Stock, Subject};
+use sandtable_model::facts::{Fact, Health, NodeGauge, Observer, Subject};
 use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::lifecycle::{Outcome, State};
 use sandtable_model::lineage;
@@ -209,7 +209,7 @@ impl<'a> Checker<'a> {
         let (busy, runnable) = (node.busy, node.runnable);
         let due = runnable.min(node.group.cores.map_or(i64::MAX, i64::from));
         // Core scheduling keeps hardware threads idle on purpose, but never all of them.
-        let least = if node.group.crowding.core_scheduling { due.min(1) } else { due };
+        let least = if node.group.interference.core_scheduling { due.min(1) } else { due };
         self.require((least..=due).contains(&busy) && busy >= 0, || {
             format!("node {} has {busy} cores busy for {runnable} threads", id.0)
         });
@@ -264,7 +264,7 @@ impl Observer for Checker<'_> {
                 self.close_instant();
                 self.halted = true;
             }
-            Fact::Stock { node, stock: Stock::Crowded, by } => {
+            Fact::Gauge { node, gauge: NodeGauge::Crowded, by } => {
                 self.nodes[node.index()].crowded += by
             }
             _ => {}

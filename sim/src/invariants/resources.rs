@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sandtable_model::action::{Route, Transfer};
-use sandtable_model::facts::{Fact, Health, Stock};
+use sandtable_model::facts::{Fact, Health, NodeGauge};
 use sandtable_model::ids::NodeId;
 use sandtable_model::node_group::NodeGroup;
 use sandtable_model::resources::Layer;
@@ -32,7 +32,7 @@ pub(crate) struct ResourceChecker<'a> {
 
 struct Node<'a> {
     group: &'a NodeGroup,
-    stocks: [i128; Stock::COUNT],
+    stocks: [i128; NodeGauge::COUNT],
     /// The rates of the node's ingress, egress and disk.
     rates: [f64; 3],
     /// The bytes that fetches kept less those evicted, and the most that were cached otherwise.
@@ -46,7 +46,7 @@ impl<'a> ResourceChecker<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let nodes = scenario.each_node().map(|group| Node {
             group,
-            stocks: [0; Stock::COUNT],
+            stocks: [0; NodeGauge::COUNT],
             rates: [0.0; 3],
             kept: 0,
             made: 0,
@@ -69,8 +69,8 @@ impl<'a> ResourceChecker<'a> {
 
     pub fn observe(&mut self, now: Time, fact: Fact<'_>) -> Verdict {
         match fact {
-            Fact::Stock { node, stock, by } => {
-                self.nodes[node.index()].stocks[stock as usize] += i128::from(by);
+            Fact::Gauge { node, gauge, by } => {
+                self.nodes[node.index()].stocks[gauge as usize] += i128::from(by);
                 self.touched.push(node);
             }
             Fact::Transfer { node, transfer, has_ended } => {
@@ -103,15 +103,18 @@ impl<'a> ResourceChecker<'a> {
         })?;
         self.touched.drain(..).try_for_each(|id| {
             let Node { group, stocks, rates, .. } = &self.nodes[id.index()];
-            let resident: i128 = Stock::RESIDENT.iter().map(|stock| stocks[*stock as usize]).sum();
-            let sizes =
-                [(resident, group.memory), (stocks[Stock::Cached as usize], group.storage.cache)];
+            let resident: i128 =
+                NodeGauge::RESIDENT.iter().map(|gauge| stocks[*gauge as usize]).sum();
+            let sizes = [
+                (resident, group.memory),
+                (stocks[NodeGauge::Cached as usize], group.storage.cache),
+            ];
             require(
                 rates.iter().zip(limits(group)).all(|(rate, limit)| is_within(*rate, limit)),
                 || format!("the links of node {} carry {rates:?} B/s", id.0),
             )?;
             let fits = sizes.iter().all(|(held, size)| size.is_none_or(|it| *held <= it.0.into()));
-            require(fits && stocks.iter().all(|stock| *stock >= 0), || {
+            require(fits && stocks.iter().all(|gauge| *gauge >= 0), || {
                 format!("node {} holds more than it has, or less than nothing: {stocks:?}", id.0)
             })
         })
@@ -128,11 +131,11 @@ impl<'a> ResourceChecker<'a> {
             )
         })?;
         for (id, Node { stocks, kept, made, .. }) in self.nodes.iter().enumerate() {
-            let mut held = Stock::RESIDENT.iter().chain([&Stock::Waiting]);
-            require(!is_whole || held.all(|stock| stocks[*stock as usize] == 0), || {
+            let mut held = NodeGauge::RESIDENT.iter().chain([&NodeGauge::Waiting]);
+            require(!is_whole || held.all(|gauge| stocks[*gauge as usize] == 0), || {
                 format!("node {id} still holds {stocks:?} with no sandbox")
             })?;
-            let cached = stocks[Stock::Cached as usize];
+            let cached = stocks[NodeGauge::Cached as usize];
             // A fetch that waits for the store has its space in the cache, but has not started.
             let adds_up = self.requests > 0 || (*kept..=kept + made).contains(&cached);
             require(!is_simulated || adds_up, || {

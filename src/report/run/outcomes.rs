@@ -1,6 +1,6 @@
 //! What became of the sandboxes and their commands, and so what the latencies leave out.
 
-use sandtable_model::facts::Stock;
+use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::{Reason, State};
 
 use crate::report::chart::Measure;
@@ -83,8 +83,10 @@ pub fn warnings(results: &Results) -> String {
         let why = match results.timeline.cores_ran_short() {
             _ if summary.world != "sim" => "",
             _ if was_interrupted(summary) => ", with any pause or event",
-            false if results.timeline.has(Stock::Waiting) => ", and some waited for storage",
-            false if results.timeline.has(Stock::Crowded) => ", and busy threads slowed each other",
+            false if results.timeline.has(NodeGauge::Waiting) => ", and some waited for storage",
+            false if results.timeline.has(NodeGauge::Crowded) => {
+                ", and busy threads slowed each other"
+            }
             true => ", and nodes ran short of cores",
             false => ", but not from sharing CPU",
         };
@@ -121,7 +123,9 @@ fn commands(results: &Results) -> String {
         format!("{finished} finished. {took}, with any pause or event.")
     } else if summary.world != "sim" {
         format!("{finished} finished. {took}.")
-    } else if [Stock::Waiting, Stock::Crowded].into_iter().any(|stock| results.timeline.has(stock))
+    } else if [NodeGauge::Waiting, NodeGauge::Crowded]
+        .into_iter()
+        .any(|gauge| results.timeline.has(gauge))
     {
         let sharing = if results.timeline.cores_ran_short() { "At times a" } else { "No" };
         format!(

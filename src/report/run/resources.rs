@@ -1,6 +1,6 @@
 //! Charts of storage, resident memory and crowded cores. A mechanism that was not used has none.
 
-use sandtable_model::facts::Stock;
+use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::Reason;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Bytes;
@@ -22,8 +22,8 @@ pub fn storage(model: &Scenario, results: &Results) -> Vec<Chart> {
         (Swapped, "swapped out"),
         (Copied, "copied for children"),
     ];
-    let waiting = results.timeline.has(Stock::Waiting).then(|| {
-        let points = columns.means(|row| row.stock(Stock::Waiting));
+    let waiting = results.timeline.has(NodeGauge::Waiting).then(|| {
+        let points = columns.means(|row| row.gauge(NodeGauge::Waiting));
         let reading = format!(
             "Creates, commands and stops that waited for bytes: at most {} at once, on average \
              over a column.",
@@ -35,7 +35,7 @@ pub fn storage(model: &Scenario, results: &Results) -> Vec<Chart> {
     let cached = stack(
         &columns,
         "Layers in the nodes’ caches",
-        &[(Stock::Cached, "cached", Colour::SKY)],
+        &[(NodeGauge::Cached, "cached", Colour::SKY)],
         total(model, |group| group.storage.cache.map(size)),
         model,
     );
@@ -57,10 +57,10 @@ pub fn storage(model: &Scenario, results: &Results) -> Vec<Chart> {
 pub fn memory(model: &Scenario, results: &Results) -> Vec<Chart> {
     let Some(columns) = Columns::new(&results.timeline, 0.0) else { return Vec::new() };
     let parts = [
-        (Stock::InUse, "in use", Colour::BLUE),
-        (Stock::Freed, "freed, but kept by the guest", Colour::PINK),
-        (Stock::GuestPages, "guests’ page caches", Colour::ORANGE),
-        (Stock::SharedPages, "hosts’ page caches", Colour::GREEN),
+        (NodeGauge::InUse, "in use", Colour::BLUE),
+        (NodeGauge::Freed, "freed, but kept by the guest", Colour::PINK),
+        (NodeGauge::GuestPages, "guests’ page caches", Colour::ORANGE),
+        (NodeGauge::SharedPages, "hosts’ page caches", Colour::GREEN),
     ];
     let killed = results.summary.all.reasons.get(&Reason::OutOfMemory).map(|count| {
         let lost = columns.steps(|rows| rows.iter().map(|row| row.lost as f64).sum());
@@ -87,18 +87,18 @@ pub fn memory(model: &Scenario, results: &Results) -> Vec<Chart> {
 
 pub fn cores(results: &Results) -> Vec<Chart> {
     let Some(columns) = Columns::new(&results.timeline, 0.0) else { return Vec::new() };
-    let classes = results.timeline.has(Stock::BestEffort).then(|| {
-        let normal = columns.means(|row| row.busy_cores() - row.stock(Stock::BestEffort));
+    let classes = results.timeline.has(NodeGauge::BestEffort).then(|| {
+        let normal = columns.means(|row| row.busy_cores() - row.gauge(NodeGauge::BestEffort));
         (columns.chart("Busy cores by class", "cores", Measure::Number))
             .area("best-effort", Colour::GREY, columns.means(Row::busy_cores))
             .area("normal", Colour::BLUE, normal)
             .line("threads that want a core", Colour::RED, columns.means(Row::runnable_threads))
             .reading("Best-effort work gets only what normal work leaves.".into())
     });
-    let speed = results.timeline.has(Stock::Crowded).then(|| {
+    let speed = results.timeline.has(NodeGauge::Crowded).then(|| {
         let speed = |rows: &[Row]| {
             let sum = |of: fn(&Row) -> f64| rows.iter().map(of).sum::<f64>();
-            1.0 - sum(|row| row.stock(Stock::Crowded) / 1e6) / sum(Row::busy_cores)
+            1.0 - sum(|row| row.gauge(NodeGauge::Crowded) / 1e6) / sum(Row::busy_cores)
         };
         (columns.chart("Speed of a running thread", "speed", Measure::Share))
             .line("mean", Colour::BLUE, columns.steps(speed))
@@ -116,17 +116,17 @@ fn size(bytes: Bytes) -> f64 {
 fn stack(
     columns: &Columns<'_>,
     title: &str,
-    parts: &[(Stock, &str, Colour)],
+    parts: &[(NodeGauge, &str, Colour)],
     limit: Option<f64>,
     model: &Scenario,
 ) -> Option<Chart> {
     let upto = |count: usize| {
-        columns.means(|row| parts[..count].iter().map(|(stock, ..)| row.stock(*stock)).sum())
+        columns.means(|row| parts[..count].iter().map(|(gauge, ..)| row.gauge(*gauge)).sum())
     };
     let highest = Some(top(&upto(parts.len()))).filter(|highest| *highest > 0.0)?;
     let mut chart = columns.chart(title, "size", Measure::Bytes);
-    for (at, (stock, name, colour)) in parts.iter().enumerate().rev() {
-        if top(&columns.means(|row| row.stock(*stock))) > 0.0 {
+    for (at, (gauge, name, colour)) in parts.iter().enumerate().rev() {
+        if top(&columns.means(|row| row.gauge(*gauge))) > 0.0 {
             chart = chart.area(name, *colour, upto(at + 1));
         }
     }

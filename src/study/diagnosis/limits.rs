@@ -2,7 +2,7 @@
 
 use sandtable_model::lifecycle::{Reason, State};
 use sandtable_model::node_group::NodeGroup;
-use sandtable_model::resources::{Crowding, Loading};
+use sandtable_model::resources::{CpuInterference, Loading};
 use sandtable_model::scenario::{Cost, Scenario};
 use sandtable_model::units::Span;
 use sandtable_model::usage::Usage;
@@ -122,7 +122,7 @@ impl Limit {
             Self::ReservedMemory => nodes(&|group| widen(&mut group.capacity.memory.0)),
             Self::MaxSandboxes => nodes(&|group| widen(&mut group.capacity.sandboxes)),
             Self::Cores => nodes(&|group| {
-                group.crowding = Crowding::default();
+                group.interference = CpuInterference::default();
                 group.cores.take().is_some()
             }),
             Self::ResidentMemory => nodes(&|group| group.memory.take().is_some()),

@@ -1,6 +1,6 @@
 //! What runs short just past the answer.
 
-use sandtable_model::facts::Stock;
+use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::{Outcome, Reason};
 use sandtable_model::scenario::Scenario;
 use serde::Serialize;
@@ -40,7 +40,7 @@ impl Binding {
         let is_about =
             |word: &str| goal.figure.split('.').rev().take(2).any(|key| key.starts_with(word));
         let cores = run.timeline.cores_ran_short().then_some("cores");
-        let storage = run.timeline.has(Stock::Waiting).then_some("storage");
+        let storage = run.timeline.has(NodeGauge::Waiting).then_some("storage");
         let share =
             if goal.figure.ends_with(".p99") || goal.figure.ends_with(".max") { 0.01 } else { 1.0 };
         let parts = run.readiness.slowest(share);

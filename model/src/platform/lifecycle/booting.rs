@@ -10,7 +10,7 @@ use crate::platform::memory::Backing;
 use crate::platform::sandboxes::Flags;
 use crate::platform::snapshots::Snapshot;
 use crate::platform::storage::Next;
-use crate::resources::Needs;
+use crate::resources::ResourceDemand;
 use crate::units::Bytes;
 use crate::world::{Context, Effect, World};
 
@@ -167,7 +167,7 @@ impl<S: Default> Model<S> {
     fn allocate_memory(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         let (node, workload) = (self.sandboxes.node(id), self.sandboxes.label(id).workload);
         let ((image, writes), (resident, growth)) = (self.storage.needs(id), self.memory.needs(id));
-        let needs = Needs { image, writes, resident, growth };
+        let needs = ResourceDemand { image, writes, resident, growth };
         cx.apply(Effect::Attach { node, sandbox: id, workload, needs });
         let backing = match self.snapshots.source(id) {
             Some(snapshot) => Some((Backing::Snapshot(snapshot.id), Some(snapshot.shared))),

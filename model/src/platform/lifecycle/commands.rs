@@ -24,7 +24,7 @@ impl<S: Default> Model<S> {
         }
         let work = spec.work.limited_to(self.sandboxes.threads(id));
         let command = self.sandboxes.open_command(id, cx.now, work.alone());
-        cx.world.overhear(Exchange::Issued(command, work.alone()));
+        cx.world.record_exchange(Exchange::Issued(command, work.alone()));
         self.run_command(command, &ExecSpec { work, ..spec }, cx);
         Ok(command)
     }

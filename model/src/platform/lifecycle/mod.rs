@@ -23,7 +23,7 @@ use super::outbox::Outbox;
 use super::pauses::Pauses;
 use super::pools::Pools;
 use super::quotas::Quotas;
-use super::sandboxes::{Census, SandboxTable, SandboxView};
+use super::sandboxes::{SandboxCounts, SandboxTable, SandboxView};
 use super::scheduler::Scheduler;
 use super::snapshots::Snapshots;
 use super::storage::{Storage, Waiter};
@@ -185,13 +185,13 @@ impl<S: Default> Model<S> {
     }
 
     /// Returns the label and the outcome of a sandbox that is stopping, and otherwise `None`.
-    pub fn fate(&self, id: SandboxId) -> Option<(Label, Outcome)> {
+    pub fn pending_outcome(&self, id: SandboxId) -> Option<(Label, Outcome)> {
         let is_stopping = self.state(id) == State::Stopping;
         is_stopping.then(|| (self.sandboxes.label(id), self.sandboxes.life(id).outcome))
     }
 
-    pub fn census(&self) -> Census {
-        self.sandboxes.census()
+    pub fn sandbox_counts(&self) -> SandboxCounts {
+        self.sandboxes.sandbox_counts()
     }
 
     /// Whether there is no sandbox, and no node's CPU works for one.

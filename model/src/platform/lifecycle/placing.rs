@@ -2,7 +2,7 @@
 
 use super::{Deferred, Model};
 use crate::api::{ApiError, SandboxSpec};
-use crate::facts::{Fact, Health, Sight};
+use crate::facts::{Fact, Health, ReplicaView};
 use crate::ids::{NodeId, SandboxId, SnapshotId};
 use crate::lifecycle::{Outcome, Reason, State};
 use crate::placement::Demand;
@@ -289,8 +289,8 @@ impl<S: Default> Model<S> {
             let chosen = self.scheduler.choose(replica, demand, avoided);
             if !is_member {
                 let truth = &|node| self.nodes.sample(node);
-                let sight = Sight { replica, view: self.scheduler.view(replica), truth };
-                cx.record(Fact::Weighed { sandbox: self.sandboxes.subject(id), sight, chosen });
+                let sight = ReplicaView { replica, view: self.scheduler.view(replica), truth };
+                cx.record(Fact::Scored { sandbox: self.sandboxes.subject(id), sight, chosen });
             }
             let Some(node) = chosen else { return false };
             if self.nodes.is_silent(node) {

@@ -6,9 +6,9 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use crate::facts::{Fact, Stock};
+use crate::facts::{Fact, NodeGauge};
 use crate::ids::{CommandId, NodeId, SandboxId, SnapshotId, WorkloadId};
-use crate::resources::{MemoryRules, Needs, PageCache, Portion, Reclaim};
+use crate::resources::{CommandDemand, MemoryRules, PageCache, Reclaim, ResourceDemand};
 use crate::scenario::{Scenario, Workload};
 use crate::slots::Slots;
 use crate::units::{Bytes, Span};
@@ -153,7 +153,7 @@ impl Memory {
         }
     }
 
-    pub fn insert(&mut self, id: SandboxId, workload: WorkloadId, needs: Needs) {
+    pub fn insert(&mut self, id: SandboxId, workload: WorkloadId, needs: ResourceDemand) {
         let (own, growth) = (needs.resident.0, needs.growth);
         *self.footprints.fresh(id) =
             Footprint { id, workload, own, growth, ..Footprint::default() };
@@ -221,7 +221,7 @@ impl Memory {
     pub fn touch(
         &mut self,
         command: CommandId,
-        portion: Portion,
+        portion: CommandDemand,
         reserved: impl FnOnce() -> Bytes,
         cx: &mut Context<'_, impl World>,
     ) {
@@ -314,7 +314,7 @@ impl Memory {
         let shared = node.paged.min(node.limit.saturating_sub(node.private));
         let by = shared as i64 - std::mem::replace(&mut node.shared, shared) as i64;
         if by != 0 {
-            world.record(Fact::Stock { node: id, stock: Stock::SharedPages, by });
+            world.record(Fact::Gauge { node: id, gauge: NodeGauge::SharedPages, by });
         }
     }
 
@@ -357,7 +357,7 @@ impl Memory {
         if by != 0 {
             let held = &mut self.nodes[node.index()].private;
             *held = held.saturating_add_signed(by);
-            world.record(Fact::Stock { node, stock: Stock::InUse, by });
+            world.record(Fact::Gauge { node, gauge: NodeGauge::InUse, by });
             self.page(node, 0, world);
         }
     }
@@ -378,14 +378,14 @@ impl Memory {
         edit(&mut self.footprints[id]);
         let footprint = self.footprints[id];
         let node = &mut self.nodes[footprint.node.index()];
-        let stocks = [Stock::InUse, Stock::Freed, Stock::GuestPages]
+        let stocks = [NodeGauge::InUse, NodeGauge::Freed, NodeGauge::GuestPages]
             .into_iter()
             .zip(before)
             .zip(footprint.parts());
-        for ((stock, before), after) in stocks.filter(|((_, before), after)| before != after) {
+        for ((gauge, before), after) in stocks.filter(|((_, before), after)| before != after) {
             node.private = node.private.saturating_sub(before).saturating_add(after);
             let by = after as i64 - before as i64;
-            world.record(Fact::Stock { node: footprint.node, stock, by });
+            world.record(Fact::Gauge { node: footprint.node, gauge, by });
         }
         if let Some(ranking) = &mut self.ranking
             && footprint.age > 0
@@ -416,7 +416,7 @@ mod tests {
         // The node has 1,000 bytes, so the third sandbox is one too many.
         for (id, resident) in ids.into_iter().zip([300, 500, 400].map(Bytes)) {
             assert_eq!(memory.oom_victim(node), None);
-            memory.insert(id, LOADED, Needs { resident, ..Needs::default() });
+            memory.insert(id, LOADED, ResourceDemand { resident, ..ResourceDemand::default() });
             memory.allocate(id, node, None, &mut effects);
         }
         assert_eq!(memory.oom_victim(node), Some(ids[1]));

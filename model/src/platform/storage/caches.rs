@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::transfers::{IoRequest, Transfers};
 use crate::action::{Fetch, Transfer};
-use crate::facts::{Fact, Stock};
+use crate::facts::{Fact, NodeGauge};
 use crate::ids::{Label, NodeId};
 use crate::prefetch::{prefetch, prefetch_row};
 use crate::resources::Layer;
@@ -292,7 +292,7 @@ impl Caches {
             .room
             .iter_mut()
             .for_each(|room| *room = room.wrapping_add_signed(-by));
-        world.record(Fact::Stock { node, stock: Stock::Cached, by });
+        world.record(Fact::Gauge { node, gauge: NodeGauge::Cached, by });
     }
 
     fn mark_used(&mut self, number: u32) {

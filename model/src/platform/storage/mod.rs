@@ -15,9 +15,11 @@ use smallvec::SmallVec;
 
 use crate::action::{MemoryMove, OpId, Transfer};
 use crate::api::ExecSpec;
-use crate::facts::{Fact, Stock};
+use crate::facts::{Fact, NodeGauge};
 use crate::ids::{Label, NodeId, SandboxId, TransferId};
-use crate::resources::{Layer, Loading, Needs, PageCache, ResourceProfile, Shape, Store};
+use crate::resources::{
+    Layer, LayerSpec, Loading, PageCache, ResourceDemand, ResourceProfile, Store,
+};
 use crate::scenario::Scenario;
 use crate::slots::Slots;
 use crate::units::Bytes;
@@ -113,7 +115,7 @@ impl Storage {
         }
     }
 
-    pub fn insert(&mut self, id: SandboxId, needs: Needs) {
+    pub fn insert(&mut self, id: SandboxId, needs: ResourceDemand) {
         *self.sandboxes.fresh(id) = SandboxStorage {
             writes: needs.writes,
             image: needs.image,
@@ -128,7 +130,7 @@ impl Storage {
         resources.filter(|resources| resources.loading != Loading::Cached).flat_map(
             move |resources| {
                 self.store.layers_of(resources, self.sandboxes[id].image).map(|layer| {
-                    let Shape { size, common, .. } = *self.store.shape(layer);
+                    let LayerSpec { size, common, .. } = *self.store.shape(layer);
                     (layer, if self.is_loaded_whole(resources, layer) { size } else { common })
                 })
             },
@@ -150,7 +152,7 @@ impl Storage {
     #[inline]
     pub fn stop_waiting(&mut self, op: OpId, node: NodeId, world: &mut impl World) -> Option<Next> {
         let wait = (!self.waits.is_empty()).then(|| self.waits.remove(&op))??;
-        world.record(Fact::Stock { node, stock: Stock::Waiting, by: -1 });
+        world.record(Fact::Gauge { node, gauge: NodeGauge::Waiting, by: -1 });
         Some(wait.next)
     }
 

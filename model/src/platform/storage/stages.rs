@@ -6,10 +6,10 @@ use super::transfers::IoRequest;
 use super::{Next, Profile, SandboxStorage, Storage, Wait, Waiter};
 use crate::action::Transfer;
 use crate::api::ExecSpec;
-use crate::facts::{Fact, Stock};
+use crate::facts::{Fact, NodeGauge};
 use crate::ids::SandboxId;
 use crate::lifecycle::Reason;
-use crate::resources::{Layer, Loading, Shape};
+use crate::resources::{Layer, LayerSpec, Loading};
 use crate::units::Bytes;
 use crate::world::World;
 
@@ -129,7 +129,7 @@ impl Storage {
         let Some(profile) = &self.workloads[who.label.workload.index()] else { return true };
         let pack = profile.resources.pack.filter(|_| has_completed);
         if let Some(shape) = pack {
-            let Shape { variants, size: bytes, .. } = self.store.layers[shape as usize];
+            let LayerSpec { variants, size: bytes, .. } = self.store.layers[shape as usize];
             let layer = Layer { shape, variant: (who.label.index % u64::from(variants)) as u32 };
             let transfer =
                 self.transfers.begin(IoRequest::new(who, Transfer::Upload { layer, bytes }), world);
@@ -157,7 +157,7 @@ impl Storage {
     #[inline]
     fn is_open(&self, number: u32, is_lazy: bool, shares_pages: bool) -> bool {
         let entry = &self.caches[number];
-        let Shape { common, private, .. } = *self.store.shape(entry.layer);
+        let LayerSpec { common, private, .. } = *self.store.shape(entry.layer);
         is_lazy && (entry.arrived() < common.0 || private > Bytes::ZERO)
             || shares_pages && entry.paged < common.0
     }
@@ -168,7 +168,7 @@ impl Storage {
         let transfers = std::mem::take(&mut self.awaited);
         if transfers > 0 {
             self.waits.insert(who.op, Wait { transfers, next });
-            world.record(Fact::Stock { node: who.node, stock: Stock::Waiting, by: 1 });
+            world.record(Fact::Gauge { node: who.node, gauge: NodeGauge::Waiting, by: 1 });
         }
         transfers == 0
     }
