@@ -1,7 +1,14 @@
 //! The nested lab: real Firecracker and Linux guests, inside a machine that QEMU emulates. It needs
 //! no KVM and no root. It shows that the code is right; its timings mean nothing.
 //!
-//! `docs/commands.md` says how to run it.
+//! On Debian, install `qemu-system-x86`, `busybox-static`, `squashfs-tools` and `lz4`. Firecracker
+//! must be linked statically, with its `jailer` beside it. The lab takes about three minutes:
+//!
+//! ```sh
+//! apt-get download linux-image-6.1.0-50-cloud-amd64 && dpkg -x linux-image-*.deb kernel
+//! SANDTABLE_LAB_KERNEL=$PWD/kernel/boot/vmlinuz-6.1.0-50-cloud-amd64 \
+//! SANDTABLE_LAB_FIRECRACKER=/path/to/firecracker cargo test --test suite lab::
+//! ```
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};

@@ -25,6 +25,7 @@ mod layering;
 mod lessons;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod lifecycle_ops;
+mod manual;
 mod plans;
 mod policies;
 mod program;
