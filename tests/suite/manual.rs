@@ -17,12 +17,11 @@ use walkdir::WalkDir;
 use crate::program::{Desk, in_project, skip};
 
 /// Commands that are too heavy for a test as they stand, and the flags that it adds to them.
-const LIGHTENED: [(&str, &str); 5] = [
+const LIGHTENED: [(&str, &str); 4] = [
     ("run scenarios/burst.toml", "--set duration=20s"),
     ("plan scenario.toml --least", "--no-sensitivity"),
     ("plan scenario.toml --most", "--seeds 2"),
     ("plan scenario.toml --with kinds.toml", "--seeds 2"),
-    ("check scenario.toml", "--seeds 4"),
 ];
 
 #[derive(Default)]
@@ -187,7 +186,11 @@ impl Reader {
 #[test]
 fn every_command_does_what_its_page_says() {
     let lessons = in_project("docs/lessons");
-    pages().filter(|page| !page.path.starts_with(&lessons)).for_each(|page| Reader::follow(&page));
+    std::thread::scope(|scope| {
+        for page in pages().filter(|page| !page.path.starts_with(&lessons)) {
+            scope.spawn(move || Reader::follow(&page));
+        }
+    });
 }
 
 #[test]
