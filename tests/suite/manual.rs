@@ -119,7 +119,11 @@ impl Reader {
                 "sh" => printed = text.lines().map(|line| reader.enter(line)).collect(),
                 "text" if *follows_commands => {
                     for line in text.lines() {
-                        assert!(printed.contains(line), "{}: no `{line}` in\n{printed}", reader.page);
+                        assert!(
+                            printed.contains(line),
+                            "{}: no `{line}` in\n{printed}",
+                            reader.page
+                        );
                     }
                 }
                 _ => {}
