@@ -117,6 +117,8 @@ pub enum ApiError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// With a narrower tag, a copy would read across the words that were just written, which is slow.
+#[repr(u64)]
 pub enum Output {
     Reply(RequestId, Result<Reply, ApiError>),
     /// This is the last output about a sandbox, whose id is stale from here on.
