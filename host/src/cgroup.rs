@@ -126,7 +126,8 @@ fn unescape(field: &str) -> PathBuf {
     field.replace("\\040", " ").replace("\\134", "\\").into()
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::*;
 
