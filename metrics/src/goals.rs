@@ -6,7 +6,7 @@ use sandtable_model::lifecycle::{Outcome, Reason};
 use serde::{Deserialize, Serialize};
 
 use super::{Figures, Spread, Summary, Tally};
-use crate::words;
+use crate::figures::figure_in_words;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Goal {
@@ -44,18 +44,6 @@ pub struct Verdict {
     pub implied: bool,
 }
 
-/// What a figure is measured in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Seconds,
-    Share,
-    Bytes,
-    PerSecond,
-    /// Seconds summed over cores or over sandboxes, which are no length of time.
-    SummedSeconds,
-    Plain,
-}
-
 /// What the goals need to know of a workload beyond its figures.
 pub(super) struct Lateness<'a> {
     /// Where it is only of the arrivals during an event.
@@ -68,24 +56,13 @@ pub(super) struct Lateness<'a> {
     pub never_ready: &'a BTreeMap<Reason, u64>,
 }
 
-/// The value of the summary's figure `name`, in its unit.
-pub fn figure_in_words(name: &str, value: f64) -> String {
-    match Unit::of(name) {
-        Unit::Seconds => words::seconds(value),
-        Unit::Share => words::percent(value),
-        Unit::Bytes => words::bytes(value),
-        Unit::PerSecond => format!("{}/s", words::number(value)),
-        Unit::SummedSeconds | Unit::Plain => words::number(value),
-    }
-}
-
 impl Goal {
     /// What it asks for: `≤ 2 s`.
     pub fn asks(&self) -> String {
         format!(
             "{} {}",
             self.relation.sign(),
-            crate::goals::figure_in_words(&self.figure, self.bound)
+            figure_in_words(&self.figure, self.bound)
         )
     }
 
@@ -121,25 +98,6 @@ impl Relation {
 
     fn sign(self) -> &'static str {
         ["<", "≤", "=", "≥", ">"][self as usize]
-    }
-}
-
-impl Unit {
-    pub fn of(figure: &str) -> Self {
-        let mut keys = figure.rsplit('.');
-        match (keys.next().unwrap_or_default(), keys.next().unwrap_or_default()) {
-            ("count", _) => Self::Plain,
-            (_, "creates_per_s") => Self::PerSecond,
-            ("core_seconds" | "sandbox_seconds", _) => Self::SummedSeconds,
-            (last, _) if last.ends_with("share") => Self::Share,
-            (last, _) if last.ends_with("_bytes") => Self::Bytes,
-            (last, _) if last.ends_with("_s") => Self::Seconds,
-            ("mean" | "p50" | "p90" | "p99" | "max", table) if table.ends_with("_s") => {
-                Self::Seconds
-            }
-            (_, "time_to_ready_parts_s" | "step_parts_s") => Self::Seconds,
-            _ => Self::Plain,
-        }
     }
 }
 

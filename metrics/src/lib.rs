@@ -3,6 +3,7 @@
 mod account;
 mod activity;
 mod balance;
+mod figures;
 mod goals;
 mod histogram;
 mod prices;
@@ -22,7 +23,8 @@ use sandtable_model::scenario::Scenario;
 
 pub use activity::{Activity, Job, StepParts};
 pub use balance::{GroupPeak, Peak};
-pub use goals::{Goal, Relation, Unit, Verdict, figure_in_words};
+pub use figures::{Better, Figure, Unit, figure_in_words};
+pub use goals::{Goal, Relation, Verdict};
 pub use prices::{Prices, Terms};
 pub use readiness::{Cause, Parts, Readiness};
 pub use recorder::Recorder;

@@ -134,7 +134,8 @@ impl RunRequest<'_> {
         tell("note", &records.map_or(Ok(Vec::new()), |records| records.close(&folder))?);
         checker.map(|checker| crate::simulate::verdict(self.scenario, checker)).transpose()?;
         folder.write(folder::SUMMARY, &results.summary.to_json())?;
-        folder.write(folder::TIMELINE, &results.timeline.to_csv(results.summary.real.is_none()))?;
+        let with_cpu = results.summary.real.is_none();
+        folder.stream(folder::TIMELINE, |out| results.timeline.write_csv(with_cpu, out))?;
         folder.write(folder::REPORT, &report::run(self.name, self.scenario, &results))?;
         folder.commit()?;
         Ok(results)

@@ -22,7 +22,7 @@ const BACKUPS: &str = ".sandtable-backups";
 /// Each file that we write into a folder, with text that ours has near its start.
 const SIGNATURES: [(&str, &str); 14] = [
     (SUMMARY, "\n  \"digest\": \""),
-    (TIMELINE, Timeline::HEADER),
+    (TIMELINE, Timeline::SIGNATURE),
     (REPORT, "<meta name=\"generator\" content=\"Sandtable"),
     (SCENARIO, HEADING),
     (SANDBOXES, LIST_HEADER),

@@ -1,6 +1,7 @@
 //! What every report's page has, and the caps that keep users' text from swelling it.
 
 use crate::error::printable;
+use crate::results::Figure;
 use crate::words;
 
 /// The version of the reports' format.
@@ -69,6 +70,11 @@ impl<T> Capped<T> {
 /// A name that a user chose, short enough for a sentence or a table.
 pub fn name(name: &str) -> String {
     printable(name, 60)
+}
+
+/// Returns the label of a figure, which may hold a name that a user chose.
+pub fn label(figure: &str) -> String {
+    printable(&Figure::named(figure).label, 140)
 }
 
 /// The first paragraph of the scenario's opening comment.

@@ -3,7 +3,7 @@
 use super::assumptions::Assumptions;
 use super::chart::{Chart, Colour, Measure, Scale};
 use super::page::{self, Capped, Frame, Table};
-use super::run::{capacity, goals};
+use super::run::capacity;
 use crate::error::printable;
 use crate::results::{Goal, Relation};
 use crate::study::plan::{Plan, Point, Series, Verdict};
@@ -160,13 +160,7 @@ fn chart(
     let x = Scale::of_key(x, values.iter().map(|(x, ..)| *x));
     let means = values.iter().filter_map(|(_, value, _)| value.mean).collect();
     let y = Scale::of_lines(y, x, &[means], goal.map(|goal| goal.bound));
-    let title = subject
-        .runs
-        .first()
-        .map(|run| goals::meaning(figure, &run.summary))
-        .filter(|title| !title.is_empty());
-    let mut chart =
-        Chart::new(&title.unwrap_or_else(|| page::name(figure)), (&x_title, x), (y_title, y));
+    let mut chart = Chart::new(&page::label(figure), (&x_title, x), (y_title, y));
     // Two seeds give an interval so wide that it would hide the curve.
     let [low, high] = [
         |v: Interval| v.low.filter(|_| v.seeds > 2).or(v.mean),

@@ -3,9 +3,8 @@
 use super::assumptions::Assumptions;
 use super::chart::{Chart, Colour, Intervals, Measure, Scale};
 use super::page::{self, Capped, Frame, Table};
-use super::run::goals;
 use crate::error::printable;
-use crate::results::{Goal, Summary};
+use crate::results::Goal;
 use crate::scenario::Scenario;
 use crate::study::sweep::{self, Axis, Grid};
 use crate::study::{Amount, Interval, are_alike};
@@ -42,12 +41,7 @@ pub fn sweep(name: &str, first: &Scenario, table: &sweep::Table<'_>, shown: &[St
         .rev()
         .max_by_key(|(_, amounts)| amounts.len());
     let chart = |figure: &String| {
-        let workloads = first.model.workloads.iter().map(|w| (w.name.clone(), Default::default()));
-        let title = goals::meaning(
-            figure,
-            &Summary { workloads: workloads.collect(), ..Summary::default() },
-        );
-        let title = if title.is_empty() { page::name(figure) } else { title };
+        let title = page::label(figure);
         let goal = first.goals.iter().find(|goal| goal.figure == *figure);
         match &across {
             Some((at, amounts)) => page::render(&lines(table, &title, figure, goal, *at, amounts)),

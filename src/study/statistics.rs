@@ -6,6 +6,8 @@ use std::f64::consts::FRAC_PI_2;
 
 use serde::Serialize;
 
+use crate::results::{Figure, Unit};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     /// At least one.
@@ -51,7 +53,7 @@ impl Interval {
         let Some(estimate @ Estimate { count, mean, .. }) = estimate else {
             return Self::default();
         };
-        let most = if figure.ends_with("_share") { 1.0 } else { f64::INFINITY };
+        let most = if Figure::named(figure).unit == Unit::Share { 1.0 } else { f64::INFINITY };
         let end = |side: f64| {
             (count > 1).then(|| (mean + side * estimate.margin(0.025)).clamp(0.0, most))
         };

@@ -29,12 +29,12 @@ struct HostTally {
 
 type Figure = fn(&HostFigures) -> Option<f64>;
 
-const FIGURES: [(&str, &str, Figure); 5] = [
-    ("sandboxes", "sandboxes", |host| Some(host.sandboxes as f64)),
-    ("time_to_ready_s.p50", "time to ready, p50", |host| host.time_to_ready_s.p50),
-    ("time_to_ready_s.p99", "time to ready, p99", |host| host.time_to_ready_s.p99),
-    ("exec_s.p50", "command, p50", |host| host.exec_s.p50),
-    ("exec_s.p99", "command, p99", |host| host.exec_s.p99),
+const FIGURES: [(&str, Figure); 5] = [
+    ("sandboxes", |host| Some(host.sandboxes as f64)),
+    ("time_to_ready_s.p50", |host| host.time_to_ready_s.p50),
+    ("time_to_ready_s.p99", |host| host.time_to_ready_s.p99),
+    ("exec_s.p50", |host| host.exec_s.p50),
+    ("exec_s.p99", |host| host.exec_s.p99),
 ];
 
 impl ByHost {
@@ -110,9 +110,9 @@ pub fn compare(
     };
     let rows = |(name, ours): (&String, &HostFigures)| {
         let theirs = references.iter().filter_map(|run| run.summary.real.as_ref()?.hosts.get(name));
-        let row = |(figure, label, of): (_, _, Figure)| {
+        let row = |(figure, of): (_, Figure)| {
             let repeats: Vec<_> = theirs.clone().filter_map(of).collect();
-            Row::new(figure, label, of(ours), &repeats, fitted)
+            Row::new(figure, of(ours), &repeats, fitted)
         };
         let rows =
             FIGURES.map(row).into_iter().filter(|row| row.subject.or(row.reference).is_some());

@@ -9,7 +9,7 @@ use super::by_host;
 use super::inference::median;
 use super::same_work;
 use crate::error::{Error, printable};
-use crate::results::Summary;
+use crate::results::{Figure, Summary, Unit};
 use crate::scenario::Scenario;
 use crate::{answer, folder, words};
 
@@ -51,6 +51,8 @@ pub struct Row {
     pub figure: String,
     #[serde(skip)]
     pub label: String,
+    #[serde(skip)]
+    unit: Unit,
     pub subject: Option<f64>,
     /// The median of the reference runs.
     pub reference: Option<f64>,
@@ -63,29 +65,24 @@ pub struct Row {
     pub fitted: Option<bool>,
 }
 
-const FIGURES: [(&str, &str); 7] = [
-    ("time_to_ready_s.p50", "time to ready, p50"),
-    ("time_to_ready_s.p90", "time to ready, p90"),
-    ("time_to_ready_s.p99", "time to ready, p99"),
-    ("exec_s.p50", "command, p50"),
-    ("exec_s.p90", "command, p90"),
-    ("exec_s.p99", "command, p99"),
-    ("makespan_s", "makespan"),
+const FIGURES: [&str; 7] = [
+    "time_to_ready_s.p50",
+    "time_to_ready_s.p90",
+    "time_to_ready_s.p99",
+    "exec_s.p50",
+    "exec_s.p90",
+    "exec_s.p99",
+    "makespan_s",
 ];
-/// Where both runs have them. A star stands for any name.
-const ACTIVITY: [(&str, &str); 5] = [
-    ("forks.stall_s", "fork’s stall"),
-    ("forks.child_ready_s", "child ready"),
-    ("pauses.resume_s", "resume"),
-    ("pools.*.reset_s", "reset in *"),
-    ("jobs.*.step_s", "step of *"),
-];
-const OUTCOMES: [(&str, &str); 5] = [
-    ("sandboxes.completed", "completed"),
-    ("sandboxes.rejected", "rejected"),
-    ("sandboxes.failed", "failed"),
-    ("sandboxes.expired", "expired"),
-    ("sandboxes.unfinished", "unfinished"),
+/// The median and the p99 of these spreads are compared too, where both runs have them.
+const ACTIVITY: [&str; 5] =
+    ["forks.stall_s", "forks.child_ready_s", "pauses.resume_s", "pools.*.reset_s", "jobs.*.step_s"];
+const OUTCOMES: [&str; 5] = [
+    "sandboxes.completed",
+    "sandboxes.rejected",
+    "sandboxes.failed",
+    "sandboxes.expired",
+    "sandboxes.unfinished",
 ];
 /// A real host does not say what a create waited for, so its parts are compared as one.
 const CREATE: &str = "create_s.mean";
@@ -131,11 +128,11 @@ impl Comparison {
         let (ours, theirs) = (figures(subject), references.iter().map(figures).collect::<Vec<_>>());
         let fitted =
             (subject.summary.real.is_some() || subject.calibrated_on().is_some()).then_some(false);
-        let rows = |names: &[(&str, &str)]| -> Vec<Row> {
-            let row = |&(figure, label): &(&str, &str)| {
+        let rows = |names: &[&str]| -> Vec<Row> {
+            let row = |&figure: &&str| {
                 let repeats: Vec<f64> =
                     theirs.iter().filter_map(|figures| figures[figure]).collect();
-                Row::new(figure, label, ours[figure], &repeats, fitted)
+                Row::new(figure, ours[figure], &repeats, fitted)
             };
             names
                 .iter()
@@ -147,10 +144,12 @@ impl Comparison {
                 .collect()
         };
         let shared = ours.keys().filter(|name| theirs.iter().all(|it| it.contains_key(*name)));
-        let activity: Vec<_> = shared.filter_map(|name| Some((name, label(name)?))).collect();
-        let activity = activity.iter().map(|(name, label)| (name.as_str(), label.as_str()));
+        let activity = shared.map(String::as_str).filter(|name| is_activity(name));
         let figures = rows(&Vec::from_iter(FIGURES.into_iter().chain(activity)));
-        let phases = rows(&PHASES);
+        let phases = PHASES.iter().flat_map(|&(figure, phase)| {
+            rows(&[figure]).pop().map(|row| Row { label: phase.into(), unit: Unit::Seconds, ..row })
+        });
+        let phases: Vec<_> = phases.collect();
         let side = |run: &Run, runs| Side {
             name: run.name.clone(),
             world: run.summary.world.clone(),
@@ -249,7 +248,7 @@ impl Comparison {
                     .map(|error| format!("{} at the median and ", percent(error)))
                     .unwrap_or_default();
                 let [predicted, measured] = [worst.subject, worst.reference].map(|value| {
-                    crate::results::figure_in_words(&worst.figure, value.unwrap_or_default())
+                    worst.unit.words(value.unwrap_or_default())
                 });
                 format!(
                     "For work like this on this host, the simulator is off by up to {medians}{} on any figure. It is furthest off on “{label}”: {predicted} predicted, {measured} measured.",
@@ -272,7 +271,6 @@ impl Comparison {
 impl Row {
     pub(super) fn new(
         figure: &str,
-        label: &str,
         subject: Option<f64>,
         repeats: &[f64],
         fitted: Option<bool>,
@@ -288,9 +286,11 @@ impl Row {
         let range = repeats.iter().copied().fold(0.0, f64::max)
             - repeats.iter().copied().fold(f64::INFINITY, f64::min);
         let error = subject.zip(reference).and_then(|(ours, theirs)| over_reference(ours - theirs));
+        let Figure { unit, short_label, .. } = Figure::named(figure);
         Self {
             figure: figure.into(),
-            label: label.into(),
+            label: printable(&short_label, 90),
+            unit,
             subject,
             reference,
             error,
@@ -302,7 +302,7 @@ impl Row {
     /// Its label, both values, the error and the spread.
     pub fn cells(&self, columns: usize) -> Vec<String> {
         let value = |value: Option<f64>| {
-            value.map(|value| crate::results::figure_in_words(&self.figure, value))
+            value.map(|value| self.unit.words(value))
         };
         let error = self
             .error
@@ -318,14 +318,10 @@ impl Row {
     }
 }
 
-/// Of the median or the p99 of something in [`ACTIVITY`].
-fn label(figure: &str) -> Option<String> {
-    let (spread, rank) = figure.rsplit_once('.').filter(|(_, it)| ["p50", "p99"].contains(it))?;
-    ACTIVITY.iter().find_map(|(pattern, label)| {
-        let (before, after) = pattern.split_once('*').unwrap_or((pattern, ""));
-        let name = spread.strip_prefix(before)?.strip_suffix(after)?;
-        Some(format!("{}, {rank}", label.replace('*', &printable(name, 40))))
-    })
+/// Returns whether a figure is the median or the p99 of a spread in [`ACTIVITY`].
+fn is_activity(figure: &str) -> bool {
+    let parts = Figure::pattern_of(figure).and_then(|(pattern, _)| pattern.rsplit_once('.'));
+    matches!(parts, Some((spread, "p50" | "p99")) if ACTIVITY.contains(&spread))
 }
 
 /// Which phase explains the gap in the mean time to ready.

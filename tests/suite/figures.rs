@@ -1,38 +1,57 @@
-//! The figures of a summary, by name.
+//! The table of figures against the summary of a run that has every feature on.
 
-use sandtable_config::scenario::Layers;
-use sandtable_metrics::{Summary, Unit};
+use std::collections::BTreeSet;
+
+use sandtable::Summary;
+use sandtable_metrics::{Figure, Spread};
+use serde_json::{Value, json};
 
 use crate::program::simulate;
 
+const EVERY_FEATURE: &str = "
+duration = '60s'
+warmup = '1s'
+nodes.own = { cores = 8, price = '1/h' }
+nodes.rented = { cores = 8, price = '2/h' }
+cloud.nodes = 'rented'
+pools.warm.size = 1
+projects.team = {}
+events.outage = { drain = 'own', at = '2s', for = '1s' }
+workloads.pooled = { count = 1, start = '2s', pool = 'warm', project = 'team', retry = {} }
+workloads.forked = { count = 1, steps = 2, exec.cpu = '1s', fork = { after = 1, children = 1 } }
+workloads.paused = { count = 1, lifetime = '5s', pause_idle.after = '1s', cloud = true }
+workloads.rollouts.lifetime = '2s'
+jobs.grpo = { workload = 'rollouts', batch = 2, steps = 3 }
+";
+
 #[test]
-fn each_figure_is_found_alone_and_is_known_before_the_run() {
-    // The names look like those of figures, and the job finishes no step.
-    let text = "duration = '5s'\nnodes.n.cores = 4\npools.p_s.size = 1\nprojects.q = {}
-        events.e = { drain = 'n', at = '1s', for = '1s' }
-        workloads.reasons = { count = 1, pool = 'p_s', project = 'q', retry = {} }
-        workloads.w.lifetime = '10s'\njobs.j_s = { workload = 'w', batch = 2, steps = 1 }";
-    let scenario = Layers::default().start_from_text(text).unwrap().resolve().unwrap();
-    let summary = simulate(text, &[]);
-    let figures = summary.figures();
-    assert!(figures.keys().eq(&Summary::figure_names(&scenario.model)));
-    for (name, value) in &figures {
-        assert_eq!(summary.find(name), Some(*value), "{name}");
+fn every_number_of_a_summary_has_a_row_and_every_row_names_a_number() {
+    let mut stored = json!(simulate(EVERY_FEATURE, &[]));
+    let spread = Spread::default();
+    let host = json!({
+        "host": "", "nodes": [], "lost_nodes": [], "sandboxes": 0, "failed": 0,
+        "time_to_ready_s": spread, "exec_s": spread,
+    });
+    stored["real"] = json!({
+        "lag_s": spread, "stolen_share": 0, "cut_short": "interrupted", "host": "",
+        "hosts": { "one.example": host },
+    });
+    let summary: Summary = serde_json::from_value(stored).unwrap();
+    let (figures, mut numbers) = (summary.figures(), Vec::new());
+    collect_numbers("", &json!(summary), &mut numbers);
+    numbers.retain(|name| !figures.contains_key(name));
+    assert_eq!(numbers, ["format", "seed"], "only these numbers are no figures");
+
+    let pattern = |name: &String| Figure::pattern_of(name).map(|it| it.0).ok_or(name.clone());
+    let used: BTreeSet<_> = figures.keys().map(pattern).collect::<Result<_, _>>().unwrap();
+    let unused: Vec<_> = Figure::patterns().filter(|pattern| !used.contains(pattern)).collect();
+    assert!(unused.is_empty(), "no summary has {unused:?}");
+}
+
+/// Collects the dotted name of each number that is not in a list.
+fn collect_numbers(name: &str, value: &Value, names: &mut Vec<String>) {
+    for (key, member) in value.as_object().into_iter().flatten() {
+        collect_numbers(&format!("{name}.{key}"), member, names);
     }
-    assert_eq!(summary.find("jobs.j_s.step_parts_s.tools"), Some(None));
-    assert_eq!(summary.find("workloads.reasons.reasons.ttl"), Some(Some(0.0)));
-    for unknown in ["", "seed", "workloads.v.makespan_s", "jobs.j_s.step_parts_s"] {
-        assert_eq!(summary.find(unknown), None, "{unknown}");
-    }
-    for (name, unit) in [
-        ("jobs.j_s.step_parts_s.tools", Unit::Seconds),
-        ("jobs.j_s.sandbox_idle_share", Unit::Share),
-        ("jobs.j_s.step_cost", Unit::Plain),
-        ("pools.p_s.lost", Unit::Plain),
-        ("length_s", Unit::Seconds),
-        ("sandbox_hours", Unit::Plain),
-        ("utilisation.busy_cpu_share", Unit::Share),
-    ] {
-        assert!(figures.contains_key(name) && Unit::of(name) == unit, "{name}");
-    }
+    names.extend(value.is_number().then(|| name[1..].into()));
 }

@@ -10,6 +10,7 @@ mod explaining;
 mod failures;
 mod fairness;
 mod figures;
+mod figures;
 mod folders;
 mod formats;
 mod gate;

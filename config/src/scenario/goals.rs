@@ -6,7 +6,7 @@ use super::document::{self, Entry, Value, dotted};
 use super::field::Field;
 use super::quantity;
 use crate::error::{Error, nearest};
-use sandtable_metrics::{Goal, Relation, Summary, Unit};
+use sandtable_metrics::{Figure, Goal, Relation, Summary, Unit};
 
 /// `dropped` are the beginnings of the figures of what is left out. Their goals go with them.
 /// A goal that is `false` is none, so that a layer can take it back.
@@ -62,13 +62,13 @@ fn goal(figure: String, entry: &Entry) -> Result<Goal, Error> {
         return Err(field.error("must be a comparison in quotes, such as \"<= 2s\""));
     };
     let seconds = |text| quantity::span(text).map(|span| span.seconds());
-    let bound = match Unit::of(&figure) {
+    let bound = match Figure::named(&figure).unit {
         Unit::Seconds => seconds(bound),
         Unit::Share => quantity::share(bound),
         Unit::Bytes => quantity::bytes(bound).map(|bytes| bytes.0 as f64),
         Unit::PerSecond => quantity::number(bound).or_else(|_| quantity::rate(bound)),
-        Unit::SummedSeconds => quantity::number(bound).or_else(|_| seconds(bound)),
-        Unit::Plain => quantity::number(bound.trim_end_matches(['x', '×'])),
+        Unit::CoreSeconds | Unit::SandboxSeconds => quantity::number(bound).or_else(|_| seconds(bound)),
+        _ => quantity::number(bound.trim_end_matches(['x', '×'])),
     };
     Ok(Goal { bound: bound.map_err(|problem| field.error(problem))?, figure, relation })
 }

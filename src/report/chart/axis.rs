@@ -6,7 +6,7 @@ use std::ops::Range;
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
 use crate::report::page;
-use crate::results::Unit;
+use crate::results::{Figure, Unit};
 use crate::study::Dimension;
 use crate::words;
 
@@ -80,17 +80,18 @@ fn are_far_apart(values: impl Iterator<Item = f64>) -> bool {
 impl Measure {
     /// That of a figure of the summary, and a title for its axis.
     pub fn of_figure(name: &str) -> (&'static str, Self) {
-        match Unit::of(name) {
+        match Figure::named(name).unit {
             Unit::Seconds => ("time", Self::Seconds),
             Unit::Share => ("share", Self::Share),
             Unit::Bytes => ("size", Self::Bytes),
             Unit::PerSecond => ("per second", Self::Number),
-            _ if name.ends_with(".sandbox_seconds") => ("sandbox-seconds", Self::Number),
-            Unit::SummedSeconds => ("core-seconds", Self::Number),
-            Unit::Plain if name.starts_with("exec_slowdown.") || name == "placement.imbalance" => {
-                ("ratio", Self::Ratio)
-            }
-            Unit::Plain => ("number", Self::Number),
+            Unit::Ratio => ("ratio", Self::Ratio),
+            Unit::SandboxSeconds => ("sandbox-seconds", Self::Number),
+            Unit::CoreSeconds => ("core-seconds", Self::Number),
+            Unit::ByteSeconds => ("byte-seconds", Self::Number),
+            Unit::Hours => ("hours", Self::Number),
+            Unit::Money => ("cost", Self::Number),
+            Unit::Count => ("number", Self::Number),
         }
     }
 

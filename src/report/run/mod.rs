@@ -4,7 +4,7 @@ mod activity;
 mod bottleneck;
 pub(super) mod capacity;
 mod columns;
-pub(super) mod goals;
+mod goals;
 mod latency;
 mod outcomes;
 mod over_time;

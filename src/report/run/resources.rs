@@ -156,7 +156,7 @@ fn so_far(
     let rows = &results.timeline.rows;
     for ((traffic, name), colour) in kinds.iter().zip(Colour::IN_TURN) {
         let sums = rows.chunks(rows.len().div_ceil(200)).scan(0.0, |sum, rows| {
-            *sum += rows.iter().map(|row| row.moved[*traffic as usize].0 as f64).sum::<f64>();
+            *sum += rows.iter().map(|row| row.bytes(*traffic)).sum::<f64>();
             rows.last().map(|row| ((row.start + row.length).seconds(), *sum))
         });
         let points: Vec<Point> = [(0.0, 0.0)].into_iter().chain(sums).collect();

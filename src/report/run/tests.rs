@@ -163,16 +163,6 @@ fn a_slowdown_is_blamed_on_sharing_only_if_cores_ran_short() {
 }
 
 #[test]
-fn every_figure_can_be_said_in_plain_words() {
-    let (scenario, results) = simulate(&one_node("cores = 1", "", "count = 1"));
-    for figure in Summary::figure_names(&scenario.model) {
-        let meaning = goals::meaning(&figure, &results.summary);
-        assert!(meaning.starts_with(char::is_uppercase), "{figure}: {meaning}");
-        assert_eq!(meaning.ends_with("in “w”"), figure.starts_with("workloads."), "{figure}");
-    }
-}
-
-#[test]
 fn the_page_names_its_maker_early_and_its_world_last() {
     let (scenario, mut results) = simulate(&one_node("cores = 1", "", "count = 1"));
     let page = run(&"x".repeat(5_000), &scenario, &results);

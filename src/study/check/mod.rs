@@ -12,7 +12,7 @@ pub use writing::{JUNIT_SIGNATURE, MARKDOWN_SIGNATURE};
 
 use super::{Runner, Standing};
 use crate::error::Error;
-use crate::results::Summary;
+use crate::results::{Figure, Summary, Unit};
 use crate::scenario::Scenario;
 use crate::words;
 use baseline::{Figures, by_figure};
@@ -126,7 +126,7 @@ impl Question<'_> {
             format: super::FORMAT,
             study: "check",
             passed: goals.iter().all(|goal| goal.met)
-                && changes.iter().all(|c| c.verdict != Verdict::Regressed),
+                && !changes.iter().any(|change| change.verdict.fails()),
             seed: scenario.model.seed,
             seeds: compared.unwrap_or(runs.len()),
             against: self.reference.as_ref().map(|(_, name)| name.clone()),
@@ -221,7 +221,7 @@ fn judge(test: Test, figure: &str, before: &Figures, after: &Figures) -> Option<
 /// A latency cannot get better by losing the sandboxes that were slow.
 fn discount_latencies(changes: &mut [Change], loss: &Change) -> Option<String> {
     let is_latency =
-        |change: &Change| crate::results::Unit::of(&change.figure) == crate::results::Unit::Seconds;
+        |change: &Change| Figure::named(&change.figure).unit == Unit::Seconds;
     for change in
         changes.iter_mut().filter(|change| is_latency(change) && change.verdict == Verdict::Better)
     {

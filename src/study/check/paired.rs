@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::results::{Better, Figure};
 use crate::study::statistics::Estimate;
 
 /// The chance of a false alarm, which the figures of one check share.
@@ -34,8 +35,17 @@ pub enum Verdict {
     /// No regression was found, but the seeds could have missed one that matters.
     Noisy,
     Regressed,
+    /// A figure that has no better direction moved, one way or the other.
+    Changed,
     /// Neither side has the figure, or only the new one.
     Absent,
+}
+
+impl Verdict {
+    /// Returns whether a check fails because of this verdict.
+    pub fn fails(self) -> bool {
+        matches!(self, Self::Regressed | Self::Changed)
+    }
 }
 
 /// The terms on which each figure is judged.
@@ -72,12 +82,16 @@ impl Test {
         };
         let (base, now) =
             (base.mean, Estimate::of(pairs().map(|pair| pair.1)).map_or(0.0, |now| now.mean));
-        let worse = if is_better_high(figure) { -rise.mean } else { rise.mean };
-        let threshold = (self.tolerance * base).max(rise.margin(self.risk));
-        let detectable = self.detectable(rise, base.max(now));
+        let better = Figure::named(figure).better;
+        let worse = if better == Better::Higher { -rise.mean } else { rise.mean };
+        // A figure with no better direction can fail on either side, so the sides share its risk.
+        let risk = if better == Better::Neither { self.risk / 2.0 } else { self.risk };
+        let threshold = (self.tolerance * base).max(rise.margin(risk));
+        let detectable = Self { risk, ..self }.detectable(rise, base.max(now));
         // Rounding must not take a change of just the tolerance over it.
         let verdict = match worse.abs() > threshold * (1.0 + 1e-9) {
             _ if rise.count < 2 => Verdict::Noisy,
+            true if better == Better::Neither => Verdict::Changed,
             true if worse > 0.0 => Verdict::Regressed,
             true => Verdict::Better,
             false if !self.suffices(detectable) => Verdict::Noisy,
@@ -121,13 +135,6 @@ impl Test {
     }
 }
 
-/// Figures that count work done. Retries and pauses have a count too, but are no work.
-fn is_better_high(figure: &str) -> bool {
-    ["_s.count", "exec_slowdown.count", "sandboxes.completed", "creates_per_s.peak", ".rollouts"]
-        .iter()
-        .any(|end| figure.ends_with(end))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,6 +165,13 @@ mod tests {
         let gone =
             Test { tolerance: 0.05, risk: 0.01 }.judge("exec_s.p99", &[Some(1.0); 2], &[None; 2]);
         assert_eq!(gone.verdict, Verdict::Regressed);
+    }
+
+    #[test]
+    fn a_figure_with_no_better_direction_is_never_better_or_worse() {
+        let moved = |to| verdict("utilisation.busy_cpu_share", [0.5; 4], [to; 4]);
+        let expected = [Verdict::Changed, Verdict::Unchanged, Verdict::Changed];
+        assert_eq!([0.4, 0.51, 0.6].map(moved), expected);
     }
 
     #[test]

@@ -18,15 +18,12 @@ impl Check {
             .iter()
             .filter(|goal| !goal.met)
             .map(|goal| format!("the goal on {} is missed", goal.goal.figure));
-        let regressed: Vec<_> = self
-            .changes
-            .iter()
-            .filter(|c| c.verdict == Verdict::Regressed)
-            .map(|c| c.figure.as_str())
-            .collect();
-        let regressed =
-            (!regressed.is_empty()).then(|| format!("{} regressed", regressed.join(", ")));
-        missed.chain(regressed).collect::<Vec<_>>().join("; ")
+        let moved = [Verdict::Regressed, Verdict::Changed].into_iter().filter_map(|verdict| {
+            let changes = self.changes.iter().filter(|change| change.verdict == verdict);
+            let figures: Vec<_> = changes.map(|change| change.figure.as_str()).collect();
+            (!figures.is_empty()).then(|| format!("{} {}", figures.join(", "), verdict.words()))
+        });
+        missed.chain(moved).collect::<Vec<_>>().join("; ")
     }
 
     pub fn to_markdown(&self, name: &str) -> String {
@@ -67,7 +64,7 @@ impl Check {
             let row = |change: &Change| {
                 let [before, after, by, interval] = change.cells();
                 let verdict = change.verdict.words();
-                let verdict = if change.verdict == Verdict::Regressed {
+                let verdict = if change.verdict.fails() {
                     format!("**{verdict}**")
                 } else {
                     verdict.into()
@@ -101,7 +98,7 @@ impl Check {
         let changes = self.changes.iter().map(|change| {
             let [before, after, by, _] = change.cells();
             let element = match change.verdict {
-                Verdict::Regressed => Some("failure"),
+                verdict if verdict.fails() => Some("failure"),
                 Verdict::Absent => Some("skipped"),
                 _ => None,
             };
@@ -166,7 +163,7 @@ impl Change {
 
 impl Verdict {
     fn words(self) -> &'static str {
-        ["ok", "better", "not comparable", "too noisy", "regressed", "absent"][self as usize]
+        ["ok", "better", "not comparable", "too noisy", "regressed", "changed", "absent"][self as usize]
     }
 }
 

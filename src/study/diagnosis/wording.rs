@@ -4,7 +4,7 @@ use sandtable_model::scenario::Scenario;
 
 use super::{Diagnosis, Relief};
 use crate::error::printable;
-use crate::results::{Results, Summary, Unit, Verdict};
+use crate::results::{Figure, Results, Summary, Unit, Verdict};
 use crate::{answer, words};
 
 /// Each of `cures` meets the goal that `run` missed. There is at least one.
@@ -43,7 +43,7 @@ pub fn of_the_work(missed: &Verdict, ideal: &Relief, best: Option<&Relief>) -> D
     });
     let (cause, advice) = match job.filter(|_| missed.goal.relation.is_cap()) {
         Some(job) => of_a_job(job, figure, &ideal.summary),
-        None if Unit::of(figure) == Unit::Seconds && missed.goal.relation.is_cap() => (
+        None if Figure::named(figure).unit == Unit::Seconds && missed.goal.relation.is_cap() => (
             "The bottleneck was the work itself, and no larger cluster helps.",
             match ideal.summary.cpu.core_seconds > 0.0 {
                 true => " That points to less work, faster cores or another goal.".into(),

@@ -1,7 +1,7 @@
 //! The run over time, in at most 1,200 rows however long it is: when they are used up, neighbours
 //! merge and the rows grow wider.
 
-use std::fmt::Write;
+mod columns;
 
 use sandtable_model::facts::Stock;
 use sandtable_model::lifecycle::State;
@@ -9,6 +9,8 @@ use sandtable_model::units::{Bytes, Cores, Span, Time};
 use strum::VariantArray;
 
 use super::Traffic;
+#[cfg(test)]
+pub(crate) use columns::COLUMNS;
 
 #[derive(Clone, Debug)]
 pub struct Timeline {
@@ -143,6 +145,11 @@ impl Row {
         self.mean(census.level())
     }
 
+    /// Returns the bytes of the transfers of this kind that ended in the row.
+    pub fn bytes(&self, traffic: Traffic) -> f64 {
+        self.moved[traffic as usize].0 as f64
+    }
+
     pub fn time_to_ready_mean(&self) -> Option<f64> {
         (self.creates > 0).then(|| self.time_to_ready_sum / self.creates as f64)
     }
@@ -181,17 +188,6 @@ impl Row {
 }
 
 impl Timeline {
-    pub const HEADER: &str = "time_s,length_s,queued,awaiting_slot,creating,ready,running,stopping,\
-        arrivals,creates,lost,commands,time_to_ready_mean_s,time_to_ready_max_s,reserved_cores,\
-        reserved_bytes,busy_cores,runnable_threads,load_min,load_median,load_max,format";
-    /// After `format`, so that no column of an earlier release has moved.
-    const MORE: &str = "in_use_bytes,freed_bytes,guest_cache_bytes,host_cache_bytes,cached_bytes,\
-        awaiting_storage,best_effort_cores,crowded_cores,fetched_bytes,peer_bytes,unpacked_bytes,\
-        own_written_bytes,uploaded_bytes,evicted_bytes,not_kept_bytes,reclaimed_bytes,\
-        swapped_bytes,copied_bytes,paused,forking,retries,unwanted,members_booting,members_idle,\
-        members_lent,members_resetting,trainers_waiting,trainers_training,trainers_preempted,\
-        nodes_down,nodes_drained,nodes_cut_off,nodes_rented";
-
     /// Whether some node ever had more runnable threads than cores.
     pub fn cores_ran_short(&self) -> bool {
         self.rows.iter().any(|row| row.runnable_threads() > row.busy_cores())
@@ -200,60 +196,6 @@ impl Timeline {
     /// Whether there was ever any.
     pub fn has(&self, stock: Stock) -> bool {
         self.rows.iter().any(|row| row.stock(stock) > 0.0)
-    }
-
-    /// A real world does not tell of its cores, so `with_cpu` leaves their columns empty.
-    pub fn to_csv(&self, with_cpu: bool) -> String {
-        use State::*;
-        let mut out = format!("{},{}\n", Self::HEADER, Self::MORE);
-        for row in &self.rows {
-            let cells = ([row.start.seconds(), row.length.seconds()].into_iter())
-                .chain(
-                    [Queued, Admitted, Creating, Ready, Running, Stopping]
-                        .map(|s| row.sandboxes(s)),
-                )
-                .chain(
-                    [row.arrivals, row.creates, row.lost, row.commands].map(|count| count as f64),
-                )
-                .map(Some)
-                .chain([
-                    row.time_to_ready_mean(),
-                    (row.creates > 0).then_some(row.time_to_ready_max),
-                ])
-                .chain([row.reserved_cores(), row.reserved_bytes().round()].map(Some))
-                .chain([row.busy_cores(), row.runnable_threads()].map(|n| with_cpu.then_some(n)))
-                .chain(row.loads.map(Some))
-                .chain([Some(1.0)])
-                .chain(
-                    Stock::RESIDENT
-                        .into_iter()
-                        .chain([Stock::Cached])
-                        .map(|stock| Some(row.stock(stock).round())),
-                )
-                .chain([Some(row.stock(Stock::Waiting))])
-                .chain(
-                    [row.stock(Stock::BestEffort), row.stock(Stock::Crowded) / 1e6]
-                        .map(|n| with_cpu.then_some(n)),
-                )
-                .chain(row.moved.map(|bytes| Some(bytes.0 as f64)))
-                .chain(
-                    [
-                        row.sandboxes(Paused),
-                        row.sandboxes(Forking),
-                        row.retries as f64,
-                        row.unwanted as f64,
-                    ]
-                    .map(Some),
-                )
-                .chain(Census::VARIANTS.iter().map(|&census| Some(row.census(census))));
-            for cell in cells {
-                let text = cell.map(|value| format!("{value:.6}")).unwrap_or_default();
-                let _ = write!(out, "{},", text.trim_end_matches('0').trim_end_matches('.'));
-            }
-            out.pop();
-            out.push('\n');
-        }
-        out
     }
 }
 

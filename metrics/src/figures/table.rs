@@ -1,0 +1,196 @@
+//! The declaration of every figure of a summary.
+//!
+//! To add a figure, give a summary the field and add its row here. Then run the tests of this crate
+//! with `RENEW=1`, which writes `docs/reference/figures.md` again.
+
+use super::Better::{self, *};
+use super::Unit::{self, *};
+
+/// Declares a figure, or a family of figures that share a unit and a direction.
+pub(super) struct Declaration {
+    /// A `*` stands for a name that the user chose, and `{a,b}` lists the members of a family.
+    pub pattern: &'static str,
+    pub unit: Unit,
+    pub better: Better,
+    /// What a chart or a table calls it. A `{a,b}` gives a part for each member of the family.
+    pub label: &'static str,
+    /// For a [`Spread`](crate::Spread), what its values are taken from, such as "commands".
+    pub samples: Option<&'static str>,
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the reference page prints it"))]
+    pub meaning: &'static str,
+}
+
+/// The family with a member for each reason why a sandbox may not complete.
+pub(super) const REASONS: &str = "reasons.REASON";
+
+/// The figures of the whole run that a summary repeats for each workload, event or host.
+pub(super) const REPEATED: [(&str, &[&str]); 3] = [
+    ("workloads.*", &["makespan_s", "sandboxes", "reasons", "time_to_ready_s", "exec_s"]),
+    ("events.*", &["sandboxes", "reasons", "time_to_ready_s"]),
+    ("real.hosts.*", &["time_to_ready_s", "exec_s"]),
+];
+
+#[rustfmt::skip]
+pub(super) const TABLE: &[Declaration] = &[
+    row("makespan_s", Seconds, Lower, "Length of the run",
+        "The last sandbox ended at this time, or `duration` ran out."),
+    row("length_s", Seconds, Lower, "Length of the run, with the last training",
+        "The nodes were held this long, any last training included."),
+    row("sandboxes.requested", Count, Neither, "Sandboxes requested",
+        "This many arrived, with retries and forks' children."),
+    row("sandboxes.completed", Count, Higher, "Sandboxes completed",
+        "This many did all their work."),
+    row("sandboxes.{rejected,failed,expired,unfinished}", Count, Lower,
+        "Sandboxes {rejected,failed,expired,unfinished}",
+        "The rest had these outcomes."),
+    row("sandboxes.{rejected_share,failed_share,unfinished_share,not_completed_share,never_ready_share}",
+        Share, Lower,
+        "Share of sandboxes {rejected,failed,unfinished,that did not complete,that never became ready}",
+        "Each is a share of `requested`."),
+    row("sandboxes.peak_alive", Count, Lower, "Most sandboxes alive at once",
+        "At most this many held a reservation at once."),
+    row(REASONS, Count, Lower, "Sandboxes that ended with the reason “REASON”",
+        "This many sandboxes ended for that reason."),
+    row("sandbox_hours", Hours, Lower, "Hours that sandboxes spent on nodes",
+        "Sandboxes held reservations this long in all."),
+    spread("time_to_ready_s", Seconds, "sandboxes", "Time to ready",
+        "A sandbox took this long from arrival to ready."),
+    row("time_to_ready_parts_s.{queue,start_slot,image,cpu,lock,wait}", Seconds, Lower,
+        "Mean time to ready spent on: {queue,start slot,image,CPU,lock,wait}",
+        "These add up to the mean time to ready."),
+    spread("time_to_first_result_s", Seconds, "sandboxes", "Time to the first result",
+        "The first command ended this long after arrival."),
+    spread("exec_s", Seconds, "commands", "Time of a command",
+        "A command that finished took this long."),
+    spread("exec_slowdown", Ratio, "commands", "Slowdown against running alone",
+        "It divides a command's time by its time alone on an ideal node."),
+    spread("stop_s", Seconds, "sandboxes", "Time of a stop",
+        "A sandbox took this long to stop."),
+    row("creates_per_s.peak", PerSecond, Higher, "Most sandboxes made ready in one second",
+        "This many became ready in the busiest second."),
+    row("placement.{refusals,unanswered}", Count, Lower,
+        "Placements that a node {turned down,did not answer}",
+        "Nodes refused, or did not answer, this many placements."),
+    row("placement.imbalance", Ratio, Lower, "The fullest node’s load over the mean, at the peak",
+        "It divides the highest node load by the mean, at `peak_alive`."),
+    row("nodes.{peak_sandboxes,peak_creates}", Count, Lower,
+        "Most {sandboxes,creates under way} on one node",
+        "No node had more at once."),
+    row("utilisation.{busy_cpu_share,reserved_cpu_share,reserved_memory_share}", Share, Neither,
+        "Mean share of the {cores that was busy,CPU that was reserved,memory that was reserved}",
+        "Each is a mean over `length_s`, of the cores or of what may be reserved."),
+    row("cpu.core_seconds", CoreSeconds, Lower, "CPU work done, in core-seconds",
+        "The nodes did this much CPU work."),
+    row("memory.peak_bytes", Bytes, Lower, "Most memory resident at once",
+        "The cluster's resident memory peaked at this."),
+    row("memory.byte_seconds", ByteSeconds, Lower, "Resident memory over time, in byte-seconds",
+        "It sums resident memory over time."),
+    row("memory.reclaimed_bytes", Bytes, Neither, "Cold memory given back to the hosts",
+        "Reclaim gave this much back to the hosts."),
+    row("storage.{fetched_bytes,peer_bytes,uploaded_bytes}", Bytes, Lower,
+        "Data {fetched from the image store,fetched from other nodes,packed into new layers}",
+        "This much came from the store, came from peers, or went to the store."),
+    row("storage.written_bytes", Bytes, Lower, "Data written to the nodes’ disks",
+        "This much was written to the nodes' disks."),
+    row("storage.{evicted_bytes,not_kept_bytes}", Bytes, Lower,
+        "Data {evicted from the nodes’ caches,fetched without being kept}",
+        "The caches dropped, or never took, this much."),
+    row("cost.cluster", Money, Lower, "Price of the cluster",
+        "It sums the prices of the cluster's own nodes."),
+    row("cost.{run,cloud}", Money, Lower, "Cost of the {run,cloud}",
+        "The run cost this much, in all and in the cloud."),
+    row("warmup.length_s", Seconds, Neither, "Length of the warm-up",
+        "The figures leave out this much of the start."),
+    row("warmup.{requested,lost}", Count, Neither, "Sandboxes {requested,lost} in the warm-up",
+        "This many arrived in it, or were rejected or failed."),
+
+    spread("jobs.*.{batch_s,step_s}", Seconds, "steps", "Time of a {batch,step}",
+        "A trainer took this long to get a batch, or to get and train on it."),
+    row("jobs.*.step_parts_s.{generation,tools,stragglers,sandbox_start,sandbox_slowdown,training,preempted}",
+        Seconds, Lower,
+        "Mean time of a step spent on: {generation,tools,stragglers,sandbox start and queue,slowed commands,training,preemption}",
+        "These add up to the mean step."),
+    row("jobs.*.step_cost", Money, Lower, "Cost of a step",
+        "One step costs this part of `cost.run`."),
+    row("jobs.*.{trainer_idle_share,sandbox_idle_share}", Share, Lower,
+        "Share of the time that {trainers wait,sandboxes keep trainers idle}",
+        "Trainers waited for this share of their time, in all or because of sandboxes."),
+    row("jobs.*.preempted_s", Seconds, Lower, "Time that trainers were preempted",
+        "Trainers were preempted this long in all."),
+    row("jobs.*.trainers", Count, Neither, "Trainers",
+        "This many trainers started."),
+    row("jobs.*.rollouts", Count, Higher, "Rollouts",
+        "The gathered batches had this many rollouts."),
+    row("jobs.*.{stragglers,unused,lost}", Count, Lower,
+        "Rollouts that {straggled,were not taken,were lost}",
+        "Of those, this many still ran, were done but not taken, or did not complete."),
+    row("waste.sandbox_seconds", SandboxSeconds, Lower, "Sandbox time that was wasted",
+        "Sandboxes that failed or expired lived this long."),
+    row("waste.core_seconds", CoreSeconds, Lower, "CPU work that was wasted",
+        "They did this much CPU work."),
+    row("waste.{sandbox_share,core_share}", Share, Lower,
+        "Share of {sandbox time,CPU work} that was wasted",
+        "These are their shares of the totals."),
+    row("retries.{count,gave_up}", Count, Lower, "{Retries,Clients that gave up}",
+        "Clients retried, or gave up, this often."),
+    row("retries.gave_up_share", Share, Lower, "Share of clients that gave up",
+        "This share of clients got no sandbox."),
+    spread("retries.time_to_served_s", Seconds, "clients", "Time to a sandbox, with retries",
+        "A client waited this long over all its attempts."),
+    spread("forks.stall_s", Seconds, "forks", "Stall of a fork",
+        "A parent stalled this long for its snapshot."),
+    spread("forks.child_ready_s", Seconds, "children", "Time from a fork to ready",
+        "A child was ready this long after the stall."),
+    row("forks.copied_bytes", Bytes, Lower, "Memory copied for children",
+        "This much memory was copied for children."),
+    row("pauses.count", Count, Lower, "Pauses",
+        "Sandboxes were paused this often."),
+    row("pauses.sandbox_seconds", SandboxSeconds, Neither, "Time that sandboxes were paused",
+        "They were paused this long in all."),
+    spread("pauses.resume_s", Seconds, "resumes", "Time of a resume",
+        "A resume took this long."),
+    row("pauses.swapped_bytes", Bytes, Lower, "Memory swapped out",
+        "This much memory was swapped out."),
+    spread("pools.*.{boot_s,reset_s}", Seconds, "members", "Time of a {boot,reset}",
+        "A member of the pool took this long to boot, or to reset."),
+    row("pools.*.{lost,peak_lent}", Count, Lower, "{Members that failed,Most members lent at once}",
+        "This many members failed, or were lent at once."),
+    row("pools.*.idle_share", Share, Lower, "Share of the time that members were idle",
+        "Members were idle for this share of their time."),
+    row("projects.*.{requested,peak_sandboxes}", Count, Neither,
+        "{Sandboxes requested,Most sandboxes alive or queued at once}",
+        "It and the projects below it had this many, in all and at once."),
+    row("projects.*.{over_quota,over_rate}", Count, Lower,
+        "Sandboxes rejected by a {quota,rate limit}",
+        "A quota, or a rate limit, rejected this many."),
+    row("cloud.{sandboxes,rentals,peak_nodes}", Count, Lower,
+        "{Sandboxes in the cloud,Rentals of a node,Most nodes rented at once}",
+        "The cloud ran this many sandboxes, and rented this many nodes in all and at once."),
+    row("cloud.share", Share, Lower, "Share of sandboxes in the cloud",
+        "It ran this share of the placed sandboxes."),
+    row("cloud.node_hours", Hours, Lower, "Hours that nodes were rented",
+        "Nodes were rented this long in all."),
+    row("events.*.occurrences", Count, Neither, "Occurrences of the event",
+        "The event began this often."),
+    row("events.*.length_s", Seconds, Neither, "Length of the event",
+        "It was in force this long."),
+
+    spread("real.lag_s", Seconds, "timers", "Lag of the coordinator",
+        "A real run's timers fired this late."),
+    row("real.stolen_share", Share, Lower, "Share of CPU time that the hypervisor took",
+        "A hypervisor took this share of the CPU time."),
+    row("real.hosts.*.sandboxes", Count, Neither, "Sandboxes",
+        "The host ran this many sandboxes."),
+    row("real.hosts.*.failed", Count, Lower, "Sandboxes failed",
+        "This many of them failed."),
+];
+
+type Text = &'static str;
+
+const fn row(pattern: Text, unit: Unit, better: Better, label: Text, meaning: Text) -> Declaration {
+    Declaration { pattern, unit, better, label, samples: None, meaning }
+}
+
+const fn spread(name: Text, unit: Unit, samples: Text, label: Text, meaning: Text) -> Declaration {
+    Declaration { samples: Some(samples), ..row(name, unit, Lower, label, meaning) }
+}
