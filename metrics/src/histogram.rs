@@ -1,83 +1,66 @@
-//! Counts of values in bins that are at most a thousandth of their values wide: 1,024 for each doubling.
+//! An HDR histogram of three digits, together with the exact sum and extremes of its values.
 
 #[derive(Clone, Debug)]
 pub(super) struct Histogram {
-    pub count: u64,
     pub sum: u128,
     least: u64,
     most: u64,
-    /// As far as that of `most`.
-    bins: Vec<u64>,
+    bins: hdrhistogram::Histogram<u64>,
 }
-
-const BITS: u32 = 10;
 
 impl Default for Histogram {
     fn default() -> Self {
-        Self { count: 0, sum: 0, least: u64::MAX, most: 0, bins: Vec::new() }
+        let bins = hdrhistogram::Histogram::new(3).expect("three digits are supported");
+        Self { sum: 0, least: u64::MAX, most: 0, bins }
     }
 }
 
 impl Histogram {
-    /// `count` is at least 1.
-    pub fn add(&mut self, value: u64, count: u64) {
-        self.include(value, value, count, u128::from(value) * u128::from(count));
-        self.bins[bin(value)] += count;
-    }
-
-    pub fn add_each(&mut self, values: &[u64]) {
-        let (mut least, mut most, mut sum) = (u64::MAX, 0, 0);
+    /// Adds each of `values` this many `times`, which is at least once.
+    pub fn add(&mut self, values: &[u64], times: u64) {
+        let mut sum = 0;
         for &value in values {
-            (least, most, sum) = (least.min(value), most.max(value), sum + u128::from(value));
+            (self.least, self.most) = (self.least.min(value), self.most.max(value));
+            sum += u128::from(value);
         }
-        self.include(least, most, values.len() as u64, sum);
-        let bins = &mut self.bins[..];
-        values.iter().for_each(|value| bins[bin(*value)] += 1);
+        self.sum += sum * u128::from(times);
+        self.record(values, times);
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.include(other.least, other.most, other.count, other.sum);
-        self.bins.iter_mut().zip(&other.bins).for_each(|(ours, theirs)| *ours += theirs);
+        (self.least, self.most) = (self.least.min(other.least), self.most.max(other.most));
+        self.sum += other.sum;
+        for bin in other.bins.iter_recorded() {
+            self.record(&[bin.value_iterated_to()], bin.count_at_value());
+        }
     }
 
-    /// For each bin, how many values it and those below it hold.
-    pub fn ranks(&self) -> Vec<u64> {
-        let mut rank = 0;
-        self.bins
-            .iter()
-            .map(|count| {
-                rank += count;
-                rank
-            })
-            .collect()
+    pub fn count(&self) -> u64 {
+        self.bins.len()
     }
 
-    /// What stands for the values in a bin. Many values are often exactly the least, the most or
-    /// some round number, and a goal of "at most" that number must then be met.
-    pub fn value_of(&self, position: usize) -> u64 {
-        let shift = (position >> BITS).saturating_sub(1);
-        let low = ((position - (shift << BITS)) as u64) << shift;
-        let high = low | ((1 << shift) - 1);
+    /// Returns the value at a rank, counted from 1, to within a thousandth.
+    pub fn at_rank(&self, rank: u64) -> u64 {
+        // Aiming between two ranks keeps the rounding of the division from changing the rank.
+        self.value_of(self.bins.value_at_quantile((rank as f64 - 0.5) / self.count() as f64))
+    }
+
+    /// Chooses the value that stands for the bin that ends at `high`. Many values are often exactly
+    /// the least, the most or some round number, and a goal of "at most" that must then be met.
+    fn value_of(&self, high: u64) -> u64 {
         let round = (0..19).rev().map(|zeros| high - high % 10u64.pow(zeros));
-        [self.most, self.least]
-            .into_iter()
-            .chain(round)
-            .find(|value| (low..=high).contains(value))
-            .unwrap_or(high)
+        let mut candidates = [self.most, self.least].into_iter().chain(round);
+        candidates.find(|value| self.bins.equivalent(*value, high)).unwrap_or(high)
     }
 
-    /// Takes in all about some values but their bins.
-    fn include(&mut self, least: u64, most: u64, count: u64, sum: u128) {
-        (self.least, self.most) = (self.least.min(least), self.most.max(most));
-        (self.count, self.sum) = (self.count + count, self.sum + sum);
-        self.bins.resize(bin(self.most) + 1, 0);
+    /// Counts values in their bins. The compiler inlines the library's code only while this is its
+    /// one caller, which saves a third of the cost. That is why `merge` avoids the library's `add`.
+    #[inline(never)]
+    fn record(&mut self, values: &[u64], times: u64) {
+        for &value in values {
+            self.bins.record_n(value, times).expect("the histogram grows to hold any value");
+        }
     }
-}
-
-#[inline(always)]
-fn bin(value: u64) -> usize {
-    let shift = (value | 1 << BITS).ilog2() - BITS;
-    ((shift as usize) << BITS) + (value >> shift) as usize
 }
 
 #[cfg(test)]
@@ -85,14 +68,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_stands_for_a_value_is_in_its_bin_and_within_a_thousandth() {
-        let mut histogram = Histogram::default();
-        histogram.add_each(&[0, u64::MAX]);
+    fn any_value_comes_back_within_a_thousandth_and_the_extremes_exactly() {
         let edges = (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << bit) / 3]);
-        for value in edges.chain([u64::MAX]) {
-            let back = histogram.value_of(bin(value));
-            assert_eq!(bin(back), bin(value));
-            assert!(back.abs_diff(value) <= value / 1024, "{value} came back as {back}");
+        let values: Vec<u64> = edges.chain([u64::MAX]).collect();
+        let (mut histogram, mut other) = (Histogram::default(), Histogram::default());
+        histogram.add(&values[..100], 1);
+        other.add(&values[100..], 1);
+        histogram.merge(&other);
+        for (rank, value) in (1..).zip(&values) {
+            let back = histogram.at_rank(rank);
+            assert!(back.abs_diff(*value) <= value / 1024, "{value} came back as {back}");
         }
+        assert_eq!([1, histogram.count()].map(|rank| histogram.at_rank(rank)), [0, u64::MAX]);
     }
 }

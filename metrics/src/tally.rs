@@ -10,7 +10,7 @@ pub struct Tally {
     /// Values that are not in the histogram yet. A small tally never makes one, which keeps its
     /// percentiles exact and a scenario of many workloads small.
     recent: Vec<u64>,
-    histogram: Histogram,
+    histogram: Option<Box<Histogram>>,
 }
 
 /// The six figures of a latency. With a count of 0 the others are null.
@@ -39,17 +39,19 @@ impl Tally {
         if self.count() + count <= EXACT_UP_TO as u64 {
             self.recent.extend(std::iter::repeat_n(value, count as usize));
         } else if count > 0 {
-            self.histogram.add(value, count);
+            self.histogram.get_or_insert_default().add(&[value], count);
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.histogram.merge(&other.histogram);
+        if let Some(theirs) = &other.histogram {
+            self.histogram.get_or_insert_default().merge(theirs);
+        }
         other.recent.iter().for_each(|value| self.add(*value));
     }
 
     pub fn count(&self) -> u64 {
-        self.histogram.count + self.recent.len() as u64
+        self.histogram.as_ref().map_or(0, |it| it.count()) + self.recent.len() as u64
     }
 
     pub fn spread(&self) -> Spread {
@@ -65,10 +67,10 @@ impl Tally {
         let ranked = self.ranked();
         let percentile = |percent: u128| {
             let rank = (u128::from(count) * percent).div_ceil(100) as u64;
-            Some(ranked.at(rank))
+            Some(ranked(rank))
         };
-        let sum =
-            self.recent.iter().fold(self.histogram.sum, |sum, value| sum + u128::from(*value));
+        let binned = self.histogram.as_ref().map_or(0, |histogram| histogram.sum);
+        let sum = self.recent.iter().fold(binned, |sum, value| sum + u128::from(*value));
         let mean = if infinite > 0 { f64::INFINITY } else { sum as f64 / count as f64 / 1e9 };
         Spread {
             count,
@@ -86,43 +88,27 @@ impl Tally {
         let rank = |share: f64| {
             ((share * count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, count)
         };
-        shares.into_iter().take_while(|_| count > 0).map(|share| ranked.at(rank(share))).collect()
+        shares.into_iter().take_while(|_| count > 0).map(|share| ranked(rank(share))).collect()
     }
 
     #[inline(never)]
     fn flush(&mut self) {
-        self.histogram.add_each(&self.recent);
+        self.histogram.get_or_insert_default().add(&self.recent, 1);
         self.recent.clear();
     }
 
-    fn ranked(&self) -> Ranked {
+    /// Returns a function from a rank, counted from 1, to its value. A rank past the last is infinite.
+    fn ranked(&self) -> impl Fn(u64) -> f64 {
         let mut tally = self.clone();
-        if tally.histogram.count == 0 {
-            tally.recent.sort_unstable();
-            return Ranked::Exact(tally.recent);
+        match tally.histogram {
+            Some(_) => tally.flush(),
+            None => tally.recent.sort_unstable(),
         }
-        tally.flush();
-        Ranked::Binned(tally.histogram.ranks(), tally.histogram)
-    }
-}
-
-enum Ranked {
-    Exact(Vec<u64>),
-    /// With the highest rank that each bin holds.
-    Binned(Vec<u64>, Histogram),
-}
-
-impl Ranked {
-    /// Ranks count from 1.
-    fn at(&self, rank: u64) -> f64 {
-        let value = match self {
-            Self::Exact(values) => values.get(rank as usize - 1).copied(),
-            Self::Binned(ranks, histogram) => {
-                let bin = ranks.partition_point(|highest| *highest < rank);
-                (bin < ranks.len()).then(|| histogram.value_of(bin))
-            }
-        };
-        value.map_or(f64::INFINITY, |value| value as f64 / 1e9)
+        move |rank| match &tally.histogram {
+            _ if rank > tally.count() => f64::INFINITY,
+            Some(histogram) => histogram.at_rank(rank) as f64 / 1e9,
+            None => tally.recent[rank as usize - 1] as f64 / 1e9,
+        }
     }
 }
 
