@@ -29,10 +29,12 @@ mod answer;
 #[doc(hidden)]
 pub mod cli;
 mod explain;
+mod extremes;
 mod fit;
 mod folder;
 mod fuzz;
 mod library;
+mod notice;
 pub mod policy;
 mod presets;
 mod report;

@@ -11,19 +11,19 @@ use sandtable_model::usage::Usage;
 #[derive(Clone, Debug, Default)]
 pub struct Peak {
     pub alive: u64,
-    /// When that many were first alive.
+    /// The time at which that many sandboxes were first alive.
     pub at: Time,
-    /// Each node's load then.
+    /// Each node's load at that time.
     pub loads: Vec<f64>,
     /// The nodes of the cloud, which have no part in the balance.
     rented: std::ops::Range<usize>,
-    /// The most alive on one node, at any time.
+    /// The most sandboxes that were ever alive on one node.
     pub on_one_node: u64,
-    /// In the order of the scenario's node groups.
+    /// Each node group's peak, in the order of the scenario.
     pub groups: Vec<GroupPeak>,
 }
 
-/// The most that a node group ever had reserved, as shares of what it may. Each has its own time.
+/// A node group's peak reservations, as shares of its capacity. They need not have coincided.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GroupPeak {
     pub cpu: f64,
@@ -31,7 +31,7 @@ pub struct GroupPeak {
     pub sandboxes: f64,
 }
 
-pub(super) struct Balance {
+pub(super) struct LoadRecorder {
     peak: Peak,
     alive: u64,
     nodes: Vec<Node>,
@@ -49,7 +49,7 @@ pub(super) struct Balance {
 struct Node {
     group: u32,
     sandboxes: u64,
-    /// How many of those are members of a pool that nobody has borrowed.
+    /// How many of the node's sandboxes are pool members that nobody has borrowed.
     spare: u64,
     load: f64,
 }
@@ -62,7 +62,7 @@ struct Group {
 }
 
 impl GroupPeak {
-    /// The resource that came nearest to its limit, and how near.
+    /// Returns the resource that came nearest to its limit, and the share that it reached.
     pub fn tightest(&self) -> (&'static str, f64) {
         let others =
             [("reserved memory", self.memory), ("the number of sandboxes", self.sandboxes)];
@@ -79,7 +79,7 @@ impl GroupPeak {
 }
 
 impl Peak {
-    /// The fullest node's load over the mean.
+    /// Returns the fullest node's load divided by the mean load.
     pub fn imbalance(&self) -> Option<f64> {
         let own = || self.loads[..self.rented.start].iter().chain(&self.loads[self.rented.end..]);
         let most = own().copied().fold(0.0, f64::max);
@@ -88,7 +88,7 @@ impl Peak {
     }
 }
 
-impl Balance {
+impl LoadRecorder {
     pub fn new(scenario: &Scenario) -> Self {
         let count = scenario.node_count();
         let nodes = (0..).zip(&scenario.nodes).flat_map(|(group, nodes)| {
@@ -138,7 +138,7 @@ impl Balance {
         self.changed.insert(id);
     }
 
-    /// A node has this many more members that are not lent, and so count as no sandbox.
+    /// Changes a node's number of pool members that are not lent. They do not count as sandboxes.
     pub fn spare(&mut self, now: Time, id: NodeId, by: i64) {
         self.reach(now);
         self.nodes[id.index()].spare = self.nodes[id.index()].spare.wrapping_add_signed(by);
@@ -146,7 +146,7 @@ impl Balance {
         self.changed.insert(id);
     }
 
-    /// Forgets every peak so far: what the nodes hold `now` is the first.
+    /// Forgets the peaks so far, and starts again from what the nodes hold `now`.
     pub fn restart(&mut self, now: Time) {
         (self.peak.alive, self.peak.on_one_node, self.instant) = (0, 0, now);
         self.peak.loads.fill(0.0);
@@ -154,7 +154,7 @@ impl Balance {
         (0..self.nodes.len() as u32).for_each(|node| _ = self.changed.insert(NodeId(node)));
     }
 
-    /// The lowest, the median and the highest load of any node now.
+    /// Returns the lowest, the median and the highest load of any node.
     pub fn loads(&self) -> [f64; 3] {
         let nodes = (self.nodes.len() - self.peak.rented.len()) as u32;
         [1, nodes.div_ceil(2), nodes].map(|rank| {

@@ -2,13 +2,24 @@
 
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
+use serde::{Deserialize, Serialize};
 
-use crate::summary::Cost;
 use crate::words;
+
+/// Costs in the currency of the node groups' prices. They are null if no group has a price.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    /// The price of all the cluster's own nodes. It is for an hour if prices are by time.
+    pub cluster: Option<f64>,
+    /// The cost of those nodes over the run, plus that of the cloud. It needs prices by time.
+    pub run: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud: Option<f64>,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Prices {
-    /// For each node group, the price of one node; for an hour, if prices are by time.
+    /// The price of one node of each group. It is for an hour if prices are by time.
     pub each: Vec<Option<f64>>,
     pub terms: Terms,
 }
@@ -22,8 +33,8 @@ pub struct Terms {
 }
 
 impl Prices {
-    /// The cost of the groups that have a price, for a run that ends at `end` and rents nodes for
-    /// this many hours.
+    /// Returns the cost of the groups that have a price, for a run that ends at `end` and rents
+    /// nodes for this many hours.
     pub fn of_run(&self, scenario: &Scenario, end: Time, rented_hours: f64) -> Cost {
         let cloud =
             scenario.cloud.as_ref().and_then(|cloud| Some(self.each[cloud.group]? * rented_hours));
@@ -35,7 +46,7 @@ impl Prices {
         Cost { cluster, run: run.into_iter().chain(cloud).reduce(|own, cloud| own + cloud), cloud }
     }
 
-    /// A price as a person reads it: `$1,200`, `3.50 an hour`.
+    /// Writes a price as a person reads it: `$1,200`, `3.50 an hour`.
     pub fn price(&self, amount: f64) -> String {
         self.money(amount) + if self.terms.is_by_time { " an hour" } else { "" }
     }

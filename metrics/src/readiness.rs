@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// The mean seconds that a sandbox spent on each part of becoming ready.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Parts {
-    /// Until a node admitted it.
+    /// The queue lasts until a node admits the sandbox.
     pub queue: f64,
     pub start_slot: f64,
     #[serde(default)]
@@ -15,12 +15,12 @@ pub struct Parts {
     pub cpu: f64,
     pub lock: f64,
     pub wait: f64,
-    /// How much of `cpu`, and of `lock`, was lost to others, where the world could tell.
+    /// The parts of `cpu` and of `lock` that were lost to other sandboxes, if the world can tell.
     #[serde(skip)]
     pub contention: Option<[f64; 2]>,
 }
 
-/// What took the most of some sandboxes' time to ready.
+/// A cause of delay before a sandbox is ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Queue,
@@ -34,19 +34,19 @@ pub enum Cause {
     Create,
 }
 
-/// The parts, summed in bands of the total time that are 3% wide or less.
+/// Sums the parts of the time to ready in bins of the total time, which are at most 3% wide.
 #[derive(Clone, Debug, Default)]
 pub struct Readiness(Vec<Band>);
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Band {
     count: u64,
-    /// The six parts, then the two of contention, which are NaN if any was unknown.
+    /// Sums the six parts, then the two kinds of contention, which are NaN if any was unknown.
     sums: [f64; 8],
 }
 
 impl Parts {
-    /// Each part's name in prose, and its seconds, in the order that they are paid.
+    /// Returns each part's name in prose and its seconds, in the order in which the parts pass.
     pub fn named(&self) -> [(&'static str, f64); 6] {
         let Self { queue, start_slot, image, cpu, lock, wait, .. } = *self;
         [
@@ -59,7 +59,7 @@ impl Parts {
         ]
     }
 
-    /// The time to ready by cause, in the order of [`Cause`].
+    /// Splits the time to ready by cause, in the order of [`Cause`].
     pub fn causes(&self) -> [(Cause, f64); 7] {
         use Cause::*;
         let Parts { queue, start_slot, image, cpu, lock, wait, contention } = *self;
@@ -73,7 +73,7 @@ impl Parts {
         [Queue, StartSlots, Image, Cores, Lock, OwnCost, Create].map(|c| (c, seconds[c as usize]))
     }
 
-    /// The largest of the waits for other sandboxes, unless they are all next to nothing.
+    /// Returns the longest wait for other sandboxes, unless each is under 2% of the total.
     pub fn worst_wait(&self) -> Option<Cause> {
         let waits = &self.causes()[..Cause::OwnCost as usize];
         waits
@@ -125,7 +125,7 @@ impl Readiness {
             .for_each(|(sum, part)| *sum += part);
     }
 
-    /// The means over the slowest `share` of the sandboxes that became ready, if any did.
+    /// Returns the means over the slowest `share` of the sandboxes that became ready, if any did.
     pub fn slowest(&self, share: f64) -> Option<Parts> {
         let wanted = (self.0.iter().map(|band| band.count).sum::<u64>() as f64 * share).ceil();
         let (mut left, mut sums) = (wanted, [0.0; 8]);

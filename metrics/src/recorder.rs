@@ -9,25 +9,31 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Span, Time};
 use sandtable_model::usage::Usage;
 
-use super::account::{Account, Gauge};
-use super::activity::Books;
-use super::balance::Balance;
-use super::goals::{self, Lateness};
-use super::stocks::{Stocks, Traffic};
-use super::stuck::{self, Stuck};
-use super::summary::{Cpu, CreateRate, Nodes, Percentiles, Placement, Warmup};
-use super::timeline::{Chronicle, Level};
-use super::utilisation::{Used, Utilisation};
-use super::{Goal, Prices, Readiness, Results, Summary, Tally, warnings};
+use crate::activity::ActivityRecorder;
+use crate::balance::LoadRecorder;
+use crate::gauge::Gauge;
+use crate::goals::Goal;
+use crate::prices::Prices;
+use crate::readiness::Readiness;
+use crate::resources::{ResourceRecorder, Traffic};
+use crate::results::Results;
+use crate::stuck::{self, Stuck};
+use crate::summary::{Cpu, CreateRate, Nodes, Percentiles, Placement, Summary, Warmup};
+use crate::tally::Tally;
+use crate::timeline::{Level, TimelineRecorder};
+use crate::utilisation::{Used, Utilisation};
+use crate::verdicts::{self, Cohort};
+use crate::warnings;
+use crate::workload::WorkloadStats;
 
 pub struct Recorder {
-    workloads: Vec<Account>,
-    chronicle: Chronicle,
-    balance: Balance,
+    workloads: Vec<WorkloadStats>,
+    timeline: TimelineRecorder,
+    loads: LoadRecorder,
     readiness: Readiness,
-    stocks: Stocks,
-    /// Unless the scenario is plain.
-    books: Option<Box<Books>>,
+    resources: ResourceRecorder,
+    /// This is `None` if the scenario has no jobs, pools, events or the like.
+    activity: Option<Box<ActivityRecorder>>,
     unanswered: u64,
     is_halted: bool,
     stuck: Vec<Stuck>,
@@ -52,7 +58,7 @@ pub struct Recorder {
     warmup: Warmup,
     is_warm: bool,
     used_in_warmup: Used,
-    /// The end of the timeline's row or of the warm-up, so that each fact costs one comparison.
+    /// The next end of a timeline row or of the warm-up. Keeping the earlier saves a comparison.
     next_boundary: Time,
 }
 
@@ -62,15 +68,15 @@ impl Observer for Recorder {
         if now >= self.next_boundary {
             self.cross_boundary(now);
         }
-        if Books::needs(fact)
-            && let Some(books) = &mut self.books
+        if ActivityRecorder::needs(fact)
+            && let Some(activity) = &mut self.activity
         {
-            books.observe(now, fact, &mut self.chronicle);
+            activity.observe(now, fact, &mut self.timeline);
         }
         match fact {
             Fact::Moved { sandbox, from, to } => {
-                self.chronicle.change(now, from as usize, -1);
-                self.chronicle.change(now, to as usize, 1);
+                self.timeline.change(now, from as usize, -1);
+                self.timeline.change(now, to as usize, 1);
                 if let (Some(node), true) = (sandbox.node, [from, to].contains(&State::Creating)) {
                     self.creating[node.index()]
                         .change(now, if to == State::Creating { 1 } else { -1 });
@@ -90,8 +96,8 @@ impl Observer for Recorder {
                 self.abandoned += u64::from(issued >= self.measured_from)
             }
             Fact::Cpu { busy, runnable, .. } => {
-                self.chronicle.change(now, Level::BusyCores as usize, busy.into());
-                self.chronicle.change(now, Level::RunnableThreads as usize, runnable.into());
+                self.timeline.change(now, Level::BusyCores as usize, busy.into());
+                self.timeline.change(now, Level::RunnableThreads as usize, runnable.into());
             }
             Fact::Worked(work, _) => self.work += u128::from(work.0),
             Fact::Arrived(sandbox) => {
@@ -99,14 +105,14 @@ impl Observer for Recorder {
                     true => &mut self.workloads[sandbox.workload.index()].sandboxes.requested,
                     false => &mut self.warmup.requested,
                 } += 1;
-                self.chronicle.change(now, State::Queued as usize, 1);
-                self.chronicle.row.arrivals += 1;
+                self.timeline.change(now, State::Queued as usize, 1);
+                self.timeline.row.arrivals += 1;
             }
             Fact::Created { sandbox, image, phases } => self.created(now, sandbox, image, phases),
             Fact::Stock { stock, by, .. } => {
-                self.chronicle.change(now, Level::of(stock), by.into());
+                self.timeline.change(now, Level::of(stock), by.into());
                 if Stock::RESIDENT.contains(&stock) {
-                    self.stocks.change_resident(now, by);
+                    self.resources.change_resident(now, by);
                 }
             }
             Fact::Transfer { transfer, has_ended: true, .. } => Traffic::of(transfer)
@@ -123,8 +129,8 @@ impl Observer for Recorder {
             Fact::Halted => {
                 self.is_halted = true;
                 self.cut_off = [State::Queued, State::Admitted, State::Creating]
-                    .map(|state| self.chronicle.level(state));
-                let alive = self.workloads.iter_mut().map(|account| &mut account.alive);
+                    .map(|state| self.timeline.level(state));
+                let alive = self.workloads.iter_mut().map(|stats| &mut stats.alive);
                 alive.chain(&mut self.creating).for_each(Gauge::close_instant);
             }
             _ => {}
@@ -134,17 +140,17 @@ impl Observer for Recorder {
 
 impl Recorder {
     pub fn new(scenario: &Scenario, warmup: Span) -> Self {
-        let account = |name: &str| Account {
+        let stats = |name: &str| WorkloadStats {
             hash: Stream::named(0, &["digest", name]),
-            ..Account::default()
+            ..WorkloadStats::default()
         };
         Self {
-            workloads: scenario.workloads.iter().map(|workload| account(&workload.name)).collect(),
-            chronicle: Chronicle::new(),
-            balance: Balance::new(scenario),
+            workloads: scenario.workloads.iter().map(|workload| stats(&workload.name)).collect(),
+            timeline: TimelineRecorder::new(),
+            loads: LoadRecorder::new(scenario),
             readiness: Readiness::default(),
-            stocks: Stocks::default(),
-            books: Books::new(scenario, Time::ZERO + warmup).map(Box::new),
+            resources: ResourceRecorder::default(),
+            activity: ActivityRecorder::new(scenario, Time::ZERO + warmup).map(Box::new),
             unanswered: 0,
             is_halted: false,
             stuck: Vec::new(),
@@ -168,12 +174,12 @@ impl Recorder {
         }
     }
 
-    /// How many sandboxes have been asked for so far, and how many have ended.
+    /// Returns how many sandboxes have been requested so far, and how many have ended.
     pub fn progress(&self) -> (u64, u64) {
-        (self.chronicle.requested(), self.chronicle.level(State::Ended))
+        (self.timeline.requested(), self.timeline.level(State::Ended))
     }
 
-    /// The results of a run that is over. `world` is where it ran.
+    /// Returns the results of a run that is over. `world` names where it ran.
     pub fn finish(
         mut self,
         scenario: &Scenario,
@@ -185,18 +191,17 @@ impl Recorder {
             self.end_warmup();
         }
         self.exec_slowdown.add_many(1_000_000_000, self.unslowed);
-        let mut all = Account::default();
-        self.workloads.iter().for_each(|account| all.merge(account));
+        let mut all = WorkloadStats::default();
+        self.workloads.iter().for_each(|stats| all.merge(stats));
         // The nodes are held until the last trainer has trained on its last batch.
-        let end =
-            self.books.iter().map(|books| books.trained_until()).fold(all.last_end, Time::max);
-        let used = Used::until(end.max(self.measured_from), &self.chronicle);
-        let timeline = self.chronicle.finish(end, self.balance.loads());
-        let peak = self.balance.finish();
+        let end = self.activity.iter().map(|it| it.trained_until()).fold(all.last_end, Time::max);
+        let used = Used::until(end.max(self.measured_from), &self.timeline);
+        let timeline = self.timeline.finish(end, self.loads.loads());
+        let peak = self.loads.finish();
         all.alive.peak = peak.alive;
         let named =
             || scenario.workloads.iter().map(|workload| &workload.name).zip(&self.workloads);
-        let rented_hours = self.books.as_ref().map_or(0.0, |books| books.rented_hours(end));
+        let rented_hours = self.activity.as_ref().map_or(0.0, |it| it.rented_hours(end));
         let cost = prices.of_run(scenario, end, rented_hours);
         let cost_of = |workload: usize| {
             let share = match all.reserved_time {
@@ -206,20 +211,20 @@ impl Recorder {
             Some(cost.run? * share)
         };
         let mut activity =
-            self.books.as_ref().map(|books| books.figures(end, cost_of)).unwrap_or_default();
+            self.activity.as_ref().map(|it| it.figures(end, cost_of)).unwrap_or_default();
         activity
             .pauses
             .iter_mut()
-            .for_each(|pauses| pauses.swapped_bytes = self.stocks.moved(Traffic::Swapped));
+            .for_each(|pauses| pauses.swapped_bytes = self.resources.moved(Traffic::Swapped));
         activity
             .forks
             .iter_mut()
-            .for_each(|forks| forks.copied_bytes = self.stocks.moved(Traffic::Copied));
+            .for_each(|forks| forks.copied_bytes = self.resources.moved(Traffic::Copied));
         let own_s = (end - self.measured_from).seconds();
         let rented_s = activity.cloud.as_ref().map_or(0.0, |cloud| cloud.node_hours * 3600.0);
         let utilisation = used.since(self.used_in_warmup, scenario, own_s, rented_s);
         let busy_cpu_share = utilisation.busy_cpu_share.filter(|_| world == "sim");
-        let (memory, storage) = self.stocks.finish(end);
+        let (memory, storage) = self.resources.finish(end);
         let mut summary = Summary {
             memory,
             storage,
@@ -250,22 +255,17 @@ impl Recorder {
             activity,
             warmup: (self.measured_from > Time::ZERO).then_some(self.warmup),
             percentiles: Percentiles::of(&all.time_to_ready, &all.exec),
-            workloads: named().map(|(name, account)| (name.clone(), account.figures())).collect(),
+            workloads: named().map(|(name, stats)| (name.clone(), stats.figures())).collect(),
             ..Summary::default()
         };
-        let of_events = self.books.iter().flat_map(|books| books.accounts_of_events());
-        let of_events = of_events.map(|(event, id, account)| {
-            (Some(event), &scenario.workloads[id.index()].name, account)
-        });
-        let lateness =
-            named().map(|(workload, account)| (None, workload, account)).chain(of_events);
-        let lateness = lateness.map(
-            |(event, workload, Account { time_to_ready, still_waiting, never_ready, .. })| {
-                Lateness { event, workload, time_to_ready, still_waiting, never_ready }
-            },
-        );
+        let of_events = self.activity.iter().flat_map(|it| it.stats_of_events());
+        let of_events = of_events
+            .map(|(event, id, stats)| (Some(event), &scenario.workloads[id.index()].name, stats));
+        let cohorts = named().map(|(name, stats)| (None, name, stats)).chain(of_events);
+        let cohorts: Vec<_> =
+            cohorts.map(|(event, workload, stats)| Cohort { event, workload, stats }).collect();
         let is_stuck = scenario.duration.is_none();
-        summary.goals = goals::judge(goals, &summary, &lateness.collect::<Vec<_>>(), is_stuck);
+        summary.goals = verdicts::judge(goals, &summary, &cohorts, is_stuck);
         summary.goals_met =
             (!goals.is_empty()).then(|| summary.goals.iter().all(|verdict| verdict.met));
         let mut results = Results {
@@ -273,14 +273,14 @@ impl Recorder {
             timeline,
             readiness: self.readiness,
             peak,
-            lacked_a_node: self.workloads.iter().map(|account| account.lacked_a_node).collect(),
+            lacked_a_node: self.workloads.iter().map(|stats| stats.lacked_a_node).collect(),
             cut_off: self.cut_off,
             time_to_ready: all.time_to_ready,
             time_to_first_result: self.time_to_first_result,
             exec: all.exec,
             exec_slowdown: self.exec_slowdown,
             abandoned: self.abandoned,
-            episodes: self.books.map(|books| books.episodes(end)).unwrap_or_default(),
+            event_windows: self.activity.map(|it| it.event_windows(end)).unwrap_or_default(),
         };
         results.summary.warnings = warnings::of(&results, stuck::describe(scenario, &self.stuck));
         results
@@ -288,22 +288,22 @@ impl Recorder {
 
     #[cold]
     fn cross_boundary(&mut self, now: Time) {
-        self.chronicle.advance(now, self.balance.loads());
+        self.timeline.advance(now, self.loads.loads());
         if !self.is_warm && now >= self.measured_from {
             self.end_warmup();
         }
         let warm_at = if self.is_warm { Time::NEVER } else { self.measured_from };
-        self.next_boundary = self.chronicle.end.min(warm_at);
+        self.next_boundary = self.timeline.end.min(warm_at);
     }
 
     /// Starts the peaks and the totals afresh.
     fn end_warmup(&mut self) {
         (self.is_warm, self.work, self.refusals, self.unanswered) = (true, 0, 0, 0);
         (self.second, self.busiest_second) = ((0, 0), 0);
-        self.used_in_warmup = Used::until(self.measured_from, &self.chronicle);
-        self.balance.restart(self.measured_from);
-        self.stocks.restart(self.measured_from);
-        let alive = self.workloads.iter_mut().map(|account| &mut account.alive);
+        self.used_in_warmup = Used::until(self.measured_from, &self.timeline);
+        self.loads.restart(self.measured_from);
+        self.resources.restart(self.measured_from);
+        let alive = self.workloads.iter_mut().map(|stats| &mut stats.alive);
         alive.chain(&mut self.creating).for_each(|gauge| gauge.restart(self.measured_from));
     }
 
@@ -315,14 +315,14 @@ impl Recorder {
         issued: Time,
         alone: Span,
     ) {
-        let account = &mut self.workloads[sandbox.workload.index()];
-        self.digest = self.digest.wrapping_add(account.hash_of([sandbox.index, now.0]));
-        self.chronicle.row.commands += 1;
+        let stats = &mut self.workloads[sandbox.workload.index()];
+        self.digest = self.digest.wrapping_add(stats.hash_of([sandbox.index, now.0]));
+        self.timeline.row.commands += 1;
         if issued < self.measured_from {
             return;
         }
         let took = now - issued;
-        account.exec.add(took.0);
+        stats.exec.add(took.0);
         // A command that should take no time and takes some has no ratio.
         if took == alone {
             self.unslowed += 1;
@@ -349,52 +349,52 @@ impl Recorder {
         let second = now.0 / Span::SECOND.0;
         self.second = (second, if self.second.0 == second { self.second.1 + 1 } else { 1 });
         self.busiest_second = self.busiest_second.max(self.second.1);
-        self.chronicle.row.add_create(now - arrival, self.second.1);
+        self.timeline.row.add_create(now - arrival, self.second.1);
     }
 
     #[inline]
     fn moved(&mut self, traffic: Traffic, bytes: Bytes) {
-        self.stocks.add(traffic, bytes);
-        self.chronicle.row.moved[traffic as usize] += bytes;
+        self.resources.add(traffic, bytes);
+        self.timeline.row.moved[traffic as usize] += bytes;
     }
 
     #[inline(never)]
     fn member(&mut self, now: Time, node: Option<NodeId>, from: State, to: State) {
-        // A halt frees no reservation, so its members still take theirs.
+        // The end of a run frees no reservation, so a pool's members stay on their nodes.
         let Some(node) = node.filter(|_| !self.is_halted) else { return };
         let change = |is: fn(State) -> bool| i64::from(is(to)) - i64::from(is(from));
-        self.balance.spare(now, node, change(|state| state.is_alive() && state != State::Lent));
+        self.loads.spare(now, node, change(|state| state.is_alive() && state != State::Lent));
         self.creating[node.index()].change(now, change(|state| state == State::Creating));
     }
 
     fn held(&mut self, now: Time, node: NodeId, before: Usage, after: Usage) {
         let change = |before: u64, after: u64| i128::from(after) - i128::from(before);
-        self.chronicle.change(now, Level::ReservedCpu as usize, change(before.cpu.0, after.cpu.0));
-        self.chronicle.change(
+        self.timeline.change(now, Level::ReservedCpu as usize, change(before.cpu.0, after.cpu.0));
+        self.timeline.change(
             now,
             Level::ReservedMemory as usize,
             change(before.memory.0, after.memory.0),
         );
-        self.balance.held(now, node, before, after);
+        self.loads.held(now, node, before, after);
     }
 
     fn ended(&mut self, now: Time, sandbox: Subject<'_>, from: State) {
-        let (account, life) = (&mut self.workloads[sandbox.workload.index()], sandbox.life);
+        let (stats, life) = (&mut self.workloads[sandbox.workload.index()], sandbox.life);
         if from.is_alive() {
-            account.alive.change(now, -1);
+            stats.alive.change(now, -1);
         }
-        account.last_end = now;
+        stats.last_end = now;
         if let Some(admitted) = life.reached(State::Admitted) {
             let held = now - admitted.max(self.measured_from);
-            account.sandbox_time += u128::from(held.0);
-            account.reserved_time += held.0 as f64 * life.cpu.0 as f64;
+            stats.sandbox_time += u128::from(held.0);
+            stats.reserved_time += held.0 as f64 * life.cpu.0 as f64;
         }
         let is_lost = life.outcome.is_lost();
-        self.chronicle.row.lost += u64::from(is_lost);
+        self.timeline.row.lost += u64::from(is_lost);
         if life.arrival < self.measured_from {
             self.warmup.lost += u64::from(is_lost);
         } else {
-            account.close(now, life);
+            stats.close(now, life);
             let began =
                 life.reached(State::Stopping).filter(|_| life.outcome != Outcome::Unfinished);
             began.inspect(|began| self.stop.add((now - *began).0));
@@ -405,6 +405,6 @@ impl Recorder {
             .map_or(u64::from(life.outcome == Outcome::Completed), |reason| 2 + reason as u64);
         let story =
             [sandbox.index, node, life.arrival.0, ready.unwrap_or(Time::NEVER).0, now.0, outcome];
-        self.digest = self.digest.wrapping_add(account.hash_of(story));
+        self.digest = self.digest.wrapping_add(stats.hash_of(story));
     }
 }

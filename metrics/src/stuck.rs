@@ -6,7 +6,7 @@ use sandtable_model::scenario::Scenario;
 
 use crate::words;
 
-/// So many of a workload's sandboxes wait for this.
+/// A workload, how many of its sandboxes are stuck, and what they wait for.
 pub(super) type Stuck = (WorkloadId, u64, Blocker);
 
 const MOST_LISTED: usize = 3;

@@ -9,9 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strum::VariantArray;
 
-use super::activity::Books;
-use super::utilisation::Utilisation;
-use super::{Activity, Parts, Spread, StepParts, Tally, Verdict, Warning};
+use crate::activity::{Activity, ActivityRecorder, StepParts};
+use crate::goals::Verdict;
+use crate::prices::Cost;
+use crate::readiness::Parts;
+use crate::resources::{Memory, Storage};
+use crate::tally::{Spread, Tally};
+use crate::utilisation::Utilisation;
+use crate::workload::WorkloadSummary;
 
 /// The figures of one run. Each has a dotted name, the same as in `summary.json` and in `[goals]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,8 +26,8 @@ pub struct Summary {
     pub seed: u64,
     pub digest: String,
     #[serde(flatten)]
-    pub all: Figures,
-    /// `makespan_s`, or the end of the last training if that is later.
+    pub all: WorkloadSummary,
+    /// This is `makespan_s`, or the end of the last training if that is later.
     #[serde(default)]
     pub length_s: f64,
     #[serde(default)]
@@ -41,7 +46,7 @@ pub struct Summary {
     pub storage: Storage,
     #[serde(default)]
     pub cost: Cost,
-    pub workloads: BTreeMap<String, Figures>,
+    pub workloads: BTreeMap<String, WorkloadSummary>,
     #[serde(flatten)]
     pub activity: Activity,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -64,29 +69,26 @@ pub struct Warmup {
     pub lost: u64,
 }
 
-/// In the currency of the node groups' prices. Null where none has one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cost {
-    /// Of the cluster's own nodes together; for an hour, if prices are by time.
-    pub cluster: Option<f64>,
-    /// Of those for the length of the run and of the cloud, if prices are by time.
-    pub run: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cloud: Option<f64>,
+/// Something that makes the figures less sound than they look.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    /// The kind is a fixed word for programs to match. A later release may add kinds.
+    pub kind: String,
+    pub message: String,
 }
 
-/// What only a real run has.
+/// The figures that only a real run has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Real {
     /// How late the coordinator was for its timers.
     pub lag_s: Spread,
-    /// Of the time that the nodes' CPUs had work, what a hypervisor gave to others.
+    /// The share of the CPUs' working time that a hypervisor gave to other guests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stolen_share: Option<f64>,
     /// Why the run was cut short, if it was.
     pub cut_short: Option<Reason>,
     pub host: String,
-    /// For each host of a hosts file.
+    /// Has an entry for each host of a hosts file.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hosts: BTreeMap<String, HostFigures>,
 }
@@ -94,45 +96,17 @@ pub struct Real {
 /// Two latencies in enough detail to draw them. A list is empty if its count is 0.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Percentiles {
-    /// In percent.
+    /// The percentiles that the lists give, from 0 to 100.
     pub at: Vec<f64>,
     pub time_to_ready_s: Vec<f64>,
     pub exec_s: Vec<f64>,
-}
-
-/// What is given both for the whole run and for each workload.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
-    pub makespan_s: f64,
-    pub sandboxes: Sandboxes,
-    pub reasons: BTreeMap<Reason, u64>,
-    pub time_to_ready_s: Spread,
-    pub exec_s: Spread,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sandboxes {
-    pub requested: u64,
-    pub completed: u64,
-    pub rejected: u64,
-    pub failed: u64,
-    pub expired: u64,
-    pub unfinished: u64,
-    pub rejected_share: Option<f64>,
-    pub failed_share: Option<f64>,
-    pub unfinished_share: Option<f64>,
-    #[serde(default)]
-    pub not_completed_share: Option<f64>,
-    #[serde(default)]
-    pub never_ready_share: Option<f64>,
-    pub peak_alive: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     pub refusals: u64,
     pub imbalance: Option<f64>,
-    /// Only where there are events.
+    /// This figure exists only if the scenario has events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unanswered: Option<u64>,
 }
@@ -151,26 +125,6 @@ pub struct Cpu {
 pub struct Nodes {
     pub peak_sandboxes: u64,
     pub peak_creates: u64,
-}
-
-/// Resident memory, over the whole cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
-    pub peak_bytes: u64,
-    pub byte_seconds: f64,
-    #[serde(default)]
-    pub reclaimed_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Storage {
-    pub fetched_bytes: u64,
-    pub written_bytes: u64,
-    pub peer_bytes: u64,
-    pub uploaded_bytes: u64,
-    pub evicted_bytes: u64,
-    pub not_kept_bytes: u64,
 }
 
 impl Percentiles {
@@ -199,39 +153,39 @@ impl Summary {
     /// The version of `summary.json`.
     pub const FORMAT: u32 = 1;
 
-    /// The figure with this name, such as `time_to_ready_s.p99`, unless it is null or unknown.
-    /// A reason that never occurred is 0.
+    /// Returns the figure with this name, such as `time_to_ready_s.p99`, unless it is null or
+    /// unknown. A reason that never occurred is 0.
     pub fn figure(&self, name: &str) -> Option<f64> {
         self.find(name).flatten()
     }
 
-    /// A hash over every sandbox's node, times and outcome.
+    /// Returns a hash over every sandbox's node, times and outcome.
     pub fn digest(&self) -> &str {
         &self.digest
     }
 
-    /// Whether every goal was met, if the scenario has any.
+    /// Returns whether every goal was met, if the scenario has any.
     pub fn goals_met(&self) -> Option<bool> {
         self.goals_met
     }
 
-    /// What makes the figures less sound than they look: one sentence each.
+    /// Returns a sentence for each thing that makes the figures less sound than they look.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         self.warnings.iter().map(|warning| warning.message.as_str())
     }
 
-    /// The text of `summary.json`.
+    /// Returns the text of `summary.json`.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("every key of a summary is text") + "\n"
     }
 
-    /// Why a real run ended before its work did, if it did.
+    /// Returns why a real run ended before its work did, if it did.
     pub fn cut_short(&self) -> Option<Reason> {
         self.real.as_ref()?.cut_short
     }
 
-    /// The figure with this name if the summary has it, null or not. It takes the same time however
-    /// many workloads, pools and so on there are.
+    /// Returns the figure with this name if the summary has it, null or not. The time that this
+    /// takes does not grow with the number of workloads, pools and so on.
     pub fn find(&self, name: &str) -> Option<Option<f64>> {
         let (mut figures, (table, rest)) = (Named::new(), name.split_once('.').unwrap_or_default());
         // The name of a workload may hold dots, and a figure's own name has one at most.
@@ -241,7 +195,7 @@ impl Summary {
         figures.remove(name).or_else(|| self.figures_of_run().remove(name))
     }
 
-    /// Every figure by name; a null one is `None`.
+    /// Returns every figure by its name. A null figure is `None`.
     pub fn figures(&self) -> Named {
         let (mut figures, activity) = (self.figures_of_run(), &self.activity);
         let tables: [(&str, Vec<&String>); 5] = [
@@ -257,16 +211,17 @@ impl Summary {
         figures
     }
 
-    /// The names of the figures that a run of `scenario` has.
+    /// Returns the names of the figures that a run of `scenario` has.
     pub fn figure_names(scenario: &Scenario) -> BTreeSet<String> {
         Self::blank(scenario).figures().into_keys().collect()
     }
 
-    /// A summary that has the figures of a run of `scenario`, with no meaningful values.
+    /// Returns a summary that has the figures of a run of `scenario`, with no meaningful values.
     pub fn blank(scenario: &Scenario) -> Self {
-        let workloads = scenario.workloads.iter().map(|w| (w.name.clone(), Figures::default()));
-        let activity = Books::new(scenario, Time::ZERO)
-            .map(|books| books.figures(Time::ZERO, |_| None))
+        let workloads =
+            scenario.workloads.iter().map(|w| (w.name.clone(), WorkloadSummary::default()));
+        let activity = ActivityRecorder::new(scenario, Time::ZERO)
+            .map(|recorder| recorder.figures(Time::ZERO, |_| None))
             .unwrap_or_default();
         let placement = Placement {
             unanswered: (!scenario.incidents.is_empty()).then_some(0),
@@ -276,7 +231,7 @@ impl Summary {
         Self { workloads: workloads.collect(), activity, placement, cost, ..Self::default() }
     }
 
-    /// The figures that belong to no workload, job, pool, project or event.
+    /// Returns the figures that belong to no workload, job, pool, project or event.
     fn figures_of_run(&self) -> Named {
         let Activity { waste, retries, forks, pauses, cloud, .. } = &self.activity;
         let [world, digest] = Default::default();
@@ -331,7 +286,7 @@ impl Summary {
 /// Figures by their dotted names.
 type Named = BTreeMap<String, Option<f64>>;
 
-/// A reason that never occurred has a count of 0.
+/// Adds a count of 0 for each reason that never occurred.
 fn add_reasons(prefix: &str, figures: &mut Named) {
     for reason in Reason::VARIANTS {
         figures.entry(format!("{prefix}reasons.{}", reason.name())).or_insert(Some(0.0));

@@ -1,10 +1,11 @@
-//! Many values in little room: an exact count, mean and maximum, and percentiles within 0.1%.
+//! Summarises many values in little memory, with percentiles that are within 0.1%.
 
 use serde::{Deserialize, Serialize};
 
-use super::histogram::Histogram;
+use crate::histogram::Histogram;
 
-/// Values in billionths: nanoseconds, or a ratio times 10^9. They are read back in whole units.
+/// A collection of values. They are added in billionths, such as nanoseconds, and are read back in
+/// whole units, such as seconds.
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     /// Values that are not in the histogram yet. A small tally never makes one, which keeps its
@@ -58,7 +59,7 @@ impl Tally {
         self.spread_with_infinite(0)
     }
 
-    /// The spread as if there were also `infinite` values larger than any other.
+    /// Returns the spread as if this many `infinite` values had been added too.
     pub fn spread_with_infinite(&self, infinite: u64) -> Spread {
         let count = self.count() + infinite;
         if count == 0 {
@@ -82,7 +83,7 @@ impl Tally {
         }
     }
 
-    /// The nearest-rank value for each share between 0 and 1. Empty if the tally is.
+    /// Returns the nearest-rank value for each share between 0 and 1, or nothing for an empty tally.
     pub fn quantiles(&self, shares: impl IntoIterator<Item = f64>) -> Vec<f64> {
         let (ranked, count) = (self.ranked(), self.count());
         let rank = |share: f64| {

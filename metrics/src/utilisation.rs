@@ -5,31 +5,31 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use serde::{Deserialize, Serialize};
 
-use super::timeline::{Chronicle, Level};
+use crate::timeline::{Level, TimelineRecorder};
 
-/// Each is null where some node has no limit on it.
+/// Mean shares of the cluster's capacity. A share is null if some node has no limit on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Utilisation {
-    /// Of the nodes' cores. A real world does not tell of its cores.
+    /// This is null in a real run, which does not report the use of its cores.
     pub busy_cpu_share: Option<f64>,
-    /// Of what may be reserved, overcommit included.
+    /// Reservations are shares of what may be reserved, overcommit included.
     pub reserved_cpu_share: Option<f64>,
     pub reserved_memory_share: Option<f64>,
 }
 
-/// The integrals of the three levels from time 0, in their units times seconds.
+/// The integrals from time 0 of busy cores, reserved CPU and reserved memory, in unit-seconds.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Used([f64; 3]);
 
 impl Used {
-    /// No level may have changed since `time`.
-    pub fn until(time: Time, chronicle: &Chronicle) -> Self {
+    /// Reads the integrals up to `time`. No level may have changed since then.
+    pub fn until(time: Time, timeline: &TimelineRecorder) -> Self {
         let levels = [Level::BusyCores, Level::ReservedCpu, Level::ReservedMemory];
-        Self(levels.map(|level| chronicle.integral(level, time)))
+        Self(levels.map(|level| timeline.integral(level, time)))
     }
 
-    /// What was used since `earlier`, over what the own nodes had for `own_s` and the cloud's for
-    /// `rented_s` node-seconds.
+    /// Returns the use since `earlier` as shares of the capacity. The cluster had its own nodes for
+    /// `own_s` seconds, and nodes of the cloud for `rented_s` node-seconds.
     pub fn since(
         self,
         earlier: Self,

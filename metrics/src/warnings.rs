@@ -1,17 +1,11 @@
-//! What makes a run's figures less sound than they look.
+//! Warns of whatever makes a run's figures less sound than they look.
 
 use sandtable_model::lifecycle::State;
-use serde::{Deserialize, Serialize};
 
-use super::{Results, Row};
+use crate::results::Results;
+use crate::summary::Warning;
+use crate::timeline::Row;
 use crate::words;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Warning {
-    /// For programs; a later release may add kinds.
-    pub kind: String,
-    pub message: String,
-}
 
 type Length = fn(&Row) -> f64;
 
@@ -46,7 +40,7 @@ fn warmup(results: &Results) -> Option<String> {
     })
 }
 
-/// Looks at the time in which sandboxes arrived, since any queue drains after that.
+/// Warns of a queue that grew for as long as sandboxes arrived. Any queue drains after that.
 fn queue_growing(results: &Results) -> Option<String> {
     let warm_at = results.summary.warmup.map_or(0.0, |warmup| warmup.length_s);
     let rows = &results.timeline.rows;
@@ -79,7 +73,7 @@ fn queue_growing(results: &Results) -> Option<String> {
 }
 
 fn expired(results: &Results) -> Option<String> {
-    let count = super::goals::expired_unnoticed(&results.summary);
+    let count = crate::verdicts::expired_unnoticed(&results.summary);
     (count > 0).then(|| {
         format!(
             "{} ({}) expired, and no goal counts that against the cluster. One on \
@@ -103,7 +97,7 @@ fn never_ready(results: &Results) -> Option<String> {
     })
 }
 
-/// Fewer than one in a thousand move p99 by under a tenth of a percentile.
+/// Warns if over one command in a thousand never finished. Fewer would hardly move the p99.
 fn abandoned_commands(results: &Results) -> Option<String> {
     let issued = results.abandoned + results.summary.all.exec_s.count;
     (results.abandoned * 1000 > issued).then(|| {
@@ -116,7 +110,7 @@ fn abandoned_commands(results: &Results) -> Option<String> {
     })
 }
 
-/// Looks at the two p99 that every report leads with, and at each percentile that has a goal.
+/// Warns of too few samples for the two p99 that reports lead with, or for a goal's percentile.
 fn few_samples(results: &Results) -> Option<String> {
     let summary = &results.summary;
     let mut names = vec!["time_to_ready_s.p99", "exec_s.p99"];

@@ -1,6 +1,6 @@
-//! Figures as a person reads them.
+//! Writes figures as a person reads them.
 
-/// A length of time to about three digits: `850 µs`, `1.25 s`, `12 min 30 s`, `2 h 5 min`.
+/// Writes a time to about three digits: `850 µs`, `1.25 s`, `12 min 30 s`, `2 h 5 min`.
 pub fn seconds(seconds: f64) -> String {
     let two = |small: f64, per: u64, large_unit: &str, small_unit: &str| {
         let total = (seconds / small).round() as u64;
@@ -21,7 +21,7 @@ pub fn seconds(seconds: f64) -> String {
     }
 }
 
-/// `1,234,567`.
+/// Writes a count with its thousands grouped: `1,234,567`.
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
     let mut groups: Vec<_> = digits.as_bytes().rchunks(3).map(String::from_utf8_lossy).collect();
@@ -29,17 +29,17 @@ pub fn count(count: u64) -> String {
     groups.join(",")
 }
 
-/// `1 node`, `160 nodes`, `3 sandboxes`.
+/// Writes a count with its noun: `1 node`, `160 nodes`, `3 sandboxes`.
 pub fn several(number: u64, noun: &str) -> String {
     with_noun(&count(number), noun)
 }
 
-/// Likewise for what need not be whole: `0.5 node hours`, `1 node hour`.
+/// Writes an amount that need not be whole with its noun: `0.5 node hours`, `1 node hour`.
 pub fn amount(value: f64, noun: &str) -> String {
     with_noun(&number(value), noun)
 }
 
-/// Three significant digits, or the whole part if that has more.
+/// Writes three significant digits, or the whole part if that has more.
 pub fn number(value: f64) -> String {
     if value >= 99.95 || value <= 0.0 {
         return count(value.round() as u64);
@@ -48,7 +48,7 @@ pub fn number(value: f64) -> String {
     format!("{value:.places$}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
-/// A share between 0 and 1 as a percentage. Only the whole is `100%`.
+/// Writes a share between 0 and 1 as a percentage. Only exactly 1 becomes `100%`.
 pub fn percent(share: f64) -> String {
     if (0.9995..1.0).contains(&share) {
         "over 99.9%".into()

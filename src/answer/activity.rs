@@ -1,21 +1,20 @@
-//! What retries, snapshots, pools, projects, the cloud and events came to, in a sentence each.
+//! Describes retries, snapshots, pools, projects, the cloud and events, in a sentence each.
 
 use crate::error::printable;
 use crate::results::{Spread, Summary};
 use crate::scenario::Scenario;
 use crate::words::{self, count, percent, several};
 
-/// Of each kind of named thing.
+/// At most this many events, this many pools and this many projects are described.
 const MOST: usize = 8;
 
-/// Each with a label of one word.
+/// Returns the sentences, each with a label of one word.
 pub fn activity(scenario: &Scenario, summary: &Summary) -> Vec<(&'static str, String)> {
     let (all, mut lines) = (&summary.activity, Vec::new());
+    let mut say = |label, sentence| lines.push((label, sentence));
     let name = |name: &str| printable(name, 60);
     for (event, it) in all.events.iter().take(MOST) {
-        let ready = spread(it.time_to_ready_s)
-            .map(|ready| format!(", ready in {ready}"))
-            .unwrap_or_default();
+        let ready = clause(", ready in", it.time_to_ready_s);
         let never = match it.sandboxes.requested - it.time_to_ready_s.count {
             0 => String::new(),
             never => format!("; {} never became ready", count(never)),
@@ -29,111 +28,64 @@ pub fn activity(scenario: &Scenario, summary: &Summary) -> Vec<(&'static str, St
                 several(it.sandboxes.requested, "sandbox")
             ),
         };
-        lines.push(("Event", format!("{}: {said}", name(event))));
+        say("Event", format!("{}: {said}", name(event)));
     }
     if let Some(unanswered @ 1..) = summary.placement.unanswered {
-        lines.push((
-            "Silence",
-            format!("{} went to nodes that did not answer", several(unanswered, "placement")),
-        ));
+        let placements = several(unanswered, "placement");
+        say("Silence", format!("{placements} went to nodes that did not answer"));
     }
     if let Some(it) = &all.retries {
-        let served = spread(it.time_to_served_s)
-            .map(|served| format!("; the rest were served in {served}"))
-            .unwrap_or_default();
-        let gave_up = percent(it.gave_up_share.unwrap_or(0.0));
-        lines.push((
-            "Retries",
-            format!(
-                "{} in all; {} ({gave_up}) gave up{served}",
-                count(it.count),
-                several(it.gave_up, "client")
-            ),
-        ));
+        let served = clause("; the rest were served in", it.time_to_served_s);
+        let (retries, clients) = (count(it.count), several(it.gave_up, "client"));
+        let share = percent(it.gave_up_share.unwrap_or(0.0));
+        say("Retries", format!("{retries} in all; {clients} ({share}) gave up{served}"));
     }
-    if let Some((it, stall)) = all.forks.as_ref().and_then(|it| Some((it, it.stall_s.p50?))) {
-        let ready = spread(it.child_ready_s)
-            .map(|ready| format!("; children were ready in {ready}"))
-            .unwrap_or_default();
-        lines.push((
-            "Forks",
-            format!(
-                "{}, with a stall of {} at the median{ready}",
-                count(it.stall_s.count),
-                words::seconds(stall)
-            ),
-        ));
+    if let Some(it) = &all.forks
+        && let Some(stall) = it.stall_s.p50.map(words::seconds)
+    {
+        let ready = clause("; children were ready in", it.child_ready_s);
+        let forks = count(it.stall_s.count);
+        say("Forks", format!("{forks}, with a stall of {stall} at the median{ready}"));
     }
     if let Some(it) = all.pauses.as_ref().filter(|it| it.count > 0) {
-        let resume = spread(it.resume_s)
-            .map(|resume| format!("; a resume took {resume}"))
-            .unwrap_or_default();
-        lines.push((
-            "Pauses",
-            format!(
-                "{}, with {} swapped out{resume}",
-                count(it.count),
-                words::bytes(it.swapped_bytes as f64)
-            ),
-        ));
+        let resume = clause("; a resume took", it.resume_s);
+        let (pauses, swapped) = (count(it.count), words::bytes(it.swapped_bytes as f64));
+        say("Pauses", format!("{pauses}, with {swapped} swapped out{resume}"));
     }
     for (pool, it) in all.pools.iter().take(MOST) {
-        let reset =
-            spread(it.reset_s).map(|reset| format!("; a reset took {reset}")).unwrap_or_default();
-        let (idle, boots) =
-            (percent(it.idle_share.unwrap_or(0.0)), several(it.boot_s.count, "boot"));
-        lines.push((
-            "Pool",
-            format!(
-                "{}: {boots}, at most {} lent at once, idle {idle} of the time{reset}",
-                name(pool),
-                count(it.peak_lent)
-            ),
-        ));
+        let (boots, lent) = (several(it.boot_s.count, "boot"), count(it.peak_lent));
+        let idle = percent(it.idle_share.unwrap_or(0.0));
+        let said = format!("{boots}, at most {lent} lent at once, idle {idle} of the time");
+        say("Pool", format!("{}: {said}{}", name(pool), clause("; a reset took", it.reset_s)));
     }
     for (project, it) in all.projects.iter().take(MOST) {
         let [asked, quota, rate, peak] =
             [it.requested, it.over_quota, it.over_rate, it.peak_sandboxes].map(count);
-        lines.push(("Project", format!("{}: at most {peak} at once; of {asked} asked for, {quota} met a quota and {rate} a rate limit", name(project))));
+        let limits = format!("of {asked} asked for, {quota} met a quota and {rate} a rate limit");
+        say("Project", format!("{}: at most {peak} at once; {limits}", name(project)));
     }
     if let Some(it) = &all.cloud {
-        let cost = summary
-            .cost
-            .cloud
-            .map(|cost| format!(", which cost {}", scenario.prices.money(cost)))
-            .unwrap_or_default();
+        let cost = summary.cost.cloud.map(|cost| scenario.prices.money(cost));
+        let cost = cost.map_or(String::new(), |cost| format!(", which cost {cost}"));
         let (share, nodes) = (percent(it.share.unwrap_or(0.0)), several(it.peak_nodes, "node"));
+        let sandboxes = several(it.sandboxes, "sandbox");
         let hours = words::amount(it.node_hours, "node hour");
-        lines.push((
-            "Cloud",
-            format!(
-                "{} ({share}) on at most {nodes}, for {hours}{cost}",
-                several(it.sandboxes, "sandbox")
-            ),
-        ));
+        say("Cloud", format!("{sandboxes} ({share}) on at most {nodes}, for {hours}{cost}"));
     }
-    if let Some((it, time)) =
-        all.waste.as_ref().and_then(|it| Some((it, it.sandbox_share.filter(|share| *share > 0.0)?)))
+    if let Some(it) = &all.waste
+        && let Some(time) = it.sandbox_share.filter(|share| *share > 0.0).map(percent)
     {
-        let work = it
-            .core_share
-            .map(|work| format!(" and {} of the CPU work", percent(work)))
-            .unwrap_or_default();
-        lines.push((
-            "Waste",
-            format!(
-                "{} of sandbox time{work} went into sandboxes that failed or expired",
-                percent(time)
-            ),
-        ));
+        let work = it.core_share.map(|work| format!(" and {} of the CPU work", percent(work)));
+        let wasted = format!("{time} of sandbox time{}", work.unwrap_or_default());
+        say("Waste", format!("{wasted} went into sandboxes that failed or expired"));
     }
     lines
 }
 
-fn spread(spread: Spread) -> Option<String> {
-    Some(format!(
-        "{} at the median and {} at p99",
-        words::seconds(spread.p50?),
-        words::seconds(spread.p99?)
-    ))
+/// Writes `lead` and then the median and the p99 of a spread, or nothing if the spread is empty.
+fn clause(lead: &str, spread: Spread) -> String {
+    match [spread.p50, spread.p99].map(|time| time.map(words::seconds)) {
+        [Some(p50), Some(p99)] => format!("{lead} {p50} at the median and {p99} at p99"),
+        _ => String::new(),
+    }
 }

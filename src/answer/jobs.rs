@@ -1,24 +1,24 @@
-//! What a training job came to: how long its steps took, what they cost, and what sandboxes added.
+//! Describes a training job: how long its steps took, what they cost, and what sandboxes added.
 
 use crate::error::printable;
-use crate::results::{Job, Summary};
+use crate::results::{JobSummary, Summary};
 use crate::scenario::Scenario;
 use crate::words::{self, count, percent, several};
 
-/// The rest are in the summary.
+/// At most this many jobs are described. The summary has them all.
 const MOST: usize = 8;
 
 /// The answer about one job. Each text is a clause, with no capital and no full stop.
 pub struct JobAnswer<'a> {
     pub name: String,
-    pub figures: &'a Job,
+    pub figures: &'a JobSummary,
     pub idle: String,
     pub step: String,
     pub parts: Option<String>,
     pub rollouts: String,
 }
 
-/// The jobs that some goal is about come first.
+/// Describes the jobs, starting with those that some goal is about.
 pub fn jobs<'a>(scenario: &Scenario, summary: &'a Summary) -> Vec<JobAnswer<'a>> {
     let all = &summary.activity.jobs;
     let of_goals = summary.goals.iter().filter_map(|verdict| {
@@ -30,8 +30,8 @@ pub fn jobs<'a>(scenario: &Scenario, summary: &'a Summary) -> Vec<JobAnswer<'a>>
     shown.map(|(name, job)| answer(scenario, name, job)).collect()
 }
 
-/// Whether steps matter more than time to ready: there is a job, and the goals ask about a job or
-/// about cost, or there are none.
+/// Returns whether the answer begins with jobs rather than with the time to ready. It does if the
+/// run has a job, unless it has goals and none of them is about a job or about cost.
 pub fn leads_with_jobs(summary: &Summary) -> bool {
     let mut figures = summary.goals.iter().map(|verdict| &verdict.goal.figure);
     !summary.activity.jobs.is_empty()
@@ -39,7 +39,7 @@ pub fn leads_with_jobs(summary: &Summary) -> bool {
             || figures.any(|it| it.starts_with("jobs.") || it.starts_with("cost.")))
 }
 
-fn answer<'a>(scenario: &Scenario, name: &str, job: &'a Job) -> JobAnswer<'a> {
+fn answer<'a>(scenario: &Scenario, name: &str, job: &'a JobSummary) -> JobAnswer<'a> {
     let idle = match (job.sandbox_idle_share.map(percent), job.trainer_idle_share.map(percent)) {
         (Some(ours), Some(all)) => format!(
             "sandboxes kept the trainers idle for {ours} of the time; \

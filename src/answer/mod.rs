@@ -8,12 +8,12 @@ pub use activity::activity;
 pub use jobs::{JobAnswer, jobs, leads_with_jobs};
 pub use shortage::{FULL, Shortage};
 
+use crate::extremes::Extremes;
 use crate::results::{Results, Summary, Verdict};
 use crate::scenario::Scenario;
-use crate::twin::bounds::Extremes;
 use crate::words;
 
-/// What it ran on: `8 nodes and up to 60 of the cloud`.
+/// Describes the cluster: `8 nodes and up to 60 of the cloud`.
 pub fn cluster(scenario: &Scenario) -> String {
     let groups = &scenario.model.nodes;
     let [own, rented] = [false, true].map(|is_rented| {
@@ -27,7 +27,7 @@ pub fn cluster(scenario: &Scenario) -> String {
     }
 }
 
-/// Whether the goals were met, if there are any.
+/// Says whether the goals were met, if there are any.
 pub fn headline(summary: &Summary) -> Option<String> {
     let missed = summary.goals.iter().filter(|verdict| !verdict.met).count();
     match (summary.goals.len(), missed) {
@@ -41,12 +41,7 @@ pub fn headline(summary: &Summary) -> Option<String> {
     }
 }
 
-/// What a goal asks for: `≤ 2 s`.
-pub fn bound(verdict: &Verdict) -> String {
-    verdict.goal.asks()
-}
-
-/// What the run gave for a goal, and why if that is not the plain figure.
+/// Writes the value that a goal was judged on, and says why if it differs from the plain figure.
 pub fn value(verdict: &Verdict) -> String {
     let said = |value| crate::results::figure_in_words(&verdict.goal.figure, value);
     // A miss that rounding would hide is given in full.
@@ -70,7 +65,7 @@ pub fn value(verdict: &Verdict) -> String {
     }
 }
 
-/// Where the time to ready went, over the slowest `share` of sandboxes: `62% wait, 30% CPU`.
+/// Says where the time to ready went for the slowest `share` of sandboxes: `62% wait, 30% CPU`.
 pub fn time_to_ready_parts(results: &Results, share: f64) -> Option<String> {
     let parts = results.readiness.slowest(share).filter(|parts| parts.total() > 0.0)?;
     let mut shares = parts.named().map(|(name, seconds)| (seconds / parts.total(), name));
@@ -84,7 +79,7 @@ pub fn time_to_ready_parts(results: &Results, share: f64) -> Option<String> {
     )
 }
 
-/// How the sandboxes ended: `90 completed, 10 rejected (no_capacity)`.
+/// Says how the sandboxes ended: `90 completed, 10 rejected (no_capacity)`.
 pub fn outcomes(summary: &Summary) -> String {
     let (counts, reasons) = (summary.all.sandboxes, &summary.all.reasons);
     let outcomes = [
@@ -105,7 +100,7 @@ pub fn outcomes(summary: &Summary) -> String {
     if described.is_empty() { "none arrived".into() } else { described.join(", ") }
 }
 
-/// How much the cluster was used: `12 sandbox-hours, with on average 40% of the cores busy`.
+/// Says how much the cluster was used: `12 sandbox-hours, with on average 40% of the cores busy`.
 pub fn usage(summary: &Summary) -> Option<String> {
     let means = summary.utilisation;
     let shares = [
@@ -124,13 +119,13 @@ pub fn usage(summary: &Summary) -> Option<String> {
     })
 }
 
-/// What a reader must know before trusting the figures: one sentence each.
+/// Returns a sentence for each thing that a reader must know before trusting the figures.
 pub fn warnings(scenario: &Scenario, summary: &Summary) -> Vec<String> {
     let warnings = summary.warnings().map(String::from);
     cautions(scenario, summary).into_iter().chain(warnings).collect()
 }
 
-/// What the figures leave out at the start, if anything.
+/// Says what the figures leave out as a warm-up, if the run has one.
 pub fn warmup(summary: &Summary) -> Option<String> {
     summary.warmup.map(|warmup| {
         let (length, sandboxes) =
@@ -139,7 +134,7 @@ pub fn warmup(summary: &Summary) -> Option<String> {
     })
 }
 
-/// Those that come from a real run's troubles, or from a calibration that was stretched.
+/// Returns the warnings about a real run's troubles, or about going beyond a calibration's range.
 pub fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
     let Some(real) = &summary.real else { return beyond_calibration(scenario, summary) };
     let mut cautions = Vec::from_iter(real.cut_short.map(|reason| {
@@ -158,7 +153,7 @@ pub fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
     cautions
 }
 
-/// If a hypervisor took enough from a measurement to spoil it.
+/// Returns a warning if a hypervisor took enough CPU time to spoil a measurement.
 pub fn disturbance(stolen_share: Option<f64>) -> Option<String> {
     let share = words::percent(stolen_share.filter(|share| *share > 0.1)?);
     Some(format!(

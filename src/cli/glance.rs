@@ -95,7 +95,7 @@ pub fn run(
         lines.extend(summary.goals.iter().map(|verdict| {
             let (outcome, figure) =
                 (if verdict.met { "met" } else { "MISSED" }, &verdict.goal.figure);
-            format!("  {outcome:<8}{figure} {}: {}", answer::bound(verdict), answer::value(verdict))
+            format!("  {outcome:<8}{figure} {}: {}", verdict.goal.asks(), answer::value(verdict))
         }));
     }
     lines.extend([String::new(), format!("Report: {}", out.join(folder::REPORT).display())]);

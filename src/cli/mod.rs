@@ -29,6 +29,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::error::{Error, printable};
+use crate::notice::tell;
 use arguments::{Arguments, Command};
 
 /// The whole of the `sim` program, with any policy that was [registered](crate::scenario::policy::register).
@@ -75,12 +76,6 @@ fn print_with(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Resu
             Err(Error::unwritable("standard output".as_ref(), &cause))
         }
         _ => Ok(()),
-    }
-}
-
-pub(crate) fn tell(kind: &str, notes: &[String]) {
-    for note in notes {
-        let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(note, 500));
     }
 }
 

@@ -13,7 +13,7 @@ use crate::results::Results;
 use crate::scenario::Scenario;
 use crate::simulate::Simulate;
 use crate::study::{Diagnosis, Runner};
-use crate::twin::costs::{self, Costs};
+use crate::twin::costs;
 use crate::twin::hosting::Hosting;
 use crate::twin::inventory::Inventory;
 use crate::twin::reading;
@@ -36,7 +36,7 @@ impl RunRequest<'_> {
         let Self { scenario, wanted, .. } = *self;
         let meter = Meter::start(scenario);
         let folder = self.open(wanted.names())?;
-        let records = Records::open(&scenario.model, wanted, Costs::new(), &folder)?;
+        let records = Records::open(&scenario.model, wanted, folder::Costs::new(), &folder)?;
         let checker = self.verify.then(|| Checker::new(&scenario.model));
         // The plain run gets a loop of its own, in which the other observers cost nothing.
         let (mut results, watchers) = if records.is_none() && checker.is_none() {

@@ -8,6 +8,7 @@ use super::progress::Meter;
 use super::world::RealWorld;
 use super::{calibrate, compare, run, tell};
 use crate::error::{Error, ErrorKind};
+use crate::extremes::Extremes;
 use crate::folder::{self, Folder, Wanted};
 use crate::scenario::{Scenario, commands, quantity};
 use crate::twin::bounds::Extremes;

@@ -1,5 +1,5 @@
-//! One sandbox's story. Nothing is recorded for it in advance: the run is made again from its seed,
-//! or from its journal, with an eye on that sandbox.
+//! The history of one sandbox. Nothing is recorded for it in advance: the run is repeated from its
+//! seed or its journal, with an observer that follows that sandbox.
 
 mod placement;
 mod slowest;
@@ -17,37 +17,37 @@ pub use slowest::{Measure, Slowest};
 use crate::folder::Names;
 
 #[derive(Default, Serialize)]
-pub struct Story {
+pub struct History {
     format: u32,
     pub sandbox: String,
     pub workload: String,
     pub cpu: f64,
     pub memory_bytes: u64,
     pub node: Option<String>,
-    /// Empty if it never arrived.
+    /// The outcome is empty if the sandbox never arrived.
     pub outcome: &'static str,
     pub reason: Option<Reason>,
     pub arrival_s: f64,
     pub time_to_ready_s: Option<f64>,
     pub ended_s: f64,
-    pub spent_s: Spent,
-    /// How many were ahead of it, if it joined the queue.
+    pub spent_s: TimeByState,
+    /// How many sandboxes were ahead of this one, if it joined the queue.
     pub queued_behind: Option<u64>,
-    /// In order, and without gaps.
-    pub timeline: Vec<Stretch>,
-    /// Stretches that a very long life had beyond those.
+    /// The intervals of its life, in order and without gaps.
+    pub timeline: Vec<Interval>,
+    /// How many later intervals of a very long life are left out.
     pub timeline_left_out: u64,
-    /// The first try to place it, and each in which a node was chosen.
+    /// The first attempt to place the sandbox, and each attempt that chose a node.
     pub placements: Vec<Attempt>,
-    /// How often a node was looked for, in all.
+    /// How many attempts there were in all.
     pub tries: u64,
     /// The nodes that were chosen and never answered.
     pub unanswered: Vec<String>,
 }
 
-/// The time in each state.
+/// The seconds that the sandbox spent in each state.
 #[derive(Default, Serialize)]
-pub struct Spent {
+pub struct TimeByState {
     pub queue: f64,
     pub start_slot: f64,
     pub create: f64,
@@ -59,7 +59,7 @@ pub struct Spent {
 }
 
 #[derive(Serialize)]
-pub struct Stretch {
+pub struct Interval {
     pub start_s: f64,
     pub length_s: f64,
     pub state: &'static str,
@@ -70,7 +70,7 @@ pub struct Stretch {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Detail {
-    /// `lost_s` is what it waited for others, at the cores and at the lock, where the world can tell.
+    /// `lost_s` is the wait for other sandboxes at the cores and the lock, if the world can tell.
     Create {
         image_s: f64,
         cpu_s: f64,
@@ -86,48 +86,50 @@ pub enum Detail {
 }
 
 /// Follows one sandbox through a run.
-pub struct Follower<'a> {
+pub struct HistoryRecorder<'a> {
     scenario: &'a Scenario,
     names: &'a Names,
     whom: (WorkloadId, u64),
     since: Time,
-    /// A command's end is told just before the move that closes its stretch.
+    /// Holds a command that has ended until the change of state that follows closes its interval.
     command: Option<Detail>,
-    pub story: Story,
+    pub history: History,
 }
 
-const MOST_STRETCHES: usize = 200_000;
+const MOST_INTERVALS: usize = 200_000;
 const MOST_ATTEMPTS: usize = 16;
 
-impl<'a> Follower<'a> {
+impl<'a> HistoryRecorder<'a> {
     pub fn new(scenario: &'a Scenario, names: &'a Names, whom: (WorkloadId, u64)) -> Self {
-        let story = Story { format: 1, ..Story::default() };
-        Self { scenario, names, whom, since: Time::ZERO, command: None, story }
+        let history = History { format: 1, ..History::default() };
+        Self { scenario, names, whom, since: Time::ZERO, command: None, history }
     }
 
     #[cold]
     fn follow(&mut self, now: Time, sandbox: Subject<'_>, fact: Fact<'_>) {
-        let (story, life) = (&mut self.story, sandbox.life);
+        let (history, life) = (&mut self.history, sandbox.life);
         match fact {
             Fact::Arrived(_) => {
-                story.sandbox = self.names.sandbox(sandbox.workload, sandbox.index).into();
-                story.workload.clone_from(&self.scenario.workloads[sandbox.workload.index()].name);
-                (story.cpu, story.memory_bytes) = (life.cpu.count(), life.memory.0);
-                (story.arrival_s, self.since) = (now.seconds(), now);
+                history.sandbox = self.names.sandbox(sandbox.workload, sandbox.index).into();
+                history
+                    .workload
+                    .clone_from(&self.scenario.workloads[sandbox.workload.index()].name);
+                (history.cpu, history.memory_bytes) = (life.cpu.count(), life.memory.0);
+                (history.arrival_s, self.since) = (now.seconds(), now);
             }
             Fact::Unanswered { node, .. } => {
-                story.placements.last_mut().into_iter().for_each(Attempt::went_unanswered);
-                if story.unanswered.len() < MOST_ATTEMPTS {
-                    story.unanswered.push(self.names.node(node).into());
+                history.placements.last_mut().into_iter().for_each(Attempt::went_unanswered);
+                if history.unanswered.len() < MOST_ATTEMPTS {
+                    history.unanswered.push(self.names.node(node).into());
                 }
             }
-            Fact::Queued { ahead, .. } => story.queued_behind = Some(ahead),
+            Fact::Queued { ahead, .. } => history.queued_behind = Some(ahead),
             Fact::Weighed { sight, chosen, .. } => {
-                story.tries += 1;
-                if story.tries == 1 || chosen.is_some() {
-                    // The last one is that which placed it, and so always stays.
-                    story.placements.truncate(MOST_ATTEMPTS - 1);
-                    story.placements.push(Attempt::new(
+                history.tries += 1;
+                if history.tries == 1 || chosen.is_some() {
+                    // The last attempt placed the sandbox, so it is always kept.
+                    history.placements.truncate(MOST_ATTEMPTS - 1);
+                    history.placements.push(Attempt::new(
                         self.scenario,
                         self.names,
                         now,
@@ -145,11 +147,11 @@ impl<'a> Follower<'a> {
                 });
             }
             Fact::Created { image, phases, .. } => {
-                story.time_to_ready_s = Some((now - life.arrival).seconds());
+                history.time_to_ready_s = Some((now - life.arrival).seconds());
                 let [cpu_s, lock_s, wait_s] =
                     [phases.cpu, phases.lock, phases.wait].map(|span| span.seconds());
                 let lost_s = phases.contention.map(|[cores, turns]| (cores + turns).seconds());
-                if let Some(create) = story.timeline.last_mut() {
+                if let Some(create) = history.timeline.last_mut() {
                     create.detail = Some(Detail::Create {
                         image_s: image.seconds(),
                         cpu_s,
@@ -159,41 +161,41 @@ impl<'a> Follower<'a> {
                     });
                 }
             }
-            Fact::Moved { from, .. } => self.close_stretch(now, sandbox, from),
+            Fact::Moved { from, .. } => self.close_interval(now, sandbox, from),
             _ => {}
         }
     }
 
-    fn close_stretch(&mut self, now: Time, sandbox: Subject<'_>, state: State) {
-        let (story, start) = (&mut self.story, std::mem::replace(&mut self.since, now));
+    fn close_interval(&mut self, now: Time, sandbox: Subject<'_>, state: State) {
+        let (history, start) = (&mut self.history, std::mem::replace(&mut self.since, now));
         let (name, spent) = match state {
-            State::Queued => ("queue", &mut story.spent_s.queue),
-            State::Admitted => ("start slot", &mut story.spent_s.start_slot),
-            State::Creating => ("create", &mut story.spent_s.create),
-            State::Ready => ("idle", &mut story.spent_s.idle),
-            State::Running => ("command", &mut story.spent_s.commands),
-            State::Paused => ("paused", &mut story.spent_s.paused),
-            State::Forking => ("fork", &mut story.spent_s.fork),
+            State::Queued => ("queue", &mut history.spent_s.queue),
+            State::Admitted => ("start slot", &mut history.spent_s.start_slot),
+            State::Creating => ("create", &mut history.spent_s.create),
+            State::Ready => ("idle", &mut history.spent_s.idle),
+            State::Running => ("command", &mut history.spent_s.commands),
+            State::Paused => ("paused", &mut history.spent_s.paused),
+            State::Forking => ("fork", &mut history.spent_s.fork),
             State::Lent | State::Resetting | State::Stopping | State::Ended => {
-                ("stop", &mut story.spent_s.stop)
+                ("stop", &mut history.spent_s.stop)
             }
         };
         let (start_s, length_s, detail) =
             (start.seconds(), (now - start).seconds(), self.command.take());
         *spent += length_s;
-        if story.timeline.len() == MOST_STRETCHES {
-            story.timeline_left_out += 1;
+        if history.timeline.len() == MOST_INTERVALS {
+            history.timeline_left_out += 1;
         } else if now > start || !matches!(state, State::Queued | State::Admitted | State::Ready) {
-            story.timeline.push(Stretch { start_s, length_s, state: name, detail });
+            history.timeline.push(Interval { start_s, length_s, state: name, detail });
         }
-        story.node = sandbox.node.map(|node| self.names.node(node).into());
+        history.node = sandbox.node.map(|node| self.names.node(node).into());
         let outcome = sandbox.life.outcome;
-        (story.outcome, story.reason, story.ended_s) =
+        (history.outcome, history.reason, history.ended_s) =
             (outcome.name(), outcome.reason(), now.seconds());
     }
 }
 
-impl Observer for Follower<'_> {
+impl Observer for HistoryRecorder<'_> {
     #[inline(always)]
     fn observe(&mut self, now: Time, fact: Fact<'_>) {
         if let Some(sandbox) =

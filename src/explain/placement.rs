@@ -1,4 +1,5 @@
-//! One try to place a sandbox: each node's verdict, and what was believed beside what was true.
+//! One attempt to place a sandbox: each node's verdict, its load in the scheduler's view, and its
+//! actual load.
 
 use sandtable_model::facts::{Sight, Subject};
 use sandtable_model::ids::NodeId;
@@ -14,10 +15,10 @@ use crate::folder::Names;
 pub struct Attempt {
     pub at_s: f64,
     pub replica: u32,
-    /// How long before this the nodes were sampled for its view. 0 if views are exact.
+    /// How long ago the nodes were sampled for the replica's view. It is 0 if views are exact.
     pub view_age_s: f64,
     pub chosen: Option<String>,
-    /// The cluster's own: no policy sees those of the cloud.
+    /// Lists the cluster's own nodes, since no policy sees those of the cloud.
     pub nodes: Vec<NodeVerdict>,
 }
 
@@ -25,15 +26,15 @@ pub struct Attempt {
 pub struct NodeVerdict {
     pub node: String,
     pub verdict: Verdict,
-    pub believed: Holding,
-    /// Null for a node that is down, cut off or drained.
+    pub believed: NodeUsage,
+    /// This is null for a node that is down, cut off or drained.
     #[serde(rename = "true")]
-    pub truth: Option<Holding>,
+    pub truth: Option<NodeUsage>,
 }
 
 /// What a node holds, before the new sandbox.
 #[derive(Clone, Copy, PartialEq, Serialize)]
-pub struct Holding {
+pub struct NodeUsage {
     pub load: f64,
     pub sandboxes: u64,
     cpu: f64,
@@ -41,14 +42,14 @@ pub struct Holding {
     pub fits: bool,
 }
 
-/// In the order in which they are worth showing.
+/// What became of a node in an attempt. The verdicts that are most worth showing come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Admitted,
     Refused,
     Unanswered,
-    /// It fitted and was drawn, or the policy does not draw.
+    /// The sandbox fitted and the policy considered the node, but it chose another.
     PassedOver,
     NotDrawn,
     RefusedEarlier,
@@ -73,14 +74,14 @@ impl Attempt {
         let drawn: std::collections::BTreeSet<_> = sight.view.sampled().iter().collect();
         let judge = |(id, group): (NodeId, &NodeGroup)| {
             let (belief, most) = (sight.view.belief(id), group.capacity);
-            let holding = |held: Usage| Holding {
+            let usage = |held: Usage| NodeUsage {
                 load: held.load(most).min(1.0),
                 sandboxes: held.sandboxes,
                 cpu: held.cpu.count(),
                 memory_bytes: held.memory.0,
                 fits: group.runs(backend) && (held + reserved).within(most),
             };
-            let (truth, after) = (sight.truth(id).map(holding), belief.held + reserved);
+            let (truth, after) = (sight.truth(id).map(usage), belief.held + reserved);
             let verdict = match () {
                 () if chosen == Some(id) && truth.is_some_and(|truth| truth.fits) => {
                     Verdict::Admitted
@@ -95,7 +96,7 @@ impl Attempt {
                 () if drawn.is_empty() || drawn.contains(&id) => Verdict::PassedOver,
                 () => Verdict::NotDrawn,
             };
-            let believed = Holding { fits: verdict <= Verdict::NotDrawn, ..holding(belief.held) };
+            let believed = NodeUsage { fits: verdict <= Verdict::NotDrawn, ..usage(belief.held) };
             NodeVerdict { node: names.node(id).into(), verdict, believed, truth }
         };
         let nodes = (0..).map(NodeId).zip(scenario.each_node());
@@ -108,7 +109,7 @@ impl Attempt {
         }
     }
 
-    /// The node that it chose did not refuse, but said nothing.
+    /// Notes that the chosen node did not refuse the sandbox, but never answered.
     pub(super) fn went_unanswered(&mut self) {
         let chosen = self.nodes.iter_mut().filter(|node| node.verdict == Verdict::Refused);
         chosen.for_each(|node| node.verdict = Verdict::Unanswered);
@@ -133,7 +134,7 @@ impl Verdict {
     }
 }
 
-/// The last probe before the last pull.
+/// Returns the time of the last probe of the nodes before the replicas last pulled their view.
 fn sampled_at(scheduler: &Scheduler, now: Time) -> Time {
     let intervals = [scheduler.pull_interval, scheduler.probe_interval];
     intervals.into_iter().flatten().fold(now, |at, interval| Time(at.0 - at.0 % interval.0))

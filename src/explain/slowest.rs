@@ -15,9 +15,9 @@ pub enum Measure {
 
 pub struct Slowest {
     pub measure: Measure,
-    /// Whatever began earlier is in no figure.
+    /// The warm-up ends at this time, and whatever began earlier is ignored.
     pub after: Time,
-    /// Among equals, the first to be known.
+    /// The longest delay so far, and its sandbox. The first of equal delays is kept.
     pub found: Option<(Span, WorkloadId, u64)>,
 }
 

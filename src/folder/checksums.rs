@@ -15,7 +15,7 @@ use crate::error::Error;
 
 pub const CHECKSUMS: &str = ".sandtable-checksums";
 
-/// What is known of a file that exists.
+/// Whether an existing file has been edited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     Unchanged,
@@ -35,7 +35,7 @@ pub struct Checksums {
 }
 
 impl Checksums {
-    /// A folder whose list is missing or damaged has no checksums.
+    /// Reads a folder's list. A folder whose list is missing or damaged has no checksums.
     pub fn read(folder: &Path) -> Self {
         Self::parse(&fs::read(folder.join(CHECKSUMS)).unwrap_or_default())
     }
@@ -62,7 +62,7 @@ impl Checksums {
         update().map_err(|cause| Error::unwritable(&path, &cause))
     }
 
-    /// The condition of a file in the folder that this list is from.
+    /// Returns the condition of a file in the folder that this list is from.
     pub fn condition(&self, path: &Path) -> Condition {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let listed = self.results.get(&*name).and_then(Option::as_ref).or(self.single.get(&*name));
@@ -80,7 +80,7 @@ impl Checksums {
     }
 }
 
-/// The checksum of a plain file. A link, a folder or a pipe has none.
+/// Returns the checksum of a plain file. A link, a folder or a pipe has none.
 pub fn of_file(path: &Path) -> io::Result<String> {
     match path.symlink_metadata()?.is_file() {
         true => checksum(File::open(path)?),
@@ -88,7 +88,7 @@ pub fn of_file(path: &Path) -> io::Result<String> {
     }
 }
 
-/// The CRC-32 and the length, which together notice an edit. They are no defence against forgery.
+/// Returns the CRC-32 and the length, which reveal an edit but are no defence against forgery.
 fn checksum(bytes: impl Read) -> io::Result<String> {
     let mut reader = flate2::CrcReader::new(bytes);
     let length = io::copy(&mut reader, &mut io::sink())?;
@@ -119,7 +119,7 @@ const SEALS: [Seal; 2] = [
     },
 ];
 
-/// The text with its checksum in it, if it is of a kind that carries one.
+/// Returns the text with its checksum inserted, if it is a kind of file that carries one.
 pub fn seal(text: &str) -> Option<String> {
     let seal = SEALS.iter().find(|seal| text.starts_with(seal.heading) && text.ends_with('\n'))?;
     let (head, tail) = text.split_at(if seal.is_last { text.len() } else { text.find('\n')? + 1 });
@@ -127,7 +127,7 @@ pub fn seal(text: &str) -> Option<String> {
     Some(format!("{head}{before}{sum}{after}{tail}"))
 }
 
-/// The condition of a file, going by the checksum in it. Git may convert line ends, which is no edit.
+/// Checks a file against the checksum in it. Git may convert line ends, which is not an edit.
 pub fn sealed_condition(path: &Path) -> Condition {
     let text = fs::read(path).unwrap_or_default();
     let text = String::from_utf8_lossy(&text).replace("\r\n", "\n");

@@ -19,7 +19,7 @@ pub use names::Names;
 pub use naming::default_path;
 pub use ownership::{is_a_run, refuse_to_lose_a_real_run, would_replace};
 pub use reading::{check_format, read_summary};
-pub use records::{Records, Wanted};
+pub use records::{Costs, Records, Wanted};
 pub use sandtable_config::run_folder::{SANDBOXES, SCENARIO, SUMMARY, TRACE, begins_with};
 pub use single::{refuse_to_replace_other, stream_whole, write_whole};
 
@@ -38,9 +38,13 @@ pub const SWEEP_RUNS: &str = "runs.csv";
 pub const VALIDATION: &str = "validation.json";
 pub const COMPARISON: &str = "comparison.json";
 
+/// `sweep.csv` and `runs.csv` begin with these columns.
+pub const TIDY_HEADER: &str = "point,figure,mean,low,high,seeds,";
+pub const RUNS_HEADER: &str = "point,seed,digest,";
+
 const STAGING: &str = ".sandtable-partial";
 
-/// A folder that is being written. Whatever was not committed goes when it is dropped.
+/// A folder that is being written. Dropping it deletes whatever was not committed.
 pub struct Folder {
     path: PathBuf,
     /// The files of an earlier run, which the first commit replaces or removes.
@@ -101,7 +105,7 @@ impl Folder {
         folder.commit()
     }
 
-    /// A note if the results in the folder are of another kind than those whose main file is `ours`.
+    /// Returns a note if results whose main file is `ours` would replace results of another kind.
     pub fn displaces(&self, ours: &str) -> Vec<String> {
         let kinds = [(SUMMARY, "run"), (PLAN, "plan"), (SWEEP, "sweep")].into_iter();
         let others =
@@ -119,7 +123,7 @@ impl Folder {
         self.create(name)?.write_all(text.as_bytes()).map_err(|cause| self.failed(name, &cause))
     }
 
-    /// For a file that is too large to build in memory.
+    /// Writes a file that is too large to build in memory.
     pub fn stream(
         &self,
         name: &str,
@@ -133,8 +137,9 @@ impl Folder {
         Error::unwritable(&self.path.join(name), cause)
     }
 
-    /// Puts the files written so far in place of the earlier run's. The summary goes first and
-    /// comes last, so a folder that has one is all of one run, but for files that were edited.
+    /// Puts the files written so far in place of the earlier run's. The summary is removed first
+    /// and added last, so a folder that has one holds the files of one run, apart from any that
+    /// were edited.
     pub fn commit(&mut self) -> Result<(), Error> {
         let staged = fs::read_dir(self.staged("")).map_err(|cause| self.failed(STAGING, &cause))?;
         let mut new: Vec<String> =
@@ -158,12 +163,12 @@ impl Folder {
                 (Condition::Changed, false) => {
                     let path = self.path.join(name);
                     let note = format!("left {}, {}", path.display(), ownership::CHANGED);
-                    crate::cli::tell("note", &[note]);
+                    crate::notice::tell("note", &[note]);
                 }
                 _ => doubtful.push(name),
             }
         }
-        // Wherever a kill strikes from here on, no file is left beside a checksum of another.
+        // From here on, a kill at any point leaves no file listed with another file's checksum.
         results.retain(|name, _| !doubtful.contains(name));
         results.extend(new.iter().map(|name| (name.clone(), None)));
         ownership::back_up(&self.path, &doubtful)?;
@@ -194,7 +199,7 @@ impl Folder {
         })
     }
 
-    /// Whether the file that is about to take this name has the bytes of the one that has it.
+    /// Returns whether the staged file with this name is the same as the file that it would replace.
     fn is_restaged(&self, name: &str) -> bool {
         ownership::has_same_bytes(&self.staged(name), &self.path.join(name))
     }

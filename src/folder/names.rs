@@ -1,4 +1,4 @@
-//! What a run's files call its sandboxes and its nodes.
+//! The names of sandboxes and nodes in a run's files.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use sandtable_model::scenario::{Arrivals, Scenario};
 use crate::trace;
 
 pub struct Names {
-    /// Each workload's name, and its trace if the sandboxes keep the names that that gave them.
+    /// Each workload's name, and its trace if the sandboxes keep the names that the trace gave them.
     workloads: Vec<(String, Option<Arc<Recording>>)>,
     nodes: Vec<String>,
 }
@@ -44,7 +44,7 @@ impl Names {
         name
     }
 
-    /// The sandbox that would have this name, if it arrived. `WORKLOAD-INDEX` names any.
+    /// Finds the sandbox that has this name if it arrives. `WORKLOAD-INDEX` works for every sandbox.
     pub fn find(&self, name: &str) -> Option<(WorkloadId, u64)> {
         fn strip<'a>(name: &'a str, mark: &str) -> (&'a str, u64) {
             let split = name

@@ -1,4 +1,4 @@
-//! Where results go when the user does not say.
+//! Chooses a folder for results when the user names none.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use sandtable_model::random::Stream;
 
 const LONGEST: usize = 120;
 
-/// `reports/NAME`, followed by each of `changes`, in characters that any file system takes.
+/// Returns `reports/NAME` followed by each of `changes`, in characters that any file system takes.
 pub fn default_path(name: &str, changes: &[String]) -> PathBuf {
     let parts: Vec<&str> =
         std::iter::once(name).chain(changes.iter().map(String::as_str)).collect();

@@ -1,4 +1,4 @@
-//! Which files of a folder an earlier run left, and what becomes of those that may be edited.
+//! Recognises the files that an earlier run left in a folder, and backs up any that may hold edits.
 
 use std::fs;
 use std::path::Path;
@@ -7,19 +7,18 @@ use sandtable_config::run_folder::{HEADING, begins_with, holds_a_run};
 
 use super::checksums::{self, Checksums};
 use super::{
-    COMPARISON, JOURNAL, PERFETTO, PLAN, REPORT, SANDBOXES, SCENARIO, SUMMARY, SWEEP, SWEEP_RUNS,
-    SWEEP_TIDY, TIMELINE, TRACE,
+    COMPARISON, JOURNAL, PERFETTO, PLAN, REPORT, RUNS_HEADER, SANDBOXES, SCENARIO, SUMMARY, SWEEP,
+    SWEEP_RUNS, SWEEP_TIDY, TIDY_HEADER, TIMELINE, TRACE,
 };
 use crate::error::Error;
 use crate::results::Timeline;
 use crate::scenario::TRACE_COPY;
-use crate::study::sweep::{RUNS_HEADER, TIDY_HEADER};
 use crate::trace::{LIST_HEADER, OPERATIONS_HEADER};
 
 pub const CHANGED: &str = "which has changed since Sandtable wrote it";
 const BACKUPS: &str = ".sandtable-backups";
 
-/// Each file that we write into a folder, with text that ours has near its start.
+/// Lists each file that Sandtable writes into a folder, with text that stands near its start.
 const SIGNATURES: [(&str, &str); 14] = [
     (SUMMARY, "\n  \"digest\": \""),
     (TIMELINE, Timeline::SIGNATURE),
@@ -40,7 +39,7 @@ const SIGNATURES: [(&str, &str); 14] = [
 /// Any of these marks the folder of a run or a study.
 pub const MAIN_FILES: [&str; 4] = [SUMMARY, JOURNAL, PLAN, SWEEP];
 
-/// The files of the run or study in a folder, changed or not. The summary comes first.
+/// Lists the files of the run or study in a folder, changed or not. The summary comes first.
 pub fn earlier_files(folder: &Path) -> Vec<String> {
     let Checksums { results, single, .. } = Checksums::read(folder);
     let mut names: Vec<String> = results.into_keys().collect();
@@ -53,7 +52,7 @@ pub fn earlier_files(folder: &Path) -> Vec<String> {
     names
 }
 
-/// The files that look like ours, in a folder that has no checksums.
+/// Lists the files that look like Sandtable's, in a folder that has no checksums.
 fn recognised_files(folder: &Path) -> Vec<String> {
     let ours = SIGNATURES
         .into_iter()
@@ -75,13 +74,13 @@ fn recognised_files(folder: &Path) -> Vec<String> {
     names
 }
 
-/// Whether a folder holds a run or a study, or what is left of one.
+/// Returns whether a folder holds a run or a study, or what is left of one.
 pub fn is_a_run(folder: &Path) -> bool {
     let mut signs = SIGNATURES.into_iter().filter(|(name, _)| MAIN_FILES.contains(name));
     signs.any(|(name, signature)| begins_with(&folder.join(name), signature)) || holds_a_run(folder)
 }
 
-/// A real run cannot be repeated from its seed.
+/// Refuses to replace a real run without `force`, because its seed cannot repeat it.
 pub fn refuse_to_lose_a_real_run(path: &Path, force: bool) -> Result<(), Error> {
     if force || !begins_with(&path.join(JOURNAL), sandtable_real::journal::SIGNATURE) {
         return Ok(());
@@ -107,7 +106,10 @@ pub fn back_up(folder: &Path, names: &[String]) -> Result<(), Error> {
         fs::rename(folder.join(name), place.join(name)).map_err(unwritable)?;
     }
     let (names, place) = (names.join(", "), place.display());
-    crate::cli::tell("note", &[format!("kept the earlier {names} in {place}, in case of edits")]);
+    crate::notice::tell(
+        "note",
+        &[format!("kept the earlier {names} in {place}, in case of edits")],
+    );
     Ok(())
 }
 

@@ -19,19 +19,19 @@ use crate::words;
 
 pub const SIGNATURE: &str = "{\"otherData\":{\"sandtable_perfetto\":";
 
-/// About 300 MB, which a browser still opens.
+/// This many events make about 300 MB, which a browser still opens.
 const MOST_EVENTS: u64 = 4_000_000;
 
 pub struct Perfetto {
     text: String,
     events: u64,
-    /// When the limit was reached.
+    /// The time at which the file reached its limit of events.
     full_at: Option<Time>,
     nodes: Vec<Tracks>,
-    /// By the sandbox's slot.
+    /// Has a lane for each slot of a sandbox.
     lanes: Vec<Lane>,
     queued: u64,
-    /// The instant whose length of the queue is yet to be written, and the last length that was.
+    /// The instant at which the queue last changed, until its new length has been written.
     queue_changed: Option<Time>,
     queue_written: u64,
 }
@@ -40,7 +40,7 @@ pub struct Perfetto {
 #[derive(Clone, Copy, Default)]
 struct Lane {
     track: u32,
-    /// When it was last paused or began to fork, and whether a command was running then.
+    /// When the sandbox was last paused or began to fork, and whether a command was running then.
     stalled: (Time, bool),
     /// The end of the last stall that began between commands.
     woken: Time,
@@ -52,7 +52,7 @@ struct Lane {
 struct Tracks {
     made: u32,
     free: BinaryHeap<Reverse<u32>>,
-    /// Given up at this instant. A viewer may reorder an end and a beginning of one instant.
+    /// The tracks freed at this instant. They wait, since a viewer may reorder simultaneous events.
     freed: (Time, Vec<u32>),
 }
 
@@ -92,7 +92,7 @@ impl Perfetto {
         })
     }
 
-    /// The lines that a fact adds.
+    /// Returns the lines that a fact adds to the file.
     #[inline(never)]
     pub fn events(&mut self, now: Time, fact: Fact<'_>, names: &Names) -> &str {
         self.text.clear();
@@ -201,7 +201,7 @@ impl Perfetto {
         (sandbox.node.map_or(1, |node| node.0 + 2), self.lanes[sandbox.id.slot as usize].track)
     }
 
-    /// What took no time is left out.
+    /// Draws an interval on the sandbox's track, unless the interval took no time.
     fn slice(&mut self, sandbox: Subject<'_>, name: &str, start: Time, end: Time) {
         if end > start {
             let mut rest = format!(r#""name":"{name}","dur":"#);

@@ -8,7 +8,7 @@ use super::{JOURNAL, SUMMARY};
 use crate::error::{Error, Place, printable};
 use crate::results::Summary;
 
-/// The summary of the run in a folder.
+/// Reads the summary of the run in a folder.
 pub fn read_summary(folder: &Path) -> Result<Summary, Error> {
     let path = folder.join(SUMMARY);
     if !path.is_file() {
@@ -35,7 +35,7 @@ pub fn read_summary(folder: &Path) -> Result<Summary, Error> {
     })
 }
 
-/// Refuses a JSON file whose version of its `format` is no version, or is later than `ours`.
+/// Refuses a JSON file whose `format` is not a version number, or is later than `ours`.
 pub fn check_format(path: &Path, format: &Value, ours: u32) -> Result<(), Error> {
     let (path, written) = (path.display(), printable(&format.to_string(), 40));
     match format.as_u64() {

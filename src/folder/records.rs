@@ -20,7 +20,9 @@ use crate::error::Error;
 use crate::trace::{
     COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS, needs_step_columns,
 };
-use crate::twin::costs::Costs;
+
+/// What each shell command of a real run was measured to cost, by its sandbox and step.
+pub type Costs = HashMap<(Label, u32), ShellResult>;
 
 /// Which of the files to write.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,26 +38,25 @@ pub struct Records<'a> {
     names: Names,
     has_commands: bool,
     has_step_columns: bool,
-    /// How many steps have rows, for each request that was retried or may be.
+    /// Counts the steps that already have rows, for each request that was retried or may be.
     written: HashMap<Label, u32>,
-    /// If the scenario has jobs or groups: for each workload, the first index, the trainer and the
-    /// step of each batch so far.
+    /// Lists each workload's batches so far, by their first index, trainer and step. It is `None`
+    /// unless the scenario has jobs or groups.
     batches: Option<Vec<Vec<[u64; 3]>>>,
-    /// What shell commands were measured to cost, in a real run.
     costs: Costs,
-    list: Option<Sheet>,
-    trace: Option<Sheet>,
-    perfetto: Option<(Sheet, Perfetto)>,
+    list: Option<OutputFile>,
+    trace: Option<OutputFile>,
+    perfetto: Option<(OutputFile, Perfetto)>,
 }
 
-/// A file, and the first thing that went wrong with it.
-struct Sheet {
+/// An open file, and the first error in writing it.
+struct OutputFile {
     name: &'static str,
     file: BufWriter<File>,
     failure: Option<io::Error>,
 }
 
-/// One row of `trace.csv`. What is `None` stays empty.
+/// One row of `trace.csv`. A field that is `None` leaves its cell empty.
 #[derive(Default)]
 struct Operation<'a> {
     op: &'static str,
@@ -65,15 +66,15 @@ struct Operation<'a> {
     plan: Option<Plan>,
     outcome: &'static str,
     ran: Option<&'a ShellResult>,
-    /// Which step it is, for a command.
+    /// A command has the number of its step.
     step: Option<u32>,
 }
 
-/// How many more steps to write once they lie past a deadline of the sandbox or the run's end, where a
-/// replay that keeps those cannot reach them. A lifetime of years must not fill the disk.
+/// At most this many steps are written past a sandbox's deadline or the run's end, where a replay
+/// with the same limits cannot reach them. Otherwise a lifetime of years would fill the disk.
 const STEPS_BEYOND_REACH: u64 = 10_000;
 
-/// These follow in `sandboxes.csv` where a scenario has jobs or groups.
+/// These columns end `sandboxes.csv` if a scenario has jobs or groups.
 const ROLLOUT_COLUMNS: &str = "trainer,step,group";
 
 impl Wanted {
@@ -89,7 +90,7 @@ impl Wanted {
 }
 
 impl<'a> Records<'a> {
-    /// `None` if no file is wanted.
+    /// Creates the files and writes their headers. Returns `None` if no file is wanted.
     pub fn open(
         scenario: &'a Scenario,
         wanted: Wanted,
@@ -99,14 +100,14 @@ impl<'a> Records<'a> {
         if wanted.names().next().is_none() {
             return Ok(None);
         }
-        let sheet = |name, header: &str| -> Result<Sheet, Error> {
+        let output = |name, header: &str| -> Result<OutputFile, Error> {
             let file = BufWriter::with_capacity(1 << 16, folder.create(name)?);
-            let mut sheet = Sheet { name, file, failure: None };
-            sheet.write(&format!("{header}\n"));
-            Ok(sheet)
+            let mut output = OutputFile { name, file, failure: None };
+            output.write(&format!("{header}\n"));
+            Ok(output)
         };
         let perfetto =
-            wanted.perfetto.then(|| sheet(PERFETTO, &Perfetto::opening())).transpose()?;
+            wanted.perfetto.then(|| output(PERFETTO, &Perfetto::opening())).transpose()?;
         let has_commands = scenario.workloads.iter().any(|workload| !workload.texts().is_empty());
         let has_step_columns = scenario
             .workloads
@@ -135,30 +136,33 @@ impl<'a> Records<'a> {
             scenario,
             scripts: Script::all(scenario),
             names: Names::new(scenario),
-            perfetto: perfetto.map(|sheet| (sheet, Perfetto::new(scenario))),
-            list: wanted.sandboxes.then(|| sheet(SANDBOXES, list_header)).transpose()?,
-            trace: wanted.trace.then(|| sheet(TRACE, header)).transpose()?,
+            perfetto: perfetto.map(|output| (output, Perfetto::new(scenario))),
+            list: wanted.sandboxes.then(|| output(SANDBOXES, list_header)).transpose()?,
+            trace: wanted.trace.then(|| output(TRACE, header)).transpose()?,
         }))
     }
 
-    /// Whether everything so far could be written.
+    /// Returns the first error in writing any of the files.
     pub fn check(&self, folder: &Folder) -> Result<(), Error> {
-        let mut sheets =
-            self.list.iter().chain(&self.trace).chain(self.perfetto.iter().map(|(sheet, _)| sheet));
+        let mut outputs = self
+            .list
+            .iter()
+            .chain(&self.trace)
+            .chain(self.perfetto.iter().map(|(output, _)| output));
         let failure =
-            sheets.find_map(|sheet| Some(folder.failed(sheet.name, sheet.failure.as_ref()?)));
+            outputs.find_map(|output| Some(folder.failed(output.name, output.failure.as_ref()?)));
         failure.map_or(Ok(()), Err)
     }
 
-    /// Returns notes on what the files lack.
+    /// Finishes the files, and returns notes on what they lack.
     pub fn close(mut self, folder: &Folder) -> Result<Vec<String>, Error> {
         let notes = self.perfetto.iter().filter_map(|(_, perfetto)| perfetto.note()).collect();
-        let perfetto = self.perfetto.as_mut().map(|(sheet, perfetto)| {
-            sheet.write(perfetto.closing());
-            sheet
+        let perfetto = self.perfetto.as_mut().map(|(output, perfetto)| {
+            output.write(perfetto.closing());
+            output
         });
-        for sheet in self.list.iter_mut().chain(&mut self.trace).chain(perfetto) {
-            sheet.failure = sheet.failure.take().or_else(|| sheet.file.flush().err());
+        for output in self.list.iter_mut().chain(&mut self.trace).chain(perfetto) {
+            output.failure = output.failure.take().or_else(|| output.file.flush().err());
         }
         self.check(folder).map(|()| notes)
     }
@@ -241,7 +245,7 @@ impl<'a> Records<'a> {
                 row.ratio(batch.map(|[_, _, step]| *step), 1);
                 row.ratio(self.scenario.workloads[at].options.group.map(|size| index / size), 1);
             }
-            self.list.iter_mut().for_each(|sheet| sheet.write(row.end()));
+            self.list.iter_mut().for_each(|output| output.write(row.end()));
         }
     }
 
@@ -265,8 +269,9 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// How many steps the sandbox asked for, and how long it would live on an ideal node. One that
-    /// repeats until its lifetime is over asks for as many as it did, or would do there.
+    /// Returns how many steps a sandbox asked for, and how long it would live on an ideal node. A
+    /// sandbox that repeats its steps asks for as many as it ran, or as would fill its lifetime
+    /// there.
     fn asked_for(&self, sandbox: Subject<'_>) -> (u32, Span) {
         let (script, index) = (&self.scripts[sandbox.workload.index()], sandbox.index);
         let plan = script.plan(index);
@@ -276,8 +281,8 @@ impl<'a> Records<'a> {
         let mut reach =
             (self.scenario.end() - sandbox.life.arrival).min(spec.ttl.unwrap_or(Span::LIMIT));
         let (mut steps, mut length, mut beyond_reach) = (script.steps_done(index), Span::ZERO, 0);
-        // Of commands whose cost is unknown, none follow one that ended its sandbox: they might
-        // never have been measured. Nor can anyone say how many would fill a lifetime.
+        // Commands of unknown cost are written only as far as they ran, if one of them ended the
+        // sandbox or if they repeat. The rest were never measured.
         let gave_up = matches!(
             sandbox.life.outcome.reason(),
             Some(
@@ -293,7 +298,7 @@ impl<'a> Records<'a> {
         } else {
             plan.steps
         };
-        // The list alone needs only the length, which a lifetime gives.
+        // `sandboxes.csv` needs only the length, and a sandbox that repeats lives for its lifetime.
         let needs_steps = self.trace.is_some() || !plan.repeats;
         let mut ideal = script.ideal_steps(index, steps);
         while needs_steps
@@ -308,7 +313,7 @@ impl<'a> Records<'a> {
                 if plan.steps == Plan::ENDLESS && issued >= lifetime {
                     break;
                 }
-                // Steps that only a backend's cost gives any length would never fill a lifetime.
+                // Steps that take no time on an ideal node would never fill a lifetime.
                 beyond_reach += u64::from(length > reach || plan.repeats && idle_from == length);
             }
             (steps, length) = (steps + 1, idle_from);
@@ -351,10 +356,10 @@ impl<'a> Records<'a> {
                 )
             }));
         }
-        self.trace.iter_mut().for_each(|sheet| sheet.write(row.end()));
+        self.trace.iter_mut().for_each(|output| output.write(row.end()));
     }
 
-    /// A row that begins with the sandbox's name and its workload's.
+    /// Begins a row with the names of the sandbox and of its workload.
     fn row(&self, sandbox: Subject<'_>) -> Cells {
         let mut row = Cells::default();
         row.text(&self.names.sandbox(sandbox.workload, sandbox.index));
@@ -370,8 +375,8 @@ impl<'a> Records<'a> {
 impl Observer for Records<'_> {
     #[inline(always)]
     fn observe(&mut self, now: Time, fact: Fact<'_>) {
-        if let Some((sheet, perfetto)) = &mut self.perfetto {
-            sheet.write(perfetto.events(now, fact, &self.names));
+        if let Some((output, perfetto)) = &mut self.perfetto {
+            output.write(perfetto.events(now, fact, &self.names));
         }
         match fact {
             Fact::Created { sandbox, .. } => self.created(sandbox, now, "ok"),
@@ -390,7 +395,7 @@ impl Observer for Records<'_> {
     }
 }
 
-impl Sheet {
+impl OutputFile {
     fn write(&mut self, text: &str) {
         if self.failure.is_none() {
             self.failure = self.file.write_all(text.as_bytes()).err();

@@ -9,7 +9,7 @@ use super::ownership::{CHANGED, back_up, has_same_bytes, would_replace};
 use super::{STAGING, begins_with};
 use crate::error::Error;
 
-/// No sealed file is larger, and a large trace must not be read whole to look for a seal.
+/// No file that carries its own checksum is larger, so a large trace is not read to look for one.
 const LARGEST_SEALED: u64 = 64 << 20;
 
 /// Refuses to write over a file that lacks our `signature`, or that has changed since we wrote it.
@@ -32,7 +32,7 @@ pub fn write_whole(path: &Path, text: &str) -> Result<(), Error> {
     })
 }
 
-/// For a file that is too large to build in memory. It refuses to replace one that has changed.
+/// Writes a file that is too large to build in memory. It refuses to replace one that has changed.
 pub fn stream_whole<T>(
     path: &Path,
     write: impl FnOnce(File) -> Result<T, Error>,
@@ -85,7 +85,7 @@ fn condition(path: &Path) -> Condition {
     }
 }
 
-/// An empty file, as `mktemp` makes, has nothing to lose.
+/// Returns whether a file could be lost. An empty one, as `mktemp` makes, has nothing to lose.
 fn holds_something(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| !found.is_file() || found.len() > 0)
 }

@@ -25,9 +25,9 @@ struct Line {
 }
 
 const SOURCES: [&str; 3] = ["published", "measured", "assumed"];
-/// The tables shown of each kind, so that many node groups do not crowd out the workloads.
+/// This many tables of each kind are shown, so that node groups cannot crowd out the workloads.
 const MOST_OF_A_KIND: usize = 12;
-/// The bytes of text shown of each kind of table. Escaping makes five of one at worst.
+/// This many bytes of each kind of table are shown. Escaping for HTML may make five times as many.
 const BYTES_OF_A_KIND: usize = 10_000;
 
 impl Assumptions {
@@ -87,7 +87,7 @@ impl Line {
     }
 }
 
-/// `counts` are of the settings with each of the [`SOURCES`], and of those with none.
+/// Says where the settings come from. `counts` has one for each of [`SOURCES`], and one for none.
 fn provenance(counts: [u64; 4]) -> String {
     let whole = "The run’s scenario.toml has them in full.";
     if counts[..3] == [0; 3] {

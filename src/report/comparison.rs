@@ -82,7 +82,7 @@ pub fn comparison(
     })
 }
 
-/// The subject's curve over one for each reference.
+/// Draws the subject's percentiles over those of each reference run.
 fn overlay(
     title: &str,
     names: &[String; 2],
@@ -92,7 +92,7 @@ fn overlay(
 ) -> Option<Chart> {
     let curve = |run: &Run| -> Vec<_> {
         let (percentiles, values) = (&run.summary.percentiles, of(&run.summary.percentiles));
-        // Where the values no longer rise, the run had too few to say more.
+        // The curve ends where the values stop rising, because the run had too few samples beyond.
         let known =
             values.iter().position(|value| Some(value) == values.last()).map_or(0, |at| at + 1);
         let points = percentiles.at.iter().zip(values).enumerate().take(100);

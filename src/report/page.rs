@@ -7,7 +7,7 @@ use crate::words;
 /// The version of the reports' format.
 const FORMAT: u32 = 1;
 
-/// What `base.html` needs. A report's template extends that, and has this as its field `frame`.
+/// The fields of `base.html`. A report's template extends that, and has this as its field `frame`.
 pub struct Frame {
     /// The kind of report, above the title.
     pub kind: &'static str,
@@ -42,7 +42,7 @@ impl Frame {
 }
 
 impl Table {
-    /// Of at most a hundred rows, each of which is a `noun`.
+    /// Makes a table that shows at most a hundred rows, each of which is a `noun`.
     pub fn new(
         columns: &[&str],
         rows: impl ExactSizeIterator<Item = Vec<String>>,
@@ -57,7 +57,7 @@ pub fn heads(columns: &[&str]) -> Vec<String> {
 }
 
 impl<T> Capped<T> {
-    /// `rest` follows "Not shown: 3 more `noun`s", and says which they are or where to find them.
+    /// Keeps the first `most` items. `rest` ends the sentence "Not shown: 3 more `noun`s".
     pub fn new(all: impl ExactSizeIterator<Item = T>, most: usize, noun: &str, rest: &str) -> Self {
         let more = all.len().saturating_sub(most) as u64;
         let left_out = (more > 0).then(|| {
@@ -67,7 +67,7 @@ impl<T> Capped<T> {
     }
 }
 
-/// A name that a user chose, short enough for a sentence or a table.
+/// Shortens a name that a user chose, so that it fits a sentence or a table.
 pub fn name(name: &str) -> String {
     printable(name, 60)
 }
@@ -77,13 +77,13 @@ pub fn label(figure: &str) -> String {
     printable(&Figure::named(figure).label, 140)
 }
 
-/// The first paragraph of the scenario's opening comment.
+/// Returns the first paragraph of the scenario's opening comment.
 pub fn question(about: &str) -> String {
     let lines = about.lines().map(str::trim).skip_while(|line| line.is_empty());
     printable(&lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" "), 700)
 }
 
-/// A message as HTML, with what it has between backticks as code.
+/// Turns a message into HTML, and sets the text between backticks as code.
 pub fn message(text: &str) -> String {
     let Ok(escaped) = askama::filters::escape(text, askama::filters::Html);
     let (escaped, mut html) = (escaped.to_string(), String::new());

@@ -99,7 +99,7 @@ fn over_time(outline: &Outline, title: &str, y: &'static str) -> Chart {
     )
 }
 
-/// A line that is level across each column.
+/// Returns a line that is level across each column.
 fn steps(outline: &Outline, values: &[u64]) -> Vec<Point> {
     let step = |(at, &value): (usize, &u64)| {
         [at, at + 1].map(|x| (x as f64 * outline.width.seconds(), value as f64))

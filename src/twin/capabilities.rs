@@ -10,10 +10,11 @@ use sandtable_model::units::Bytes;
 use sandtable_real::coordinator::touched;
 use sandtable_real::{Runtime, Setup};
 
-use super::bounds::{self, Extremes};
+use super::bounds;
 use super::inventory::Target;
 use super::snapshots;
 use crate::error::Error;
+use crate::extremes::Extremes;
 use crate::scenario::dotted;
 use crate::words;
 

@@ -247,9 +247,8 @@ impl Comparison {
                 let medians = (medians.map(size).reduce(f64::max))
                     .map(|error| format!("{} at the median and ", percent(error)))
                     .unwrap_or_default();
-                let [predicted, measured] = [worst.subject, worst.reference].map(|value| {
-                    worst.unit.words(value.unwrap_or_default())
-                });
+                let [predicted, measured] = [worst.subject, worst.reference]
+                    .map(|value| worst.unit.words(value.unwrap_or_default()));
                 format!(
                     "For work like this on this host, the simulator is off by up to {medians}{} on any figure. It is furthest off on “{label}”: {predicted} predicted, {measured} measured.",
                     percent(error)
@@ -301,9 +300,7 @@ impl Row {
 
     /// Its label, both values, the error and the spread.
     pub fn cells(&self, columns: usize) -> Vec<String> {
-        let value = |value: Option<f64>| {
-            value.map(|value| self.unit.words(value))
-        };
+        let value = |value: Option<f64>| value.map(|value| self.unit.words(value));
         let error = self
             .error
             .map(|error| if error == 0.0 { "0".into() } else { format!("{:+.1}%", error * 100.0) });

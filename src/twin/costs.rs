@@ -1,18 +1,14 @@
 //! What each shell command of a real run was measured to cost.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use sandtable_model::ids::Label;
 use sandtable_real::journal::{Finished, Operation, Record};
 use sandtable_real::protocol::ShellResult;
 
 use super::reading;
 use crate::error::Error;
+use crate::folder::Costs;
 use crate::scenario::Scenario;
-
-/// By sandbox and step.
-pub type Costs = HashMap<(Label, u32), ShellResult>;
 
 /// It takes a pass of its own over the journal, because a command that was abandoned reports its
 /// cost only after the model has written it off.

@@ -6,11 +6,12 @@ use sandtable_model::units::Bytes;
 use sandtable_real::Setup;
 use sandtable_real::coordinator::touched;
 
-use super::bounds::{self, Extremes};
+use super::bounds;
 use super::budget::Budget;
 use super::inventory::Target;
 use super::snapshots;
 use crate::error::{Error, ErrorKind};
+use crate::extremes::Extremes;
 use crate::scenario::dotted;
 use crate::words;
 

@@ -11,9 +11,10 @@ use sandtable_real::Setup;
 use sandtable_real::coordinator::{Preparation, touched};
 use sandtable_real::protocol::Template;
 
-use super::bounds::{self, Extremes};
+use super::bounds;
 use super::calibration::LifecycleExperiment;
 use super::store_layout::StoreLayout;
+use crate::extremes::Extremes;
 
 /// `None` if the node needs no snapshots. `here` has only the nodes of its machine.
 pub fn preparation(here: &Scenario, group: &NodeGroup, setup: &Setup) -> Option<Preparation> {

@@ -1,6 +1,7 @@
 //! End-to-end tests, in one program so that they link once.
 #![allow(clippy::unwrap_used)]
 
+mod architecture;
 mod cases;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod commands;

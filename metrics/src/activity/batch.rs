@@ -33,7 +33,7 @@ pub struct StepParts {
 /// A batch that a trainer waits for.
 pub(super) struct Batch {
     pub first: u64,
-    /// The rollouts in a group, and the whole groups that the trainer needs.
+    /// A group has `group` rollouts, and the trainer needs `needed` whole groups.
     group: usize,
     needed: usize,
     rollouts: Vec<Rollout>,
@@ -69,12 +69,12 @@ struct Work {
 const STEPS_FORESEEN: u64 = 1_000;
 
 impl StepParts {
-    /// What sandboxes add to the step.
+    /// Returns the seconds that sandboxes add to the step.
     pub fn sandboxes(&self) -> f64 {
         self.sandbox_start + self.sandbox_slowdown
     }
 
-    /// Each part with its name in plain words.
+    /// Returns each part with its name in plain words.
     pub fn named(&self) -> [(&'static str, f64); 7] {
         [
             ("generation", self.generation),
@@ -127,8 +127,9 @@ impl Batch {
         }
     }
 
-    /// The parts of a wait that has lasted from `asked` until `now`. `None` if some command has no
-    /// stated cost, so that nothing tells its own time from what a sandbox added.
+    /// Splits a wait that has lasted from `asked` until `now` into its parts. Returns `None` if
+    /// some command has no stated cost, because its own time cannot then be told from a sandbox's
+    /// delay.
     pub fn split(
         &self,
         [asked, now]: [Time; 2],
@@ -172,7 +173,7 @@ impl Batch {
         })
     }
 
-    /// When the trainer would have its batch if each rollout took `length`, and the groups in it.
+    /// Returns when the batch would be complete if each rollout took `length`, and its groups.
     fn gather<'a>(
         &self,
         rollouts: &'a [Estimate],
@@ -224,7 +225,7 @@ impl Work {
         Self { generation: self.generation + more.generation, tools: self.tools + more.tools }
     }
 
-    /// The same proportions in at most `most`.
+    /// Shortens the work to at most `most`, and keeps its proportions.
     fn within(self, most: Span) -> Self {
         if self.length() <= most { self } else { self.stretched_to(most) }
     }
@@ -236,7 +237,7 @@ impl Work {
     }
 }
 
-/// The longest of a rollout's parent and children. The sum stops once it has passed `most`.
+/// Returns the work of the longest of a rollout's parent and children, summed until it passes `most`.
 fn ideal_rollout(
     script: &Script,
     workload: &Workload,
@@ -261,7 +262,7 @@ fn ideal_rollout(
     Some(longest)
 }
 
-/// One sandbox's steps before the step `until`, and the step that it got to.
+/// Returns the work of one sandbox's steps before `until`, and the step that the sandbox reaches.
 fn ideal_steps(
     script: &Script,
     index: u64,

@@ -2,7 +2,7 @@
 //! only if its scenario uses it.
 
 mod batch;
-mod episodes;
+mod events;
 mod sandboxes;
 mod supply;
 mod training;
@@ -17,17 +17,16 @@ use sandtable_model::units::Time;
 use serde::{Deserialize, Serialize};
 
 pub use batch::StepParts;
-pub use training::Job;
+pub use training::JobSummary;
 
-use super::Census;
-use super::account::Account;
-use super::timeline::Chronicle;
+use crate::timeline::{Population, TimelineRecorder};
+use crate::workload::WorkloadStats;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Activity {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub jobs: BTreeMap<String, training::Job>,
+    pub jobs: BTreeMap<String, training::JobSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waste: Option<sandboxes::Waste>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,28 +36,20 @@ pub struct Activity {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pauses: Option<sandboxes::Pauses>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub pools: BTreeMap<String, supply::Pool>,
+    pub pools: BTreeMap<String, supply::PoolSummary>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub projects: BTreeMap<String, supply::Project>,
+    pub projects: BTreeMap<String, supply::ProjectSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cloud: Option<supply::Cloud>,
+    pub cloud: Option<supply::CloudSummary>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub events: BTreeMap<String, episodes::Event>,
+    pub events: BTreeMap<String, events::EventSummary>,
 }
 
-pub(super) struct Books {
-    training: training::Books,
-    sandboxes: sandboxes::Books,
-    supply: supply::Books,
-    episodes: episodes::Books,
-}
-
-/// A count, and its integral from the end of the warm-up.
-#[derive(Clone, Copy)]
-struct Meter {
-    count: i64,
-    since: Time,
-    seconds: f64,
+pub(super) struct ActivityRecorder {
+    training: training::TrainingRecorder,
+    sandboxes: sandboxes::SandboxRecorder,
+    supply: supply::SupplyRecorder,
+    events: events::EventRecorder,
 }
 
 /// Whether a scenario has more than sandboxes that arrive, run and stop on an undisturbed cluster.
@@ -78,18 +69,19 @@ fn has_activity(scenario: &Scenario) -> bool {
         || scenario.projects.len() + scenario.pools.len() + scenario.incidents.len() > 0
 }
 
-impl Books {
-    /// `None` if the scenario has no use for them. What began before `from` is left out.
+impl ActivityRecorder {
+    /// Returns `None` if the scenario uses none of these features. The warm-up ends at `from`.
     pub fn new(scenario: &Scenario, from: Time) -> Option<Self> {
         has_activity(scenario).then(|| Self {
-            training: training::Books::new(scenario, from),
-            sandboxes: sandboxes::Books::new(scenario, from),
-            supply: supply::Books::new(scenario, from),
-            episodes: episodes::Books::new(scenario, from),
+            training: training::TrainingRecorder::new(scenario, from),
+            sandboxes: sandboxes::SandboxRecorder::new(scenario, from),
+            supply: supply::SupplyRecorder::new(scenario, from),
+            events: events::EventRecorder::new(scenario, from),
         })
     }
 
-    /// Known as the program is compiled, so the facts of a step cost a plain run nothing.
+    /// Returns whether a fact matters here. The compiler works this out for each kind of fact, so
+    /// the frequent facts about commands cost nothing.
     #[inline(always)]
     pub fn needs(fact: Fact<'_>) -> bool {
         use Fact::*;
@@ -110,23 +102,23 @@ impl Books {
     }
 
     #[inline(never)]
-    pub fn observe(&mut self, now: Time, fact: Fact<'_>, chronicle: &mut Chronicle) {
-        self.training.observe(now, fact, chronicle);
-        self.sandboxes.observe(now, fact, chronicle);
-        self.supply.observe(now, fact, chronicle);
-        self.episodes.observe(now, fact);
+    pub fn observe(&mut self, now: Time, fact: Fact<'_>, timeline: &mut TimelineRecorder) {
+        self.training.observe(now, fact, timeline);
+        self.sandboxes.observe(now, fact, timeline);
+        self.supply.observe(now, fact, timeline);
+        self.events.observe(now, fact);
     }
 
-    /// The latest time at which a trainer was at work.
+    /// Returns the latest time at which a trainer was at work.
     pub fn trained_until(&self) -> Time {
         self.training.last_active
     }
 
-    /// `cost_of` gives a workload's part of the run's cost, by its position.
+    /// Returns the figures. `cost_of` gives a workload's part of the run's cost, by its index.
     pub fn figures(&self, end: Time, cost_of: impl Fn(usize) -> Option<f64>) -> Activity {
         let mut activity = Activity {
             jobs: self.training.figures(end, cost_of),
-            events: self.episodes.figures(end),
+            events: self.events.figures(end),
             ..Activity::default()
         };
         self.sandboxes.fill(&mut activity, end);
@@ -134,39 +126,29 @@ impl Books {
         activity
     }
 
-    /// The warm-up included, as in the cost of the cluster's own nodes.
+    /// Returns the node hours to pay for. They include the warm-up, as the own nodes' cost does.
     pub fn rented_hours(&self, end: Time) -> f64 {
         self.supply.paid.seconds(end) / 3600.0
     }
 
-    pub fn accounts_of_events(&self) -> impl Iterator<Item = (&str, WorkloadId, &Account)> {
-        self.episodes.accounts()
+    pub fn stats_of_events(&self) -> impl Iterator<Item = (&str, WorkloadId, &WorkloadStats)> {
+        self.events.stats()
     }
 
-    pub fn episodes(&self, end: Time) -> Vec<Vec<[f64; 2]>> {
-        self.episodes.windows(end)
-    }
-}
-
-impl Meter {
-    fn new(since: Time) -> Self {
-        Self { count: 0, since, seconds: 0.0 }
-    }
-
-    fn change(&mut self, now: Time, by: i64) {
-        *self =
-            Self { count: self.count + by, since: self.since.max(now), seconds: self.seconds(now) };
-    }
-
-    fn seconds(&self, end: Time) -> f64 {
-        self.seconds + self.count as f64 * (end - self.since).seconds()
+    pub fn event_windows(&self, end: Time) -> Vec<Vec<[f64; 2]>> {
+        self.events.windows(end)
     }
 }
 
-/// Tells the timeline of something that has gone from one count to another.
-fn recount(chronicle: &mut Chronicle, now: Time, from: Option<Census>, to: Option<Census>) {
-    for (census, by) in [(from, -1), (to, 1)] {
-        census.into_iter().for_each(|census| chronicle.change(now, census.level(), by));
+/// Moves one member, trainer or node from one population of the timeline to another.
+fn recount(
+    timeline: &mut TimelineRecorder,
+    now: Time,
+    from: Option<Population>,
+    to: Option<Population>,
+) {
+    for (population, by) in [(from, -1), (to, 1)] {
+        population.into_iter().for_each(|population| timeline.change(now, population.level(), by));
     }
 }
 

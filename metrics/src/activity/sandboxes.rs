@@ -9,11 +9,12 @@ use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::{Span, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, Meter, share};
-use crate::timeline::Chronicle;
-use crate::{Spread, Tally};
+use super::{Activity, share};
+use crate::gauge::TimeIntegral;
+use crate::tally::{Spread, Tally};
+use crate::timeline::TimelineRecorder;
 
-/// What went into sandboxes that failed or expired.
+/// The time and the CPU work that went into sandboxes that failed or expired.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Waste {
     pub sandbox_seconds: f64,
@@ -25,17 +26,17 @@ pub struct Waste {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Retries {
     pub count: u64,
-    /// Requests that never got a sandbox, and their share of all first attempts.
+    /// Counts the requests that never got a sandbox. Their share is of all first attempts.
     pub gave_up: u64,
     pub gave_up_share: Option<f64>,
-    /// From the first attempt to a sandbox that its client still waited for.
+    /// The time runs from the first attempt to a sandbox that its client still waited for.
     pub time_to_served_s: Spread,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Forks {
     pub stall_s: Spread,
-    /// From the end of the stall.
+    /// The time runs from the end of the parent's stall.
     pub child_ready_s: Spread,
     pub copied_bytes: u64,
 }
@@ -48,15 +49,15 @@ pub struct Pauses {
     pub swapped_bytes: u64,
 }
 
-pub(super) struct Books {
+pub(super) struct SandboxRecorder {
     from: Time,
-    /// For each workload.
+    /// Says for each workload whether it retries.
     retrying: Vec<bool>,
     has_forks: bool,
     has_pauses: bool,
-    /// By slot: the sandbox, the CPU work done for it so far, and once it has ended, whether in vain.
+    /// Holds for each slot its sandbox, that sandbox's CPU work, and at its end whether it was waste.
     work: Vec<(SandboxId, Span, Option<bool>)>,
-    /// In nanoseconds: of all that have ended, and of those that did in vain.
+    /// Each pair holds nanoseconds: first of all sandboxes that ended, then of the wasted ones.
     alive: [u128; 2],
     worked: [u128; 2],
     first_attempts: u64,
@@ -66,11 +67,11 @@ pub(super) struct Books {
     stall: Tally,
     child_ready: Tally,
     pauses: u64,
-    paused: Meter,
+    paused: TimeIntegral,
     resume: Tally,
 }
 
-impl Books {
+impl SandboxRecorder {
     pub fn new(scenario: &Scenario, from: Time) -> Self {
         let any = |has: fn(&Workload) -> bool| scenario.workloads.iter().any(has);
         Self {
@@ -92,12 +93,12 @@ impl Books {
             stall: Tally::default(),
             child_ready: Tally::default(),
             pauses: 0,
-            paused: Meter::new(from),
+            paused: TimeIntegral::new(from),
             resume: Tally::default(),
         }
     }
 
-    pub fn observe(&mut self, now: Time, fact: Fact<'_>, chronicle: &mut Chronicle) {
+    pub fn observe(&mut self, now: Time, fact: Fact<'_>, timeline: &mut TimelineRecorder) {
         let is_measured = |since: Time| since >= self.from;
         match fact {
             Fact::Arrived(Subject { id, workload, index, .. }) => {
@@ -105,7 +106,7 @@ impl Books {
                 self.work[id.slot as usize] = (id, Span::ZERO, None);
                 if self.retrying[workload.index()] && lineage::child(index) == 0 {
                     let is_retry = lineage::retry(index) > 0;
-                    chronicle.row.retries += u64::from(is_retry);
+                    timeline.row.retries += u64::from(is_retry);
                     *if is_retry { &mut self.retries } else { &mut self.first_attempts } +=
                         u64::from(is_measured(now));
                 }
@@ -114,7 +115,7 @@ impl Books {
                 let Some(sandbox) = op.sandbox() else { return };
                 match self.work.get_mut(sandbox.slot as usize) {
                     Some((id, so_far, None)) if *id == sandbox => *so_far += work,
-                    // An action that was cancelled as its sandbox ended.
+                    // This work belongs to an action that was cancelled as its sandbox ended.
                     Some((id, _, Some(true))) if *id == sandbox => {
                         self.worked = self.worked.map(|sum| sum + u128::from(work.0))
                     }
@@ -131,7 +132,7 @@ impl Books {
                 self.paused.change(now, 1);
             }
             Fact::Moved { from: State::Paused, .. } => self.paused.change(now, -1),
-            Fact::Moved { sandbox, to: State::Ended, .. } => self.ended(now, sandbox, chronicle),
+            Fact::Moved { sandbox, to: State::Ended, .. } => self.ended(now, sandbox, timeline),
             Fact::Resolved { asked, is_served: true, .. } if is_measured(asked) => {
                 self.served.add((now - asked).0)
             }
@@ -172,11 +173,11 @@ impl Books {
         });
     }
 
-    fn ended(&mut self, now: Time, sandbox: Subject<'_>, chronicle: &mut Chronicle) {
+    fn ended(&mut self, now: Time, sandbox: Subject<'_>, timeline: &mut TimelineRecorder) {
         let life = sandbox.life;
         let was_unwanted =
             life.outcome == Reason::ClientTimeout.outcome() && life.reached(State::Ready).is_some();
-        chronicle.row.unwanted += u64::from(was_unwanted);
+        timeline.row.unwanted += u64::from(was_unwanted);
         let is_measured = life.arrival >= self.from;
         let is_waste = matches!(life.outcome, Outcome::Failed(_) | Outcome::Expired(_));
         let (_, work, fate) = &mut self.work[sandbox.id.slot as usize];

@@ -8,22 +8,21 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, Meter, recount, share};
-use crate::account::Gauge;
-use crate::timeline::Chronicle;
-use crate::{Census, Spread, Tally};
+use super::{Activity, recount, share};
+use crate::gauge::{Gauge, TimeIntegral};
+use crate::tally::{Spread, Tally};
+use crate::timeline::{Population, TimelineRecorder};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pool {
-    /// From asking for a member to its first being idle.
+pub struct PoolSummary {
+    /// A boot lasts from the request for a member until the member is first idle.
     pub boot_s: Spread,
     pub reset_s: Spread,
-    /// Members that failed.
     pub lost: u64,
-    /// Of the time that members were idle, lent or resetting.
+    /// The whole is the time that members were idle, lent or resetting.
     pub idle_share: Option<f64>,
     pub peak_lent: u64,
-    /// The most that were lent or resetting at once.
+    /// At most this many members were lent or resetting at once.
     #[serde(skip)]
     pub peak_busy: u64,
     /// Whether some member had to wait for a node, or got none.
@@ -32,66 +31,66 @@ pub struct Pool {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Project {
-    /// With those below it, as are the others.
+pub struct ProjectSummary {
+    /// Every count includes the projects below this one.
     pub requested: u64,
     pub over_quota: u64,
     pub over_rate: u64,
-    /// Alive or queued.
+    /// The peak counts sandboxes that are alive or queued.
     pub peak_sandboxes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cloud {
+pub struct CloudSummary {
     pub sandboxes: u64,
-    /// Of all that were placed.
+    /// The whole is the number of sandboxes that were placed.
     pub share: Option<f64>,
     pub rentals: u64,
     pub peak_nodes: u64,
     pub node_hours: f64,
 }
 
-pub(super) struct Books {
+pub(super) struct SupplyRecorder {
     from: Time,
-    pools: Vec<PoolBook>,
-    projects: Vec<(String, Project, Gauge)>,
-    /// For each workload, the projects that it counts in. The pools' members follow.
-    lines: Vec<Vec<usize>>,
+    pools: Vec<PoolStats>,
+    projects: Vec<(String, ProjectSummary, Gauge)>,
+    /// Lists the projects that each workload counts in. Pools' ids follow those of the workloads.
+    projects_of: Vec<Vec<usize>>,
     cloud: Option<Range<u32>>,
-    /// All that were placed, and those in the cloud.
+    /// Counts all sandboxes that were placed, and those that were placed in the cloud.
     placed: [u64; 2],
     rentals: u64,
-    rented: (Meter, Gauge),
-    pub paid: Meter,
+    rented: (TimeIntegral, Gauge),
+    pub paid: TimeIntegral,
 }
 
-struct PoolBook {
+struct PoolStats {
     name: String,
     boot: Tally,
     reset: Tally,
     lost: u64,
-    idle: Meter,
-    busy: (Meter, Gauge),
+    idle: TimeIntegral,
+    busy: (TimeIntegral, Gauge),
     lent: Gauge,
     lacked_a_node: bool,
 }
 
-impl Books {
+impl SupplyRecorder {
     pub fn new(scenario: &Scenario, from: Time) -> Self {
         let mut gauge = Gauge::default();
         gauge.restart(from);
-        let pools = scenario.pools.iter().map(|pool| PoolBook {
+        let pools = scenario.pools.iter().map(|pool| PoolStats {
             name: pool.name.clone(),
             boot: Tally::default(),
             reset: Tally::default(),
             lost: 0,
-            idle: Meter::new(from),
-            busy: (Meter::new(from), gauge),
+            idle: TimeIntegral::new(from),
+            busy: (TimeIntegral::new(from), gauge),
             lent: gauge,
             lacked_a_node: false,
         });
         let projects =
-            scenario.projects.iter().map(|it| (it.name.clone(), Project::default(), gauge));
+            scenario.projects.iter().map(|it| (it.name.clone(), ProjectSummary::default(), gauge));
         let line = |project: Option<usize>| {
             project.map(|at| scenario.projects[at].line.clone()).unwrap_or_default()
         };
@@ -99,16 +98,16 @@ impl Books {
             from,
             pools: pools.collect(),
             projects: projects.collect(),
-            lines: scenario.workloads.iter().map(|it| line(it.options.project)).collect(),
+            projects_of: scenario.workloads.iter().map(|it| line(it.options.project)).collect(),
             cloud: scenario.groups().find(|(group, _)| group.is_rented).map(|(_, nodes)| nodes),
             placed: [0; 2],
             rentals: 0,
-            rented: (Meter::new(from), gauge),
-            paid: Meter::new(Time::ZERO),
+            rented: (TimeIntegral::new(from), gauge),
+            paid: TimeIntegral::new(Time::ZERO),
         }
     }
 
-    pub fn observe(&mut self, now: Time, fact: Fact<'_>, chronicle: &mut Chronicle) {
+    pub fn observe(&mut self, now: Time, fact: Fact<'_>, timeline: &mut TimelineRecorder) {
         match fact {
             Fact::Arrived(sandbox) => self.charge(now, sandbox, 1),
             Fact::Moved { sandbox, to: State::Ended, .. } => self.charge(now, sandbox, -1),
@@ -119,17 +118,17 @@ impl Books {
                 self.placed = [self.placed[0] + 1, self.placed[1] + u64::from(is_rented)];
             }
             Fact::Member { member, from, to } => {
-                recount(chronicle, now, of_member(from), of_member(to));
+                recount(timeline, now, of_member(from), of_member(to));
                 self.member(now, member, from, to);
             }
             Fact::Reset { workload, began } if began >= self.from => {
-                self.pools[workload.index() - self.lines.len()].reset.add((now - began).0);
+                self.pools[workload.index() - self.projects_of.len()].reset.add((now - began).0);
             }
             Fact::Node { node, from, to } => {
                 let [from, to] = [from, to].map(|health| of_node(health, self.is_rented(node.0)));
-                recount(chronicle, now, from, to);
-                let by = i64::from(to == Some(Census::NodesRented))
-                    - i64::from(from == Some(Census::NodesRented));
+                recount(timeline, now, from, to);
+                let by = i64::from(to == Some(Population::NodesRented))
+                    - i64::from(from == Some(Population::NodesRented));
                 self.rentals += u64::from(by > 0 && now >= self.from);
                 self.rented.0.change(now, by);
                 self.rented.1.change(now.max(self.from), by);
@@ -146,24 +145,24 @@ impl Books {
     }
 
     pub fn fill(&self, activity: &mut Activity, end: Time) {
-        let pool = |book: &PoolBook| Pool {
-            boot_s: book.boot.spread(),
-            reset_s: book.reset.spread(),
-            lost: book.lost,
+        let pool = |stats: &PoolStats| PoolSummary {
+            boot_s: stats.boot.spread(),
+            reset_s: stats.reset.spread(),
+            lost: stats.lost,
             idle_share: share(
-                book.idle.seconds(end),
-                book.idle.seconds(end) + book.busy.0.seconds(end),
+                stats.idle.seconds(end),
+                stats.idle.seconds(end) + stats.busy.0.seconds(end),
             ),
-            peak_lent: peak(book.lent),
-            peak_busy: peak(book.busy.1),
-            lacked_a_node: book.lacked_a_node,
+            peak_lent: peak(stats.lent),
+            peak_busy: peak(stats.busy.1),
+            lacked_a_node: stats.lacked_a_node,
         };
-        activity.pools = self.pools.iter().map(|book| (book.name.clone(), pool(book))).collect();
+        activity.pools = self.pools.iter().map(|stats| (stats.name.clone(), pool(stats))).collect();
         let projects = self.projects.iter().map(|(name, counts, gauge)| {
-            (name.clone(), Project { peak_sandboxes: peak(*gauge), ..counts.clone() })
+            (name.clone(), ProjectSummary { peak_sandboxes: peak(*gauge), ..counts.clone() })
         });
         activity.projects = projects.collect();
-        activity.cloud = self.cloud.as_ref().map(|_| Cloud {
+        activity.cloud = self.cloud.as_ref().map(|_| CloudSummary {
             sandboxes: self.placed[1],
             share: share(self.placed[1] as f64, self.placed[0] as f64),
             rentals: self.rentals,
@@ -178,7 +177,7 @@ impl Books {
 
     fn charge(&mut self, now: Time, sandbox: Subject<'_>, by: i64) {
         let count = |is: bool| u64::from(is && sandbox.life.arrival >= self.from);
-        for at in &self.lines[sandbox.workload.index()] {
+        for at in &self.projects_of[sandbox.workload.index()] {
             let (_, counts, gauge) = &mut self.projects[*at];
             gauge.change(now.max(self.from), by);
             counts.requested += count(by > 0);
@@ -188,22 +187,22 @@ impl Books {
     }
 
     fn member(&mut self, now: Time, member: Subject<'_>, from: State, to: State) {
-        let book = &mut self.pools[member.workload.index() - self.lines.len()];
+        let stats = &mut self.pools[member.workload.index() - self.projects_of.len()];
         let change =
             |states: &[State]| i64::from(states.contains(&to)) - i64::from(states.contains(&from));
-        book.idle.change(now, change(&[State::Ready]));
+        stats.idle.change(now, change(&[State::Ready]));
         let busy = change(&[State::Lent, State::Resetting]);
-        book.busy.0.change(now, busy);
-        book.busy.1.change(now.max(self.from), busy);
-        book.lacked_a_node |= from == State::Queued
+        stats.busy.0.change(now, busy);
+        stats.busy.1.change(now.max(self.from), busy);
+        stats.lacked_a_node |= from == State::Queued
             && now >= self.from
             && (now > member.life.arrival || to != State::Admitted);
-        book.lent.change(now.max(self.from), change(&[State::Lent]));
+        stats.lent.change(now.max(self.from), change(&[State::Lent]));
         if (from, to) == (State::Creating, State::Ready) && member.life.arrival >= self.from {
-            book.boot.add((now - member.life.arrival).0);
+            stats.boot.add((now - member.life.arrival).0);
         }
         let has_failed = matches!(member.life.outcome, Outcome::Failed(_) | Outcome::Rejected(_));
-        book.lost += u64::from(to == State::Ended && has_failed && now >= self.from);
+        stats.lost += u64::from(to == State::Ended && has_failed && now >= self.from);
     }
 }
 
@@ -212,22 +211,22 @@ fn peak(mut gauge: Gauge) -> u64 {
     gauge.peak
 }
 
-fn of_member(state: State) -> Option<Census> {
+fn of_member(state: State) -> Option<Population> {
     match state {
-        State::Queued | State::Admitted | State::Creating => Some(Census::MembersBooting),
-        State::Ready => Some(Census::MembersIdle),
-        State::Lent => Some(Census::MembersLent),
-        State::Resetting => Some(Census::MembersResetting),
+        State::Queued | State::Admitted | State::Creating => Some(Population::MembersBooting),
+        State::Ready => Some(Population::MembersIdle),
+        State::Lent => Some(Population::MembersLent),
+        State::Resetting => Some(Population::MembersResetting),
         _ => None,
     }
 }
 
-fn of_node(health: Health, is_rented: bool) -> Option<Census> {
+fn of_node(health: Health, is_rented: bool) -> Option<Population> {
     match health {
-        Health::Down => Some(Census::NodesDown),
-        Health::Drained => Some(Census::NodesDrained),
-        Health::CutOff => Some(Census::NodesCutOff),
-        Health::Up | Health::Starting => is_rented.then_some(Census::NodesRented),
+        Health::Down => Some(Population::NodesDown),
+        Health::Drained => Some(Population::NodesDrained),
+        Health::CutOff => Some(Population::NodesCutOff),
+        Health::Up | Health::Starting => is_rented.then_some(Population::NodesRented),
         Health::Unrented => None,
     }
 }

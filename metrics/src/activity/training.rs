@@ -11,108 +11,102 @@ use sandtable_workload::Script;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, StepParts};
-use super::{Meter, recount, share};
-use crate::timeline::Chronicle;
-use crate::{Census, Spread, Tally};
+use super::{recount, share};
+use crate::gauge::TimeIntegral;
+use crate::tally::{Spread, Tally};
+use crate::timeline::{Population, TimelineRecorder};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Job {
+pub struct JobSummary {
     pub trainers: u64,
-    /// From asking for a batch to having trained on it, and to having it.
     pub step_s: Spread,
     pub batch_s: Spread,
-    /// The mean of `step_s`, by cause.
     pub step_parts_s: Option<StepParts>,
-    /// The job's part of `cost.run`, for one step of one trainer.
     pub step_cost: Option<f64>,
-    /// Waiting, over waiting and training.
     pub trainer_idle_share: Option<f64>,
-    /// The part of that which ideal sandboxes would take away, over the same whole.
     pub sandbox_idle_share: Option<f64>,
     pub preempted_s: f64,
-    /// Of the batches that were gathered: all, those that were still at work, those that did not
-    /// complete, and those that had done their work and were not taken.
     pub rollouts: u64,
     pub stragglers: u64,
     pub lost: u64,
     pub unused: u64,
 }
 
-pub(super) struct Books {
-    /// For each workload.
-    books: Vec<Option<Box<Book>>>,
+pub(super) struct TrainingRecorder {
+    /// Has an entry for each workload, which is `None` unless the workload has a job.
+    jobs: Vec<Option<Box<JobStats>>>,
     /// The latest time at which some trainer was at work.
     pub last_active: Time,
 }
 
-struct Book {
+struct JobStats {
     name: String,
     workload: Workload,
     script: Script,
     from: Time,
-    counts: Job,
+    counts: JobSummary,
     step: Tally,
     batch: Tally,
-    clock: Clock,
+    clock: JobClock,
     /// The batches that are waited for, by their first index.
     batches: BTreeMap<u64, Batch>,
     /// By trainer, the parts of the wait for the batch that it trains on, and when that ended.
     gathered: BTreeMap<u64, (StepParts, Time)>,
-    /// The sum over the steps in `step`.
+    /// Sums the parts of the steps that `step` counts.
     parts: StepParts,
-    /// The waits so far of the batches that the end of the run found open.
+    /// Holds the wait so far, and its parts, for each batch that was still open as the run ended.
     open: Vec<(Span, StepParts)>,
     /// The seconds that sandboxes added to waits.
     delay: f64,
     /// Whether every wait could be split.
     is_split: bool,
-    /// By [`Trainer`].
-    phases: [Meter; 4],
-    /// The trainers in any phase, the warm-up included.
-    present: Meter,
+    /// Counts the trainers in each phase, indexed by [`Trainer`].
+    phases: [TimeIntegral; 4],
+    /// Counts the trainers in any phase, from time 0 and so through the warm-up.
+    present: TimeIntegral,
 }
 
 /// A job's own time, which stands still while the job is preempted.
 #[derive(Default)]
-struct Clock {
+struct JobClock {
     preempted_trainers: u64,
     /// When each preemption began and ended, and the job's time as it began.
     stops: Vec<(Time, Time, Time)>,
 }
 
-impl Books {
+impl TrainingRecorder {
     pub fn new(scenario: &Scenario, from: Time) -> Self {
         let has_jobs = scenario.workloads.iter().any(|it| it.options.job.is_some());
         let scripts = if has_jobs { Script::all(scenario) } else { Vec::new() };
-        let book = |(workload, script): (&Workload, Script)| {
-            Some(Box::new(Book {
+        let job = |(workload, script): (&Workload, Script)| {
+            Some(Box::new(JobStats {
                 name: workload.options.job.as_ref()?.name.clone(),
                 workload: workload.clone(),
                 script,
                 from,
-                counts: Job::default(),
+                counts: JobSummary::default(),
                 step: Tally::default(),
                 batch: Tally::default(),
-                clock: Clock::default(),
+                clock: JobClock::default(),
                 batches: BTreeMap::new(),
                 gathered: BTreeMap::new(),
                 parts: StepParts::default(),
                 open: Vec::new(),
                 delay: 0.0,
                 is_split: true,
-                phases: [Meter::new(from); 4],
-                present: Meter::new(Time::ZERO),
+                phases: [TimeIntegral::new(from); 4],
+                present: TimeIntegral::new(Time::ZERO),
             }))
         };
-        let books = scenario.workloads.iter().zip(scripts).map(book).collect();
-        Self { books, last_active: Time::ZERO }
+        let jobs = scenario.workloads.iter().zip(scripts).map(job).collect();
+        Self { jobs, last_active: Time::ZERO }
     }
 
-    pub fn observe(&mut self, now: Time, fact: Fact<'_>, chronicle: &mut Chronicle) {
+    pub fn observe(&mut self, now: Time, fact: Fact<'_>, timeline: &mut TimelineRecorder) {
         let workload = match fact {
             Fact::Halted => {
-                if self.books.iter().flatten().any(|book| book.present.count > 0) {
+                if self.jobs.iter().flatten().any(|job| job.present.count > 0) {
                     self.last_active = now;
                 }
                 return;
@@ -132,24 +126,24 @@ impl Books {
             | Fact::Moved { sandbox: Subject { workload, .. }, to: State::Ended, .. } => workload,
             _ => return,
         };
-        if let Some(Some(book)) = self.books.get_mut(workload.index()) {
-            book.observe(now, fact, chronicle);
+        if let Some(Some(job)) = self.jobs.get_mut(workload.index()) {
+            job.observe(now, fact, timeline);
         }
     }
 
-    /// `cost_of` gives a workload's part of the run's cost, by its position.
+    /// Returns each job's figures. `cost_of` gives a workload's part of the run's cost.
     pub fn figures(
         &self,
         end: Time,
         cost_of: impl Fn(usize) -> Option<f64>,
-    ) -> BTreeMap<String, Job> {
-        let books = self.books.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
-        books.map(|(at, book)| (book.name.clone(), book.figures(end, cost_of(at)))).collect()
+    ) -> BTreeMap<String, JobSummary> {
+        let jobs = self.jobs.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
+        jobs.map(|(at, job)| (job.name.clone(), job.figures(end, cost_of(at)))).collect()
     }
 }
 
-impl Book {
-    fn observe(&mut self, now: Time, fact: Fact<'_>, chronicle: &mut Chronicle) {
+impl JobStats {
+    fn observe(&mut self, now: Time, fact: Fact<'_>, timeline: &mut TimelineRecorder) {
         match fact {
             Fact::Trainer { from, to, .. } => {
                 let change = |phase| i64::from(to == phase) - i64::from(from == phase);
@@ -158,7 +152,7 @@ impl Book {
                 self.clock.change(now, change(Trainer::Preempted));
                 self.phases[from as usize].change(now, -1);
                 self.phases[to as usize].change(now, 1);
-                recount(chronicle, now, census(from), census(to));
+                recount(timeline, now, population(from), population(to));
             }
             Fact::Batched { first, size, needed, .. } => {
                 let group = self.workload.options.group.unwrap_or(1);
@@ -208,13 +202,13 @@ impl Book {
         let parts = batch.and_then(|batch| batch.split(times, &self.script, &self.workload));
         self.is_split &= parts.is_some();
         let parts = parts.unwrap_or_default();
-        // Of a wait that began in the warm-up, only the rest counts.
+        // If a wait began in the warm-up, only its part after the warm-up counts.
         let [measured, all] = [asked.max(self.from), asked].map(|at| self.clock.between(at, now));
         self.delay += parts.sandboxes() * share(measured.seconds(), all.seconds()).unwrap_or(0.0);
         parts
     }
 
-    fn figures(&self, end: Time, cost: Option<f64>) -> Job {
+    fn figures(&self, end: Time, cost: Option<f64>) -> JobSummary {
         let [_, waiting, training, preempted_s] = self.phases.map(|meter| meter.seconds(end));
         let (batch_s, _) = self.with_overdue(&self.batch);
         let (step_s, overdue) = self.with_overdue(&self.step);
@@ -222,9 +216,9 @@ impl Book {
         for parts in overdue.into_iter().chain([&self.parts]) {
             mean.add(parts, 1.0 / step_s.count as f64);
         }
-        // Going by time, a step that the end of the run cuts short pays for its own part.
+        // The cost is shared out by time, so that an unfinished step does not burden the others.
         let step_share = step_s.mean.and_then(|step| share(step, self.present.seconds(end)));
-        Job {
+        JobSummary {
             step_s,
             batch_s,
             step_parts_s: (self.is_split && step_s.count > 0).then_some(mean),
@@ -237,8 +231,9 @@ impl Book {
         }
     }
 
-    /// A wait that is already longer than any that ended must not go unseen. Of a shorter one,
-    /// nothing is known. Also returns the parts of the waits that were counted in.
+    /// Returns the spread of `ended` plus the open waits that are already longer than all of it,
+    /// and the parts of those waits. A shorter open wait says nothing about the tail and is left
+    /// out.
     fn with_overdue(&self, ended: &Tally) -> (Spread, Vec<&StepParts>) {
         let (mut all, longest) = (ended.clone(), ended.spread().max);
         let is_overdue = |wait: Span| longest.is_some_and(|longest| wait.seconds() > longest);
@@ -248,7 +243,7 @@ impl Book {
     }
 }
 
-impl Clock {
+impl JobClock {
     /// Notes that this many more trainers are preempted.
     fn change(&mut self, now: Time, by: i64) {
         let was_stopped = self.preempted_trainers > 0;
@@ -269,17 +264,17 @@ impl Clock {
         self.at(to) - self.at(from)
     }
 
-    /// For how long the clock stood still between two times.
+    /// Returns for how long the clock stood still between two times.
     fn lost(&self, from: Time, to: Time) -> Span {
         (to - from) - self.between(from, to)
     }
 }
 
-fn census(trainer: Trainer) -> Option<Census> {
+fn population(trainer: Trainer) -> Option<Population> {
     match trainer {
         Trainer::Absent => None,
-        Trainer::Waiting => Some(Census::TrainersWaiting),
-        Trainer::Training => Some(Census::TrainersTraining),
-        Trainer::Preempted => Some(Census::TrainersPreempted),
+        Trainer::Waiting => Some(Population::TrainersWaiting),
+        Trainer::Training => Some(Population::TrainersTraining),
+        Trainer::Preempted => Some(Population::TrainersPreempted),
     }
 }

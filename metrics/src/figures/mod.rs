@@ -210,7 +210,8 @@ mod tests {
     fn each_figure_is_declared_once_with_a_label_and_a_sentence() {
         let mut seen = std::collections::BTreeSet::new();
         for row in TABLE {
-            let members = |text: &str| text.split(['{', '}']).nth(1).map(|it| it.split(',').count());
+            let members =
+                |text: &str| text.split(['{', '}']).nth(1).map(|it| it.split(',').count());
             assert_eq!(members(row.pattern), members(row.label), "{}", row.pattern);
             assert!(row.meaning.starts_with(char::is_uppercase) && row.meaning.ends_with('.'));
             for (pattern, figure) in row.figures() {

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use sandtable_model::facts::Stock;
 use sandtable_model::lifecycle::State;
 
-use super::Census::*;
+use super::Population::*;
 use super::{Row, Timeline};
-use crate::Traffic::*;
+use crate::resources::Traffic::*;
 
 /// A column's name, and its value in a row. A NaN leaves the cell empty.
 type Column = (&'static str, fn(&Row) -> f64);
@@ -84,17 +84,17 @@ pub const COLUMNS: &[(&str, &[Column])] = &[
         ("unwanted", |row| row.unwanted as f64),
     ]),
     ("Each is a mean number of pool members, trainers or nodes.", &[
-        ("members_booting", |row| row.census(MembersBooting)),
-        ("members_idle", |row| row.census(MembersIdle)),
-        ("members_lent", |row| row.census(MembersLent)),
-        ("members_resetting", |row| row.census(MembersResetting)),
-        ("trainers_waiting", |row| row.census(TrainersWaiting)),
-        ("trainers_training", |row| row.census(TrainersTraining)),
-        ("trainers_preempted", |row| row.census(TrainersPreempted)),
-        ("nodes_down", |row| row.census(NodesDown)),
-        ("nodes_drained", |row| row.census(NodesDrained)),
-        ("nodes_cut_off", |row| row.census(NodesCutOff)),
-        ("nodes_rented", |row| row.census(NodesRented)),
+        ("members_booting", |row| row.population(MembersBooting)),
+        ("members_idle", |row| row.population(MembersIdle)),
+        ("members_lent", |row| row.population(MembersLent)),
+        ("members_resetting", |row| row.population(MembersResetting)),
+        ("trainers_waiting", |row| row.population(TrainersWaiting)),
+        ("trainers_training", |row| row.population(TrainersTraining)),
+        ("trainers_preempted", |row| row.population(TrainersPreempted)),
+        ("nodes_down", |row| row.population(NodesDown)),
+        ("nodes_drained", |row| row.population(NodesDrained)),
+        ("nodes_cut_off", |row| row.population(NodesCutOff)),
+        ("nodes_rented", |row| row.population(NodesRented)),
     ]),
 ];
 

@@ -8,7 +8,7 @@ use sandtable_model::lifecycle::State;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 use strum::VariantArray;
 
-use super::Traffic;
+use crate::resources::Traffic;
 #[cfg(test)]
 pub(crate) use columns::COLUMNS;
 
@@ -19,7 +19,7 @@ pub struct Timeline {
     pub rows: Vec<Row>,
 }
 
-/// One stretch of the run.
+/// One interval of the run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Row {
     pub start: Time,
@@ -43,7 +43,7 @@ pub struct Row {
     pub time_to_ready_max: f64,
     /// The lowest, the median and the highest load of any node at the row's end.
     pub loads: [f64; 3],
-    /// By [`Traffic`], counted as each transfer ends.
+    /// The bytes of the transfers that ended in the row, indexed by [`Traffic`].
     pub moved: [Bytes; Traffic::COUNT],
 }
 
@@ -56,7 +56,8 @@ impl Default for Areas {
     }
 }
 
-/// Something that has a value at every instant. The first are the sandboxes in each state.
+/// A quantity that has a value at every instant. Its number indexes an array that holds the
+/// sandboxes in each [`State`], then these levels, then each [`Stock`], then each [`Population`].
 #[derive(Clone, Copy)]
 pub(super) enum Level {
     ReservedCpu = State::Ended as isize + 1,
@@ -64,11 +65,12 @@ pub(super) enum Level {
     BusyCores,
     RunnableThreads,
 }
-const LEVELS: usize = Level::RunnableThreads as usize + 1 + Stock::COUNT + Census::VARIANTS.len();
+const LEVELS: usize =
+    Level::RunnableThreads as usize + 1 + Stock::COUNT + Population::VARIANTS.len();
 
-/// What else there is a number of.
+/// A set of pool members, trainers or nodes whose size the timeline follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
-pub enum Census {
+pub enum Population {
     MembersBooting,
     MembersIdle,
     MembersLent,
@@ -82,14 +84,14 @@ pub enum Census {
     NodesRented,
 }
 
-impl Census {
+impl Population {
     pub(super) fn level(self) -> usize {
         LEVELS - Self::VARIANTS.len() + self as usize
     }
 }
 
 impl Level {
-    /// The stocks follow the others.
+    /// Returns the index of a stock among the levels.
     #[inline]
     pub fn of(stock: Stock) -> usize {
         Self::RunnableThreads as usize + 1 + stock as usize
@@ -97,7 +99,7 @@ impl Level {
 }
 
 /// Keeps the timeline while the run goes on.
-pub(super) struct Chronicle {
+pub(super) struct TimelineRecorder {
     done: Timeline,
     /// The row under way, which ends at `end`.
     pub row: Row,
@@ -110,11 +112,11 @@ pub(super) struct Chronicle {
 }
 
 const MOST_ROWS: usize = 1200;
-/// From 1 ms through 1 s, 1 min and 1 h to a day. After that the width doubles.
+/// The factors by which rows widen, from 1 ms through 1 s, 1 min and 1 h to a day. Then they double.
 const WIDENINGS: [usize; 18] = [2, 5, 2, 5, 2, 5, 2, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2];
 
 impl Row {
-    /// The mean number of sandboxes in `state`.
+    /// Returns the mean number of sandboxes in `state`.
     pub fn sandboxes(&self, state: State) -> f64 {
         self.mean(state as usize)
     }
@@ -131,18 +133,18 @@ impl Row {
         self.mean(Level::BusyCores as usize)
     }
 
-    /// More than `busy_cores` where some node has more threads than cores.
+    /// Returns the mean number of runnable threads, which exceeds `busy_cores` if cores run short.
     pub fn runnable_threads(&self) -> f64 {
         self.mean(Level::RunnableThreads as usize)
     }
 
-    /// The mean over the whole cluster.
+    /// Returns the mean of a stock over the row, summed over all nodes.
     pub fn stock(&self, stock: Stock) -> f64 {
         self.mean(Level::of(stock))
     }
 
-    pub fn census(&self, census: Census) -> f64 {
-        self.mean(census.level())
+    pub fn population(&self, population: Population) -> f64 {
+        self.mean(population.level())
     }
 
     /// Returns the bytes of the transfers of this kind that ended in the row.
@@ -188,18 +190,18 @@ impl Row {
 }
 
 impl Timeline {
-    /// Whether some node ever had more runnable threads than cores.
+    /// Returns whether some node ever had more runnable threads than cores.
     pub fn cores_ran_short(&self) -> bool {
         self.rows.iter().any(|row| row.runnable_threads() > row.busy_cores())
     }
 
-    /// Whether there was ever any.
+    /// Returns whether a stock was ever above zero.
     pub fn has(&self, stock: Stock) -> bool {
         self.rows.iter().any(|row| row.stock(stock) > 0.0)
     }
 }
 
-/// Converting 128 bits is a call, which would be a fifth of a short run.
+/// Converts through 64 bits where it can. Converting 128 bits would take a fifth of a short run.
 fn float(area: i128) -> f64 {
     #[cold]
     #[inline(never)]
@@ -209,7 +211,7 @@ fn float(area: i128) -> f64 {
     i64::try_from(area).map_or_else(|_| wide(area), |area| area as f64)
 }
 
-impl Chronicle {
+impl TimelineRecorder {
     pub fn new() -> Self {
         Self {
             done: Timeline { width: Span::MILLISECOND, rows: Vec::with_capacity(MOST_ROWS) },
@@ -221,7 +223,7 @@ impl Chronicle {
         }
     }
 
-    /// `level` is a [`State`] or a [`Level`], and `now` lies in the row under way.
+    /// Changes the level with this index. `now` must lie in the row under way.
     #[inline(always)]
     pub fn change(&mut self, now: Time, level: usize, by: i128) {
         self.levels[level] += by;
@@ -232,14 +234,15 @@ impl Chronicle {
         self.levels[state as usize] as u64
     }
 
-    /// A level's integral up to `time`, in its unit times seconds. It must not have changed since.
+    /// Returns a level's integral up to `time`, in unit-seconds. The level must not have changed
+    /// since.
     pub fn integral(&self, level: Level, time: Time) -> f64 {
         let (level, offset) = (level as usize, i128::from(time.0) - i128::from(self.row.start.0));
         let closed: f64 = self.done.rows.iter().map(|row| row.areas.0[level]).sum();
         (closed + float(self.levels[level] * offset - self.moments[level])) / 1e9
     }
 
-    /// How many sandboxes have been asked for. Each is in one state.
+    /// Returns how many sandboxes have been requested, which is the sum over all states.
     pub fn requested(&self) -> u64 {
         self.levels[..=State::Ended as usize].iter().sum::<i128>() as u64
     }
@@ -299,12 +302,12 @@ mod tests {
 
     #[test]
     fn widening_the_rows_keeps_every_integral() {
-        let (mut chronicle, second) = (Chronicle::new(), Span::SECOND.0);
+        let (mut timeline, second) = (TimelineRecorder::new(), Span::SECOND.0);
         for (at, by) in [(second / 4, 3), (100 * second, -1), (86_400 * second, -2)] {
-            chronicle.advance(Time(at), [0.0; 3]);
-            chronicle.change(Time(at), State::Ready as usize, by);
+            timeline.advance(Time(at), [0.0; 3]);
+            timeline.change(Time(at), State::Ready as usize, by);
         }
-        let timeline = chronicle.finish(Time(86_400 * second), [0.0; 3]);
+        let timeline = timeline.finish(Time(86_400 * second), [0.0; 3]);
         assert_eq!((timeline.width, timeline.rows.len()), (Span(120 * second), 720));
         let seconds = |row: &Row| row.sandboxes(State::Ready) * row.length.seconds();
         assert_eq!(seconds(&timeline.rows[0]), 3.0 * 99.75 + 2.0 * 20.0);

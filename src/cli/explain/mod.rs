@@ -10,7 +10,7 @@ use sandtable_model::units::Time;
 use super::progress::Meter;
 use super::{print, text};
 use crate::error::Error;
-use crate::explain::{Follower, Measure, Slowest};
+use crate::explain::{HistoryRecorder, Measure, Slowest};
 use crate::folder::{self, Names};
 use crate::results::Summary;
 use crate::scenario::Scenario;
@@ -31,7 +31,7 @@ pub struct Arguments {
     /// List every node and every command
     #[arg(long)]
     all: bool,
-    /// Print the story as JSON, and nothing else
+    /// Print the history as JSON, and nothing else
     #[arg(long)]
     json: bool,
 }
@@ -68,11 +68,12 @@ pub fn explain(arguments: &Arguments) -> Result<(), Error> {
         }
         Some(_) => return Err(unknown()),
     };
-    let story = repeat(path, &scenario, &summary, Follower::new(model, &names, whom))?.story;
-    match (story.outcome.is_empty(), json) {
+    let history =
+        repeat(path, &scenario, &summary, HistoryRecorder::new(model, &names, whom))?.history;
+    match (history.outcome.is_empty(), json) {
         (true, _) => Err(unknown()),
-        (_, true) => print(&format!("{:#}\n", serde_json::json!(story))),
-        _ => print(&text(&tell(&story, &summary, if *all { usize::MAX } else { FEW }))),
+        (_, true) => print(&format!("{:#}\n", serde_json::json!(history))),
+        _ => print(&text(&tell(&history, &summary, if *all { usize::MAX } else { FEW }))),
     }
 }
 

@@ -1,20 +1,20 @@
-//! A sandbox's story as lines for a terminal.
+//! A sandbox's history as lines for a terminal.
 
 use std::collections::BTreeMap;
 
 use sandtable_model::lifecycle::Reason;
 
 use crate::cli::columns;
-use crate::explain::{Attempt, Detail, NodeVerdict, Story, Stretch, Verdict};
+use crate::explain::{Attempt, Detail, History, Interval, NodeVerdict, Verdict};
 use crate::results::Summary;
 use crate::words::{self, seconds};
 
 /// A list of more than `most` rows is cut short.
-pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
-    let Story { sandbox, outcome, spent_s: spent, .. } = story;
-    let reason = story.reason.map(|reason| format!(" ({})", reason.name())).unwrap_or_default();
-    let node = story.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-    let ready = story.time_to_ready_s.map_or("It never became ready.".into(), |ready| {
+pub fn tell(history: &History, summary: &Summary, most: usize) -> Vec<String> {
+    let History { sandbox, outcome, spent_s: spent, .. } = history;
+    let reason = history.reason.map(|reason| format!(" ({})", reason.name())).unwrap_or_default();
+    let node = history.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    let ready = history.time_to_ready_s.map_or("It never became ready.".into(), |ready| {
         let usual = summary.all.time_to_ready_s;
         let usual = usual.p50.zip(usual.p99).map(|(p50, p99)| {
             format!(", where the run’s p50 is {} and its p99 {}", seconds(p50), seconds(p99))
@@ -39,9 +39,9 @@ pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
         format!("{sandbox}: {outcome}{reason}{node}"),
         format!(
             "It asked for {} CPU and {} at {}. {ready}",
-            story.cpu,
-            words::bytes(story.memory_bytes as f64),
-            clock(story.arrival_s)
+            history.cpu,
+            words::bytes(history.memory_bytes as f64),
+            clock(history.arrival_s)
         ),
     ];
     lines.extend(
@@ -50,46 +50,49 @@ pub fn tell(story: &Story, summary: &Summary, most: usize) -> Vec<String> {
             .map(|parts| format!("Its time: {parts}.")),
     );
     lines.extend([String::new(), "Timeline".into()]);
-    lines.extend(timeline(story, most));
-    for attempt in &story.placements {
+    lines.extend(timeline(history, most));
+    for attempt in &history.placements {
         lines.push(String::new());
         lines.extend(placement(attempt, most));
     }
     lines.extend(
-        story.unanswered.iter().map(|node| format!("It waited for {node}, which never answered.")),
+        history
+            .unanswered
+            .iter()
+            .map(|node| format!("It waited for {node}, which never answered.")),
     );
-    lines.extend(closing(story).into_iter().flat_map(|line| [String::new(), line]));
+    lines.extend(closing(history).into_iter().flat_map(|line| [String::new(), line]));
     lines
 }
 
 /// What the placements that were shown do not say.
-fn closing(story: &Story) -> Vec<String> {
-    if story.tries == 0 {
-        let why = if story.node.is_some() {
+fn closing(history: &History) -> Vec<String> {
+    if history.tries == 0 {
+        let why = if history.node.is_some() {
             "No policy was asked: it went to a pool’s member, to its parent’s node or to the cloud."
-        } else if story.queued_behind.is_some() {
+        } else if history.queued_behind.is_some() {
             "No node was ever looked for: it waited for a pool’s member, or behind others."
-        } else if story.reason == Some(Reason::TooLarge) {
+        } else if history.reason == Some(Reason::TooLarge) {
             "No node was looked for: not even an empty one could hold it."
         } else {
             "No node was looked for."
         };
         return vec![why.into()];
     }
-    let untold = story.tries - story.placements.len() as u64;
+    let untold = history.tries - history.placements.len() as u64;
     let untold = (untold > 0).then(|| {
         format!("A node was looked for {} more, in vain.", words::several(untold, "time"))
     });
-    let was_chosen = story.placements.iter().any(|attempt| attempt.chosen == story.node);
-    let spilled = story.node.as_ref().filter(|_| !was_chosen);
+    let was_chosen = history.placements.iter().any(|attempt| attempt.chosen == history.node);
+    let spilled = history.node.as_ref().filter(|_| !was_chosen);
     let spilled =
         spilled.map(|node| format!("It went to {node} in the cloud, which no policy sees."));
     untold.into_iter().chain(spilled).collect()
 }
 
 /// A long life shows its start, the commands that lost the most time, and its end.
-fn timeline(story: &Story, most: usize) -> Vec<String> {
-    let all = &story.timeline;
+fn timeline(history: &History, most: usize) -> Vec<String> {
+    let all = &history.timeline;
     let lost = |at: &usize| match all[*at].detail {
         Some(Detail::Command { alone_s, .. }) => all[*at].length_s - alone_s,
         _ => f64::NEG_INFINITY,
@@ -100,25 +103,25 @@ fn timeline(story: &Story, most: usize) -> Vec<String> {
     let is_shown =
         |at: usize| all.len() <= most || at < 6 || at + 2 >= all.len() || worst.contains(&at);
     let mut rows = Vec::new();
-    for (at, stretch) in all.iter().enumerate() {
+    for (at, interval) in all.iter().enumerate() {
         if is_shown(at) {
             rows.push(vec![
-                clock(stretch.start_s),
-                stretch.state.into(),
-                seconds(stretch.length_s),
-                detail(story, stretch),
+                clock(interval.start_s),
+                interval.state.into(),
+                seconds(interval.length_s),
+                detail(history, interval),
             ]);
         } else if is_shown(at - 1) {
             rows.push(vec!["…".into()]);
         }
     }
-    rows.extend((story.timeline_left_out > 0).then(|| vec!["…".into()]));
-    rows.push(vec![clock(story.ended_s), story.outcome.into()]);
+    rows.extend((history.timeline_left_out > 0).then(|| vec!["…".into()]));
+    rows.push(vec![clock(history.ended_s), history.outcome.into()]);
     columns(&rows)
 }
 
-fn detail(story: &Story, stretch: &Stretch) -> String {
-    match stretch.detail {
+fn detail(history: &History, interval: &Interval) -> String {
+    match interval.detail {
         Some(Detail::Create { image_s, cpu_s, lock_s, wait_s, lost_s }) => {
             let lost = lost_s
                 .filter(|lost| *lost > 0.0)
@@ -139,9 +142,9 @@ fn detail(story: &Story, stretch: &Stretch) -> String {
                 if finished { "" } else { "; abandoned" }
             )
         }
-        None => story
+        None => history
             .queued_behind
-            .filter(|_| stretch.state == "queue")
+            .filter(|_| interval.state == "queue")
             .map(|ahead| format!("it joined behind {}", words::count(ahead)))
             .unwrap_or_default(),
     }

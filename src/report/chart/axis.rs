@@ -16,19 +16,19 @@ pub enum Measure {
     Number,
     Seconds,
     Bytes,
-    /// Between 0 and 1.
+    /// A share lies between 0 and 1.
     Share,
-    /// A factor: `2×`.
+    /// A ratio is written as a factor, such as `2×`.
     Ratio,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Scale {
-    /// From 0 to a tick at or above the largest value.
+    /// The axis runs from 0 to a tick at or above the largest value.
     Linear(Measure),
-    /// From 0 to this value, as for the time of a run.
+    /// The axis runs from 0 to this value, as it does for the time of a run.
     UpTo(Measure, f64),
-    /// Between two ticks that enclose the values.
+    /// The axis runs between two ticks that enclose the values.
     Around(Measure),
     /// Values below its lowest tick, zero among them, are drawn at that tick.
     Log(Measure),
@@ -52,17 +52,17 @@ const YEAR: f64 = 365.25 * DAY;
 const MOST_STEPS: f64 = 6.0;
 /// A log axis spans no more than this factor, so that one tiny value does not flatten the rest.
 const WIDEST_RATIO: f64 = 1e7;
-/// Values outside these are no figure of any run. The bounds end every search for a tick.
+/// No figure of a run lies outside these bounds, which end every search for a tick.
 const EXTREMES: (f64, f64) = (1e-9, 1e27);
 
 impl Scale {
-    /// For the values of a key: logarithmic if the smaller ones would otherwise crowd together.
+    /// Chooses the scale for a key's values. It is logarithmic if the smaller ones would crowd.
     pub fn of_key(measure: Measure, values: impl Iterator<Item = f64>) -> Self {
         if are_far_apart(values) { Self::Log(measure) } else { Self::Around(measure) }
     }
 
-    /// For `lines` that are drawn against `x`. A logarithm straightens a knee, so it is taken only
-    /// where a whole line or the goal would lie flat on the floor, or where `x` is logarithmic too.
+    /// Chooses the scale for `lines` drawn against `x`. A logarithm hides a knee, so it is chosen
+    /// only if a whole line or the goal would lie flat at zero, or if `x` is logarithmic too.
     pub fn of_lines(measure: Measure, x: Self, lines: &[Vec<f64>], goal: Option<f64>) -> Self {
         let peaks = lines.iter().map(|line| line.iter().copied().fold(0.0, f64::max));
         let is_wide = are_far_apart(peaks.chain(goal))
@@ -78,7 +78,7 @@ fn are_far_apart(values: impl Iterator<Item = f64>) -> bool {
 }
 
 impl Measure {
-    /// That of a figure of the summary, and a title for its axis.
+    /// Returns the title and the measure of an axis for a figure of the summary.
     pub fn of_figure(name: &str) -> (&'static str, Self) {
         match Figure::named(name).unit {
             Unit::Seconds => ("time", Self::Seconds),
@@ -95,7 +95,7 @@ impl Measure {
         }
     }
 
-    /// That of a scenario's key, and a title for its axis.
+    /// Returns the title and the measure of an axis for a scenario's key.
     pub fn of_key(key: &str, dimension: Dimension) -> (String, Self) {
         let key = page::name(key);
         match dimension {
@@ -107,7 +107,7 @@ impl Measure {
         }
     }
 
-    /// A figure in a sentence.
+    /// Writes a value for use in a sentence.
     pub fn words(self, value: f64) -> String {
         match self {
             Self::Number => words::number(value),
@@ -118,7 +118,7 @@ impl Measure {
         }
     }
 
-    /// The largest unit that is no larger than `value`, and its suffix.
+    /// Returns the largest unit that is no larger than `value`, and its suffix.
     fn unit(self, value: f64) -> (f64, &'static str) {
         const KIB: f64 = 1024.0;
         const GIB: f64 = KIB * KIB * KIB;
@@ -148,7 +148,7 @@ impl Measure {
         *units.iter().rfind(|(size, _)| *size <= value * (1.0 + 1e-9)).unwrap_or(&units[0])
     }
 
-    /// The smallest round value that is at least `value`, but for rounding error.
+    /// Returns the smallest round value that is at least `value`, apart from rounding error.
     pub fn round_up(self, value: f64) -> f64 {
         let value = value.max(EXTREMES.0);
         let (unit, suffix) = self.unit(value);
@@ -166,7 +166,7 @@ impl Measure {
         round.find(|round| *round >= value * (1.0 - 1e-9)).unwrap_or(value)
     }
 
-    /// A tick at `value`, in the unit that suits `magnitude`.
+    /// Returns a tick at `value`, labelled in the unit that suits `magnitude`.
     fn tick(self, value: f64, magnitude: f64) -> (f64, String) {
         let (unit, suffix) = self.unit(magnitude);
         let suffix = if value == 0.0 && self != Self::Share { "" } else { suffix };
@@ -249,12 +249,12 @@ impl Axis {
         Self { low, high, is_log: true, ticks }
     }
 
-    /// What it measures, and whether it is logarithmic.
+    /// Returns the axis's title, which says so if the axis is logarithmic.
     pub fn title(&self, what: &str) -> String {
         format!("{what}{}", if self.is_log { " (log scale)" } else { "" })
     }
 
-    /// The nearest value that the axis can show.
+    /// Returns the nearest value that the axis can show.
     pub fn clamp(&self, value: f64) -> f64 {
         value.clamp(self.low, self.high)
     }

@@ -20,7 +20,7 @@ impl Bar {
         self.parts.iter().map(|(_, _, amount)| amount).sum()
     }
 
-    /// The parts that are not zero, each with its share of the whole.
+    /// Returns the parts that are not zero, each with its share of the whole.
     fn shares(&self) -> Vec<(&'static str, Colour, f64, f64)> {
         let present = self.parts.iter().filter(|(_, _, amount)| *amount > 0.0);
         present

@@ -8,7 +8,7 @@ pub struct Curve<'a> {
     pub tally: &'a Tally,
 }
 
-/// A goal: the value at `share` is to be held to `value`.
+/// A goal that holds the quantile at `share` to `value`.
 pub struct Bound {
     pub name: String,
     pub share: f64,

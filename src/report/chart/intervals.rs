@@ -1,4 +1,4 @@
-//! A bar for each of some cases that have no order, with its interval drawn over it.
+//! A bar chart of cases that have no order, with a confidence interval drawn over each bar.
 
 use super::Measure;
 use crate::study::Interval;
@@ -13,7 +13,7 @@ pub struct Intervals {
 }
 
 impl Intervals {
-    /// A value as a percentage of the widest bar.
+    /// Returns a value as a percentage of the widest bar.
     fn width(&self, value: Option<f64>) -> f64 {
         let most =
             self.rows.iter().filter_map(|(_, row)| row.high.or(row.mean)).fold(0.0, f64::max);

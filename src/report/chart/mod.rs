@@ -1,5 +1,5 @@
-//! Charts: what they show. Titles and legends are HTML, so they wrap.
-//! A series should have a few hundred points at most.
+//! The content of a chart. Titles and legends are HTML, so that they wrap. A series should have a
+//! few hundred points at most.
 
 mod axis;
 mod bars;
@@ -23,7 +23,7 @@ pub struct Colour(u8, u8, u8);
 #[template(path = "chart.html", config = "src/report/askama.toml")]
 pub struct Chart {
     title: String,
-    /// What to see in it, in a sentence or two.
+    /// The caption, which says in a sentence or two what the chart shows.
     reading: String,
     x: (String, Scale),
     y: (&'static str, Scale),
@@ -31,7 +31,7 @@ pub struct Chart {
 }
 
 struct Series {
-    /// Empty keeps it out of the legend.
+    /// A series with an empty name stays out of the legend.
     name: String,
     colour: Colour,
     shape: Shape,
@@ -44,7 +44,7 @@ enum Shape {
     /// The points are its outline.
     Area,
     /// An area that shows what lies under it.
-    Veil,
+    Translucent,
     /// A dashed line across the chart, at the y of its one point.
     Level,
     /// A dashed line up the chart, at the x of its one point.
@@ -64,11 +64,11 @@ impl Colour {
     pub const PINK: Self = Self(0xcc, 0x79, 0xa7);
     pub const GREY: Self = Self(0xa3, 0xac, 0xb6);
     pub const INK: Self = Self(0x3a, 0x43, 0x4d);
-    /// For series that have no colour of their own.
+    /// Series that have no colour of their own take these in turn.
     pub const IN_TURN: [Self; 6] =
         [Self::BLUE, Self::ORANGE, Self::GREEN, Self::PINK, Self::SKY, Self::RED];
 
-    /// Mixed with white, for an area that lines are drawn over.
+    /// Mixes the colour with white, for an area that lines are drawn over.
     pub fn pale(self) -> Self {
         let pale = |part: u8| 255 - (255 - part) / 5 * 2;
         Self(pale(self.0), pale(self.1), pale(self.2))
@@ -82,7 +82,7 @@ impl std::fmt::Display for Colour {
 }
 
 impl Chart {
-    /// Each axis has a title and a scale, and is fitted to the series. Those are drawn in order.
+    /// Starts a chart. Each axis has a title and a scale, and the series are drawn in order.
     pub fn new(title: &str, x: (&str, Scale), y: (&'static str, Scale)) -> Self {
         let x = (x.0.into(), x.1);
         Self { title: title.into(), reading: String::new(), x, y, series: Vec::new() }
@@ -108,17 +108,17 @@ impl Chart {
         self.with(name, colour, Shape::Area, outline(low, high))
     }
 
-    /// A band around a line, which hides no other.
+    /// Draws a translucent band around a line.
     pub fn interval(self, colour: Colour, low: Vec<Point>, high: Vec<Point>) -> Self {
-        self.with("", colour, Shape::Veil, outline(low, high))
+        self.with("", colour, Shape::Translucent, outline(low, high))
     }
 
-    /// A dashed line across the chart: a limit or a goal.
+    /// Draws a dashed horizontal line, for a limit or a goal.
     pub fn level(self, name: &str, colour: Colour, y: f64) -> Self {
         self.with(name, colour, Shape::Level, vec![(f64::NAN, y)])
     }
 
-    /// A dashed line up the chart: an answer.
+    /// Draws a dashed vertical line, for an answer or an event.
     pub fn mark(self, name: &str, colour: Colour, x: f64) -> Self {
         self.with(name, colour, Shape::Mark, vec![(x, f64::NAN)])
     }
@@ -138,7 +138,7 @@ impl Chart {
 }
 
 impl Shape {
-    /// The class of its key in the legend.
+    /// Returns the CSS class of the shape's key in the legend.
     fn class(self) -> &'static str {
         ["line", "area", "area", "level", "level", "dots", "dots"][self as usize]
     }

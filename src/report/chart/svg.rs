@@ -12,7 +12,7 @@ use super::{Chart, Colour, Point, Shape};
 const SIZE: (u32, u32) = (1920, 1040);
 
 impl Chart {
-    /// An `<svg>` element. The style sheet sizes it and its text.
+    /// Returns the chart as an `<svg>` element. The style sheet sizes it and its text.
     pub(super) fn svg(&self) -> String {
         let mut svg = String::new();
         self.draw(SVGBackend::with_string(&mut svg, SIZE).into_drawing_area())
@@ -56,7 +56,9 @@ impl Chart {
                         plot.draw(&PathElement::new(corners(&points), colour.stroke_width(6)))?
                     }
                     Shape::Area => plot.draw(&Polygon::new(corners(&points), colour))?,
-                    Shape::Veil => plot.draw(&Polygon::new(corners(&points), colour.mix(0.25)))?,
+                    Shape::Translucent => {
+                        plot.draw(&Polygon::new(corners(&points), colour.mix(0.25)))?
+                    }
                     Shape::Dots | Shape::Specks => {
                         let radius = if series.shape == Shape::Dots { 15 } else { 9 };
                         for point in points {
@@ -85,7 +87,7 @@ fn rgb(Colour(red, green, blue): Colour) -> RGBColor {
     RGBColor(red, green, blue)
 }
 
-/// The points without those inside a level stretch.
+/// Drops the points that lie inside a level part of a line.
 fn corners(points: &[Point]) -> Vec<Point> {
     let is_inside = |at: usize| {
         (1..points.len() - 1).contains(&at)

@@ -1,21 +1,21 @@
-//! Charts of trainers, events, retries, pools and the cloud. What was not used has none.
+//! Charts of trainers, events, retries, pools and the cloud. An unused feature has no chart.
 
 use sandtable_model::scenario::Scenario;
 
 use super::columns::{Columns, most, top};
 use crate::report::chart::{Chart, Colour, Measure};
 use crate::report::page;
-use crate::results::{Census, Results, Row};
+use crate::results::{Population, Results, Row};
 
-/// More lines than these would hide the chart.
+/// An event that needs more marks than this gets none, because they would hide the chart.
 const MOST_MARKS: usize = 8;
 
 pub fn charts(model: &Scenario, results: &Results) -> Vec<Chart> {
-    use Census::*;
+    use Population::*;
     let Some(columns) = Columns::new(&results.timeline, 0.0) else { return Vec::new() };
-    let counts = |title, y, parts: &[(Census, &str, Colour)], reading: &str| {
-        let parts = parts.iter().map(|(census, name, colour)| {
-            (*name, *colour, columns.means(|row| row.census(*census)))
+    let counts = |title, y, parts: &[(Population, &str, Colour)], reading: &str| {
+        let parts = parts.iter().map(|(population, name, colour)| {
+            (*name, *colour, columns.means(|row| row.population(*population)))
         });
         Some(columns.stack(title, y, parts)?.reading(reading.into()))
     };
@@ -79,13 +79,13 @@ fn around_events(columns: &Columns<'_>, model: &Scenario) -> Option<Chart> {
     })
 }
 
-/// Where each began and ended, if that was only a few times.
+/// Marks the times at which each event began and ended.
 fn mark_events(chart: Chart, model: &Scenario, results: &Results) -> Chart {
     let colours = [Colour::INK, Colour::PINK, Colour::GREEN];
     let events = model
         .incidents
         .iter()
-        .zip(&results.episodes)
+        .zip(&results.event_windows)
         .filter(|(_, windows)| 2 * windows.len() <= MOST_MARKS);
     let marks = events.zip(colours).flat_map(|((event, windows), colour)| {
         let times = windows.iter().flatten().filter(|at| **at < results.summary.length_s);

@@ -4,16 +4,16 @@ use crate::report::chart::{Chart, Colour, Measure, Point, Scale};
 use crate::results::{Row, Timeline};
 
 pub struct Columns<'a> {
-    /// Each has a row at least, and some length.
+    /// Each column has at least one row, and lasts some time.
     columns: Vec<&'a [Row]>,
-    /// The seconds in each but the last.
+    /// Every column but the last is this many seconds wide.
     pub width: f64,
 }
 
 const MOST: f64 = 400.0;
 
 impl<'a> Columns<'a> {
-    /// Columns of a round width, no less than `least` seconds. `None` if no time passed.
+    /// Makes columns of a round width of at least `least` seconds. Returns `None` if no time passed.
     pub fn new(timeline: &'a Timeline, least: f64) -> Option<Self> {
         let (rows, row) = (&timeline.rows, timeline.width.seconds());
         if length(rows) == 0.0 {
@@ -24,13 +24,13 @@ impl<'a> Columns<'a> {
         Some(Self { columns: rows.chunks(joined as usize).collect(), width: joined * row })
     }
 
-    /// A chart with the run's time along it.
+    /// Starts a chart that has the run's time on its x axis.
     pub fn chart(&self, title: &str, y: &'static str, measure: Measure) -> Chart {
         let end = self.columns.last().map_or(0.0, |rows| end(rows));
         Chart::new(title, ("time", Scale::UpTo(Measure::Seconds, end)), (y, Scale::Linear(measure)))
     }
 
-    /// Counts, each on top of those before it. `None` if all are always 0.
+    /// Draws counts as stacked areas. Returns `None` if all of them are always 0.
     pub fn stack<'b>(
         &self,
         title: &str,
@@ -45,24 +45,24 @@ impl<'a> Columns<'a> {
         (top(&below) > 0.0).then_some(chart)
     }
 
-    /// A line that is level across each column.
+    /// Returns a line that is level across each column.
     pub fn steps(&self, value: impl Fn(&[Row]) -> f64) -> Vec<Point> {
         let step = |rows: &&[Row]| [rows[0].start.seconds(), end(rows)].map(|x| (x, value(rows)));
         self.columns.iter().flat_map(step).collect()
     }
 
-    /// A point in the middle of each column in which some sandbox became ready.
+    /// Returns a point in the middle of each column in which some sandbox became ready.
     pub fn with_creates(&self, value: impl Fn(&[Row]) -> f64) -> Vec<Point> {
         let columns = self.columns.iter().filter(|rows| rows.iter().any(|row| row.creates > 0));
         columns.map(|rows| (end(rows) - length(rows) / 2.0, value(rows))).collect()
     }
 
-    /// A count per second. A last column of under a second counts as a whole one, or it would show a spike.
+    /// Returns a count per second. A shorter last column counts as a second, or it would show a spike.
     pub fn rate(&self, count: impl Fn(&Row) -> f64) -> Vec<Point> {
         self.steps(|rows| (sum(rows, &count) / length(rows).max(1.0)).max(0.0))
     }
 
-    /// The mean over time of a level, in each column.
+    /// Returns the mean of a level over the time of each column.
     pub fn means(&self, level: impl Fn(&Row) -> f64) -> Vec<Point> {
         self.steps(|rows| sum(rows, |row| level(row) * row.length.seconds()) / length(rows))
     }
@@ -80,7 +80,7 @@ fn length(rows: &[Row]) -> f64 {
     sum(rows, |row| row.length.seconds())
 }
 
-/// The largest y.
+/// Returns the largest y.
 pub fn top(points: &[Point]) -> f64 {
     points.iter().map(|(_, y)| *y).fold(0.0, f64::max)
 }

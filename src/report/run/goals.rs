@@ -7,9 +7,9 @@ use crate::results::Summary;
 
 pub struct Goals {
     pub headline: Option<String>,
-    /// For the style sheet.
+    /// The CSS class of the headline.
     pub class: &'static str,
-    /// The missed ones first.
+    /// The missed goals come first.
     pub lines: Capped<Line>,
 }
 
@@ -29,7 +29,7 @@ impl Goals {
             met: verdict.met,
             meaning: page::label(&verdict.goal.figure),
             figure: printable(&verdict.goal.figure, 120),
-            bound: printable(&answer::bound(verdict), 40),
+            bound: printable(&verdict.goal.asks(), 40),
             value: answer::value(verdict),
         });
         Self {

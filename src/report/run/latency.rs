@@ -1,6 +1,5 @@
 //! The distribution of each latency, with the goals that bound it.
 
-use crate::answer;
 use crate::error::printable;
 use crate::report::chart::{Bound, Chart, Curve, Measure, distribution};
 use crate::results::{Results, Summary, Tally};
@@ -25,7 +24,7 @@ pub fn charts(results: &Results) -> Vec<Chart> {
             _ => (("time", Measure::Seconds), 0.0),
         };
         let spread = tally.spread();
-        // All at the ideal value is said in words above, and would be a flat line.
+        // If every value is ideal, the report says so in words and needs no flat line.
         if tally.quantiles([0.0, 1.0]).iter().all(|value| *value == ideal) {
             return None;
         }
@@ -45,13 +44,13 @@ pub fn charts(results: &Results) -> Vec<Chart> {
     latencies.into_iter().filter_map(chart).collect()
 }
 
-/// The goals on a percentile of the whole run's `figure`.
+/// Returns the goals on percentiles of the whole run's `figure`.
 fn bounds(figure: &str, summary: &Summary) -> Vec<Bound> {
     let statistics = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1.0)];
     let bound = |(statistic, share)| {
         let name = format!("{figure}.{statistic}");
         let verdict = summary.goals.iter().find(|verdict| verdict.goal.figure == name)?;
-        let name = format!("goal: {statistic} {}", printable(&answer::bound(verdict), 40));
+        let name = format!("goal: {statistic} {}", printable(&verdict.goal.asks(), 40));
         Some(Bound { name, share, value: verdict.goal.bound })
     };
     statistics.into_iter().filter_map(bound).collect()

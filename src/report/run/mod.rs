@@ -44,14 +44,14 @@ struct Report {
     assumptions: Assumptions,
 }
 
-/// Some charts under one heading. It is left out if it has none.
+/// Some charts under one heading. A part with no chart is left out.
 struct Part {
     heading: &'static str,
     charts: Vec<Chart>,
     table: Option<Table>,
 }
 
-/// The text of `report.html`. It depends on the arguments alone, and stays under 1 MB.
+/// Returns the text of `report.html`, which depends on the arguments alone and stays under 1 MB.
 pub fn run(name: &str, scenario: &Scenario, results: &Results) -> String {
     let (model, summary) = (&scenario.model, &results.summary);
     let parts = [

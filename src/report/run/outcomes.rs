@@ -5,7 +5,7 @@ use sandtable_model::lifecycle::{Reason, State};
 
 use crate::report::chart::Measure;
 use crate::report::page::{self, Capped, Table};
-use crate::results::{Figures, Results, Summary};
+use crate::results::{Results, Summary, WorkloadSummary};
 use crate::words;
 
 pub fn sentences(results: &Results) -> Vec<String> {
@@ -69,8 +69,8 @@ pub fn sentences(results: &Results) -> Vec<String> {
     sentences
 }
 
-/// What belongs beside the verdict though it is no part of the time to ready. Each sentence follows
-/// a space.
+/// Returns sentences on failures and slow commands, which the time to ready does not show. Each
+/// sentence starts with a space.
 pub fn warnings(results: &Results) -> String {
     let (summary, mut text) = (&results.summary, String::new());
     if let Some(&count) = summary.all.reasons.get(&Reason::TooLarge) {
@@ -93,13 +93,13 @@ pub fn warnings(results: &Results) -> String {
     text
 }
 
-/// `1 sandbox was`, `2 sandboxes were`.
+/// Writes `1 sandbox was` or `2 sandboxes were`.
 pub fn were(count: u64) -> String {
     format!("{} {}", words::several(count, "sandbox"), if count == 1 { "was" } else { "were" })
 }
 
-/// A slowdown also counts the backend's cost of a command and a slow node, so sharing is blamed only
-/// if cores did run short.
+/// Describes the commands' slowdown. That includes a backend's cost and a slow node, so sharing is
+/// blamed only if cores did run short.
 fn commands(results: &Results) -> String {
     let (summary, slowdown) = (&results.summary, results.summary.exec_slowdown);
     if summary.all.exec_s.count == 0 {
@@ -144,12 +144,12 @@ fn was_interrupted(summary: &Summary) -> bool {
     summary.activity.pauses.is_some() || !summary.activity.events.is_empty()
 }
 
-/// A row for each workload, the largest first, if there are several.
+/// Returns a table with a row for each workload, the largest first, if there are several.
 pub fn workloads(summary: &Summary) -> Option<Table> {
     let mut workloads: Vec<_> = summary.workloads.iter().collect();
     workloads.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.sandboxes.requested));
     let rows = workloads.into_iter().map(|(name, figures)| {
-        let Figures { sandboxes: s, time_to_ready_s: ready, exec_s: exec, .. } = figures;
+        let WorkloadSummary { sandboxes: s, time_to_ready_s: ready, exec_s: exec, .. } = figures;
         let counts = [s.requested, s.completed, s.rejected + s.failed, s.expired, s.unfinished];
         let times = [ready.p50, ready.p99, exec.p99].map(|t| t.map_or("–".into(), words::seconds));
         [page::name(name)].into_iter().chain(counts.map(words::count)).chain(times).collect()

@@ -61,7 +61,7 @@ fn creates(columns: &Columns<'_>, results: &Results) -> Chart {
     if columns.width > 1.0 {
         let busiest =
             columns.with_creates(|rows| most(rows, |row| row.creates_in_busiest_second as f64));
-        // Where creates are rare, one in a second would dwarf every mean.
+        // If creates are rare, a single one in a second would dwarf every mean.
         if top(&busiest) <= 50.0 * top(&creates) {
             chart = chart.specks("creates in the busiest second", Colour::ORANGE, busiest);
         }

@@ -112,7 +112,7 @@ fn size(bytes: Bytes) -> f64 {
     bytes.0 as f64
 }
 
-/// Stocks of bytes, each on top of those before it.
+/// Draws stocks of bytes as stacked areas.
 fn stack(
     columns: &Columns<'_>,
     title: &str,
@@ -133,7 +133,7 @@ fn stack(
     let of = limit
         .map(|limit| format!(" of {}{}", words::bytes(limit), with_the_cloud(model)))
         .unwrap_or_default();
-    // A line far above the use would leave nothing of that to see.
+    // A capacity far above the use is not drawn, because it would flatten the areas.
     let chart = limit
         .filter(|limit| highest > 0.1 * limit)
         .into_iter()
@@ -145,7 +145,7 @@ fn stack(
     )))
 }
 
-/// A line for each kind of traffic that there was, of its bytes since the start.
+/// Draws the bytes moved since the start, with a line for each kind of traffic that occurred.
 fn so_far(
     columns: &Columns<'_>,
     results: &Results,

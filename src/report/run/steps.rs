@@ -7,7 +7,7 @@ use crate::results::Summary;
 use crate::scenario::Scenario;
 use crate::words;
 
-/// In the order of [`crate::results::StepParts::named`]. What sandboxes cause is warm.
+/// The colours follow [`crate::results::StepParts::named`]. Sandboxes' delays get red and orange.
 const COLOURS: [Colour; 7] = [
     Colour::SKY,
     Colour::GREEN,
@@ -30,7 +30,7 @@ pub struct Steps {
 }
 
 impl Steps {
-    /// `None` if there is no job.
+    /// Returns `None` if the run has no job.
     pub fn new(scenario: &Scenario, summary: &Summary) -> Option<Self> {
         let jobs = answer::jobs(scenario, summary);
         let lead = Some(jobs.first()?).filter(|_| answer::leads_with_jobs(summary));

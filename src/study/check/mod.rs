@@ -220,8 +220,7 @@ fn judge(test: Test, figure: &str, before: &Figures, after: &Figures) -> Option<
 
 /// A latency cannot get better by losing the sandboxes that were slow.
 fn discount_latencies(changes: &mut [Change], loss: &Change) -> Option<String> {
-    let is_latency =
-        |change: &Change| Figure::named(&change.figure).unit == Unit::Seconds;
+    let is_latency = |change: &Change| Figure::named(&change.figure).unit == Unit::Seconds;
     for change in
         changes.iter_mut().filter(|change| is_latency(change) && change.verdict == Verdict::Better)
     {

@@ -64,11 +64,8 @@ impl Check {
             let row = |change: &Change| {
                 let [before, after, by, interval] = change.cells();
                 let verdict = change.verdict.words();
-                let verdict = if change.verdict.fails() {
-                    format!("**{verdict}**")
-                } else {
-                    verdict.into()
-                };
+                let verdict =
+                    if change.verdict.fails() { format!("**{verdict}**") } else { verdict.into() };
                 [verdict, code(&change.figure), before, after, by, interval]
             };
             let tolerance = words::percent(self.tolerance);
@@ -163,7 +160,8 @@ impl Change {
 
 impl Verdict {
     fn words(self) -> &'static str {
-        ["ok", "better", "not comparable", "too noisy", "regressed", "changed", "absent"][self as usize]
+        ["ok", "better", "not comparable", "too noisy", "regressed", "changed", "absent"]
+            [self as usize]
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::Path;
 
 pub use grid::{Axis, Grid};
 pub use slurm::Array;
-pub use table::{MOST_COLUMNS, RUNS_HEADER, TIDY_HEADER, Table, first_figures};
+pub use table::{MOST_COLUMNS, Table, first_figures};
 
 use super::Runner;
 use crate::error::{Error, ErrorKind};

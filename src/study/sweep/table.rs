@@ -9,15 +9,12 @@ use serde_json::{Value, json};
 use super::Grid;
 use super::ledger::Run;
 use crate::error::{Error, printable};
+use crate::folder::{RUNS_HEADER, TIDY_HEADER};
 use crate::results::{Summary, Warning};
 use crate::scenario::keys;
 use crate::study::statistics::Estimate;
 use crate::study::{self, Interval};
 use crate::trace::Cells;
-
-/// The first columns of `sweep.csv` and of `runs.csv`.
-pub const TIDY_HEADER: &str = "point,figure,mean,low,high,seeds,";
-pub const RUNS_HEADER: &str = "point,seed,digest,";
 
 /// The `format` of a `runs.csv` that has a row for each run. With a row for each figure, it is 1.
 const WIDE_FORMAT: &str = "2";

@@ -12,12 +12,13 @@ use sandtable_real::journal::{self, Header, Placed};
 use sandtable_real::launch::LOGINS_AT_ONCE;
 use sandtable_real::protocol::{HostInfo, RELEASE};
 
-use super::bounds::{self, Extremes};
+use super::bounds;
 use super::budget::Budget;
 use super::inventory::{Inventory, Target};
 use super::store_layout::StoreLayout;
 use super::{capabilities, fit, shells, snapshots};
 use crate::error::{Error, ErrorKind};
+use crate::extremes::Extremes;
 use crate::words;
 
 /// A scenario whose every node has a host.

@@ -1,17 +1,46 @@
-//! The books that are kept for each workload.
+//! The counts and latencies of one workload's sandboxes.
 
 use std::collections::BTreeMap;
 
 use sandtable_model::lifecycle::{Life, Outcome, Reason, State};
 use sandtable_model::random::Stream;
 use sandtable_model::units::Time;
+use serde::{Deserialize, Serialize};
 
-use super::Tally;
-use super::summary::{Figures, Sandboxes};
+use crate::gauge::Gauge;
+use crate::tally::{Spread, Tally};
 
-/// The books of one workload, or of all together.
+/// The figures that a summary gives for each workload, and for all workloads together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WorkloadSummary {
+    pub makespan_s: f64,
+    pub sandboxes: Sandboxes,
+    pub reasons: BTreeMap<Reason, u64>,
+    pub time_to_ready_s: Spread,
+    pub exec_s: Spread,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sandboxes {
+    pub requested: u64,
+    pub completed: u64,
+    pub rejected: u64,
+    pub failed: u64,
+    pub expired: u64,
+    pub unfinished: u64,
+    pub rejected_share: Option<f64>,
+    pub failed_share: Option<f64>,
+    pub unfinished_share: Option<f64>,
+    #[serde(default)]
+    pub not_completed_share: Option<f64>,
+    #[serde(default)]
+    pub never_ready_share: Option<f64>,
+    pub peak_alive: u64,
+}
+
+/// The running totals of one workload, or of several that were merged.
 #[derive(Clone, Default)]
-pub struct Account {
+pub struct WorkloadStats {
     pub hash: Stream,
     pub sandboxes: Sandboxes,
     pub reasons: BTreeMap<Reason, u64>,
@@ -22,38 +51,12 @@ pub struct Account {
     pub never_ready: BTreeMap<Reason, u64>,
     pub alive: Gauge,
     pub lacked_a_node: bool,
-    /// Its sandboxes' time on nodes after the warm-up, in nanoseconds, and that times their CPU.
+    /// Its sandboxes' nanoseconds on nodes after the warm-up, and that time weighted by their CPU.
     pub sandbox_time: u128,
     pub reserved_time: f64,
 }
 
-/// A count, and its peak over the instants that are over.
-#[derive(Clone, Copy, Default)]
-pub struct Gauge {
-    count: u64,
-    since: Time,
-    pub peak: u64,
-}
-
-impl Gauge {
-    pub fn change(&mut self, now: Time, by: i64) {
-        if now > self.since {
-            self.close_instant();
-        }
-        (self.count, self.since) = (self.count.wrapping_add_signed(by), now);
-    }
-
-    /// Forgets its peak so far.
-    pub fn restart(&mut self, now: Time) {
-        (self.peak, self.since) = (0, now);
-    }
-
-    pub fn close_instant(&mut self) {
-        self.peak = self.peak.max(self.count);
-    }
-}
-
-impl Account {
+impl WorkloadStats {
     #[inline(always)]
     pub fn hash_of<const N: usize>(&self, words: [u64; N]) -> u64 {
         words.iter().fold(self.hash, |hash, word| hash.child(*word)).bits()
@@ -101,11 +104,11 @@ impl Account {
         self.exec.merge(&other.exec);
     }
 
-    pub fn figures(&self) -> Figures {
+    pub fn figures(&self) -> WorkloadSummary {
         let counts = self.sandboxes;
         let share =
             |count: u64| (counts.requested > 0).then(|| count as f64 / counts.requested as f64);
-        Figures {
+        WorkloadSummary {
             makespan_s: self.last_end.seconds(),
             sandboxes: Sandboxes {
                 rejected_share: share(counts.rejected),

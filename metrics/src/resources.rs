@@ -2,8 +2,27 @@
 
 use sandtable_model::action::{MemoryMove, Transfer};
 use sandtable_model::units::{Bytes, Time};
+use serde::{Deserialize, Serialize};
 
-use super::summary::{Memory, Storage};
+/// Resident memory, over the whole cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    pub peak_bytes: u64,
+    pub byte_seconds: f64,
+    #[serde(default)]
+    pub reclaimed_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Storage {
+    pub fetched_bytes: u64,
+    pub written_bytes: u64,
+    pub peer_bytes: u64,
+    pub uploaded_bytes: u64,
+    pub evicted_bytes: u64,
+    pub not_kept_bytes: u64,
+}
 
 /// The ways that bytes move. Each has a column of the timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,17 +33,17 @@ pub enum Traffic {
     OwnWrites,
     Uploaded,
     Evicted,
-    /// Fetched, with no room in the cache or no use to others.
+    /// These bytes were fetched, but the cache had no room for them or no other sandbox needs them.
     NotKept,
     Reclaimed,
     Swapped,
-    /// Of parents' memory, for their children.
+    /// These bytes of a parent's memory were copied for its children.
     Copied,
 }
 
 /// Resident memory over all nodes, and the bytes moved so far.
 #[derive(Default)]
-pub(super) struct Stocks {
+pub(super) struct ResourceRecorder {
     resident: i128,
     since: Time,
     peak: i128,
@@ -35,7 +54,7 @@ pub(super) struct Stocks {
 impl Traffic {
     pub const COUNT: usize = Self::Copied as usize + 1;
 
-    /// What a transfer that has ended moved.
+    /// Returns the bytes that a transfer moved, under at most two kinds of traffic.
     pub(super) fn of(transfer: Transfer) -> [(Self, Bytes); 2] {
         let only = |traffic, bytes| [(traffic, bytes), (traffic, Bytes::ZERO)];
         match transfer {
@@ -57,7 +76,7 @@ impl Traffic {
     }
 }
 
-impl Stocks {
+impl ResourceRecorder {
     #[inline]
     pub fn change_resident(&mut self, now: Time, by: i64) {
         if now > self.since {
@@ -75,7 +94,7 @@ impl Stocks {
         self.moved[traffic as usize]
     }
 
-    /// Forgets all but what is resident `now`.
+    /// Forgets everything except the memory that is resident `now`.
     pub fn restart(&mut self, now: Time) {
         *self = Self { resident: self.resident, since: now, ..Self::default() };
     }

@@ -1,0 +1,12 @@
+//! Notes and warnings for the user, on standard error.
+
+use std::io::Write;
+
+use crate::error::printable;
+
+/// Prints each note on a line of its own, after its `kind`, such as "warning".
+pub fn tell(kind: &str, notes: &[String]) {
+    for note in notes {
+        let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(note, 500));
+    }
+}
