@@ -11,7 +11,6 @@ use crate::error::{Error, ErrorKind};
 use crate::extremes::Extremes;
 use crate::folder::{self, Folder, Wanted};
 use crate::scenario::{Scenario, commands, quantity};
-use crate::twin::bounds::Extremes;
 use crate::twin::calibration::{Calibration, Subject};
 use crate::twin::comparison::Run;
 use crate::twin::hosting::Hosting;

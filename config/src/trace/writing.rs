@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use csv::{ByteRecord, QuoteStyle, WriterBuilder};
 use sandtable_model::recording::{Recording, Step};
 use sandtable_model::units::Span;
 
@@ -21,24 +22,28 @@ pub const STEP_COLUMNS: &str = "concurrent,includes_exec";
 pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
 
 /// One row. `None` makes an empty cell.
-pub struct Cells(String);
+pub struct Cells {
+    record: ByteRecord,
+    quoting: QuoteStyle,
+    /// Holds one cell as it is put together, and at last the whole line.
+    buffer: String,
+}
 
 impl Default for Cells {
     fn default() -> Self {
-        Self(String::with_capacity(160))
+        let (record, buffer) = (ByteRecord::with_capacity(160, 24), String::with_capacity(160));
+        Self { record, quoting: QuoteStyle::Necessary, buffer }
     }
 }
 
 impl Cells {
     pub fn text(&mut self, text: &str) -> &mut Self {
-        let guard = if text.starts_with(ESCAPED) { "'" } else { "" };
-        let plain = |byte: u8| !b"\",;\t\r\n#".contains(&byte);
-        if text.bytes().all(plain) && text.trim().len() == text.len() {
-            self.0.extend([guard, text, ","]);
-        } else {
-            self.0.extend(["\"", guard, &text.replace('"', "\"\""), "\","]);
+        // Some spreadsheets also split at these marks, and would run the rest as a formula.
+        if text.contains([';', '\t', '#']) || text.trim().len() < text.len() {
+            self.quoting = QuoteStyle::NonNumeric;
         }
-        self
+        let guard = if text.starts_with(ESCAPED) { "'" } else { "" };
+        self.cell(|cell| cell.extend([guard, text]))
     }
 
     pub fn seconds(&mut self, nanoseconds: Option<u64>) -> &mut Self {
@@ -47,18 +52,12 @@ impl Cells {
 
     /// `value / unit`, as a decimal.
     pub fn ratio(&mut self, value: Option<u64>, unit: u64) -> &mut Self {
-        if let Some(value) = value {
-            push_ratio(&mut self.0, value, unit);
-        }
-        self.0.push(',');
-        self
+        self.cell(|cell| value.into_iter().for_each(|value| push_ratio(cell, value, unit)))
     }
 
     /// With the fewest digits that read back exactly.
     pub fn float(&mut self, value: Option<f64>) -> &mut Self {
-        self.0.extend(value.map(|value| value.to_string()));
-        self.0.push(',');
-        self
+        self.cell(|cell| cell.extend(value.map(|value| value.to_string())))
     }
 
     /// The cells of [`STEP_COLUMNS`], which only a command fills.
@@ -68,15 +67,27 @@ impl Cells {
     }
 
     pub fn version(&mut self) -> &mut Self {
-        self.0.push_str("1,");
-        self
+        self.text("1")
     }
 
     /// The row, with the line's end.
     pub fn end(&mut self) -> &str {
-        self.0.pop();
-        self.0.push('\n');
-        &self.0
+        self.buffer.clear();
+        let mut writer = WriterBuilder::new()
+            .quote_style(self.quoting)
+            .buffer_capacity(256)
+            .from_writer(std::mem::take(&mut self.buffer).into_bytes());
+        writer.write_byte_record(&self.record).expect("writing to memory cannot fail");
+        let line = writer.into_inner().ok().and_then(|line| String::from_utf8(line).ok());
+        self.buffer = line.expect("the cells are text");
+        &self.buffer
+    }
+
+    fn cell(&mut self, write: impl FnOnce(&mut String)) -> &mut Self {
+        self.buffer.clear();
+        write(&mut self.buffer);
+        self.record.push_field(self.buffer.as_bytes());
+        self
     }
 }
 
