@@ -1,9 +1,9 @@
-//! The table of figures against the summary of a run that has every feature on.
+//! The figures of a summary, by name, and the table that declares them.
 
 use std::collections::BTreeSet;
 
-use sandtable::Summary;
-use sandtable_metrics::{Figure, Spread};
+use sandtable_config::scenario::Layers;
+use sandtable_metrics::{Figure, Spread, Summary, Unit};
 use serde_json::{Value, json};
 
 use crate::program::simulate;
@@ -23,6 +23,38 @@ workloads.paused = { count = 1, lifetime = '5s', pause_idle.after = '1s', cloud 
 workloads.rollouts.lifetime = '2s'
 jobs.grpo = { workload = 'rollouts', batch = 2, steps = 3 }
 ";
+
+#[test]
+fn each_figure_is_found_alone_and_is_known_before_the_run() {
+    // The names look like those of figures, and the job finishes no step.
+    let text = "duration = '5s'\nnodes.n.cores = 4\npools.p_s.size = 1\nprojects.q = {}
+        events.e = { drain = 'n', at = '1s', for = '1s' }
+        workloads.reasons = { count = 1, pool = 'p_s', project = 'q', retry = {} }
+        workloads.w.lifetime = '10s'\njobs.j_s = { workload = 'w', batch = 2, steps = 1 }";
+    let scenario = Layers::default().start_from_text(text).unwrap().resolve().unwrap();
+    let summary = simulate(text, &[]);
+    let figures = summary.figures();
+    assert!(figures.keys().eq(&Summary::figure_names(&scenario.model)));
+    for (name, value) in &figures {
+        assert_eq!(summary.find(name), Some(*value), "{name}");
+    }
+    assert_eq!(summary.find("jobs.j_s.step_parts_s.tools"), Some(None));
+    assert_eq!(summary.find("workloads.reasons.reasons.ttl"), Some(Some(0.0)));
+    for unknown in ["", "seed", "workloads.v.makespan_s", "jobs.j_s.step_parts_s"] {
+        assert_eq!(summary.find(unknown), None, "{unknown}");
+    }
+    for (name, unit) in [
+        ("jobs.j_s.step_parts_s.tools", Unit::Seconds),
+        ("jobs.j_s.sandbox_idle_share", Unit::Share),
+        ("jobs.j_s.step_cost", Unit::Money),
+        ("pools.p_s.lost", Unit::Count),
+        ("length_s", Unit::Seconds),
+        ("sandbox_hours", Unit::Hours),
+        ("utilisation.busy_cpu_share", Unit::Share),
+    ] {
+        assert!(figures.contains_key(name) && Figure::named(name).unit == unit, "{name}");
+    }
+}
 
 #[test]
 fn every_number_of_a_summary_has_a_row_and_every_row_names_a_number() {

@@ -11,7 +11,6 @@ mod explaining;
 mod failures;
 mod fairness;
 mod figures;
-mod figures;
 mod folders;
 mod formats;
 mod gate;

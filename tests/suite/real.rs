@@ -1,6 +1,5 @@
 //! The model on real processes and microVMs, and what is left when a run is cut short.
 
-use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -100,7 +99,7 @@ impl Run {
     }
 
     pub fn await_done(&self, kind: &str, count: usize) {
-        let kind = format!("\"kind\":\"{kind}\"}},\"phases\"");
+        let kind = format!(r#""event":{{"done":{{"op":{{"{kind}":"#);
         wait_until(&kind, || {
             let journal = std::fs::read_to_string(self.desk.path("o/journal.jsonl"));
             journal.unwrap_or_default().matches(&kind).count() >= count

@@ -4,16 +4,20 @@ use std::path::Path;
 
 use sandtable_model::units::Span;
 
+use super::declare::Key;
+use super::declare::values::TimeSpan;
 use super::document::{self, Entry, Origin, Value};
-use super::traces::TOO_SLOW;
-use super::{Field, Layers, merge, quantity, workloads};
+use super::traces::{self, TOO_SLOW};
+use super::{Layers, merge};
 use crate::decimal::push_ratio;
 use crate::error::Error;
 use crate::trace::{Options, reshape, too_many_workloads};
+use sandtable_host::memory_budget;
 use sandtable_metrics::Summary;
 
-/// Each has figures of its own, which take about 20 KB.
 const MOST_WORKLOADS: usize = 5_000;
+/// Each workload has keys and figures of its own, which take under this much.
+const WORKLOAD_BYTES: u64 = 32 << 10;
 
 impl Layers {
     /// Puts the workloads of a trace in place of the scenario's own. One of the same name keeps
@@ -34,11 +38,16 @@ impl Layers {
         if run.is_none() && loaded.parts.len() > MOST_WORKLOADS {
             return Err(too_many_workloads(loaded.parts.len(), MOST_WORKLOADS, "a replay"));
         }
+        let most = memory_budget::available() / WORKLOAD_BYTES;
+        if loaded.parts.len() as u64 > most.max(1) {
+            let work = "a replay in the memory that is left";
+            return Err(too_many_workloads(loaded.parts.len(), most as usize, work));
+        }
         let origin = Origin::flag(path.display().to_string());
         let first = u64::try_from(loaded.origin).ok().filter(|_| run.is_some()).unwrap_or(0);
         let mut own =
             self.document.get("workloads").and_then(Entry::table).cloned().unwrap_or_default();
-        // A workload whose turn never came asks for nothing again, and keeps its figures and goals.
+        // A workload that requested no sandbox in the run stays, so that its figures and goals do.
         let whole_run = run.filter(|run| run.cut_short().is_none());
         let stays = |name: &str| {
             let figures = whole_run.and_then(|run| run.workloads.get(name));
@@ -48,7 +57,7 @@ impl Layers {
         for (name, workload) in own.iter_mut().filter(|(name, _)| !stays(name)) {
             let zero = Entry::new(Value::Number("0".into()), &origin);
             let old = workload.table_mut().and_then(|keys| keys.insert("count".into(), zero));
-            if old.is_none_or(|count| count.value.to_string() != "0") {
+            if old.is_none_or(|count| !count.is_zero()) {
                 let path = document::dotted(&["workloads", name]);
                 self.notes.push(format!("[{path}] is left out: the trace has no sandbox of it"));
             }
@@ -56,7 +65,7 @@ impl Layers {
         for (name, (offset, recording)) in &loaded.parts {
             let mut keys = own.get(name).and_then(Entry::table).cloned().unwrap_or_default();
             let forks = keys.contains_key("fork");
-            keys.retain(|key, _| !workloads::is_given_by(recording, key, forks));
+            keys.retain(|key, _| !traces::is_given_by(recording, key, forks));
             keys.insert("start".into(), time(Span(first) + *offset, &origin));
             keys.insert("trace".into(), loaded.key(name, &origin)?);
             own.insert(name.clone(), Entry::new(Value::Table(keys), &origin));
@@ -91,7 +100,7 @@ impl Layers {
             let Some(trace) = keys.get_mut("trace").and_then(Entry::table_mut) else { continue };
             trace.insert("speed".into(), Entry::new(Value::Number(speed.to_string()), &origin));
             if let Some(entry) = keys.get_mut("start") {
-                let start = Field::new("start".into(), entry).parse(quantity::span)?;
+                let start = Key::new("start", entry).read::<TimeSpan>()?.0;
                 let error = || Error::input(format!("this {TOO_SLOW}")).at(origin.place());
                 *entry = time(reshape::at_speed(start, speed).ok_or_else(error)?, &origin);
             }

@@ -87,6 +87,10 @@ impl Profile {
     /// When a gap that begins at `from` is over, if it passes at the pace of the factors.
     pub fn after(&self, from: Time, gap: Span) -> Time {
         let (stretch, count) = (self.stretch.0, self.factors.len() as u64);
+        let factor = self.factors[(from.0 / stretch % count) as usize];
+        if from <= Time::LIMIT && (gap.0 as f64) < (stretch - from.0 % stretch) as f64 * factor {
+            return from + Span((gap.0 as f64 / factor + 0.5) as u64);
+        }
         let round = self.factors.iter().sum::<f64>() * stretch as f64;
         let rounds = libm::floor(gap.0 as f64 / round);
         let mut left = (gap.0 as f64 - rounds * round).max(0.0);
