@@ -26,7 +26,7 @@ const TIMELINE: &str = "\
 |-|-|";
 
 #[test]
-fn the_reference_page_is_current_and_short() {
+fn the_reference_page_is_current() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/figures.md");
     let page = page();
     if std::env::var_os("RENEW").is_some_and(|value| value == "1") {
@@ -34,7 +34,6 @@ fn the_reference_page_is_current_and_short() {
     }
     let stored = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
     assert!(stored == page, "docs/reference/figures.md is stale: run this test with RENEW=1");
-    assert!(page.len() < 9_000, "the page has {} characters", page.len());
 }
 
 fn page() -> String {

@@ -20,6 +20,7 @@ use super::page::{self, Frame, Table};
 use crate::error::printable;
 use crate::results::{Results, Summary};
 use crate::scenario::Scenario;
+use crate::study::Diagnosis;
 use crate::words;
 use bottleneck::Bottleneck;
 use goals::Goals;
@@ -76,7 +77,7 @@ pub fn run(name: &str, scenario: &Scenario, results: &Results) -> String {
         question: page::question(&scenario.about),
         goals: Goals::new(summary),
         activity: crate::answer::activity(scenario, summary),
-        cautions: crate::answer::warnings(scenario, summary),
+        cautions: cautions(scenario, summary),
         headlines: of_job.chain(headlines(summary)).take(6).collect(),
         lead: steps.as_ref().and_then(|steps| steps.lead.clone()),
         steps,
@@ -86,6 +87,17 @@ pub fn run(name: &str, scenario: &Scenario, results: &Results) -> String {
         parts: parts.into_iter().filter(|part| !part.charts.is_empty()).collect(),
         assumptions: Assumptions::new(scenario, summary.real.is_some()),
     })
+}
+
+/// Returns the run's warnings. The verdict names the cause of a missed goal, so the warning about
+/// that keeps only the evidence.
+fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
+    let diagnosis = Diagnosis::carried_by(summary);
+    let shorten = |caution| match &diagnosis {
+        Some(diagnosis) if caution == diagnosis.words() => diagnosis.evidence.clone(),
+        _ => caution,
+    };
+    crate::answer::warnings(scenario, summary).into_iter().map(shorten).collect()
 }
 
 fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
