@@ -17,7 +17,7 @@ struct Report {
     question: String,
     findings: Vec<String>,
     cautions: Vec<String>,
-    /// As HTML, since they are of two kinds.
+    /// The charts are already HTML, since they are of two kinds.
     charts: Vec<String>,
     undrawn: Option<String>,
     table: Table,
@@ -118,7 +118,7 @@ fn findings(table: &sweep::Table<'_>, shown: &[String]) -> Vec<String> {
     if findings.is_empty() { vec!["No figure that is shown has a value.".into()] } else { findings }
 }
 
-/// A line for each combination of the other keys.
+/// Draws a line for each combination of the other keys.
 fn lines(
     table: &sweep::Table<'_>,
     title: &str,

@@ -5,9 +5,9 @@ use crate::scenario::quantity;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Amount {
     pub number: f64,
-    /// As it was written; empty for a plain number.
+    /// The unit as it was written. It is empty for a plain number.
     pub unit: String,
-    /// One of the unit in seconds, in bytes, per second or as a share.
+    /// The size of one unit in seconds, in bytes, per second or as a share.
     pub size: f64,
     pub dimension: Dimension,
 }
@@ -57,12 +57,12 @@ impl Amount {
         Some(amount(number, unit, size, dimension))
     }
 
-    /// So many of the same unit. Twelve digits are kept, which drops the dust of float arithmetic.
+    /// Returns another amount of the same unit, rounded to twelve digits to drop rounding error.
     pub fn with(&self, number: f64) -> Self {
         Self { number: tidy(number), ..self.clone() }
     }
 
-    /// In seconds, in bytes, per second or plain.
+    /// Returns the amount in seconds, in bytes, per second or as a plain number.
     pub fn value(&self) -> f64 {
         match self.dimension {
             Dimension::Size => (self.number * self.size).round(),
@@ -70,7 +70,7 @@ impl Amount {
         }
     }
 
-    /// `other` as a number of this one's unit, if they measure the same thing. A bare 0 suits all.
+    /// Converts `other` to this amount's unit, if both measure the same thing. A bare 0 fits any unit.
     pub fn convert(&self, other: &Self) -> Option<f64> {
         let suits = other.dimension == self.dimension || other.is_bare_zero();
         suits.then(|| tidy(other.number * other.size / self.size))

@@ -31,7 +31,7 @@ fn effort(run: &Results) -> u64 {
     run.timeline.rows.iter().map(|row| row.arrivals + row.commands).sum()
 }
 
-/// The seeds of a study that begins with `first`, unless they would pass the largest.
+/// Returns the seeds of a study that begins with `first`, unless they would overflow.
 fn seeds(first: u64, count: usize) -> Result<impl Iterator<Item = u64>, Error> {
     match first.checked_add(count.saturating_sub(1) as u64) {
         Some(last) => Ok((first..=last).take(count)),
@@ -41,7 +41,7 @@ fn seeds(first: u64, count: usize) -> Result<impl Iterator<Item = u64>, Error> {
     }
 }
 
-/// `least`, twice that and so on, and last `most`.
+/// Returns `least`, then twice that and so on, and finally `most`.
 fn doublings(least: usize, most: usize) -> Vec<usize> {
     let smaller = std::iter::successors(Some(least), |count| Some(count * 2));
     smaller.take_while(|count| *count < most).chain([most]).collect()

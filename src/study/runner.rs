@@ -9,13 +9,13 @@ use crate::simulate::Simulate as _;
 
 /// Shows how a study is getting on, and may stop it.
 pub trait Watch: Sync {
-    /// `share` is of the batch of runs under way.
+    /// Reports progress. `share` is the part of the current batch of runs that is done.
     fn show(&self, share: f64, doing: &str) -> Result<(), Error>;
 
     /// Fails if the study was told to stop.
     fn check(&self) -> Result<(), Error>;
 
-    /// A finding along the way.
+    /// Reports a finding along the way.
     fn say(&self, line: &str);
 }
 

@@ -10,12 +10,12 @@ use crate::results::{Goal, Relation, Summary};
 pub struct Standing {
     #[serde(flatten)]
     pub goal: Goal,
-    /// It stands for the rule against turning work away.
+    /// An implied goal stands for the rule against turning work away.
     pub implied: bool,
-    /// Null if any seed gave no figure, or an infinite one.
+    /// The mean is null if any seed gave no figure, or an infinite one.
     #[serde(flatten)]
     pub value: Interval,
-    /// The figure in the seed that did worst, and null likewise.
+    /// The figure in the seed that did worst. It is null whenever the mean is.
     pub worst: Option<f64>,
     /// Whether every seed met the goal, unless a study has judged it by a share of them.
     pub met: bool,
@@ -26,7 +26,7 @@ pub struct Standing {
 }
 
 impl Standing {
-    /// One for each goal of runs that differ only in their seed.
+    /// Returns the standing of each goal, over runs that differ only in their seed.
     pub fn of(runs: &[&Summary]) -> Vec<Self> {
         let mut goals = Vec::new();
         for verdict in runs.iter().flat_map(|run| &run.goals) {
@@ -73,17 +73,17 @@ impl Standing {
         })
     }
 
-    /// Its mean, or why it has none.
+    /// Writes the figure's mean, or why it has none.
     pub fn mean(&self) -> String {
         self.words(self.value.mean)
     }
 
-    /// Its figure in the worst seed, or why that has none.
+    /// Writes the figure in the worst seed, or why that has none.
     pub fn at_worst(&self) -> String {
         self.words(self.worst)
     }
 
-    /// `3 s`, or `3 s in the worst seed` if the seeds differ.
+    /// Writes `3 s`, or `3 s in the worst seed` if the seeds differ.
     pub fn worst_words(&self) -> String {
         let is_alike = self.worst.is_some() && self.at_worst() == self.mean();
         let which = if is_alike || self.value.seeds == 1 { "" } else { " in the worst seed" };

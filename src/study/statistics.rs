@@ -10,7 +10,7 @@ use crate::results::{Figure, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
-    /// At least one.
+    /// The number of values, which is at least one.
     pub count: usize,
     pub mean: f64,
     /// The standard error of the mean. It is 0, and means nothing, with a count of one.
@@ -28,7 +28,7 @@ pub struct Interval {
 }
 
 impl Estimate {
-    /// By Welford's method, so equal values give exactly that mean and no error.
+    /// Uses Welford's method, so equal values give exactly that mean and no error.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let (mut count, mut mean, mut squares) = (0, 0.0, 0.0);
         for value in values {
@@ -48,7 +48,7 @@ impl Estimate {
 }
 
 impl Interval {
-    /// No figure is negative, and no share is above 1.
+    /// Returns the 95% interval of a figure, which is cut off at 0, and at 1 for a share.
     pub fn of(estimate: Option<Estimate>, figure: &str) -> Self {
         let Some(estimate @ Estimate { count, mean, .. }) = estimate else {
             return Self::default();
@@ -60,7 +60,7 @@ impl Interval {
         Self { mean: Some(mean), low: end(-1.0), high: end(1.0), seeds: count }
     }
 
-    /// `1.2 s ± 30 ms`.
+    /// Writes the mean with its margin, such as `1.2 s ± 30 ms`.
     pub fn words(self, figure: &str) -> String {
         let Some(mean) = self.mean else { return "–".into() };
         let margin =

@@ -11,7 +11,7 @@ use crate::{answer, words};
 
 pub struct Bottleneck {
     pub headline: String,
-    /// Paragraphs.
+    /// Each finding is a paragraph.
     pub findings: Vec<String>,
     pub bars: Option<Bars>,
 }
@@ -53,7 +53,7 @@ impl Bottleneck {
             );
             bottleneck.findings.truncate(1);
         }
-        // Those that never found a node are in no time to ready, and matter more than any delay.
+        // Sandboxes that never found a node have no time to ready, and matter more than any delay.
         if let Some(stranded) = stranded(results) {
             let is_told = cohorts.is_some_and(|(all, slowest)| {
                 all.parts.total() > 0.0 && [all.cause(), slowest.cause()].contains(&Cause::Queue)
@@ -225,7 +225,7 @@ fn name(cause: Cause, model: &Scenario, results: &Results) -> String {
     }
 }
 
-/// The setting `start_slots` in brackets.
+/// Writes the setting `start_slots` in brackets.
 fn slots(model: &Scenario) -> String {
     let slots = || model.nodes.iter().filter_map(|group| group.start_slots);
     match slots().min().zip(slots().max()) {

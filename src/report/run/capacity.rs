@@ -13,7 +13,7 @@ use crate::words;
 /// The most steps in the line of one node group's loads.
 const MOST_STEPS: usize = 200;
 
-/// A chart for each resource that was used at all.
+/// Returns a chart for each resource that was used at all.
 pub fn usage(model: &Scenario, results: &Results) -> Vec<Chart> {
     let Some(columns) = Columns::new(&results.timeline, 0.0) else { return Vec::new() };
     let total = |each| total(model, each);
@@ -28,7 +28,7 @@ pub fn usage(model: &Scenario, results: &Results) -> Vec<Chart> {
                 let (share, whole) = ((highest / limit).min(1.0), measure.words(limit));
                 let (share_in_words, cloud) = (words::percent(share), with_the_cloud(model));
                 let reading = format!("{reached} of {whole}{unit}{cloud}, or {share_in_words}.");
-                // A line far above the use would leave nothing of that to see.
+                // A capacity far above the use is not drawn, because it would flatten the area.
                 if share < 0.02 { chart } else { chart.level("capacity", Colour::INK, limit) }
                     .reading(reading)
             }
@@ -157,12 +157,12 @@ fn own_loads<'a>(
     own.map(|(group, ids)| (group, &results.peak.loads[ids.start as usize..ids.end as usize]))
 }
 
-/// The cluster has a limit only if every node has.
+/// Sums a limit over all nodes. The cluster has a limit only if every node has one.
 pub fn total(model: &Scenario, each: fn(&NodeGroup) -> Option<f64>) -> Option<f64> {
     model.nodes.iter().map(|group| Some(each(group)? * f64::from(group.count))).sum()
 }
 
-/// What must follow a [`total`] that counts nodes which may never have been rented.
+/// Returns the words that must follow a [`total`] which counts nodes that may never be rented.
 pub fn with_the_cloud(model: &Scenario) -> &'static str {
     if model.cloud.is_some() { " with the whole cloud rented" } else { "" }
 }

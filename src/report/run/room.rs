@@ -10,7 +10,7 @@ use crate::report::page;
 use crate::results::Results;
 use crate::words;
 
-/// What those in the queue waited for.
+/// Says what the sandboxes in the queue waited for.
 pub fn wanted(model: &Scenario, results: &Results) -> String {
     match Shortage::of_waiting(model, results, |_| true) {
         Some(Shortage::PoolSize(pool) | Shortage::PoolBoots(pool)) => {
@@ -32,7 +32,7 @@ pub fn stranded(results: &Results) -> Option<String> {
     (queued > 0).then(|| format!("{} still in the queue as the run ended", outcomes::were(queued)))
 }
 
-/// Why they did not get it at once.
+/// Says why sandboxes did not get what they lacked at once.
 pub fn explain(model: &Scenario, results: &Results) -> String {
     match Shortage::of_waiting(model, results, |_| true) {
         Some(Shortage::PoolSize(pool)) => format!(
@@ -57,7 +57,7 @@ pub fn explain(model: &Scenario, results: &Results) -> String {
     }
 }
 
-/// What was full, or that nothing was.
+/// Says what was full, or that nothing was.
 fn of_nodes(model: &Scenario, results: &Results) -> String {
     let groups = results.lacking_groups(model);
     let reached: Vec<_> = (groups.iter().take(3))

@@ -23,7 +23,7 @@ pub struct Baseline {
     pub(super) figures: Figures,
 }
 
-/// By name, a value for each seed.
+/// Maps each figure's name to a value for each seed.
 pub(super) type Figures = BTreeMap<String, Vec<Option<f64>>>;
 
 const SIGNATURE: &str = "\"sandtable_baseline\"";
@@ -79,7 +79,7 @@ impl Baseline {
         folder::refuse_to_replace_other(path, SIGNATURE, "which is no baseline")
     }
 
-    /// One figure a line, so that a change reads well in a diff.
+    /// Writes one figure on each line, so that a change reads well in a diff.
     pub fn write(&self, path: &Path) -> Result<(), Error> {
         let version = env!("CARGO_PKG_VERSION");
         let head = json!({ "sandtable_baseline": FORMAT, "version": version, "seed": self.seed, "seeds": self.seeds, "work": self.work });

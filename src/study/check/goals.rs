@@ -7,8 +7,8 @@ use crate::study::reliability::{Evidence, Reliability};
 use crate::study::{Runner, Standing};
 use crate::words;
 
-/// Each goal's standing, and a warning if a pass is in doubt. It adds to `runs` as it needs, and its
-/// verdict does not depend on how many there were.
+/// Returns each goal's standing, and a warning if a pass is in doubt. It adds to `runs` as it
+/// needs, and its verdict does not depend on how many there were.
 pub fn judge(
     question: &Question<'_>,
     runner: Runner<'_>,

@@ -21,9 +21,9 @@ use work::Work;
 
 pub struct Question<'a> {
     pub scenario: &'a Scenario,
-    /// What to hold it against, and what to call that.
+    /// What to compare the scenario with, and its name in messages.
     pub reference: Option<(Reference, String)>,
-    /// Without it, as many as the figures' scatter calls for.
+    /// If this is not set, the check uses as many seeds as the figures' scatter calls for.
     pub seeds: Option<usize>,
     /// The share of single runs that must meet the goals.
     pub share_of_runs: f64,
@@ -57,7 +57,7 @@ pub struct Check {
 
 const FEWEST_SEEDS: usize = 8;
 const MOST_SEEDS: usize = 128;
-/// If these rose, latencies are of other sandboxes than before.
+/// If one of these rose, the latencies cover other sandboxes than before.
 const LOSSES: [&str; 2] = ["sandboxes.never_ready_share", "sandboxes.not_completed_share"];
 
 impl Question<'_> {
@@ -140,7 +140,7 @@ impl Question<'_> {
         })
     }
 
-    /// The numbers of seeds to try in turn, unless there is nothing to test or it cannot be tested.
+    /// Returns the numbers of seeds to try in turn, or an error if nothing can be tested.
     fn ladder(&self) -> Result<Vec<usize>, Error> {
         let compares = self.reference.is_some() || self.saves;
         if !compares && self.scenario.goals.is_empty() {
@@ -186,7 +186,7 @@ impl Question<'_> {
         }
     }
 
-    /// How the work differs from the reference's, and warnings if the pairs do not meet the same.
+    /// Says how the work differs from the reference's, and warns if paired runs do not share it.
     fn differences(&self) -> (Vec<String>, Vec<String>) {
         let (work, seed, name) = match &self.reference {
             Some((Reference::Saved(saved), name)) => (saved.work.clone(), saved.seed, name),

@@ -17,7 +17,7 @@ pub struct Change {
     /// Means over the seeds in which both have the figure.
     pub before: Option<f64>,
     pub after: Option<f64>,
-    /// As a share of `before`, with its 95% interval. Null from a `before` of 0.
+    /// The change as a share of `before`, with its 95% interval. It is null if `before` is 0.
     pub change: Option<f64>,
     pub low: Option<f64>,
     pub high: Option<f64>,
@@ -30,7 +30,7 @@ pub struct Change {
 pub enum Verdict {
     Unchanged,
     Better,
-    /// A latency that fell while more work was turned away, and so is of other sandboxes.
+    /// A latency fell while more work was turned away, so it covers other sandboxes.
     NotComparable,
     /// No regression was found, but the seeds could have missed one that matters.
     Noisy,

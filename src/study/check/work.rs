@@ -1,4 +1,4 @@
-//! The work that a scenario asks for, in few enough words to store with a baseline.
+//! A fingerprint of the work that a scenario asks for, which is small enough to store in a baseline.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,14 +14,14 @@ pub struct Work {
     /// For each workload, a hash of what its sandboxes ask for. It decides whether the work is the
     /// same, however that is spelled, and also covers a trace's rows.
     workloads: BTreeMap<String, String>,
-    /// The keys that say so, to name what changed.
+    /// The keys that describe the work, which are kept in order to name what changed.
     settings: BTreeMap<String, String>,
 }
 
-/// Enough draws to tell two distributions apart. A trace is hashed whole.
+/// This many draws tell two distributions apart. A trace is hashed whole.
 const SANDBOXES: u64 = 5_000;
 const STEPS: u64 = 4;
-/// How a workload is served, which is the platform's side.
+/// These keys say how the platform serves a workload, and so are no part of the work.
 const NOT_WORK: [&str; 11] = [
     "restore",
     "pause_idle",
@@ -57,7 +57,7 @@ impl Work {
         }
     }
 
-    /// How it differs from `earlier`, in a phrase for each change.
+    /// Says how the work differs from `earlier`, in a phrase for each change.
     pub fn changes(&self, earlier: &Self) -> Vec<String> {
         let names: BTreeSet<_> = self.workloads.keys().chain(earlier.workloads.keys()).collect();
         let keys: BTreeSet<_> = self.settings.keys().chain(earlier.settings.keys()).collect();
@@ -93,7 +93,7 @@ impl Work {
     }
 }
 
-/// With one fixed seed, so that the seed is no part of the work.
+/// Hashes the work with one fixed seed, so that the seed is no part of it.
 fn hash(scenario: &Scenario, workload: &Workload) -> String {
     let alone = model::Scenario {
         seed: 0,

@@ -11,7 +11,7 @@ pub const MARKDOWN_SIGNATURE: &str = "### Sandtable: ";
 pub const JUNIT_SIGNATURE: &str = "<testsuites name=\"Sandtable\"";
 
 impl Check {
-    /// What failed, in a phrase.
+    /// Says what failed, in a phrase.
     pub fn failures(&self) -> String {
         let missed = self
             .goals
@@ -85,7 +85,7 @@ impl Check {
         parts.join("\n\n") + "\n"
     }
 
-    /// A test case for each goal and each figure.
+    /// Writes JUnit XML, with a test case for each goal and each figure.
     pub fn to_junit(&self, name: &str) -> String {
         let goals = self.goals.iter().map(|goal| {
             let (met, seeds, asks) = (goal.seeds_met, goal.value.seeds, goal.goal.asks());
@@ -136,7 +136,7 @@ impl Check {
 }
 
 impl Change {
-    /// Before, after, the change and its interval.
+    /// Returns the cells for the old value, the new value, the change and its interval.
     fn cells(&self) -> [String; 4] {
         let value = |value: Option<f64>| {
             value
@@ -165,7 +165,7 @@ impl Verdict {
     }
 }
 
-/// Padded, so that it reads in a terminal too. Figures stand to the right.
+/// Writes a Markdown table, padded so that it reads in a terminal too. Figures align right.
 fn table(head: [&str; 6], rows: impl Iterator<Item = [String; 6]>) -> String {
     let rows: Vec<_> = [head.map(String::from)].into_iter().chain(rows).collect();
     let width =
@@ -194,12 +194,12 @@ fn table(head: [&str; 6], rows: impl Iterator<Item = [String; 6]>) -> String {
     lines.join("\n")
 }
 
-/// A code span, which nothing in `text` can end, and which cannot split a table's cell.
+/// Writes a code span, which nothing in `text` can end, and which cannot split a table's cell.
 fn code(text: &str) -> String {
     format!("`{}`", printable(text, 200).replace('`', "'").replace('|', "¦"))
 }
 
-/// Plain text. An underscore within a word means nothing to Markdown, and stays readable.
+/// Writes text that Markdown leaves alone. An underscore within a word needs no escape.
 fn prose(text: &str) -> String {
     let words = printable(text, 1000);
     let is_plain = |word: &str| {

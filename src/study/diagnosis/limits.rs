@@ -39,7 +39,7 @@ pub enum Limit {
 const ROOMY: u64 = 1 << 20;
 
 impl Limit {
-    /// What it is, as the subject of a sentence.
+    /// Names the limit, as the subject of a sentence.
     pub fn name(self) -> &'static str {
         match self {
             Self::ReservedCpu => "the limit on reserved CPU",
@@ -64,7 +64,7 @@ impl Limit {
         }
     }
 
-    /// What would ease it, to follow "That points to".
+    /// Says what would ease the limit, to follow "That points to".
     pub fn advice(self) -> &'static str {
         match self {
             Self::ReservedCpu => "more nodes, a higher `cpu_overcommit` or smaller reservations",
@@ -91,7 +91,7 @@ impl Limit {
         }
     }
 
-    /// A sentence on why it binds in `run`, if there is more to say than its name.
+    /// Says why the limit binds in `run`, if there is more to say than its name.
     pub fn note(self, model: &Scenario, run: &Results) -> Option<String> {
         if !matches!(self, Self::ReservedCpu | Self::ReservedMemory) {
             None
@@ -113,7 +113,8 @@ impl Limit {
         })
     }
 
-    /// Frees `model` of it, and says whether the model had it. `run` is a run of that model.
+    /// Removes the limit from `model`, and returns whether the model had it. `run` is a run of that
+    /// model.
     pub fn lift(self, model: &mut Scenario, run: &Results) -> bool {
         let widen = |room: &mut u64| std::mem::replace(room, room.saturating_mul(ROOMY)) < u64::MAX;
         let mut nodes = |lift: &dyn Fn(&mut NodeGroup) -> bool| any(&mut model.nodes, lift);
@@ -213,7 +214,7 @@ fn creates(model: &mut Scenario) -> impl Iterator<Item = &mut Cost> {
     of_backends.chain(model.pools.iter_mut().map(|pool| &mut pool.lease))
 }
 
-/// The costs of all that is done with it afterwards.
+/// The costs of everything that is done with a sandbox once it is ready.
 fn operations(model: &mut Scenario) -> impl Iterator<Item = &mut Cost> {
     let of_backends = model
         .backends

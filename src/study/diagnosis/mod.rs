@@ -110,7 +110,7 @@ impl Diagnosis {
         format!("{} {}", self.cause, self.evidence)
     }
 
-    /// Puts it into a summary, from which the terminal, the report and programs all read it.
+    /// Puts the diagnosis into a summary, from which the terminal, the report and programs read it.
     pub fn add_to(&self, summary: &mut Summary) {
         summary.warnings.push(Warning { kind: Self::KIND.into(), message: self.words() });
     }
@@ -124,8 +124,8 @@ impl Diagnosis {
 }
 
 impl Reruns<'_> {
-    /// A rerun without each set of limits. One that cannot be finished is left out: clients that
-    /// nothing holds back may ask for work without end.
+    /// Reruns the seed without each set of limits. A rerun that cannot finish is left out, since
+    /// clients that nothing holds back may ask for work without end.
     fn without(&self, sets: Vec<Vec<Limit>>) -> Result<Vec<Relief>, Error> {
         let most = 8 * super::effort(self.run) + 2 * LIGHT;
         let doing = "a goal was missed: running without each limit";
@@ -147,8 +147,8 @@ impl Reruns<'_> {
         Ok(reliefs.into_iter().flatten().collect())
     }
 
-    /// Where no one limit explains the misses: puts each back in turn, the least harmful first, and
-    /// leaves out only those with which the goals would be missed again.
+    /// Finds a set of limits that explains the misses when no single one does. It puts each limit
+    /// back in turn, the least harmful first, and keeps out only those that bring a miss back.
     fn fewest(
         &self,
         ideal: &Relief,
@@ -175,7 +175,8 @@ impl Reruns<'_> {
 }
 
 impl Relief {
-    /// How it did on the goal that `missed` is about. It has an implied goal only if it missed it.
+    /// Returns the rerun's verdict on the goal of `missed`. It has an implied goal only if it
+    /// missed that.
     fn verdict(&self, missed: &Verdict) -> Verdict {
         let own = self.summary.goals.iter().find(|verdict| verdict.goal == missed.goal);
         own.cloned().unwrap_or_else(|| Verdict {
@@ -186,14 +187,14 @@ impl Relief {
         })
     }
 
-    /// Whether it meets these goals, and loses no kind of work that `run` kept.
+    /// Returns whether the rerun meets these goals, and loses no kind of work that `run` kept.
     fn cures(&self, missed: &[&Verdict], run: &Results) -> bool {
         let is_new = |loss: &Verdict| run.summary.goals.iter().all(|old| old.goal != loss.goal);
         missed.iter().all(|missed| self.verdict(missed).met)
             && !self.summary.goals.iter().any(is_new)
     }
 
-    /// How much of the way from the missed figure to its goal it comes, up to 1.
+    /// Returns how much of the way from the missed figure to its goal the rerun comes, up to 1.
     fn gain(&self, missed: &Verdict) -> f64 {
         let own = self.verdict(missed);
         let [before, after] = [missed, &own].map(|it| shortfall(&it.goal, it.value));

@@ -7,7 +7,7 @@ use crate::error::printable;
 use crate::results::{Figure, Results, Summary, Unit, Verdict};
 use crate::{answer, words};
 
-/// Each of `cures` meets the goal that `run` missed. There is at least one.
+/// Describes a miss that each of `cures` would cure. There is at least one cure.
 pub fn of_limits(
     missed: &Verdict,
     cures: &[&Relief],
@@ -32,7 +32,8 @@ pub fn of_limits(
     }
 }
 
-/// The goal is missed even in the `ideal` run. `best` is the one limit that does most harm, if any does.
+/// Describes a goal that even the `ideal` run misses. `best` lacks the most harmful limit, if there
+/// is one.
 pub fn of_the_work(missed: &Verdict, ideal: &Relief, best: Option<&Relief>) -> Diagnosis {
     let (figure, goal) = (&missed.goal.figure, missed.goal.asks());
     let job = ideal.summary.activity.jobs.keys().find(|job| {
@@ -92,7 +93,7 @@ fn of_a_job(job: &str, figure: &str, ideal: &Summary) -> (&'static str, String) 
     }
 }
 
-/// `exec_s.p99 would be 2 s rather than 9 s`.
+/// Describes a change: `exec_s.p99 would be 2 s rather than 9 s`.
 fn change(missed: &Verdict, relief: &Relief) -> String {
     let said = |verdict: &Verdict| match verdict.value {
         Some(_) => answer::value(&Verdict { implied: false, never_ready: 0, ..verdict.clone() }),

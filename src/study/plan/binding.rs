@@ -1,4 +1,4 @@
-//! What runs short just past the answer.
+//! Finds the resource that runs short just past a plan's answer.
 
 use sandtable_model::facts::Stock;
 use sandtable_model::lifecycle::{Outcome, Reason};
@@ -14,9 +14,9 @@ pub const UNSLOWED: f64 = 1.005;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Binding {
-    /// The figure of the goal that gives way first.
+    /// The figure of the goal that is missed first.
     pub figure: String,
-    /// `reserved CPU`, `start slots` and so on, if anything was short.
+    /// The resource that was short, such as `reserved CPU` or `start slots`, if any was.
     pub resource: Option<&'static str>,
     pub node_group: Option<String>,
     pub pool: Option<String>,
@@ -28,7 +28,7 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// Judged from the seed that did worst at a value that does not do.
+    /// Finds the resource from the worst seed at a value that misses the goals.
     pub fn at(point: &Point, searched: &[String]) -> Option<Self> {
         let (goal, model) = (&point.tightest()?.goal, &point.scenario.model);
         let value = |run: &Results| {
@@ -100,7 +100,7 @@ impl Binding {
         self.resource = Some(match shortage {
             Shortage::Room => {
                 let groups = run.lacking_groups(model);
-                // Of several that are full, the one that is being bought.
+                // If several node groups are full, the one whose count the plan varies is named.
                 let own = groups.iter().find(|(group, peak)| {
                     searched.starts_with(&["nodes".into(), group.name.clone()])
                         && peak.tightest().1 >= FULL
@@ -119,7 +119,7 @@ impl Binding {
         Some(self)
     }
 
-    /// `point` is where it was judged.
+    /// Describes the shortage, which was found at `point`.
     pub fn words(&self, point: &Point) -> String {
         let names: Vec<_> =
             self.pool.iter().chain(&self.projects).map(|name| format!(" “{name}”")).collect();
@@ -145,7 +145,8 @@ impl Binding {
     }
 }
 
-/// What was behind the commonest rejection, of those that the goal minds or of those that it does not.
+/// Finds the cause of the commonest rejection, among those that count against the goal or among
+/// those that do not.
 fn turned_away<'a>(
     model: &'a Scenario,
     run: &Results,

@@ -23,14 +23,14 @@ impl Point {
         self.scenario.prices.of_run(&self.scenario.model, Default::default(), 0.0).cluster
     }
 
-    /// What the cloud costs in an hour, on average over the seeds.
+    /// Returns what the cloud costs in an hour, on average over the seeds.
     pub fn cloud_price(&self) -> Option<f64> {
         mean(self.runs.iter().filter_map(|run| hourly_rent(&run.summary)))
     }
 }
 
-/// The notch with the lowest price among those that meet the goals, of which `least` is the lowest.
-/// A node of one's own may cost less than the rent that it saves.
+/// Returns the cheapest notch that meets the goals, given the lowest that does, `least`. An extra
+/// node may cost less than the rent that it saves.
 pub fn cheapest(trials: &mut Trials<'_>, least: i64) -> Result<i64, Error> {
     let point = &trials.points[&least];
     let Some(rent) = point.cloud_price().filter(|rent| *rent > 0.0) else { return Ok(least) };
@@ -48,7 +48,7 @@ pub fn cheapest(trials: &mut Trials<'_>, least: i64) -> Result<i64, Error> {
         let price = runs.ok().and_then(|runs| mean(runs.iter().map(|run| of_run(&run.summary))));
         Ok(*prices.entry(notch).or_insert(price.unwrap_or(f64::INFINITY)))
     };
-    // Past the count that rents nothing, or whose own nodes cost more than all that, nothing is saved.
+    // Nothing is saved past a count that rents no node, or whose own nodes alone cost more.
     let (limit, mut high) = (point.own_price().unwrap_or_default() + rent, least);
     while high < *trials.knob.notches.end() {
         high = trials.knob.scaled(high, 2.0);

@@ -15,7 +15,7 @@ impl Plan {
         &self.series[0]
     }
 
-    /// The answer, or else the value that came nearest.
+    /// Returns the answer, or else the value that came nearest to the goals.
     pub fn subject(&self) -> &Point {
         self.chosen().subject()
     }
@@ -52,7 +52,7 @@ impl Plan {
         }
     }
 
-    /// How far the headline can be trusted, or what stood in the way.
+    /// Says how far the headline can be trusted, or what stood in the way.
     pub fn grounds(&self) -> String {
         let (series, (met, seeds)) = (self.chosen(), self.subject().seeds_met());
         let Outcome::Failed(closest) = series.outcome else {
@@ -83,7 +83,7 @@ impl Plan {
         format!("{found} the goals are {}.", point.words())
     }
 
-    /// What binds, how much commands are slowed, and what it costs: a label and a sentence each.
+    /// Says what runs short, how much commands are slowed and what it costs, each under a label.
     pub fn remarks(&self) -> Vec<(&'static str, String)> {
         let (point, binding) = (self.subject(), self.chosen().binding());
         let slowdown = ["p50", "p99"].map(|key| point.figure(&format!("exec_slowdown.{key}")).mean);
@@ -161,7 +161,7 @@ impl Plan {
         warnings
     }
 
-    /// Where one change puts the answer.
+    /// Says where one changed assumption puts the answer.
     pub fn moved(&self, one: &Sensitivity) -> String {
         let knob = &self.chosen().knob;
         let beyond = if knob.aim == Aim::Least { "over" } else { "under" };
@@ -221,12 +221,12 @@ impl Series {
         points
     }
 
-    /// The least generous value that meets the goals. The cheapest may lie above it.
+    /// Returns the least generous value that meets the goals. The cheapest may lie above it.
     fn least(&self) -> Option<&Point> {
         self.points.iter().find(|point| point.verdict == Verdict::Met)
     }
 
-    /// The nearest value on the stingy side of those that meet the goals.
+    /// Returns the nearest less generous value, which misses the goals.
     pub fn edge(&self) -> Option<&Point> {
         let least = self.least()?;
         self.points
@@ -286,7 +286,7 @@ impl Series {
     }
 }
 
-/// A whole number stays one, so that a script can pass it to `--set`.
+/// Writes a value as JSON. A whole number stays whole, so that a script can pass it to `--set`.
 fn number(value: f64) -> Value {
     if value.fract() == 0.0 && value < 1e19 { (value as u64).into() } else { value.into() }
 }

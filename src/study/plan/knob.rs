@@ -1,4 +1,6 @@
-//! The key that a plan turns, and the values that it may take.
+//! The key that a plan varies, and the values that it may take. The values are numbered as
+//! **notches**, which rise from the least generous to the most: with the value for `--least`, and
+//! against it for `--most`. Every search is therefore for the lowest notch that meets the goals.
 //!
 //! Those are numbered as **notches**, rising from stingy to generous: with the value for `--least`,
 //! and against it for `--most`. So every search is for the lowest notch that will do.
@@ -27,7 +29,7 @@ pub struct Knob {
 
 /// Without `--range`, a search goes this many times above and below its start.
 const REACH: f64 = 1e6;
-/// Where a key that is not set starts, for each thing that it might measure.
+/// A key that is not set starts at the first of these values that it accepts.
 const SAMPLES: [&str; 5] = ["1", "1s", "1GiB", "1/s", "1GB/s"];
 
 impl Knob {
@@ -74,7 +76,7 @@ impl Knob {
         let mut knob =
             Self { key, path, aim, start: 0, notches: 0..=0, is_ranged, unit: unit.clone(), step };
         let lowest = match step {
-            // That a group can be done without is an answer; that no work can be done is none.
+            // Zero nodes can be an answer, but zero work cannot.
             Some(_) if aim == Aim::Least && (low == 0.0 || !is_ranged) => 0,
             Some(_) => knob.rung_from(low).max(1),
             None => knob.rung_from(low.max(high / (REACH * REACH))),
@@ -99,12 +101,12 @@ impl Knob {
         resolve(layers, self.aim, &self.key, &self.at(notch))
     }
 
-    /// The notch that is about `factor` times as generous, and another one if there is any.
+    /// Returns the notch that is about `factor` times as generous. It differs from this one if it can.
     pub fn scaled(&self, notch: i64, factor: f64) -> i64 {
         let number = self.at(notch).number;
         let number = if self.aim == Aim::Least { number * factor } else { number / factor };
         let (above, side) = (self.rung_from(number), self.aim.sign());
-        // Rounded to the generous side.
+        // The value is rounded to the generous side.
         let scaled =
             side * (above - i64::from(side < 0 && self.number(above) > number * (1.0 + 1e-9)));
         let scaled = if factor > 1.0 { scaled.max(notch + 1) } else { scaled.min(notch - 1) };
@@ -115,7 +117,7 @@ impl Knob {
         self.step.is_some()
     }
 
-    /// How many times as generous `notch` is as `other`.
+    /// Returns how many times as generous `notch` is as `other`.
     pub fn ratio(&self, notch: i64, other: i64) -> f64 {
         let ratio = self.at(notch).number / self.at(other).number;
         if self.aim == Aim::Least { ratio } else { 1.0 / ratio }
@@ -133,7 +135,7 @@ impl Knob {
         self.unit.with(number).number
     }
 
-    /// The lowest rung at or above `number`.
+    /// Returns the lowest rung at or above `number`.
     fn rung_from(&self, number: f64) -> i64 {
         let up = |exact: f64| (exact - exact.min(1.0) * 1e-7).ceil().min(1e15) as i64;
         self.step.map(|step| up(number / step)).unwrap_or_else(|| {
@@ -142,7 +144,7 @@ impl Knob {
         })
     }
 
-    /// The notch nearest to `end` that the scenario accepts, coming from the start.
+    /// Returns the notch nearest to `end` that the scenario accepts, coming from the start.
     fn last_valid(&self, layers: &Layers, end: i64) -> i64 {
         let (mut valid, mut refused) = (self.start, end);
         if self.scenario(layers, end).is_ok() {
@@ -160,7 +162,7 @@ fn resolve(layers: &Layers, aim: Aim, key: &str, value: &Amount) -> Result<Scena
     layers.clone().set_by(aim.flag(), &format!("{key}={value}"))?.resolve()
 }
 
-/// The scenario's own value, or else the first sample that the key accepts.
+/// Returns the scenario's own value, or else the first sample that the key accepts.
 fn starting_value(layers: &Layers, path: &Path, aim: Aim) -> Result<Amount, Error> {
     let key = dotted(path);
     let no_number =

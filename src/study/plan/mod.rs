@@ -30,20 +30,20 @@ pub enum Aim {
 
 pub struct Question {
     pub aim: Aim,
-    /// With `cheapest`, node counts to choose between. Otherwise just one.
+    /// With `cheapest`, these are the node counts to choose between. Otherwise there is one key.
     pub keys: Vec<String>,
     pub cheapest: bool,
     pub step: Option<String>,
     pub range: Option<String>,
     /// The share of single runs that must meet the goals.
     pub share_of_runs: f64,
-    /// For any one value.
+    /// The number of seeds for any one value.
     pub most_seeds: Option<usize>,
     pub with_sensitivity: bool,
 }
 
 pub struct Plan {
-    /// One for each key, the chosen one first.
+    /// Holds a search for each key, with the chosen one first.
     pub series: Vec<Series>,
     pub is_choice: bool,
     pub sensitivity: Vec<Sensitivity>,
@@ -54,7 +54,7 @@ pub struct Plan {
 /// The search of one key.
 pub struct Series {
     pub knob: Knob,
-    /// From stingy to generous.
+    /// The values that were tried, from the least generous to the most.
     pub points: Vec<Point>,
     /// How many runs the search took.
     pub runs: usize,
@@ -63,7 +63,7 @@ pub struct Series {
     outcome: Outcome,
 }
 
-/// The search of one key, with nothing run yet.
+/// The search of one key, before any run.
 pub struct Prepared {
     knob: Knob,
     layers: Layers,
@@ -91,7 +91,7 @@ impl Aim {
 }
 
 impl Question {
-    /// A search for each key, with nothing run yet. All that can be refused is refused here.
+    /// Prepares a search for each key. Every error in the question is reported here, before any run.
     pub fn prepare(&self, layers: &Layers) -> Result<Vec<Prepared>, Error> {
         let keys = if self.cheapest { self.node_counts(layers)? } else { self.keys.clone() };
         let series = |key: &String| {
@@ -163,7 +163,7 @@ impl Question {
         Ok(Series { knob: prepared.knob.clone(), points, runs, test: trials.test, outcome })
     }
 
-    /// Each key as `nodes.NAME.count`, of a group that has a price.
+    /// Returns each key as `nodes.NAME.count`, and requires that the group has a price.
     fn node_counts(&self, layers: &Layers) -> Result<Vec<String>, Error> {
         let mut counts = Vec::new();
         for key in &self.keys {
@@ -213,14 +213,14 @@ impl Series {
         matches!(self.outcome, Outcome::Answer(_)).then(|| self.subject())
     }
 
-    /// The answer, or else the value that came closest.
+    /// Returns the answer, or else the value that came nearest to the goals.
     pub fn subject(&self) -> &Point {
         let (Outcome::Answer(notch) | Outcome::Failed(Closest { notch, .. })) = self.outcome;
         &self.points[self.points.partition_point(|point| point.notch < notch)]
     }
 }
 
-/// A cloud with no price would look free, and the smallest cluster would always win.
+/// Refuses a cloud with no price, which would look free, so the smallest cluster would always win.
 fn require_a_price_for_the_cloud(scenario: &crate::scenario::Scenario) -> Result<(), Error> {
     let model = &scenario.model;
     let is_used = model.workloads.iter().any(|workload| workload.options.cloud > 0.0);

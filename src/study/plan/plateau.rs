@@ -1,4 +1,4 @@
-//! Where no value meets the goals: the least generous value past which nothing improves.
+//! Finds the least generous value past which nothing improves, for a plan that has no answer.
 
 use super::search::{Step, Verdict};
 use super::trials::Trials;
@@ -75,7 +75,7 @@ fn find(trials: &mut Trials<'_>) -> Result<Closest, Error> {
     Ok(Closest { notch, is_plateau: notch < end })
 }
 
-/// The lowest notch above `worse` that is level, given that `level` is.
+/// Returns the lowest notch above `worse` that does as well as the notch `level`.
 fn bisect(
     [mut worse, mut level]: [i64; 2],
     mut is_level: impl FnMut(i64) -> Result<bool, Error>,
@@ -87,8 +87,8 @@ fn bisect(
     Ok(level)
 }
 
-/// How far these seeds are from their goals: 1 for each, and the excess of every goal that it misses.
-/// With a sum, a goal that no value meets cannot hide another that a more generous value would.
+/// Measures how far these seeds are from their goals: 1 for each seed, plus the excess of each goal
+/// that it misses. In a sum, a goal that no value meets cannot hide one that a better value would.
 fn level(trials: &mut Trials<'_>, notch: i64, seeds: &[usize]) -> Result<f64, Error> {
     let mut level = seeds.len() as f64;
     for run in trials.runs(notch, seeds)? {

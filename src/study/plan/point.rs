@@ -15,31 +15,32 @@ pub struct Point {
     pub notch: i64,
     pub value: Amount,
     pub verdict: Verdict,
-    /// False while a verdict of `Met` rests on a glance, and so has no confidence.
+    /// This is false while a verdict of `Met` rests on too few seeds to have any confidence.
     pub is_settled: bool,
     pub scenario: Scenario,
-    /// One for each of the first seeds. Means are taken over these alone.
+    /// Holds a run for each of the first seeds. Means are taken over these alone.
     pub runs: Vec<Arc<Results>>,
-    /// By their seed's position, the later runs that were picked since they missed at a value nearby.
+    /// Holds runs of later seeds, by position, which were picked because they missed at a value
+    /// nearby.
     pub(super) suspects: BTreeMap<usize, Arc<Results>>,
-    /// The limit that a run reached.
+    /// The limit of the simulator that a run reached, if one did.
     pub refusal: Option<Error>,
 }
 
 impl Point {
-    /// Over the first seeds.
+    /// Returns each goal's standing over the first seeds.
     pub fn goals(&self) -> Vec<Standing> {
         let mut goals = Standing::of(&self.runs.iter().map(|run| &run.summary).collect::<Vec<_>>());
         goals.iter_mut().for_each(|goal| goal.met |= self.verdict == Verdict::Met);
         goals
     }
 
-    /// Over every seed that was tried, which suits the worst figures and not the means.
+    /// Returns each goal's standing over every seed tried. That suits worst cases but biases means.
     pub fn goals_in_all_seeds(&self) -> Vec<Standing> {
         Standing::of(&self.tried().map(|(_, run)| &run.summary).collect::<Vec<_>>())
     }
 
-    /// The goal that stands worst in any seed.
+    /// Returns the goal that stands worst in any seed.
     pub fn tightest(&self) -> Option<Standing> {
         Standing::tightest(&self.goals_in_all_seeds()).cloned()
     }
@@ -68,7 +69,7 @@ impl Point {
         shortfalls.reduce(f64::max).unwrap_or(f64::INFINITY)
     }
 
-    /// Sandboxes and commands in its first run.
+    /// Returns the number of sandboxes and commands in the first run.
     pub fn effort(&self) -> u64 {
         self.runs.first().map_or(0, |run| study::effort(run))
     }
@@ -89,8 +90,8 @@ impl Point {
         (0..self.scenario.model.nodes.len()).map(highest).collect()
     }
 
-    /// How many seeds miss: `3 of 32`. Suspects are no fair sample, so where they decided the
-    /// verdict, the count is of all the seeds up to the last of them.
+    /// Says how many seeds miss, such as `3 of 32`. Seeds picked for missing nearby are no fair
+    /// sample, so if they decided the verdict, the count is of all seeds up to the last of them.
     pub fn misses(&self) -> String {
         let (missed, tried) = (self.missed(), self.tried().count());
         match missed.last().filter(|last| **last >= tried && self.verdict != Verdict::Met) {
@@ -99,7 +100,7 @@ impl Point {
         }
     }
 
-    /// `missed (2 of 2 seeds miss): time_to_ready_s.p99 is 3 s`.
+    /// Describes the verdict: `missed (2 of 2 seeds miss): time_to_ready_s.p99 is 3 s`.
     pub fn words(&self) -> String {
         let verdict = self.verdict.words();
         match (&self.refusal, self.tightest()) {

@@ -1,5 +1,5 @@
-//! Which value to try next. It follows from the verdicts so far alone, so spare threads can ask what
-//! would come next either way, and run ahead without changing the result.
+//! Chooses the value to try next. The choice depends only on the verdicts so far, so spare threads
+//! can run ahead for either outcome without changing the result.
 
 use std::collections::BTreeMap;
 
@@ -26,10 +26,10 @@ pub struct Finding {
     pub verdict: Verdict,
     /// Whether it had enough seeds for the stated confidence.
     pub is_settled: bool,
-    /// Of the goal that stands worst, and which goal that is.
+    /// The shortfall of the goal that stands worst, and which goal that is.
     pub shortfall: f64,
     pub worst_goal: usize,
-    /// Sandboxes and commands in one run: what it costs to simulate.
+    /// The sandboxes and commands in one run, which measure the cost of simulating it.
     pub effort: u64,
 }
 
@@ -41,8 +41,8 @@ pub struct Step {
 
 pub type Findings = BTreeMap<i64, Finding>;
 
-/// Stretches around the answer that must each hold a point: from, the one to try, to. They draw the
-/// curve, and would show a response that is not monotone. Light runs can afford the later ones.
+/// Ranges around the answer that must each hold a point, as a start, a value to try and an end. The
+/// points draw the curve and reveal one that is not monotone. Only short runs use the later ranges.
 const SURVEY: [[f64; 3]; 8] = [
     [0.85, 0.9, 0.97],
     [1.04, 1.1, 1.18],
@@ -60,12 +60,12 @@ impl Verdict {
     }
 }
 
-/// The lowest notch that is met.
+/// Returns the lowest notch that meets the goals.
 pub fn answer(findings: &Findings) -> Option<i64> {
     findings.iter().find(|(_, finding)| finding.verdict == Verdict::Met).map(|(notch, _)| *notch)
 }
 
-/// `None` once the search is over.
+/// Returns the notch to try next, or `None` once the search is over.
 pub fn next(knob: &Knob, findings: &Findings) -> Option<Step> {
     let look = |notch| Step { notch, thoroughly: false };
     let Some(start) = findings.get(&knob.start) else { return Some(look(knob.start)) };
@@ -92,7 +92,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// A notch beyond all that were tried, in strides that grow with the distance from the start.
+    /// Returns a notch beyond all that were tried. Strides grow with the distance from the start.
     fn outward(&self, generous: bool) -> Option<i64> {
         let (&end, finding) = if generous {
             self.findings.last_key_value()
@@ -123,7 +123,8 @@ impl Search<'_> {
         (notch != end && !is_vast && finding.verdict != Verdict::Refused).then_some(notch)
     }
 
-    /// Generosity did not help. Tries the other way, for as long as that does no harm.
+    /// Tries less generous values when more generous ones did not help, for as long as that does no
+    /// harm.
     fn backward(&self) -> Option<i64> {
         let mut lowest = self.findings.iter();
         let ((&end, finding), next) = (lowest.next()?, lowest.next());
@@ -133,7 +134,7 @@ impl Search<'_> {
         goes_on.then(|| self.outward(false))?
     }
 
-    /// Where one goal stands in the way below and another above, there may be room between.
+    /// Looks between a value that misses one goal and a value that misses another.
     fn between(&self) -> Option<i64> {
         let missed =
             || self.findings.iter().filter(|(_, finding)| finding.verdict == Verdict::Missed);

@@ -1,4 +1,4 @@
-//! Which assumptions the answer leans on: each is made a tenth worse, and the answer is sought again.
+//! Finds the assumptions that the answer depends on, by making each a tenth worse and searching again.
 
 use super::Series;
 use super::knob::Knob;
@@ -15,11 +15,11 @@ pub struct Sensitivity {
     pub keys: Vec<String>,
     /// The goal that stands worst at the old answer.
     pub worst: Option<Standing>,
-    /// The most generous notch that no longer does, and the stingiest found that does.
+    /// The most generous notch that misses the goals, and the least generous one found to meet them.
     pub missed: Option<i64>,
     pub met: Option<i64>,
     layers: Layers,
-    /// If it stands for several changes at once, each of them.
+    /// If this stands for several changes at once, the list names each of them.
     parts: Vec<Self>,
 }
 
@@ -78,7 +78,8 @@ const ASSUMPTIONS: &[Assumption] = &[
     falling("10% fewer start slots", &["nodes.*.start_slots"]),
     rising("10% older views", &["scheduler.probe_interval", "scheduler.pull_interval"]),
 ];
-/// So many of those bear on a cluster's room. Where runs are long, the rest are first tried together.
+/// This many of the groups bear on a cluster's capacity. If runs are long, the rest are first tried
+/// together.
 const ON_ROOM: usize = 5;
 const CHANGE: f64 = 1.1;
 const WHOLE: [&str; 7] =
@@ -86,7 +87,7 @@ const WHOLE: [&str; 7] =
 /// How much more generous than the answer to try, in this order, passing over what is settled.
 const LADDER: [f64; 6] = [1.0 / 0.9, 1.05, 1.25, 1.5, 2.0, 4.0];
 
-/// The changes that move the answer most come first.
+/// Returns the effect of each change, starting with those that move the answer most.
 pub fn study(
     runner: Runner<'_>,
     layers: &Layers,
@@ -159,8 +160,8 @@ pub fn study(
     Ok(all)
 }
 
-/// The seeds that the answer hangs on: of those that meet the goals there, the ones that missed just
-/// past it, and then the ones with the least to spare. Long runs make do with one.
+/// Returns the seeds that decide the answer. Among those that meet the goals there, the ones that
+/// missed just past it come first, and then those with the least to spare. Long runs get one seed.
 fn hardest_seeds(series: &Series) -> Vec<u64> {
     let (answer, missed) = (series.subject(), series.edge().map(Point::missed).unwrap_or_default());
     let met = answer.tried().filter(|(_, run)| run.summary.goals_met != Some(false));
@@ -176,7 +177,8 @@ fn hardest_seeds(series: &Series) -> Vec<u64> {
 }
 
 impl Assumption {
-    /// `None` if the scenario has none of its keys, or the plan searches one.
+    /// Returns `None` if the scenario has none of the group's keys, or if the plan searches one of
+    /// them.
     fn apply(&self, layers: &Layers, knob: &Knob, answer: &Point) -> Option<Sensitivity> {
         let searched: Vec<_> = knob.path.iter().map(String::as_str).collect();
         if self.factor(&searched).is_some() && searched[0] != "nodes" {
@@ -213,7 +215,7 @@ impl Assumption {
     }
 
     fn factor(&self, path: &[&str]) -> Option<(&'static str, f64)> {
-        // Beside a count that rises, a gap falls by just as much as keeps the time the same.
+        // When a count rises, the gap between its items falls so that the total time stays the same.
         let fall = if self.rising.is_empty() { 2.0 - CHANGE } else { 1.0 / CHANGE };
         let rising = self.rising.iter().map(|pattern| (*pattern, CHANGE));
         let mut all = rising.chain(self.falling.iter().map(|pattern| (*pattern, fall)));

@@ -1,4 +1,4 @@
-//! Carries out a search: tries each value with as few seeds as will settle it.
+//! Carries out a search, and tries each value with as few seeds as will decide it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub struct Trials<'a> {
     layers: &'a Layers,
     /// All that the test may ever use.
     seeds: Vec<u64>,
-    /// By notch and seed. It may hold runs that were made ahead and never needed.
+    /// Holds runs by notch and seed, including any that were made ahead and never needed.
     made: BTreeMap<(i64, usize), Run>,
     findings: Findings,
 }
@@ -63,7 +63,7 @@ impl<'a> Trials<'a> {
         Ok(trials)
     }
 
-    /// Goes on until the search is over, and gives the lowest notch that is met.
+    /// Runs the search to its end, and returns the lowest notch that meets the goals.
     pub fn search(&mut self) -> Result<Option<i64>, Error> {
         while let Some(step) = search::next(self.knob, &self.findings) {
             let mut last = self.judge(step, 0)?.notch;
@@ -89,7 +89,8 @@ impl<'a> Trials<'a> {
         self.points.retain(|notch, point| point.verdict != Verdict::Unsure || *notch == start);
     }
 
-    /// Tries a value with `at_least` so many seeds. A glance ends as soon as it has seen no miss.
+    /// Tries a value with `at_least` this many seeds. A glance, which is a trial with few seeds,
+    /// ends as soon as it has seen no miss.
     pub fn judge(&mut self, step: Step, at_least: usize) -> Result<&Point, Error> {
         let notch = step.notch;
         let mut point = Point {
@@ -134,7 +135,7 @@ impl<'a> Trials<'a> {
         Ok(&self.points[&notch])
     }
 
-    /// The runs of a notch with the seeds at these positions. Spare threads make those likely to follow.
+    /// Returns the runs of a notch with the seeds at these positions. Spare threads run ahead.
     pub fn runs(&mut self, notch: i64, seeds: &[usize]) -> Result<Vec<Run>, Error> {
         self.used.extend(seeds.iter().map(|seed| (notch, *seed)));
         let is_new = |run: &(i64, usize)| !self.made.contains_key(run);
@@ -160,8 +161,8 @@ impl<'a> Trials<'a> {
         Ok(seeds.iter().map(|seed| self.made[&(notch, *seed)].clone()).collect())
     }
 
-    /// The seeds that missed at the value above, or at the value below if that did not do. They are
-    /// the likeliest to miss here, so they are tried first.
+    /// Returns the seeds that missed at the value above, or at the value below if that failed. They
+    /// are the likeliest to miss here, so they are tried first.
     fn suspects(&self, notch: i64) -> BTreeSet<usize> {
         let below = self.points.range(..notch).next_back();
         let below = below.filter(|(_, point)| point.verdict != Verdict::Met);
@@ -169,8 +170,8 @@ impl<'a> Trials<'a> {
         below.into_iter().chain(above).flat_map(|(_, point)| point.missed()).collect()
     }
 
-    /// The next value up, if it passed at a glance that lacked a seed which has just missed here.
-    /// Trusting that glance would make the search climb towards it in ever smaller steps.
+    /// Returns the next value up, if it passed a glance that lacked a seed which has just missed
+    /// here. Trusting that glance would make the search climb towards it in ever smaller steps.
     fn in_doubt_above(&self, notch: i64) -> Option<i64> {
         let here = Some(&self.points[&notch]).filter(|here| here.verdict != Verdict::Met)?;
         let (_, above) = self.points.range(notch + 1..).next()?;
@@ -178,8 +179,8 @@ impl<'a> Trials<'a> {
         (!above.is_settled && here.missed().iter().any(is_untried)).then_some(above.notch)
     }
 
-    /// The notches that would be tried next, were this one met or missed. Only those among the ones
-    /// already tried, since a run farther out may be far longer than any so far.
+    /// Returns the notches that would be tried next if this one were met or missed. They lie within
+    /// the range tried so far, since a run farther out may be far longer.
     fn ahead(&self, notch: i64) -> Vec<i64> {
         let Some((known, (last, _))) =
             self.findings.first_key_value().zip(self.findings.last_key_value())

@@ -63,7 +63,7 @@ impl Grid {
             .map(|(axis, at)| (axis.key.as_str(), axis.values[at].as_str()))
     }
 
-    /// `a = 1, b = 2`.
+    /// Names a point by its values, such as `a = 1, b = 2`.
     pub fn name(&self, point: usize) -> String {
         self.set(point)
             .map(|(key, value)| format!("{key} = {value}"))
@@ -78,7 +78,7 @@ impl Grid {
 }
 
 impl Axis {
-    /// The values as numbers, if all are, and of one kind.
+    /// Returns the values as amounts, if all of them are amounts of one kind.
     pub fn amounts(&self) -> Option<Vec<Amount>> {
         let amounts: Vec<_> = self
             .values
@@ -146,7 +146,8 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
     parts.map(str::trim)
 }
 
-/// Both ends count, the higher if a step lands on it. At most one value more than the limit.
+/// Expands a range, which includes its upper end if a step lands on it. It stops one value past the
+/// limit.
 fn range(path: &Path, low: Amount, rest: &str) -> Result<Vec<String>, &'static str> {
     let (high, step) =
         rest.split_once(':').map_or((rest, None), |(high, step)| (high, Some(step.trim())));

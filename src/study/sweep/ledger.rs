@@ -19,7 +19,7 @@ pub struct Run {
     format: u32,
     pub number: usize,
     pub digest: String,
-    /// One for each of its scenario's [`Summary::figure_names`], in that order.
+    /// Holds a value for each of the scenario's [`Summary::figure_names`], in that order.
     pub figures: Vec<Option<f64>>,
     pub goals_met: Option<bool>,
     pub warnings: Vec<Warning>,
@@ -44,7 +44,7 @@ impl Run {
 }
 
 impl Ledger {
-    /// Sweeps with another `identity` keep out of each other's way.
+    /// Opens the ledger. Sweeps with different values of `identity` do not see each other's runs.
     pub fn new(out: &Path, identity: u64) -> Self {
         Self { folder: out.join(FOLDER).join(format!("{identity:016x}")), own: Mutex::new(None) }
     }
@@ -73,7 +73,7 @@ impl Ledger {
         written.map_err(|cause| Error::unwritable(&self.folder, &cause))
     }
 
-    /// Once the results are written, it has nothing that they lack.
+    /// Deletes the ledger, which is not needed once the results are written.
     pub fn discard(self) {
         drop(self.own);
         let _ = fs::remove_dir_all(&self.folder);

@@ -52,7 +52,7 @@ impl Array<'_> {
             .arg(std::env::current_exe().map_err(unable)?)
             .arg(tasks.to_string())
             .args(&self.arguments);
-        // It must outlive a Ctrl-C for long enough to say which job to cancel.
+        // `sbatch` must outlive a Ctrl-C for long enough to say which job to cancel.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut sbatch, 0);
         let started = sbatch.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
