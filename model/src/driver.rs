@@ -20,10 +20,10 @@ pub trait Client {
     /// so that a command costs one cache line where it takes at most 16 bytes.
     type Session: Default;
 
-    /// The run has begun.
+    /// Lets the client make its first requests and set its first timers.
     fn begin(&mut self, _: &mut Connection<'_, Self::Session, impl World>) {}
 
-    /// One of the client's own timers is due.
+    /// Handles one of the client's own timers.
     fn on_timer(
         &mut self,
         _: ClientTimer,
@@ -34,7 +34,7 @@ pub trait Client {
 
     fn on_output(&mut self, output: Output, model: &mut Connection<'_, Self::Session, impl World>);
 
-    /// The run is being cut short, and the client hears nothing more.
+    /// Tells the client that the run is being cut short. No output follows.
     fn on_halt(&mut self, _: &mut Connection<'_, Self::Session, impl World>) {}
 
     fn outlook(&self) -> Outlook;
@@ -42,6 +42,11 @@ pub trait Client {
     /// Whether a timer could still have an effect. A world may drop one that cannot.
     fn awaits(&self, _: ClientTimer, _: &Model<Self::Session>) -> bool {
         true
+    }
+
+    /// Whether a timer can have no effect until a preemption has ended.
+    fn is_on_hold(&self, _: ClientTimer) -> bool {
+        false
     }
 
     /// The shell command that a handle stands for in a sandbox of this workload.
@@ -129,7 +134,11 @@ impl<C: Client> Driver<C> {
 
     /// Fails once more sandboxes have existed at once than a run may have.
     pub fn check_size(&self) -> Result<(), Limit> {
-        if self.model.census().peak > limits::SANDBOXES { Err(Limit::Sandboxes) } else { Ok(()) }
+        if self.model.sandbox_counts().peak > limits::SANDBOXES {
+            Err(Limit::Sandboxes)
+        } else {
+            Ok(())
+        }
     }
 
     /// Why the run would not end within the limit of simulated time.
@@ -150,7 +159,7 @@ impl<C: Client> Driver<C> {
     /// for none of its timers, a world gives [`Event::Stuck`].
     pub fn could_unblock(&self, timer: Timer) -> bool {
         match timer {
-            Timer::Client(_) => self.awaits(timer),
+            Timer::Client(own) => self.awaits(timer) && !self.client.is_on_hold(own),
             _ => self.model.could_unblock(timer, self.client.outlook() == Outlook::Planning),
         }
     }
@@ -202,7 +211,7 @@ impl<C: Client> Driver<C> {
         let completion = Completion { result, ..Completion::succeeded(OpId::Exec(command), work) };
         // A halted model has no sandbox that runs, so a client that listens no more gets no reply.
         if let Some(reply) = connection.model.complete(completion, &mut connection.cx) {
-            connection.cx.world.overhear(Exchange::Output(&reply));
+            connection.cx.world.record_exchange(Exchange::Output(&reply));
             self.client.on_output(reply, &mut connection);
         }
         finish(&mut self.client, &mut connection);
@@ -236,7 +245,7 @@ impl<C: Client> Driver<C> {
 
 #[inline(always)]
 fn finish<C: Client>(client: &mut C, connection: &mut Connection<'_, C::Session, impl World>) {
-    if connection.model.has_unfinished_business() {
+    if connection.model.has_pending_work() {
         run_to_completion(client, &mut connection.reborrow());
     }
 }
@@ -274,7 +283,7 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
 
     #[inline(always)]
     fn poll(&mut self) -> Option<Output> {
-        self.model.poll().inspect(|output| self.cx.world.overhear(Exchange::Output(output)))
+        self.model.poll().inspect(|output| self.cx.world.record_exchange(Exchange::Output(output)))
     }
 
     /// A copy to pass to a function that is not inlined, so that the original can stay in registers.
@@ -288,11 +297,11 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
         self.cx.now
     }
 
-    /// As [`Model::submit`].
+    /// Sends the model a request. An accepted one gets exactly one reply.
     #[inline(always)]
     pub fn submit(&mut self, request: Request) -> Result<RequestId, ApiError> {
         let answer = self.model.serve(request, &mut self.cx);
-        self.cx.world.overhear(Exchange::Request(&request, answer));
+        self.cx.world.record_exchange(Exchange::Request(&request, answer));
         answer
     }
 
@@ -312,18 +321,18 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
         self.model.state(id)
     }
 
-    /// As [`Model::sandbox`].
+    /// Returns one of the client's sandboxes, or `None` if it has ended.
     #[inline(always)]
     pub fn sandbox(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
         self.model.sandbox(id)
     }
 
-    /// As [`Model::fate`].
-    pub fn fate(&self, id: SandboxId) -> Option<(Label, Outcome)> {
-        self.model.fate(id)
+    /// Returns the label and the outcome of a sandbox that is stopping, and otherwise `None`.
+    pub fn pending_outcome(&self, id: SandboxId) -> Option<(Label, Outcome)> {
+        self.model.pending_outcome(id)
     }
 
-    /// As [`Model::open_commands`].
+    /// Returns how many commands of a sandbox have not been answered yet.
     pub fn open_commands(&self, id: SandboxId) -> usize {
         self.model.open_commands(id)
     }

@@ -13,7 +13,7 @@ use crate::usage::Usage;
 pub trait Observer {
     fn observe(&mut self, now: Time, fact: Fact<'_>);
 
-    /// Whether it needs [`Fact::Flow`], which is dear to tell.
+    /// Whether it needs [`Fact::Flow`], which is expensive to produce.
     fn audits(&self) -> bool {
         false
     }
@@ -29,9 +29,9 @@ pub enum Fact<'a> {
         to: State,
     },
     /// A replica looked for a node. If it chose one, that node has yet to answer.
-    Weighed {
+    Scored {
         sandbox: Subject<'a>,
-        sight: Sight<'a>,
+        sight: ReplicaView<'a>,
         chosen: Option<NodeId>,
     },
     /// A sandbox joined the queue, behind this many.
@@ -65,10 +65,10 @@ pub enum Fact<'a> {
     },
     /// An action ended, having done this much CPU work.
     Worked(Span, OpId),
-    /// Something that a node has an amount of changed by this much.
-    Stock {
+    /// One of a node's gauges changed by this much.
+    Gauge {
         node: NodeId,
-        stock: Stock,
+        gauge: NodeGauge,
         by: i64,
     },
     /// A transfer began, or ended well.
@@ -87,8 +87,7 @@ pub enum Fact<'a> {
     },
     /// A transfer failed, or went down with its node.
     Dropped(Transfer),
-    /// As `Moved`, for a member of a pool, of which no other fact tells. It comes from `Ended` when it is
-    /// asked for.
+    /// A pool's member changed its state. A new member comes from `Ended`. No other fact reports on it.
     Member {
         member: Subject<'a>,
         from: State,
@@ -194,7 +193,7 @@ pub enum Health {
     Drained,
     /// It works, and nothing is heard of it.
     CutOff,
-    /// These two are only for nodes of the cloud.
+    /// The node is one of the cloud's, and is not rented or is still starting up.
     Unrented,
     Starting,
 }
@@ -202,7 +201,7 @@ pub enum Health {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trainer {
-    /// Before its first step and after its last.
+    /// The trainer has not taken its first step, or has taken its last.
     Absent,
     Waiting,
     Training,
@@ -227,27 +226,27 @@ pub enum Blocker {
     Orphaned,
 }
 
-/// In bytes, unless it says otherwise.
+/// A quantity that each node has, in bytes unless its variant says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stock {
+pub enum NodeGauge {
     /// Resident, and in use by sandboxes.
     InUse,
     /// Resident, though the commands that touched it have ended.
     Freed,
     GuestPages,
     SharedPages,
-    /// On the disk, of layers.
+    /// The layers in the disk's cache.
     Cached,
     /// Sandboxes that wait for transfers.
     Waiting,
     /// From the world: hardware threads that run best-effort work.
     BestEffort,
-    /// From the world: millionths of a core that busy threads lose to crowding.
+    /// From the world: millionths of a core that busy threads lose to interference.
     Crowded,
 }
 
-impl Stock {
+impl NodeGauge {
     pub const COUNT: usize = Self::Crowded as usize + 1;
     pub const RESIDENT: [Self; 4] = [Self::InUse, Self::Freed, Self::GuestPages, Self::SharedPages];
 }
@@ -266,7 +265,7 @@ pub struct Subject<'a> {
 
 /// What a replica believed as it chose, beside what was true.
 #[derive(Clone, Copy)]
-pub struct Sight<'a> {
+pub struct ReplicaView<'a> {
     pub replica: u32,
     pub view: &'a View,
     pub(crate) truth: &'a dyn Fn(NodeId) -> Usage,
@@ -279,7 +278,7 @@ impl<'a> Fact<'a> {
         match self {
             Self::Arrived(sandbox)
             | Self::Moved { sandbox, .. }
-            | Self::Weighed { sandbox, .. }
+            | Self::Scored { sandbox, .. }
             | Self::Queued { sandbox, .. }
             | Self::Unanswered { sandbox, .. }
             | Self::Created { sandbox, .. }
@@ -295,14 +294,14 @@ impl Subject<'_> {
     }
 }
 
-impl Sight<'_> {
+impl ReplicaView<'_> {
     /// What the node really holds, unless it is lost.
     pub fn truth(&self, node: NodeId) -> Option<Usage> {
         Some((self.truth)(node)).filter(|held| *held != Usage::UNLIMITED)
     }
 }
 
-impl std::fmt::Debug for Sight<'_> {
+impl std::fmt::Debug for ReplicaView<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "the sight of replica {}", self.replica)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::distribution::Distribution;
 use crate::units::{Bytes, Span};
 
-/// Bytes a second. Above 0.
+/// A rate in bytes a second, which is above 0.
 pub type Bandwidth = f64;
 
 /// The most layers in one image.
@@ -18,25 +18,25 @@ pub const DEEPEST_IMAGE: usize = 64;
 #[derive(Clone, Debug, Default)]
 pub struct Store {
     pub bandwidth: Option<Bandwidth>,
-    /// Of each request, also of one to a peer.
+    /// The latency of each request to the store or to a peer.
     pub latency: Span,
-    /// Under way at once; the rest wait in order.
+    /// The most requests that the store serves at once. The rest wait in order.
     pub max_requests: Option<u32>,
     /// Whether a node that has the bytes serves them in the store's place.
     pub peers: bool,
-    pub layers: Vec<Shape>,
+    pub layers: Vec<LayerSpec>,
 }
 
 /// One or more layers that are alike.
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct LayerSpec {
     pub name: String,
     pub size: Bytes,
     /// What every sandbox reads: the start of the layer, and the same for all.
     pub common: Bytes,
     /// What each reads besides, and no other.
     pub private: Bytes,
-    /// At least one.
+    /// How many distinct layers there are, which is at least one.
     pub variants: u32,
     /// For each variant, the share of sandboxes that use it or an earlier one. Otherwise all are equal.
     pub popularity: Option<Arc<[f64]>>,
@@ -47,7 +47,7 @@ pub struct Shape {
 #[derive(Clone, Copy, Debug)]
 pub struct Unpack {
     pub cpu: Span,
-    /// What it writes.
+    /// The bytes that unpacking writes.
     pub size: Bytes,
     /// Every create unpacks it for itself. Otherwise a node does once, when it loads it eagerly.
     pub per_sandbox: bool,
@@ -64,16 +64,16 @@ pub struct Layer {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NodeStorage {
-    /// In each direction.
+    /// The bandwidth of the network in each direction.
     pub network: Option<Bandwidth>,
-    /// For writing.
+    /// The bandwidth of the disk, which writes, swaps and copies of memory share.
     pub disk: Option<Bandwidth>,
     pub cache: Option<Bytes>,
 }
 
 /// How a node's threads slow each other though each has a hardware thread.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Crowding {
+pub struct CpuInterference {
     /// The speed of a thread while the other hardware thread of its core is busy.
     pub sibling_speed: f64,
     /// The speed of all threads while every hardware thread is busy: a lower clock, and shared caches.
@@ -87,7 +87,7 @@ pub struct Crowding {
 /// How a backend's sandboxes hold memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MemoryRules {
-    /// Resident for each sandbox, whatever it does.
+    /// The memory that each sandbox has resident, whatever it does.
     pub overhead: Bytes,
     /// What a command has freed stays resident.
     pub high_water: bool,
@@ -108,7 +108,7 @@ pub enum PageCache {
 pub struct Reclaim {
     /// Pages go back to the host once they have lain untouched for this long. Never zero.
     pub after: Span,
-    /// Of the cold pages, those that do. A guest reports only large free blocks, and keeps the rest.
+    /// The share of cold pages that go back. A guest reports only large free blocks.
     pub share: f64,
 }
 
@@ -120,18 +120,17 @@ pub struct ResourceProfile {
     pub loading: Loading,
     /// The share of its reads that a create starts to fetch without waiting.
     pub prefetch: f64,
-    /// To the node's disk, over all its commands.
+    /// What a sandbox writes to its node's disk over all its commands.
     pub writes: Distribution<Bytes>,
     /// The shape of the layer that it leaves in the store when it completes.
     pub pack: Option<u32>,
-    /// From its create on.
+    /// The memory that a sandbox has resident from its create on.
     pub resident: Distribution<Bytes>,
     /// What that grows by, over all its commands.
     pub growth: Distribution<Bytes>,
     /// What one command touches besides, and then frees.
     pub scratch: Distribution<Bytes>,
-    /// Of the memory that it shares with others from a snapshot, the share that it writes to, and
-    /// so holds a copy of.
+    /// The share of a snapshot's pages that a sandbox writes to, and so holds its own copy of.
     pub rewrites: f64,
     pub is_best_effort: bool,
     /// Whether a swap or a fork may move its resident memory over a disk or the network.
@@ -143,13 +142,13 @@ pub enum Loading {
     #[default]
     OnDemand,
     Eager,
-    /// Already on every node.
+    /// Every node has the layers already.
     Cached,
 }
 
 /// What one sandbox drew of its workload's [`ResourceProfile`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Needs {
+pub struct ResourceDemand {
     /// Each layer's variant is this, modulo that layer's number of them.
     pub image: u32,
     pub writes: Bytes,
@@ -159,7 +158,7 @@ pub struct Needs {
 
 /// One command's part in all that its sandbox reads, writes and grows by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Portion {
+pub struct CommandDemand {
     /// The command has part `step` of `of` equal parts, counted from 0. Past the last it has none.
     pub step: u32,
     pub of: u32,
@@ -167,7 +166,7 @@ pub struct Portion {
     pub scratch: Bytes,
 }
 
-impl Shape {
+impl LayerSpec {
     pub fn read(&self) -> Bytes {
         self.common + self.private
     }
@@ -187,12 +186,12 @@ impl Store {
         resources.image.iter().map(layer)
     }
 
-    pub fn shape(&self, layer: Layer) -> &Shape {
+    pub fn shape(&self, layer: Layer) -> &LayerSpec {
         &self.layers[layer.shape as usize]
     }
 }
 
-impl Default for Crowding {
+impl Default for CpuInterference {
     fn default() -> Self {
         Self { sibling_speed: 1.0, busy_speed: 1.0, collisions: 0.0, core_scheduling: false }
     }
@@ -214,14 +213,14 @@ impl ResourceProfile {
     }
 }
 
-impl Portion {
+impl CommandDemand {
     #[inline]
     pub fn length(self, whole: Bytes) -> Bytes {
         let stretch = self.of(whole);
         Bytes(stretch.end - stretch.start)
     }
 
-    /// Its stretch of `whole`. The stretches of all commands meet, and end at `whole` exactly.
+    /// Returns the command's range of `whole`. The ranges of all commands cover it exactly.
     #[inline]
     pub fn of(self, whole: Bytes) -> std::ops::Range<u64> {
         let upto = |parts: u32| {

@@ -6,7 +6,7 @@ use crate::distribution::{Amount, Distribution};
 use crate::ids::{Label, WorkloadId};
 use crate::lineage;
 use crate::random::Stream;
-use crate::resources::{Needs, Shape};
+use crate::resources::{LayerSpec, ResourceDemand};
 use crate::scenario::{Scenario, Workload};
 
 #[derive(Clone, Debug)]
@@ -14,8 +14,8 @@ pub struct Sampler {
     pub id: WorkloadId,
     pub workload: Workload,
     stream: Stream,
-    /// Of the image's layers, the first that has the most variants. A draw of that settles all.
-    variants: Option<Shape>,
+    /// The first of the image's layers with the most variants. Its draw decides those of all layers.
+    variants: Option<LayerSpec>,
 }
 
 /// Each quantity has its own address below the sandbox's stream, so that changing the distribution
@@ -64,7 +64,7 @@ impl Sampler {
             label: Label { workload: self.id, index },
             cpu: self.draw(cpu, index, 0, Quantity::Cpu),
             memory: self.draw(memory, index, 0, Quantity::Memory),
-            needs: Needs {
+            needs: ResourceDemand {
                 image: self.image(index),
                 writes: self.draw(&resources.writes, index, 0, Quantity::Writes),
                 resident: self.draw(&resources.resident, index, 0, Quantity::Resident),

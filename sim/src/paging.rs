@@ -2,7 +2,7 @@
 
 use sandtable_model::action::Task;
 use sandtable_model::ids::{SandboxId, WorkloadId};
-use sandtable_model::resources::{Bandwidth, Needs};
+use sandtable_model::resources::{Bandwidth, ResourceDemand};
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::slots::Slots;
 use sandtable_model::units::{Bytes, Span};
@@ -17,22 +17,22 @@ pub(crate) struct Paging {
 struct PagingCosts {
     touch: Option<Bandwidth>,
     read: Option<Bandwidth>,
-    /// What a sandbox reads of all its layers.
+    /// The bytes that a sandbox reads of all its layers.
     reads: Bytes,
-    /// The CPU work and the wait of mounting them all.
+    /// The CPU work and the wait of mounting all its layers.
     mounts: [Span; 2],
     keeps_scratch: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Sandbox {
-    needs: Needs,
-    /// The scratch that it has touched and kept.
+    needs: ResourceDemand,
+    /// The most scratch memory that the sandbox has touched and kept.
     high_water: Bytes,
 }
 
 impl Paging {
-    /// `None` if nothing would ever be paid.
+    /// Returns `None` if the scenario has no such costs.
     pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
         let costs = |workload: &Workload| {
             let backend = &scenario.backends[workload.backend.index()];
@@ -54,11 +54,11 @@ impl Paging {
         has_cost.then(|| Box::new(Self { workloads, sandboxes: Slots::default() }))
     }
 
-    pub fn attach(&mut self, id: SandboxId, needs: Needs) {
+    pub fn attach(&mut self, id: SandboxId, needs: ResourceDemand) {
         *self.sandboxes.fresh(id) = Sandbox { needs, high_water: Bytes::ZERO };
     }
 
-    /// Adds to the `lengths` of the stages of a sandbox's action.
+    /// Adds the costs of paging to the `lengths` of the stages of a sandbox's action.
     #[inline(never)]
     pub fn charge(
         &mut self,
@@ -75,7 +75,7 @@ impl Paging {
                 lengths[COST_WAIT] += costs.mounts[1];
                 (needs.resident, Bytes::ZERO)
             }
-            // Their layers are mounted already. A fork's child has its memory from its parent.
+            // The layers are mounted already. A fork's child gets its memory from its parent.
             Task::Restore(None) | Task::Lease(_) | Task::Reset => (needs.resident, Bytes::ZERO),
             Task::Exec(spec) => {
                 let fresh = spec.portion.scratch - *high_water;

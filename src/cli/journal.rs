@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sandtable_model::lifecycle::Reason;
+use serde_json::json;
 
 use super::arguments::folder_name;
 use super::produce::RunRequest;
@@ -61,10 +62,8 @@ fn check(arguments: &Journal) -> Result<(), Error> {
     tell("note", &Vec::from_iter(ends_early.then(|| "the journal ends before its run did".into())));
     print(&if arguments.json {
         let digest = results.summary.digest;
-        format!(
-            "{:#}\n",
-            serde_json::json!({ "format": 1, "events": events, "actions": actions, "digest": digest })
-        )
+        let report = json!({ "format": 1, "events": events, "actions": actions, "digest": digest });
+        format!("{report:#}\n")
     } else {
         let (events, actions) =
             (words::several(events, "event"), words::several(actions, "action"));
@@ -103,7 +102,7 @@ fn agrees(out: &Path, results: &Results) -> bool {
     folder::read_summary(out).map_or(true, |stored| stored.digest == results.summary.digest)
 }
 
-/// The folder that holds a journal, given either, and the scenario that was run.
+/// Takes a journal or its folder, and returns the folder and the scenario that was run.
 fn open(path: &Path) -> Result<(PathBuf, Scenario), Error> {
     let is_journal = path.file_name().is_some_and(|name| name == folder::JOURNAL);
     let out = if is_journal { Path::new(".").join(path.with_file_name("")) } else { path.into() };

@@ -59,7 +59,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     let real_run = |number: u32| format!("real-{number}");
     let layers = changes.lay_files(crate::presets::layers_from_file(path)?)?;
 
-    // All that can be refused is refused before anything is measured.
+    // Every check that can refuse the scenario comes before anything is measured.
     let uncalibrated = changes.set_keys(layers.clone())?.resolve()?;
     tell("note", &uncalibrated.notes);
     commands::require_costs(&uncalibrated)?;
@@ -99,14 +99,8 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     };
     let predicted = make("predicted".into(), None)?;
     let each = words::seconds(predicted.summary.length_s);
-    tell(
-        "note",
-        &[format!(
-            "now {} on {}, predicted to take {each} each",
-            words::several((*repeats).into(), "run"),
-            inventory.name
-        )],
-    );
+    let runs = words::several((*repeats).into(), "run");
+    tell("note", &[format!("now {runs} on {}, predicted to take {each} each", inventory.name)]);
     let measured = (1..=*repeats)
         .map(|number| make(real_run(number), Some(&inventory)))
         .collect::<Result<Vec<_>, _>>()?;
@@ -125,7 +119,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     ))
 }
 
-/// Calibrates each host that has nodes on one like its largest, with the largest sandboxes.
+/// Calibrates each host that has nodes, with its largest node and the largest sandboxes.
 fn measure(
     scenario: &Scenario,
     inventory: &Inventory,
@@ -139,16 +133,11 @@ fn measure(
         let cores = hosting.groups_on(at).map(|group| group.cores).max()?;
         let memory = memory.unwrap_or_default();
         let lifecycle = snapshots::lifecycle(model, &inventory.targets[at].host.setup);
-        Some(Subject {
-            inventory: inventory.only(at),
-            cores,
-            memory,
-            lifecycle,
-            quick: arguments.quick,
-        })
+        let quick = arguments.quick;
+        Some(Subject { inventory: inventory.only(at), cores, memory, lifecycle, quick })
     };
     let subjects: Vec<_> = (0..inventory.targets.len()).filter_map(subject).collect();
-    // A scenario with no backend has a nameless one, which the calibration's becomes.
+    // A scenario that names no backend takes the calibration's, which is called `microvm`.
     let named = model
         .backends
         .iter()

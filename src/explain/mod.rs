@@ -124,7 +124,7 @@ impl<'a> HistoryRecorder<'a> {
                 }
             }
             Fact::Queued { ahead, .. } => history.queued_behind = Some(ahead),
-            Fact::Weighed { sight, chosen, .. } => {
+            Fact::Scored { sight, chosen, .. } => {
                 history.tries += 1;
                 if history.tries == 1 || chosen.is_some() {
                     // The last attempt placed the sandbox, so it is always kept.

@@ -1,7 +1,7 @@
 //! One attempt to place a sandbox: each node's verdict, its load in the scheduler's view, and its
 //! actual load.
 
-use sandtable_model::facts::{Sight, Subject};
+use sandtable_model::facts::{ReplicaView, Subject};
 use sandtable_model::ids::NodeId;
 use sandtable_model::node_group::NodeGroup;
 use sandtable_model::scenario::{Scenario, Scheduler};
@@ -66,7 +66,7 @@ impl Attempt {
         names: &Names,
         now: Time,
         sandbox: Subject<'_>,
-        sight: Sight<'_>,
+        sight: ReplicaView<'_>,
         chosen: Option<NodeId>,
     ) -> Self {
         let (reserved, backend) =

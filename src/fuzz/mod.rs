@@ -16,7 +16,7 @@ pub use generator::scenario;
 use crate::error::{Error, ErrorKind};
 use crate::simulate::Simulate;
 
-/// A sound scenario of the generator's has under a fortieth of so many facts.
+/// A run with this many facts counts as endless. A sound one has under a fortieth of them.
 const MAX_FACTS: u64 = 8_000_000;
 
 struct FactCount(u64);
@@ -30,7 +30,7 @@ impl Observer for FactCount {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Sound,
-    /// With a clear error, as when time could never pass in it.
+    /// The scenario was refused with a clear error, for example because time could never pass.
     Refused(String),
     Faulty(Fault, String),
 }
@@ -63,7 +63,7 @@ pub fn judge(draft: &Draft) -> Verdict {
     }
 }
 
-/// A smaller scenario with the same kind of fault.
+/// Returns a smaller scenario with the same kind of fault.
 pub fn shrink(draft: Draft, fault: Fault) -> Draft {
     draft.shrink(|draft| matches!(judge(draft), Verdict::Faulty(found, _) if found == fault))
 }
@@ -81,22 +81,16 @@ fn run(draft: &Draft) -> Result<Verdict, Error> {
     let (requested, left) = (counts.requested, counts.unfinished);
     let ended = counts.completed + counts.rejected + counts.failed + counts.expired + left;
     Ok(if requested != ended {
-        Verdict::Faulty(
-            Fault::Invariant,
-            format!("{requested} sandboxes were requested, and {ended} ended"),
-        )
+        let what = format!("{requested} sandboxes were requested, and {ended} ended");
+        Verdict::Faulty(Fault::Invariant, what)
     } else if left > 0 && !draft.has("", "duration") {
-        Verdict::Faulty(
-            Fault::Undrained,
-            format!("{left} sandboxes still wait after every fault has healed"),
-        )
+        let what = format!("{left} sandboxes still wait after every fault has healed");
+        Verdict::Faulty(Fault::Undrained, what)
     } else if crate::presets::layers_from_text(&scenario.resolved().text)?.resolve()?.simulate()?
         != results.summary
     {
-        Verdict::Faulty(
-            Fault::Unrepeatable,
-            "a second run, of the resolved scenario, gave another summary".into(),
-        )
+        let what = "a second run, of the resolved scenario, gave another summary";
+        Verdict::Faulty(Fault::Unrepeatable, what.into())
     } else {
         Verdict::Sound
     })

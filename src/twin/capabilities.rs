@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sandtable_model::ids::WorkloadId;
-use sandtable_model::resources::{Crowding, PageCache};
+use sandtable_model::resources::{CpuInterference, PageCache};
 use sandtable_model::scenario::incidents::Disruption;
 use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::Bytes;
@@ -18,12 +18,12 @@ use crate::extremes::Extremes;
 use crate::scenario::dotted;
 use crate::words;
 
-/// Each key, why it is refused, and the value that would do.
+/// Each refused key, the reason, and a value that would be accepted.
 #[derive(Default)]
 struct Refusals(BTreeSet<(String, String, Option<&'static str>)>);
 
-/// `hosts_of` gives those where a workload's sandboxes may be placed, and `spans_machines` says
-/// whether two of them may be on different machines.
+/// Fails if the scenario uses such a key. `hosts_of` returns the hosts that may take a workload,
+/// and `spans_machines` whether two of its sandboxes may be on different machines.
 pub fn check<'a>(
     scenario: &Scenario,
     hosts_of: impl Fn(&Workload) -> Vec<&'a Target>,
@@ -64,8 +64,8 @@ impl Refusals {
 
     fn find_in_nodes(&mut self, scenario: &Scenario) {
         for group in &scenario.nodes {
-            let Crowding { sibling_speed, busy_speed, collisions, core_scheduling } =
-                group.crowding;
+            let CpuInterference { sibling_speed, busy_speed, collisions, core_scheduling } =
+                group.interference;
             for (is_used, key, value) in [
                 (sibling_speed != 1.0, "sibling_speed", "100%"),
                 (busy_speed != 1.0, "busy_speed", "100%"),

@@ -17,17 +17,17 @@ use crate::words;
 
 #[derive(Default)]
 struct Shortfalls {
-    /// How a sentence speaks of the host.
+    /// How messages name the host.
     title: String,
-    /// Some of its nodes would have to go.
+    /// Whether the scenario fits only with fewer nodes.
     drops_nodes: bool,
     reasons: Vec<String>,
     flags: Vec<String>,
-    /// A trace asks for too much, or one sandbox does, which no key of a node can change.
+    /// Whether a trace or a single sandbox asks for too much, which no key of a node can fix.
     is_unfixable: bool,
 }
 
-/// `scenario` has only the nodes that share the budget, and `is_whole` says if that is all.
+/// Checks the nodes that share a budget. `scenario` has only those, and all if `is_whole`.
 pub fn check(
     budget: &Budget,
     scenario: &Scenario,
@@ -124,19 +124,15 @@ impl Shortfalls {
             // A node that shrinks overcommits more, so that it still admits the same sandboxes.
             if count > 0 && Some(cores) != group.cores {
                 self.set(&["nodes", name, "cores"], cores);
-                self.set(
-                    &["nodes", name, "cpu_overcommit"],
-                    (capacity.cpu.count() / f64::from(cores)).ceil().min(1e9),
-                );
+                let overcommit = (capacity.cpu.count() / f64::from(cores)).ceil().min(1e9);
+                self.set(&["nodes", name, "cpu_overcommit"], overcommit);
             }
             // Half of what is free, since that changes from moment to moment.
             let mib = (free / 2 / u64::from(cpus) * u64::from(cores) / Bytes::MIB.0).max(1);
             if count > 0 && group.memory > Some(Bytes(mib * Bytes::MIB.0)) {
                 self.set(&["nodes", name, "memory"], format!("{mib}MiB"));
-                self.set(
-                    &["nodes", name, "memory_overcommit"],
-                    capacity.memory.0.div_ceil(mib * Bytes::MIB.0).min(1_000_000_000),
-                );
+                let overcommit = capacity.memory.0.div_ceil(mib * Bytes::MIB.0).min(1_000_000_000);
+                self.set(&["nodes", name, "memory_overcommit"], overcommit);
             }
         }
     }
@@ -158,23 +154,17 @@ impl Shortfalls {
             if is_own && setup.linux.is_some() && cpu.threads() > max_threads {
                 excess(format!("a `cpu` of {}", cpu.threads()), &["cpu"], max_threads.to_string());
             } else if threads > max_threads {
-                excess(
-                    format!("{threads} `threads`"),
-                    &["exec", "threads"],
-                    max_threads.to_string(),
-                );
+                let what = format!("{threads} `threads`");
+                excess(what, &["exec", "threads"], max_threads.to_string());
             }
             if is_own && memory > most_memory {
-                excess(
-                    format!("{} of `memory`", words::bytes(memory.0 as f64)),
-                    &["memory"],
-                    format!("{}MiB", most_memory.0 / Bytes::MIB.0),
-                );
+                let what = format!("{} of `memory`", words::bytes(memory.0 as f64));
+                excess(what, &["memory"], format!("{}MiB", most_memory.0 / Bytes::MIB.0));
             }
         }
     }
 
-    /// However slow the host turns out to be, what admission lets in must fit into it.
+    /// Checks that the host can hold all that admission lets in, however slow it turns out to be.
     fn find_in_concurrency(&mut self, budget: &Budget, scenario: &Scenario, setup: &Setup) {
         let (footprint, kinds) = (setup.footprint(), bounds::kinds(scenario));
         let touched = kinds.clone().map(|id| touched(scenario, id)).max().unwrap_or_default();
@@ -183,8 +173,8 @@ impl Shortfalls {
         let each = footprint.of(largest.min(footprint.largest));
         let files = setup.disk_per_sandbox();
         let mut room = budget.room_for(each + touched, files);
-        // The model kills what would pass a node's `memory`. But it counts the pages of a snapshot
-        // once, and a guest may have them to itself.
+        // The model kills what would exceed a node's `memory`. That bound fails with snapshots,
+        // whose pages the model counts once although each guest may copy them.
         if !scenario.all_workloads().any(|it| it.options.restore || it.options.fork.is_some()) {
             let limits = scenario.each_node().map(|it| it.memory.map_or(u64::MAX, |it| it.0));
             let memory = Bytes(budget.memory.0.saturating_sub(limits.fold(0, u64::saturating_add)));

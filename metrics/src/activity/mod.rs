@@ -92,9 +92,9 @@ impl ActivityRecorder {
             }
             Command { .. }
             | Cpu { .. }
-            | Stock { .. }
+            | Gauge { .. }
             | Held { .. }
-            | Weighed { .. }
+            | Scored { .. }
             | Transfer { .. }
             | Flow { .. } => false,
             _ => true,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use sandtable_model::facts::Stock;
+use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::State;
 
 use super::Population::*;
@@ -50,18 +50,18 @@ pub const COLUMNS: &[(&str, &[Column])] = &[
     ]),
     ("The file's version is 1.", &[("format", |_| 1.0)]),
     ("These add up to the mean resident memory.", &[
-        ("in_use_bytes", |row| row.stock(Stock::InUse).round()),
-        ("freed_bytes", |row| row.stock(Stock::Freed).round()),
-        ("guest_cache_bytes", |row| row.stock(Stock::GuestPages).round()),
-        ("host_cache_bytes", |row| row.stock(Stock::SharedPages).round()),
+        ("in_use_bytes", |row| row.gauge(NodeGauge::InUse).round()),
+        ("freed_bytes", |row| row.gauge(NodeGauge::Freed).round()),
+        ("guest_cache_bytes", |row| row.gauge(NodeGauge::GuestPages).round()),
+        ("host_cache_bytes", |row| row.gauge(NodeGauge::SharedPages).round()),
     ]),
     ("On average, disks cached this much and this many sandboxes waited for data.", &[
-        ("cached_bytes", |row| row.stock(Stock::Cached).round()),
-        ("awaiting_storage", |row| row.stock(Stock::Waiting)),
+        ("cached_bytes", |row| row.gauge(NodeGauge::Cached).round()),
+        ("awaiting_storage", |row| row.gauge(NodeGauge::Waiting)),
     ]),
     ("On average, this many cores did best-effort work, or were lost to crowding.", &[
-        ("best_effort_cores", |row| row.stock(Stock::BestEffort)),
-        ("crowded_cores", |row| row.stock(Stock::Crowded) / 1e6),
+        ("best_effort_cores", |row| row.gauge(NodeGauge::BestEffort)),
+        ("crowded_cores", |row| row.gauge(NodeGauge::Crowded) / 1e6),
     ]),
     ("Each sums the transfers that ended in the row.", &[
         ("fetched_bytes", |row| row.bytes(FromStore)),

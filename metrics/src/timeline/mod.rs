@@ -3,7 +3,7 @@
 
 mod columns;
 
-use sandtable_model::facts::Stock;
+use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::State;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 use strum::VariantArray;
@@ -57,7 +57,7 @@ impl Default for Areas {
 }
 
 /// A quantity that has a value at every instant. Its number indexes an array that holds the
-/// sandboxes in each [`State`], then these levels, then each [`Stock`], then each [`Population`].
+/// sandboxes in each [`State`], then these levels, then each [`NodeGauge`], then each [`Population`].
 #[derive(Clone, Copy)]
 pub(super) enum Level {
     ReservedCpu = State::Ended as isize + 1,
@@ -66,7 +66,7 @@ pub(super) enum Level {
     RunnableThreads,
 }
 const LEVELS: usize =
-    Level::RunnableThreads as usize + 1 + Stock::COUNT + Population::VARIANTS.len();
+    Level::RunnableThreads as usize + 1 + NodeGauge::COUNT + Population::VARIANTS.len();
 
 /// A set of pool members, trainers or nodes whose size the timeline follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
@@ -91,10 +91,10 @@ impl Population {
 }
 
 impl Level {
-    /// Returns the index of a stock among the levels.
+    /// Returns the index of a gauge among the levels.
     #[inline]
-    pub fn of(stock: Stock) -> usize {
-        Self::RunnableThreads as usize + 1 + stock as usize
+    pub fn of(gauge: NodeGauge) -> usize {
+        Self::RunnableThreads as usize + 1 + gauge as usize
     }
 }
 
@@ -138,9 +138,9 @@ impl Row {
         self.mean(Level::RunnableThreads as usize)
     }
 
-    /// Returns the mean of a stock over the row, summed over all nodes.
-    pub fn stock(&self, stock: Stock) -> f64 {
-        self.mean(Level::of(stock))
+    /// Returns the mean of a gauge over the row, summed over all nodes.
+    pub fn gauge(&self, gauge: NodeGauge) -> f64 {
+        self.mean(Level::of(gauge))
     }
 
     pub fn population(&self, population: Population) -> f64 {
@@ -195,9 +195,9 @@ impl Timeline {
         self.rows.iter().any(|row| row.runnable_threads() > row.busy_cores())
     }
 
-    /// Returns whether a stock was ever above zero.
-    pub fn has(&self, stock: Stock) -> bool {
-        self.rows.iter().any(|row| row.stock(stock) > 0.0)
+    /// Returns whether a gauge was ever above zero.
+    pub fn has(&self, gauge: NodeGauge) -> bool {
+        self.rows.iter().any(|row| row.gauge(gauge) > 0.0)
     }
 }
 

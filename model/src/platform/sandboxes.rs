@@ -1,5 +1,6 @@
 //! The sandboxes that have not ended and their open commands, in slots that are used again.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::hint::select_unpredictable;
 
 use rustc_hash::FxHashMap;
@@ -18,10 +19,13 @@ pub(super) struct SandboxTable<S> {
     lives: Vec<AlignedLife>,
     free: Vec<u32>,
     /// The open commands that found their sandbox's row taken by another, the oldest first.
-    overflow: FxHashMap<SandboxId, Vec<OpenCommand>>,
+    overflow: FxHashMap<SandboxId, VecDeque<OpenCommand>>,
+    /// Each node's sandboxes, among some that have ended. It is built when it is first needed, so a
+    /// run with no fault of a node does not pay for it.
+    by_node: Option<FxHashMap<NodeId, Vec<SandboxId>>>,
     /// How many sandboxes are on a node, the members of pools aside.
     alive: u64,
-    /// The workload of the first pool's members, and how many members each pool has in each state.
+    /// The workload id of the first pool's members, and each pool's count of members in each state.
     first_pool: u32,
     members: Vec<[u64; State::Ended as usize + 1]>,
     open_members: usize,
@@ -42,14 +46,14 @@ struct Row<S> {
     commands: u32,
     /// The number of its oldest open command, or [`NO_COMMAND`].
     command: u32,
-    /// When that command was issued. With none, since when the sandbox has been idle.
+    /// When that command was issued or, if there is none, when the sandbox became idle.
     since: Time,
     /// How long that command would take alone.
     alone: Span,
     session: S,
 }
 
-/// What is needed only a few times in a life takes a second cache line.
+/// The fields that a sandbox needs only a few times, in a second cache line.
 #[repr(align(64))]
 struct AlignedLife(Life);
 
@@ -91,7 +95,7 @@ pub struct SandboxView<'a, S> {
 
 /// How many sandboxes there are, with the members of pools.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct SandboxCounts {
     /// Those that are alive or queued.
     pub open: u64,
     pub queued: u64,
@@ -101,7 +105,7 @@ pub struct Census {
 
 const NO_NODE: NodeId = NodeId(u32::MAX);
 const NO_COMMAND: u32 = u32::MAX;
-/// Aligned rows are copied whenever they outgrow their room, and room that is never touched is free.
+/// The rows reserved at the start. Growing copies aligned rows, and untouched pages cost nothing.
 const FIRST_CAPACITY: u64 = 1 << 19;
 
 const _: () = assert!(size_of::<Row<[u64; 2]>>() == 64 && size_of::<AlignedLife>() == 64);
@@ -119,6 +123,7 @@ impl<S: Default> SandboxTable<S> {
             lives: Vec::with_capacity(capacity),
             free: Vec::new(),
             overflow: FxHashMap::default(),
+            by_node: None,
             alive: 0,
             first_pool,
             members: vec![Default::default(); pools],
@@ -176,8 +181,8 @@ impl<S: Default> SandboxTable<S> {
         self.transition_from(id, self.row(id).state, to, cx);
     }
 
-    /// The one place where a sandbox's state changes. With both states known to the compiler, it
-    /// drops all that does not concern them.
+    /// Changes a sandbox's state, which nothing else does. A caller that passes two constants lets
+    /// the compiler drop the branches of all other states.
     #[inline(always)]
     pub fn transition_from(
         &mut self,
@@ -193,7 +198,7 @@ impl<S: Default> SandboxTable<S> {
             row.flags -= Flags::HAS_CLIENT;
         }
         life.mark(from, to, cx.now);
-        // No member of a pool runs a command, so a command is spared the question.
+        // No member of a pool runs commands, so the transitions of a command skip this test.
         match row.pool(self.first_pool).filter(|_| to != State::Running && from != State::Running) {
             Some(pool) => self.count_member(id, pool, from, cx),
             None => {
@@ -207,7 +212,7 @@ impl<S: Default> SandboxTable<S> {
         }
     }
 
-    /// A stale or unknown id gives `Ended`. The other methods trust that their id is current.
+    /// Returns `Ended` for a stale or unknown id. The other methods require a current id.
     #[inline(always)]
     pub fn state(&self, id: SandboxId) -> State {
         match self.rows.get(id.slot as usize) {
@@ -216,7 +221,7 @@ impl<S: Default> SandboxTable<S> {
         }
     }
 
-    /// The sandbox, unless it has ended or is a pool's member, which belongs to no client.
+    /// Returns `None` for a sandbox that has ended, or for a pool's member, which has no client.
     #[inline(always)]
     pub fn view(&mut self, id: SandboxId) -> Option<SandboxView<'_, S>> {
         let row = self.rows.get_mut(id.slot as usize)?;
@@ -235,7 +240,7 @@ impl<S: Default> SandboxTable<S> {
         self.row(id).label()
     }
 
-    /// Meaningless while the sandbox is queued.
+    /// Returns the sandbox's node. The value means nothing while the sandbox is queued.
     #[inline(always)]
     pub fn node(&self, id: SandboxId) -> NodeId {
         self.row(id).node
@@ -273,14 +278,14 @@ impl<S: Default> SandboxTable<S> {
         self.row(id).state
     }
 
-    /// Since when the sandbox has been idle, unless it has an open command.
+    /// Returns when the sandbox became idle, or `None` if it has an open command.
     #[inline(always)]
     pub fn idle_since(&self, id: SandboxId) -> Option<Time> {
         let row = self.row(id);
         (row.command == NO_COMMAND).then_some(row.since)
     }
 
-    /// Does nothing to a sandbox that has an open command.
+    /// Sets when a sandbox became idle, unless it has an open command.
     #[inline(always)]
     pub fn set_idle_since(&mut self, id: SandboxId, since: Time) {
         if self.row(id).command == NO_COMMAND {
@@ -291,6 +296,9 @@ impl<S: Default> SandboxTable<S> {
     #[inline]
     pub fn set_node(&mut self, id: SandboxId, node: NodeId) {
         self.row_mut(id).node = node;
+        if self.by_node.is_some() {
+            self.index_by_node(id);
+        }
     }
 
     /// Says how the sandbox will be counted when it ends.
@@ -301,9 +309,10 @@ impl<S: Default> SandboxTable<S> {
 
     /// Gives a sandbox the node and the reservation of the member that it leases, and counts that use.
     pub fn lease(&mut self, id: SandboxId, member: SandboxId) {
-        let (node, Life { cpu, memory, .. }) = (self.node(member), *self.life(member));
+        let Life { cpu, memory, .. } = *self.life(member);
+        self.set_node(id, self.node(member));
         let (row, life) = (&mut self.rows[id.slot as usize], &mut self.lives[id.slot as usize].0);
-        (row.node, row.threads, life.cpu, life.memory) = (node, cpu.threads(), cpu, memory);
+        (row.threads, life.cpu, life.memory) = (cpu.threads(), cpu, memory);
         self.row_mut(member).commands = self.row(member).commands.saturating_add(1);
     }
 
@@ -326,7 +335,7 @@ impl<S: Default> SandboxTable<S> {
         CommandId { sandbox: id, number }
     }
 
-    /// Takes a command out, unless it is not open.
+    /// Removes and returns a command, or returns `None` if it is not open.
     #[inline(always)]
     pub fn close_command(&mut self, command: CommandId) -> Option<OpenCommand> {
         let row = self.row_mut(command.sandbox);
@@ -349,6 +358,11 @@ impl<S: Default> SandboxTable<S> {
         all.map(move |open| CommandId { sandbox: id, number: open.number })
     }
 
+    pub fn open_commands(&self, id: SandboxId) -> usize {
+        usize::from(self.row(id).command != NO_COMMAND)
+            + self.overflow.get(&id).map_or(0, VecDeque::len)
+    }
+
     /// How many of a pool's members are in any of these states.
     pub fn members(&self, pool: PoolId, states: &[State]) -> u64 {
         states.iter().map(|state| self.members[pool.index()][*state as usize]).sum()
@@ -369,24 +383,37 @@ impl<S: Default> SandboxTable<S> {
         self.alive > 0
     }
 
-    pub fn census(&self) -> Census {
+    pub fn sandbox_counts(&self) -> SandboxCounts {
         let open = (self.rows.len() - self.free.len()) as u64;
         let queued = open - self.alive - self.open_members as u64;
-        Census { open, queued, peak: self.rows.len() as u64 }
+        SandboxCounts { open, queued, peak: self.rows.len() as u64 }
     }
 
-    /// The sandboxes that have not ended, in no order that means anything.
+    /// Iterates over the sandboxes that have not ended, in an arbitrary order.
     pub fn iter(&self) -> impl Iterator<Item = SandboxId> {
         let open = (0..).zip(&self.rows).filter(|(_, row)| row.state != State::Ended);
         open.map(|(slot, row)| SandboxId { slot, generation: row.generation })
     }
 
-    /// The sandboxes that `pick` takes by their workload and their node, in order of label.
-    pub fn select(&self, pick: impl Fn(WorkloadId, NodeId) -> bool) -> Vec<SandboxId> {
-        let picked = self.iter().filter(|id| pick(self.row(*id).workload, self.node(*id)));
-        let mut picked: Vec<_> = picked.map(|id| (self.label(id), id)).collect();
-        picked.sort_unstable();
-        picked.into_iter().map(|(_, id)| id).collect()
+    /// The sandboxes of the workloads that `pick` accepts, in order of label.
+    pub fn select(&self, pick: impl Fn(WorkloadId) -> bool) -> Vec<SandboxId> {
+        self.sorted(self.iter().filter(|id| pick(self.row(*id).workload)))
+    }
+
+    /// The sandboxes of these workloads, in order of label.
+    pub fn of_workloads(&self, workloads: &[WorkloadId]) -> Vec<SandboxId> {
+        let workloads: BTreeSet<_> = workloads.iter().collect();
+        self.select(|workload| workloads.contains(&workload))
+    }
+
+    /// The sandboxes on these nodes, in order of label.
+    pub fn on_nodes(&mut self, nodes: &[NodeId]) -> Vec<SandboxId> {
+        if self.by_node.is_none() {
+            let bound: Vec<_> = self.iter().filter(|id| self.node(*id) != NO_NODE).collect();
+            bound.into_iter().for_each(|id| self.index_by_node(id));
+        }
+        let ids = nodes.iter().filter_map(|node| self.by_node.as_ref()?.get(node)).flatten();
+        self.sorted(ids.copied().filter(|id| self.state(*id) != State::Ended))
     }
 
     #[inline]
@@ -395,7 +422,7 @@ impl<S: Default> SandboxTable<S> {
         ids.for_each(|id| prefetch(rows.wrapping_add(id.slot as usize)));
     }
 
-    /// A sandbox's life is needed up to the end of its first command, and from that of its last.
+    /// Prefetches the [`Life`] of each sandbox that is at its first command or may be at its last.
     #[inline(always)]
     pub fn prefetch_lives(
         &self,
@@ -421,10 +448,33 @@ impl<S: Default> SandboxTable<S> {
         &mut self.rows[id.slot as usize]
     }
 
+    fn sorted(&self, ids: impl Iterator<Item = SandboxId>) -> Vec<SandboxId> {
+        let mut labelled: Vec<_> = ids.map(|id| (self.label(id), id)).collect();
+        labelled.sort_unstable();
+        labelled.into_iter().map(|(_, id)| id).collect()
+    }
+
+    #[inline(never)]
+    fn index_by_node(&mut self, id: SandboxId) {
+        let ids = self
+            .by_node
+            .get_or_insert_default()
+            .entry(self.rows[id.slot as usize].node)
+            .or_default();
+        if ids.len() == ids.capacity() {
+            ids.retain(|id| {
+                let row = &self.rows[id.slot as usize];
+                row.generation == id.generation && row.state != State::Ended
+            });
+            ids.reserve(ids.len());
+        }
+        ids.push(id);
+    }
+
     #[cold]
     fn push_overflow(&mut self, id: SandboxId, command: OpenCommand) {
         self.row_mut(id).flags |= Flags::OVERFLOWS;
-        self.overflow.entry(id).or_default().push(command);
+        self.overflow.entry(id).or_default().push_back(command);
     }
 
     /// Takes the command out of the overflow if it is there, and fills the row if that is free.
@@ -432,10 +482,14 @@ impl<S: Default> SandboxTable<S> {
     fn take_overflow(&mut self, command: CommandId) -> Option<OpenCommand> {
         let row = &mut self.rows[command.sandbox.slot as usize];
         let others = self.overflow.get_mut(&command.sandbox)?;
-        let position = others.iter().position(|open| open.number == command.number);
-        let taken = position.map(|at| others.remove(at));
+        // Numbers wrap around, so they are compared by their distance from the oldest.
+        let oldest = others.front()?.number;
+        let position = others.binary_search_by_key(&command.number.wrapping_sub(oldest), |open| {
+            open.number.wrapping_sub(oldest)
+        });
+        let taken = position.ok().and_then(|at| others.remove(at));
         if row.command == NO_COMMAND {
-            let OpenCommand { number, issued, alone } = others.remove(0);
+            let OpenCommand { number, issued, alone } = others.pop_front()?;
             (row.command, row.since, row.alone) = (number, issued, alone);
         }
         if others.is_empty() {

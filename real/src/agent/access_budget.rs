@@ -1,4 +1,4 @@
-//! Turns what a sandbox is to touch and read into its guest's chores, and keeps those in bounds.
+//! Encodes a sandbox's memory accesses for its guest, and keeps them within what was provisioned.
 
 use sandtable_model::units::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use crate::access::{self, BORROW, GROW, MOUNT, READ, RESERVE, SCRATCH};
 use crate::protocol::{Accesses, Provision};
 use crate::{Runtime, Setup};
 
-/// What a sandbox has left to touch, and of each layer to read.
+/// How many more bytes a sandbox may touch, and how many more of each layer it may read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AccessBudget {
     pub provision: Provision,
@@ -41,10 +41,8 @@ impl AccessBudget {
         words([(RESERVE, access::reserved(room.0)), (GROW, resident.0)]).chain(mounts).collect()
     }
 
-    pub fn take(
-        &mut self,
-        Accesses { growth, scratch, reads }: &Accesses,
-    ) -> Result<Vec<u64>, String> {
+    pub fn take(&mut self, accesses: &Accesses) -> Result<Vec<u64>, String> {
+        let Accesses { growth, scratch, reads } = accesses;
         let is_read = |(left, read): (&u64, &Bytes)| read.0 <= *left;
         if growth.0.saturating_add(scratch.0) > self.memory
             || reads.len() > self.layers.len()

@@ -1,5 +1,5 @@
 //! A sandbox's process as the event loop sees it, from its launch until it is reaped. Every wait
-//! here may be abandoned and taken up again.
+//! here is cancel safe: it can be dropped and started again.
 
 use std::fs;
 use std::io::{self, PipeWriter, Write};
@@ -16,14 +16,14 @@ use super::launcher::{Launch, Launched, Process};
 use super::readiness::watch;
 use crate::protocol::printable;
 
-/// How much of its latest output is kept, to say why a process died.
+/// How many bytes of the latest output are kept, to say why a process died.
 const KEPT: usize = 600;
-/// What a pipe holds.
+/// The capacity of a Linux pipe.
 const PIPE: usize = 64 << 10;
 
 pub struct Child {
     state: State,
-    recent_output: Vec<u8>,
+    tail: Vec<u8>,
 }
 
 enum State {
@@ -43,10 +43,10 @@ struct Running {
     workers: Vec<Pid>,
 }
 
-/// The process has ended, or is of no more use. [`Child::destroy`] says how.
+/// The process has exited, or its pipes are broken. [`Child::destroy`] returns the cause.
 pub struct Exited;
 
-/// Why something asked of a process failed, if there is more to say than that it is [`Exited`].
+/// Why an operation on a process failed. `None` means only that the process has [`Exited`].
 pub struct ProcessError(pub Option<String>);
 
 impl From<Exited> for ProcessError {
@@ -63,17 +63,17 @@ impl<E: std::fmt::Display> From<E> for ProcessError {
 
 impl Child {
     pub fn new(launch: Launch) -> Self {
-        Self { state: State::Launching(launch), recent_output: Vec::new() }
+        Self { state: State::Launching(launch), tail: Vec::new() }
     }
 
     pub fn none() -> Self {
         Self {
             state: State::Exited { cpu: Span::ZERO, how: "no process".into() },
-            recent_output: Vec::new(),
+            tail: Vec::new(),
         }
     }
 
-    /// How long its start took the launcher. Only the first answer is more than zero.
+    /// Returns how long the launcher took to start the process. Later calls return zero.
     pub fn take_launch(&mut self) -> Span {
         match &mut self.state {
             State::Running(running) => std::mem::take(&mut running.launch),
@@ -81,7 +81,7 @@ impl Child {
         }
     }
 
-    /// Waits for the process to write something, and gives that.
+    /// Waits for the process to write something, and returns those bytes.
     pub async fn output(&mut self) -> Result<&[u8], Exited> {
         let running = self.running().await?;
         let mut chunk = [0; 2048];
@@ -96,7 +96,7 @@ impl Child {
         Ok(self.keep(&chunk[..count]))
     }
 
-    /// What it has written and [`Child::output`] has not given yet.
+    /// Returns the output that [`Child::output`] has not returned yet, without waiting.
     pub fn drain(&mut self) -> Vec<u8> {
         let State::Running(running) = &self.state else { return Vec::new() };
         let (mut rest, mut chunk) = (Vec::new(), [0; 8192]);
@@ -113,12 +113,12 @@ impl Child {
         while self.output().await.is_ok() {}
     }
 
-    /// Never blocks: a guest reads each command before it answers, so the pipe is empty.
+    /// Writes a command. A guest reads each one before it answers, so the pipe never blocks.
     pub async fn send(&mut self, command: &[u8]) -> Result<(), Exited> {
         self.running().await?.input.write_all(command).map_err(|_| Exited)
     }
 
-    /// Notes that the guest runs not in the main thread, but in those whose names start with `name`.
+    /// Records that the guest runs in the threads whose names start with `name`.
     pub fn find_workers(&mut self, name: &str) {
         let State::Running(running) = &mut self.state else { return };
         let threads = fs::read_dir(format!("/proc/{}/task", running.process.id().as_raw_nonzero()));
@@ -129,7 +129,7 @@ impl Child {
         running.workers = threads.into_iter().flatten().flatten().filter_map(worker).collect();
     }
 
-    /// The CPU time that it has cost so far, its launch included.
+    /// Returns the CPU time that the process has used so far, its launch included.
     pub fn cpu(&self) -> Span {
         match &self.state {
             State::Launching(_) => Span::ZERO,
@@ -141,12 +141,12 @@ impl Child {
         }
     }
 
-    /// How many threads run the guest.
+    /// Returns how many threads run the guest.
     pub fn workers(&self) -> usize {
         if let State::Running(running) = &self.state { running.workers.len() } else { 0 }
     }
 
-    /// How long they have waited for a core so far, where the kernel keeps count.
+    /// Returns the run-queue delay of the guest's threads, or zero without `schedstat`.
     pub fn delay(&self) -> Span {
         let State::Running(running) = &self.state else { return Span::ZERO };
         let delay = |worker: &Pid| {
@@ -172,8 +172,8 @@ impl Child {
         }
     }
 
-    /// Kills the process and waits until the kernel has torn it down. Gives how it ended, with its
-    /// last words.
+    /// Kills the process, waits until the kernel has torn it down, and returns its exit status with
+    /// its last output.
     pub async fn destroy(&mut self) -> String {
         self.kill();
         if let Ok(running) = self.running().await {
@@ -185,10 +185,10 @@ impl Child {
             self.state = State::Exited { cpu, how };
         }
         let State::Exited { how, .. } = &self.state else { unreachable!("it was reaped above") };
-        let recent_output = &self.recent_output[self.recent_output.len().saturating_sub(KEPT)..];
-        match printable(&String::from_utf8_lossy(recent_output)).trim() {
+        let tail = &self.tail[self.tail.len().saturating_sub(KEPT)..];
+        match printable(&String::from_utf8_lossy(tail)).trim() {
             "" => how.clone(),
-            recent_output => format!("{how}; its last output: {recent_output}"),
+            tail => format!("{how}; its last output: {tail}"),
         }
     }
 
@@ -208,9 +208,9 @@ impl Child {
     }
 
     fn keep(&mut self, output: &[u8]) -> &[u8] {
-        self.recent_output.drain(..self.recent_output.len().saturating_sub(KEPT));
-        self.recent_output.extend_from_slice(output);
-        &self.recent_output[self.recent_output.len() - output.len()..]
+        self.tail.drain(..self.tail.len().saturating_sub(KEPT));
+        self.tail.extend_from_slice(output);
+        &self.tail[self.tail.len() - output.len()..]
     }
 }
 
@@ -222,15 +222,8 @@ impl Running {
         rustix::io::ioctl_fionbio(&output, true)?;
         let exit = watch(exit, Interest::READABLE)?;
         let output = pipe::Receiver::from_owned_fd_unchecked(output.into())?;
-        Ok(Self {
-            workers: vec![process.id()],
-            process,
-            exit,
-            input,
-            output,
-            launch_cpu: cpu,
-            launch: took,
-        })
+        let workers = vec![process.id()];
+        Ok(Self { workers, process, exit, input, output, launch_cpu: cpu, launch: took })
     }
 
     fn cpu(&self) -> Span {

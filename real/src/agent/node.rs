@@ -26,11 +26,11 @@ use crate::protocol::{
 
 pub struct Node {
     shared: Rc<Shared>,
-    /// Closes when `shared` is dropped, so once every sandbox's task has ended.
+    /// This channel closes when `shared` is dropped, which is when every sandbox's task has ended.
     all_ended: mpsc::Receiver<()>,
 }
 
-/// What the sandboxes' tasks have of the node.
+/// The state of the node that the sandboxes' tasks share.
 pub struct Shared {
     pub resources: HostResources,
     pub storage: OnceCell<Storage>,
@@ -44,7 +44,7 @@ pub struct Shared {
     _alive: mpsc::Sender<()>,
 }
 
-/// An operation that is not done yet. It cannot be copied, and [`Shared::done`] takes it.
+/// An operation that still needs its reply. [`Shared::done`] consumes it, so it gets only one.
 #[must_use]
 pub struct Op {
     pub id: u64,
@@ -69,15 +69,10 @@ impl Node {
         Self { shared, all_ended }
     }
 
-    pub async fn populate_store(
-        &self,
-        layer_sets: Vec<LayerSet>,
-        room: Bytes,
-    ) -> Result<(), Refusal> {
+    pub async fn populate_store(&self, sets: Vec<LayerSet>, room: Bytes) -> Result<(), Refusal> {
         let tmpdir = self.shared.resources.setup.tmpdir.clone();
         let parent = tmpdir.unwrap_or_else(scratch::default_parent);
-        let populated =
-            self.shared.storage.set(Storage::populate_store(&parent, layer_sets, room).await?);
+        let populated = self.shared.storage.set(Storage::populate(&parent, sets, room).await?);
         populated.map_err(|_| Refusal::input("the store was stocked twice".into()))?;
         self.shared.report(Report::StorePopulated);
         Ok(())
@@ -105,8 +100,7 @@ impl Node {
             shared.under_way.borrow_mut().insert(id, sandbox);
             shared.pass(sandbox, message);
         };
-        let run_lifecycle_op =
-            |id, sandbox, lifecycle| deliver(id, sandbox, Message::Lifecycle(op(id), lifecycle));
+        let lifecycle = |id, sandbox, kind| deliver(id, sandbox, Message::Lifecycle(op(id), kind));
         match request {
             Request::Survey { .. }
             | Request::Examine { .. }
@@ -118,11 +112,8 @@ impl Node {
             Request::Beat => {}
             Request::Create { op: id, sandbox, threads, memory, provision } => {
                 let size = shared.size(threads, memory, provision.room);
-                self.create(
-                    op(id),
-                    sandbox,
-                    size.and_then(|it| shared.boot_spec(None, it, provision)),
-                );
+                let spec = size.and_then(|size| shared.boot_spec(None, size, provision));
+                self.create(op(id), sandbox, spec);
             }
             Request::Restore { op: id, sandbox, template, provision } => {
                 let boot_spec = shared.boot_spec(Some(template), Size::default(), provision);
@@ -142,22 +133,19 @@ impl Node {
                 }
             }
             Request::Exec { op: id, sandbox, cpu, wait, threads, accesses } => {
-                deliver(
-                    id,
-                    sandbox,
-                    Message::Exec(op(id), Command::Work { cpu, wait, threads, accesses }),
-                );
+                let command = Command::Work { cpu, wait, threads, accesses };
+                deliver(id, sandbox, Message::Exec(op(id), command));
             }
             Request::Shell { op: id, sandbox, command: text, max_output } => {
                 deliver(id, sandbox, Message::Exec(op(id), Command::Shell { text, max_output }));
             }
-            Request::Snapshot { op, sandbox } => run_lifecycle_op(op, sandbox, Lifecycle::Snapshot),
+            Request::Snapshot { op, sandbox } => lifecycle(op, sandbox, Lifecycle::Snapshot),
             Request::Pause { op, sandbox, swap } => {
-                run_lifecycle_op(op, sandbox, Lifecycle::Pause { swap })
+                lifecycle(op, sandbox, Lifecycle::Pause { swap })
             }
-            Request::Resume { op, sandbox } => run_lifecycle_op(op, sandbox, Lifecycle::Resume),
+            Request::Resume { op, sandbox } => lifecycle(op, sandbox, Lifecycle::Resume),
             Request::Reset { op, sandbox, template } => {
-                run_lifecycle_op(op, sandbox, Lifecycle::Reset { template });
+                lifecycle(op, sandbox, Lifecycle::Reset { template });
             }
             Request::Discard { op: id, snapshot } => {
                 let kept =
@@ -247,7 +235,7 @@ impl Node {
 }
 
 impl Shared {
-    /// What a sandbox is given that has reserved `memory`, and may touch `room`.
+    /// Returns the size of a guest that has reserved `memory` and may touch `room`.
     pub fn size(&self, threads: u16, memory: Bytes, room: Bytes) -> Result<Size, String> {
         let setup = &self.resources.setup;
         let (runtime, most, largest) =
@@ -265,7 +253,7 @@ impl Shared {
         AccessBudget::new(provision, &self.resources.setup, self.storage.get())
     }
 
-    /// A start from a template, which has a size of its own, or else by a boot.
+    /// Plans a start from a template, which has a size of its own, or else a boot with `size`.
     pub fn boot_spec(
         &self,
         template: Option<usize>,
@@ -284,7 +272,7 @@ impl Shared {
         self.snapshots.get().ok_or_else(|| "the node was not prepared for snapshots".into())
     }
 
-    /// Ends an operation that cost nothing.
+    /// Replies to an operation that used no CPU time.
     pub fn done(&self, op: Op, outcome: Outcome) {
         self.done_with_cost(op, Span::ZERO, Span::ZERO, None, outcome);
     }
@@ -298,23 +286,16 @@ impl Shared {
         outcome: Outcome,
     ) {
         self.under_way.borrow_mut().remove(&op.id);
-        self.report(Report::Done {
-            op: op.id,
-            wall: span(op.received.elapsed()),
-            cpu,
-            launch,
-            outcome,
-            ran,
-            steal: self.steal.read(),
-        });
+        let (wall, steal) = (span(op.received.elapsed()), self.steal.read());
+        self.report(Report::Done { op: op.id, wall, cpu, launch, outcome, ran, steal });
     }
 
     pub fn report(&self, report: Report) {
-        // With the output closed, the agent is already on its way out.
+        // If the output is closed, the agent is already shutting down.
         let _ = self.reports.send(report);
     }
 
-    /// Answers an order for a sandbox that is not running.
+    /// Replies to a message for a sandbox that is not running.
     pub fn reject(&self, message: Message) {
         match message {
             Message::Exec(op, _) | Message::Lifecycle(op, _) => {
@@ -325,7 +306,7 @@ impl Shared {
         }
     }
 
-    /// Drops a sandbox that has closed its orders, but not a newer one that has its id.
+    /// Removes a sandbox whose inbox is closed, but not a newer one that has its id.
     pub fn forget(&self, id: u64) {
         let mut sandboxes = self.sandboxes.borrow_mut();
         if sandboxes.get(&id).is_some_and(UnboundedSender::is_closed) {

@@ -1,4 +1,4 @@
-//! The agent's side of the protocol: the opening, the signs of life, and then a request a line.
+//! The agent's side of the protocol: the handshake, the heartbeats, and then one request a line.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use super::stdio::Input;
 use super::{Refusal, host, requirements, scheduling, smoke_test};
 use crate::protocol::{self, HEARTBEATS, RELEASE, Report, Request, VERSION};
 
-/// Ends with the input. The node goes into `slot`, so that it can be closed however this ends.
+/// Serves requests until the input ends. The node is put in `slot` for the caller to close.
 pub async fn serve_coordinator(
     slot: &mut Option<Node>,
     reports: &UnboundedSender<Report>,
@@ -19,28 +19,26 @@ pub async fn serve_coordinator(
     let mut input = Input::new();
     let Some((line, _)) = input.line().await else { return Ok(()) };
     let mut lines = Lines { input, number: 1, first: None, awaited_since: &Cell::new(None) };
-    let (heartbeat_timeout, tmpdir) = match opening(&line)? {
-        Request::Survey { heartbeat_timeout, tmpdir, .. } => {
-            (Duration::from_nanos(heartbeat_timeout.0), tmpdir)
-        }
+    let (timeout, tmpdir) = match opening(&line)? {
+        Request::Survey { heartbeat_timeout, tmpdir, .. } => (heartbeat_timeout, tmpdir),
         request => {
             lines.first = Some(request);
             return serve(slot, lines, reports).await;
         }
     };
     let _ = reports.send(Report::Surveyed { host: host::host(tmpdir.as_deref()) });
-    let awaited_since = lines.awaited_since;
+    let (timeout, awaited_since) = (Duration::from_nanos(timeout.0), lines.awaited_since);
     let beat = async {
-        while awaited_since.get().is_none_or(|since| since.elapsed() < heartbeat_timeout) {
+        while awaited_since.get().is_none_or(|since| since.elapsed() < timeout) {
             let _ = reports.send(Report::Beat);
-            tokio::time::sleep(heartbeat_timeout / HEARTBEATS).await;
+            tokio::time::sleep(timeout / HEARTBEATS).await;
         }
     };
     tokio::select! {
         biased;
         result = serve(slot, lines, reports) => result,
         () = beat => Err(Refusal::host(
-            format!("the agent heard nothing from the coordinator for {heartbeat_timeout:?}"),
+            format!("the agent heard nothing from the coordinator for {timeout:?}"),
             "raise `lost_after` in the hosts file".into(),
         )),
     }
@@ -49,14 +47,14 @@ pub async fn serve_coordinator(
 struct Lines<'a> {
     input: Input,
     number: u64,
-    /// Read, and not yet handed out.
+    /// The opening request, if it was not a survey and is still to be served.
     first: Option<Request>,
-    /// Silence counts only while the agent listens.
+    /// When the agent began to wait for a line. Only that wait counts towards the timeout.
     awaited_since: &'a Cell<Option<Instant>>,
 }
 
 impl Lines<'_> {
-    /// The next request but for beats, and when it came.
+    /// Returns the next request other than a heartbeat, and when it arrived.
     async fn next(&mut self) -> Result<Option<(Request, Instant)>, Refusal> {
         if let Some(request) = self.first.take() {
             return Ok(Some((request, Instant::now())));

@@ -15,7 +15,7 @@ pub(super) struct RunState<'a> {
     scenario: &'a Scenario,
     now: Time,
     sandboxes: BTreeMap<SandboxId, Row>,
-    /// When each batch that is still waited for was asked for, by its first rollout.
+    /// When each outstanding batch was requested, by its workload and first rollout.
     batches: BTreeMap<(WorkloadId, u64), Time>,
     lost_nodes: BTreeSet<NodeId>,
     cut_short: Option<Reason>,
@@ -37,7 +37,7 @@ impl<'a> RunState<'a> {
         Self { scenario, now, sandboxes, batches, lost_nodes, cut_short: None, is_over: false }
     }
 
-    /// Fails with the reason if the records cannot follow those before them.
+    /// Applies one line's records, or says why they cannot follow the earlier ones.
     pub fn fold(
         &mut self,
         now: Time,
@@ -67,18 +67,14 @@ impl<'a> RunState<'a> {
             row.life.outcome = Reason::CoordinatorLost.outcome();
             let (sandbox, from, to) = (row.subject(), row.state, State::Ended);
             for (&number, &(issued, alone)) in &row.open {
-                observer.observe(
-                    self.now,
-                    Fact::Command { sandbox, number, issued, alone, finished: false },
-                );
+                let fact = Fact::Command { sandbox, number, issued, alone, finished: false };
+                observer.observe(self.now, fact);
             }
-            observer.observe(
-                self.now,
-                match self.scenario.pool_of(sandbox.workload) {
-                    Some(_) => Fact::Member { member: sandbox, from, to },
-                    None => Fact::Moved { sandbox, from, to },
-                },
-            );
+            let fact = match self.scenario.pool_of(sandbox.workload) {
+                Some(_) => Fact::Member { member: sandbox, from, to },
+                None => Fact::Moved { sandbox, from, to },
+            };
+            observer.observe(self.now, fact);
         }
         Some(Reason::CoordinatorLost)
     }
@@ -93,13 +89,8 @@ impl<'a> RunState<'a> {
                 let life = Life::new(sandbox.cpu, sandbox.memory, now);
                 let (state, commands, open) =
                     (State::Ended, sandbox.first_command, BTreeMap::new());
-                let row = self.sandboxes.entry(sandbox.id).or_insert(Row {
-                    sandbox,
-                    life,
-                    state,
-                    commands,
-                    open,
-                });
+                let new = Row { sandbox, life, state, commands, open };
+                let row = self.sandboxes.entry(sandbox.id).or_insert(new);
                 (row.life.cpu, row.life.memory, row.life.outcome) =
                     (sandbox.cpu, sandbox.memory, sandbox.outcome);
                 row.sandbox = sandbox;
@@ -129,7 +120,7 @@ impl<'a> RunState<'a> {
         Ok(())
     }
 
-    /// Whether every position in the record is one that the scenario has.
+    /// Returns whether the scenario has every node, workload and event that the record names.
     fn fits_scenario(&self, record: Record) -> bool {
         let Scenario { workloads, pools, incidents, .. } = self.scenario;
         let has_node = |node: NodeId| node.index() < self.scenario.node_count();
@@ -146,7 +137,7 @@ impl<'a> RunState<'a> {
             | Record::Refused(node)
             | Record::NodeLost(node)
             | Record::Held { node, .. }
-            | Record::Stock { node, .. }
+            | Record::Gauge { node, .. }
             | Record::Transfer { node, .. }
             | Record::Node { node, .. } => has_node(node),
             Record::Snapshotted { workload, .. }
@@ -168,15 +159,9 @@ impl<'a> RunState<'a> {
 
 impl Row {
     fn subject(&self) -> Subject<'_> {
-        let (Sandbox { id, label, node, .. }, commands) = (self.sandbox, self.commands);
-        Subject {
-            id,
-            workload: label.workload,
-            index: label.index,
-            node,
-            commands,
-            life: &self.life,
-        }
+        let (Sandbox { id, label, node, .. }, life) = (self.sandbox, &self.life);
+        let (workload, index) = (label.workload, label.index);
+        Subject { id, workload, index, node, commands: self.commands, life }
     }
 
     /// Returns whether the record could follow the sandbox's earlier ones.

@@ -1,4 +1,4 @@
-//! The checker's books on who may run where and when: the health of nodes, quotas, pools, pauses and forks.
+//! Checks who may run where and when: the health of nodes, quotas, pools, pauses and forks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ type Counts = [u64; State::Ended as usize + 1];
 pub(crate) struct AdmissionChecker<'a> {
     scenario: &'a Scenario,
     is_halted: bool,
-    /// For each node, how it is and how many are alive on it.
+    /// Each node's health, and how many sandboxes are alive on it.
     nodes: Vec<(Health, u64)>,
     changed_nodes: Vec<NodeId>,
     /// For each workload and each pool's members, how many are in each state.
@@ -30,11 +30,11 @@ pub(crate) struct AdmissionChecker<'a> {
     charges: BTreeMap<SandboxId, Usage>,
     used: Vec<Usage>,
     accepted: Vec<u64>,
-    /// The node of a member that has just been lent.
+    /// The node of the pool member that has just been leased.
     loan: Option<NodeId>,
-    /// From when to when each sandbox's commands stood still, since it last had none.
+    /// The start and end of each pause of a sandbox, since it last had no command.
     pauses: BTreeMap<SandboxId, Vec<(Time, Time)>>,
-    /// The workloads whose books changed at this instant.
+    /// The workloads whose counts changed at this instant.
     touched: BTreeSet<WorkloadId>,
     now: Time,
 }
@@ -66,12 +66,10 @@ impl<'a> AdmissionChecker<'a> {
 
     pub fn has_no_sandbox(&self) -> bool {
         let workloads = &self.states[..self.scenario.workloads.len()];
-        workloads
-            .iter()
-            .all(|states| states[..State::Ended as usize].iter().all(|count| *count == 0))
+        workloads.iter().flat_map(|states| &states[..State::Ended as usize]).all(|it| *it == 0)
     }
 
-    /// For how long a command that was issued at this time has stood still.
+    /// Returns for how long a command that was issued at `issued` has been paused.
     pub fn paused_for(&self, id: SandboxId, issued: Time) -> Span {
         let pauses = self.pauses.get(&id).into_iter().flatten();
         pauses.fold(Span::ZERO, |sum, (from, to)| sum + (*to - issued.max(*from)))
@@ -127,9 +125,8 @@ impl<'a> AdmissionChecker<'a> {
             require(self.used[at].within(project.quota), || {
                 format!("`{}` is over its quota", project.name)
             })?;
-            let most = project
-                .rate
-                .and_then(|rate| Some(rate.burst + self.now.0.checked_div(rate.gap.0)?));
+            let most =
+                project.rate.and_then(|it| Some(it.burst + self.now.0.checked_div(it.gap.0)?));
             require(most.is_none_or(|most| self.accepted[at] <= most), || {
                 format!("`{}` is over its rate", project.name)
             })?;
@@ -155,16 +152,11 @@ impl<'a> AdmissionChecker<'a> {
             require(self.preemptions[id.index()] == 0 || awake == 0, || {
                 format!("{awake} sandboxes of `{}` go on though it is paused", workload.name)
             })?;
-            let members = workload
-                .options
-                .pool
-                .map(|pool| &self.states[self.scenario.workloads.len() + pool]);
-            require(
-                members.is_none_or(|members| {
-                    members[State::Ready as usize] == 0 || count(State::Queued) == 0
-                }),
-                || format!("a request of `{}` waits beside an idle member", workload.name),
-            )?;
+            let members = workload.options.pool.map(|pool| self.scenario.workloads.len() + pool);
+            let has_idle = members.is_some_and(|at| self.states[at][State::Ready as usize] > 0);
+            require(!has_idle || count(State::Queued) == 0, || {
+                format!("a request of `{}` waits beside an idle member", workload.name)
+            })?;
         }
         Ok(())
     }
@@ -226,13 +218,13 @@ impl<'a> AdmissionChecker<'a> {
         let has_room = |at: &usize| self.used[*at].within(self.scenario.projects[*at].quota);
         let was_wrongly_refused = sandbox.life.outcome.reason() == Some(Reason::Quota)
             && self.projects_of(sandbox).iter().all(has_room);
-        // These never came as far as taking a token. A child whose snapshot is lost is a failure.
-        let was_refused = sandbox.node.is_none()
-            && (matches!(
-                sandbox.life.outcome.reason(),
-                Some(Reason::Quota | Reason::RateLimit | Reason::TooLarge)
-            ) || matches!(sandbox.life.outcome, Outcome::Failed(_))
-                && lineage::child(sandbox.index) > 0);
+        // These sandboxes never took a rate-limit token. A child whose snapshot is lost has failed.
+        let outcome = sandbox.life.outcome;
+        let is_refusal =
+            matches!(outcome.reason(), Some(Reason::Quota | Reason::RateLimit | Reason::TooLarge));
+        let is_lost_child =
+            matches!(outcome, Outcome::Failed(_)) && lineage::child(sandbox.index) > 0;
+        let was_refused = sandbox.node.is_none() && (is_refusal || is_lost_child);
         for at in self.projects_of(sandbox) {
             self.used[*at] = self.used[*at] - charge;
             self.accepted[*at] -= u64::from(was_refused);

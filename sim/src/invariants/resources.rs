@@ -1,9 +1,9 @@
-//! The checker's books on bytes: memory, caches and links.
+//! Checks the invariants of bytes: what memory and caches hold, and what links carry.
 
 use std::collections::BTreeMap;
 
 use sandtable_model::action::{Route, Transfer};
-use sandtable_model::facts::{Fact, Health, Stock};
+use sandtable_model::facts::{Fact, Health, NodeGauge};
 use sandtable_model::ids::NodeId;
 use sandtable_model::node_group::NodeGroup;
 use sandtable_model::resources::Layer;
@@ -14,28 +14,28 @@ pub(crate) struct ResourceChecker<'a> {
     scenario: &'a Scenario,
     nodes: Vec<Node<'a>>,
     touched: Vec<NodeId>,
-    /// Those that the store is serving.
+    /// How many requests the store is serving.
     requests: u32,
     store_rate: f64,
-    /// The stretches of layers that are on their way to a node: where each begins, and ends.
+    /// The ranges of layers that each node is fetching, as a map from start to end.
     flights: BTreeMap<(NodeId, Layer, u64), u64>,
-    /// For the transfers that pass some link with a limit: their bytes as they started and as they ended,
-    /// and what the links have carried by `since`.
+    /// The bytes of the rate-limited transfers that have started, of those that have ended, and
+    /// that the links have carried by `since`.
     started: f64,
     ended: f64,
     carried: f64,
     rate: f64,
     since: Time,
-    /// An end is rounded to a nanosecond.
+    /// The tolerance in bytes, since the end of each transfer is rounded to a nanosecond.
     slack: f64,
 }
 
 struct Node<'a> {
     group: &'a NodeGroup,
-    stocks: [i128; Stock::COUNT],
-    /// In, out and to the disk.
+    stocks: [i128; NodeGauge::COUNT],
+    /// The rates of the node's ingress, egress and disk.
     rates: [f64; 3],
-    /// What fetches were to keep and evictions freed, and the most that came by other ways.
+    /// The bytes that fetches kept less those evicted, and the most that were cached otherwise.
     kept: i128,
     made: i128,
 }
@@ -46,7 +46,7 @@ impl<'a> ResourceChecker<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let nodes = scenario.each_node().map(|group| Node {
             group,
-            stocks: [0; Stock::COUNT],
+            stocks: [0; NodeGauge::COUNT],
             rates: [0.0; 3],
             kept: 0,
             made: 0,
@@ -69,8 +69,8 @@ impl<'a> ResourceChecker<'a> {
 
     pub fn observe(&mut self, now: Time, fact: Fact<'_>) -> Verdict {
         match fact {
-            Fact::Stock { node, stock, by } => {
-                self.nodes[node.index()].stocks[stock as usize] += i128::from(by);
+            Fact::Gauge { node, gauge, by } => {
+                self.nodes[node.index()].stocks[gauge as usize] += i128::from(by);
                 self.touched.push(node);
             }
             Fact::Transfer { node, transfer, has_ended } => {
@@ -103,29 +103,24 @@ impl<'a> ResourceChecker<'a> {
         })?;
         self.touched.drain(..).try_for_each(|id| {
             let Node { group, stocks, rates, .. } = &self.nodes[id.index()];
-            let resident: i128 = Stock::RESIDENT.iter().map(|stock| stocks[*stock as usize]).sum();
-            let sizes =
-                [(resident, group.memory), (stocks[Stock::Cached as usize], group.storage.cache)];
+            let resident: i128 =
+                NodeGauge::RESIDENT.iter().map(|gauge| stocks[*gauge as usize]).sum();
+            let sizes = [
+                (resident, group.memory),
+                (stocks[NodeGauge::Cached as usize], group.storage.cache),
+            ];
             require(
                 rates.iter().zip(limits(group)).all(|(rate, limit)| is_within(*rate, limit)),
                 || format!("the links of node {} carry {rates:?} B/s", id.0),
             )?;
-            require(
-                stocks.iter().all(|stock| *stock >= 0)
-                    && sizes
-                        .iter()
-                        .all(|(held, size)| size.is_none_or(|size| *held <= size.0.into())),
-                || {
-                    format!(
-                        "node {} holds more than it has, or less than nothing: {stocks:?}",
-                        id.0
-                    )
-                },
-            )
+            let fits = sizes.iter().all(|(held, size)| size.is_none_or(|it| *held <= it.0.into()));
+            require(fits && stocks.iter().all(|gauge| *gauge >= 0), || {
+                format!("node {} holds more than it has, or less than nothing: {stocks:?}", id.0)
+            })
         })
     }
 
-    /// `is_whole` if the run was not cut short, and `is_simulated` if the world tells of its links.
+    /// Makes the last checks. `is_whole` means not cut short, and `is_simulated` that links report.
     pub fn finish(&mut self, now: Time, is_whole: bool, is_simulated: bool) -> Verdict {
         self.carry(now);
         let (slack, Self { started, ended, carried, .. }) =
@@ -136,12 +131,12 @@ impl<'a> ResourceChecker<'a> {
             )
         })?;
         for (id, Node { stocks, kept, made, .. }) in self.nodes.iter().enumerate() {
-            let mut held = Stock::RESIDENT.iter().chain([&Stock::Waiting]);
-            require(!is_whole || held.all(|stock| stocks[*stock as usize] == 0), || {
+            let mut held = NodeGauge::RESIDENT.iter().chain([&NodeGauge::Waiting]);
+            require(!is_whole || held.all(|gauge| stocks[*gauge as usize] == 0), || {
                 format!("node {id} still holds {stocks:?} with no sandbox")
             })?;
-            let cached = stocks[Stock::Cached as usize];
-            // A fetch that still waits for the store has its room, and has not started.
+            let cached = stocks[NodeGauge::Cached as usize];
+            // A fetch that waits for the store has its space in the cache, but has not started.
             let adds_up = self.requests > 0 || (*kept..=kept + made).contains(&cached);
             require(!is_simulated || adds_up, || {
                 format!(
@@ -197,18 +192,18 @@ impl<'a> ResourceChecker<'a> {
 
     fn carry(&mut self, now: Time) {
         self.carried += self.rate * (now - std::mem::replace(&mut self.since, now)).seconds();
-        // Sums of changes leave dust, which a long quiet would make into bytes.
+        // Summing changes leaves a rounding error, which a long idle time would turn into bytes.
         self.rate =
             if self.started - self.ended < 0.5 && self.rate.abs() < 1e-3 { 0.0 } else { self.rate };
     }
 }
 
-/// Of a node's links, in the order of its rates.
+/// Returns the bandwidth limits of a node's ingress, egress and disk.
 fn limits(group: &NodeGroup) -> [Option<f64>; 3] {
     [group.storage.network, group.storage.network, group.storage.disk]
 }
 
-/// The nodes' own links on a route.
+/// Returns the links of nodes that a route crosses, each as a node and a position in [`limits`].
 fn links(node: NodeId, route: Route) -> impl Iterator<Item = (NodeId, usize)> {
     let links = match route {
         Route::FromStore => vec![(node, 0), (node, 2)],

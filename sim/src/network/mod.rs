@@ -16,19 +16,20 @@ use sandtable_model::units::{Bytes, Time};
 use flow::Flow;
 use store::{Store, StoreShare};
 
+#[derive(Default)]
 pub(crate) struct Network {
-    /// Each node's way in, way out and disk.
+    /// Each node's ingress, egress and disk.
     links: Vec<Link>,
     store: Store,
-    /// Before any throttling.
+    /// The store's capacity before any throttling.
     store_capacity: f64,
     flows: Vec<Flow>,
-    /// For each node, its flow on each route but those from peers, once it has had one.
+    /// Each node's flows from the store, to its disk and to the store, once they exist.
     direct: Vec<[Option<u32>; 3]>,
     from_peers: BTreeMap<(NodeId, NodeId), u32>,
     /// The flows that do not pass the store, but are joined by links to one that does.
     neighbours: BTreeSet<u32>,
-    /// The flows whose rates the latest change was worked out for, but for those that stay held.
+    /// The flows whose rates the latest change recomputed, except those that stayed held.
     pub solved: Vec<u32>,
     /// Scratch space: the links of those flows, and a mark for what has been visited.
     reached: Vec<usize>,
@@ -38,11 +39,11 @@ pub(crate) struct Network {
 
 #[derive(Default)]
 struct Link {
-    /// Bytes a nanosecond. With no limit it is infinite, and no flow is on the link.
+    /// The capacity in bytes a nanosecond. A link with no limit has infinity, and lists no flows.
     capacity: f64,
     flows: Vec<u32>,
     visit: u64,
-    /// While rates are being given out: what is left, and how many transfers have none yet.
+    /// During progressive filling, the capacity left and how many transfers have no rate yet.
     left: f64,
     takers: usize,
 }
@@ -54,20 +55,13 @@ impl Network {
         let limits = nodes().flat_map(|node| [node.network, node.network, node.disk]);
         let capacity = |limit: Option<Bandwidth>| limit.map_or(f64::INFINITY, |limit| limit / 1e9);
         let store_capacity = capacity(scenario.store.bandwidth);
+        let link = |limit| Link { capacity: capacity(limit), ..Link::default() };
         Self {
-            links: limits
-                .map(|limit| Link { capacity: capacity(limit), ..Link::default() })
-                .collect(),
+            links: limits.map(link).collect(),
             store: Store::new(store_capacity),
             store_capacity,
-            flows: Vec::new(),
             direct: nodes().map(|_| [None; 3]).collect(),
-            from_peers: BTreeMap::new(),
-            neighbours: BTreeSet::new(),
-            solved: Vec::new(),
-            reached: Vec::new(),
-            visit: 0,
-            bottlenecks: BinaryHeap::new(),
+            ..Self::default()
         }
     }
 
@@ -79,17 +73,17 @@ impl Network {
         self.flows[number as usize].stamp
     }
 
-    /// Bytes a nanosecond, of all of a flow's transfers together.
+    /// Returns the bytes a nanosecond of all of a flow's transfers together.
     pub fn total_rate(&self, number: u32) -> f64 {
         self.store.total_rate(&self.flows[number as usize])
     }
 
-    /// The flows that a full store holds back. The first is the next to end a transfer.
+    /// Returns the flows that a full store holds back. The first is the next to end a transfer.
     pub fn held(&self) -> impl Iterator<Item = u32> {
         self.store.held()
     }
 
-    /// When a flow needs an event. That of the first held flow changes all of them, so the rest need none.
+    /// Returns when a flow needs an event. Of the held flows, only the first to end needs one.
     pub fn next_event(&mut self, number: u32) -> Option<Time> {
         let flow = &mut self.flows[number as usize];
         if matches!(flow.store_share, StoreShare::Held { .. })
@@ -101,7 +95,7 @@ impl Network {
         flow.next_end()
     }
 
-    /// Starts a transfer, unless nothing limits it and so it takes no time.
+    /// Starts a transfer. Returns false if nothing limits the transfer, so that it takes no time.
     pub fn join(
         &mut self,
         now: Time,
@@ -128,7 +122,7 @@ impl Network {
         true
     }
 
-    /// The flows that carry any of this node's transfers. What it serves to a peer is the peer's.
+    /// Returns the flows with this node's transfers. What it serves to a peer belongs to the peer.
     pub fn flows_of(&self, node: NodeId) -> Vec<u32> {
         let flows =
             (0..).zip(&self.flows).filter(|(_, flow)| flow.node == node && flow.count() > 0);
@@ -147,7 +141,7 @@ impl Network {
     pub fn take(&mut self, now: Time, number: u32, until: Time, finished: &mut Vec<u32>) {
         let flow = &mut self.flows[number as usize];
         self.store.leave(number, flow);
-        // Asked before it is advanced, so that the answer is the one that set the event.
+        // The flow is not advanced first, so that its ends are those that set the event.
         flow.take(until, finished);
         if flow.count() == 0 && !finished.is_empty() {
             self.detach(number);
@@ -187,11 +181,8 @@ impl Network {
             let (link, place) = self.flows[number as usize].links[at];
             self.links[link].flows.swap_remove(place);
             if let Some(&moved) = self.links[link].flows.get(place) {
-                self.flows[moved as usize]
-                    .links
-                    .iter_mut()
-                    .filter(|(own, _)| *own == link)
-                    .for_each(|(_, own)| *own = place);
+                let links = self.flows[moved as usize].links.iter_mut();
+                links.filter(|(own, _)| *own == link).for_each(|(_, own)| *own = place);
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::explain::{Attempt, Detail, History, Interval, NodeVerdict, Verdict};
 use crate::results::Summary;
 use crate::words::{self, seconds};
 
-/// A list of more than `most` rows is cut short.
+/// Renders the history. A list of more than `most` rows is cut short.
 pub fn tell(history: &History, summary: &Summary, most: usize) -> Vec<String> {
     let History { sandbox, outcome, spent_s: spent, .. } = history;
     let reason = history.reason.map(|reason| format!(" ({})", reason.name())).unwrap_or_default();
@@ -31,10 +31,8 @@ pub fn tell(history: &History, summary: &Summary, most: usize) -> Vec<String> {
         ("stalled for its fork", spent.fork),
         ("stop", spent.stop),
     ];
-    let parts = parts
-        .iter()
-        .filter(|(_, spent)| *spent > 0.0)
-        .map(|(name, spent)| format!("{} {name}", seconds(*spent)));
+    let parts = parts.iter().filter(|(_, spent)| *spent > 0.0);
+    let parts: Vec<_> = parts.map(|(name, spent)| format!("{} {name}", seconds(*spent))).collect();
     let mut lines = vec![
         format!("{sandbox}: {outcome}{reason}{node}"),
         format!(
@@ -44,11 +42,7 @@ pub fn tell(history: &History, summary: &Summary, most: usize) -> Vec<String> {
             clock(history.arrival_s)
         ),
     ];
-    lines.extend(
-        Some(parts.collect::<Vec<_>>().join(", "))
-            .filter(|parts| !parts.is_empty())
-            .map(|parts| format!("Its time: {parts}.")),
-    );
+    lines.extend((!parts.is_empty()).then(|| format!("Its time: {}.", parts.join(", "))));
     lines.extend([String::new(), "Timeline".into()]);
     lines.extend(timeline(history, most));
     for attempt in &history.placements {
@@ -65,7 +59,7 @@ pub fn tell(history: &History, summary: &Summary, most: usize) -> Vec<String> {
     lines
 }
 
-/// What the placements that were shown do not say.
+/// Returns notes on the placement that the attempts which were shown do not cover.
 fn closing(history: &History) -> Vec<String> {
     if history.tries == 0 {
         let why = if history.node.is_some() {
@@ -90,7 +84,7 @@ fn closing(history: &History) -> Vec<String> {
     untold.into_iter().chain(spilled).collect()
 }
 
-/// A long life shows its start, the commands that lost the most time, and its end.
+/// Renders the timeline. A long one shows its start, the most delayed commands, and its end.
 fn timeline(history: &History, most: usize) -> Vec<String> {
     let all = &history.timeline;
     let lost = |at: &usize| match all[*at].detail {
@@ -105,12 +99,8 @@ fn timeline(history: &History, most: usize) -> Vec<String> {
     let mut rows = Vec::new();
     for (at, interval) in all.iter().enumerate() {
         if is_shown(at) {
-            rows.push(vec![
-                clock(interval.start_s),
-                interval.state.into(),
-                seconds(interval.length_s),
-                detail(history, interval),
-            ]);
+            let (start, length) = (clock(interval.start_s), seconds(interval.length_s));
+            rows.push(vec![start, interval.state.into(), length, detail(history, interval)]);
         } else if is_shown(at - 1) {
             rows.push(vec!["…".into()]);
         }
@@ -126,21 +116,13 @@ fn detail(history: &History, interval: &Interval) -> String {
             let lost = lost_s
                 .filter(|lost| *lost > 0.0)
                 .map(|lost| format!("; {} of it lost to other sandboxes", seconds(lost)));
-            format!(
-                "{}CPU {}, lock {}, wait {}{}",
-                if image_s > 0.0 { format!("image {}, ", seconds(image_s)) } else { String::new() },
-                seconds(cpu_s),
-                seconds(lock_s),
-                seconds(wait_s),
-                lost.unwrap_or_default()
-            )
+            let [image, cpu, lock, wait] = [image_s, cpu_s, lock_s, wait_s].map(seconds);
+            let image = if image_s > 0.0 { format!("image {image}, ") } else { String::new() };
+            format!("{image}CPU {cpu}, lock {lock}, wait {wait}{}", lost.unwrap_or_default())
         }
         Some(Detail::Command { number, alone_s, finished }) => {
-            format!(
-                "number {number}, which takes {} alone{}",
-                seconds(alone_s),
-                if finished { "" } else { "; abandoned" }
-            )
+            let abandoned = if finished { "" } else { "; abandoned" };
+            format!("number {number}, which takes {} alone{abandoned}", seconds(alone_s))
         }
         None => history
             .queued_behind
@@ -176,18 +158,11 @@ fn placement(attempt: &Attempt, most: usize) -> Vec<String> {
             alike.len().min(3)
         };
         rows.extend(alike[..shown].iter().map(|node| {
-            let [believed, truth] =
-                [Some(node.believed).filter(|_| node.verdict != Verdict::Lost), node.truth].map(
-                    |held| {
-                        held.map_or("–".into(), |held| {
-                            format!(
-                                "{} ({})",
-                                words::percent(held.load),
-                                words::count(held.sandboxes)
-                            )
-                        })
-                    },
-                );
+            let believed = Some(node.believed).filter(|_| node.verdict != Verdict::Lost);
+            let [believed, truth] = [believed, node.truth].map(|held| {
+                let Some(held) = held else { return "–".into() };
+                format!("{} ({})", words::percent(held.load), words::count(held.sandboxes))
+            });
             vec![node.node.clone(), believed, truth, node.verdict.words().into()]
         }));
         rest.extend(

@@ -15,10 +15,11 @@ impl<S: Default> Model<S> {
     pub(crate) fn close_pools_if_unused(&mut self, cx: &mut Context<'_, impl World>) {
         if self.sandboxes.has_only_members() && self.take_deferred(Deferred::ONLY_MEMBERS) {
             self.pools.set_open(false);
-            for id in self.sandboxes.select(|_, _| true) {
+            for id in self.sandboxes.select(|_| true) {
                 self.destroy(id, Outcome::Completed, cx);
             }
-            self.deferred -= Deferred::TEND_POOLS | Deferred::DRAIN_QUEUE | Deferred::ONLY_MEMBERS;
+            self.deferred -=
+                Deferred::RECONCILE_POOLS | Deferred::DRAIN_QUEUE | Deferred::ONLY_MEMBERS;
         }
     }
 
@@ -28,10 +29,13 @@ impl<S: Default> Model<S> {
         }
         self.pools.release(pool);
         self.deferred |= Deferred::DRAIN_QUEUE;
+        if self.pools.is_open(pool) {
+            self.deferred |= Deferred::RECONCILE_POOLS;
+        }
         Ok(self.done())
     }
 
-    /// Something lacks room, so the pools that are asked for nothing more give theirs up.
+    /// Closes the released pools and stops their idle members, to make room for other work.
     pub(super) fn evict_released_members(&mut self, cx: &mut Context<'_, impl World>) {
         for member in self.pools.close_released() {
             if self.state(member) == State::Ready {
@@ -49,7 +53,7 @@ impl<S: Default> Model<S> {
     ) -> bool {
         let is_idle = |member| self.sandboxes.state(member) == State::Ready;
         let Some(member) = self.pools.lease(pool, id, is_idle) else { return false };
-        self.deferred |= Deferred::TEND_POOLS;
+        self.deferred |= Deferred::RECONCILE_POOLS;
         self.sandboxes.lease(id, member);
         self.sandboxes.transition(member, State::Lent, cx);
         self.storage.share_image(member, id);
@@ -97,7 +101,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// A member has begun to stop. If it failed, so does any request that has it.
+    /// Fails the request that has leased a member, if that member is stopping because it failed.
     pub(super) fn fail_borrower(
         &mut self,
         member: SandboxId,
@@ -118,29 +122,34 @@ impl<S: Default> Model<S> {
                 life.reached(State::Ready).is_none() || *reason == Reason::OutOfMemory
             };
             self.pools.member_ended(pool, life.outcome.reason().filter(has_failed), now);
-            self.deferred |= Deferred::TEND_POOLS;
+            self.deferred |= Deferred::RECONCILE_POOLS;
         } else if self.template(id).pool.is_some() && self.state(id).is_alive() {
             self.pools.give_back(id);
-            self.deferred |= Deferred::TEND_POOLS;
+            self.deferred |= Deferred::RECONCILE_POOLS;
         }
         self.deferred |= Deferred::ONLY_MEMBERS;
     }
 
     /// Resets the members that were given back, and boots those that are lacking.
-    pub(super) fn tend_pools(&mut self, cx: &mut Context<'_, impl World>) {
+    pub(super) fn reconcile_pools(&mut self, cx: &mut Context<'_, impl World>) {
+        // A sandbox that is rejected or spills to the cloud cannot wait for members to stop, so the
+        // room must be free before it arrives.
+        if !self.scheduler.queues_when_full() || self.autoscaler.is_some() {
+            self.evict_released_members(cx);
+        }
         for id in self.pools.take_returned() {
-            let pool =
-                (self.state(id) == State::Lent).then(|| self.sandboxes.pool_of(id)).flatten();
-            match pool.map(|pool| self.pools.rules(pool).uses) {
-                None => {}
-                Some(Some(uses)) if self.sandboxes.uses(id) >= uses => {
-                    self.terminate(id, Outcome::Completed, cx);
-                }
-                Some(_) => {
-                    self.sandboxes.transition(id, State::Resetting, cx);
-                    self.sandboxes.set_idle_since(id, cx.now);
-                    self.start(id, OpId::Control(id), Task::Reset, cx);
-                }
+            let Some(pool) = self.sandboxes.pool_of(id).filter(|_| self.state(id) == State::Lent)
+            else {
+                continue;
+            };
+            let is_used_up =
+                self.pools.rules(pool).uses.is_some_and(|most| self.sandboxes.uses(id) >= most);
+            if is_used_up || !self.pools.is_open(pool) {
+                self.terminate(id, Outcome::Completed, cx);
+            } else {
+                self.sandboxes.transition(id, State::Resetting, cx);
+                self.sandboxes.set_idle_since(id, cx.now);
+                self.start(id, OpId::Control(id), Task::Reset, cx);
             }
         }
         for pool in self.pools.take_unchecked() {
@@ -150,7 +159,7 @@ impl<S: Default> Model<S> {
         }
     }
 
-    fn occupancy(&self, pool: PoolId) -> Occupancy {
+    pub(super) fn occupancy(&self, pool: PoolId) -> Occupancy {
         use State::*;
         let waiting = self.scheduler.queue().len(self.scheduler.queue().line_for(pool));
         Occupancy {
