@@ -70,6 +70,12 @@ pub fn parse_as(text: &str, source: &Arc<Source>) -> Result<Table, Error> {
             return not_utf8(place);
         }
         let error = Error::input(format!("this is not valid TOML: {}", error.message()));
+        if let Some(space) = place.text.chars().find(|c| c.is_whitespace() && !c.is_ascii()) {
+            let code = u32::from(space);
+            return error
+                .help(format!("replace the special space U+{code:04X} with a plain one"))
+                .at(place);
+        }
         let (key, value) = place.text.split_once('=').unwrap_or_default();
         let value = value.split('#').next().unwrap_or_default().trim();
         let is_in_the_value = place.column > Some(key.chars().count());

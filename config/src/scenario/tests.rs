@@ -37,6 +37,7 @@ fn the_manual_lists_the_declared_keys() {
 fn an_error_names_the_innermost_key_and_its_column() {
     let faults = [
         ("nodes.n.core = 1", "unknown key `core` in [nodes.n]", "3:9", "did you mean `cores`"),
+        ("seed =\u{a0}2", "this is not valid TOML", "3:7", "special space U+00A0"),
         ("nodes.cores = 1", "`nodes.cores` must be a table", "3:7", "[nodes.NAME]"),
         ("nodes.''.cores = 1", "`nodes.\"\"` needs a name", "3:7", ""),
         ("layers.a = {}", "`layers.a` needs `size`", "3:8", ""),
