@@ -13,7 +13,7 @@ use crate::results::Results;
 use crate::scenario::Scenario;
 use crate::simulate::Simulate;
 use crate::study::{Diagnosis, Runner};
-use crate::twin::costs::{self, Costs};
+use crate::twin::costs;
 use crate::twin::hosting::Hosting;
 use crate::twin::inventory::Inventory;
 use crate::twin::reading;
@@ -36,7 +36,7 @@ impl RunRequest<'_> {
         let Self { scenario, wanted, .. } = *self;
         let meter = Meter::start(scenario);
         let folder = self.open(wanted.names())?;
-        let records = Records::open(&scenario.model, wanted, Costs::new(), &folder)?;
+        let records = Records::open(&scenario.model, wanted, folder::Costs::new(), &folder)?;
         let checker = self.verify.then(|| Checker::new(&scenario.model));
         // The plain run gets a loop of its own, in which the other observers cost nothing.
         let (mut results, watchers) = if records.is_none() && checker.is_none() {
@@ -134,7 +134,8 @@ impl RunRequest<'_> {
         tell("note", &records.map_or(Ok(Vec::new()), |records| records.close(&folder))?);
         checker.map(|checker| crate::simulate::verdict(self.scenario, checker)).transpose()?;
         folder.write(folder::SUMMARY, &results.summary.to_json())?;
-        folder.write(folder::TIMELINE, &results.timeline.to_csv(results.summary.real.is_none()))?;
+        let with_cpu = results.summary.real.is_none();
+        folder.stream(folder::TIMELINE, |out| results.timeline.write_csv(with_cpu, out))?;
         folder.write(folder::REPORT, &report::run(self.name, self.scenario, &results))?;
         folder.commit()?;
         Ok(results)

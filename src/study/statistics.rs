@@ -6,9 +6,11 @@ use std::f64::consts::FRAC_PI_2;
 
 use serde::Serialize;
 
+use crate::results::{Figure, Unit};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
-    /// At least one.
+    /// The number of values, which is at least one.
     pub count: usize,
     pub mean: f64,
     /// The standard error of the mean. It is 0, and means nothing, with a count of one.
@@ -26,7 +28,7 @@ pub struct Interval {
 }
 
 impl Estimate {
-    /// By Welford's method, so equal values give exactly that mean and no error.
+    /// Uses Welford's method, so equal values give exactly that mean and no error.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let (mut count, mut mean, mut squares) = (0, 0.0, 0.0);
         for value in values {
@@ -46,19 +48,19 @@ impl Estimate {
 }
 
 impl Interval {
-    /// No figure is negative, and no share is above 1.
+    /// Returns the 95% interval of a figure, which is cut off at 0, and at 1 for a share.
     pub fn of(estimate: Option<Estimate>, figure: &str) -> Self {
         let Some(estimate @ Estimate { count, mean, .. }) = estimate else {
             return Self::default();
         };
-        let most = if figure.ends_with("_share") { 1.0 } else { f64::INFINITY };
+        let most = if Figure::named(figure).unit == Unit::Share { 1.0 } else { f64::INFINITY };
         let end = |side: f64| {
             (count > 1).then(|| (mean + side * estimate.margin(0.025)).clamp(0.0, most))
         };
         Self { mean: Some(mean), low: end(-1.0), high: end(1.0), seeds: count }
     }
 
-    /// `1.2 s ± 30 ms`.
+    /// Writes the mean with its margin, such as `1.2 s ± 30 ms`.
     pub fn words(self, figure: &str) -> String {
         let Some(mean) = self.mean else { return "–".into() };
         let margin =

@@ -1,18 +1,14 @@
 //! What each shell command of a real run was measured to cost.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use sandtable_model::ids::Label;
 use sandtable_real::journal::{Finished, Operation, Record};
 use sandtable_real::protocol::ShellResult;
 
 use super::reading;
 use crate::error::Error;
+use crate::folder::Costs;
 use crate::scenario::Scenario;
-
-/// The result of each shell command, by its sandbox and step.
-pub type Costs = HashMap<(Label, u32), ShellResult>;
 
 /// Reads the costs in a separate pass over the journal, because an abandoned command reports its
 /// cost only after the model has ended it.

@@ -12,7 +12,7 @@ pub use writing::{JUNIT_SIGNATURE, MARKDOWN_SIGNATURE};
 
 use super::{Runner, Standing};
 use crate::error::Error;
-use crate::results::Summary;
+use crate::results::{Figure, Summary, Unit};
 use crate::scenario::Scenario;
 use crate::words;
 use baseline::{Figures, by_figure};
@@ -21,9 +21,9 @@ use work::Work;
 
 pub struct Question<'a> {
     pub scenario: &'a Scenario,
-    /// What to hold it against, and what to call that.
+    /// What to compare the scenario with, and its name in messages.
     pub reference: Option<(Reference, String)>,
-    /// Without it, as many as the figures' scatter calls for.
+    /// If this is not set, the check uses as many seeds as the figures' scatter calls for.
     pub seeds: Option<usize>,
     /// The share of single runs that must meet the goals.
     pub share_of_runs: f64,
@@ -57,7 +57,7 @@ pub struct Check {
 
 const FEWEST_SEEDS: usize = 8;
 const MOST_SEEDS: usize = 128;
-/// If these rose, latencies are of other sandboxes than before.
+/// If one of these rose, the latencies cover other sandboxes than before.
 const LOSSES: [&str; 2] = ["sandboxes.never_ready_share", "sandboxes.not_completed_share"];
 
 impl Question<'_> {
@@ -126,7 +126,7 @@ impl Question<'_> {
             format: super::FORMAT,
             study: "check",
             passed: goals.iter().all(|goal| goal.met)
-                && changes.iter().all(|c| c.verdict != Verdict::Regressed),
+                && !changes.iter().any(|change| change.verdict.fails()),
             seed: scenario.model.seed,
             seeds: compared.unwrap_or(runs.len()),
             against: self.reference.as_ref().map(|(_, name)| name.clone()),
@@ -140,7 +140,7 @@ impl Question<'_> {
         })
     }
 
-    /// The numbers of seeds to try in turn, unless there is nothing to test or it cannot be tested.
+    /// Returns the numbers of seeds to try in turn, or an error if nothing can be tested.
     fn ladder(&self) -> Result<Vec<usize>, Error> {
         let compares = self.reference.is_some() || self.saves;
         if !compares && self.scenario.goals.is_empty() {
@@ -186,7 +186,7 @@ impl Question<'_> {
         }
     }
 
-    /// How the work differs from the reference's, and warnings if the pairs do not meet the same.
+    /// Says how the work differs from the reference's, and warns if paired runs do not share it.
     fn differences(&self) -> (Vec<String>, Vec<String>) {
         let (work, seed, name) = match &self.reference {
             Some((Reference::Saved(saved), name)) => (saved.work.clone(), saved.seed, name),
@@ -220,8 +220,7 @@ fn judge(test: Test, figure: &str, before: &Figures, after: &Figures) -> Option<
 
 /// A latency cannot get better by losing the sandboxes that were slow.
 fn discount_latencies(changes: &mut [Change], loss: &Change) -> Option<String> {
-    let is_latency =
-        |change: &Change| crate::results::Unit::of(&change.figure) == crate::results::Unit::Seconds;
+    let is_latency = |change: &Change| Figure::named(&change.figure).unit == Unit::Seconds;
     for change in
         changes.iter_mut().filter(|change| is_latency(change) && change.verdict == Verdict::Better)
     {

@@ -11,22 +11,19 @@ pub const MARKDOWN_SIGNATURE: &str = "### Sandtable: ";
 pub const JUNIT_SIGNATURE: &str = "<testsuites name=\"Sandtable\"";
 
 impl Check {
-    /// What failed, in a phrase.
+    /// Says what failed, in a phrase.
     pub fn failures(&self) -> String {
         let missed = self
             .goals
             .iter()
             .filter(|goal| !goal.met)
             .map(|goal| format!("the goal on {} is missed", goal.goal.figure));
-        let regressed: Vec<_> = self
-            .changes
-            .iter()
-            .filter(|c| c.verdict == Verdict::Regressed)
-            .map(|c| c.figure.as_str())
-            .collect();
-        let regressed =
-            (!regressed.is_empty()).then(|| format!("{} regressed", regressed.join(", ")));
-        missed.chain(regressed).collect::<Vec<_>>().join("; ")
+        let moved = [Verdict::Regressed, Verdict::Changed].into_iter().filter_map(|verdict| {
+            let changes = self.changes.iter().filter(|change| change.verdict == verdict);
+            let figures: Vec<_> = changes.map(|change| change.figure.as_str()).collect();
+            (!figures.is_empty()).then(|| format!("{} {}", figures.join(", "), verdict.words()))
+        });
+        missed.chain(moved).collect::<Vec<_>>().join("; ")
     }
 
     pub fn to_markdown(&self, name: &str) -> String {
@@ -67,11 +64,8 @@ impl Check {
             let row = |change: &Change| {
                 let [before, after, by, interval] = change.cells();
                 let verdict = change.verdict.words();
-                let verdict = if change.verdict == Verdict::Regressed {
-                    format!("**{verdict}**")
-                } else {
-                    verdict.into()
-                };
+                let verdict =
+                    if change.verdict.fails() { format!("**{verdict}**") } else { verdict.into() };
                 [verdict, code(&change.figure), before, after, by, interval]
             };
             let tolerance = words::percent(self.tolerance);
@@ -91,7 +85,7 @@ impl Check {
         parts.join("\n\n") + "\n"
     }
 
-    /// A test case for each goal and each figure.
+    /// Writes JUnit XML, with a test case for each goal and each figure.
     pub fn to_junit(&self, name: &str) -> String {
         let goals = self.goals.iter().map(|goal| {
             let (met, seeds, asks) = (goal.seeds_met, goal.value.seeds, goal.goal.asks());
@@ -101,7 +95,7 @@ impl Check {
         let changes = self.changes.iter().map(|change| {
             let [before, after, by, _] = change.cells();
             let element = match change.verdict {
-                Verdict::Regressed => Some("failure"),
+                verdict if verdict.fails() => Some("failure"),
                 Verdict::Absent => Some("skipped"),
                 _ => None,
             };
@@ -142,7 +136,7 @@ impl Check {
 }
 
 impl Change {
-    /// Before, after, the change and its interval.
+    /// Returns the cells for the old value, the new value, the change and its interval.
     fn cells(&self) -> [String; 4] {
         let value = |value: Option<f64>| {
             value
@@ -166,11 +160,12 @@ impl Change {
 
 impl Verdict {
     fn words(self) -> &'static str {
-        ["ok", "better", "not comparable", "too noisy", "regressed", "absent"][self as usize]
+        ["ok", "better", "not comparable", "too noisy", "regressed", "changed", "absent"]
+            [self as usize]
     }
 }
 
-/// Padded, so that it reads in a terminal too. Figures stand to the right.
+/// Writes a Markdown table, padded so that it reads in a terminal too. Figures align right.
 fn table(head: [&str; 6], rows: impl Iterator<Item = [String; 6]>) -> String {
     let rows: Vec<_> = [head.map(String::from)].into_iter().chain(rows).collect();
     let width =
@@ -199,12 +194,12 @@ fn table(head: [&str; 6], rows: impl Iterator<Item = [String; 6]>) -> String {
     lines.join("\n")
 }
 
-/// A code span, which nothing in `text` can end, and which cannot split a table's cell.
+/// Writes a code span, which nothing in `text` can end, and which cannot split a table's cell.
 fn code(text: &str) -> String {
     format!("`{}`", printable(text, 200).replace('`', "'").replace('|', "¦"))
 }
 
-/// Plain text. An underscore within a word means nothing to Markdown, and stays readable.
+/// Writes text that Markdown leaves alone. An underscore within a word needs no escape.
 fn prose(text: &str) -> String {
     let words = printable(text, 1000);
     let is_plain = |word: &str| {

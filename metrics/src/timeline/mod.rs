@@ -1,14 +1,16 @@
 //! The run over time, in at most 1,200 rows however long it is: when they are used up, neighbours
 //! merge and the rows grow wider.
 
-use std::fmt::Write;
+mod columns;
 
 use sandtable_model::facts::NodeGauge;
 use sandtable_model::lifecycle::State;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 use strum::VariantArray;
 
-use super::Traffic;
+use crate::resources::Traffic;
+#[cfg(test)]
+pub(crate) use columns::COLUMNS;
 
 #[derive(Clone, Debug)]
 pub struct Timeline {
@@ -17,7 +19,7 @@ pub struct Timeline {
     pub rows: Vec<Row>,
 }
 
-/// One stretch of the run.
+/// One interval of the run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Row {
     pub start: Time,
@@ -41,7 +43,7 @@ pub struct Row {
     pub time_to_ready_max: f64,
     /// The lowest, the median and the highest load of any node at the row's end.
     pub loads: [f64; 3],
-    /// By [`Traffic`], counted as each transfer ends.
+    /// The bytes of the transfers that ended in the row, indexed by [`Traffic`].
     pub moved: [Bytes; Traffic::COUNT],
 }
 
@@ -54,7 +56,8 @@ impl Default for Areas {
     }
 }
 
-/// Something that has a value at every instant. The first are the sandboxes in each state.
+/// A quantity that has a value at every instant. Its number indexes an array that holds the
+/// sandboxes in each [`State`], then these levels, then each [`NodeGauge`], then each [`Population`].
 #[derive(Clone, Copy)]
 pub(super) enum Level {
     ReservedCpu = State::Ended as isize + 1,
@@ -63,11 +66,11 @@ pub(super) enum Level {
     RunnableThreads,
 }
 const LEVELS: usize =
-    Level::RunnableThreads as usize + 1 + NodeGauge::COUNT + Census::VARIANTS.len();
+    Level::RunnableThreads as usize + 1 + NodeGauge::COUNT + Population::VARIANTS.len();
 
-/// What else there is a number of.
+/// A set of pool members, trainers or nodes whose size the timeline follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
-pub enum Census {
+pub enum Population {
     MembersBooting,
     MembersIdle,
     MembersLent,
@@ -81,14 +84,14 @@ pub enum Census {
     NodesRented,
 }
 
-impl Census {
+impl Population {
     pub(super) fn level(self) -> usize {
         LEVELS - Self::VARIANTS.len() + self as usize
     }
 }
 
 impl Level {
-    /// The stocks follow the others.
+    /// Returns the index of a gauge among the levels.
     #[inline]
     pub fn of(gauge: NodeGauge) -> usize {
         Self::RunnableThreads as usize + 1 + gauge as usize
@@ -96,7 +99,7 @@ impl Level {
 }
 
 /// Keeps the timeline while the run goes on.
-pub(super) struct Chronicle {
+pub(super) struct TimelineRecorder {
     done: Timeline,
     /// The row under way, which ends at `end`.
     pub row: Row,
@@ -109,11 +112,11 @@ pub(super) struct Chronicle {
 }
 
 const MOST_ROWS: usize = 1200;
-/// From 1 ms through 1 s, 1 min and 1 h to a day. After that the width doubles.
+/// The factors by which rows widen, from 1 ms through 1 s, 1 min and 1 h to a day. Then they double.
 const WIDENINGS: [usize; 18] = [2, 5, 2, 5, 2, 5, 2, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2];
 
 impl Row {
-    /// The mean number of sandboxes in `state`.
+    /// Returns the mean number of sandboxes in `state`.
     pub fn sandboxes(&self, state: State) -> f64 {
         self.mean(state as usize)
     }
@@ -130,18 +133,23 @@ impl Row {
         self.mean(Level::BusyCores as usize)
     }
 
-    /// More than `busy_cores` where some node has more threads than cores.
+    /// Returns the mean number of runnable threads, which exceeds `busy_cores` if cores run short.
     pub fn runnable_threads(&self) -> f64 {
         self.mean(Level::RunnableThreads as usize)
     }
 
-    /// The mean over the whole cluster.
+    /// Returns the mean of a gauge over the row, summed over all nodes.
     pub fn gauge(&self, gauge: NodeGauge) -> f64 {
         self.mean(Level::of(gauge))
     }
 
-    pub fn census(&self, census: Census) -> f64 {
-        self.mean(census.level())
+    pub fn population(&self, population: Population) -> f64 {
+        self.mean(population.level())
+    }
+
+    /// Returns the bytes of the transfers of this kind that ended in the row.
+    pub fn bytes(&self, traffic: Traffic) -> f64 {
+        self.moved[traffic as usize].0 as f64
     }
 
     pub fn time_to_ready_mean(&self) -> Option<f64> {
@@ -182,83 +190,18 @@ impl Row {
 }
 
 impl Timeline {
-    pub const HEADER: &str = "time_s,length_s,queued,awaiting_slot,creating,ready,running,stopping,\
-        arrivals,creates,lost,commands,time_to_ready_mean_s,time_to_ready_max_s,reserved_cores,\
-        reserved_bytes,busy_cores,runnable_threads,load_min,load_median,load_max,format";
-    /// After `format`, so that no column of an earlier release has moved.
-    const MORE: &str = "in_use_bytes,freed_bytes,guest_cache_bytes,host_cache_bytes,cached_bytes,\
-        awaiting_storage,best_effort_cores,crowded_cores,fetched_bytes,peer_bytes,unpacked_bytes,\
-        own_written_bytes,uploaded_bytes,evicted_bytes,not_kept_bytes,reclaimed_bytes,\
-        swapped_bytes,copied_bytes,paused,forking,retries,unwanted,members_booting,members_idle,\
-        members_lent,members_resetting,trainers_waiting,trainers_training,trainers_preempted,\
-        nodes_down,nodes_drained,nodes_cut_off,nodes_rented";
-
-    /// Whether some node ever had more runnable threads than cores.
+    /// Returns whether some node ever had more runnable threads than cores.
     pub fn cores_ran_short(&self) -> bool {
         self.rows.iter().any(|row| row.runnable_threads() > row.busy_cores())
     }
 
-    /// Whether there was ever any.
+    /// Returns whether a gauge was ever above zero.
     pub fn has(&self, gauge: NodeGauge) -> bool {
         self.rows.iter().any(|row| row.gauge(gauge) > 0.0)
     }
-
-    /// A real world does not tell of its cores, so `with_cpu` leaves their columns empty.
-    pub fn to_csv(&self, with_cpu: bool) -> String {
-        use State::*;
-        let mut out = format!("{},{}\n", Self::HEADER, Self::MORE);
-        for row in &self.rows {
-            let cells = ([row.start.seconds(), row.length.seconds()].into_iter())
-                .chain(
-                    [Queued, Admitted, Creating, Ready, Running, Stopping]
-                        .map(|s| row.sandboxes(s)),
-                )
-                .chain(
-                    [row.arrivals, row.creates, row.lost, row.commands].map(|count| count as f64),
-                )
-                .map(Some)
-                .chain([
-                    row.time_to_ready_mean(),
-                    (row.creates > 0).then_some(row.time_to_ready_max),
-                ])
-                .chain([row.reserved_cores(), row.reserved_bytes().round()].map(Some))
-                .chain([row.busy_cores(), row.runnable_threads()].map(|n| with_cpu.then_some(n)))
-                .chain(row.loads.map(Some))
-                .chain([Some(1.0)])
-                .chain(
-                    NodeGauge::RESIDENT
-                        .into_iter()
-                        .chain([NodeGauge::Cached])
-                        .map(|gauge| Some(row.gauge(gauge).round())),
-                )
-                .chain([Some(row.gauge(NodeGauge::Waiting))])
-                .chain(
-                    [row.gauge(NodeGauge::BestEffort), row.gauge(NodeGauge::Crowded) / 1e6]
-                        .map(|n| with_cpu.then_some(n)),
-                )
-                .chain(row.moved.map(|bytes| Some(bytes.0 as f64)))
-                .chain(
-                    [
-                        row.sandboxes(Paused),
-                        row.sandboxes(Forking),
-                        row.retries as f64,
-                        row.unwanted as f64,
-                    ]
-                    .map(Some),
-                )
-                .chain(Census::VARIANTS.iter().map(|&census| Some(row.census(census))));
-            for cell in cells {
-                let text = cell.map(|value| format!("{value:.6}")).unwrap_or_default();
-                let _ = write!(out, "{},", text.trim_end_matches('0').trim_end_matches('.'));
-            }
-            out.pop();
-            out.push('\n');
-        }
-        out
-    }
 }
 
-/// Converting 128 bits is a call, which would be a fifth of a short run.
+/// Converts through 64 bits where it can. Converting 128 bits would take a fifth of a short run.
 fn float(area: i128) -> f64 {
     #[cold]
     #[inline(never)]
@@ -268,7 +211,7 @@ fn float(area: i128) -> f64 {
     i64::try_from(area).map_or_else(|_| wide(area), |area| area as f64)
 }
 
-impl Chronicle {
+impl TimelineRecorder {
     pub fn new() -> Self {
         Self {
             done: Timeline { width: Span::MILLISECOND, rows: Vec::with_capacity(MOST_ROWS) },
@@ -280,7 +223,7 @@ impl Chronicle {
         }
     }
 
-    /// `level` is a [`State`] or a [`Level`], and `now` lies in the row under way.
+    /// Changes the level with this index. `now` must lie in the row under way.
     #[inline(always)]
     pub fn change(&mut self, now: Time, level: usize, by: i128) {
         self.levels[level] += by;
@@ -291,14 +234,15 @@ impl Chronicle {
         self.levels[state as usize] as u64
     }
 
-    /// A level's integral up to `time`, in its unit times seconds. It must not have changed since.
+    /// Returns a level's integral up to `time`, in unit-seconds. The level must not have changed
+    /// since.
     pub fn integral(&self, level: Level, time: Time) -> f64 {
         let (level, offset) = (level as usize, i128::from(time.0) - i128::from(self.row.start.0));
         let closed: f64 = self.done.rows.iter().map(|row| row.areas.0[level]).sum();
         (closed + float(self.levels[level] * offset - self.moments[level])) / 1e9
     }
 
-    /// How many sandboxes have been asked for. Each is in one state.
+    /// Returns how many sandboxes have been requested, which is the sum over all states.
     pub fn requested(&self) -> u64 {
         self.levels[..=State::Ended as usize].iter().sum::<i128>() as u64
     }
@@ -358,12 +302,12 @@ mod tests {
 
     #[test]
     fn widening_the_rows_keeps_every_integral() {
-        let (mut chronicle, second) = (Chronicle::new(), Span::SECOND.0);
+        let (mut timeline, second) = (TimelineRecorder::new(), Span::SECOND.0);
         for (at, by) in [(second / 4, 3), (100 * second, -1), (86_400 * second, -2)] {
-            chronicle.advance(Time(at), [0.0; 3]);
-            chronicle.change(Time(at), State::Ready as usize, by);
+            timeline.advance(Time(at), [0.0; 3]);
+            timeline.change(Time(at), State::Ready as usize, by);
         }
-        let timeline = chronicle.finish(Time(86_400 * second), [0.0; 3]);
+        let timeline = timeline.finish(Time(86_400 * second), [0.0; 3]);
         assert_eq!((timeline.width, timeline.rows.len()), (Span(120 * second), 720));
         let seconds = |row: &Row| row.sandboxes(State::Ready) * row.length.seconds();
         assert_eq!(seconds(&timeline.rows[0]), 3.0 * 99.75 + 2.0 * 20.0);
