@@ -47,7 +47,7 @@ crate::keys! {
         /// The network carries this in each direction.
         #[schemars(extend("x-ideal" = "The network has no limit on the nodes of", "x-storage" = true))]
         network: Option<Bandwidth> => "",
-        /// The disk writes this fast.
+        /// The disk writes, and reads a swap back, this fast in all.
         #[schemars(extend("x-ideal" = "The disk has no limit on the nodes of", "x-storage" = true))]
         disk: Option<Bandwidth> => "",
         /// A node has this much room for layers.

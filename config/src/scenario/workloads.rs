@@ -68,7 +68,7 @@ crate::keys! {
         pack: Option<String> => "",
         /// It really touches this much memory.
         resident: Drawn<DataSize> = 0,
-        /// It rewrites this much of a snapshot's shared memory.
+        /// It rewrites this much of a snapshot's shared memory. The default is measured, on one CPython guest.
         // Measured: the most that a CPython guest on Firecracker rewrote, after a full collection.
         rewrites: Share = "20%",
         /// Resident memory grows by this over its commands.
