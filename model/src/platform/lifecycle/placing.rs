@@ -262,9 +262,9 @@ impl<S: Default> Model<S> {
             matches!(self.nodes.health(node), Health::Up | Health::Starting | Health::Unrented)
         };
         let has_cloud = || self.autoscaler.iter().flat_map(|it| it.nodes()).any(is_usable);
-        !self.scheduler.could_now_hold(self.demand(id), self.avoided_node(id))
-            && !(self.may_spill(id) && has_cloud())
-            && (self.scheduler.has_nodes_in_service() || has_cloud())
+        let could_fit = self.scheduler.could_now_hold(self.demand(id), self.avoided_node(id))
+            || self.may_spill(id) && has_cloud();
+        !could_fit && (self.scheduler.has_nodes_in_service() || has_cloud())
     }
 
     #[inline]
