@@ -132,8 +132,9 @@ impl<S: Default> Model<S> {
 
     /// Resets the members that were given back, and boots those that are lacking.
     pub(super) fn reconcile_pools(&mut self, cx: &mut Context<'_, impl World>) {
-        // A sandbox that may not queue cannot wait for members to stop, so they make way in advance.
-        if !self.scheduler.queues_when_full() {
+        // A sandbox that is rejected or spills to the cloud cannot wait for members to stop, so the
+        // room must be free before it arrives.
+        if !self.scheduler.queues_when_full() || self.autoscaler.is_some() {
             self.evict_released_members(cx);
         }
         for id in self.pools.take_returned() {
