@@ -1,6 +1,6 @@
 //! Turns the bytes of a user's file into text.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -10,11 +10,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// Each invalid sequence becomes [`char::REPLACEMENT_CHARACTER`], so the caller must refuse a name
 /// or a value that holds that character.
 pub fn decode(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new()
+    let decoder = DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding_rs::UTF_8))
         .bom_override(true)
         .strip_bom(true)
-        .build(bytes)
+        .build(bytes);
+    // At the end of its input, the decoder cuts a character short if it is read in very small pieces.
+    BufReader::new(decoder)
 }
 
 #[cfg(test)]
@@ -35,5 +37,9 @@ mod tests {
     #[test]
     fn an_invalid_byte_becomes_the_replacement_character() {
         assert_eq!(text(b"caf\xe9 au lait"), "caf\u{fffd} au lait");
+        for length in 0..100 {
+            let cut_off = [&b"a".repeat(length)[..], b"\xc2"].concat();
+            assert_eq!(text(&cut_off), "a".repeat(length) + "\u{fffd}");
+        }
     }
 }

@@ -229,7 +229,7 @@ impl Loaded {
             ("workload", (self.parts.len() > 1).then(|| text(workload))),
             ("format", format.map(|format| text(format.name()))),
             ("columns", (!columns.is_empty()).then(|| entry(Value::Table(columns)))),
-            ("dates", dates.map(|order| text(order.name()))),
+            ("dates", dates.map(|order| text(order.into()))),
             ("skip_bad_rows", skip_bad_rows.then(|| entry(Value::Flag(true)))),
             ("open_ends", open_ends.then(|| entry(Value::Flag(true)))),
         ];

@@ -1,5 +1,7 @@
 //! What a user may say about a trace, where its content does not.
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use crate::error::Error;
 
 /// How to read a trace. The default works everything out from the file, and stops at a bad row.
@@ -28,19 +30,22 @@ pub enum Purpose {
 }
 
 /// A kind of trace file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Format {
     /// One row per sandbox.
     List,
     /// One row per create, command or stop.
     Operations,
+    /// One row per command.
+    Commands,
     /// The Azure Functions invocation trace of 2021.
     AzureFunctions,
     /// The pod list of Alibaba's OpenB cluster.
     AlibabaPods,
-    /// One row per command.
-    Commands,
+
     /// The table of Azure's virtual machines, of 2017 or 2019.
+    #[strum(serialize = "azure-vm")]
     AzureVms,
     /// The Standard Workload Format of the Parallel Workloads Archive.
     Swf,
@@ -48,6 +53,7 @@ pub enum Format {
     Sacct,
     /// The results of Harbor's trials.
     Harbor,
+    #[strum(serialize = "openhands")]
     OpenHands,
     SweAgent,
     /// The Agent Trajectory Interchange Format.
@@ -55,75 +61,33 @@ pub enum Format {
 }
 
 /// How to read a date such as `03/04/2026`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum DateOrder {
     DayFirst,
     MonthFirst,
 }
 
 impl Format {
-    pub const ALL: [Self; 12] = [
-        Self::List,
-        Self::Operations,
-        Self::Commands,
-        Self::AzureFunctions,
-        Self::AzureVms,
-        Self::AlibabaPods,
-        Self::Swf,
-        Self::Sacct,
-        Self::Harbor,
-        Self::OpenHands,
-        Self::SweAgent,
-        Self::Atif,
-    ];
-
-    /// As `--format` spells it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::List => "list",
-            Self::Operations => "operations",
-            Self::AzureFunctions => "azure-functions",
-            Self::AlibabaPods => "alibaba-pods",
-            Self::Commands => "commands",
-            Self::AzureVms => "azure-vm",
-            Self::Swf => "swf",
-            Self::Sacct => "sacct",
-            Self::Harbor => "harbor",
-            Self::OpenHands => "openhands",
-            Self::SweAgent => "swe-agent",
-            Self::Atif => "atif",
-        }
+        self.into()
     }
 
     pub fn parse(text: &str) -> Result<Self, Error> {
-        choose("trace format", text, &Self::ALL, Self::name)
+        choose("trace format", text)
     }
 }
 
 impl DateOrder {
-    pub const ALL: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
-
-    /// As `--dates` spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::DayFirst => "day-first",
-            Self::MonthFirst => "month-first",
-        }
-    }
-
     pub fn parse(text: &str) -> Result<Self, Error> {
-        choose("date order", text, &Self::ALL, Self::name)
+        choose("date order", text)
     }
 }
 
-fn choose<T: Copy>(
-    what: &str,
-    text: &str,
-    all: &[T],
-    name: fn(T) -> &'static str,
-) -> Result<T, Error> {
-    let choices = || all.iter().copied();
-    choices().find(|&choice| name(choice).eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
-        Error::input(format!("unknown {what} `{text}`")).suggest(text, choices().map(name))
+fn choose<T: VariantArray + VariantNames + Copy>(what: &str, text: &str) -> Result<T, Error> {
+    let names = <T as VariantNames>::VARIANTS;
+    let at = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
+    at.map(|at| <T as VariantArray>::VARIANTS[at]).ok_or_else(|| {
+        Error::input(format!("unknown {what} `{text}`")).suggest(text, names.iter().copied())
     })
 }

@@ -1,12 +1,10 @@
-//! Where a trace's bytes come from: a file or a pipe, perhaps gzipped, in any encoding.
+//! Where a trace's bytes come from: a file or a pipe, perhaps gzipped.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use crate::error::{Error, ErrorKind, Place};
@@ -77,7 +75,7 @@ impl Source {
         })
     }
 
-    /// Unpacked, without a byte-order mark, and as UTF-8 if it was UTF-16.
+    /// Returns the content, unpacked and decoded to valid UTF-8.
     pub(super) fn text(&self) -> Result<Text, Error> {
         self.decoded().map_err(|cause| self.unreadable(&cause))
     }
@@ -106,16 +104,7 @@ impl Source {
         if let Some((.., what)) = CONTAINERS.iter().find(|(at, mark, _)| lies_at(*at, mark)) {
             return Err(io::Error::other(format!("it is {what}")));
         }
-        let (encoding, mark) = Encoding::for_bom(start).unzip();
-        let utf16 =
-            encoding.or_else(|| unmarked_utf16(start)).filter(|&e| e == UTF_16LE || e == UTF_16BE);
-        text.consume(mark.unwrap_or(0));
-        match utf16 {
-            Some(_) => {
-                peekable(Box::new(DecodeReaderBytesBuilder::new().encoding(utf16).build(text)))
-            }
-            None => Ok(text),
-        }
+        peekable(Box::new(crate::text::decode(text)))
     }
 }
 
@@ -158,28 +147,9 @@ pub(super) fn scratch() -> Result<File, Error> {
     })
 }
 
-/// What is not UTF-8 most likely came from a spreadsheet, and every byte is valid there.
-pub(super) fn decode(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|not_utf8| {
-        WINDOWS_1252.decode_without_bom_handling(not_utf8.as_bytes()).0.into_owned()
-    })
-}
-
 /// A reader whose first `fill_buf` gives enough to judge by, however little a pipe gives at once.
 fn peekable(mut input: Box<dyn Read>) -> io::Result<Text> {
     let mut start = Vec::new();
     input.by_ref().take(1 << 13).read_to_end(&mut start)?;
     Ok(BufReader::with_capacity(1 << 16, Box::new(io::Cursor::new(start).chain(input))))
-}
-
-/// A trace is mostly ASCII, of which UTF-16 makes every other byte zero.
-fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
-    let mostly_zero = |offset| {
-        start.iter().skip(offset).step_by(2).filter(|&&byte| byte == 0).count() > start.len() / 4
-    };
-    match (mostly_zero(0), mostly_zero(1)) {
-        (true, false) => Some(UTF_16BE),
-        (false, true) => Some(UTF_16LE),
-        _ => None,
-    }
 }

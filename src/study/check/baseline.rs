@@ -36,19 +36,20 @@ impl Baseline {
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let mut text = String::new();
         let decoded = std::fs::File::open(path).and_then(|file| {
-            encoding_rs_io::DecodeReaderBytes::new(file.take(LARGEST_FILE))
-                .read_to_string(&mut text)
+            std::io::read_to_string(sandtable_config::text::decode(file.take(LARGEST_FILE)))
         });
         let save = format!("`sim check SCENARIO --save {}` writes one", path.display());
-        decoded.map_err(|cause| Error::unreadable(path, &cause).help(&save))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &decoded.map_err(|cause| Error::unreadable(path, &cause).help(&save))?;
+
         let wrong = |line: usize, why: String| {
             Error::input(format!("this is not a baseline: {why}"))
                 .at(Place::line(path, line.max(1) as u64))
                 .help(&save)
         };
+        if let Some(at) = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(wrong(at + 1, "this line has a character that is not UTF-8".into()));
+        }
         let garbled = |why: serde_json::Error| wrong(why.line(), why.to_string());
         let json: Value = serde_json::from_str(text).map_err(garbled)?;
         let Some(format) = json.get("sandtable_baseline") else {

@@ -22,6 +22,7 @@ use self::clock::Clock;
 use self::life::Life;
 use self::openhands::Conversation;
 use self::sandboxes::{Content, Log};
+use super::budget::Watch;
 use super::collector::Collector;
 use super::json::{Json, Keep, Records, is_json};
 use super::table::Fault;
@@ -46,6 +47,9 @@ const KEEP: Keep = Keep {
 };
 /// A format must show within so many records, since the first may be of a run that failed.
 const FIRST_RECORDS: usize = 100;
+
+/// The memory that is left is measured each time that so many more values have been kept.
+const WATCHED: usize = 8_192;
 
 /// The logs of the files read so far.
 pub(super) struct Agents<'a> {
@@ -137,7 +141,13 @@ impl<'a> Agents<'a> {
         let (mut records, mut events) =
             (Records::open(source, KEEP, false)?, Conversation::default());
         self.clock.begin(source);
+        let mut watch = Watch::default();
         loop {
+            if records.kept >= WATCHED {
+                records.kept = 0;
+                let line = self.logs.last().map_or(1, |log| log.line);
+                watch.check().map_err(|error| error.at(source.place(line, "")))?;
+            }
             match records.next() {
                 Ok(None) => break,
                 Ok(Some((line, record))) => {

@@ -43,7 +43,7 @@ const UNDER_WAY: [&str; 3] = ["PENDING", "RUNNING", "SUSPENDED"];
 /// Any list may have a `job_id`. One with columns of ours means those to be read.
 fn confirms(header: &Header) -> bool {
     let has_any = |fields: &[Field]| fields.iter().any(|&field| header.has(field));
-    (header.separator() == '|' || has_any(&[SUBMIT, ELAPSED, CPUS, REQ_MEM, GIVEN, ASKED]))
+    (header.separator() == b'|' || has_any(&[SUBMIT, ELAPSED, CPUS, REQ_MEM, GIVEN, ASKED]))
         && !has_any(&[SANDBOX, DURATION, CPU, MEMORY])
         && header.has(ARRIVAL) == header.has(START)
 }

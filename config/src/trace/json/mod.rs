@@ -1,8 +1,6 @@
 //! JSON as programs really write it, read one record at a time in bounded memory.
-//!
-//! `serde_json` refuses the `NaN` and the lone surrogates that Python writes, rounds a Unix time to
-//! a float, holds a string of any length, and cannot say on which line a value began.
 
+mod parser;
 mod records;
 mod scanner;
 

@@ -1,163 +1,166 @@
-//! The tokens of JSON, and the line that each is on.
+//! Finds where each JSON value of a file ends, and rewrites into standard JSON what Python and
+//! people write beyond it: `NaN`, `Infinity` and trailing commas. `serde_json` checks the rest.
 
 use std::io::BufRead;
 
 use crate::error::Error;
-use crate::trace::source::{Source, Text, decode};
+use crate::trace::source::{Source, Text};
 use crate::trace::table::Fault;
 
-const LONGEST_WORD: usize = 1_001;
+const DEEPEST: usize = 128;
 
 pub(super) struct Scanner<'a> {
     pub source: &'a Source,
     pub line: u64,
-    /// Whether nothing of the current line has been taken.
-    pub at_line_start: bool,
+    /// The text that [`Self::take_value`] took, with every line end as LF.
+    pub value: Vec<u8>,
     text: Text,
-    /// How many more bytes the current record may have, and how many it could at its start.
-    room: (usize, usize),
+    /// The byte that was taken last.
+    last: u8,
+    /// The limit on a record's length, and how much the current record has taken.
+    most_bytes: usize,
+    pub taken: usize,
+}
+
+/// Why a value could not be taken to its end.
+enum Stop {
+    Malformed(&'static str),
+    OverLimit(&'static str),
 }
 
 impl<'a> Scanner<'a> {
-    pub fn open(source: &'a Source) -> Result<Self, Error> {
-        Ok(Self { source, line: 1, at_line_start: true, text: source.text()?, room: (0, 0) })
+    pub fn open(source: &'a Source, most_bytes: usize) -> Result<Self, Error> {
+        let text = source.text()?;
+        Ok(Self { source, line: 1, value: Vec::new(), text, last: b'\n', most_bytes, taken: 0 })
     }
 
-    pub fn allow(&mut self, bytes: usize) {
-        self.room = (bytes, bytes);
-    }
-
-    /// The next byte that is not blank, which is left in place.
+    /// Passes over blanks, and returns the next byte without taking it.
     pub fn peek(&mut self) -> Result<Option<u8>, Fault> {
-        loop {
-            match self.ready()?.first().copied() {
-                Some(b' ' | b'\t') => drop(self.run(|byte| matches!(byte, b' ' | b'\t'), None)?),
-                Some(end @ (b'\n' | b'\r')) => {
-                    self.take(1)?;
-                    if end == b'\r' && self.ready()?.starts_with(b"\n") {
-                        self.take(1)?;
-                    }
-                    (self.line, self.at_line_start) = (self.line + 1, true);
-                }
-                next => return Ok(next),
-            }
-        }
+        self.take_while(|byte| byte.is_ascii_whitespace())
     }
 
     /// Takes `byte` if it comes next.
     pub fn eat(&mut self, byte: u8) -> Result<bool, Fault> {
         let found = self.peek()? == Some(byte);
-        self.take(found.into()).map(|()| found)
+        if found {
+            self.text.consume(1);
+            self.last = byte;
+        }
+        Ok(found)
     }
 
     pub fn skip_line(&mut self) -> Result<(), Fault> {
-        self.run(|byte| !matches!(byte, b'\n' | b'\r'), None).map(drop)
+        self.take_while(|byte| !is_line_end(byte)).map(drop)
     }
 
-    /// A number, or a word such as `null`.
-    pub fn word(&mut self) -> Result<String, Fault> {
-        let mut word = Vec::new();
-        let belongs = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
-        self.run(belongs, Some((&mut word, LONGEST_WORD)))?;
-        if word.len() == LONGEST_WORD {
-            return Err(self.malformed("a number has over 1,000 digits"));
+    pub fn is_at_line_start(&self) -> bool {
+        is_line_end(self.last)
+    }
+
+    /// Moves the next value, which lies within `outer` brackets, into [`Self::value`].
+    pub fn take_value(&mut self, outer: usize) -> Result<(), Fault> {
+        let mut value = std::mem::take(&mut self.value);
+        value.clear();
+        let (mut depth, mut last, mut problem) = (outer, b' ', None);
+        let (mut in_string, mut is_escaped, mut is_closed) = (false, false, false);
+        // In JSON Lines, a record's first key is on its first line, and a `{` begins the next line.
+        let mut is_a_line = None;
+        self.take_while(|byte| {
+            if value.len() + 8 > value.capacity() && value.try_reserve(value.len() + 64).is_err() {
+                problem = Some(Stop::OverLimit("does not fit in the memory that is left"));
+            }
+            match byte {
+                _ if is_closed => return false,
+                b'\n' | b'\r' if in_string => {
+                    problem = Some(Stop::Malformed("a string is never closed"))
+                }
+                _ if in_string => {
+                    in_string = is_escaped || byte != b'"';
+                    is_escaped = !is_escaped && byte == b'\\';
+                }
+                b',' | b':' | b']' | b'}' if depth == outer => return false,
+                b'"' => {
+                    in_string = true;
+                    is_a_line.get_or_insert_with(|| outer == 0 && !value.contains(&b'\n'));
+                }
+                b'{' if is_a_line == Some(true) && is_line_end(last) => {
+                    problem = Some(Stop::Malformed("the record above this line is cut off"));
+                }
+                b'{' | b'[' if depth == DEEPEST => {
+                    problem = Some(Stop::OverLimit("is nested deeper than the limit of 128"))
+                }
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => {
+                    let end = value.trim_ascii_end().len() - 1;
+                    value[end] = if value[end] == b',' { b' ' } else { value[end] };
+                    depth -= 1;
+                    is_closed = depth == outer;
+                }
+                _ => {}
+            }
+            if !(last == b'\r' && byte == b'\n') {
+                value.push(if byte == b'\r' { b'\n' } else { byte });
+            }
+            if !in_string && matches!(byte, b'N' | b'y') {
+                replace_non_finite(&mut value);
+            }
+            last = byte;
+            problem.is_none()
+        })?;
+        self.value = value;
+        match problem {
+            None => Ok(()),
+            Some(Stop::Malformed(why)) => Err(self.malformed(self.line, why)),
+            Some(Stop::OverLimit(limit)) => Err(self.over_limit(limit)),
         }
-        Ok(decode(word))
     }
 
-    /// The rest of a string whose quote has been taken, cut to about `most` bytes.
-    pub fn string(&mut self, most: usize) -> Result<String, Fault> {
-        let (mut bytes, mut units) = (Vec::new(), Vec::new());
+    pub fn malformed(&self, line: u64, why: &str) -> Fault {
+        let error = Error::input(format!("this is not valid JSON: {why}"));
+        Fault::Row(error.at(self.source.place(line, "")))
+    }
+
+    /// Returns the fault of a record that is too large, where `how` completes the sentence.
+    pub fn over_limit(&self, how: &str) -> Fault {
+        Fault::File(Error::input(format!("this record {how}")).at(self.source.place(self.line, "")))
+    }
+
+    /// Takes bytes for as long as `belongs` accepts them, and returns the first that it does not.
+    fn take_while(&mut self, mut belongs: impl FnMut(u8) -> bool) -> Result<Option<u8>, Fault> {
         loop {
-            let before = bytes.len();
-            let plain = |byte| !matches!(byte, b'"' | b'\\' | b'\n' | b'\r');
-            let next = self.run(plain, Some((&mut bytes, most)))?;
-            if bytes.len() > before {
-                units.clear();
+            let ready = self
+                .text
+                .fill_buf()
+                .map_err(|cause| Fault::File(self.source.unreadable(&cause)))?;
+            let mut length = 0;
+            for &byte in ready.iter().take_while(|&&byte| belongs(byte)) {
+                self.line += u64::from(byte == b'\r' || byte == b'\n' && self.last != b'\r');
+                (self.last, length) = (byte, length + 1);
             }
-            match next {
-                Some(b'"') => return self.take(1).map(|()| decode(bytes)),
-                Some(b'\\') => self.take(1)?,
-                _ => return Err(self.malformed("a string is never closed")),
-            }
-            let unit = self.escape()?;
-            if bytes.len() >= most {
-                continue;
-            }
-            // Half a surrogate pair is written as U+FFFD, until the other half follows.
-            if (0xdc00..0xe000).contains(&unit) && !units.is_empty() {
-                bytes.truncate(bytes.len() - char::REPLACEMENT_CHARACTER.len_utf8());
-            } else {
-                units.clear();
-            }
-            units.push(unit);
-            bytes.extend(String::from_utf16_lossy(&units).bytes());
-            if !(0xd800..0xdc00).contains(&unit) {
-                units.clear();
-            }
-        }
-    }
-
-    pub fn malformed(&self, why: &str) -> Fault {
-        Fault::Row(self.here(format!("this is not valid JSON: {why}")))
-    }
-
-    pub fn here(&self, message: String) -> Error {
-        Error::input(message).at(self.source.place(self.line, ""))
-    }
-
-    /// What follows a backslash, as a unit of UTF-16.
-    fn escape(&mut self) -> Result<u16, Fault> {
-        let letter = self.escaped(|byte| b"\"\\/bfnrtu".iter().position(|known| *known == byte))?;
-        if let Some(&byte) = b"\"\\/\x08\x0c\n\r\t".get(letter) {
-            return Ok(byte.into());
-        }
-        (0..4).try_fold(0, |unit, _| {
-            Ok(unit << 4 | self.escaped(|byte| char::from(byte).to_digit(16))? as u16)
-        })
-    }
-
-    fn escaped<T>(&mut self, read: impl Fn(u8) -> Option<T>) -> Result<T, Fault> {
-        match self.ready()?.first().copied().and_then(read) {
-            Some(value) => self.take(1).map(|()| value),
-            None => Err(self.malformed("a backslash begins no escape")),
-        }
-    }
-
-    /// Takes bytes while they belong, keeps them up to a length, and gives the one that follows.
-    #[inline]
-    fn run(
-        &mut self,
-        belongs: impl Fn(u8) -> bool,
-        mut kept: Option<(&mut Vec<u8>, usize)>,
-    ) -> Result<Option<u8>, Fault> {
-        loop {
-            let ready = self.ready()?;
-            let length = ready.iter().position(|&byte| !belongs(byte)).unwrap_or(ready.len());
             let next = ready.get(length).copied();
-            if let Some((kept, most)) = &mut kept {
-                kept.extend(&ready[..length.min(most.saturating_sub(kept.len()))]);
-            }
-            self.take(length)?;
-            if next.is_some() || length == 0 {
+            self.text.consume(length);
+            self.taken += length;
+            if self.taken > self.most_bytes {
+                let limit = self.most_bytes >> 20;
+                return Err(self.over_limit(&format!("is longer than the limit of {limit} MiB")));
+            } else if next.is_some() || length == 0 {
                 return Ok(next);
             }
         }
     }
+}
 
-    #[inline]
-    fn ready(&mut self) -> Result<&[u8], Fault> {
-        self.text.fill_buf().map_err(|cause| Fault::File(self.source.unreadable(&cause)))
-    }
+fn is_line_end(byte: u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
 
-    #[inline]
-    fn take(&mut self, length: usize) -> Result<(), Fault> {
-        self.text.consume(length);
-        self.at_line_start &= length == 0;
-        self.room.0 = self.room.0.checked_sub(length).ok_or_else(|| {
-            let limit = self.room.1 >> 20;
-            Fault::File(self.here(format!("this record is longer than the limit of {limit} MiB")))
-        })?;
-        Ok(())
+/// Turns a `NaN` at the end of `value` into `null`, and an infinity into a string.
+fn replace_non_finite(value: &mut Vec<u8>) {
+    for (word, standard) in
+        [("NaN", "null"), ("-Infinity", "\"-Infinity\""), ("Infinity", "\"Infinity\"")]
+    {
+        if value.ends_with(word.as_bytes()) {
+            value.splice(value.len() - word.len().., standard.bytes());
+        }
     }
 }

@@ -1,29 +1,30 @@
 //! Dates with times of day: ISO 8601, and the forms that spreadsheets and databases print.
 
-use jiff::civil::Date;
+use std::borrow::Cow;
+use std::cell::Cell;
 
-use crate::decimal::Decimal;
+use jiff::civil::{Date, Time};
+use jiff::fmt::strtime::BrokenDownTime;
+
 use crate::trace::DateOrder;
 
-const SECOND: i128 = 1_000_000_000;
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
+/// In these formats, `-` also stands for `/` and `.`. No text fits two of them with different results.
+#[rustfmt::skip]
+const DATES: &[&str] = &[
+    "%Y-%m-%d", "%d-%m-%Y", "%d-%m-%y", "%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y",
+    "%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%Y-%b-%d", "%d %B %Y", "%d-%B-%Y", "%d- %B %Y", "%B %d, %Y",
+    "%B %d %Y", "%d- %m- %Y", "%a, %d %b %Y", "%a %d %b %Y", "%a %b %d %Y", "%a, %b %d, %Y",
+    "%A, %d %B %Y", "%A, %B %d, %Y", "%a %Y-%m-%d",
 ];
-const WEEKDAYS: [&str; 7] =
-    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const TIMES: &[&str] = &["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S%.f"];
+const OFFSETS: &[&str] = &["%H:%M", "%H%M", "%H"];
 
-/// A date as written, in which day and month may not yet be told apart.
+thread_local! {
+    /// The position in each list of the format that fitted last, which is tried first.
+    static FITTED: [Cell<usize>; 3] = const { [const { Cell::new(0) }; 3] };
+}
+
+/// A date and time as written, in which day and month may not yet be told apart.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
     /// Whether it gives its offset from UTC.
@@ -32,28 +33,34 @@ pub struct Stamp {
     pub short_year: bool,
     /// Whether day and month are both numbers and come before the year.
     pub needs_order: bool,
-    year: u32,
-    /// The day and the month, if read day first.
-    pair: [u32; 2],
-    /// Since that day's midnight in UTC.
+    /// The date for each [`DateOrder`] in which it exists.
+    dates: [Option<Date>; 2],
+    /// The time since that day's midnight in UTC.
     nanoseconds: i128,
 }
 
 impl Stamp {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut cursor = Cursor(text);
-        let mut stamp = cursor.date()?;
-        if !cursor.0.is_empty() {
-            let _ = cursor.eat("t") || cursor.skip(&[' ', ',', '_', '-']);
-            stamp.nanoseconds = cursor.time()?;
-            cursor.skip(&[' ']);
-            stamp.zoned = !cursor.0.is_empty();
-            stamp.nanoseconds -= if stamp.zoned { cursor.offset()? } else { 0 };
+        // Lengths of time such as `90s` and `00:01:30` must not each be tried against every format.
+        if text.find(':').unwrap_or(text.len()) < "1/2/26".len() {
+            return None;
+        }
+        let mut start = [0; 40];
+        for (to, from) in start.iter_mut().zip(text.bytes()) {
+            *to = if matches!(from, b'/' | b'.') { b'-' } else { from };
+        }
+        let (mut stamp, length) = first_fit(0, DATES, |format| Self::date(format, &start))?;
+        let rest = text.get(length..)?.trim_start_matches(['T', 't', ' ', ',', '_', '-']);
+        if length < text.len() {
+            let zone_at = rest.find(['+', '-', '−', 'Z', 'z', 'U', 'u', 'G', 'g']);
+            let (time, zone) = rest.split_at(zone_at.unwrap_or(rest.len()));
+            stamp.zoned = !zone.is_empty();
+            stamp.nanoseconds = since_midnight(1, TIMES, time)? - offset(zone)?;
         }
         Some(stamp)
     }
 
-    /// A date that is one run of digits, from `YYYYMMDD` to `YYYYMMDDhhmmss` and its fraction.
+    /// Reads a date that is one run of digits, from `YYYYMMDD` to `YYYYMMDDhhmmss` and its fraction.
     /// Only the years 1990 to 2099 count, since any number could be read so.
     pub fn compact(text: &str) -> Option<Self> {
         let (digits, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -65,152 +72,75 @@ impl Stamp {
         }
         let digits = format!("{digits:0<14}");
         let (date, time, rest) = (&digits[..8], &digits[8..14], &digits[14..]);
-        Self::parse(&format!("{date}T{time}.{rest}{fraction}0"))
-            .filter(|stamp| stamp.instant(DateOrder::DayFirst).is_some())
+        Self::parse(&format!("{date}T{time}.{:0<9.9}", [rest, fraction].concat()))
     }
 
-    /// Nanoseconds since 1970, if the date exists when read in that order. No zone means UTC.
+    /// Returns nanoseconds since 1970, if the date exists in that order. No zone means UTC.
     pub fn instant(self, order: DateOrder) -> Option<i128> {
-        let [mut day, mut month] = self.pair.map(|number| i8::try_from(number).ok());
-        if self.needs_order && order == DateOrder::MonthFirst {
-            (day, month) = (month, day);
-        }
-        let date = Date::new(self.year.try_into().ok()?, month?, day?).ok()?;
-        Some(date.duration_since(jiff::civil::date(1970, 1, 1)).as_nanos() + self.nanoseconds)
-    }
-}
-
-/// The text that is still to be read.
-struct Cursor<'a>(&'a str);
-
-impl<'a> Cursor<'a> {
-    fn date(&mut self) -> Option<Stamp> {
-        let mut ahead = Cursor(self.0);
-        if named(ahead.take(|c| c.is_ascii_alphabetic()), &WEEKDAYS).is_some() {
-            ahead.skip(&[',', ' ']);
-            self.0 = ahead.0;
-        }
-        let first = self.part();
-        let (year, month, day, needs_order) =
-            if first.len() == 8 && self.0.starts_with(['T', ' ', '_', '-']) {
-                (&first[..4], &first[4..6], &first[6..], false)
-            } else {
-                let mut next = || self.skip(&['-', '/', '.', ' ', ',']).then(|| self.part());
-                let (second, third) = (next()?, next()?);
-                match (named(first, &MONTHS), named(second, &MONTHS)) {
-                    (Some(_), _) => (third, first, second, false),
-                    _ if first.len() == 4 => (first, second, third, false),
-                    (_, name) => (third, second, first, name.is_none()),
-                }
-            };
-        let number = |text: &str| text.parse::<u32>().ok().filter(|_| text.len() <= 2);
-        Some(Stamp {
-            zoned: false,
-            short_year: year.len() == 2,
-            needs_order,
-            year: match (year.len(), year.parse().ok()?) {
-                (4, year) => year,
-                // POSIX's rule.
-                (2, year) => year + if year < 69 { 2000 } else { 1900 },
-                _ => return None,
-            },
-            pair: [number(day)?, number(month).or_else(|| named(month, &MONTHS))?],
-            nanoseconds: 0,
-        })
+        let since = self.dates[order as usize]?.duration_since(jiff::civil::date(1970, 1, 1));
+        Some(since.as_nanos() + self.nanoseconds)
     }
 
-    /// Nanoseconds since midnight.
-    fn time(&mut self) -> Option<i128> {
-        let digits = self.digits();
-        let (hour, minute, second) = if digits.len() == 6 {
-            (&digits[..2], &digits[2..4], &digits[4..])
-        } else {
-            let minute = self.eat(":").then(|| self.digits())?;
-            (digits, minute, if self.eat(":") { self.digits() } else { "" })
+    /// Reads the date with which `text` begins, and returns its length too.
+    fn date(format: &str, text: &[u8]) -> Option<(Self, usize)> {
+        let (needs_order, short_year) =
+            (format.starts_with("%d-") && format.contains('m'), format.ends_with('y'));
+        let read = |format: &str| {
+            let (parsed, length) = BrokenDownTime::parse_prefix(format, text).ok()?;
+            let date = parsed.to_date().ok().filter(|date| date.year() >= 1000)?;
+            // A format must not end within a number, nor take a single digit for a year.
+            let is_whole = !text.get(length)?.is_ascii_digit()
+                && (!short_year || text[length - 2].is_ascii_digit());
+            is_whole.then_some((date, length))
         };
-        let mut fraction = 0;
-        if !second.is_empty() && (self.eat(".") || self.eat(",")) {
-            let places = self.digits();
-            fraction = Decimal::parse(&format!(".{places}"))?.times(SECOND as u64)?;
-        }
-        self.skip(&[' ', '\u{a0}', '\u{202f}']);
-        let hour = match (at_most(23, hour)?, self.eat("am"), self.eat("pm")) {
-            (hour, false, false) => hour,
-            (hour @ 1..=12, am, pm) if am != pm => hour % 12 + if pm { 12 } else { 0 },
-            _ => return None,
+        let day_first = read(format);
+        let month_first = match format {
+            "%d-%m-%Y" => read("%m-%d-%Y"),
+            "%d-%m-%y" => read("%m-%d-%y"),
+            "%d- %m- %Y" => read("%m- %d- %Y"),
+            _ => day_first,
         };
-        let second = if second.is_empty() { 0 } else { at_most(60, second)? };
-        Some(((hour * 60 + at_most(59, minute)?) * 60 + second) * SECOND + fraction)
-    }
-
-    /// Nanoseconds ahead of UTC. A name such as `CST` will not do, since several zones share it.
-    fn offset(&mut self) -> Option<i128> {
-        let utc = self.eat("z") || self.eat("utc") || self.eat("gmt");
-        let behind = self.eat("-") || self.eat("−");
-        let mut minutes = 0;
-        if behind || self.eat("+") {
-            let digits = self.digits();
-            let (hour, minute) = match digits.len() {
-                4 => digits.split_at(2),
-                _ => (digits, if self.eat(":") { self.digits() } else { "0" }),
-            };
-            minutes = at_most(23, hour)? * 60 + at_most(59, minute)?;
-        } else if !utc {
-            return None;
-        }
-        // The zone's name may follow its offset, as in `+0100 CET` and `+01:00[Europe/Paris]`.
-        let name = self.0.trim_start();
-        let only_a_name = name.bytes().all(|byte| byte.is_ascii_uppercase())
-            || (name.starts_with('[') && name.ends_with(']'));
-        only_a_name.then_some(if behind { -minutes } else { minutes } * 60 * SECOND)
-    }
-
-    /// A number, or else a word.
-    fn part(&mut self) -> &'a str {
-        match self.digits() {
-            "" => self.take(|c| c.is_ascii_alphabetic()),
-            digits => digits,
-        }
-    }
-
-    fn digits(&mut self) -> &'a str {
-        self.take(|c| c.is_ascii_digit())
-    }
-
-    fn skip(&mut self, any: &[char]) -> bool {
-        !self.take(|c| any.contains(&c)).is_empty()
-    }
-
-    fn take(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
-        let (taken, rest) = self.0.split_at(self.0.find(|c| !wanted(c)).unwrap_or(self.0.len()));
-        self.0 = rest;
-        taken
-    }
-
-    /// Passes over `word`, in any letter case, if it comes next.
-    fn eat(&mut self, word: &str) -> bool {
-        let split = self.0.split_at_checked(word.len());
-        split
-            .filter(|(next, _)| next.eq_ignore_ascii_case(word))
-            .map(|(_, rest)| self.0 = rest)
-            .is_some()
+        let dates = [day_first, month_first].map(|it| Some(it?.0));
+        let stamp = Self { zoned: false, short_year, needs_order, dates, nanoseconds: 0 };
+        Some((stamp, day_first.or(month_first)?.1))
     }
 }
 
-fn at_most(most: i128, digits: &str) -> Option<i128> {
-    digits.parse().ok().filter(|&number| digits.len() <= 2 && number <= most)
+/// Tries each of `formats`, starting with the one that last fitted in the list numbered `list`.
+fn first_fit<T>(list: usize, formats: &[&str], read: impl Fn(&str) -> Option<T>) -> Option<T> {
+    FITTED.with(|fitted| {
+        let mut order = (fitted[list].get()..formats.len()).chain(0..fitted[list].get());
+        order.find_map(|at| read(formats[at]).inspect(|_| fitted[list].set(at)))
+    })
 }
 
-/// Which of `names`, counted from 1, `word` is or shortens.
-fn named(word: &str, names: &[&str]) -> Option<u32> {
-    let shortens =
-        |name: &&str| name.get(..word.len()).is_some_and(|s| s.eq_ignore_ascii_case(word));
-    (word.len() >= 3).then(|| names.iter().position(shortens))?.map(|index| index as u32 + 1)
+fn since_midnight(list: usize, formats: &[&str], text: &str) -> Option<i128> {
+    // ISO 8601 allows a decimal comma, and some locales put a no-break space before `PM`.
+    let text = match text.trim_end() {
+        text if text.is_ascii() && !text.contains(',') => Cow::from(text),
+        text => text.replace(',', ".").replace(char::is_whitespace, " ").into(),
+    };
+    let time = first_fit(list, formats, |format| Time::strptime(format, &*text).ok())?;
+    Some(time.duration_since(Time::midnight()).as_nanos())
+}
+
+/// Returns nanoseconds ahead of UTC. A name such as `CST` will not do, since several zones share it.
+fn offset(zone: &str) -> Option<i128> {
+    let (name, signed) = zone.split_at(zone.find(['+', '-', '−']).unwrap_or(zone.len()));
+    ["", "z", "utc", "gmt"]
+        .iter()
+        .find(|utc| utc.eq_ignore_ascii_case(name.split('[').next().unwrap_or(name)))?;
+    let Some(unsigned) = signed.strip_prefix(['+', '-', '−']) else { return Some(0) };
+    // The zone's name may follow its offset, as in `+0100 CET` and `+01:00[Europe/Paris]`.
+    let digits = unsigned.split('[').next()?.trim_end_matches(|c: char| c.is_ascii_uppercase());
+    since_midnight(2, OFFSETS, digits).map(|it| if signed.starts_with('+') { it } else { -it })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const SECOND: i128 = 1_000_000_000;
 
     fn instant(text: &str) -> Option<i128> {
         Stamp::parse(text)?.instant(DateOrder::DayFirst)
@@ -230,6 +160,10 @@ mod tests {
             "2001-09-09 03:46:40 +0200 CEST",
             "2001-09-09T03:46:40+02:00[Europe/Paris]",
             "2001/9/9 1:46:40 UTC",
+            "9/9/01 1:46:40\u{202f}AM",
+            "Sunday, September 9, 2001 1:46:40 AM",
+            "9. 9. 2001 1:46:40",
+            "2001-09-09T01:46:40Z[UTC]",
             "08.09.2001, 23:46:40 GMT-2",
             "Sun, 09 Sep 2001 01:46:40 GMT",
             "September 8, 2001 9:46:40 PM -04:00",

@@ -5,7 +5,7 @@ use sandtable_model::units::Span;
 use super::header::Column;
 use super::midnight::Days;
 use super::notation::Habit;
-use super::{Fault, Row, Table};
+use super::{Fault, Row, Stamp, Table};
 use crate::error::{Error, printable};
 use sandtable_metrics::words;
 
@@ -23,6 +23,8 @@ const UNITS: [(u64, &str); 6] = [
 const VOTERS: usize = 1_000;
 /// A timer and the stamps around it never measure quite the same.
 const SLACK: i128 = 100_000_000;
+/// The years 2010 to 2039 as a spreadsheet counts days, if each day is taken for a second.
+const DAY_NUMBERS: std::ops::Range<i128> = 40_179 * SECOND as i128..51_136 * SECOND as i128;
 
 /// What becomes of a row that has no start or no end.
 #[derive(Clone, Copy, Default)]
@@ -88,6 +90,9 @@ impl Extent {
             Self { times, days, open_ends, must_agree, most_agree: true, finding: None };
         if table.is_ours() && !table.is_written_by_us() && !extent.settle_units(table)? {
             extent.refuse_doubtful_units(table)?;
+        }
+        if table.is_ours() {
+            extent.refuse_dates_as_numbers(table)?;
         }
         Ok(extent)
     }
@@ -248,6 +253,47 @@ impl Extent {
             Some(excess(stamped, stated, rounding + row.precision(self.times.duration, stated)))
         };
         excess().unwrap_or(i128::MAX)
+    }
+
+    /// Refuses times with no unit that could all be dates: as a spreadsheet counts days, or as `20260301`.
+    fn refuse_dates_as_numbers(&self, table: &Table<'_>) -> Result<(), Error> {
+        let (mut are_days, mut are_dates, mut first, mut fraction) = (true, true, None, None);
+        table.preview(|row| {
+            for column in [self.times.start, self.times.end] {
+                let Ok(instant) = row.instant(column) else { continue };
+                let is_bare = !row.has_unit(column);
+                are_days &= is_bare && DAY_NUMBERS.contains(&instant);
+                let text = row.text(column);
+                are_dates &= is_bare
+                    && text.find('.').unwrap_or(text.len()) <= 10
+                    && Stamp::compact(text).is_some();
+                first = first.or(Some(column));
+                fraction = fraction.or((instant % i128::from(SECOND) != 0).then_some(column));
+            }
+            are_days || are_dates
+        })?;
+        let Some(column) = fraction.filter(|_| are_days).or(first.filter(|_| are_dates)) else {
+            return Ok(());
+        };
+        let (ours, theirs) =
+            (column.field.name, printable(table.notation.header.title(column), 60));
+        let (what, help) = match are_dates {
+            true => (
+                "dates such as 20260301",
+                format!(
+                    "write dates as in `2026-03-01 10:00`, or give the unit, as in --columns \"{ours}_s={theirs}\""
+                ),
+            ),
+            false => (
+                "a spreadsheet's dates in days",
+                format!(
+                    "give each column of times its unit, as in --columns \"{ours}_s={theirs}\" or \"{ours}_d={theirs}\""
+                ),
+            ),
+        };
+        let error =
+            Error::input(format!("`{theirs}` could be in seconds, or be {what}")).help(help);
+        Err(table.notation.header.point_at(table.source(), error))
     }
 
     /// A bare number is in seconds, but not beside times in a finer unit: a program that writes

@@ -76,7 +76,7 @@ impl Header {
         Self { layout, form: form.clone(), record: record.clone(), columns, is_written: true }
     }
 
-    pub fn separator(&self) -> char {
+    pub fn separator(&self) -> u8 {
         self.form.separator()
     }
 
@@ -143,7 +143,8 @@ impl Header {
         };
         let columns: Option<Vec<_>> = self.columns.iter().map(with_unit).collect();
         let has_data = record.cells().any(|cell| cell.contains(|c: char| c.is_ascii_digit()));
-        columns.filter(|_| !has_data).map(|columns| self.columns = columns).is_some()
+        let is_units = !has_data && self.check_decoded(record).is_ok();
+        columns.filter(|_| is_units).map(|columns| self.columns = columns).is_some()
     }
 
     pub(super) fn point_at(&self, source: &Source, error: Error) -> Error {
@@ -155,7 +156,20 @@ impl Header {
         groups.iter().copied().find(|group| !group.iter().any(|&field| self.column(field).exists()))
     }
 
+    /// Refuses a record in which a column that is read has a character that could not be decoded.
+    pub(super) fn check_decoded(&self, record: &Record) -> Result<(), Error> {
+        let mut cells = self.columns.iter().filter_map(|it| Some(record.cell(it.index?)));
+        // UTF-16 without a byte-order mark decodes to text that is full of zeros.
+        if !cells.any(|cell| cell.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
+            return Ok(());
+        }
+        Err(Error::input("this line has a character that is not UTF-8")
+            .help("save the file as UTF-8"))
+    }
+
+    /// Refuses a header that lacks a column, has one twice, or does not fit `--columns`.
     pub(super) fn check(&self, options: &Options) -> Result<(), Error> {
+        self.check_decoded(&self.record)?;
         for (ours, theirs) in options.columns.iter().filter(|(_, theirs)| !theirs.is_empty()) {
             let Some(index) = position(&self.record, theirs) else {
                 let titles = self.record.cells().map(trim).filter(|title| !title.is_empty());

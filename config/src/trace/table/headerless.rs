@@ -2,7 +2,7 @@
 
 use super::header::Header;
 use super::lines::Lines;
-use super::record::{Record, Separator, trim};
+use super::record::{Record, Separator, Splitter, trim};
 use super::rows::Form;
 use super::search::Search;
 use super::{Layout, Positions};
@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::trace::Options;
 
 /// The comma comes late, since it may be a decimal mark between the others.
-const MARKS: [char; 5] = ['\t', ';', '|', ',', Separator::BLANKS];
+const MARKS: [u8; 5] = [b'\t', b';', b'|', b',', Separator::BLANKS];
 /// How many lines may lie above the first sound row, comments aside.
 const MOST_TITLES: usize = 50;
 const MOST_LINES: u64 = 10_000;
@@ -19,13 +19,14 @@ const MOST_LINES: u64 = 10_000;
 /// The header that the rows lack, and whether only comments lie above them.
 pub(super) fn find(search: &mut Search<'_>) -> Result<Option<(Header, bool)>, Error> {
     let mut lines = Lines::open(search.source)?;
+    let mut splitters = MARKS.map(|mark| Splitter::new(mark, true));
     let (mut record, mut titles) = (Record::default(), 0);
     // For each mark, the first line that looks like a row, and the widest title above that.
     let (mut first_rows, mut widest) = ([None; MARKS.len()], [0; MARKS.len()]);
     while titles <= MOST_TITLES && lines.number < MOST_LINES && lines.advance()? {
-        for (at, mark) in MARKS.into_iter().enumerate() {
-            let separator = Separator { mark, quotes: true };
-            record.start(&lines, separator);
+        for (at, splitter) in splitters.iter_mut().enumerate() {
+            let separator = splitter.separator;
+            splitter.start(&lines, &mut record);
             if record.is_remark() {
                 continue;
             }

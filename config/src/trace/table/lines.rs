@@ -1,17 +1,19 @@
-//! A file as lines of text, whatever its encoding and line ends, in bounded memory.
+//! A file as lines of text, whatever its line ends, in bounded memory.
 
 use std::io::{self, BufRead};
 
 use crate::error::Error;
-use crate::trace::source::{Source, Text, decode};
+use crate::trace::source::{Source, Text};
 
 /// The limit on one line, and on one row whose quoted cells span lines.
 pub(super) const MOST_BYTES: usize = 16 << 20;
 
 pub(super) struct Lines<'a> {
     pub source: &'a Source,
-    /// The current line, with its line end.
+    /// The current line. It has a line end, even where the file ends without one.
     pub text: String,
+    /// Whether the file has the current line's end.
+    pub is_terminated: bool,
     /// The current line's number, counted from 1.
     pub number: u64,
     input: Text,
@@ -19,7 +21,13 @@ pub(super) struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn open(source: &'a Source) -> Result<Self, Error> {
-        Ok(Self { source, text: String::new(), number: 0, input: source.text()? })
+        Ok(Self {
+            source,
+            text: String::new(),
+            is_terminated: true,
+            number: 0,
+            input: source.text()?,
+        })
     }
 
     /// Moves to the next line, if there is one.
@@ -33,7 +41,9 @@ impl<'a> Lines<'a> {
             let error = Error::input("this line is longer than the limit of 16 MiB");
             return Err(error.at(self.source.place(self.number, "")));
         }
-        self.text = decode(bytes);
+        self.is_terminated = matches!(bytes.last(), None | Some(b'\n' | b'\r'));
+        bytes.extend((!self.is_terminated).then_some(b'\n'));
+        self.text = String::from_utf8(bytes).expect("decoded text is split only at line ends");
         Ok(!self.text.is_empty())
     }
 }

@@ -1,6 +1,6 @@
 //! A table as people save it, in CSV or JSON: finds its header, and hands a format the rows that are data.
 
-mod census;
+mod capacity;
 mod date;
 mod extent;
 mod field;
@@ -188,12 +188,8 @@ impl<'a> Table<'a> {
     pub fn read(mut self, collector: &mut Collector) -> Result<(), Error> {
         self.notation.habits.set(collector.habits.seen);
         (self.open_ends, self.first_clock) = (collector.open_ends, collector.habits.first_clock);
-        self.refuse_too_many_rows(collector.budget.costs)
-            .map_err(|error| self.notation.header.point_at(self.source(), error))?;
+        self.refuse_too_many_rows(collector.budget.costs)?;
         (self.layout().read)(&mut self, collector)?;
-        if let Some(doubt) = self.notation.doubt().filter(|_| self.is_ours()) {
-            return Err(self.notation.header.point_at(self.source(), doubt));
-        }
         collector.habits =
             Habits { seen: self.notation.habits.get(), first_clock: self.first_clock };
         collector.skipped_rows += self.skipped_rows;
@@ -226,21 +222,13 @@ impl<'a> Table<'a> {
         Heading::new(self.notation.header.title(column)).names(field).is_some()
     }
 
-    /// Shows `visit` the rows from the first on, for as long as it returns true. It leaves no mark
-    /// on the reading, which deals with the rows' faults.
+    /// Shows `visit` the rows from the first on, for as long as it returns true. It records no
+    /// findings, and passes over bad rows.
     fn preview(&self, mut visit: impl FnMut(&Row<'_>) -> bool) -> Result<(), Error> {
-        let mut rows = Rows::open(self.source(), &self.notation.header.form)?;
-        let mut record = Record::default();
-        self.notation.unobserved(|| {
-            loop {
-                let notation = &self.notation;
-                match rows.next(&mut record) {
-                    Ok(true) if visit(&Row { record: &record, notation, verbatim: false }) => {}
-                    Ok(_) | Err(Fault::File(_)) => return Ok(()),
-                    Err(_) => {}
-                }
-            }
-        })
+        let (notation, rows) =
+            (&self.notation, Rows::open(self.source(), &self.notation.header.form)?);
+        notation
+            .unobserved(|| rows.visit(|record| visit(&Row { record, notation, verbatim: false })))
     }
 
     pub fn is_written_by_us(&self) -> bool {
@@ -319,6 +307,7 @@ impl<'a> Table<'a> {
     }
 
     fn check_shape(&mut self, record: &Record) -> Result<(), Fault> {
+        self.notation.header.check_decoded(record).map_err(Fault::File)?;
         let version = self.version_index.map(|index| trim(record.cell(index)));
         // A row that Sandtable wrote may have any name.
         let is_text = matches!(self.rows, Rows::Text(..));

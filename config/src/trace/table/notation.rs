@@ -18,9 +18,6 @@ use crate::trace::source::Source;
 const SECOND: u64 = Span::SECOND.0;
 /// Stands for any value too large to hold. It is past every limit, yet safe to add up.
 const VAST: i128 = 1 << 100;
-/// The years 2010 to 2039 as a spreadsheet counts days, if each day is taken for a second.
-const DAY_NUMBERS: Range<i128> = 40_179 * SECOND as i128..51_136 * SECOND as i128;
-
 /// Within three years of zero, a time counts from some start, or stands in for a missing one.
 const NEAR_ZERO: Range<i128> = -10i128.pow(17)..10i128.pow(17);
 /// The years 2001 to 2064 as Unix times.
@@ -65,17 +62,6 @@ impl Habit {
     }
 }
 
-/// What all the instants so far could also be, though they were read as seconds.
-#[derive(Clone, Copy)]
-struct Doubts {
-    could_be_days: bool,
-    /// A column with a fraction, which in days would be a time of day.
-    fraction: Option<Column>,
-    /// As `20260301` and `2026030110` could.
-    could_be_dates: bool,
-    latest: Option<Column>,
-}
-
 pub(super) struct Notation<'a> {
     pub source: &'a Source,
     pub header: Header,
@@ -83,18 +69,11 @@ pub(super) struct Notation<'a> {
     survey: OnceCell<Result<Survey, Error>>,
     /// One bit for each [`Habit`].
     pub habits: Cell<u16>,
-    doubts: Cell<Doubts>,
 }
 
 impl<'a> Notation<'a> {
     pub fn new(source: &'a Source, header: Header, dates: Option<DateOrder>) -> Self {
-        let doubts = Cell::new(Doubts {
-            could_be_days: true,
-            fraction: None,
-            could_be_dates: true,
-            latest: None,
-        });
-        Self { source, header, dates, survey: OnceCell::new(), habits: Cell::new(0), doubts }
+        Self { source, header, dates, survey: OnceCell::new(), habits: Cell::new(0) }
     }
 
     pub fn has(&self, habit: Habit) -> bool {
@@ -103,9 +82,8 @@ impl<'a> Notation<'a> {
 
     /// Reads cells that are to say nothing about how the file is written.
     pub fn unobserved<T>(&self, read: impl FnOnce() -> T) -> T {
-        let (habits, doubts, value) = (self.habits.get(), self.doubts.get(), read());
+        let (habits, value) = (self.habits.get(), read());
         self.habits.set(habits);
-        self.doubts.set(doubts);
         value
     }
 
@@ -120,24 +98,6 @@ impl<'a> Notation<'a> {
         } else {
             None
         }
-    }
-
-    /// Why the instants that were read as seconds may not be, once all have been seen.
-    pub fn doubt(&self) -> Option<Error> {
-        let Doubts { could_be_days, fraction, could_be_dates, latest } = self.doubts.get();
-        let column = fraction.filter(|_| could_be_days).or(latest.filter(|_| could_be_dates))?;
-        let (ours, theirs) = (column.field.name, printable(self.header.title(column), 60));
-        if could_be_dates {
-            let message = format!("`{theirs}` could be in seconds, or be dates such as 20260301");
-            return Some(Error::input(message).help(format!(
-                "write dates as in `2026-03-01 10:00`, or give the unit, as in --columns \"{ours}_s={theirs}\""
-            )));
-        }
-        let message =
-            format!("`{theirs}` could be in seconds, or be a spreadsheet's dates in days");
-        Some(Error::input(message).help(format!(
-            "give each column of times its unit, as in --columns \"{ours}_s={theirs}\" or \"{ours}_d={theirs}\""
-        )))
     }
 
     pub fn number(&self, text: &str) -> Result<Decimal, Problem> {
@@ -157,8 +117,8 @@ impl<'a> Notation<'a> {
             (Some(_), None, _) => Ok(point),
             (None, Some(_), _) => Ok(comma),
             // A point is what our formats use. Semicolons, though, mark the locales that don't.
-            (None, None, separator) if text.contains('.') && separator != ';' => {
-                if separator != ',' {
+            (None, None, separator) if text.contains('.') && separator != b';' => {
+                if separator != b',' {
                     self.saw(Habit::AssumedPoint);
                 }
                 Ok(point)
@@ -224,13 +184,13 @@ impl<'a> Notation<'a> {
 
     /// Nanoseconds on the file's clock, from a date, a Unix time or a time elapsed.
     pub fn instant(&self, text: &str, column: Column) -> Result<i128, Problem> {
-        let compact = column.unit.is_none().then(|| Stamp::compact(text)).flatten();
-        let instant = match (compact, number::split(text)) {
-            // With fewer digits it is as likely a number of seconds.
-            (Some(stamp), _) if text.find('.').unwrap_or(text.len()) > 10 => {
-                return self.date(stamp);
-            }
-            (_, (number, "")) if !is_dotted_date(number) => match self.number(number) {
+        // With ten digits or fewer, a date such as 20260301 is as likely a number of seconds.
+        let is_long = column.unit.is_none() && text.find('.').unwrap_or(text.len()) > 10;
+        if let Some(stamp) = is_long.then(|| Stamp::compact(text)).flatten() {
+            return self.date(stamp);
+        }
+        let instant = match number::split(text) {
+            (number, "") if !is_dotted_date(number) => match self.number(number) {
                 Ok(number) => scale(
                     number,
                     column.unit.map_or_else(|| self.unit_by_size(number, column), Ok)?,
@@ -242,17 +202,6 @@ impl<'a> Notation<'a> {
                 None => self.length(text, column)?,
             },
         };
-        let mut doubts = self.doubts.get();
-        if doubts.could_be_days || doubts.could_be_dates {
-            doubts.could_be_days &= column.unit.is_none()
-                && DAY_NUMBERS.contains(&instant)
-                && number::split(text).1.is_empty();
-            doubts.fraction =
-                doubts.fraction.or((instant % i128::from(SECOND) != 0).then_some(column));
-            doubts.could_be_dates &= compact.is_some();
-            doubts.latest = doubts.latest.or(Some(column));
-            self.doubts.set(doubts);
-        }
         // A billion seconds is 31 years elapsed, or the year 2001.
         self.saw(if instant >= PRESENT.start { Habit::Unix } else { Habit::Elapsed });
         Ok(self.on_clock(instant))

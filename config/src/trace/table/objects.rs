@@ -1,7 +1,5 @@
 //! JSON objects as the rows of a table, whose header is their keys: `id`, `times.start`, `disks.0`.
 
-use std::fmt::Write;
-
 use indexmap::{IndexMap, IndexSet};
 
 use super::header::Header;
@@ -9,7 +7,7 @@ use super::lines::MOST_BYTES;
 use super::record::Record;
 use super::rows::Form;
 use super::search::{Refusal, Search};
-use super::{Fault, census, frame};
+use super::{Fault, capacity, frame};
 use crate::error::{Error, printable};
 use crate::trace::budget::Costs;
 use crate::trace::json::{Json, Keep, Records};
@@ -59,15 +57,15 @@ pub(super) struct Objects<'a> {
 /// The header that the keys of a JSON file make.
 pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, Refusal> {
     let plain = Keys::of(source, &search, Shape::Plain, FIRST_RECORDS);
-    let costs = Costs::new(search.options);
-    let refuse_too_many = || {
-        census::refuse_too_many_records(source, costs)
-            .map_err(|error| error.at(source.place(1, "")))
-    };
     // One object, or one too long for a record, may be only a wrapper.
     let is_one = !plain.as_ref().is_ok_and(|keys| keys.records > 1);
-    if is_one {
-        refuse_too_many()?;
+    let is_a_table = plain.as_ref().is_ok_and(|keys| keys.consider(&mut search).is_some());
+    if is_one || is_a_table {
+        capacity::refuse_too_many_records(
+            Records::open(source, ALL, is_one)?,
+            Costs::new(search.options),
+        )
+        .map_err(|error| error.at(source.place(1, "")))?;
     }
     let lists = if is_one { Keys::of_lists(source, &search) } else { Ok(IndexMap::new()) };
     let lists = lists.map_err(Refusal::Stranger)?;
@@ -79,15 +77,9 @@ pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, 
         return Ok(search.accept(header)?);
     }
     let frames = [false, true].map(|by_row| Shape::Frame { by_row });
-    for shape in frames.into_iter().filter(|_| is_one && plain.is_ok()) {
+    let frames = frames.into_iter().filter(|_| is_one && plain.is_ok());
+    for shape in frames.chain(is_a_table.then_some(Shape::Plain)) {
         if let Some(header) = Keys::of(source, &search, shape, usize::MAX)?.consider(&mut search) {
-            return Ok(search.accept(header)?);
-        }
-    }
-    if plain.as_ref().is_ok_and(|keys| keys.consider(&mut search).is_some()) {
-        refuse_too_many()?;
-        let all = Keys::of(source, &search, Shape::Plain, usize::MAX)?;
-        if let Some(header) = all.consider(&mut search) {
             return Ok(search.accept(header)?);
         }
     }
@@ -134,8 +126,7 @@ impl Keys {
 
     /// Those of each list of objects within the file's one object, by the list's path.
     fn of_lists(source: &Source, search: &Search<'_>) -> Result<IndexMap<String, Self>, Error> {
-        let (mut records, mut lists) =
-            (Records::open(source, ALL, true)?.for_rows(), IndexMap::new());
+        let (mut records, mut lists) = (Records::open(source, ALL, true)?, IndexMap::new());
         // A fault is met again as the rows are read.
         while let Ok(Some((line, record))) = records.next() {
             let name = records.list_path();
@@ -181,8 +172,7 @@ impl Keys {
 
 impl<'a> Objects<'a> {
     pub fn open(source: &'a Source, keys: Keys) -> Result<Self, Error> {
-        let mut records =
-            Records::open(source, ALL, matches!(keys.shape, Shape::Wrapped(_)))?.for_rows();
+        let mut records = Records::open(source, ALL, matches!(keys.shape, Shape::Wrapped(_)))?;
         let rows = match keys.shape {
             Shape::Frame { by_row } => match records.next() {
                 Err(Fault::File(error)) => return Err(error),
@@ -234,8 +224,8 @@ impl<'a> Objects<'a> {
 /// Visits every value within `value`, each with the dotted path that leads to it.
 fn descendants<'a>(value: &'a Json, path: &mut String, visit: &mut impl FnMut(&str, &'a Json)) {
     let length = path.len();
-    let mut descend = |key: &dyn std::fmt::Display, inner: &'a Json| {
-        let _ = write!(path, "{}{key}", if length == 0 { "" } else { "." });
+    let mut descend = |key: &str, inner: &'a Json| {
+        path.extend([if length == 0 { "" } else { "." }, key]);
         if path.len() <= LONGEST_KEY {
             visit(path, inner);
             descendants(inner, path, visit);
@@ -244,7 +234,10 @@ fn descendants<'a>(value: &'a Json, path: &mut String, visit: &mut impl FnMut(&s
     };
     match value {
         Json::Object(_, members) => members.iter().for_each(|(key, inner)| descend(key, inner)),
-        Json::List(items) => items.iter().enumerate().for_each(|(at, inner)| descend(&at, inner)),
+        Json::List(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(at, inner)| descend(itoa::Buffer::new().format(at), inner)),
         _ => {}
     }
 }

@@ -1,7 +1,7 @@
-//! Splits lines into cells by the quoting rules of RFC 4180.
-//!
-//! The `csv` crate would let a stray quote swallow the rows after it without a word, does not count
-//! lines that end in CR, and takes a quote after `, ` literally.
+//! Splits lines into cells with `csv_core`, which is fed one line at a time so that every row has
+//! its line number and a stray quote cannot swallow the rows after it.
+
+use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
 use super::lines::{Lines, MOST_BYTES};
 use crate::error::Error;
@@ -9,14 +9,22 @@ use crate::error::Error;
 /// What lies between cells.
 #[derive(Clone, Copy)]
 pub(super) struct Separator {
-    pub mark: char,
+    pub mark: u8,
     /// Whether a quote opens a cell, or is just a character.
     pub quotes: bool,
 }
 
 impl Separator {
     /// The mark that stands for any run of blanks. With it, `;` begins a comment.
-    pub const BLANKS: char = '\0';
+    pub const BLANKS: u8 = 0;
+}
+
+/// A parser for one separator. It is slow to build, so it is kept from row to row.
+pub(super) struct Splitter {
+    pub separator: Separator,
+    reader: Box<Reader>,
+    output: Vec<u8>,
+    in_quotes: bool,
 }
 
 /// One row's cells, unquoted.
@@ -29,50 +37,80 @@ pub(super) struct Record {
     pub terminated: bool,
     text: String,
     ends: Vec<u32>,
-    in_quotes: bool,
 }
 
-impl Record {
-    /// Reads the next record, if there is one.
-    pub fn read(&mut self, lines: &mut Lines<'_>, separator: Separator) -> Result<bool, Error> {
-        if !lines.advance()? {
-            return Ok(false);
-        }
-        self.start(lines, separator);
-        self.complete(lines, separator)?;
-        Ok(true)
+impl Splitter {
+    pub fn new(mark: u8, quotes: bool) -> Self {
+        let reader = Box::new(ReaderBuilder::new().delimiter(mark).quoting(quotes).build());
+        Self { separator: Separator { mark, quotes }, reader, output: Vec::new(), in_quotes: false }
     }
 
-    /// Splits the current line alone.
-    pub fn start(&mut self, lines: &Lines<'_>, separator: Separator) {
-        self.line = lines.number;
-        self.source.clone_from(&lines.text);
-        self.text.clear();
-        self.ends.clear();
+    /// Splits the current line alone into `record`.
+    pub fn start(&mut self, lines: &Lines<'_>, record: &mut Record) {
+        record.fill(lines.number, std::iter::empty());
+        record.source.clone_from(&lines.text);
+        self.reader.reset();
         self.in_quotes = false;
-        self.split(&lines.text, separator);
+        self.split(lines, record);
     }
 
     /// Reads on to the end of a quoted cell that holds line ends.
-    pub fn complete(&mut self, lines: &mut Lines<'_>, separator: Separator) -> Result<(), Error> {
+    pub fn complete(&mut self, lines: &mut Lines<'_>, record: &mut Record) -> Result<(), Error> {
         let mut bytes = lines.text.len();
         while self.in_quotes {
             let more = lines.advance()?;
             bytes += lines.text.len();
+            // A quote that closes in the middle of a later cell was a stray one.
+            let is_stray =
+                lines.text.replace("\"\"", "").split_once('"').is_some_and(|(_, after)| {
+                    after
+                        .split(char::from(self.separator.mark))
+                        .next()
+                        .is_some_and(|it| !trim(it).is_empty())
+                });
             let problem = if bytes > MOST_BYTES {
                 "is not closed within the limit of 16 MiB"
-            } else if !more || !self.split(&lines.text, separator) {
+            } else if !more || is_stray {
                 "is never closed"
             } else {
+                self.split(lines, record);
                 continue;
             };
             return Err(Error::input(format!("a quote on this line {problem}"))
-                .at(lines.source.place(self.line, &self.source))
+                .at(lines.source.place(record.line, &record.source))
                 .help("within a quoted cell, write a quote twice"));
         }
         Ok(())
     }
 
+    /// Adds the cells of the current line to `record`.
+    fn split(&mut self, lines: &Lines<'_>, record: &mut Record) {
+        let mut rest = lines.text.as_str();
+        record.terminated = lines.is_terminated;
+        if self.separator.mark == Separator::BLANKS {
+            let data = trim(rest).split([';', '#']).next().unwrap_or_default();
+            return data.split_whitespace().for_each(|cell| record.push(cell));
+        }
+        self.output.resize(self.output.len().max(rest.len() + 1), 0);
+        while !rest.is_empty() {
+            // People type a space after the comma, which would make a quote an ordinary character.
+            let unpadded = rest.trim_start_matches(' ');
+            if !self.in_quotes && self.separator.quotes && unpadded.starts_with('"') {
+                rest = unpadded;
+            }
+            let (result, read, written) = self.reader.read_field(rest.as_bytes(), &mut self.output);
+            let text = str::from_utf8(&self.output[..written]).expect("separators are ASCII");
+            self.in_quotes = result == ReadFieldResult::InputEmpty && written > 0;
+            rest = &rest[read..];
+            match result {
+                ReadFieldResult::Field { .. } => record.push(text),
+                _ => record.text.push_str(text),
+            }
+        }
+    }
+}
+
+impl Record {
     /// Takes cells that are already apart.
     pub fn fill<'a>(&mut self, line: u64, cells: impl Iterator<Item = &'a str>) {
         (self.line, self.terminated) = (line, true);
@@ -120,46 +158,6 @@ impl Record {
     fn push(&mut self, rest_of_cell: &str) {
         self.text.push_str(rest_of_cell);
         self.ends.push(self.text.len() as u32);
-    }
-
-    /// Adds a line's cells. False if a quote from an earlier line ends in the middle of a cell,
-    /// which shows that it was a stray.
-    fn split(&mut self, line: &str, separator: Separator) -> bool {
-        let mut rest = line.trim_end_matches(['\r', '\n']);
-        let line_end = &line[rest.len()..];
-        self.terminated = !line_end.is_empty();
-        if separator.mark == Separator::BLANKS {
-            let data = trim(rest).split([';', '#']).next().unwrap_or_default();
-            data.split_whitespace().for_each(|cell| self.push(cell));
-            return true;
-        }
-        let mut carried_over = self.in_quotes;
-        loop {
-            if !self.in_quotes
-                && separator.quotes
-                && let Some(inside) = rest.trim_start_matches(' ').strip_prefix('"')
-            {
-                (rest, self.in_quotes) = (inside, true);
-            }
-            while self.in_quotes {
-                let Some((inside, after)) = rest.split_once('"') else {
-                    self.text.extend([rest, line_end]);
-                    return true;
-                };
-                self.text.push_str(inside);
-                rest = after.strip_prefix('"').unwrap_or(after);
-                self.in_quotes = rest.len() < after.len();
-                self.text.extend(self.in_quotes.then_some('"'));
-            }
-            let (cell, after) = rest.split_once(separator.mark).unzip();
-            let cell = cell.unwrap_or(rest);
-            if std::mem::take(&mut carried_over) && !trim(cell).is_empty() {
-                return false;
-            }
-            self.push(cell);
-            let Some(after) = after else { return true };
-            rest = after;
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Fault;
 use super::lines::Lines;
 use super::objects::{Keys, Objects};
-use super::record::{Record, Separator};
+use super::record::{Record, Separator, Splitter};
 use crate::error::Error;
 use crate::trace::source::Source;
 
@@ -19,15 +19,15 @@ pub(super) enum Form {
 }
 
 pub(super) enum Rows<'a> {
-    Text(Lines<'a>, Separator),
+    Text(Lines<'a>, Splitter),
     Json(Box<Objects<'a>>),
 }
 
 impl Form {
-    pub fn separator(&self) -> char {
+    pub fn separator(&self) -> u8 {
         match self {
             Self::Text { separator, .. } => separator.mark,
-            Self::Json(_) => ',',
+            Self::Json(_) => b',',
         }
     }
 }
@@ -38,9 +38,22 @@ impl<'a> Rows<'a> {
             Form::Text { separator, below } => {
                 let mut lines = Lines::open(source)?;
                 while lines.number < *below && lines.advance()? {}
-                Ok(Self::Text(lines, *separator))
+                Ok(Self::Text(lines, Splitter::new(separator.mark, separator.quotes)))
             }
             Form::Json(keys) => Objects::open(source, keys.clone()).map(Box::new).map(Self::Json),
+        }
+    }
+
+    /// Shows `visit` each sound row for as long as it returns true.
+    pub fn visit(mut self, mut visit: impl FnMut(&Record) -> bool) -> Result<(), Error> {
+        let mut record = Record::default();
+        loop {
+            match self.next(&mut record) {
+                Ok(true) if visit(&record) => {}
+                Ok(_) => return Ok(()),
+                Err(Fault::File(error)) => return Err(error),
+                Err(_) => {}
+            }
         }
     }
 
@@ -48,8 +61,10 @@ impl<'a> Rows<'a> {
     pub fn next(&mut self, record: &mut Record) -> Result<bool, Fault> {
         match self {
             Self::Json(objects) => objects.next(record),
-            Self::Text(lines, separator) => {
-                while record.read(lines, *separator).map_err(Fault::File)? {
+            Self::Text(lines, splitter) => {
+                while lines.advance().map_err(Fault::File)? {
+                    splitter.start(lines, record);
+                    splitter.complete(lines, record).map_err(Fault::File)?;
                     if !record.is_remark() {
                         return Ok(true);
                     }

@@ -3,14 +3,14 @@
 use super::field::Heading;
 use super::header::{Header, field_named, headings};
 use super::lines::Lines;
-use super::record::{Record, Separator, trim};
+use super::record::{Record, Splitter, trim};
 use super::rows::Form;
 use super::{Layout, headerless, objects};
 use crate::error::Error;
 use crate::trace::source::Source;
 use crate::trace::{Options, json};
 
-const USUAL_SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+const USUAL_SEPARATORS: [u8; 4] = *b",;\t|";
 const NEEDS: &str =
     "a table needs the columns `arrival_s,duration_s` or `sandbox,op,start_s,end_s`";
 /// How far into a file its header is looked for.
@@ -124,7 +124,8 @@ impl Search<'_> {
 
     /// The first line that is a header, or else how many bytes were searched.
     fn in_lines(&mut self) -> Result<Result<Header, usize>, Error> {
-        let (mut lines, mut marks) = (Lines::open(self.source)?, USUAL_SEPARATORS.to_vec());
+        let mut lines = Lines::open(self.source)?;
+        let mut splitters = Vec::from(USUAL_SEPARATORS.map(|mark| Splitter::new(mark, true)));
         let (mut record, mut bytes) = (Record::default(), 0);
         while lines.advance()? {
             bytes += lines.text.len();
@@ -134,21 +135,22 @@ impl Search<'_> {
             if trim(&lines.text).is_empty() {
                 continue;
             }
-            if let Some(declared) = lines.text.strip_prefix("sep=") {
-                marks.truncate(USUAL_SEPARATORS.len());
-                marks.extend(declared.chars().next());
+            if let [b's', b'e', b'p', b'=', mark @ ..=127, ..] = *lines.text.as_bytes() {
+                splitters.truncate(USUAL_SEPARATORS.len());
+                splitters.push(Splitter::new(mark, true));
                 continue;
             }
-            for &mark in &marks {
-                let mut separator = Separator { mark, quotes: true };
-                record.start(&lines, separator);
+            for splitter in &mut splitters {
+                let mut separator = splitter.separator;
+                splitter.start(&lines, &mut record);
                 let Some(found) = self.consider(&record, &Form::Text { separator, below: 0 })
                 else {
                     continue;
                 };
-                record.complete(&mut lines, separator)?;
-                separator.quotes =
-                    found.layout.unquoted.is_empty() || mark != '|' || record.source.contains('"');
+                splitter.complete(&mut lines, &mut record)?;
+                separator.quotes = found.layout.unquoted.is_empty()
+                    || separator.mark != b'|'
+                    || record.source.contains('"');
                 let form = Form::Text { separator, below: lines.number };
                 return Ok(Ok(Header::new(found.layout, &record, &form, self.options)));
             }

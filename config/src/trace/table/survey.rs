@@ -2,12 +2,11 @@
 //!
 //! The whole file is read again for this, so that the answer cannot depend on the order of rows.
 
-use super::Fault;
 use super::date::Stamp;
 use super::field::Measure;
 use super::header::Header;
 use super::number::{self, Readings};
-use super::record::{Record, trim};
+use super::record::trim;
 use super::rows::{Form, Rows};
 use crate::decimal::Decimal;
 use crate::error::Error;
@@ -25,23 +24,18 @@ pub(super) struct Survey {
 
 impl Survey {
     pub fn of(source: &Source, header: &Header) -> Result<Self, Error> {
-        let mut rows = Rows::open(source, &header.form)?;
         let numeric = header.columns.iter().filter(|column| column.field.measure != Measure::Text);
-        let indexes: Vec<usize> = numeric.filter_map(|column| column.index).collect();
-        let (mut survey, mut record) = (Self::default(), Record::default());
+        let mut survey = Self::default();
         if let Form::Json(keys) = &header.form {
             survey.decimal_point = keys.fraction;
         }
-        loop {
-            match rows.next(&mut record) {
-                Ok(true) => {
-                    indexes.iter().for_each(|&at| survey.weigh(trim(record.cell(at)), record.line))
-                }
-                Ok(false) => return Ok(survey),
-                Err(Fault::File(error)) => return Err(error),
-                Err(_) => {}
+        Rows::open(source, &header.form)?.visit(|record| {
+            for index in numeric.clone().filter_map(|column| column.index) {
+                survey.weigh(trim(record.cell(index)), record.line);
             }
-        }
+            true
+        })?;
+        Ok(survey)
     }
 
     fn weigh(&mut self, cell: &str, line: u64) {

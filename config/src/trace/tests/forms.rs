@@ -58,16 +58,29 @@ fn units_are_honoured_in_the_header_below_it_and_in_cells() {
 }
 
 #[test]
-fn every_encoding_gives_the_same_name() {
+fn utf_8_and_marked_utf_16_give_the_same_name() {
     let text = "sandbox,arrival_s,duration_s\r\ngrößer,1,2\r\n";
     let marked = format!("\u{feff}{text}");
-    let mut files = vec![marked.clone().into_bytes(), text.chars().map(|c| c as u8).collect()];
-    for text in [text, &marked] {
-        files.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-        files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-    }
+    let wide = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+    let files: [Vec<u8>; 4] =
+        [text.into(), marked.clone().into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)];
     for bytes in files {
         assert_eq!(names(&trace(bytes)), ["größer"]);
+    }
+}
+
+#[test]
+fn another_encoding_is_refused_only_in_a_column_that_is_read() {
+    assert_same_two(b"Caf\xe9\narrival_s,duration_s,gr\xf6\xdfe\n10,1.5,\xe9\n12.25,1024,\n");
+    let unmarked: Vec<_> = "start,end\n1,2\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, line) in [
+        (&b"sandbox,start,end\na,0,1\ngr\xf6\xdfer,1,2\n"[..], "t.csv:3"),
+        (b"start,duration (\xb5s)\n1,2\n", "t.csv:1"),
+        (b"start,duration\ns,\xb5s\n1,2\n", "t.csv:2"),
+        (&unmarked, "t.csv:1"),
+    ] {
+        let error = read_with(bytes, &skipping()).unwrap_err();
+        assert!(error.contains(line) && error.contains("save the file as UTF-8"), "{error}");
     }
 }
 
