@@ -44,7 +44,7 @@ impl Decimal {
         self.digits == 0
     }
 
-    /// This many of `unit`, rounded to the nearest whole number. `None` if that is vast.
+    /// Multiplies by `unit` and rounds to the nearest whole number. Returns `None` on overflow.
     pub fn times(self, unit: u64) -> Option<i128> {
         let product = self.digits.checked_mul(unit.into())?;
         let power = 10i128.checked_pow(self.exponent.unsigned_abs());

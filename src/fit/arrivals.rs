@@ -14,7 +14,7 @@ const FACTORS: [u64; 6] = [8, 32, 128, 512, 2_048, 8_192];
 pub enum Pattern {
     Steady,
     Bursts,
-    /// With the mean rate over its period.
+    /// The rate follows a profile, and `per_second` is its mean over the period.
     Profile {
         per_second: f64,
     },
@@ -26,12 +26,13 @@ pub(super) struct Form {
     pub pattern: Pattern,
 }
 
-/// Independent gaps, which every trace can be given.
+/// Returns the form with independent gaps, which exists for every trace.
 pub(super) fn steady(times: &[Time]) -> Form {
     Form { text: independent(times).map(|keys| format!("{{ {keys} }}")), pattern: Pattern::Steady }
 }
 
-/// Bursts, and then ever finer profiles of the rate. Each form is worked out when it is asked for.
+/// Yields forms with bursts, and then with ever finer profiles of the rate. Each is computed on
+/// demand.
 pub(super) fn patterned(times: &[Time]) -> impl Iterator<Item = Form> {
     let pauses = pauses(times);
     let plain = pauses.clone().into_iter().filter_map(move |pause| {
@@ -61,7 +62,7 @@ pub(super) fn patterned(times: &[Time]) -> impl Iterator<Item = Form> {
     }))
 }
 
-/// As a scenario writes it, to six digits.
+/// Formats a rate as a scenario writes it, to six digits.
 pub fn rate(per_second: f64) -> String {
     let places = (5 - libm::floor(libm::log10(per_second)) as i32).max(0) as usize;
     format!("{per_second:.places$}/s")
@@ -87,8 +88,8 @@ fn independent(times: &[Time]) -> Option<String> {
     })
 }
 
-/// The longest gaps that a burst might hold: the one below the greatest leap among the longer
-/// gaps, the mean gap, and none.
+/// Returns candidates for the longest gap within a burst: the gap below the greatest jump among the
+/// longer gaps, the mean gap, and zero.
 fn pauses(times: &[Time]) -> Vec<Span> {
     let gaps = Sample::new(gaps(times));
     let ratio = |pair: &&[u64]| pair[1] as f64 / pair[0] as f64;
@@ -135,7 +136,8 @@ struct Profile {
 }
 
 impl Profile {
-    /// `None` if the parts would be shorter than a scenario allows.
+    /// Counts `times` in `count` parts. Returns `None` if the parts would be shorter than a
+    /// scenario allows.
     fn of(times: &[Time], count: u64) -> Option<Self> {
         let span = *times.last()? - times[0];
         // The trace repeats one mean gap after its last arrival.
@@ -153,7 +155,7 @@ impl Profile {
         Span(self.part.0 * self.counts.len() as u64)
     }
 
-    /// Their mean is 1.
+    /// Returns each part's rate relative to the mean rate.
     fn factors(&self) -> impl Iterator<Item = f64> {
         self.counts.iter().map(|&count| count as f64 * self.counts.len() as f64 / self.total as f64)
     }

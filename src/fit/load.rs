@@ -7,16 +7,16 @@ use sandtable_model::units::{Span, Time};
 use sandtable_workload::{Script, open_arrivals};
 
 use super::arrivals::{Pattern, gaps};
-use super::likeness::{Busiest, DRAWS, Pair, Quantity, Standard, life};
+use super::comparison::{Busiest, Criterion, DRAWS, Pair, Quantity, life};
 use super::sample::Sample;
 use super::shape::Unit;
-use crate::trace::outline::Outline;
+use crate::trace::overview::Overview;
 
-/// In seconds.
+/// Arrivals are counted in windows of these lengths, in seconds.
 const WINDOWS: [u64; 6] = [1, 10, 60, 600, 3_600, 86_400];
 
 /// The trace's load, and the lives that the workload's sandboxes have under each seed.
-pub(super) struct Judge {
+pub(super) struct TraceLoad {
     gaps: Sample,
     windows: Vec<Span>,
     /// The peak alive, and then the most arrivals in each of the windows.
@@ -25,7 +25,7 @@ pub(super) struct Judge {
     draws: u64,
 }
 
-pub(super) struct Verdict {
+pub(super) struct LoadComparison {
     pub gap: Option<Quantity>,
     pub peak_alive: Pair<u64>,
     pub peak_arrivals: Busiest,
@@ -34,7 +34,7 @@ pub(super) struct Verdict {
     pub error: f64,
 }
 
-impl Judge {
+impl TraceLoad {
     /// `trace` replays the sandboxes that arrive at `times`, and `fitted` draws others like them.
     pub fn new(times: &[Time], trace: &Scenario, fitted: &Scenario, draws: u64) -> Self {
         let count = times.len() as u64;
@@ -52,8 +52,8 @@ impl Judge {
         Self { gaps: Sample::new(gaps(times)), windows, peaks, lives, draws }
     }
 
-    /// Judges the arrivals of a scenario's one workload by the median over the seeds.
-    pub fn judge(&self, scenario: &Scenario, pattern: Pattern) -> Verdict {
+    /// Compares the load of a scenario's one workload, as the median over the seeds, with the trace's.
+    pub fn compare(&self, scenario: &Scenario, pattern: Pattern) -> LoadComparison {
         let (mut figures, mut drawn_gaps) = (vec![Vec::new(); self.peaks.len()], Vec::new());
         for (lives, seed) in self.lives.iter().zip(1..) {
             let scenario = Scenario { seed, ..scenario.clone() };
@@ -89,7 +89,7 @@ impl Judge {
             ("peak alive", of_alive > 1.0),
             ("peak arrivals", windows.into_iter().any(|at| error(at, 1.0, 4.0) > 1.0)),
         ];
-        Verdict {
+        LoadComparison {
             gap,
             peak_alive: pair(0),
             peak_arrivals: Busiest {
@@ -107,17 +107,17 @@ impl Judge {
 
     /// Bursts and profiles are fitted to the load, so only their mean gap must be the trace's.
     fn gap(&self, scenario: &Scenario, pattern: Pattern, drawn: Vec<u64>) -> Option<Quantity> {
-        let (gaps, standard) = match (&scenario.workloads[0].arrivals, pattern) {
+        let (gaps, criterion) = match (&scenario.workloads[0].arrivals, pattern) {
             (Arrivals::Every(gap), Pattern::Steady) => {
-                (Sample::of(gap, self.draws), Standard::Distribution)
+                (Sample::of(gap, self.draws), Criterion::Distribution)
             }
             (Arrivals::Poisson { per_second }, Pattern::Steady) => {
                 let gap = Distribution::Exponential { mean: (1e9 / per_second) as u64 };
-                (Sample::of(&gap, self.draws), Standard::Distribution)
+                (Sample::of(&gap, self.draws), Criterion::Distribution)
             }
-            _ => (Sample::new(drawn), Standard::MeanOf(self.gaps.len())),
+            _ => (Sample::new(drawn), Criterion::MeanOf(self.gaps.len())),
         };
-        Quantity::new("gap", Unit::Time, [&self.gaps, &gaps], standard)
+        Quantity::new("gap", Unit::Time, [&self.gaps, &gaps], criterion)
     }
 }
 
@@ -125,7 +125,7 @@ impl Judge {
 fn peaks(times: &[Time], lives: &[Span], windows: &[Span]) -> Vec<u64> {
     let mut ends: Vec<_> = times.iter().zip(lives).map(|(&at, &life)| at + life).collect();
     ends.sort_unstable();
-    let alive = Outline::new(times, &ends, Default::default(), Default::default()).peak.1;
+    let alive = Overview::new(times, &ends, Default::default(), Default::default()).peak.1;
     let busiest = |&window: &Span| {
         // The count never falls, so the window only slides until it can hold one more.
         let grow = |most: usize, last: usize| {

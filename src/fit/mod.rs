@@ -5,8 +5,8 @@
 //! that go together, and bursts or a profile for arrivals that do.
 
 mod arrivals;
+mod comparison;
 mod demands;
-mod likeness;
 mod load;
 mod sample;
 mod shape;
@@ -21,9 +21,9 @@ use sandtable_model::units::{Span, Time};
 
 use self::arrivals::Form;
 pub use self::arrivals::{Pattern, rate};
-use self::likeness::{Amounts, DRAWS};
-pub use self::likeness::{Busiest, Fit, Likeness, Pair};
-use self::load::{Judge, Verdict};
+use self::comparison::{Amounts, DRAWS};
+pub use self::comparison::{Busiest, Comparison, Fit, Pair};
+use self::load::{LoadComparison, TraceLoad};
 pub use self::shape::Unit;
 use crate::error::{Error, printable};
 use crate::scenario::{FORMAT, dotted, quote};
@@ -41,13 +41,14 @@ struct Part<'a> {
     name: &'a str,
     start: Span,
     recording: &'a Arc<Recording>,
-    /// The value of its `draw_from`, should it need one.
+    /// The value of the workload's `draw_from`, should it need one.
     draw_from: String,
     draws: u64,
 }
 
-/// The text of the scenario, and how like the trace it is. `copy` is the name of the trace in our
-/// format beside the scenario, from which sandboxes are drawn if they must be, or are to be, `whole`.
+/// Returns the text of the scenario, and how it compares with the trace. `copy` names the imported
+/// trace beside the scenario, from which sandboxes are drawn if `whole` is set or distributions do
+/// not match.
 pub fn fit(trace: Trace, source: &str, copy: &str, whole: bool) -> Result<(String, Fit), Error> {
     if let Some(command) = trace.recording.untold() {
         return Err(Error::input(format!(
@@ -60,24 +61,24 @@ pub fn fit(trace: Trace, source: &str, copy: &str, whole: bool) -> Result<(Strin
     let (parts, mut workloads) = (trace.split(), BTreeMap::new());
     let mut text = format!("{HEADING} from {}.\nformat = {FORMAT}\n", printable(source, 200));
     for (name, (start, recording)) in &parts {
-        // A table even for one workload, so that `--set` can add a `cpu_share`.
+        // `draw_from` is a table even for one workload, so that `--set` can add a `cpu_share`.
         let draw_from = match parts.len() {
             1 => format!("{{ file = {} }}", quote(copy)),
             _ => format!("{{ file = {}, workload = {} }}", quote(copy), quote(name)),
         };
         let draws = DRAWS / (parts.len() as u64).min(20);
         let part = Part { name, start: *start, recording, draw_from, draws };
-        let (keys, likeness) = part.fit(whole).map_err(|error| {
+        let (keys, comparison) = part.fit(whole).map_err(|error| {
             error.without_place().during(&format!("no workload can be like the trace `{source}`"))
         })?;
-        text += &part.table(&keys, &likeness.differs);
-        workloads.insert(name.clone(), likeness);
+        text += &part.table(&keys, &comparison.differs);
+        workloads.insert(name.clone(), comparison);
     }
     Ok((text, Fit { format: 1, workloads }))
 }
 
 impl Part<'_> {
-    fn fit(&self, whole: bool) -> Result<(Keys, Likeness), Error> {
+    fn fit(&self, whole: bool) -> Result<(Keys, Comparison), Error> {
         let all = &self.recording.sandboxes;
         let mut demands = demands::keys(self.recording);
         let mut fitted = self.scenario(&demands)?;
@@ -87,14 +88,14 @@ impl Part<'_> {
         let observed = Amounts::drawn(&replayed, all.len() as u64, u64::MAX);
         let mut quantities = match whole {
             true => Vec::new(),
-            false => observed.beside(&Amounts::fitted(&fitted, self.draws)),
+            false => observed.compare(&Amounts::fitted(&fitted, self.draws)),
         };
         let needs_whole: Vec<_> =
             quantities.iter().filter(|it| it.differs).map(|it| it.name).collect();
         let whole = whole || !needs_whole.is_empty();
         if whole {
             // Whole sandboxes have the trace's own distributions.
-            quantities = observed.beside(&observed);
+            quantities = observed.compare(&observed);
             demands.retain(|(key, _)| match *key {
                 "cpu" => all.iter().any(|sandbox| sandbox.cpu.is_none()),
                 "memory" => all.iter().any(|sandbox| sandbox.memory.is_none()),
@@ -107,8 +108,8 @@ impl Part<'_> {
 
         let times: Vec<_> = all.iter().map(|it| Time::ZERO + self.start + it.arrival).collect();
         let (form, verdict) =
-            self.arrivals(&times, &Judge::new(&times, &replayed, &fitted, self.draws))?;
-        let likeness = Likeness {
+            self.arrivals(&times, &TraceLoad::new(&times, &replayed, &fitted, self.draws))?;
+        let comparison = Comparison {
             sandboxes: all.len() as u64,
             quantities: verdict.gap.into_iter().chain(quantities).collect(),
             peak_alive: verdict.peak_alive,
@@ -120,18 +121,18 @@ impl Part<'_> {
         };
         Ok((
             form.text.map(|text| ("arrivals", text)).into_iter().chain(demands).collect(),
-            likeness,
+            comparison,
         ))
     }
 
     /// The first form of arrivals that makes the trace's load, or else the nearest.
-    fn arrivals(&self, times: &[Time], judge: &Judge) -> Result<(Form, Verdict), Error> {
+    fn arrivals(&self, times: &[Time], load: &TraceLoad) -> Result<(Form, LoadComparison), Error> {
         let judged = |form: Form| {
             let keys = Vec::from_iter(form.text.clone().map(|text| ("arrivals", text)));
-            let verdict = judge.judge(&self.scenario(&keys)?, form.pattern);
+            let verdict = load.compare(&self.scenario(&keys)?, form.pattern);
             Ok::<_, Error>((form, verdict))
         };
-        let rank = |(_, it): &(Form, Verdict)| {
+        let rank = |(_, it): &(Form, LoadComparison)| {
             (it.differs.contains(&"peak alive"), it.differs.len(), it.error)
         };
         let mut best = judged(arrivals::steady(times))?;
@@ -149,7 +150,7 @@ impl Part<'_> {
         Ok(best)
     }
 
-    /// This workload alone, with these keys.
+    /// Returns a scenario of this workload alone, with these keys.
     fn scenario(&self, keys: &Keys) -> Result<Scenario, Error> {
         let layers = crate::presets::layers_from_text(&self.table(keys, &[]))?;
         Ok(Scenario::clone(&layers.with_text("nodes.any.cores = 1")?.resolve()?.model))

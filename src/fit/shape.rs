@@ -13,7 +13,7 @@ use crate::decimal::push_ratio;
 const MOST_SAMPLES: usize = 100;
 /// With up to so many distinct values, nothing is drawn between them.
 const MOST_LEVELS: usize = 50;
-/// The common values take at most 400 of these.
+/// At most this many quantiles are written. The common values take at most 400 of them.
 const MOST_QUANTILES: usize = 1_000;
 /// Quantiles are added until no share is further off than this, nor the area between the two
 /// curves larger than this much of the mean. That area bounds the error of the mean.
@@ -63,7 +63,7 @@ impl Unit {
         }
     }
 
-    /// As TOML, exactly.
+    /// Formats a value exactly, as TOML.
     pub(super) fn write(self, value: u64) -> String {
         let mut number = String::new();
         push_ratio(
@@ -79,7 +79,7 @@ impl Unit {
     }
 }
 
-/// As TOML. `None` if there is no value.
+/// Returns a distribution for `sample` as TOML, or `None` if the sample is empty.
 pub(super) fn shape(sample: &Sample, unit: Unit) -> Option<String> {
     let first = *sample.values.first()?;
     Some(if !sample.varies() {
@@ -107,8 +107,8 @@ impl<'a> Curve<'a> {
         (count as u128 * u128::from(self.whole) / self.sample.len() as u128) as u64
     }
 
-    /// Both ends of each value that is common, such as a usual size, so that nothing is drawn in
-    /// its place; and the percentiles by which people judge a tail.
+    /// Returns the shares that are always written: both ends of each common value, such as a usual
+    /// size, so that it is drawn exactly, and p50, p90, p99 and p99.9.
     fn levels(&self) -> BTreeSet<u64> {
         let runs = || self.sample.values.chunk_by(u64::eq);
         let (is_few, mut before) = (runs().nth(MOST_LEVELS).is_none(), 0);

@@ -4,7 +4,7 @@ use super::chart::{Chart, Colour, Curve, Measure, Point, Scale, distribution};
 use super::page::{self, Capped, Frame};
 use crate::error::printable;
 use crate::results::Tally;
-use crate::trace::{Outline, Trace};
+use crate::trace::{Overview, Trace};
 use crate::words;
 
 #[derive(askama::Template)]
@@ -18,20 +18,20 @@ struct Report {
 }
 
 pub fn trace(name: &str, trace: &Trace) -> String {
-    let (stats, outline) = (trace.stats(), trace.outline());
+    let (stats, overview) = (trace.stats(), trace.overview());
     let headlines = [
         ("sandboxes", Some(words::count(stats.sandboxes))),
         ("from first to last", Some(words::seconds(stats.span_s))),
         ("alive at the peak", Some(words::count(stats.peak_alive))),
-        ("median life", outline.lives.spread().p50.map(words::seconds)),
+        ("median life", overview.lives.spread().p50.map(words::seconds)),
         ("commands", (stats.commands > 0).then(|| words::count(stats.commands))),
         ("rows left out", (stats.skipped_rows > 0).then(|| words::count(stats.skipped_rows))),
     ];
     let charts = [
-        Some(arrivals(outline)),
-        Some(alive(outline, stats.sandbox_seconds / stats.span_s)),
-        lengths("Lifetimes", "sandboxes", &outline.lives),
-        lengths("Commands", "commands", &outline.commands),
+        Some(arrivals(overview)),
+        Some(alive(overview, stats.sandbox_seconds / stats.span_s)),
+        lengths("Lifetimes", "sandboxes", &overview.lives),
+        lengths("Commands", "commands", &overview.commands),
     ];
     page::render(&Report {
         frame: Frame {
@@ -55,22 +55,22 @@ pub fn trace(name: &str, trace: &Trace) -> String {
     })
 }
 
-fn arrivals(outline: &Outline) -> Chart {
-    let counts: Vec<_> = outline.columns.iter().map(|column| column.arrivals).collect();
+fn arrivals(overview: &Overview) -> Chart {
+    let counts: Vec<_> = overview.bins.iter().map(|bin| bin.arrivals).collect();
     let (most, width) =
-        (counts.iter().max().copied().unwrap_or(0), words::seconds(outline.width.seconds()));
-    over_time(outline, "Arrivals", "sandboxes asked for")
-        .area(&format!("in each {width}"), Colour::BLUE, steps(outline, &counts))
+        (counts.iter().max().copied().unwrap_or(0), words::seconds(overview.width.seconds()));
+    over_time(overview, "Arrivals", "sandboxes asked for")
+        .area(&format!("in each {width}"), Colour::BLUE, steps(overview, &counts))
         .reading(format!("The busiest {width} brought {}.", words::several(most, "sandbox")))
 }
 
-fn alive(outline: &Outline, mean: f64) -> Chart {
+fn alive(overview: &Overview, mean: f64) -> Chart {
     let (least, most): (Vec<_>, Vec<_>) =
-        outline.columns.iter().map(|it| (it.least_alive, it.most_alive)).unzip();
-    let (width, (at, peak)) = (words::seconds(outline.width.seconds()), outline.peak);
-    let chart = over_time(outline, "Concurrency", "sandboxes alive")
-        .area(&format!("most in each {width}"), Colour::SKY, steps(outline, &most))
-        .area("fewest", Colour::BLUE, steps(outline, &least));
+        overview.bins.iter().map(|it| (it.least_alive, it.most_alive)).unzip();
+    let (width, (at, peak)) = (words::seconds(overview.width.seconds()), overview.peak);
+    let chart = over_time(overview, "Concurrency", "sandboxes alive")
+        .area(&format!("most in each {width}"), Colour::SKY, steps(overview, &most))
+        .area("fewest", Colour::BLUE, steps(overview, &least));
     match peak {
         0 => chart.reading("No life has any length.".into()),
         _ => chart.level("mean", Colour::INK, mean).reading(format!(
@@ -90,8 +90,8 @@ fn lengths(title: &str, name: &str, tally: &Tally) -> Option<Chart> {
     Some(chart.reading(format!("Half took up to {p50}, 99% up to {p99}, and the longest {max}.")))
 }
 
-fn over_time(outline: &Outline, title: &str, y: &'static str) -> Chart {
-    let end = outline.width.seconds() * outline.columns.len() as f64;
+fn over_time(overview: &Overview, title: &str, y: &'static str) -> Chart {
+    let end = overview.width.seconds() * overview.bins.len() as f64;
     Chart::new(
         title,
         ("time", Scale::UpTo(Measure::Seconds, end)),
@@ -100,9 +100,9 @@ fn over_time(outline: &Outline, title: &str, y: &'static str) -> Chart {
 }
 
 /// Returns a line that is level across each column.
-fn steps(outline: &Outline, values: &[u64]) -> Vec<Point> {
+fn steps(overview: &Overview, values: &[u64]) -> Vec<Point> {
     let step = |(at, &value): (usize, &u64)| {
-        [at, at + 1].map(|x| (x as f64 * outline.width.seconds(), value as f64))
+        [at, at + 1].map(|x| (x as f64 * overview.width.seconds(), value as f64))
     };
     values.iter().enumerate().flat_map(step).collect()
 }

@@ -301,7 +301,7 @@ impl TraceKeys {
             recording = Arc::new(reshape::multiply(&recording, copies));
         }
         if let Some(Factor(speed)) = self.speed {
-            reshape::hasten(Arc::make_mut(&mut recording), speed)
+            reshape::scale_arrivals(Arc::make_mut(&mut recording), speed)
                 .ok_or_else(|| key.at("speed").error(TOO_SLOW))?;
         }
         Ok(recording)

@@ -11,19 +11,19 @@ use crate::error::Error;
 use sandtable_host::memory_budget;
 use sandtable_metrics::words;
 
-/// Left for buffers, the report and whatever else does not grow with the trace.
+/// This much is left for buffers, the report and whatever else does not grow with the trace.
 const RESERVE: u64 = 24 << 20;
-/// Left for a run to start with, mostly as address space for its threads.
+/// This much is left for a run to start with, mostly as address space for its threads.
 const RUN: u64 = 160 << 20;
-/// With its key for sorting, its start and its end.
+/// A sandbox takes this much, with its key for sorting, its start and its end.
 const SANDBOX: u64 = (size_of::<Recorded>() as u64 + 32) * 9 / 8 + 4;
-/// It makes way for a step, which is then copied once.
+/// An operation takes this much, including the step that replaces it and is copied once.
 const OPERATION: u64 = (size_of::<Operation>() + size_of::<Step>() / 2) as u64 * 9 / 8;
 /// A name's string may be twice its length, and is copied once.
 const NAME_BYTE: u64 = 3;
-/// An entry in a set of workloads or commands, and later in a sorted list of them.
+/// A distinct text takes this much, first in a set and later in a sorted list.
 const ENTRY: u64 = 200;
-/// The samples that a fit takes of each sandbox, and of each command.
+/// A fit takes this much more for each sandbox, and for each command.
 const FITTED: [u64; 2] = [112, 64];
 
 /// What each thing in a trace takes, in bytes.
@@ -36,7 +36,7 @@ pub(super) struct Costs {
 #[derive(Default)]
 pub(super) struct Budget {
     pub costs: Costs,
-    /// Measured at the first row, since a reader may hold much before it hands over any.
+    /// The total is measured at the first row, since a reader may hold much before it yields any.
     total: Option<u64>,
     spent: u64,
     rows: u64,
@@ -44,7 +44,7 @@ pub(super) struct Budget {
 
 /// Watches the memory that a reader holds, where nothing counts it item by item.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct MemoryWatch {
     at_first: Option<u64>,
 }
 
@@ -59,8 +59,8 @@ impl Costs {
         if self.purpose == Purpose::Run { left - RUN.min(left / 4 * 3) } else { left }
     }
 
-    /// A row of a list, with a name of so many bytes.
-    pub fn stay(self, name: usize) -> u64 {
+    /// Returns the cost of a row of a sandbox list whose name has `name` bytes.
+    pub fn sandbox(self, name: usize) -> u64 {
         SANDBOX + NAME_BYTE * name as u64 + u64::from(self.purpose == Purpose::Fit) * FITTED[0]
     }
 
@@ -68,12 +68,13 @@ impl Costs {
         OPERATION + u64::from(self.purpose == Purpose::Fit) * FITTED[1]
     }
 
-    /// What a sandbox takes beside its operations. Its name is also held while those are grouped.
-    pub fn operated(self, name: usize) -> u64 {
-        self.stay(name) + 2 * name as u64
+    /// Returns the cost of a sandbox apart from its operations. Its name is held twice while they
+    /// are grouped.
+    pub fn sandbox_of_operations(self, name: usize) -> u64 {
+        self.sandbox(name) + 2 * name as u64
     }
 
-    /// A distinct workload or command.
+    /// Returns the cost of a distinct workload name or command text.
     pub fn entry(self, text: &str) -> u64 {
         ENTRY + 2 * text.len() as u64
     }
@@ -96,7 +97,7 @@ impl Budget {
     }
 }
 
-impl Watch {
+impl MemoryWatch {
     /// Fails unless twice as much is left as has gone since the first call: a vector may double,
     /// and what is held has still to be made into sandboxes.
     pub fn check(&mut self) -> Result<(), Error> {
@@ -131,7 +132,7 @@ pub(super) fn too_large(bytes: u64, rows: u64) -> Error {
     .help(REMEDY)
 }
 
-/// To two digits, with a margin, since the memory that is left differs a little from run to run.
+/// Rounds down to two digits with a margin, since the memory that is left differs from run to run.
 pub(super) fn round_down(count: u64) -> u64 {
     let count = count - count / 50;
     count - count % 10u64.pow(count.max(10).ilog10() - 1)

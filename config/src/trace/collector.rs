@@ -8,23 +8,23 @@ use sandtable_model::recording::{Recorded, Recording, Step};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 
 use super::budget::Budget;
-use super::import::Sheet;
+use super::import::TraceWriter;
 use super::operations::{Entry, Operations};
 use super::stats::Observed;
-use super::table::{Fault, Habits, OpenEnds};
+use super::table::{Fault, Findings, OpenEnds};
 use super::{DEFAULT_WORKLOAD, Options, Trace, commands, natural, room};
 use crate::error::Error;
 
-/// A trace in the making.
+/// Holds the rows read so far, until `finish` makes a [`Trace`] of them.
 #[derive(Default)]
 pub(super) struct Collector {
     pub observed: Observed,
     pub operations: Operations,
     pub budget: Budget,
-    pub habits: Habits,
+    pub findings: Findings,
     pub open_ends: OpenEnds,
     pub skipped_rows: u64,
-    /// What the steps' `command`s point into.
+    /// The distinct shell commands, to which each step's `command` refers.
     pub commands: IndexSet<Box<str>>,
     skip_bad_rows: bool,
     notes: IndexSet<String>,
@@ -35,9 +35,9 @@ pub(super) struct Collector {
     window: Option<Window>,
 }
 
-/// A sandbox that only arrives and stays for a while. Times are as the file gives them.
+/// A sandbox with a lifetime and no commands. Its times are on the file's clock.
 #[derive(Default)]
-pub(super) struct Stay<'a> {
+pub(super) struct SandboxRow<'a> {
     pub workload: &'a str,
     pub name: &'a str,
     pub start: i128,
@@ -46,7 +46,7 @@ pub(super) struct Stay<'a> {
     pub memory: Option<Bytes>,
 }
 
-/// Sorted in place of the sandboxes themselves, which are five times the size.
+/// A sort key. Keys are sorted in place of the sandboxes, which are five times the size.
 #[derive(Clone, Copy)]
 struct Key {
     arrival: Time,
@@ -56,8 +56,8 @@ struct Key {
 
 /// The stretch of the file's clock seen so far.
 struct Window {
-    /// What [`Time::ZERO`] stands for. It lies a whole [`Span::LIMIT`] before the first time seen,
-    /// so that every time allowed fits in 64 bits before the earliest is known.
+    /// The file's time for [`Time::ZERO`]. It lies a whole [`Span::LIMIT`] before the first time
+    /// seen, so that every time allowed fits in 64 bits before the earliest is known.
     zero: i128,
     earliest: i128,
     latest: i128,
@@ -72,16 +72,17 @@ impl Collector {
         }
     }
 
-    /// Says, once, what the trace does not record or what was assumed.
+    /// Adds a note on what the trace does not record or what was assumed, unless it is there
+    /// already.
     pub fn note(&mut self, sentence: impl Into<String>) {
         self.notes.insert(sentence.into());
     }
 
-    pub fn settle(&mut self, fault: Fault) -> Result<(), Error> {
-        fault.settle(self.skip_bad_rows, &mut self.skipped_rows)
+    pub fn skip_or_fail(&mut self, fault: Fault) -> Result<(), Error> {
+        fault.skip_or_fail(self.skip_bad_rows, &mut self.skipped_rows)
     }
 
-    /// Empty if no row names one.
+    /// Returns a workload's name, which is empty if no row names a workload.
     pub fn workload_name(&self, workload: u32) -> &str {
         if self.names_workloads { &self.workloads[workload as usize] } else { "" }
     }
@@ -128,14 +129,14 @@ impl Collector {
         Ok((Time((start - window.zero) as u64), Time((end - window.zero) as u64)))
     }
 
-    pub fn add_stay(&mut self, stay: Stay<'_>) -> Result<(), Error> {
-        let (start, end) = self.interval(stay.start, stay.end)?;
+    pub fn add_sandbox(&mut self, listed: SandboxRow<'_>) -> Result<(), Error> {
+        let (start, end) = self.interval(listed.start, listed.end)?;
         self.observed.life(start, end);
-        let Stay { cpu, memory, .. } = stay;
+        let SandboxRow { cpu, memory, .. } = listed;
         let sandbox = Recorded { cpu, memory, lifetime: Some(end - start), ..Recorded::default() };
-        let workload = self.workload(stay.workload)?;
-        self.budget.spend_on_row(self.budget.costs.stay(stay.name.len()))?;
-        self.add(workload, stay.name, start, sandbox, &[])
+        let workload = self.workload(listed.workload)?;
+        self.budget.spend_on_row(self.budget.costs.sandbox(listed.name.len()))?;
+        self.add(workload, listed.name, start, sandbox, &[])
     }
 
     pub fn add_operation(&mut self, entry: Entry<'_>) -> Result<(), Error> {
@@ -145,7 +146,8 @@ impl Collector {
         self.operations.add(&entry, workload, times)?;
         let [sandboxes, reservations] =
             [0, 1].map(|at| self.operations.distinct()[at] - before[at]);
-        let new = sandboxes * costs.operated(entry.sandbox.len()) + reservations * costs.entry("");
+        let new = sandboxes * costs.sandbox_of_operations(entry.sandbox.len())
+            + reservations * costs.entry("");
         self.budget.spend_on_row(costs.operation() + new)
     }
 
@@ -170,16 +172,17 @@ impl Collector {
         Ok(())
     }
 
-    /// `None` if there is no sandbox. With a `sheet`, the trace is also written there.
+    /// Returns the trace, or `None` if it has no sandbox. With a `writer`, the trace is also
+    /// written there.
     pub fn finish(
         mut self,
         format: &'static str,
-        mut sheet: Option<Sheet<'_>>,
+        mut writer: Option<TraceWriter<'_>>,
     ) -> Result<Option<Trace>, Error> {
         let operations = std::mem::take(&mut self.operations);
         self.recording.has_operations = !operations.is_empty();
         let uncosted = operations.uncosted();
-        operations.assemble(&mut self, sheet.as_mut())?;
+        operations.assemble(&mut self, writer.as_mut())?;
         if uncosted > 0 {
             self.note(format!(
                 "Commands with neither `cpu_s` nor `wait_s` ({uncosted}) count their observed time as \
@@ -187,8 +190,8 @@ impl Collector {
             ));
         }
         let trace = self.into_trace(format);
-        if let Some((sheet, trace)) = sheet.zip(trace.as_ref()) {
-            sheet.close(trace)?;
+        if let Some((writer, trace)) = writer.zip(trace.as_ref()) {
+            writer.close(trace)?;
         }
         Ok(trace)
     }
@@ -196,7 +199,7 @@ impl Collector {
     fn into_trace(self, format: &'static str) -> Option<Trace> {
         let Self { mut recording, mut keys, notes, skipped_rows, .. } = self;
         let mut notes = Vec::from_iter(notes);
-        let (stats, outline) = self.observed.describe(format, keys.len() as u64, skipped_rows);
+        let (stats, overview) = self.observed.describe(format, keys.len() as u64, skipped_rows);
 
         let mut workloads: Vec<String> = self.workloads.iter().map(|w| w.to_string()).collect();
         workloads.sort_unstable();
@@ -230,7 +233,7 @@ impl Collector {
                 "Commands that were cut short ({count}) count for as long as they ran."
             ));
         }
-        if let count @ 1.. = commands::lend_costs(&mut recording) {
+        if let count @ 1.. = commands::copy_costs(&mut recording) {
             notes.push(format!(
                 "Commands that never ran ({count}) cost what the same ones did elsewhere."
             ));
@@ -243,7 +246,7 @@ impl Collector {
             workloads,
             workload_of,
             stats,
-            outline,
+            overview,
         })
     }
 }

@@ -15,23 +15,24 @@ pub(super) fn attach(recording: &mut Recording, texts: IndexSet<Box<str>>) {
     recording.commands = sorted.into_iter().map(Box::from).collect();
 }
 
-/// A command that never ran takes, in turn, the costs of the times that the same text ran to its
-/// end. Gives how many did so.
-pub(super) fn lend_costs(recording: &mut Recording) -> u64 {
+/// Gives each command that never ran the cost of a complete run of the same text, taking those runs
+/// in turn. Returns how many commands got a cost.
+pub(super) fn copy_costs(recording: &mut Recording) -> u64 {
     if !recording.steps.iter().any(|step| step.is_untold) {
         return 0;
     }
-    let mut lenders = vec![Vec::new(); recording.commands.len() + 1];
+    let mut completed = vec![Vec::new(); recording.commands.len() + 1];
     for step in recording.steps.iter().filter(|step| !step.is_untold && !step.is_cut_short) {
-        lenders[step.command as usize].push(*step);
+        completed[step.command as usize].push(*step);
     }
-    let mut lenders: Vec<_> = lenders.into_iter().map(|steps| steps.into_iter().cycle()).collect();
-    let mut lent = 0;
+    let mut completed: Vec<_> =
+        completed.into_iter().map(|steps| steps.into_iter().cycle()).collect();
+    let mut copied = 0;
     for step in recording.steps.iter_mut().filter(|step| step.is_untold) {
-        if let Some(lender) = lenders[step.command as usize].next() {
-            *step = Step { think: step.think, concurrent: step.concurrent, ..lender };
-            lent += 1;
+        if let Some(run) = completed[step.command as usize].next() {
+            *step = Step { think: step.think, concurrent: step.concurrent, ..run };
+            copied += 1;
         }
     }
-    lent
+    copied
 }

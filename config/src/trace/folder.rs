@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::agents::{self, Agents};
-use super::budget::Watch;
+use super::budget::MemoryWatch;
 use super::collector::Collector;
 use super::formats::LAYOUTS;
 use super::table::{Fault, Refusal, Table};
@@ -12,9 +12,9 @@ use crate::error::Error;
 use crate::run_folder::{SANDBOXES, TRACE, holds_a_run};
 use sandtable_metrics::words;
 
-/// Pages and programs may quote a trace, but are none.
+/// Files with these extensions may quote a trace, but are not read.
 const PROSE: [&str; 7] = ["md", "rst", "html", "ipynb", "py", "sh", "patch"];
-/// A file with one of these that cannot be read was meant to be.
+/// A file with one of these extensions is meant to be data, so a fault in it is reported.
 const DATA: [&str; 6] = ["json", "jsonl", "ndjson", "traj", "csv", "swf"];
 
 /// Reads every trace below `root`, and gives their format unless they have several.
@@ -39,19 +39,19 @@ pub(super) fn read(
     let is_harbor =
         |file: &&Source| matches!(agents::recognise(file, options), Ok(Some(Format::Harbor)));
     let is_a_job = results.iter().any(is_harbor);
-    let mut strangers = Vec::new();
+    let mut unrecognised = Vec::new();
     for file in if is_a_job { outermost(root, results) } else { files.iter().collect() } {
         match agents::recognise(file, options) {
             Ok(Some(format)) => found.push((file, format)),
             Err(error) if has_extension(&file.path, &DATA) => {
-                collector.settle(Fault::Row(error))?
+                collector.skip_or_fail(Fault::Row(error))?
             }
-            _ => strangers.push(file),
+            _ => unrecognised.push(file),
         }
     }
     let mut first = found.first().map(|(_, format)| *format);
     let mut agents = Agents::new(options, Some(root));
-    let mut watch = Watch::default();
+    let mut watch = MemoryWatch::default();
     for (file, format) in &found {
         watch.check().map_err(|error| error.at(file.place(1, "")))?;
         agents.read(file, *format, collector)?;
@@ -60,10 +60,10 @@ pub(super) fn read(
     if let Some(format) = options.format.filter(|format| agents::FORMATS.contains(format)) {
         first.ok_or_else(|| agents::mismatch(root, format))?;
     } else if found.is_empty() {
-        first = Some(read_tables(root, &mut strangers, options, collector)?);
+        first = Some(read_tables(root, &mut unrecognised, options, collector)?);
     }
-    if let Some(file) = strangers.iter().max_by_key(|file| has_extension(&file.path, &DATA)) {
-        let count = words::several(strangers.len() as u64, "file");
+    if let Some(file) = unrecognised.iter().max_by_key(|file| has_extension(&file.path, &DATA)) {
+        let count = words::several(unrecognised.len() as u64, "file");
         collector.note(format!(
             "Passed over {count} with no trace to read, such as {}.",
             file.path.display()
@@ -72,7 +72,7 @@ pub(super) fn read(
     Ok(first.filter(|first| found.iter().all(|(_, format)| format == first)))
 }
 
-/// Reads those of `files` that are tables, and leaves the others there.
+/// Reads those of `files` that are tables, and leaves the others in `files`.
 fn read_tables(
     root: &Path,
     files: &mut Vec<&Source>,
@@ -95,8 +95,8 @@ fn read_tables(
                 table.read(collector)?;
                 count += 1;
             }
-            Err(Refusal::Faulty(error)) => return Err(error),
-            Err(Refusal::Stranger(error)) => {
+            Err(Refusal::Invalid(error)) => return Err(error),
+            Err(Refusal::Unrecognised(error)) => {
                 why_not = why_not.or(has_extension(&file.path, &DATA).then_some(error));
                 files.push(file);
             }
@@ -134,7 +134,7 @@ fn list(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), Error> {
     Ok(())
 }
 
-/// Those results that do not lie deeper within a trial's folder.
+/// Returns the results that do not lie deeper within a trial's folder.
 fn outermost<'a>(root: &Path, results: Vec<&'a Source>) -> Vec<&'a Source> {
     let trials = results.iter().filter(|file| agents::is_a_trial(file));
     let trials: std::collections::HashSet<_> =
@@ -149,7 +149,7 @@ fn outermost<'a>(root: &Path, results: Vec<&'a Source>) -> Vec<&'a Source> {
     results.iter().copied().filter(|file| !is_within(file)).collect()
 }
 
-/// Before any `.gz`.
+/// Whether the file's extension, before any `.gz`, is one of `any`.
 fn has_extension(path: &Path, any: &[&str]) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.trim_end_matches(".gz").rsplit_once('.').is_some_and(|(_, end)| any.contains(&end))

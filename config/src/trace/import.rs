@@ -11,8 +11,8 @@ use super::operations::{Kind, Operation};
 use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, Options, STEP_COLUMNS, Source, Trace, reading};
 use crate::error::Error;
 
-/// Where the rows go.
-pub(super) struct Sheet<'a> {
+/// Writes the rows of an imported trace.
+pub(super) struct TraceWriter<'a> {
     out: &'a mut dyn Write,
     name: &'a Path,
     has_header: bool,
@@ -29,7 +29,7 @@ pub fn import(
     reading::read_into(
         path,
         options,
-        Some(Sheet { out, name, has_header: false, has_step_columns: false }),
+        Some(TraceWriter { out, name, has_header: false, has_step_columns: false }),
     )
 }
 
@@ -42,8 +42,8 @@ pub fn is_imported(path: &Path) -> bool {
         && Source::file(path).text().is_ok_and(|mut text| text.fill_buf().is_ok_and(is_ours))
 }
 
-impl Sheet<'_> {
-    /// The rows of one sandbox of an operation trace.
+impl TraceWriter<'_> {
+    /// Writes the rows of one sandbox of an operation trace.
     pub fn operations(
         &mut self,
         collector: &Collector,
@@ -116,7 +116,7 @@ impl Sheet<'_> {
                 row.text(trace.workloads.get(workload as usize).map_or("", String::as_str));
                 row.seconds(Some(sandbox.arrival.0)).seconds(sandbox.lifetime.map(|span| span.0));
                 reservation(&mut row, Some(sandbox));
-                // What became of it, from `node` to `commands`, is for a run to say.
+                // Only a run fills the seven columns from `node` to `commands`.
                 (0..7).for_each(|_| _ = row.text(""));
                 self.write(row.version().end())?;
             }

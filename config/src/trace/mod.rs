@@ -16,7 +16,7 @@ mod names;
 mod natural;
 mod operations;
 mod options;
-pub mod outline;
+pub mod overview;
 mod reading;
 pub mod reshape;
 mod room;
@@ -35,7 +35,7 @@ use sandtable_model::units::Span;
 
 pub use self::import::{import, is_imported};
 pub use self::options::{DateOrder, Format, Options, Purpose};
-pub use self::outline::Outline;
+pub use self::overview::Overview;
 pub use self::reading::{convert, is_a_file, read};
 pub use self::source::{STANDARD_INPUT, Source};
 pub use self::stats::Stats;
@@ -62,7 +62,7 @@ pub fn too_many_workloads(count: usize, most: usize, work: &str) -> Error {
 /// A trace that has been read. It has at least one sandbox.
 #[derive(Clone, Debug)]
 pub struct Trace {
-    /// In order of arrival, then of workload, then of name, then as in the file.
+    /// The sandboxes are ordered by arrival, then by workload, then by name, then as in the file.
     pub recording: Arc<Recording>,
     /// The first arrival as the file gave it, in nanoseconds; for a date, since 1970.
     pub origin: i128,
@@ -73,7 +73,7 @@ pub struct Trace {
     /// For each sandbox, its workload's position in `workloads`.
     workload_of: Vec<u32>,
     stats: Stats,
-    outline: Outline,
+    overview: Overview,
 }
 
 impl Trace {
@@ -87,8 +87,8 @@ impl Trace {
         &self.stats
     }
 
-    pub fn outline(&self) -> &Outline {
-        &self.outline
+    pub fn overview(&self) -> &Overview {
+        &self.overview
     }
 
     /// Whether a spreadsheet could take one of its names or commands for a formula.
@@ -100,7 +100,7 @@ impl Trace {
             .any(|text| text.starts_with(writing::ESCAPED))
     }
 
-    /// Its notes, and how many rows were left out.
+    /// Returns the trace's notes, and one that says how many rows were left out.
     pub fn remarks(&self, path: &std::path::Path) -> Vec<String> {
         let skipped = self.skipped_rows;
         let skipped =
@@ -117,7 +117,7 @@ impl Trace {
         }
         let mut whole = Arc::unwrap_or_clone(self.recording);
         let mut parts = vec![whole.emptied(); self.workloads.len()];
-        // From the back, so that the whole's memory can go to the parts.
+        // Sandboxes are taken from the back, so that the memory of the whole can go to the parts.
         while let Some((mut sandbox, workload)) = whole.sandboxes.pop().zip(self.workload_of.pop())
         {
             let part = &mut parts[workload as usize];

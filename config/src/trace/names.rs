@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 #[derive(Default)]
 pub(super) struct Names {
     text: String,
-    /// Each one's workload, and where in `text` it ends.
+    /// For each name, its workload and the position in `text` at which it ends.
     entries: Vec<(u32, u32)>,
     positions: HashTable<u32>,
     hasher: RandomState,
@@ -32,7 +32,7 @@ impl Names {
         self.entries.len()
     }
 
-    /// Its workload and its name.
+    /// Returns the workload and the name at a position.
     pub fn get(&self, at: u32) -> (u32, &str) {
         get(&self.text, &self.entries, at)
     }

@@ -9,7 +9,7 @@ use sandtable_model::recording::{Recorded, Step};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 
 use super::collector::{Collector, too_many};
-use super::import::Sheet;
+use super::import::TraceWriter;
 use super::names::Names;
 use super::room;
 use super::source::Source;
@@ -25,7 +25,7 @@ pub(super) struct Entry<'a> {
     pub workload: &'a str,
     pub sandbox: &'a str,
     pub line: u64,
-    /// Its start and end. Only what never ran may lack them.
+    /// The operation's start and end. Only one that never ran may lack them.
     pub times: Option<(i128, i128)>,
     pub ran: bool,
     pub reservation: Reservation,
@@ -38,8 +38,8 @@ pub(super) enum Kind {
         lifetime: Option<Span>,
         repeats: bool,
     },
-    /// Without a think, the gap before it is that. Without a cost, its `wait` is the observed time,
-    /// which holds any CPU work that it has.
+    /// A command. Unless `has_think`, its idle time is the gap before it. Unless `is_costed`, its
+    /// `wait` is the observed time, which includes any CPU work.
     Exec {
         step: Step,
         has_think: bool,
@@ -50,12 +50,12 @@ pub(super) enum Kind {
     },
 }
 
-/// All are held until the end, since any sandbox's first may be the last file's last.
+/// The operations of all files. They are held until the end, since rows come in any order.
 #[derive(Default)]
 pub(super) struct Operations {
     all: Vec<Operation>,
     names: Names,
-    /// The distinct ones, which are usually few.
+    /// The distinct reservations, which are usually few.
     reservations: IndexSet<Reservation>,
     /// Each file, and the number of its first operation.
     files: Vec<(u32, Source)>,
@@ -64,11 +64,11 @@ pub(super) struct Operations {
 #[derive(Clone, Copy)]
 pub(super) struct Operation {
     sandbox: u32,
-    /// How many were read before it.
+    /// How many operations were read before this one.
     number: u32,
     line: u32,
     reservation: u32,
-    /// Both are `NEVER` if it has no times.
+    /// `start` and `end` are `NEVER` if the operation has no times.
     start: Time,
     end: Time,
     pub ran: bool,
@@ -110,18 +110,19 @@ impl Operations {
         Ok(())
     }
 
-    /// Hands `collector` the sandboxes, and `sheet` the operations of each.
+    /// Hands `collector` the sandboxes, and `writer` the operations of each.
     pub fn assemble(
         mut self,
         collector: &mut Collector,
-        mut sheet: Option<&mut Sheet<'_>>,
+        mut writer: Option<&mut TraceWriter<'_>>,
     ) -> Result<(), Error> {
         self.names.close();
-        if let Some(sheet) = &mut sheet {
-            sheet.has_step_columns =
+        if let Some(writer) = &mut writer {
+            writer.has_step_columns =
                 needs_step_columns(self.all.iter().filter_map(Operation::step));
         }
-        // They are taken from the back, so that their memory can go to what is made of them.
+        // Operations are taken from the back, so that their memory can go to the sandboxes and
+        // steps.
         self.all.sort_unstable_by_key(|operation| Reverse(operation.order()));
         let (mut group, mut sound, mut steps, mut uncreated) =
             (Vec::new(), Vec::new(), Vec::new(), 0u64);
@@ -131,7 +132,7 @@ impl Operations {
                 self.all.pop_if(|next| next.sandbox == first.sandbox)
             }));
             room::release(&mut self.all);
-            self.sift(&group, &mut sound, collector)?;
+            self.drop_contradictions(&group, &mut sound, collector)?;
             let (workload, name) = self.names.get(first.sandbox);
             let Some((arrival, _)) = sound.iter().find_map(Operation::times) else {
                 let message = format!("no row of sandbox `{name}` says when it arrived");
@@ -141,8 +142,8 @@ impl Operations {
             self.take_work_from_waits(&mut sound);
             observe(&sound, &mut collector.observed);
             let recorded = self.asked_for(&sound, arrival, &mut steps);
-            if let Some(sheet) = &mut sheet {
-                sheet.operations(collector, (workload, name), &recorded, &sound)?;
+            if let Some(writer) = &mut writer {
+                writer.operations(collector, (workload, name), &recorded, &sound)?;
             }
             collector
                 .add(workload, name, arrival, recorded, &steps)
@@ -163,7 +164,7 @@ impl Operations {
     }
 
     /// Leaves in `sound` those of one sandbox's operations that contradict no other.
-    fn sift(
+    fn drop_contradictions(
         &self,
         group: &[Operation],
         sound: &mut Vec<Operation>,
@@ -186,7 +187,7 @@ impl Operations {
                         format!(" of {}", there.source)
                     };
                     let message = format!("sandbox `{name}` {what} on line {}{file}", other.line);
-                    collector.settle(Fault::Row(Error::input(message).at(here)))?;
+                    collector.skip_or_fail(Fault::Row(Error::input(message).at(here)))?;
                 }
                 None if matches!(operation.kind, Kind::Stop { .. }) => stop = Some(operation),
                 None => sound.push(*operation),
@@ -196,7 +197,7 @@ impl Operations {
         Ok(())
     }
 
-    /// Leaves a command that gave only its CPU work the rest of its observed time as its wait.
+    /// Gives each command that has only CPU work the rest of its observed time as its wait.
     fn take_work_from_waits(&self, operations: &mut [Operation]) {
         let reserved =
             operations.iter().find_map(|it| self.reservations[it.reservation as usize].0);
@@ -212,7 +213,8 @@ impl Operations {
         }
     }
 
-    /// What one sandbox asked for, from its operations in order. Its steps are left in `steps`.
+    /// Returns what one sandbox asked for, from its operations in order, and puts its steps in
+    /// `steps`.
     fn asked_for(
         &self,
         operations: &[Operation],
@@ -221,14 +223,15 @@ impl Operations {
     ) -> Recorded {
         steps.clear();
         let mut sandbox = Recorded::default();
-        // The ends of the commands that are running, and when the latest began or the latest ended.
+        // `running` holds the ends of the commands under way. `latest` is the last start or end so
+        // far.
         let (mut running, mut latest) = (BinaryHeap::new(), arrival);
         for operation in operations {
             let (cpu, memory) = self.reservations[operation.reservation as usize];
             sandbox.cpu = sandbox.cpu.or(cpu);
             sandbox.memory = sandbox.memory.or(memory);
             let times = operation.times().filter(|_| operation.is_exec());
-            // What is no command, or has no times, comes after all the commands.
+            // A stop, or a command without times, comes after all running commands have ended.
             while let Some(&Reverse(end)) = running.peek()
                 && times.is_none_or(|(start, _)| end <= start)
             {
@@ -282,13 +285,15 @@ impl Operation {
         (self.start != Time::NEVER).then_some((self.start, self.end))
     }
 
-    /// By sandbox; then its create, what ran in order of start, and what never ran.
+    /// Orders by sandbox. Within one come its create, what ran in order of start, and what never
+    /// ran.
     fn order(&self) -> impl Ord + use<> {
         let concurrent = self.step().filter(|_| self.ran).map_or(0, |step| step.concurrent);
         (self.sandbox, !self.is_create(), !self.ran, self.start, concurrent, self.number)
     }
 
-    /// Why this cannot belong to a sandbox with that create and that stop, and which is at odds.
+    /// Returns how this operation contradicts the sandbox's `create` or `stop`, and which of the
+    /// two.
     fn contradiction<'a>(
         &self,
         create: Option<&'a Self>,

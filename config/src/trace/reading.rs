@@ -6,7 +6,7 @@ use std::path::Path;
 use super::agents::Agents;
 use super::collector::Collector;
 use super::formats::LAYOUTS;
-use super::import::Sheet;
+use super::import::TraceWriter;
 use super::source::{self, STANDARD_INPUT, Source};
 use super::table::{OpenEnds, Refusal, Table};
 use super::{Format, Options, Trace, agents, folder, import};
@@ -34,7 +34,7 @@ pub fn convert(path: &Path, options: &Options) -> Result<(Trace, Source), Error>
 pub(super) fn read_into(
     path: &Path,
     options: &Options,
-    sheet: Option<Sheet<'_>>,
+    writer: Option<TraceWriter<'_>>,
 ) -> Result<Trace, Error> {
     let is_a_folder = path.is_dir() && path != Path::new(STANDARD_INPUT);
     let source = (!is_a_folder).then(|| Source::open(path)).transpose()?;
@@ -49,9 +49,9 @@ pub(super) fn read_into(
     };
     let (mut collector, mut format) =
         pass(if options.open_ends { OpenEnds::Surveyed } else { OpenEnds::Refused })?;
-    let is_open = options.open_ends && collector.habits.has_open_rows();
+    let is_open = options.open_ends && collector.findings.has_open_rows();
     if let Some((earliest, last)) = collector.window().filter(|_| is_open) {
-        let from_zero = collector.habits.count_from_zero() && earliest >= 0;
+        let from_zero = collector.findings.count_from_zero() && earliest >= 0;
         let (first, edge) = if from_zero { (0, "time 0") } else { (earliest, "its earliest time") };
         drop(collector);
         (collector, format) = pass(OpenEnds::Cut(first, last))?;
@@ -63,7 +63,7 @@ pub(super) fn read_into(
     }
     let name = source.as_ref().map_or(path, |source| &source.path);
     let (name, skipped) = (name.display(), collector.skipped_rows);
-    collector.finish(format.map_or("mixed", Format::name), sheet)?.ok_or_else(|| {
+    collector.finish(format.map_or("mixed", Format::name), writer)?.ok_or_else(|| {
         Error::input(match skipped {
             0 if format.is_none_or(|it| agents::FORMATS.contains(&it)) => {
                 format!("{name} has no sandbox")
@@ -88,7 +88,7 @@ fn read_file(
         return Err(agents::mismatch(&source.path, format));
     }
     let table = Table::open(source, options, &LAYOUTS)
-        .map_err(|(Refusal::Stranger(e) | Refusal::Faulty(e))| e)?;
+        .map_err(|(Refusal::Unrecognised(e) | Refusal::Invalid(e))| e)?;
     let format = table.layout().format;
     table.read(collector).map(|()| format)
 }

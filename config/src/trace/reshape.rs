@@ -1,4 +1,4 @@
-//! Other loads from one recording: more of it, sooner or later, or with what it lacks assumed.
+//! Scales a recording's load up or down, and fills in the CPU work or idle time that it lacks.
 
 use sandtable_model::recording::{Recorded, Recording, Step};
 use sandtable_model::units::Span;
@@ -29,8 +29,8 @@ pub fn make_room(recording: &Recording, copies: u64) -> Result<(), Error> {
     }
 }
 
-/// The copies of a sandbox arrive evenly until the next one does, or after the last for the mean
-/// gap. So bursts stay bursts, and a rate is multiplied. They have no names of their own.
+/// Repeats each sandbox `copies` times, spread evenly until the next one's arrival, or over the
+/// mean gap for the last. Bursts so stay bursts. The copies have no names.
 pub fn multiply(recording: &Recording, copies: u64) -> Recording {
     let originals = &recording.sandboxes;
     let last = originals.last().map_or(Span::ZERO, |sandbox| sandbox.arrival);
@@ -49,7 +49,7 @@ pub fn multiply(recording: &Recording, copies: u64) -> Recording {
     Recording { sandboxes: all, steps: recording.steps.clone(), ..recording.emptied() }
 }
 
-/// The time at which something comes when arrivals go `speed` times as fast. `None` past the limit.
+/// Returns `time` divided by `speed`, or `None` if that is past the limit.
 pub fn at_speed(time: Span, speed: f64) -> Option<Span> {
     // A float would not hold a year to the nanosecond.
     const FINE: u128 = 1_000_000_000;
@@ -59,7 +59,7 @@ pub fn at_speed(time: Span, speed: f64) -> Option<Span> {
 }
 
 /// Brings the arrivals closer together or further apart. Each sandbox still asks for the same.
-pub fn hasten(recording: &mut Recording, speed: f64) -> Option<()> {
+pub fn scale_arrivals(recording: &mut Recording, speed: f64) -> Option<()> {
     recording.sandboxes.iter_mut().try_for_each(|sandbox| {
         sandbox.arrival = at_speed(sandbox.arrival, speed)?;
         Some(())

@@ -12,7 +12,8 @@ use crate::error::{Error, ErrorKind, Place};
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
 
-/// What has to be unpacked or exported first: where its signature lies, that, and what to do.
+/// Files that must be unpacked or exported first: the offset of a signature, the signature and the
+/// remedy.
 const CONTAINERS: [(usize, &[u8], &str); 7] = [
     (0, b"PK\x03\x04", "a zip archive or a workbook: unpack it, or save it as CSV"),
     (0, b"\xd0\xcf\x11\xe0", "a workbook: save it as CSV"),
@@ -23,11 +24,11 @@ const CONTAINERS: [(usize, &[u8], &str); 7] = [
     (257, b"ustar", "a tar archive: unpack it, and give the folder"),
 ];
 
-/// Bytes that can be read from their start any number of times, as recognising a format and
-/// settling what `1,234` means require.
+/// Bytes that can be read from their start any number of times. Recognising a format takes several
+/// passes, and so does finding what `1,234` means.
 #[derive(Clone)]
 pub struct Source {
-    /// What messages call it.
+    /// The name that messages give the source.
     pub path: PathBuf,
     spool: Option<Arc<Mutex<Spool>>>,
 }
@@ -62,12 +63,12 @@ impl Source {
         Ok(Self::spooled(path, scratch()?, Box::new(pipe)))
     }
 
-    /// What `file` holds and then what `pipe` gives, under the name `path`.
+    /// Returns a source named `path` that yields the content of `file` and then that of `pipe`.
     pub(super) fn spooled(path: &Path, file: File, pipe: Box<dyn Read + Send>) -> Self {
         Self { path: path.into(), spool: Some(Arc::new(Mutex::new(Spool { file, pipe }))) }
     }
 
-    /// As they are stored.
+    /// Returns the bytes as they are stored, neither unpacked nor decoded.
     pub fn bytes(&self) -> io::Result<Box<dyn Read>> {
         Ok(match &self.spool {
             Some(spool) => Box::new(SpoolReader { spool: spool.clone(), offset: 0 }),
@@ -87,7 +88,7 @@ impl Source {
         }
     }
 
-    /// The line with this number, whose `text` may be empty.
+    /// Returns the place of a line for an error. Its `text` may be empty.
     pub(super) fn place(&self, line: u64, text: &str) -> Place {
         let text = text.chars().take_while(|c| !matches!(c, '\r' | '\n')).take(200).collect();
         Place { text, ..Place::line(&self.path, line) }
@@ -147,7 +148,7 @@ pub(super) fn scratch() -> Result<File, Error> {
     })
 }
 
-/// A reader whose first `fill_buf` gives enough to judge by, however little a pipe gives at once.
+/// Buffers `input` so that the first `fill_buf` yields 8 KiB, however little a pipe gives at once.
 fn peekable(mut input: Box<dyn Read>) -> io::Result<Text> {
     let mut start = Vec::new();
     input.by_ref().take(1 << 13).read_to_end(&mut start)?;

@@ -3,7 +3,7 @@
 use sandtable_model::units::{Span, Time};
 use serde::Serialize;
 
-use super::outline::Outline;
+use super::overview::Overview;
 use super::room;
 use sandtable_metrics::Tally;
 
@@ -54,10 +54,10 @@ impl Observed {
         format: &'static str,
         sandboxes: u64,
         skipped_rows: u64,
-    ) -> (Stats, Outline) {
+    ) -> (Stats, Overview) {
         self.starts.sort_unstable();
         self.ends.sort_unstable();
-        let outline = Outline::new(&self.starts, &self.ends, self.lives, self.commands);
+        let overview = Overview::new(&self.starts, &self.ends, self.lives, self.commands);
         let span = self.starts.first().zip(self.ends.last()).map(|(&first, &last)| last - first);
         let stats = Stats {
             format: 1,
@@ -65,16 +65,17 @@ impl Observed {
             sandboxes,
             span_s: seconds(span.unwrap_or_default().0.into()),
             sandbox_seconds: seconds(self.life_ns),
-            peak_alive: outline.peak.1,
-            commands: outline.commands.count(),
+            peak_alive: overview.peak.1,
+            commands: overview.commands.count(),
             command_seconds: seconds(self.command_ns),
             skipped_rows,
         };
-        (stats, outline)
+        (stats, overview)
     }
 }
 
-/// The nearest float. Converting and then dividing would round twice, which shows past 104 days.
+/// Returns the nearest float. Converting and then dividing would round twice, which shows past 104
+/// days.
 fn seconds(nanoseconds: u128) -> f64 {
     format!("{nanoseconds}e-9").parse().expect("digits with an exponent are a float")
 }

@@ -13,15 +13,15 @@ pub const LIST_HEADER: &str = "sandbox,workload,arrival_s,duration_s,cpu,memory_
     reason,ready_s,ended_s,queue_s,commands,format";
 pub const OPERATIONS_HEADER: &str = "sandbox,workload,op,start_s,end_s,think_s,cpu_s,wait_s,threads,\
     cpu,memory_mib,lifetime_s,repeats,node,outcome,format";
-/// These follow where a scenario has shell commands.
+/// These columns follow the header where a scenario has shell commands.
 pub const COMMAND_COLUMNS: &str = "command,exit_status,output_bytes";
-/// These follow where commands overlap, or were measured with the cost of starting them.
+/// These columns follow where commands overlap, or were measured with the cost of starting them.
 pub const STEP_COLUMNS: &str = "concurrent,includes_exec";
 
 /// A spreadsheet would run a cell that starts with one of these, or drop its first character.
 pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
 
-/// One row. `None` makes an empty cell.
+/// Builds one row of CSV. A value of `None` makes an empty cell.
 pub struct Cells {
     record: ByteRecord,
     quoting: QuoteStyle,
@@ -50,17 +50,17 @@ impl Cells {
         self.ratio(nanoseconds, Span::SECOND.0)
     }
 
-    /// `value / unit`, as a decimal.
+    /// Adds `value / unit` as a decimal.
     pub fn ratio(&mut self, value: Option<u64>, unit: u64) -> &mut Self {
         self.cell(|cell| value.into_iter().for_each(|value| push_ratio(cell, value, unit)))
     }
 
-    /// With the fewest digits that read back exactly.
+    /// Adds a float with the fewest digits that read back exactly.
     pub fn float(&mut self, value: Option<f64>) -> &mut Self {
         self.cell(|cell| cell.extend(value.map(|value| value.to_string())))
     }
 
-    /// The cells of [`STEP_COLUMNS`], which only a command fills.
+    /// Adds the cells of [`STEP_COLUMNS`], which only a command fills.
     pub fn step_columns(&mut self, step: Option<(u16, bool)>) -> &mut Self {
         self.ratio(step.map(|(concurrent, _)| concurrent.into()), 1);
         self.text(if step.is_some_and(|(_, includes_exec)| includes_exec) { "true" } else { "" })
@@ -70,7 +70,7 @@ impl Cells {
         self.text("1")
     }
 
-    /// The row, with the line's end.
+    /// Ends the row, and returns it with its line end.
     pub fn end(&mut self) -> &str {
         self.buffer.clear();
         let mut writer = WriterBuilder::new()

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use super::{Input, import, name};
 use crate::cli::{columns, print, tell, text};
 use crate::error::{Error, ErrorKind};
-use crate::fit::{self, Busiest, Fit, Likeness, Pair, Pattern, Unit};
+use crate::fit::{self, Busiest, Comparison, Fit, Pair, Pattern, Unit};
 use crate::scenario::dotted;
 use crate::trace::{Options, Purpose};
 use crate::{folder, trace, words};
 
-/// The rest are in the JSON.
+/// This many workloads are printed. The rest are only in the JSON.
 const MOST_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
@@ -105,10 +105,10 @@ fn account(fit: &Fit, out: &Path, copy: Option<&Path>) -> Vec<String> {
     lines
 }
 
-fn describe(name: &str, likeness: &Likeness) -> Vec<String> {
+fn describe(name: &str, comparison: &Comparison) -> Vec<String> {
     let mut rows =
         vec![["trace / workload", "mean", "p50", "p99", "distance"].map(String::from).to_vec()];
-    for it in &likeness.quantities {
+    for it in &comparison.quantities {
         let words = match it.unit {
             Unit::Time => words::seconds,
             Unit::Bytes => words::bytes,
@@ -128,26 +128,26 @@ fn describe(name: &str, likeness: &Likeness) -> Vec<String> {
     }
     let counts =
         |it: Pair<u64>| format!("{} / {}", words::count(it.trace), words::count(it.workload));
-    let Busiest { within_s, most } = likeness.peak_arrivals;
-    rows.push(vec!["peak alive".into(), counts(likeness.peak_alive)]);
+    let Busiest { within_s, most } = comparison.peak_arrivals;
+    rows.push(vec!["peak alive".into(), counts(comparison.peak_alive)]);
     rows.push(vec![format!("peak arrivals in {}", words::seconds(within_s)), counts(most)]);
-    let mut verdict = vec![match &likeness.differs[..] {
-        [] if likeness.pattern == Pattern::Steady => "It matches the trace.".into(),
+    let mut verdict = vec![match &comparison.differs[..] {
+        [] if comparison.pattern == Pattern::Steady => "It matches the trace.".into(),
         [] => "It matches the trace in its sandboxes, its peaks and its mean gap.".into(),
         differs => format!("It differs from the trace in: {}.", differs.join(", ")),
     }];
-    if !likeness.needs_whole.is_empty() {
+    if !comparison.needs_whole.is_empty() {
         verdict.push(format!(
             "Sandboxes are drawn whole from a copy of the trace, since amounts drawn one by one differ in: {}.",
-            likeness.needs_whole.join(", ")
+            comparison.needs_whole.join(", ")
         ));
     }
-    verdict.extend(match likeness.pattern {
+    verdict.extend(match comparison.pattern {
         Pattern::Steady => None,
         Pattern::Bursts => Some("Arrivals come in `bursts`. A larger `count` gives more of them, and a larger `size` larger ones.".into()),
         Pattern::Profile { .. } => Some("Arrivals follow a `profile` of the trace's busy times. A rate is the mean over its `period`.".into()),
     });
-    let heading = format!("{name}: {}", words::several(likeness.sandboxes, "sandbox"));
+    let heading = format!("{name}: {}", words::several(comparison.sandboxes, "sandbox"));
     [
         vec![heading, String::new()],
         columns(&rows),
@@ -158,7 +158,7 @@ fn describe(name: &str, likeness: &Likeness) -> Vec<String> {
     .concat()
 }
 
-/// Text as one word of a shell's command.
+/// Quotes `text` as one word of a shell command.
 fn word(text: &str) -> String {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "-_./=".contains(c));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', "'\\''")) }

@@ -49,11 +49,11 @@ fn draw(name: &str, trace: &Trace, out: &Path) -> Result<PathBuf, Error> {
 }
 
 fn facts(trace: &Trace) -> Vec<String> {
-    let (stats, outline) = (trace.stats(), trace.outline());
-    let groups = || outline.columns.chunks(outline.columns.len().div_ceil(MOST_BARS).max(1));
-    let arrivals = groups().map(|group| group.iter().map(|column| column.arrivals).sum());
-    let alive = groups().filter_map(|group| group.iter().map(|column| column.most_alive).max());
-    let lives = outline.lives.spread();
+    let (stats, overview) = (trace.stats(), trace.overview());
+    let groups = || overview.bins.chunks(overview.bins.len().div_ceil(MOST_BARS).max(1));
+    let arrivals = groups().map(|group| group.iter().map(|bin| bin.arrivals).sum());
+    let alive = groups().filter_map(|group| group.iter().map(|bin| bin.most_alive).max());
+    let lives = overview.lives.spread();
     let lives = [("p50", lives.p50), ("p90", lives.p90), ("p99", lives.p99), ("max", lives.max)];
     let lives: Option<Vec<_>> =
         lives.iter().map(|(name, it)| Some(format!("{name} {}", words::seconds((*it)?)))).collect();

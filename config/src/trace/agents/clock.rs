@@ -66,7 +66,7 @@ impl Clock {
         Ok(Some(instant))
     }
 
-    /// `None` unless it has both ends.
+    /// Returns the interval between two members, or `None` unless the object has both.
     pub fn interval(
         &mut self,
         object: &Json,
@@ -81,7 +81,7 @@ impl Clock {
         }
     }
 
-    /// A number of `unit`s.
+    /// Reads a member that counts `unit`s.
     pub fn amount(&self, object: &Json, key: &str, unit: u64) -> Result<Option<u64>, Fault> {
         let read = |text| {
             let number =

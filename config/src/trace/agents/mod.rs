@@ -22,7 +22,7 @@ use self::clock::Clock;
 use self::life::Life;
 use self::openhands::Conversation;
 use self::sandboxes::{Content, Log};
-use super::budget::Watch;
+use super::budget::MemoryWatch;
 use super::collector::Collector;
 use super::json::{Json, Keep, Records, is_json};
 use super::table::Fault;
@@ -116,11 +116,11 @@ fn first_record(source: &Source) -> Option<Json> {
 /// The format of a record, and the part of it that is in that format.
 fn document(record: &Json) -> Option<(Format, &Json)> {
     std::iter::once(record).chain(WRAPPERS.map(|key| record.get(key))).find_map(|json| {
-        let signs =
+        let recognisers =
             [harbor::recognises, openhands::recognises, swe_agent::recognises, atif::recognises];
         FORMATS
             .into_iter()
-            .zip(signs)
+            .zip(recognisers)
             .find(|(_, is_it)| is_it(json))
             .map(|(format, _)| (format, json))
     })
@@ -141,7 +141,7 @@ impl<'a> Agents<'a> {
         let (mut records, mut events) =
             (Records::open(source, KEEP, false)?, Conversation::default());
         self.clock.begin(source);
-        let mut watch = Watch::default();
+        let mut watch = MemoryWatch::default();
         loop {
             if records.kept >= WATCHED {
                 records.kept = 0;
@@ -157,11 +157,11 @@ impl<'a> Agents<'a> {
                             Ok(content) => {
                                 self.logs.push(Log { source: source.clone(), line, content })
                             }
-                            Err(fault) => collector.settle(fault).map_err(at)?,
+                            Err(fault) => collector.skip_or_fail(fault).map_err(at)?,
                         }
                     }
                 }
-                Err(fault) => collector.settle(fault)?,
+                Err(fault) => collector.skip_or_fail(fault)?,
             }
         }
         if !events.is_empty() {
@@ -188,7 +188,7 @@ impl<'a> Agents<'a> {
             match conversation.life(workers).map(Content::OpenHands) {
                 Ok(content) => self.logs.push(Log { source, line: 1, content }),
                 Err(fault) => {
-                    collector.settle(fault).map_err(|error| error.at(source.place(1, "")))?
+                    collector.skip_or_fail(fault).map_err(|error| error.at(source.place(1, "")))?
                 }
             }
         }
@@ -196,9 +196,9 @@ impl<'a> Agents<'a> {
         for (life, source, line) in sandboxes::assemble(std::mem::take(&mut self.logs), self.root) {
             match life {
                 Ok(life) => lives.push((life, source, line)),
-                Err(fault) => {
-                    collector.settle(fault).map_err(|error| error.at(source.place(line, "")))?
-                }
+                Err(fault) => collector
+                    .skip_or_fail(fault)
+                    .map_err(|error| error.at(source.place(line, "")))?,
             }
         }
         let timed = lives.iter().filter(|(life, ..)| !life.is_untimed);
@@ -256,7 +256,8 @@ impl<'a> Agents<'a> {
         }
     }
 
-    /// Its path within the folder, or else its own name, without any extension.
+    /// Names a sandbox by its file's path within the folder, or else by the file's name, without an
+    /// extension.
     fn name_of(&self, path: &Path) -> String {
         let within = self
             .root
@@ -272,7 +273,8 @@ impl<'a> Agents<'a> {
     }
 }
 
-/// `name`, or else `name-2`, `name-3`. `taken` holds how often each was asked for.
+/// Returns `name`, or `name-2`, `name-3` and so on if it is taken. `taken` counts the requests for
+/// each name.
 fn distinct(name: String, taken: &mut HashMap<String, u64>) -> String {
     let mut candidate = name.clone();
     while taken.contains_key(&candidate) {

@@ -1,8 +1,11 @@
 //! Decides which logs belong to one sandbox, and makes a life of each such group.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+
+use indexmap::IndexMap;
+use petgraph::unionfind::UnionFind;
 
 use super::atif::{self, Part, Trajectory, before_continuation};
 use super::trial::{Trial, Trials};
@@ -74,30 +77,19 @@ pub fn assemble(logs: Vec<Log>, root: Option<&Path>) -> Vec<Outcome> {
     sandboxes.into_iter().map(|(outcome, _)| outcome).collect()
 }
 
-/// The connected groups of logs, by the position of the first log of each.
-fn groups(logs: Vec<Located>) -> BTreeMap<usize, Vec<Located>> {
+/// The connected groups of logs, in the order of their first logs.
+fn groups(logs: Vec<Located>) -> IndexMap<usize, Vec<Located>> {
     let mut logs_in = HashMap::<PathBuf, usize>::new();
     logs.iter().for_each(|it| *logs_in.entry(unpacked(&it.path)).or_default() += 1);
-    // This is a disjoint-set forest, in which a log points at an earlier one of its group.
-    let mut parents: Vec<usize> = (0..logs.len()).collect();
-    let find = |parents: &mut [usize], mut at: usize| {
-        while parents[at] != at {
-            parents[at] = parents[parents[at]];
-            at = parents[at];
-        }
-        at
-    };
-    let mut first_with = HashMap::new();
+    let (mut sets, mut first_with) = (UnionFind::new(logs.len()), HashMap::new());
     for (index, log) in logs.iter().enumerate() {
         for link in log.links(&logs_in) {
-            let other = *first_with.entry(link).or_insert(index);
-            let (a, b) = (find(&mut parents, other), find(&mut parents, index));
-            parents[a.max(b)] = a.min(b);
+            sets.union(index, *first_with.entry(link).or_insert(index));
         }
     }
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (index, log) in logs.into_iter().enumerate() {
-        groups.entry(find(&mut parents, index)).or_default().push(log);
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    for (set, log) in sets.into_labeling().into_iter().zip(logs) {
+        groups.entry(set).or_default().push(log);
     }
     groups
 }

@@ -3,7 +3,7 @@
 use super::{CPU, MEMORY};
 use crate::error::Error;
 use crate::trace::Format;
-use crate::trace::collector::{Collector, Stay};
+use crate::trace::collector::{Collector, SandboxRow};
 use crate::trace::table::{Extent, Fault, Field, Layout, Measure, Table, Times};
 
 const NAME: Field = Field::new("name", &["name"], Measure::Text);
@@ -15,10 +15,10 @@ const PHASE: Field = Field::new("pod_phase", &["podphase"], Measure::Text);
 pub(super) const LAYOUT: Layout = Layout {
     format: Format::AlibabaPods,
     fields: &[NAME, CPU, MEMORY, CREATED, DELETED, GPUS, PHASE],
-    signs: &[&[GPUS, PHASE], &[CREATED, DELETED]],
+    identified_by: &[&[GPUS, PHASE], &[CREATED, DELETED]],
     required: &[&[CREATED], &[DELETED]],
     read,
-    ..Layout::USUAL
+    ..Layout::DEFAULT
 };
 
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
@@ -28,8 +28,8 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     table.for_each_row(|row| {
         let (start, end) = extent.of(row)?;
         let (cpu, memory) = (row.cores(cpu)?, row.bytes(memory)?);
-        let stay = Stay { workload: "", name: row.name(name), start, end, cpu, memory };
-        collector.add_stay(stay).map_err(Fault::File)
+        let listed = SandboxRow { workload: "", name: row.name(name), start, end, cpu, memory };
+        collector.add_sandbox(listed).map_err(Fault::File)
     })?;
     collector.note(
         "Each pod lives from its creation to its deletion, even one that was never scheduled.",

@@ -3,7 +3,7 @@
 use super::DURATION;
 use crate::error::Error;
 use crate::trace::Format;
-use crate::trace::collector::{Collector, Stay};
+use crate::trace::collector::{Collector, SandboxRow};
 use crate::trace::table::{Fault, Field, Layout, Measure, Table};
 
 const FUNCTION: Field = Field::new("func", &["func"], Measure::Text);
@@ -12,10 +12,10 @@ const END: Field = Field::new("end_timestamp", &["endtimestamp"], Measure::Time)
 pub(super) const LAYOUT: Layout = Layout {
     format: Format::AzureFunctions,
     fields: &[FUNCTION, END, DURATION],
-    signs: &[&[FUNCTION], &[END], &[DURATION]],
+    identified_by: &[&[FUNCTION], &[END], &[DURATION]],
     required: &[&[END], &[DURATION]],
     read,
-    ..Layout::USUAL
+    ..Layout::DEFAULT
 };
 
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
@@ -23,7 +23,9 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     table.for_each_row(|row| {
         let end = row.instant(end)?;
         let start = end - i128::from(row.required_span(duration)?.0);
-        collector.add_stay(Stay { start, end, ..Stay::default() }).map_err(Fault::File)
+        collector
+            .add_sandbox(SandboxRow { start, end, ..SandboxRow::default() })
+            .map_err(Fault::File)
     })?;
     collector.note(
         "Each invocation is taken as a sandbox of its own, which arrives `duration` before its \

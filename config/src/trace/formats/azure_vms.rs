@@ -5,7 +5,7 @@ use sandtable_model::units::{Bytes, Cores};
 use super::WORKLOAD;
 use crate::error::Error;
 use crate::trace::Format;
-use crate::trace::collector::{Collector, Stay};
+use crate::trace::collector::{Collector, SandboxRow};
 use crate::trace::table::{Extent, Fault, Field, Layout, Measure, Positions, Table, Times};
 
 const ID: Field = Field::new("vmid", &["vmid"], Measure::Text);
@@ -14,13 +14,13 @@ const DELETED: Field = Field::new("vmdeleted", &["vmdeleted"], Measure::Time);
 const CORES: Field = Field::new("vmcorecount", &["vmcorecount", "vmcorecountbucket"], Measure::Cpu);
 const MEMORY: Field = Field::new("vmmemory", &["vmmemory", "vmmemorybucket"], Measure::Size);
 
-/// As the data set's own notebooks name them.
+/// The columns have the names that the data set's own notebooks give them.
 #[rustfmt::skip]
 const TITLES: [&str; 11] = [
     "vmid", "subscriptionid", "deploymentid", "vmcreated", "vmdeleted", "maxcpu", "avgcpu",
     "p95maxcpu", "vmcategory", "vmcorecount", "vmmemory",
 ];
-/// The trace of 2017 has the slip.
+/// The trace of 2017 has the misspelling `Unkown`.
 const CATEGORIES: [&str; 4] = ["Delay-insensitive", "Interactive", "Unknown", "Unkown"];
 /// Azure's sizes of 0.75 and 1.75 "GB" are 768 and 1,792 MiB.
 const GB: u64 = 1 << 30;
@@ -28,7 +28,7 @@ const GB: u64 = 1 << 30;
 pub(super) const LAYOUT: Layout = Layout {
     format: Format::AzureVms,
     fields: &[ID, CREATED, DELETED, CORES, MEMORY, WORKLOAD],
-    signs: &[&[CREATED], &[DELETED]],
+    identified_by: &[&[CREATED], &[DELETED]],
     required: &[&[CREATED], &[DELETED]],
     read,
     positions: Some(Positions {
@@ -39,7 +39,7 @@ pub(super) const LAYOUT: Layout = Layout {
         },
         in_blanks: false,
     }),
-    ..Layout::USUAL
+    ..Layout::DEFAULT
 };
 
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
@@ -54,9 +54,15 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         // The notebook of 2019 takes these values for its two open buckets.
         let cpu = if is_wide { Some(Cores(30 * Cores::ONE.0)) } else { row.cores(cores)? };
         let memory = if is_large { Some(Bytes(70 * GB)) } else { row.bytes(memory.counting(GB))? };
-        let stay =
-            Stay { workload: row.name(workload), name: row.name(id), start, end, cpu, memory };
-        collector.add_stay(stay).map_err(Fault::File)
+        let listed = SandboxRow {
+            workload: row.name(workload),
+            name: row.name(id),
+            start,
+            end,
+            cpu,
+            memory,
+        };
+        collector.add_sandbox(listed).map_err(Fault::File)
     })?;
     collector.note(
         "A virtual machine that was alive at either edge of the 30 days has only the life seen \

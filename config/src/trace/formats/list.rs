@@ -3,7 +3,7 @@
 use super::{CPU, DURATION, END, MEMORY, SANDBOX, START, WORKLOAD};
 use crate::error::Error;
 use crate::trace::Format;
-use crate::trace::collector::{Collector, Stay};
+use crate::trace::collector::{Collector, SandboxRow};
 use crate::trace::table::{Extent, Fault, Field, Layout, Measure, Table, Times};
 
 pub(super) const ARRIVAL: Field =
@@ -12,11 +12,11 @@ pub(super) const ARRIVAL: Field =
 pub(super) const LAYOUT: Layout = Layout {
     format: Format::List,
     fields: &[SANDBOX, WORKLOAD, ARRIVAL, DURATION, END, CPU, MEMORY],
-    signs: &[&[ARRIVAL], &[DURATION, END]],
+    identified_by: &[&[ARRIVAL], &[DURATION, END]],
     required: &[&[ARRIVAL], &[DURATION, END]],
     written_header: Some(crate::trace::LIST_HEADER),
     read,
-    ..Layout::USUAL
+    ..Layout::DEFAULT
 };
 
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
@@ -34,7 +34,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             return Err(Fault::Unusable);
         }
         let (start, end) = extent.of(row)?;
-        let stay = Stay {
+        let listed = SandboxRow {
             workload: row.name(workload),
             name: row.name(name),
             start,
@@ -42,9 +42,9 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             cpu: row.cores(cpu)?,
             memory: row.bytes(memory)?,
         };
-        collector.add_stay(stay).map_err(Fault::File)
+        collector.add_sandbox(listed).map_err(Fault::File)
     })?;
-    extent.finding.into_iter().for_each(|note| collector.note(note));
+    extent.note.into_iter().for_each(|note| collector.note(note));
     if admitted.exists() {
         collector.note("A sandbox lives from its start. Its wait since its arrival is not kept.");
     }

@@ -48,15 +48,16 @@ pub(super) const LAYOUT: Layout = Layout {
         INCLUDES_EXEC,
         OUTPUT,
     ],
-    // Fewer than are required, so that a faulty operation trace is not taken for a list.
-    signs: &[&[OP], &[START]],
+    // Fewer columns identify the format than it requires, so that a faulty operation trace is not
+    // taken for a list.
+    identified_by: &[&[OP], &[START]],
     required: &[&[SANDBOX], &[OP], &[START], &[END, DURATION]],
     written_header: Some(crate::trace::OPERATIONS_HEADER),
     read,
-    ..Layout::USUAL
+    ..Layout::DEFAULT
 };
 
-/// Its header is that of a list, so only `--format` chooses it.
+/// A log of commands has the header of a list, so only `--format` chooses this layout.
 pub(super) const COMMANDS: Layout = Layout {
     format: Format::Commands,
     confirms: |_| false,
@@ -139,7 +140,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         let entry = Entry { workload, sandbox, line: row.line(), times, ran, reservation, kind };
         collector.add_operation(entry).map_err(Fault::File)
     })?;
-    extent.finding.into_iter().for_each(|note| collector.note(note));
+    extent.note.into_iter().for_each(|note| collector.note(note));
     if has_bare_waits {
         collector.note("A command with `wait_s` and no `cpu_s` takes only that wait, however long it was seen to take.");
     }

@@ -7,7 +7,7 @@ use super::{CPU, DURATION, END, MEMORY, SANDBOX, START, WORKLOAD};
 use crate::decimal::Decimal;
 use crate::error::Error;
 use crate::trace::Format;
-use crate::trace::collector::{Collector, Stay};
+use crate::trace::collector::{Collector, SandboxRow};
 use crate::trace::table::{Column, Fault, Field, Header, Layout, Measure, OpenEnds, Row, Table};
 
 const JOB: Field = Field::new("JobID", &["jobid", "jobidraw"], Measure::Text);
@@ -25,7 +25,7 @@ pub(super) const LAYOUT: Layout = Layout {
     fields: &[
         JOB, SUBMIT, START, END, ELAPSED, STATE, CPUS, NODES, REQ_MEM, GIVEN, ASKED, WORKLOAD,
     ],
-    signs: &[&[JOB]],
+    identified_by: &[&[JOB]],
     confirms,
     required: &[&[JOB], &[SUBMIT, START], &[ELAPSED, END], &[ELAPSED, START]],
     read,
@@ -34,13 +34,13 @@ pub(super) const LAYOUT: Layout = Layout {
         "sacct --parsable2 --allocations --allusers --starttime DATE \
          --format JobID,Submit,Start,End,Elapsed,State,AllocTRES",
     ),
-    ..Layout::USUAL
+    ..Layout::DEFAULT
 };
 
 /// The states of a job whose run time is not known yet.
 const UNDER_WAY: [&str; 3] = ["PENDING", "RUNNING", "SUSPENDED"];
 
-/// Any list may have a `job_id`. One with columns of ours means those to be read.
+/// Tells sacct's output from a list that has a `job_id`. A header with columns of ours is a list.
 fn confirms(header: &Header) -> bool {
     let has_any = |fields: &[Field]| fields.iter().any(|&field| header.has(field));
     (header.separator() == b'|' || has_any(&[SUBMIT, ELAPSED, CPUS, REQ_MEM, GIVEN, ASKED]))
@@ -88,7 +88,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         let (cpu, memory) = reservation(row, resources)?;
         let (workload, name) = (row.name(workload), row.name(job));
         collector
-            .add_stay(Stay { workload, name, start, end: start + length, cpu, memory })
+            .add_sandbox(SandboxRow { workload, name, start, end: start + length, cpu, memory })
             .map_err(Fault::File)
     })?;
     let notes = [
@@ -105,20 +105,20 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     Ok(())
 }
 
-/// `7.batch`, `7_2.0` and `7+1.extern` are steps.
+/// Whether `id` is that of a job step, such as `7.batch`, `7_2.0` or `7+1.extern`.
 fn is_a_step(id: &str) -> bool {
     let is_of_a_job = |c: char| c.is_ascii_digit() || c == '_' || c == '+';
     id.split_once('.').is_some_and(|(job, _)| job.chars().all(is_of_a_job))
 }
 
-/// `MM:SS`, which in another format could be hours and minutes.
+/// Reads `MM:SS`, which in another format could be hours and minutes.
 fn minutes_and_seconds(text: &str) -> Option<Span> {
     let (minutes, seconds) = text.split_once(':')?;
     let [minutes, seconds] = [minutes.parse::<u16>().ok()?, seconds.parse().ok()?].map(u64::from);
     (seconds < 60).then(|| Span((minutes * 60 + seconds) * Span::SECOND.0))
 }
 
-/// What the job was given, or else what it asked for.
+/// Returns the cores and memory that the job was given, or else those that it asked for.
 fn reservation(
     row: &Row<'_>,
     [cpus, nodes, req_mem, given, asked]: [Column; 5],
@@ -139,7 +139,8 @@ fn reservation(
     let either = |key| Ok::<_, Fault>(listed(given, key, 1)?.or(listed(asked, key, 1)?));
     let cpus = row.count(cpus)?.filter(|&count| count > 0).or(either("cpu=")?);
 
-    // Older versions give it for each CPU or for each node, and `0?` where there is none.
+    // Older versions of Slurm give `ReqMem` for each CPU or for each node, and `0?` where there is
+    // none.
     let text = row.text(req_mem);
     let times = match text.chars().last() {
         Some('c') => cpus,
@@ -156,7 +157,7 @@ fn reservation(
     Ok((cpus.map(|count| Cores(count.saturating_mul(Cores::ONE.0))), memory.map(Bytes)))
 }
 
-/// `62.50G`, in powers of 1024, or a bare number of `unit`.
+/// Reads an amount such as `62.50G` in powers of 1024, or a bare number of `unit`.
 fn amount(text: &str, unit: u64) -> Option<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = match &text[number.len()..] {

@@ -6,7 +6,7 @@ use super::WORKLOAD;
 use crate::decimal::Decimal;
 use crate::error::Error;
 use crate::trace::Format;
-use crate::trace::collector::{Collector, Stay};
+use crate::trace::collector::{Collector, SandboxRow};
 use crate::trace::table::{Column, Fault, Field, Layout, Measure, Positions, Table};
 
 const JOB: Field = Field::new("job", &["job"], Measure::Text);
@@ -36,7 +36,7 @@ pub(super) const LAYOUT: Layout = Layout {
         is_row: |cells| cells.iter().all(|cell| Decimal::parse(cell).is_some()),
         in_blanks: true,
     }),
-    ..Layout::USUAL
+    ..Layout::DEFAULT
 };
 
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
@@ -57,7 +57,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         let each = known([memory, used]).map_or(Ok(None), |column| row.bytes(column))?;
         let processors = cpu.map_or(1, |cpu| cpu.0.div_ceil(Cores::ONE.0));
         let start = row.instant(submit)?;
-        let stay = Stay {
+        let listed = SandboxRow {
             workload: row.name(workload),
             name: row.name(job),
             start,
@@ -65,7 +65,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             cpu,
             memory: each.map(|each| Bytes(each.0.saturating_mul(processors))),
         };
-        collector.add_stay(stay).map_err(Fault::File)
+        collector.add_sandbox(listed).map_err(Fault::File)
     })?;
     collector.note(super::JOBS);
     Ok(())

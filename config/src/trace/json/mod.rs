@@ -10,7 +10,7 @@ pub use records::{Keep, Records, is_json};
 pub enum Json {
     Null,
     Flag(bool),
-    /// As it was written.
+    /// A number's text, since a float cannot hold a Unix time in nanoseconds.
     Number(String),
     Text(String),
     List(Vec<Json>),
@@ -19,7 +19,7 @@ pub enum Json {
 }
 
 impl Json {
-    /// Null if there is no such member. Of two with one key, the last counts.
+    /// Returns the last member with this key, or `Null` if there is none.
     pub fn get(&self, key: &str) -> &Self {
         let Self::Object(_, members) = self else { return &Self::Null };
         members.iter().rfind(|(name, _)| name == key).map_or(&Self::Null, |(_, value)| value)
@@ -29,12 +29,12 @@ impl Json {
         matches!(self, Self::Object(_, members) if members.iter().any(|(name, _)| name == key))
     }
 
-    /// None unless it is a list.
+    /// Returns the items of a list. Any other value has none.
     pub fn items(&self) -> &[Self] {
         if let Self::List(items) = self { items } else { &[] }
     }
 
-    /// A string or a number, unless it is blank.
+    /// Returns the text of a string or a number, unless it is blank.
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Number(text) | Self::Text(text) => Some(text.trim()).filter(|t| !t.is_empty()),

@@ -13,7 +13,7 @@ use crate::trace::table::Fault;
 /// A list of records is looked for within so many objects.
 const DEEPEST_WRAPPER: usize = 8;
 /// A line that begins with one of these, outside any value, is a comment or a Markdown fence.
-const REMARKS: &[u8] = b"/#`";
+const COMMENT_MARKS: &[u8] = b"/#`";
 
 /// How much of a record to hold. The rest is checked and dropped.
 #[derive(Clone, Copy)]
@@ -45,7 +45,8 @@ pub fn is_json(source: &Source) -> Result<bool, Error> {
     let mut text = source.text()?;
     let start = text.fill_buf().map_err(|cause| source.unreadable(&cause))?;
     let lines = start.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
-    let lines = lines.filter(|line| line.first().is_some_and(|first| !REMARKS.contains(first)));
+    let lines =
+        lines.filter(|line| line.first().is_some_and(|first| !COMMENT_MARKS.contains(first)));
     let mut bytes = lines.flatten().filter(|byte| !byte.is_ascii_whitespace());
     Ok(matches!(
         (bytes.next(), bytes.next()),
@@ -102,7 +103,7 @@ impl<'a> Records<'a> {
         while self.depth == 0 {
             match self.scanner.peek()? {
                 None => return Ok(false),
-                Some(next) if REMARKS.contains(&next) => self.scanner.skip_line()?,
+                Some(next) if COMMENT_MARKS.contains(&next) => self.scanner.skip_line()?,
                 Some(b'{') if self.unwraps => self.next_wrapped_list(true)?,
                 Some(b'{') => break,
                 _ if self.scanner.eat(b'[')? => self.depth = (!self.scanner.eat(b']')?).into(),
@@ -112,8 +113,8 @@ impl<'a> Records<'a> {
         Ok(true)
     }
 
-    /// Goes on to the next list of objects within the outermost object, or else to its end. It
-    /// starts where an object `opens`, or else after a value.
+    /// Moves to the next list of objects within the outermost object, or else to that object's end.
+    /// The scanner stands before an object if `opens`, and otherwise after a value.
     fn next_wrapped_list(&mut self, mut opens: bool) -> Result<(), Fault> {
         self.depth = 0;
         while opens || !self.wrappers.is_empty() {
@@ -155,6 +156,9 @@ impl<'a> Records<'a> {
         self.scanner.peek()?;
         let line = self.scanner.line;
         self.scanner.take_value(depth)?;
+        if self.scanner.value.is_empty() {
+            return Err(self.unexpected("a value"));
+        }
         let text = str::from_utf8(&self.scanner.value).expect("decoded text is cut only at ASCII");
         let mut parser = Parser { keep: self.keep, rest: text, line, kept: 0 };
         let value = parser.value(text).map_err(|error| {
@@ -172,7 +176,7 @@ impl<'a> Records<'a> {
         Ok(value)
     }
 
-    /// Whether another item follows, or else `close`. A comma may come before either.
+    /// Takes what follows an item, and returns whether another comes before `close`.
     fn goes_on(&mut self, close: u8) -> Result<bool, Fault> {
         let has_comma = self.scanner.eat(b',')?;
         match self.scanner.eat(close)? {

@@ -4,6 +4,7 @@
 use std::io::BufRead;
 
 use crate::error::Error;
+use crate::trace::budget;
 use crate::trace::source::{Source, Text};
 use crate::trace::table::Fault;
 
@@ -66,8 +67,13 @@ impl<'a> Scanner<'a> {
         // In JSON Lines, a record's first key is on its first line, and a `{` begins the next line.
         let mut is_a_line = None;
         self.take_while(|byte| {
-            if value.len() + 8 > value.capacity() && value.try_reserve(value.len() + 64).is_err() {
+            // The buffer is about to double, which must not exhaust the memory.
+            if value.capacity() >= 1 << 20
+                && value.len() == value.capacity()
+                && budget::left() < 2 * value.len() as u64
+            {
                 problem = Some(Stop::OverLimit("does not fit in the memory that is left"));
+                return false;
             }
             match byte {
                 _ if is_closed => return false,

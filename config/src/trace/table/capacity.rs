@@ -38,14 +38,15 @@ impl Table<'_> {
         let length = name_bytes.div_ceil(rows as usize);
         let [least, likely] = match header.layout.format {
             Format::Operations | Format::Commands => {
-                let shared = costs.operated(length) * names.len() as u64 + command_bytes;
+                let shared =
+                    costs.sandbox_of_operations(length) * names.len() as u64 + command_bytes;
                 [costs.operation(), costs.operation() + shared / rows]
             }
             // The first column of this format is not a name.
-            Format::AzureFunctions => [costs.stay(0); 2],
+            Format::AzureFunctions => [costs.sandbox(0); 2],
             // Most rows may be the steps of jobs, which take no memory.
-            Format::Sacct => [costs.stay(length) / 4, costs.stay(length)],
-            _ => [costs.stay(length); 2],
+            Format::Sacct => [costs.sandbox(length) / 4, costs.sandbox(length)],
+            _ => [costs.sandbox(length); 2],
         };
         let at_header = |error| header.point_at(self.source(), error);
         if let Form::Json(keys) = &header.form {
@@ -65,8 +66,8 @@ impl Table<'_> {
 
 /// Refuses a JSON file whose records could not fit even at the least that a row takes.
 pub(super) fn refuse_too_many_records(mut records: Records<'_>, costs: Costs) -> Result<(), Error> {
-    let least = costs.operation().min(costs.stay(0));
-    let likely = costs.operation() + costs.operated(USUAL_NAME);
+    let least = costs.operation().min(costs.sandbox(0));
+    let likely = costs.operation() + costs.sandbox_of_operations(USUAL_NAME);
     refuse_above(costs, [least, likely], std::iter::from_fn(|| records.skip().ok()?.then_some(())))
 }
 

@@ -4,7 +4,7 @@ use sandtable_model::units::Span;
 
 use super::header::Column;
 use super::midnight::Days;
-use super::notation::Habit;
+use super::notation::Finding;
 use super::{Fault, Row, Stamp, Table};
 use crate::error::{Error, printable};
 use sandtable_metrics::words;
@@ -19,9 +19,10 @@ const UNITS: [(u64, &str); 6] = [
     (3_600 * SECOND, "hours"),
     (86_400 * SECOND, "days"),
 ];
-/// So many rows choose the units. Every row is then held to them.
-const VOTERS: usize = 1_000;
-/// A timer and the stamps around it never measure quite the same.
+/// The units are inferred from this many rows. Every row must then agree under them.
+const SAMPLED: usize = 1_000;
+/// Two lengths may differ by this much, since a timer and the timestamps around it never quite
+/// agree.
 const SLACK: i128 = 100_000_000;
 /// The years 2010 to 2039 as a spreadsheet counts days, if each day is taken for a second.
 const DAY_NUMBERS: std::ops::Range<i128> = 40_179 * SECOND as i128..51_136 * SECOND as i128;
@@ -45,7 +46,7 @@ pub struct Times {
     pub admitted: Column,
     pub end: Column,
     pub duration: Column,
-    /// Which gives the length where the two agree.
+    /// Whether `end`, and not `duration`, gives the length where the two agree.
     pub prefers_end: bool,
     /// Whether the time from `start` to `end` may hold a wait that `duration` leaves out.
     pub may_queue: bool,
@@ -59,19 +60,19 @@ pub struct Extent {
     must_agree: bool,
     /// Whether most rows agree, so that one that does not is a bad row.
     most_agree: bool,
-    /// What was worked out about the columns, as a note.
-    pub finding: Option<String>,
+    /// A note on the unit that was inferred, if one was.
+    pub note: Option<String>,
 }
 
 /// How many rows agree under one choice of units.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-struct Votes {
+struct Agreement {
     roughly: usize,
     closely: usize,
 }
 
 impl Times {
-    /// For a format that has no duration.
+    /// Returns the columns of a format that has no duration.
     pub fn between(start: Column, end: Column) -> Self {
         let (admitted, duration) = (start.absent(), end.absent());
         Self { start, admitted, end, duration, prefers_end: true, may_queue: false }
@@ -86,10 +87,9 @@ impl Extent {
             times.prefers_end = end.is_mapped();
         }
         let (days, open_ends) = (Days::of(table, times.start)?, table.open_ends);
-        let mut extent =
-            Self { times, days, open_ends, must_agree, most_agree: true, finding: None };
-        if table.is_ours() && !table.is_written_by_us() && !extent.settle_units(table)? {
-            extent.refuse_doubtful_units(table)?;
+        let mut extent = Self { times, days, open_ends, must_agree, most_agree: true, note: None };
+        if table.is_ours() && !table.is_written_by_us() && !extent.infer_units(table)? {
+            extent.refuse_ambiguous_units(table)?;
         }
         if table.is_ours() {
             extent.refuse_dates_as_numbers(table)?;
@@ -115,7 +115,7 @@ impl Extent {
         Ok((from, from + length))
     }
 
-    /// The row's start, for one that has no length.
+    /// Returns the start of a row that has no length.
     pub fn start(&self, row: &Row<'_>) -> Result<i128, Fault> {
         self.days.start(row, self.times.start)
     }
@@ -126,7 +126,7 @@ impl Extent {
         if let Some(length) = row.span(duration)? {
             return to.map(|to| (to - i128::from(length.0), to)).ok_or_else(|| row.empty(start));
         }
-        row.notation.saw(Habit::Open);
+        row.notation.saw(Finding::Open);
         match self.open_ends {
             OpenEnds::Refused => Err(row.open(start, "began before")),
             OpenEnds::Surveyed => to.map(|to| (to, to)).ok_or(Fault::Unusable),
@@ -136,7 +136,7 @@ impl Extent {
 
     fn without_end(&self, row: &Row<'_>, from: i128) -> Result<(i128, i128), Fault> {
         let Times { end, duration, .. } = self.times;
-        row.notation.saw(Habit::Open);
+        row.notation.saw(Finding::Open);
         match self.open_ends {
             OpenEnds::Refused => {
                 Err(row.open(if end.exists() { end } else { duration }, "ended after"))
@@ -146,18 +146,20 @@ impl Extent {
         }
     }
 
-    /// The length that the stamps give, and how far their rounding may put it off.
+    /// Returns the length that the timestamps give, and the most that their rounding may put it
+    /// off.
     fn stamped(&self, row: &Row<'_>, times: &Times, from: i128) -> Result<(i128, i128), Fault> {
         let to = self.days.end(row, times.end, from)?;
         let length = row.length(times.start, times.end, (from, to))?;
-        let admitted = (!row.is_missing(times.admitted))
-            .then(|| row.notation.unobserved(|| self.days.end(row, times.admitted, from).ok()));
+        let admitted = (!row.is_missing(times.admitted)).then(|| {
+            row.notation.without_findings(|| self.days.end(row, times.admitted, from).ok())
+        });
         let wait = admitted.flatten().map(|at| at - from).filter(|it| (0..=length).contains(it));
         let rounding = row.precision(times.start, from).min(row.precision(times.end, to));
         Ok((length - wait.unwrap_or(0), rounding))
     }
 
-    /// The length of a row that gives it twice.
+    /// Returns the length of a row that has both an end and a duration, which must agree.
     fn agreed(&self, row: &Row<'_>, from: i128) -> Result<i128, Fault> {
         let Times { start, end, duration, prefers_end, may_queue, .. } = self.times;
         let (stamped, rounding) = self.stamped(row, &self.times, from)?;
@@ -165,7 +167,7 @@ impl Extent {
         if excess(stamped, stated, rounding + row.precision(duration, stated)) <= SLACK {
             return Ok(if prefers_end { stamped } else { stated });
         } else if may_queue && stated < stamped && row.has_unit(duration) {
-            row.notation.saw(Habit::Queued);
+            row.notation.saw(Finding::Queued);
             return Ok(stated);
         }
         let [stated, stamped] = [stated, stamped].map(|it| words::seconds(it as f64 / 1e9));
@@ -181,17 +183,17 @@ impl Extent {
         Err(if self.most_agree { Fault::Row(error) } else { Fault::File(error) })
     }
 
-    /// Gives the columns that have no unit the one under which they agree with the others. False
-    /// if no row says its length twice.
-    fn settle_units(&mut self, table: &Table<'_>) -> Result<bool, Error> {
+    /// Gives each column that has no unit the one under which start, end and duration agree.
+    /// Returns whether the rows confirm the units.
+    fn infer_units(&mut self, table: &Table<'_>) -> Result<bool, Error> {
         let plain = self.times;
         if !plain.end.exists() || !plain.duration.exists() {
             return Ok(false);
         }
-        let (mut voters, mut could_be_unix, mut thousandfold) = (0, false, 0);
-        let mut best = Votes::default();
-        self.poll(table, |row| {
-            voters += 1;
+        let (mut sampled, mut could_be_unix, mut thousandfold) = (0, false, 0);
+        let mut best = Agreement::default();
+        self.sample_rows(table, |row| {
+            sampled += 1;
             could_be_unix |= row.instant(plain.start).is_ok_and(|at| at >= 10i128.pow(18));
             best.add(self.excess_under(row, &plain, 1));
             thousandfold += usize::from(self.excess_under(row, &plain, 1_000) <= 0);
@@ -208,37 +210,40 @@ impl Extent {
         let others =
             of_duration.into_iter().chain(of_stamps.into_iter().filter(|_| !could_be_unix));
         for (times, column, name) in others.filter(|(_, column, _)| column.unit.is_none()) {
-            if best.closely == voters {
+            if best.closely == sampled {
                 break;
             }
             // Any unit that is fine enough agrees roughly with stamps that hardly differ.
-            let mut votes = Votes::default();
-            self.poll(table, |row| votes.add(self.excess_under(row, &times, 1)))?;
-            if votes > best && 2 * votes.roughly > voters && 4 * votes.closely >= voters {
+            let mut agreement = Agreement::default();
+            self.sample_rows(table, |row| agreement.add(self.excess_under(row, &times, 1)))?;
+            if agreement > best
+                && 2 * agreement.roughly > sampled
+                && 4 * agreement.closely >= sampled
+            {
                 let title = printable(table.notation.header.title(column), 60);
-                self.finding = Some(format!(
+                self.note = Some(format!(
                     "`{title}` has no unit, and was read as {name}, under which start, end and \
                      duration agree."
                 ));
-                (best, self.times) = (votes, times);
+                (best, self.times) = (agreement, times);
             }
         }
-        self.most_agree = 2 * best.roughly >= voters;
+        self.most_agree = 2 * best.roughly >= sampled;
         // A duration that is a thousandth of the stamps' has the wrong unit, and shows no queue.
-        self.times.may_queue &= self.most_agree || 2 * thousandfold <= voters;
-        Ok(self.most_agree && voters > 0)
+        self.times.may_queue &= self.most_agree || 2 * thousandfold <= sampled;
+        Ok(self.most_agree && sampled > 0)
     }
 
     /// Visits the first rows that have a start, an end and a duration.
-    fn poll(&self, table: &Table<'_>, mut visit: impl FnMut(&Row<'_>)) -> Result<(), Error> {
-        let (Times { start, end, duration, .. }, mut voters) = (self.times, 0);
+    fn sample_rows(&self, table: &Table<'_>, mut visit: impl FnMut(&Row<'_>)) -> Result<(), Error> {
+        let (Times { start, end, duration, .. }, mut sampled) = (self.times, 0);
         table.preview(|row| {
             let has_digits = |&column: &Column| row.text(column).contains(char::is_numeric);
             if [start, end, duration].iter().all(has_digits) {
                 visit(row);
-                voters += 1;
+                sampled += 1;
             }
-            voters < VOTERS
+            sampled < SAMPLED
         })
     }
 
@@ -296,24 +301,24 @@ impl Extent {
         Err(table.notation.header.point_at(table.source(), error))
     }
 
-    /// A bare number is in seconds, but not beside times in a finer unit: a program that writes
-    /// its times in milliseconds, as pandas does, writes its whole-numbered lengths so too.
-    fn refuse_doubtful_units(&self, table: &Table<'_>) -> Result<(), Error> {
+    /// Refuses whole numbers with no unit beside times in a unit finer than seconds. A program that
+    /// writes its times in milliseconds, as pandas does, writes its lengths so too.
+    fn refuse_ambiguous_units(&self, table: &Table<'_>) -> Result<(), Error> {
         let Times { start, end, duration, prefers_end, .. } = self.times;
         let length =
             if end.exists() && (prefers_end || !duration.exists()) { end } else { duration };
         let pairs = [(length, start), (start, end)];
         for (bare, other) in pairs.into_iter().filter(|(bare, _)| bare.unit.is_none()) {
-            let (mut rows, mut is_beside_finer, mut is_doubtful) = (0, false, true);
+            let (mut rows, mut is_beside_finer, mut is_ambiguous) = (0, false, true);
             table.preview(|row| {
                 if row.text(bare).contains(char::is_numeric) {
-                    is_doubtful &= row.is_bare_whole(bare);
+                    is_ambiguous &= row.is_bare_whole(bare);
                     is_beside_finer |= row.unit_of(other).is_some_and(|unit| unit < SECOND);
                     rows += 1;
                 }
-                is_doubtful && rows < VOTERS
+                is_ambiguous && rows < SAMPLED
             })?;
-            if is_doubtful && is_beside_finer {
+            if is_ambiguous && is_beside_finer {
                 let header = &table.notation.header;
                 let [theirs, other] = [bare, other].map(|it| printable(header.title(it), 60));
                 let ours = bare.field.name;
@@ -330,7 +335,7 @@ impl Extent {
     }
 }
 
-impl Votes {
+impl Agreement {
     fn add(&mut self, excess: i128) {
         self.roughly += usize::from(excess <= SLACK);
         self.closely += usize::from(excess <= 0);

@@ -5,9 +5,10 @@ use sandtable_model::units::{Cores, Span};
 /// Something that a format reads from a column.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Field {
-    /// As messages and `--columns` call it.
+    /// The name that messages and `--columns` use.
     pub(super) name: &'static str,
-    /// Its headings as [`Heading`] squeezes them, without units, the preferred first.
+    /// The keys of the [`Heading`]s that name the field, without units. The preferred one comes
+    /// first.
     spellings: &'static [&'static str],
     pub(super) measure: Measure,
 }
@@ -26,7 +27,7 @@ pub enum Measure {
     Cpu,
 }
 
-/// A header's cell, squeezed so that `Duration (ms)`, `duration_ms` and `durationMs` are alike.
+/// A column's title, normalised so that `Duration (ms)`, `duration_ms` and `durationMs` are alike.
 pub(super) struct Heading {
     pub key: String,
     /// Where in `key` each word starts.
@@ -78,7 +79,7 @@ impl Measure {
 impl Heading {
     pub fn new(text: &str) -> Self {
         let (mut key, mut words) = (String::new(), Vec::new());
-        // These stay, so that `cpu %` and `cpu/s` are not taken for `cpu` and `cpu_s`.
+        // `%` and `/` are kept, so that `cpu %` and `cpu/s` are not taken for `cpu` and `cpu_s`.
         let kept = |c: char| c.is_alphanumeric() || matches!(c, '%' | '/');
         let mut before = ' ';
         for c in text.chars() {
@@ -93,7 +94,8 @@ impl Heading {
         Self { key, words }
     }
 
-    /// If this is one of `field`'s spellings: which, and with what unit.
+    /// If this heading names `field`, returns the position of the spelling and the unit that
+    /// follows it.
     pub fn names(&self, field: Field) -> Option<(usize, Option<u64>)> {
         field.spellings.iter().enumerate().find_map(|(rank, spelling)| {
             let mut rest = self.key.strip_prefix(spelling)?;

@@ -44,7 +44,7 @@ pub(super) fn rows(whole: Json, by_row: bool) -> Option<Vec<Json>> {
     Some(rows.into_values().map(|cells| Json::Object(line, cells)).collect())
 }
 
-/// A title as each of its cells holds it. No title that is read is longer.
+/// Shortens a title, since each cell holds a copy. No title that is read is this long.
 fn short(title: &str) -> String {
     title.chars().take(64).collect()
 }

@@ -8,16 +8,17 @@ use crate::error::Error;
 use crate::trace::Options;
 use crate::trace::source::Source;
 
-/// No header of 256 KiB has more, unless its titles are empty.
+/// A header of 256 KiB has no more columns than this, unless their titles are empty.
 const MOST_COLUMNS: usize = 1 << 17;
 
 pub struct Header {
     pub(super) layout: &'static Layout,
     pub(super) form: Form,
     pub(super) record: Record,
-    /// One for each of the layout's fields.
+    /// The column of each of the layout's fields.
     pub(super) columns: Vec<Column>,
-    /// Whether the file has it, rather than only its rows.
+    /// Whether the file has a header line. Otherwise the header is implied by the format or by
+    /// `--columns`.
     pub(super) is_written: bool,
 }
 
@@ -26,10 +27,10 @@ pub struct Header {
 pub struct Column {
     pub(super) field: Field,
     pub(super) index: Option<usize>,
-    /// What a bare number counts, if the header says.
+    /// The unit of a number that has none of its own, if the header gives one.
     pub(super) unit: Option<u64>,
     mapped: bool,
-    /// Another column with as good a claim.
+    /// Another column whose title names the field equally well.
     rival: Option<usize>,
 }
 
@@ -38,17 +39,17 @@ impl Column {
         self.index.is_some()
     }
 
-    /// The same, where a bare number counts `unit` unless the header says otherwise.
+    /// Returns this column with `unit` as its unit, unless the header gives one.
     pub fn counting(self, unit: u64) -> Self {
         Self { unit: self.unit.or(Some(unit)), ..self }
     }
 
-    /// Whether `--columns` chose it.
+    /// Whether `--columns` chose this column.
     pub fn is_mapped(self) -> bool {
         self.mapped && self.exists()
     }
 
-    /// A column of the same field that the file does not have.
+    /// Returns a column for the same field that is not in the file.
     pub fn absent(self) -> Self {
         Self { index: None, ..self }
     }
@@ -106,32 +107,33 @@ impl Header {
         column
     }
 
-    /// Each column that is read with one that spells its field in another way, as `start_time`
-    /// does beside `start`.
-    pub(super) fn twins(&self) -> Vec<[Column; 2]> {
-        let twin = |(at, title)| {
+    /// Pairs each column that is read with an unread one for the same field, such as `start_time`
+    /// beside `start`.
+    pub(super) fn duplicates(&self) -> Vec<[Column; 2]> {
+        let duplicate = |(at, title)| {
             let heading = Heading::new(title);
             let mut read = self.columns.iter().rev().filter(|column| column.exists());
             let (&column, (_, unit)) = read.find_map(|it| Some((it, heading.names(it.field)?)))?;
             (!column.mapped && column.field.measure != Measure::Text)
                 .then_some([column, Column { index: Some(at), unit, ..column }])
         };
-        self.unread().filter_map(twin).take(self.columns.len()).collect()
+        self.unread().filter_map(duplicate).take(self.columns.len()).collect()
     }
 
-    /// What the file calls a column.
+    /// Returns the column's title in the file.
     pub(super) fn title(&self, column: Column) -> &str {
         column.index.map_or(column.field.name, |index| trim(self.record.cell(index)))
     }
 
-    /// Where each row's version is, if Sandtable wrote this header.
+    /// Returns the position of the `format` column, if Sandtable wrote this header.
     pub(super) fn version_index(&self) -> Option<usize> {
         let position = |name| position(&self.record, name);
         let mut written = self.layout.written_header?.split(',');
         written.all(|name| position(name).is_some()).then(|| position("format"))?
     }
 
-    /// Takes `record` as a row of units, if that is all it holds. Rules of dashes pass too.
+    /// Takes the columns' units from `record` and returns true, if it holds only units or rules of
+    /// dashes.
     pub(super) fn adopt_units(&mut self, record: &Record) -> bool {
         let with_unit = |column: &Column| {
             let word = Heading::new(column.index.map_or("", |index| record.cell(index))).key;
@@ -158,9 +160,7 @@ impl Header {
 
     /// Refuses a record in which a column that is read has a character that could not be decoded.
     pub(super) fn check_decoded(&self, record: &Record) -> Result<(), Error> {
-        let mut cells = self.columns.iter().filter_map(|it| Some(record.cell(it.index?)));
-        // UTF-16 without a byte-order mark decodes to text that is full of zeros.
-        if !cells.any(|cell| cell.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
+        if !record.is_garbled(self.columns.iter().filter_map(|column| column.index)) {
             return Ok(());
         }
         Err(Error::input("this line has a character that is not UTF-8")

@@ -16,7 +16,7 @@ const MARKS: [u8; 5] = [b'\t', b';', b'|', b',', Separator::BLANKS];
 const MOST_TITLES: usize = 50;
 const MOST_LINES: u64 = 10_000;
 
-/// The header that the rows lack, and whether only comments lie above them.
+/// Returns the header that the rows imply, and whether only comments lie above them.
 pub(super) fn find(search: &mut Search<'_>) -> Result<Option<(Header, bool)>, Error> {
     let mut lines = Lines::open(search.source)?;
     let mut splitters = MARKS.map(|mark| Splitter::new(mark, true));
@@ -27,7 +27,7 @@ pub(super) fn find(search: &mut Search<'_>) -> Result<Option<(Header, bool)>, Er
         for (at, splitter) in splitters.iter_mut().enumerate() {
             let separator = splitter.separator;
             splitter.start(&lines, &mut record);
-            if record.is_remark() {
+            if record.is_blank_or_comment() {
                 continue;
             }
             let is_number = |cell: &&str| Decimal::parse(trim(cell)).is_some();
@@ -43,12 +43,12 @@ pub(super) fn find(search: &mut Search<'_>) -> Result<Option<(Header, bool)>, Er
                 if first_rows[at].is_some() { widest[at] } else { record.len().max(widest[at]) };
         }
         // The last mark was the blanks, under which `;` begins a comment too.
-        titles += usize::from(!record.is_remark());
+        titles += usize::from(!record.is_blank_or_comment());
     }
     Ok(None)
 }
 
-/// The header under which `record` is a sound row.
+/// Returns the header under which `record` is a valid row, if there is one.
 fn header(
     search: &mut Search<'_>,
     record: &Record,

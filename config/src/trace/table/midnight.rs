@@ -7,7 +7,7 @@ use sandtable_model::units::Span;
 
 use super::field::{Field, Measure};
 use super::header::Column;
-use super::notation::Habit;
+use super::notation::Finding;
 use super::{Fault, Row, Table};
 use crate::error::{Error, printable};
 
@@ -22,14 +22,14 @@ pub(super) enum Days {
     Needless,
     /// The dates of the start and of the end.
     Dated(Column, Column),
-    /// The rows' starts lie on one day, which is this far from the first file's.
+    /// All starts lie on one day, whose midnight is this far from that of the first file.
     One(i128),
-    /// Each start is on the day that puts it nearest to the one before, which this holds.
+    /// Each start is on the day that puts it nearest to the previous start, which the cell holds.
     Nearest(Cell<i128>),
 }
 
 /// What a pass over a column of times of day has found.
-struct Course {
+struct TimesOfDay {
     first: i128,
     /// The latest row's time, moved by whole days to lie nearest to the one before.
     last: i128,
@@ -44,27 +44,27 @@ struct Course {
 
 impl Days {
     pub fn of(table: &mut Table<'_>, start: Column) -> Result<Self, Error> {
-        let (mut course, mut is_elapsed) = (None::<Course>, false);
+        let (mut times, mut is_elapsed) = (None::<TimesOfDay>, false);
         table.preview(|row| {
             match row.time_of_day(start) {
-                Some(time) => course.get_or_insert_with(|| Course::new(time)).add(time),
+                Some(time) => times.get_or_insert_with(|| TimesOfDay::new(time)).add(time),
                 None => is_elapsed = !row.is_missing(start) && row.instant(start).is_ok(),
             }
             !is_elapsed
         })?;
-        let Some(course) = course.filter(|_| !is_elapsed) else { return Ok(Self::Needless) };
+        let Some(times) = times.filter(|_| !is_elapsed) else { return Ok(Self::Needless) };
         let date = table.claim(DATE);
         if date.exists() {
             return Ok(Self::Dated(date, table.claim(END_DATE)));
         }
         // The files of a folder are taken to begin within half a day of each other.
-        let first = nearest(course.first, table.first_clock.unwrap_or(course.first));
+        let first = nearest(times.first, table.first_clock.unwrap_or(times.first));
         table.first_clock = Some(first);
-        if course.passes_midnight() {
-            table.notation.saw(Habit::Midnight);
+        if times.passes_midnight() {
+            table.notation.saw(Finding::Midnight);
             return Ok(Self::Nearest(Cell::new(first)));
-        } else if !course.may_pass_midnight() {
-            return Ok(Self::One(first - course.first));
+        } else if !times.may_pass_midnight() {
+            return Ok(Self::One(first - times.first));
         }
         let header = &table.notation.header;
         let (ours, theirs) = (start.field.name, printable(header.title(start), 60));
@@ -77,7 +77,7 @@ impl Days {
         Err(header.point_at(table.source(), error))
     }
 
-    /// Rows must come in the file's order.
+    /// Returns the row's start. It must be called on the rows in the file's order.
     pub fn start(&self, row: &Row<'_>, column: Column) -> Result<i128, Fault> {
         let time = self.start_on_any_day(row, column)?;
         Ok(match self {
@@ -90,19 +90,20 @@ impl Days {
         })
     }
 
-    /// As [`Self::start`], for a row out of its order, of which only the length matters.
+    /// Returns the row's start without tracking its day, for a caller that needs only a length.
     pub fn start_on_any_day(&self, row: &Row<'_>, column: Column) -> Result<i128, Fault> {
         match (self, self.time_of_day(row, column)) {
             (Self::Dated(date, _), Some(time)) => Ok(row.day(*date)? + time),
             (_, Some(time)) => {
-                row.notation.saw(Habit::TimeOfDay);
+                row.notation.saw(Finding::TimeOfDay);
                 row.instant(column).map(|_| time)
             }
             (_, None) => row.instant(column),
         }
     }
 
-    /// The end of what began at `from`. One that reads over half a day earlier is on the next day.
+    /// Returns the end of a row that began at `from`. An end that reads over half a day earlier is
+    /// on the next day.
     pub fn end(&self, row: &Row<'_>, column: Column, from: i128) -> Result<i128, Fault> {
         let Some(time) = self.time_of_day(row, column) else { return row.instant(column) };
         if let Self::Dated(_, date) = self
@@ -119,7 +120,7 @@ impl Days {
     }
 }
 
-impl Course {
+impl TimesOfDay {
     fn new(first: i128) -> Self {
         let (last, earliest, latest) = (first, first, first);
         Self { first, last, earliest, latest, steps: [0; 2], is_sorted: true, minutes: [false; _] }

@@ -25,7 +25,7 @@ use self::field::Heading;
 pub use self::field::{Field, Measure};
 pub use self::header::{Column, Header};
 pub use self::notation::unix_fraction;
-use self::notation::{Habit, Notation};
+use self::notation::{Finding, Notation};
 use self::record::{Record, trim};
 pub use self::row::{LATEST, Row};
 use self::rows::{Form, Rows};
@@ -47,15 +47,15 @@ pub const UNZONED: &str =
 pub struct Layout {
     pub format: Format,
     pub fields: &'static [Field],
-    /// What shows a header to be of this format.
-    pub signs: &'static [&'static [Field]],
-    /// Whether a header with those signs is not better taken for another format.
+    /// The fields by which a header is recognised as this format.
+    pub identified_by: &'static [&'static [Field]],
+    /// A further test of a header that has those fields, since it may fit another format better.
     pub confirms: fn(&Header) -> bool,
     pub required: &'static [&'static [Field]],
     /// For a format of our own, the header that Sandtable writes.
     pub written_header: Option<&'static str>,
     pub read: fn(&mut Table<'_>, &mut Collector) -> Result<(), Error>,
-    /// For a format that has no header.
+    /// The fixed columns of a format that has no header.
     pub positions: Option<Positions>,
     /// For a format that quotes nothing, the titles of its free text.
     pub unquoted: &'static [&'static str],
@@ -66,18 +66,18 @@ pub struct Layout {
 /// The columns of a format that has no header.
 pub struct Positions {
     pub titles: &'static [&'static str],
-    /// Whether as many cells as those are surely a row of it.
+    /// Whether these cells, one for each title, are surely a row of the format.
     pub is_row: fn(&[&str]) -> bool,
-    /// Whether it is recognised only with blanks between its cells.
+    /// Whether the format is recognised only with blanks between its cells.
     pub in_blanks: bool,
 }
 
 impl Layout {
-    /// What a format has unless it says otherwise.
-    pub const USUAL: Self = Self {
+    /// The defaults, which each format overrides where it differs.
+    pub const DEFAULT: Self = Self {
         format: Format::List,
         fields: &[],
-        signs: &[],
+        identified_by: &[],
         confirms: |_| true,
         required: &[],
         written_header: None,
@@ -90,30 +90,30 @@ impl Layout {
 
 /// How the files read so far write their times, which those to come must not contradict.
 #[derive(Clone, Copy, Default)]
-pub struct Habits {
-    /// One bit for each [`Habit`].
+pub struct Findings {
+    /// One bit for each [`Finding`].
     seen: u16,
     /// The first time of day in the latest file that has no dates.
     first_clock: Option<i128>,
 }
 
-impl Habits {
+impl Findings {
     /// Whether some row has no start or no end.
     pub fn has_open_rows(self) -> bool {
-        self.seen & Habit::Open.bit() != 0
+        self.seen & Finding::Open.bit() != 0
     }
 
     /// Whether the times count from the start of the recording.
     pub fn count_from_zero(self) -> bool {
-        self.seen & (Habit::Elapsed.bit() | Habit::TimeOfDay.bit()) == Habit::Elapsed.bit()
+        self.seen & (Finding::Elapsed.bit() | Finding::TimeOfDay.bit()) == Finding::Elapsed.bit()
     }
 }
 
 /// Why a row gave nothing.
 pub enum Fault {
-    /// It cannot be right, and `--skip-bad-rows` leaves it out.
+    /// The row cannot be right, and `--skip-bad-rows` leaves it out.
     Row(Error),
-    /// Its format marks it as having nothing to replay, so it is always left out.
+    /// The format marks the row as having nothing to replay, so it is always left out.
     Unusable,
     /// Reading cannot go on.
     File(Error),
@@ -121,7 +121,7 @@ pub enum Fault {
 
 impl Fault {
     /// Counts the row as left out, or else gives the error that stops the reading.
-    pub fn settle(self, skip_bad_rows: bool, skipped_rows: &mut u64) -> Result<(), Error> {
+    pub fn skip_or_fail(self, skip_bad_rows: bool, skipped_rows: &mut u64) -> Result<(), Error> {
         match self {
             Self::File(error) => return Err(error),
             Self::Row(error) if !skip_bad_rows => {
@@ -141,7 +141,7 @@ impl Fault {
 pub struct Table<'a> {
     rows: Rows<'a>,
     notation: Notation<'a>,
-    /// The header's cells, squeezed.
+    /// The normalised titles, by which a repeated header is recognised.
     keys: Vec<String>,
     version_index: Option<usize>,
     /// The row after the current one, which shows whether that is the last.
@@ -186,12 +186,12 @@ impl<'a> Table<'a> {
 
     /// Reads every row into `collector`, with what had to be assumed.
     pub fn read(mut self, collector: &mut Collector) -> Result<(), Error> {
-        self.notation.habits.set(collector.habits.seen);
-        (self.open_ends, self.first_clock) = (collector.open_ends, collector.habits.first_clock);
+        self.notation.findings.set(collector.findings.seen);
+        (self.open_ends, self.first_clock) = (collector.open_ends, collector.findings.first_clock);
         self.refuse_too_many_rows(collector.budget.costs)?;
         (self.layout().read)(&mut self, collector)?;
-        collector.habits =
-            Habits { seen: self.notation.habits.get(), first_clock: self.first_clock };
+        collector.findings =
+            Findings { seen: self.notation.findings.get(), first_clock: self.first_clock };
         collector.skipped_rows += self.skipped_rows;
         self.notes().for_each(|note| collector.note(note));
         let header = &self.notation.header;
@@ -227,8 +227,9 @@ impl<'a> Table<'a> {
     fn preview(&self, mut visit: impl FnMut(&Row<'_>) -> bool) -> Result<(), Error> {
         let (notation, rows) =
             (&self.notation, Rows::open(self.source(), &self.notation.header.form)?);
-        notation
-            .unobserved(|| rows.visit(|record| visit(&Row { record, notation, verbatim: false })))
+        notation.without_findings(|| {
+            rows.visit(|record| visit(&Row { record, notation, verbatim: false }))
+        })
     }
 
     pub fn is_written_by_us(&self) -> bool {
@@ -247,7 +248,8 @@ impl<'a> Table<'a> {
         let padded = self.notation.header.record.cells().any(|cell| cell != trim(cell));
         let verbatim = self.is_written_by_us() && !padded;
         let mut spare = Record::default();
-        let twins = if self.is_ours() { self.notation.header.twins() } else { Vec::new() };
+        let duplicates =
+            if self.is_ours() { self.notation.header.duplicates() } else { Vec::new() };
         let (titles, unquoted) =
             (self.notation.header.record.len(), self.notation.header.unquoted_index());
         while let Some(mut record) = self.ahead.take() {
@@ -255,16 +257,18 @@ impl<'a> Table<'a> {
             if let Some(index) = unquoted.filter(|_| record.len() > titles) {
                 record.join(index, record.len() - titles);
             }
-            let before = self.notation.habits.replace(0);
+            let before = self.notation.findings.replace(0);
             let outcome = self.check_shape(&record).and_then(|()| {
                 let row = Row { record: &record, notation: &self.notation, verbatim };
-                twins.iter().try_for_each(|&pair| row.check_twins(pair))?;
+                duplicates.iter().try_for_each(|&pair| row.check_duplicates(pair))?;
                 read(&row)?;
                 self.check_clock(before)
             });
             if let Err(fault) = outcome {
                 // A row that is left out says nothing about how the others are written.
-                self.notation.habits.set(before | self.notation.habits.get() & Habit::Open.bit());
+                self.notation
+                    .findings
+                    .set(before | self.notation.findings.get() & Finding::Open.bit());
                 self.handle(&record, fault)?;
             }
             spare = record;
@@ -280,12 +284,13 @@ impl<'a> Table<'a> {
                     self.ahead = more.then_some(record);
                     return Ok(());
                 }
-                Err(fault) => fault.settle(self.skip_bad_rows, &mut self.skipped_rows)?,
+                Err(fault) => fault.skip_or_fail(self.skip_bad_rows, &mut self.skipped_rows)?,
             }
         }
     }
 
-    /// Other people's formats say what their units are.
+    /// Whether the format is one of Sandtable's own. Other formats fix their units, so none is in
+    /// doubt.
     fn is_ours(&self) -> bool {
         self.layout().written_header.is_some()
     }
@@ -294,15 +299,15 @@ impl<'a> Table<'a> {
     fn notes(&self) -> impl Iterator<Item = &'static str> {
         let ours = self.is_ours();
         [
-            (Habit::Unzoned, true, UNZONED),
-            (Habit::UnixFractions, true, "Times with no unit were read as Unix milliseconds, microseconds or nanoseconds, by their size."),
-            (Habit::BareSeconds, ours, "Some times have no unit, and were read as seconds."),
-            (Habit::Midnight, true, "The times of day pass midnight, so each was put on the day nearest to the row before it."),
-            (Habit::Queued, true, "Where a duration is less than the time from arrival to end, the rest was taken for a wait in a queue, which is not kept."),
-            (Habit::AssumedPoint, ours, "The point in numbers such as `1.234` was read as a decimal point."),
+            (Finding::Unzoned, true, UNZONED),
+            (Finding::UnixFractions, true, "Times with no unit were read as Unix milliseconds, microseconds or nanoseconds, by their size."),
+            (Finding::BareSeconds, ours, "Some times have no unit, and were read as seconds."),
+            (Finding::Midnight, true, "The times of day pass midnight, so each was put on the day nearest to the row before it."),
+            (Finding::Queued, true, "Where a duration is less than the time from arrival to end, the rest was taken for a wait in a queue, which is not kept."),
+            (Finding::AssumedPoint, ours, "The point in numbers such as `1.234` was read as a decimal point."),
         ]
         .into_iter()
-        .filter(|&(habit, matters, _)| matters && self.notation.has(habit))
+        .filter(|&(finding, matters, _)| matters && self.notation.has(finding))
         .map(|(_, _, note)| note)
     }
 
@@ -333,9 +338,9 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// Adds the habits of the rows `before` to those of this row, which must fit them.
+    /// Merges the findings of the rows `before` with this row's, and refuses times on two clocks.
     fn check_clock(&self, before: u16) -> Result<(), Fault> {
-        self.notation.habits.set(self.notation.habits.get() | before);
+        self.notation.findings.set(self.notation.findings.get() | before);
         self.notation.clash().map_or(Ok(()), |kinds| {
             let error = Error::input(format!("with this row, the trace mixes {kinds}"));
             Err(Fault::File(error.help("write every time in the same way")))
@@ -351,8 +356,8 @@ impl<'a> Table<'a> {
             }
             fault => fault,
         };
-        let settled = fault.settle(self.skip_bad_rows, &mut self.skipped_rows);
-        settled.map_err(|error| error.at(self.source().place(record.line, &record.source)))
+        let outcome = fault.skip_or_fail(self.skip_bad_rows, &mut self.skipped_rows);
+        outcome.map_err(|error| error.at(self.source().place(record.line, &record.source)))
     }
 
     /// Whether a row names the fields that the format requires. Those below it would be misread.

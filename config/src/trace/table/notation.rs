@@ -16,8 +16,8 @@ use crate::trace::DateOrder;
 use crate::trace::source::Source;
 
 const SECOND: u64 = Span::SECOND.0;
-/// Stands for any value too large to hold. It is past every limit, yet safe to add up.
-const VAST: i128 = 1 << 100;
+/// This stands for any value too large to hold. It is past every limit, yet safe to add up.
+const HUGE: i128 = 1 << 100;
 /// Within three years of zero, a time counts from some start, or stands in for a missing one.
 const NEAR_ZERO: Range<i128> = -10i128.pow(17)..10i128.pow(17);
 /// The years 2001 to 2064 as Unix times.
@@ -28,17 +28,17 @@ pub(super) const TWO_CLOCKS: &str = "times that count from about zero with Unix 
 
 /// Why a cell has no value.
 pub(super) enum Problem {
-    /// It is not of the kind that its column holds.
+    /// The cell is not of the kind that its column holds.
     Malformed,
-    /// It could mean two things: how so, and what would settle it.
+    /// The cell could mean two things. The texts say how, and what the user can do.
     Ambiguous(String, String),
     Unreadable(Error),
 }
 
-/// What the file has been seen to do.
+/// Something that a cell or a row has shown about how the file is written.
 #[derive(Clone, Copy)]
-pub(super) enum Habit {
-    /// Instants as numbers too small to be Unix times.
+pub(super) enum Finding {
+    /// An instant is a number too small to be a Unix time.
     Elapsed,
     Unix,
     Zoned,
@@ -50,13 +50,13 @@ pub(super) enum Habit {
     Present,
     TimeOfDay,
     Midnight,
-    /// A row with no start or no end.
+    /// A row has no start or no end.
     Open,
-    /// A duration that leaves out a wait after the arrival.
+    /// A duration leaves out a wait after the arrival.
     Queued,
 }
 
-impl Habit {
+impl Finding {
     pub fn bit(self) -> u16 {
         1 << self as u8
     }
@@ -67,33 +67,35 @@ pub(super) struct Notation<'a> {
     pub header: Header,
     dates: Option<DateOrder>,
     survey: OnceCell<Result<Survey, Error>>,
-    /// One bit for each [`Habit`].
-    pub habits: Cell<u16>,
+    /// One bit for each [`Finding`].
+    pub findings: Cell<u16>,
 }
 
 impl<'a> Notation<'a> {
     pub fn new(source: &'a Source, header: Header, dates: Option<DateOrder>) -> Self {
-        Self { source, header, dates, survey: OnceCell::new(), habits: Cell::new(0) }
+        Self { source, header, dates, survey: OnceCell::new(), findings: Cell::new(0) }
     }
 
-    pub fn has(&self, habit: Habit) -> bool {
-        self.habits.get() & habit.bit() != 0
+    pub fn has(&self, finding: Finding) -> bool {
+        self.findings.get() & finding.bit() != 0
     }
 
-    /// Reads cells that are to say nothing about how the file is written.
-    pub fn unobserved<T>(&self, read: impl FnOnce() -> T) -> T {
-        let (habits, value) = (self.habits.get(), read());
-        self.habits.set(habits);
+    /// Calls `read`, and discards the findings that it records.
+    pub fn without_findings<T>(&self, read: impl FnOnce() -> T) -> T {
+        let (findings, value) = (self.findings.get(), read());
+        self.findings.set(findings);
         value
     }
 
-    /// Two kinds of instant, both seen, that cannot be put on one clock.
+    /// Describes two kinds of instant that were both seen and cannot be put on one clock.
     pub fn clash(&self) -> Option<&'static str> {
-        if self.has(Habit::Elapsed) && (self.has(Habit::Zoned) || self.has(Habit::Unzoned)) {
+        if self.has(Finding::Elapsed) && (self.has(Finding::Zoned) || self.has(Finding::Unzoned)) {
             Some("dates with times that count from an unknown start")
-        } else if self.has(Habit::Unzoned) && (self.has(Habit::Zoned) || self.has(Habit::Unix)) {
+        } else if self.has(Finding::Unzoned)
+            && (self.has(Finding::Zoned) || self.has(Finding::Unix))
+        {
             Some("times that have a time zone with times that have none")
-        } else if self.has(Habit::NearZero) && self.has(Habit::Present) {
+        } else if self.has(Finding::NearZero) && self.has(Finding::Present) {
             Some(TWO_CLOCKS)
         } else {
             None
@@ -119,7 +121,7 @@ impl<'a> Notation<'a> {
             // A point is what our formats use. Semicolons, though, mark the locales that don't.
             (None, None, separator) if text.contains('.') && separator != b';' => {
                 if separator != b',' {
-                    self.saw(Habit::AssumedPoint);
+                    self.saw(Finding::AssumedPoint);
                 }
                 Ok(point)
             }
@@ -130,7 +132,7 @@ impl<'a> Notation<'a> {
         }
     }
 
-    /// A number and its unit, which the cell gives or else the header, or else is `default`.
+    /// Reads an amount. Its unit is the cell's, or else the header's, or else `default`.
     pub fn amount(
         &self,
         text: &str,
@@ -152,11 +154,11 @@ impl<'a> Notation<'a> {
         Ok(scale(number, unit))
     }
 
-    /// Nanoseconds from `90`, `1.5min`, `1h30m`, `PT90S`, `00:01:30` or `2 days 00:01:30`.
+    /// Reads `90`, `1.5min`, `1h30m`, `PT90S`, `00:01:30` or `2 days 00:01:30` as nanoseconds.
     pub fn length(&self, text: &str, column: Column) -> Result<i128, Problem> {
         if let (number, "") = number::split(text) {
             if column.unit.is_none() {
-                self.saw(Habit::BareSeconds);
+                self.saw(Finding::BareSeconds);
             }
             return Ok(scale(self.number(number)?, column.unit.unwrap_or(SECOND)));
         }
@@ -182,7 +184,7 @@ impl<'a> Notation<'a> {
         }
     }
 
-    /// Nanoseconds on the file's clock, from a date, a Unix time or a time elapsed.
+    /// Reads a date, a Unix time or a time elapsed as nanoseconds on the file's clock.
     pub fn instant(&self, text: &str, column: Column) -> Result<i128, Problem> {
         // With ten digits or fewer, a date such as 20260301 is as likely a number of seconds.
         let is_long = column.unit.is_none() && text.find('.').unwrap_or(text.len()) > 10;
@@ -203,16 +205,16 @@ impl<'a> Notation<'a> {
             },
         };
         // A billion seconds is 31 years elapsed, or the year 2001.
-        self.saw(if instant >= PRESENT.start { Habit::Unix } else { Habit::Elapsed });
+        self.saw(if instant >= PRESENT.start { Finding::Unix } else { Finding::Elapsed });
         Ok(self.on_clock(instant))
     }
 
     /// Notes which clock an instant must be on.
     fn on_clock(&self, instant: i128) -> i128 {
         if NEAR_ZERO.contains(&instant) {
-            self.saw(Habit::NearZero);
+            self.saw(Finding::NearZero);
         } else if PRESENT.contains(&instant) {
-            self.saw(Habit::Present);
+            self.saw(Finding::Present);
         }
         instant
     }
@@ -220,7 +222,7 @@ impl<'a> Notation<'a> {
     fn unit_by_size(&self, number: Decimal, column: Column) -> Result<u64, Problem> {
         let unit = unix_fraction(number);
         let instant = unit.map(|unit| scale(number, unit));
-        // Such as the nanoseconds since a machine started.
+        // Such a number may be the nanoseconds since a machine started.
         if instant.is_some_and(|it| !LIKELY.contains(&it) && it <= super::LATEST) {
             let (ours, theirs) = (column.field.name, printable(self.header.title(column), 60));
             return Err(Problem::Ambiguous(
@@ -230,7 +232,7 @@ impl<'a> Notation<'a> {
                 ),
             ));
         }
-        self.saw(if unit.is_some() { Habit::UnixFractions } else { Habit::BareSeconds });
+        self.saw(if unit.is_some() { Finding::UnixFractions } else { Finding::BareSeconds });
         Ok(unit.unwrap_or(SECOND))
     }
 
@@ -262,11 +264,11 @@ impl<'a> Notation<'a> {
                 }
             },
         };
-        self.saw(if stamp.zoned { Habit::Zoned } else { Habit::Unzoned });
+        self.saw(if stamp.zoned { Finding::Zoned } else { Finding::Unzoned });
         instant.map(|instant| self.on_clock(instant)).ok_or(Problem::Malformed)
     }
 
-    /// The sum of numbers that each have a unit, the largest first.
+    /// Adds up numbers that each have a unit, as in `1h30m`. The largest unit must come first.
     fn terms(&self, mut text: &str, measure: Measure) -> Result<i128, Problem> {
         let (mut sum, mut larger) = (0, None);
         while !text.is_empty() {
@@ -289,8 +291,8 @@ impl<'a> Notation<'a> {
         survey.clone().map_err(Problem::Unreadable)
     }
 
-    pub fn saw(&self, habit: Habit) {
-        self.habits.set(self.habits.get() | habit.bit());
+    pub fn saw(&self, finding: Finding) {
+        self.findings.set(self.findings.get() | finding.bit());
     }
 }
 
@@ -301,8 +303,8 @@ pub fn unix_fraction(number: Decimal) -> Option<u64> {
 }
 
 fn scale(number: Decimal, unit: u64) -> i128 {
-    let vast = if number.is_negative() { -VAST } else { VAST };
-    number.times(unit).map_or(vast, |scaled| scaled.clamp(-VAST, VAST))
+    let huge = if number.is_negative() { -HUGE } else { HUGE };
+    number.times(unit).map_or(huge, |scaled| scaled.clamp(-HUGE, HUGE))
 }
 
 /// Whether this is `29.03.2026` and not `29.032.026`, or `2026.03.29`.
@@ -315,7 +317,7 @@ fn whole(digits: &str) -> Result<i128, Problem> {
     digits.parse::<u32>().map(i128::from).map_err(|_| Problem::Malformed)
 }
 
-/// Nanoseconds from `H:MM:SS`, or from `M:SS.f`, whose fraction shows that it ends in seconds.
+/// Reads `H:MM:SS`, or `M:SS.f`, whose fraction shows that it ends in seconds, as nanoseconds.
 pub(super) fn clock(text: &str) -> Result<i128, Problem> {
     let (hours, minutes, seconds) = match *text.splitn(4, ':').collect::<Vec<_>>() {
         [hours, minutes, seconds] if whole(minutes)? < 60 => (hours, minutes, seconds),

@@ -41,7 +41,7 @@ pub(super) fn split(text: &str) -> (&str, &str) {
     (number.trim_end(), rest)
 }
 
-/// What stands between thousands and nowhere else.
+/// Whether `c` can only be a thousands separator.
 fn is_spacer(c: char) -> bool {
     matches!(c, ' ' | '\u{a0}' | '\u{202f}' | '\u{2009}' | '\'' | '’' | '_')
 }

@@ -16,7 +16,8 @@ use crate::trace::source::Source;
 const ALL: Keep = Keep { member: |_| true, text: MOST_BYTES, bytes: MOST_BYTES };
 /// A format must show within so many records. Its other keys may first appear in any.
 const FIRST_RECORDS: usize = 1_000;
-/// Past this many, keys are data, such as labels. Only as many again that a format reads are held.
+/// Past this many, keys are taken to be data, such as labels, and are kept only if a format reads
+/// them.
 const MOST_KEYS: usize = 1_000;
 const MOST_LISTS: usize = 100;
 const LONGEST_KEY: usize = 256;
@@ -30,17 +31,17 @@ pub(super) struct Keys {
     other_lists: Vec<String>,
     pub records: usize,
     first_line: u64,
-    /// A line with a true number that has a fraction, which shows the decimal mark.
+    /// A line with a JSON number that has a fraction, which shows that the decimal mark is a point.
     pub fraction: Option<u64>,
 }
 
 /// Where in the file the records are.
 #[derive(Clone, Default, PartialEq)]
 enum Shape {
-    /// One on each line, or in the file's one list.
+    /// There is one record on each line, or the file is one list of them.
     #[default]
     Plain,
-    /// In the list at this path within an object, as in `{"items": […]}`.
+    /// The records are in the list at this path within an object, as in `{"items": […]}`.
     Wrapped(String),
     /// The file is one object, which [`frame::rows`] takes apart.
     Frame { by_row: bool },
@@ -68,7 +69,7 @@ pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, 
         .map_err(|error| error.at(source.place(1, "")))?;
     }
     let lists = if is_one { Keys::of_lists(source, &search) } else { Ok(IndexMap::new()) };
-    let lists = lists.map_err(Refusal::Stranger)?;
+    let lists = lists.map_err(Refusal::Unrecognised)?;
     let mut tables: Vec<_> =
         lists.iter().filter_map(|(name, keys)| Some((name, keys.consider(&mut search)?))).collect();
     if tables.len() > 1 {
@@ -84,10 +85,10 @@ pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, 
         }
     }
     match plain {
-        Err(error) if lists.is_empty() => Err(Refusal::Stranger(error.or_help(
+        Err(error) if lists.is_empty() => Err(Refusal::Unrecognised(error.or_help(
             "a table of any size can have one object on each line, as pandas writes with orient=\"records\", lines=True".into(),
         ))),
-        _ => Err(search.give_up("has no records")),
+        _ => Err(search.not_found("has no records")),
     }
 }
 
@@ -124,7 +125,7 @@ impl Keys {
         broken.filter(|_| keys.records == 0).map_or(Ok(keys), Err)
     }
 
-    /// Those of each list of objects within the file's one object, by the list's path.
+    /// Returns the keys of each list of objects within the file's one object, by the list's path.
     fn of_lists(source: &Source, search: &Search<'_>) -> Result<IndexMap<String, Self>, Error> {
         let (mut records, mut lists) = (Records::open(source, ALL, true)?, IndexMap::new());
         // A fault is met again as the rows are read.

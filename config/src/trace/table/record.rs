@@ -119,13 +119,14 @@ impl Record {
         cells.for_each(|cell| self.push(cell));
     }
 
-    /// Makes one cell of that at `index` and the `surplus` after it.
+    /// Joins the cell at `index` with the `surplus` cells after it.
     pub fn join(&mut self, index: usize, surplus: usize) {
         self.ends.drain(index..index + surplus);
     }
 
-    /// Whether it is blank, a comment or a Markdown fence. With more cells, `#1` may well be a name.
-    pub fn is_remark(&self) -> bool {
+    /// Whether the row is blank, a comment or a Markdown fence. In a row of several cells, `#1` may
+    /// be a name.
+    pub fn is_blank_or_comment(&self) -> bool {
         match self.width() {
             0 => true,
             1 => ["#", "```"].iter().any(|mark| trim(self.cell(0)).starts_with(mark)),
@@ -133,11 +134,19 @@ impl Record {
         }
     }
 
+    /// Whether a cell at one of `indexes` has a byte that could not be decoded, or the zeros that
+    /// UTF-16 without a byte-order mark decodes to.
+    pub fn is_garbled(&self, mut indexes: impl Iterator<Item = usize>) -> bool {
+        // The replacement character begins with this byte, which nearly no row has.
+        memchr::memchr2(0xef, 0, self.text.as_bytes()).is_some()
+            && indexes.any(|at| self.cell(at).contains([char::REPLACEMENT_CHARACTER, '\0']))
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
 
-    /// Empty past the last cell.
+    /// Returns a cell, which is empty past the last one.
     pub fn cell(&self, index: usize) -> &str {
         let Some(&end) = self.ends.get(index) else { return "" };
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
@@ -161,7 +170,7 @@ impl Record {
     }
 }
 
-/// Without blanks at either end, nor the invisible marks that editors leave.
+/// Removes blanks, and the invisible marks that editors leave, from both ends.
 pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| {
         c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}')

@@ -7,7 +7,7 @@ use super::date::Stamp;
 use super::field::Measure;
 use super::header::Column;
 use super::midnight::DAY;
-use super::notation::{self, Habit, Notation, Problem, TWO_CLOCKS, unix_fraction};
+use super::notation::{self, Finding, Notation, Problem, TWO_CLOCKS, unix_fraction};
 use super::record::{Record, trim};
 use crate::decimal::Decimal;
 use crate::error::{Error, printable};
@@ -29,7 +29,7 @@ impl<'a> Row<'a> {
         self.record.line
     }
 
-    /// Empty if there is no such column.
+    /// Returns the trimmed cell, which is empty if there is no such column.
     pub fn text(&self, column: Column) -> &'a str {
         trim(self.untrimmed(column))
     }
@@ -45,7 +45,7 @@ impl<'a> Row<'a> {
         self.present(column).is_none()
     }
 
-    /// Nanoseconds on the file's own clock.
+    /// Returns the cell's instant in nanoseconds on the file's clock.
     pub fn instant(&self, column: Column) -> Result<i128, Fault> {
         let text = self.present(column).ok_or_else(|| self.empty(column))?;
         match self.notation.instant(text, column) {
@@ -60,9 +60,9 @@ impl<'a> Row<'a> {
         self.length(start, end, times).map(|_| times)
     }
 
-    /// The start of a row that had not ended.
+    /// Returns the start of a row that had not ended, and records that the trace has such a row.
     pub fn open_since(&self, start: Column) -> Result<i128, Fault> {
-        self.notation.saw(Habit::Open);
+        self.notation.saw(Finding::Open);
         self.instant(start)
     }
 
@@ -78,8 +78,8 @@ impl<'a> Row<'a> {
         } else if to - from > Span::LIMIT.0.into() {
             Err(self.wrong(end, "is later than the start by more than the limit of 100 years"))
         } else if to - from > 10i128.pow(17)
-            && self.notation.has(Habit::NearZero)
-            && self.notation.has(Habit::Present)
+            && self.notation.has(Finding::NearZero)
+            && self.notation.has(Finding::Present)
         {
             let how =
                 format!("and {} are on two clocks: the row mixes {TWO_CLOCKS}", self.quote(end));
@@ -135,13 +135,13 @@ impl<'a> Row<'a> {
     }
 
     /// Refuses two columns for one field that hold different values.
-    pub(super) fn check_twins(&self, pair: [Column; 2]) -> Result<(), Fault> {
+    pub(super) fn check_duplicates(&self, pair: [Column; 2]) -> Result<(), Fault> {
         let value = |column: Column| match column.field.measure {
             Measure::Time => self.instant(column).ok(),
             Measure::Work => Some(self.span(column).ok()??.0.into()),
             _ => Some(self.cores(column).ok()??.0.into()),
         };
-        let [Some(a), Some(b)] = self.notation.unobserved(|| pair.map(value)) else {
+        let [Some(a), Some(b)] = self.notation.without_findings(|| pair.map(value)) else {
             return Ok(());
         };
         let rounding = match pair[0].field.measure {
@@ -169,7 +169,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Whether it holds this number, in any spelling.
+    /// Whether the cell holds `number`, in any spelling.
     pub fn equals(&self, column: Column, number: i128) -> bool {
         Decimal::parse(self.text(column)).and_then(|it| it.times(1_000)) == Some(number * 1_000)
     }
@@ -197,7 +197,7 @@ impl<'a> Row<'a> {
         })
     }
 
-    /// False if it is missing.
+    /// Reads a true or false value. A missing one is false.
     pub fn flag(&self, column: Column) -> Result<bool, Fault> {
         match self.present(column).map(str::to_ascii_lowercase).as_deref() {
             Some("true" | "yes" | "1" | "1.0") => Ok(true),
@@ -233,7 +233,7 @@ impl<'a> Row<'a> {
             .filter(|text| !NULLS.iter().any(|null| null.eq_ignore_ascii_case(text)))
     }
 
-    /// A cell that may be missing, and cannot be negative.
+    /// Reads a cell that may be missing and cannot be negative.
     fn value(
         &self,
         column: Column,
@@ -246,12 +246,12 @@ impl<'a> Row<'a> {
         u64::try_from(value).map(Some).map_err(|_| self.wrong(column, how))
     }
 
-    /// What the file calls a column.
+    /// Returns the column's title, for a message.
     pub fn title(&self, column: Column) -> String {
         printable(self.notation.header.title(column), 60)
     }
 
-    /// A cell, after its column's title.
+    /// Returns the column's title and the cell, for a message.
     pub fn quote(&self, column: Column) -> String {
         format!("{} `{}`", self.title(column), printable(self.text(column), 60))
     }

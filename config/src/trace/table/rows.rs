@@ -10,7 +10,7 @@ use crate::trace::source::Source;
 /// How a table's rows are written.
 #[derive(Clone)]
 pub(super) enum Form {
-    /// They lie below so many lines.
+    /// The rows are lines of text, which begin below line number `below`.
     Text {
         separator: Separator,
         below: u64,
@@ -65,7 +65,7 @@ impl<'a> Rows<'a> {
                 while lines.advance().map_err(Fault::File)? {
                     splitter.start(lines, record);
                     splitter.complete(lines, record).map_err(Fault::File)?;
-                    if !record.is_remark() {
+                    if !record.is_blank_or_comment() {
                         return Ok(true);
                     }
                 }

@@ -18,14 +18,14 @@ const MOST_BYTES: usize = 1 << 18;
 
 /// Why a file gave no table.
 pub enum Refusal {
-    /// Nothing shows it to be a trace, so in a folder it is passed over.
-    Stranger(Error),
-    Faulty(Error),
+    /// Nothing shows the file to be a trace, so in a folder it is passed over.
+    Unrecognised(Error),
+    Invalid(Error),
 }
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self::Faulty(error)
+        Self::Invalid(error)
     }
 }
 
@@ -45,41 +45,43 @@ pub(super) fn find(
 ) -> Result<Header, Refusal> {
     let layouts = candidates(layouts, options)?;
     let mut search = Search { source, options, layouts, nearest: None };
-    if json::is_json(source).map_err(Refusal::Stranger)? {
+    if json::is_json(source).map_err(Refusal::Unrecognised)? {
         return objects::header(source, search);
     }
     // An error here is met again as a header or a row is read.
     let header = match headerless::find(&mut search).ok().flatten() {
         Some((implied, true)) => implied,
-        implied => match (search.in_lines().map_err(Refusal::Stranger)?, implied) {
+        implied => match (search.find_in_lines().map_err(Refusal::Unrecognised)?, implied) {
             (Ok(header), _) | (_, Some((header, _))) => header,
             (Err(..=MOST_BYTES), None) => {
-                return Err(search.give_up("has no header and no rows"));
+                return Err(search.not_found("has no header and no rows"));
             }
-            (Err(_), None) => return Err(search.give_up("has no header in its first 256 KiB")),
+            (Err(_), None) => return Err(search.not_found("has no header in its first 256 KiB")),
         },
     };
     Ok(search.accept(header)?)
 }
 
 impl Search<'_> {
-    /// The header that `record` is, if it is one of any layout.
+    /// Returns `record` as a header if it fits a layout, and otherwise remembers the nearest miss.
     pub fn consider(&mut self, record: &Record, form: &Form) -> Option<Header> {
         let headings = headings(record);
         for &layout in &self.layouts {
             let header = Header::with_headings(layout, record, &headings, form, self.options);
             let is_it = match self.options.format {
                 Some(_) => header.lacking(layout.required).is_none(),
-                None => header.lacking(layout.signs).is_none() && (layout.confirms)(&header),
+                None => {
+                    header.lacking(layout.identified_by).is_none() && (layout.confirms)(&header)
+                }
             };
             if is_it {
                 return Some(header);
             }
             let found = header.columns.iter().filter(|column| column.exists()).count();
-            let likeness = (found, header.record.width().min(2));
+            let score = (found, header.record.width().min(2));
             let is_candidate = self.options.format.is_some() || (layout.confirms)(&header);
-            if is_candidate && self.nearest.as_ref().is_none_or(|(best, _)| likeness > *best) {
-                self.nearest = Some((likeness, header));
+            if is_candidate && self.nearest.as_ref().is_none_or(|(best, _)| score > *best) {
+                self.nearest = Some((score, header));
             }
         }
         None
@@ -90,10 +92,11 @@ impl Search<'_> {
         Ok(header)
     }
 
-    /// `lack` completes the sentence about a file in which there was nothing to consider.
-    pub fn give_up(&self, lack: &str) -> Refusal {
+    /// Explains why no header was found. `lack` completes the sentence if there was not even a near
+    /// miss.
+    pub fn not_found(&self, lack: &str) -> Refusal {
         let Some((_, header)) = &self.nearest else {
-            return Refusal::Stranger(unrecognised(format!(
+            return Refusal::Unrecognised(unrecognised(format!(
                 "{} {lack}",
                 self.source.path.display()
             )));
@@ -112,7 +115,7 @@ impl Search<'_> {
                 None => error,
             }
         });
-        Refusal::Stranger(header.point_at(self.source, error))
+        Refusal::Unrecognised(header.point_at(self.source, error))
     }
 
     /// Whether a column with this title could be of use.
@@ -122,8 +125,8 @@ impl Search<'_> {
             || self.layouts.iter().flat_map(|l| l.fields).any(|&f| heading.names(f).is_some())
     }
 
-    /// The first line that is a header, or else how many bytes were searched.
-    fn in_lines(&mut self) -> Result<Result<Header, usize>, Error> {
+    /// Returns the first line that is a header, or else how many bytes were searched.
+    fn find_in_lines(&mut self) -> Result<Result<Header, usize>, Error> {
         let mut lines = Lines::open(self.source)?;
         let mut splitters = Vec::from(USUAL_SEPARATORS.map(|mark| Splitter::new(mark, true)));
         let (mut record, mut bytes) = (Record::default(), 0);

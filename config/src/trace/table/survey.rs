@@ -1,6 +1,5 @@
-//! Settles what `1,234` or `03/04/2026` means from the file's other cells.
-//!
-//! The whole file is read again for this, so that the answer cannot depend on the order of rows.
+//! Finds what `1,234` or `03/04/2026` means from the file's other cells. The whole file is read
+//! again for this, so that the answer cannot depend on the order of rows.
 
 use super::date::Stamp;
 use super::field::Measure;
@@ -31,14 +30,14 @@ impl Survey {
         }
         Rows::open(source, &header.form)?.visit(|record| {
             for index in numeric.clone().filter_map(|column| column.index) {
-                survey.weigh(trim(record.cell(index)), record.line);
+                survey.add_cell(trim(record.cell(index)), record.line);
             }
             true
         })?;
         Ok(survey)
     }
 
-    fn weigh(&mut self, cell: &str, line: u64) {
+    fn add_cell(&mut self, cell: &str, line: u64) {
         // Most cells can only show again what is known.
         if self.decimal_point.is_some() && Decimal::parse(cell).is_some() {
             return;

@@ -6,7 +6,7 @@ use super::record::trim;
 use crate::error::printable;
 
 const MOST_LISTED: usize = 12;
-/// Our columns, with what the titles that other programs give them contain.
+/// Our columns, each with the words that other programs put in their titles for it.
 const HINTS: [(&str, &[&str]); 5] = [
     ("duration", &["duration", "elapsed", "took", "ran", "runtime", "lifetime", "latency"]),
     ("end", &["end", "finish", "stop", "delet", "complet", "terminat"]),
@@ -23,7 +23,7 @@ impl Header {
         titles.filter(move |&(at, title)| !title.is_empty() && !is_read(at))
     }
 
-    /// A sentence that names them, if there are any.
+    /// Returns a note that names the unread columns, if there are any.
     pub(super) fn unread_note(&self) -> Option<String> {
         let mut titles = self.unread().map(|(_, title)| printable(title, 30));
         let listed: Vec<_> = titles.by_ref().take(MOST_LISTED).collect();

@@ -37,7 +37,7 @@ fn an_end_comes_before_a_start_and_a_life_of_no_length_is_never_alive() {
 #[test]
 fn a_duration_that_agrees_with_the_end_wins_where_it_has_a_value() {
     let trace = trace("start,end,duration\n0,1.02,1\n1,3,\n");
-    assert_eq!(stays(&trace), [(ms(0), ms(1_000)), (ms(1_000), ms(2_000))]);
+    assert_eq!(lives(&trace), [(ms(0), ms(1_000)), (ms(1_000), ms(2_000))]);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn ties_go_by_workload_then_by_name_or_else_as_in_the_file() {
     let named = trace("workload,sandbox,start,end\nb,a,0,1\na,w-10,0,1\na,w-2,0,1\nc,z,-1,1\n");
     assert_eq!(names(&named), ["z", "w-2", "w-10", "a"]);
     let lifetimes: Vec<_> =
-        stays(&trace("start,end\n0,3\n0,1\n0,2\n")).iter().map(|s| s.1).collect();
+        lives(&trace("start,end\n0,3\n0,1\n0,2\n")).iter().map(|s| s.1).collect();
     assert_eq!(lifetimes, [3_000, 1_000, 2_000].map(ms));
 }
 
@@ -127,7 +127,7 @@ fn our_own_list_leaves_out_a_sandbox_with_no_duration() {
 fn an_azure_invocation_is_stamped_with_its_end() {
     let trace = sample("azure-functions.csv");
     assert_eq!((trace.stats().trace_format, trace.origin), ("azure-functions", -500_000_000));
-    assert_eq!(stays(&trace), [(ms(0), ms(8_000)), (ms(2_500), ms(250)), (ms(4_500), ms(0))]);
+    assert_eq!(lives(&trace), [(ms(0), ms(8_000)), (ms(2_500), ms(250)), (ms(4_500), ms(0))]);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn an_alibaba_pod_lives_from_creation_to_deletion_scheduled_or_not() {
         (trace.stats().trace_format, names(&trace)),
         ("alibaba-pods", vec!["pod-a", "pod-b"])
     );
-    assert_eq!(stays(&trace), [(ms(0), ms(600_000)), (ms(30_000), ms(60_000))]);
+    assert_eq!(lives(&trace), [(ms(0), ms(600_000)), (ms(30_000), ms(60_000))]);
     let pod = &trace.recording.sandboxes[0];
     assert_eq!((pod.cpu, pod.memory), (Some(Cores(2_500_000)), Some(Bytes(4 << 30))));
 }
@@ -181,15 +181,15 @@ fn a_trajectory_keeps_the_gaps_between_its_calls_and_is_named_by_its_id_or_its_f
 }
 
 #[test]
-fn an_outline_has_the_arrivals_and_the_range_alive_in_each_column() {
+fn an_overview_has_the_arrivals_and_the_range_alive_in_each_bin() {
     // Columns of 5 s: 1,000 s over at most 240, rounded up.
     let trace = trace("start,end\n0,1000\n1,2\n5,15\n7,7\n");
-    let outline = trace.outline();
+    let overview = trace.overview();
     assert_eq!(
-        (outline.width, outline.columns.len(), outline.peak),
+        (overview.width, overview.bins.len(), overview.peak),
         (ms(5_000), 200, (ms(1_000), 2))
     );
-    let column = |at: usize| outline.columns[at];
+    let column = |at: usize| overview.bins[at];
     let columns =
         [0, 1, 2, 3, 199].map(column).map(|it| (it.arrivals, it.least_alive, it.most_alive));
     assert_eq!(columns, [(2, 1, 2), (2, 2, 2), (0, 2, 2), (0, 1, 1), (0, 1, 1)]);

@@ -9,7 +9,7 @@ use crate::trace::DateOrder;
 fn assert_same_two(bytes: impl AsRef<[u8]>) {
     let text = String::from_utf8_lossy(bytes.as_ref());
     let expected = [(ms(0), ms(1_500)), (ms(2_250), ms(1_024_000))];
-    assert_eq!(stays(&trace(&bytes)), expected, "{text}");
+    assert_eq!(lives(&trace(&bytes)), expected, "{text}");
 }
 
 #[test]
@@ -109,19 +109,19 @@ fn cpu_seconds_are_no_reservation() {
 fn a_unix_time_keeps_its_last_nanosecond() {
     let trace = trace("start,end\n1774745995.000000001,1774745995.000000004\n");
     assert_eq!(trace.origin, 1_774_745_995_000_000_001);
-    assert_eq!(stays(&trace), [(Span(0), Span(3))]);
+    assert_eq!(lives(&trace), [(Span(0), Span(3))]);
 }
 
 #[test]
 fn a_later_row_or_the_flag_settles_the_order_of_day_and_month() {
     let days = |count: u64| ms(count * 86_400_000);
     let doubtful = "start,duration\n03/04/2026 10:00,1\n04/04/2026 10:00,1\n";
-    assert_eq!(stays(&trace(format!("{doubtful}13.04.2026,1\n")))[1].0, days(1));
-    assert_eq!(stays(&trace(format!("{doubtful}4/13/2026 1:00 PM,1\n")))[1].0, days(31));
+    assert_eq!(lives(&trace(format!("{doubtful}13.04.2026,1\n")))[1].0, days(1));
+    assert_eq!(lives(&trace(format!("{doubtful}4/13/2026 1:00 PM,1\n")))[1].0, days(31));
     for (order, gap) in [(DateOrder::DayFirst, 1), (DateOrder::MonthFirst, 31)] {
         let options = Options { dates: Some(order), ..Options::default() };
         let trace = read_with(doubtful, &options).unwrap();
-        assert_eq!(stays(&trace)[1].0, days(gap));
+        assert_eq!(lives(&trace)[1].0, days(gap));
         assert!(trace.notes.iter().any(|note| note.contains("no time zone")));
     }
 }
@@ -131,7 +131,7 @@ fn a_mapped_column_takes_its_unit_from_either_side_and_beats_a_named_one() {
     let text = "start,Created Ms,duration,done,mem\n9,1000,9,3,2\n";
     let options = mapping(&[("arrival", "created_ms"), ("end_s", "done"), ("memory_gib", "mem")]);
     let trace = read_with(text, &options).unwrap();
-    assert_eq!((trace.origin, stays(&trace)), (1_000_000_000, vec![(ms(0), ms(2_000))]));
+    assert_eq!((trace.origin, lives(&trace)), (1_000_000_000, vec![(ms(0), ms(2_000))]));
     assert_eq!(trace.recording.sandboxes[0].memory, Some(Bytes(2 << 30)));
 }
 
@@ -151,7 +151,7 @@ fn columns_with_no_header_go_by_number() {
         ["a,1500,10\nb,20,12.25\n", "Jobs\na;1500;10\nb;20;12,25", "a  1500 10\n b 20  12.25"]
     {
         let trace = read_with(text, &options).unwrap();
-        assert_eq!(stays(&trace), [(ms(0), ms(1_500)), (ms(2_250), ms(20))], "{text}");
+        assert_eq!(lives(&trace), [(ms(0), ms(1_500)), (ms(2_250), ms(20))], "{text}");
     }
 }
 

@@ -61,6 +61,7 @@ proptest! {
 
 #[test]
 fn what_python_writes_beyond_the_standard_is_read() {
+    assert_eq!(parse(r#"{"NaN": "Infinity,]",}"#).unwrap().get("NaN").text(), Some("Infinity,]"));
     let json =
         parse(r#"{"a": NaN, "b": -Infinity, "c": "\ud83d|\ude00\ud83d\ud83d\ude00"}"#).unwrap();
     assert_eq!((json.get("a"), json.get("b").text()), (&Json::Null, Some("-Infinity")));
@@ -77,7 +78,7 @@ fn lines_a_list_and_a_wrapped_list_are_the_same_table() {
         format!(r#"{{"start": 0, "end": 1, "tags": ["x"], "items": [{a}, {b}], "next": null}}"#),
     ] {
         assert_eq!(
-            stays(&trace(&text)),
+            lives(&trace(&text)),
             [(ms(0), ms(1_500)), (ms(2_250), ms(1_024_000))],
             "{text}"
         );
@@ -100,6 +101,7 @@ fn a_broken_line_is_one_bad_row_and_takes_no_other_with_it() {
         ("{\"start\": 1, \"end\": 2", "above this line is cut off"),
         ("{'start': 1}", "t.csv:2"),
         ("Traceback", "t.csv:2"),
+        ("{\"start\": 1,, \"end\": 2}", "t.csv:2"),
         ("{\"start\": {\"at\": 1}, \"end\": 2}", "is not a time"),
     ] {
         let text = format!("{sound}{broken}\n{sound}{sound}");

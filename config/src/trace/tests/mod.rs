@@ -54,7 +54,7 @@ fn ms(milliseconds: u64) -> Span {
 }
 
 /// Each sandbox's arrival and lifetime.
-fn stays(trace: &Trace) -> Vec<(Span, Span)> {
+fn lives(trace: &Trace) -> Vec<(Span, Span)> {
     trace.recording.sandboxes.iter().map(|s| (s.arrival, s.lifetime.unwrap())).collect()
 }
 

@@ -83,9 +83,9 @@ fn what_could_mean_two_things_is_refused_even_when_bad_rows_are_skipped() {
 fn a_unit_or_one_other_time_settles_whether_times_are_a_spreadsheets_days() {
     let text = "start,duration\n46110.25,1\n46111,1\n";
     for (ours, gap) in [("arrival_d", 18 * 3_600_000), ("arrival_s", 750)] {
-        assert_eq!(stays(&read_with(text, &mapping(&[(ours, "start")])).unwrap())[1].0, ms(gap));
+        assert_eq!(lives(&read_with(text, &mapping(&[(ours, "start")])).unwrap())[1].0, ms(gap));
     }
-    assert_eq!(stays(&trace(format!("{text}0,1\n")))[1].0, ms(46_110_250));
+    assert_eq!(lives(&trace(format!("{text}0,1\n")))[1].0, ms(46_110_250));
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_file_from_a_newer_sandtable_is_refused() {
 #[test]
 fn a_trace_may_span_a_hundred_years_and_not_a_nanosecond_more() {
     let text = |last: &str| format!("arrival_s,duration_s\n3155760000,{last}\n0,1\n");
-    assert_eq!(stays(&trace(text("0")))[1].0, Span::LIMIT);
+    assert_eq!(lives(&trace(text("0")))[1].0, Span::LIMIT);
     assert_refused(&text("1ns"), &skipping(), &["t.csv:3", "100 years"]);
 }
 

@@ -9,7 +9,7 @@ const HOUR: u64 = 3_600_000;
 fn assert_stays(text: &str, options: &Options, expected: &[(u64, u64)]) {
     let trace = read_with(text, options).unwrap_or_else(|error| panic!("{text}\n{error}"));
     let expected: Vec<_> = expected.iter().map(|&(at, life)| (ms(at), ms(life))).collect();
-    assert_eq!(stays(&trace), expected, "{text}");
+    assert_eq!(lives(&trace), expected, "{text}");
 }
 
 fn open_ends() -> Options {
@@ -105,7 +105,7 @@ fn what_pandas_writes_is_the_same_table_in_every_layout() {
 fn of_several_lists_the_one_with_rows_is_read_and_two_are_refused() {
     let rows = r#"[{"start": 1, "end": 3}]"#;
     let one = trace(format!(r#"{{"nodes": [{{"id": 1}}], "page": {{"items": {rows}}}, "n": 1}}"#));
-    assert_eq!(stays(&one), [(ms(0), ms(2_000))]);
+    assert_eq!(lives(&one), [(ms(0), ms(2_000))]);
     assert!(one.notes.iter().any(|note| note.contains("`nodes`")));
     let two = format!(r#"{{"done": {rows}, "more": {{"n": 1, "failed": {rows}}}}}"#);
     assert_refused(&two, &skipping(), &["`done`, `more.failed`"]);

@@ -1,4 +1,5 @@
-//! How like a trace a workload's sandboxes are: in what was fitted, and in what follows from that.
+//! Compares a fitted workload's sandboxes with the trace's, in the fitted amounts and in those that
+//! follow from them.
 
 use std::collections::BTreeMap;
 
@@ -31,23 +32,24 @@ const QUANTITIES: [(&str, Unit); 10] = [
 #[derive(Serialize)]
 pub struct Fit {
     pub format: u32,
-    pub workloads: BTreeMap<String, Likeness>,
+    pub workloads: BTreeMap<String, Comparison>,
 }
 
 #[derive(Serialize)]
-pub struct Likeness {
+pub struct Comparison {
     pub sandboxes: u64,
-    /// Without those that never vary from their default.
+    /// The quantities compared, without those that never vary from their default.
     pub quantities: Vec<Quantity>,
-    /// With nothing short and no cost, at the trace's own count.
+    /// The most sandboxes alive on ideal nodes, at the trace's own count.
     pub peak_alive: Pair<u64>,
-    /// In the length of time for which the two are least alike.
+    /// The most arrivals in the window for which workload and trace differ most.
     pub peak_arrivals: Busiest,
-    /// What is not like the trace. It is empty for a good fit.
+    /// The names of the figures that differ from the trace's. A good fit has none.
     pub differs: Vec<&'static str>,
     /// Whether each sandbox is one of the trace's.
     pub whole: bool,
-    /// What amounts drawn one by one would have lost, if that is why sandboxes are drawn whole.
+    /// The quantities that independent distributions got wrong, if that is why sandboxes are drawn
+    /// whole.
     #[serde(skip)]
     pub needs_whole: Vec<&'static str>,
     #[serde(skip)]
@@ -58,7 +60,7 @@ pub struct Likeness {
 pub struct Quantity {
     pub name: &'static str,
     pub unit: Unit,
-    /// Kolmogorov-Smirnov's.
+    /// The Kolmogorov-Smirnov distance between trace and workload.
     pub distance: f64,
     pub mean: Pair<f64>,
     pub p50: Pair<f64>,
@@ -84,16 +86,16 @@ pub struct Busiest {
 /// Each of `QUANTITIES`, over the sandboxes of a scenario's one workload.
 pub(super) struct Amounts([Sample; 10]);
 
-/// What of a quantity must be like the trace's.
+/// What must match the trace for a quantity to pass.
 #[derive(Clone, Copy)]
-pub(super) enum Standard {
+pub(super) enum Criterion {
     Distribution,
-    /// Only the mean, which so many values make uncertain.
+    /// Only the mean must match, within the criterion error of this many values.
     MeanOf(usize),
 }
 
 impl Amounts {
-    /// Those of the first `sandboxes`, or of as many as take `most_steps`.
+    /// Draws the amounts of the first `sandboxes`, or of as many as have `most_steps` steps.
     pub fn drawn(scenario: &Scenario, sandboxes: u64, most_steps: u64) -> Self {
         let script = &Script::all(scenario)[0];
         let mut values: [Vec<u64>; 10] = Default::default();
@@ -122,7 +124,8 @@ impl Amounts {
         Self(values.map(Sample::new))
     }
 
-    /// Those of a workload of distributions. Only what no one distribution gives is drawn.
+    /// Returns the amounts of a workload of distributions. Only those that combine several are
+    /// drawn at random.
     pub fn fitted(scenario: &Scenario, draws: u64) -> Self {
         let (mut amounts, workload) =
             (Self::drawn(scenario, draws, 10 * draws), &scenario.workloads[0]);
@@ -142,30 +145,30 @@ impl Amounts {
         amounts
     }
 
-    /// These, which are the trace's, beside a workload's.
-    pub fn beside(&self, workload: &Self) -> Vec<Quantity> {
+    /// Compares these amounts, which are the trace's, with a workload's.
+    pub fn compare(&self, workload: &Self) -> Vec<Quantity> {
         let [cpus, memories, ..] = &self.0;
         let pairs = QUANTITIES.into_iter().zip(self.0.iter().zip(&workload.0));
         let quantity = |((name, unit), (trace, workload)): (_, (_, &Sample))| {
-            let standard = match unit {
+            let criterion = match unit {
                 Unit::CoreSeconds if !cpus.varies() => return None,
                 Unit::MibSeconds if !memories.varies() => return None,
-                Unit::CoreSeconds | Unit::MibSeconds => Standard::MeanOf(workload.len()),
-                _ => Standard::Distribution,
+                Unit::CoreSeconds | Unit::MibSeconds => Criterion::MeanOf(workload.len()),
+                _ => Criterion::Distribution,
             };
-            Quantity::new(name, unit, [trace, workload], standard)
+            Quantity::new(name, unit, [trace, workload], criterion)
         };
         pairs.filter_map(quantity).collect()
     }
 }
 
 impl Quantity {
-    /// `None` if it has no values, or only its default.
+    /// Compares one quantity. Returns `None` if it has no values, or only its default.
     pub(super) fn new(
         name: &'static str,
         unit: Unit,
         [trace, workload]: [&Sample; 2],
-        standard: Standard,
+        criterion: Criterion,
     ) -> Option<Self> {
         let size = unit.size() as f64;
         let (theirs, ours) = (trace.mean()?, workload.mean()?);
@@ -181,10 +184,10 @@ impl Quantity {
         };
         // A percentile beside a jump may fall on either side of it.
         let tail = workload.at(985, 1_000) as f64 * 0.9..=workload.at(995, 1_000) as f64 * 1.1;
-        let differs = match standard {
-            Standard::MeanOf(draws) => is_mean_off(draws),
+        let differs = match criterion {
+            Criterion::MeanOf(draws) => is_mean_off(draws),
             // A small trace is this far from its own distribution one time in twenty.
-            Standard::Distribution => {
+            Criterion::Distribution => {
                 distance > (1.36 / (trace.len() as f64).sqrt()).max(0.1)
                     || is_mean_off(workload.len())
                     || trace.len() >= 1_000 && !tail.contains(&(trace.at(99, 100) as f64))
