@@ -16,7 +16,8 @@ pub fn decode(bytes: impl Read) -> impl Read {
         .strip_bom(true)
         .build(bytes);
     // At the end of its input, the decoder cuts a character short if it is read in very small pieces.
-    BufReader::new(decoder)
+    // `take` keeps `read_to_string` from going around the buffer.
+    BufReader::new(decoder).take(u64::MAX)
 }
 
 #[cfg(test)]
