@@ -13,8 +13,7 @@ use crate::trace::DateOrder;
 const DATES: &[&str] = &[
     "%Y-%m-%d", "%d-%m-%Y", "%d-%m-%y", "%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y",
     "%b %d, %Y", "%b %d %Y", "%b-%d-%Y", "%Y-%b-%d", "%d %B %Y", "%d-%B-%Y", "%d- %B %Y", "%B %d, %Y",
-    "%B %d %Y", "%d- %m- %Y", "%a, %d %b %Y", "%a %d %b %Y", "%a %b %d %Y", "%a, %b %d, %Y",
-    "%A, %d %B %Y", "%A, %B %d, %Y", "%a %Y-%m-%d",
+    "%B %d %Y", "%d- %m- %Y", "%Y %b %d", "%b- %d, %Y", "%d %bt %Y",
 ];
 const TIMES: &[&str] = &["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S%.f"];
 const OFFSETS: &[&str] = &["%H:%M", "%H%M", "%H"];
@@ -45,6 +44,7 @@ impl Stamp {
         if text.find(':').unwrap_or(text.len()) < "1/2/26".len() {
             return None;
         }
+        let text = without_weekday(text).unwrap_or(text);
         let mut start = [0; 40];
         for (to, from) in start.iter_mut().zip(text.bytes()) {
             *to = if matches!(from, b'/' | b'.') { b'-' } else { from };
@@ -106,6 +106,13 @@ impl Stamp {
     }
 }
 
+fn without_weekday(text: &str) -> Option<&str> {
+    let (word, rest) =
+        text.split_at(text.find(|c: char| !c.is_ascii_alphabetic()).filter(|&at| at > 0)?);
+    BrokenDownTime::parse(if word.len() == 3 { "%a" } else { "%A" }, word).ok()?;
+    Some(rest.trim_start_matches([',', ' ']))
+}
+
 /// Tries each of `formats`, starting with the one that last fitted in the list numbered `list`.
 fn first_fit<T>(list: usize, formats: &[&str], read: impl Fn(&str) -> Option<T>) -> Option<T> {
     FITTED.with(|fitted| {
@@ -120,7 +127,11 @@ fn since_midnight(list: usize, formats: &[&str], text: &str) -> Option<i128> {
         text if text.is_ascii() && !text.contains(',') => Cow::from(text),
         text => text.replace(',', ".").replace(char::is_whitespace, " ").into(),
     };
-    let time = first_fit(list, formats, |format| Time::strptime(format, &*text).ok())?;
+    // Digits beyond the nanosecond are dropped.
+    let cut = text.find('.').and_then(|at| text.split_at_checked(at + 10));
+    let cut = cut.filter(|(_, rest)| rest.bytes().all(|byte| byte.is_ascii_digit()));
+    let text = cut.map_or(&*text, |(kept, _)| kept);
+    let time = first_fit(list, formats, |format| Time::strptime(format, text).ok())?;
     Some(time.duration_since(Time::midnight()).as_nanos())
 }
 
@@ -163,6 +174,7 @@ mod tests {
             "9/9/01 1:46:40\u{202f}AM",
             "Sunday, September 9, 2001 1:46:40 AM",
             "9. 9. 2001 1:46:40",
+            "Sun 9 Sept 2001 01:46:40.0000000001",
             "2001-09-09T01:46:40Z[UTC]",
             "08.09.2001, 23:46:40 GMT-2",
             "Sun, 09 Sep 2001 01:46:40 GMT",
@@ -184,6 +196,7 @@ mod tests {
             "2026-01-01 10:60",
             "2026-01-01 13:00 PM",
             "2026-01-01 10:00 CST",
+            "2026-01-01 10:00:00.123456789 CST",
             "2026-01-01T10:00:00Z later",
             "1.2.3",
         ] {
