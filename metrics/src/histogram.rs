@@ -39,10 +39,11 @@ impl Histogram {
         self.bins.len()
     }
 
-    /// Returns the value at a rank, counted from 1, to within a thousandth.
-    pub fn at_rank(&self, rank: u64) -> u64 {
+    /// Returns the value at each of these rising ranks, counted from 1, to within a thousandth.
+    pub fn at_ranks(&self, ranks: impl Iterator<Item = u64>) -> impl Iterator<Item = u64> {
         // Aiming between two ranks keeps the rounding of the division from changing the rank.
-        self.value_of(self.bins.value_at_quantile((rank as f64 - 0.5) / self.count() as f64))
+        let shares = ranks.map(|rank| (rank as f64 - 0.5) / self.count() as f64);
+        self.bins.value_at_quantiles(shares).map(|high| self.value_of(high))
     }
 
     /// Chooses the value that stands for the bin that ends at `high`. Many values are often exactly
@@ -75,10 +76,10 @@ mod tests {
         histogram.add(&values[..100], 1);
         other.add(&values[100..], 1);
         histogram.merge(&other);
-        for (rank, value) in (1..).zip(&values) {
-            let back = histogram.at_rank(rank);
+        let all: Vec<_> = histogram.at_ranks(1..=histogram.count()).collect();
+        for (back, value) in all.iter().zip(&values) {
             assert!(back.abs_diff(*value) <= value / 1024, "{value} came back as {back}");
         }
-        assert_eq!([1, histogram.count()].map(|rank| histogram.at_rank(rank)), [0, u64::MAX]);
+        assert_eq!([all[0], all[values.len() - 1]], [0, u64::MAX]);
     }
 }

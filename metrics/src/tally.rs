@@ -65,31 +65,22 @@ impl Tally {
         if count == 0 {
             return Spread::default();
         }
-        let ranked = self.ranked();
-        let percentile = |percent: u128| {
-            let rank = (u128::from(count) * percent).div_ceil(100) as u64;
-            Some(ranked(rank))
-        };
+        let rank = |percent: u128| (u128::from(count) * percent).div_ceil(100) as u64;
+        let ranked = self.at_ranks([50, 90, 99, 100].map(rank).into());
         let binned = self.histogram.as_ref().map_or(0, |histogram| histogram.sum);
         let sum = self.recent.iter().fold(binned, |sum, value| sum + u128::from(*value));
         let mean = if infinite > 0 { f64::INFINITY } else { sum as f64 / count as f64 / 1e9 };
-        Spread {
-            count,
-            mean: Some(mean),
-            p50: percentile(50),
-            p90: percentile(90),
-            p99: percentile(99),
-            max: percentile(100),
-        }
+        let [p50, p90, p99, max] = [0, 1, 2, 3].map(|at| Some(ranked[at]));
+        Spread { count, mean: Some(mean), p50, p90, p99, max }
     }
 
     /// Returns the nearest-rank value for each share between 0 and 1, or nothing for an empty tally.
     pub fn quantiles(&self, shares: impl IntoIterator<Item = f64>) -> Vec<f64> {
-        let (ranked, count) = (self.ranked(), self.count());
+        let count = self.count();
         let rank = |share: f64| {
             ((share * count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, count)
         };
-        shares.into_iter().take_while(|_| count > 0).map(|share| ranked(rank(share))).collect()
+        self.at_ranks(shares.into_iter().take_while(|_| count > 0).map(rank).collect())
     }
 
     #[inline(never)]
@@ -98,18 +89,23 @@ impl Tally {
         self.recent.clear();
     }
 
-    /// Returns a function from a rank, counted from 1, to its value. A rank past the last is infinite.
-    fn ranked(&self) -> impl Fn(u64) -> f64 {
+    /// Returns the value at each rank, counted from 1. A rank past the last is infinite.
+    fn at_ranks(&self, ranks: Vec<u64>) -> Vec<f64> {
         let mut tally = self.clone();
+        let mut rising: Vec<_> =
+            ranks.iter().copied().filter(|rank| *rank <= self.count()).collect();
+        rising.sort_unstable();
         match tally.histogram {
             Some(_) => tally.flush(),
             None => tally.recent.sort_unstable(),
         }
-        move |rank| match &tally.histogram {
-            _ if rank > tally.count() => f64::INFINITY,
-            Some(histogram) => histogram.at_rank(rank) as f64 / 1e9,
-            None => tally.recent[rank as usize - 1] as f64 / 1e9,
-        }
+        let values: Vec<_> = match &tally.histogram {
+            Some(histogram) => histogram.at_ranks(rising.iter().copied()).collect(),
+            None => rising.iter().map(|rank| tally.recent[*rank as usize - 1]).collect(),
+        };
+        let value =
+            |rank| rising.binary_search(rank).map_or(f64::INFINITY, |at| values[at] as f64 / 1e9);
+        ranks.iter().map(value).collect()
     }
 }
 
