@@ -76,6 +76,11 @@ impl<'a> Scanner<'a> {
                 return false;
             }
             match byte {
+                // Most of an agent's log is plain text within strings.
+                b' ' | b'#'..=b'[' | b']'.. if in_string && !is_escaped => {
+                    value.push(byte);
+                    return true;
+                }
                 _ if is_closed => return false,
                 b'\n' | b'\r' if in_string => {
                     problem = Some(Stop::Malformed("a string is never closed"))
