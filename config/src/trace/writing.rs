@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use csv::{ByteRecord, QuoteStyle, WriterBuilder};
 use sandtable_model::recording::{Recording, Step};
 use sandtable_model::units::Span;
 
@@ -22,28 +21,29 @@ pub const STEP_COLUMNS: &str = "concurrent,includes_exec";
 pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
 
 /// Builds one row of CSV. A value of `None` makes an empty cell.
-pub struct Cells {
-    record: ByteRecord,
-    quoting: QuoteStyle,
-    /// Holds one cell as it is put together, and at last the whole line.
-    buffer: String,
-}
+pub struct Cells(String);
 
 impl Default for Cells {
     fn default() -> Self {
-        let (record, buffer) = (ByteRecord::with_capacity(160, 24), String::with_capacity(160));
-        Self { record, quoting: QuoteStyle::Necessary, buffer }
+        Self(String::with_capacity(160))
     }
 }
 
 impl Cells {
+    /// Adds a text, which no spreadsheet will run as a formula.
     pub fn text(&mut self, text: &str) -> &mut Self {
-        // Some spreadsheets also split at these marks, and would run the rest as a formula.
-        if text.contains([';', '\t', '#']) || text.trim().len() < text.len() {
-            self.quoting = QuoteStyle::NonNumeric;
-        }
         let guard = if text.starts_with(ESCAPED) { "'" } else { "" };
-        self.cell(|cell| cell.extend([guard, text]))
+        // A spreadsheet may also split at `;` or a tab, and so find a formula within the text.
+        // `csv::Writer` cannot be told to quote such a cell, so the choice is made here.
+        let plain = |byte: u8| !b"\",;\t\r\n#".contains(&byte);
+        if text.bytes().all(plain) && text.trim().len() == text.len() {
+            self.0.extend([guard, text, ","]);
+        } else {
+            let mut escaped = vec![0; 2 * text.len()];
+            let (.., length) = csv_core::quote(text.as_bytes(), &mut escaped, b'"', b'"', true);
+            self.0.extend(["\"", guard, &String::from_utf8_lossy(&escaped[..length]), "\","]);
+        }
+        self
     }
 
     pub fn seconds(&mut self, nanoseconds: Option<u64>) -> &mut Self {
@@ -52,12 +52,18 @@ impl Cells {
 
     /// Adds `value / unit` as a decimal.
     pub fn ratio(&mut self, value: Option<u64>, unit: u64) -> &mut Self {
-        self.cell(|cell| value.into_iter().for_each(|value| push_ratio(cell, value, unit)))
+        if let Some(value) = value {
+            push_ratio(&mut self.0, value, unit);
+        }
+        self.0.push(',');
+        self
     }
 
     /// Adds a float with the fewest digits that read back exactly.
     pub fn float(&mut self, value: Option<f64>) -> &mut Self {
-        self.cell(|cell| cell.extend(value.map(|value| value.to_string())))
+        self.0.extend(value.map(|value| value.to_string()));
+        self.0.push(',');
+        self
     }
 
     /// Adds the cells of [`STEP_COLUMNS`], which only a command fills.
@@ -67,27 +73,15 @@ impl Cells {
     }
 
     pub fn version(&mut self) -> &mut Self {
-        self.text("1")
+        self.0.push_str("1,");
+        self
     }
 
     /// Ends the row, and returns it with its line end.
     pub fn end(&mut self) -> &str {
-        self.buffer.clear();
-        let mut writer = WriterBuilder::new()
-            .quote_style(self.quoting)
-            .buffer_capacity(256)
-            .from_writer(std::mem::take(&mut self.buffer).into_bytes());
-        writer.write_byte_record(&self.record).expect("writing to memory cannot fail");
-        let line = writer.into_inner().ok().and_then(|line| String::from_utf8(line).ok());
-        self.buffer = line.expect("the cells are text");
-        &self.buffer
-    }
-
-    fn cell(&mut self, write: impl FnOnce(&mut String)) -> &mut Self {
-        self.buffer.clear();
-        write(&mut self.buffer);
-        self.record.push_field(self.buffer.as_bytes());
-        self
+        self.0.pop();
+        self.0.push('\n');
+        &self.0
     }
 }
 
