@@ -90,8 +90,12 @@ impl Part<'_> {
             true => Vec::new(),
             false => observed.compare(&Amounts::fitted(&fitted, self.draws)),
         };
-        let needs_whole: Vec<_> =
+        let mut needs_whole: Vec<_> =
             quantities.iter().filter(|it| it.differs).map(|it| it.name).collect();
+        // No key of a workload says that its commands already hold the backend's `exec` cost.
+        if !whole && self.recording.steps.iter().any(|step| step.includes_overhead) {
+            needs_whole.push("the `exec` cost that commands include");
+        }
         let whole = whole || !needs_whole.is_empty();
         if whole {
             // Whole sandboxes have the trace's own distributions.

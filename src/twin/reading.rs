@@ -49,9 +49,7 @@ pub fn replay(
     journal: (&Path, impl BufRead),
     mut observer: impl Observer,
 ) -> Result<Reading, Error> {
-    let mut reading =
-        go_through(scenario, (journal.0, &mut { journal.1 }), true, &mut observer, &mut |_| {})?;
-    reading.verdict.difference.take().map_or(Ok(reading), |fault| Err(explain(journal.0, fault)))
+    go_through(scenario, (journal.0, &mut { journal.1 }), true, &mut observer, &mut |_| {})
 }
 
 fn go_through(
@@ -80,23 +78,13 @@ fn go_through(
         each(&entry);
     };
     let observer = (&mut recorder, (&mut by_host, observer));
-    // In a run of format 1, a pool kept its members to the end.
-    let client = || match header.format {
-        1 => Workloads::new(model).keeping_pools(),
-        _ => Workloads::new(model),
-    };
+    let client = || Workloads::new(model);
     let verdict = if replays {
         journal::replay((&header, journal), model, client(), observer, each)
     } else {
         journal::read((&header, journal), model, client, observer, each)
     };
     let verdict = verdict.map_err(|fault| explain(path, fault))?;
-    if let Some(Fault::Diverged { line, .. }) = verdict.difference {
-        details.push(format!(
-            "an earlier revision of the model wrote this journal, and from line {line} on the present \
-             one decides otherwise; the results have its decisions and the hosts' own times"
-        ));
-    }
     let cut_short = verdict.cut_short;
     let runtimes = header.hosts.iter().map(|host| host.runtime).chain([header.runtime]);
     let mut results =
@@ -137,7 +125,8 @@ fn explain(path: &Path, fault: Fault) -> Error {
         )
         .at(place(line))
         .help(
-            "the journal or its scenario.toml was changed, or revision 1 of the model wrote them",
+            "the journal or its scenario.toml was changed, or else Sandtable 0.1.0 wrote them and decided \
+             otherwise here, and only that release can read this journal",
         ),
     }
 }

@@ -30,6 +30,30 @@ fn a_journal_of_either_format_gives_every_figure_of_its_run_again() {
     }
 }
 
+/// In the first a preemption ends a pause for idleness, and in the second a request that fits no
+/// node blocks the queue. The present rules would decide both otherwise.
+#[test]
+fn a_journal_of_format_1_keeps_the_decisions_of_its_time() {
+    for sample in ["real-pauses-1", "real-blocked-1"] {
+        let desk = Desk::with(&[]);
+        desk.bring(&format!("tests/samples/{sample}"), "old");
+        let stored: Value = desk.read("old/summary.json").parse().unwrap();
+        let recovered = desk.json("journal recover old");
+        for key in ["digest", "sandboxes", "exec_s", "makespan_s"] {
+            assert_eq!(recovered[key], stored[key], "{sample}: {key}");
+        }
+    }
+}
+
+#[test]
+fn no_action_that_a_journal_of_format_1_lacks_is_made_up() {
+    let desk = Desk::with(&[]);
+    desk.bring("tests/samples/real-1", "old");
+    let more = desk.read("old/scenario.toml") + "\n[workloads.zz]\ncount = 1\n";
+    std::fs::write(desk.path("old/scenario.toml"), more).unwrap();
+    assert!(desk.error("journal recover old --force", 1).contains("but the journal has"));
+}
+
 #[test]
 fn a_journal_of_another_revision_is_recovered_from_its_facts_alone() {
     let desk = Desk::with(&[]);

@@ -354,6 +354,17 @@ fn noise_that_no_node_changes_gets_seeds_and_not_nodes() {
 }
 
 #[test]
+fn a_search_with_no_range_ends_once_more_nodes_would_stand_empty() {
+    let desk = Desk::with(&[("s.toml", &format!("{BATCH}\ngoals.jobs.j.batch_s.mean = '<= 99s'"))]);
+    desk.error("plan s.toml --least nodes.n.count --out o", 1);
+    let plan: Value = serde_json::from_str(&desk.read("o/plan.json")).unwrap();
+    let values = plan["curve"].as_array().unwrap().iter().map(|point| number(point, "/value"));
+    // The batch has 40 sandboxes, and no stride is longer than 32 times.
+    assert!(values.fold(0.0, f64::max) <= 2.0 * 40.0 * 32.0, "{plan}");
+    assert_eq!(plan["plateau"], 20);
+}
+
+#[test]
 fn the_cheapest_cluster_counts_the_cloud_and_may_be_larger_than_the_least() {
     // Ten sandboxes run all the time, and ten more for the first tenth of it. A node of one's own saves
     // $3 an hour for each of the first ten, and $0.30 for each of the others.

@@ -170,3 +170,14 @@ fn a_command_measured_around_a_guest_does_not_pay_the_exec_cost_again() {
         assert_eq!(desk.json("replay t.csv --with b.toml")["exec_s"]["max"], seconds);
     }
 }
+
+#[test]
+fn a_fit_of_commands_that_include_the_exec_cost_does_not_pay_it_again() {
+    let trace = "sandbox,op,start_s,end_s,includes_exec\na,exec,0,2,true\na,exec,3,5,true\n";
+    let desk = Desk::with(&[
+        ("t.csv", trace),
+        ("b.toml", "nodes.n.cores = 1\nbackends.vm.exec.wait = '1s'"),
+    ]);
+    desk.json("trace fit t.csv --out fit.toml");
+    assert_eq!(desk.json("run fit.toml --with b.toml")["exec_s"]["mean"], 2.0);
+}

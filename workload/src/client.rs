@@ -298,13 +298,6 @@ impl Workloads {
         }
     }
 
-    /// The same client, but one that never releases a pool.
-    #[must_use]
-    pub fn keeping_pools(mut self) -> Self {
-        self.pool_users.iter_mut().for_each(|users| *users += 1);
-        self
-    }
-
     /// Releases a pool once the last of its workloads will ask for nothing more.
     fn release_pool_if_done(&mut self, workload: WorkloadId, model: &mut Platform<'_, impl World>) {
         let is_done = |(_, open): &mut (PoolId, u64)| {

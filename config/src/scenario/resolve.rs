@@ -197,6 +197,7 @@ impl Layers {
             projects,
             cloud,
             incidents: Vec::new(),
+            revision: sandtable_model::REVISION,
         })
     }
 

@@ -22,6 +22,8 @@ use crate::units::{Bytes, Cores, Span, Time};
 
 #[derive(Clone)]
 pub struct Scenario {
+    /// The revision of the model to follow. Only the migration of a journal of format 1 sets it to 1.
+    pub revision: u32,
     pub seed: u64,
     pub duration: Option<Span>,
     /// At least one.

@@ -55,6 +55,7 @@ pub fn cluster() -> Scenario {
         unpack: None,
     };
     Scenario {
+        revision: sandtable_model::REVISION,
         seed: 1,
         duration: None,
         nodes: vec![NodeGroup {

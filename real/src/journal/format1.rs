@@ -2,13 +2,12 @@
 //!
 //! The facts come from playing the present model in a world that does what the journal says the
 //! hosts did. That world knows an action by its sandbox's label and its kind, and ignores slots,
-//! timers and the order of calls. Where the present model decides otherwise, an action takes as long
-//! as it did, and one that the journal lacks takes its time alone.
+//! timers and the order of calls. An action that the journal lacks is an error, and is never made up.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::BufRead;
 
-use sandtable_model::action::{Action, Completion, OpId, Phases, Task};
+use sandtable_model::action::{Action, Completion, OpId, Phases};
 use sandtable_model::api::ExitStatus;
 use sandtable_model::driver::Client;
 use sandtable_model::facts::Observer;
@@ -89,7 +88,6 @@ pub(super) struct RecordedWorld {
     serial: u64,
     /// The time and the number of the journal's last line.
     end: (Time, u64),
-    difference: Option<Fault>,
 }
 
 struct Recorded {
@@ -181,26 +179,22 @@ impl RecordedWorld {
     ) -> Result<Option<Line<Event, Call>>, Fault> {
         while let Some(((now, ..), (due, mut annotations))) = self.due.pop_first() {
             // A journal that the model has followed all the way ends where its coordinator did.
-            if now > self.end.0 && self.difference.is_none() || now > Time::LIMIT {
+            if now > self.end.0 {
                 break;
             }
             let event = match due {
                 Due::Died(label) => Event::Died(journaled.find(label).unwrap_or(UNKNOWN)),
                 Due::Event(Event::Timer(_)) if journaled.driver.is_over() => continue,
-                Due::Event(Event::Timer(timer))
-                    if now > self.end.0
-                        && self.is_stuck(journaled)
-                        && !journaled.driver.could_unblock(timer) =>
-                {
-                    Event::Stuck
-                }
                 Due::Event(event) => event,
             };
             if let Event::Timer(_) = event {
                 annotations = self.of_timers.pop_front().unwrap_or_default();
             }
             let line = journaled.play(now, event, annotations, observer)?;
-            line.calls.iter().filter_map(Call::effect).for_each(|effect| self.apply(effect, now));
+            line.calls
+                .iter()
+                .filter_map(Call::effect)
+                .try_for_each(|effect| self.apply(effect, now))?;
             return Ok(Some(line));
         }
         Ok(None)
@@ -215,70 +209,58 @@ impl RecordedWorld {
         self.of_timers.iter()
     }
 
-    /// The first place where the present model did not do as the journal says.
-    pub fn difference(mut self) -> Option<Fault> {
+    /// Fails at the first action of the journal that the model has not started.
+    pub fn require_all_played(&self) -> Result<(), Fault> {
         let unplayed = self.unplayed.iter().flat_map(|(key, all)| Some((*all.front()?, key))).min();
-        self.difference.take().or(unplayed.map(|(position, key)| {
+        unplayed.map_or(Ok(()), |(position, key)| {
             let Recorded { line, node, began, .. } = self.actions[position];
-            Fault::Diverged { line, now: "nothing more".into(), then: describe(*key, node, began) }
-        }))
+            Err(Fault::Diverged {
+                line,
+                now: "nothing more".into(),
+                then: describe(*key, node, began),
+            })
+        })
     }
 
-    fn is_stuck<C: Client>(&self, journaled: &JournaledDriver<C>) -> bool {
-        self.due.values().all(|(due, _)| matches!(due, Due::Event(Event::Timer(it)) if !journaled.driver.could_unblock(*it)))
-    }
-
-    fn apply(&mut self, effect: Effect, now: Time) {
+    fn apply(&mut self, effect: Effect, now: Time) -> Result<(), Fault> {
         self.serial += 1;
         match effect {
             Effect::SetTimer(at, timer) => {
                 let due = (Due::Event(Event::Timer(timer)), Annotations::default());
                 self.due.insert((at.max(now), Turn::Timer(timer.rank()), self.serial), due);
             }
-            Effect::Start(node, op, action) => self.start(node, op, action, now),
+            Effect::Start(node, op, action) => self.start(node, op, action, now)?,
             _ => {}
         }
+        Ok(())
     }
 
-    fn start(&mut self, node: NodeId, op: OpId, action: Action, now: Time) {
+    fn start(&mut self, node: NodeId, op: OpId, action: Action, now: Time) -> Result<(), Fault> {
         let key = (action.label, Operation::of(op, action.task));
-        let position = self.unplayed.get_mut(&key).and_then(VecDeque::pop_front);
-        let recorded = position.map(|at| &mut self.actions[at]);
-        if self.difference.is_none()
-            && recorded.as_ref().is_none_or(|it| (it.node, it.began) != (node, now))
-        {
+        let diverged =
+            |line, then| Err(Fault::Diverged { line, now: describe(key, node, now), then });
+        let recorded = match self.unplayed.get_mut(&key).and_then(VecDeque::pop_front) {
+            Some(position) => &mut self.actions[position],
             // The coordinator may have died between two events of its last instant.
-            if recorded.is_none() && now == self.end.0 {
-                return;
-            }
-            let then = recorded.as_ref().map(|it| describe(key, it.node, it.began));
-            let then = then.unwrap_or("nothing more".into());
-            let line = recorded.as_ref().map_or(self.end.1, |it| it.line);
-            self.difference = Some(Fault::Diverged { line, now: describe(key, node, now), then });
-        }
-        let recorded = recorded.map(|it| (it.began, it.end.take()));
-        let (took, line, completion, annotations) = match recorded {
-            Some((began, Some(End { line, at, completion, annotations }))) => {
-                (at - began, line, completion, annotations)
-            }
-            Some((_, None)) => return,
-            None => {
-                let alone =
-                    if let Task::Exec(spec) = action.task { spec.work.alone() } else { Span::ZERO };
-                let mut completion = Completion::succeeded(op, Span::ZERO);
-                completion.phases.wait = alone.max(Span::MILLISECOND);
-                let line = self.end.1 + self.serial;
-                (completion.phases.wait, line, completion, Annotations::default())
-            }
+            None if now == self.end.0 => return Ok(()),
+            None => return diverged(self.end.1, "nothing more".into()),
         };
-        let turn = if took == Span::ZERO { Turn::Instant } else { Turn::Report };
+        if (recorded.node, recorded.began) != (node, now) {
+            return diverged(recorded.line, describe(key, recorded.node, recorded.began));
+        }
+        let Some(End { line, at, completion, annotations }) = recorded.end.take() else {
+            return Ok(());
+        };
+        let turn = if at == now { Turn::Instant } else { Turn::Report };
         let due = Due::Event(Event::Done(Completion { op, ..completion }));
-        self.due.insert((now + took, turn, line), (due, annotations));
+        self.due.insert((at, turn, line), (due, annotations));
+        Ok(())
     }
 }
 
 /// In a run of format 1, `wait_for` counted single rollouts, and no memory was shared.
 pub(super) fn migrate(scenario: &mut Scenario) {
+    scenario.revision = 1;
     let members = scenario.pools.iter_mut().map(|pool| &mut pool.members);
     for workload in scenario.workloads.iter_mut().chain(members) {
         workload.resources.rewrites = 1.0;

@@ -106,8 +106,6 @@ pub struct Verdict {
     pub cut_short: Option<Reason>,
     pub events: u64,
     pub effects: u64,
-    /// For a journal of format 1, the first place where the present model decided otherwise.
-    pub difference: Option<Fault>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -189,7 +187,7 @@ pub fn replay<C: Client>(
         for annotations in world.unplayed_timers() {
             each(Entry { now, annotations, facts: &[] });
         }
-        verdict.difference = world.difference();
+        world.require_all_played()?;
     } else if header.model_revision != REVISION {
         return Err(Fault::OtherRevision(header.model_revision));
     } else {

@@ -31,6 +31,8 @@ pub struct Finding {
     pub worst_goal: usize,
     /// The sandboxes and commands in one run, which measure the cost of simulating it.
     pub effort: u64,
+    /// The most sandboxes that were alive at once in any of its runs.
+    pub peak_alive: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +108,15 @@ impl Search<'_> {
         };
         let flat = self.findings.values().rev().skip(1).take_while(is_flat).count();
         let flat = if generous && self.knob.is_stepped() { flat } else { 0 };
+        // With two nodes for each sandbox, and the figures level, more nodes would only stand empty.
+        let counts_nodes = self.knob.path[0] == "nodes" && self.knob.key.ends_with(".count");
+        if flat > 1
+            && counts_nodes
+            && self.knob.at(end).number > 2.0 * finding.peak_alive as f64
+            && finding.peak_alive > 0
+        {
+            return None;
+        }
         let stride = match ratio.max(1.0 / ratio) {
             // More of the work would make a run much longer, but more nodes do not.
             _ if flat > 1 && self.knob.path[0] == "nodes" => 32.0,

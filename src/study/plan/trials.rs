@@ -209,5 +209,6 @@ fn finding(point: &Point) -> Finding {
         shortfall: point.shortfall(),
         worst_goal: worst.unwrap_or(usize::MAX),
         effort: point.effort(),
+        peak_alive: point.runs.iter().map(|run| run.peak.alive).max().unwrap_or(0),
     }
 }

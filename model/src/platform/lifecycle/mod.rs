@@ -49,6 +49,8 @@ pub struct Model<S = ()> {
     /// The latest instant seen, and how far through its order of events the run has come.
     reached: (Time, Rank),
     is_halted: bool,
+    /// Whether to decide as revision 1 did, so that a journal of format 1 plays as it ran.
+    is_revision_1: bool,
     /// Whether the client will ask for more, whatever becomes of what it has.
     expects_requests: bool,
     /// The template of each workload, and then of each pool's members.
@@ -117,6 +119,7 @@ impl<S: Default> Model<S> {
             deferred: Deferred::empty(),
             reached: (Time::ZERO, Rank::Work),
             is_halted: false,
+            is_revision_1: scenario.revision == 1,
             expects_requests: true,
             uses_resources: scenario.all_workloads().any(|it| it.uses_resources(scenario)),
             starting: VecDeque::new(),
@@ -238,6 +241,7 @@ impl<S: Default> Model<S> {
             Request::Snapshot(id) => self.snapshot(id, cx),
             Request::DeleteSnapshot(id) => self.delete_snapshot(id, cx),
             Request::SetTimeout(id, ttl) => self.set_timeout(id, ttl, cx),
+            Request::ReleasePool(_) if self.is_revision_1 => Ok(self.done()),
             Request::ReleasePool(pool) => self.release_pool(pool),
         }
     }

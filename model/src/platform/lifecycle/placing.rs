@@ -264,7 +264,7 @@ impl<S: Default> Model<S> {
         let has_cloud = || self.autoscaler.iter().flat_map(|it| it.nodes()).any(is_usable);
         let could_fit = self.scheduler.could_now_hold(self.demand(id), self.avoided_node(id))
             || self.may_spill(id) && has_cloud();
-        !could_fit && (self.scheduler.has_nodes_in_service() || has_cloud())
+        !could_fit && !self.is_revision_1 && (self.scheduler.has_nodes_in_service() || has_cloud())
     }
 
     #[inline]

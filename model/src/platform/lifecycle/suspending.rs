@@ -227,6 +227,9 @@ impl<S: Default> Model<S> {
     fn follow_preemption(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         let swap = self.pauses.preemption(self.sandboxes.label(id).workload);
         self.pauses.set_cause(id, Cause::Preemption, swap);
+        if self.is_revision_1 && swap.is_some() {
+            self.pauses.set_cause(id, Cause::Idle, None);
+        }
         if swap.is_some() && self.pauses.stop_clock(id, cx.now) {
             self.outbox.push(Output::ClockStopped(id));
         }
