@@ -316,6 +316,12 @@ impl<'a, S: Default, W: World> Connection<'a, S, W> {
         self.cx.record(fact);
     }
 
+    /// Whether the model or the world will look at the demands of a ready sandbox's commands. If
+    /// not, a client can spare itself the work of spreading them.
+    pub fn needs_command_demand(&mut self, id: SandboxId) -> bool {
+        self.cx.world.reads_command_demand() || self.model.has_pending_demand(id)
+    }
+
     #[inline(always)]
     pub fn state(&self, id: SandboxId) -> State {
         self.model.state(id)

@@ -23,6 +23,11 @@ pub trait World {
         self.apply(Effect::Start(node, OpId::Exec(command), action));
     }
 
+    /// Whether the world itself looks at how much each command reads and touches.
+    fn reads_command_demand(&self) -> bool {
+        true
+    }
+
     /// Passes what just happened on to whatever records the run.
     fn record(&mut self, fact: Fact<'_>);
 

@@ -97,7 +97,7 @@ impl Sessions {
     /// Begins the session of a sandbox that has become ready.
     #[inline]
     pub fn open(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
-        let now = model.now();
+        let (now, needs_demand) = (model.now(), model.needs_command_demand(id));
         let Some(SandboxView { label, session, .. }) = serving(model, id) else { return };
         let script = &self.scripts[label.workload.index()];
         let (plan, workload) = (script.plan(label.index), script.workload());
@@ -110,7 +110,7 @@ impl Sessions {
             flags |= Flags::HAS_COMMAND_TIMEOUT;
             *self.deadlines.fresh(id) = CommandDeadlines::default();
         }
-        let is_counted = plan.repeats && script.spreads_demand;
+        let is_counted = plan.repeats && script.spreads_demand && needs_demand;
         *session = Session {
             until: plan.lifetime.map_or(Time::ZERO, |lifetime| now + lifetime),
             steps: plan.steps,

@@ -76,6 +76,10 @@ impl<O: Observer> World for Hardware<O> {
         }
     }
 
+    fn reads_command_demand(&self) -> bool {
+        self.paging.is_some()
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn start_command(&mut self, node: NodeId, command: CommandId, label: Label, spec: &ExecSpec) {
         let (workload, work) = (label.workload, spec.work);

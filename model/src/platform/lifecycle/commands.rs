@@ -12,6 +12,12 @@ use crate::units::{Bytes, Span, Time};
 use crate::world::{Context, Exchange, SandboxTimer, Timer, World};
 
 impl<S: Default> Model<S> {
+    /// Whether a sandbox that has not ended still has something to fetch, write or touch.
+    pub(crate) fn has_pending_demand(&mut self, id: SandboxId) -> bool {
+        self.state(id) != State::Ended
+            && self.sandboxes.flags(id).contains(Flags::HAS_PENDING_DEMAND)
+    }
+
     #[inline(always)]
     pub(super) fn exec(
         &mut self,
