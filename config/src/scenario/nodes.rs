@@ -96,19 +96,7 @@ pub fn groups(
 
 /// Returns one node that has no limits.
 pub fn ideal() -> NodeGroup {
-    NodeGroup {
-        name: "ideal".into(),
-        count: 1,
-        cores: None,
-        memory: None,
-        capacity: Usage::UNLIMITED,
-        start_slots: None,
-        backends: None,
-        speed: 1.0,
-        storage: Default::default(),
-        interference: Default::default(),
-        is_rented: false,
-    }
+    NodeGroup::named("ideal")
 }
 
 impl NodeKeys {
