@@ -106,6 +106,11 @@ impl Stamp {
     }
 }
 
+/// Reads a time of day such as `11:59:00 PM` or `9:30 am` as nanoseconds since midnight.
+pub(super) fn twelve_hour(text: &str) -> Option<i128> {
+    text.ends_with(['M', 'm']).then(|| since_midnight(1, TIMES, text))?
+}
+
 fn without_weekday(text: &str) -> Option<&str> {
     let (word, rest) =
         text.split_at(text.find(|c: char| !c.is_ascii_alphabetic()).filter(|&at| at > 0)?);

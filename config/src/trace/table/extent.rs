@@ -5,7 +5,7 @@ use sandtable_model::units::Span;
 use super::header::Column;
 use super::midnight::Days;
 use super::notation::Finding;
-use super::{Fault, Row, Stamp, Table};
+use super::{Fault, Row, Stamp, Table, exports};
 use crate::error::{Error, printable};
 use sandtable_metrics::words;
 
@@ -20,7 +20,7 @@ const UNITS: [(u64, &str); 6] = [
     (86_400 * SECOND, "days"),
 ];
 /// The units are inferred from this many rows. Every row must then agree under them.
-const SAMPLED: usize = 1_000;
+pub(super) const SAMPLED: usize = 1_000;
 /// Two lengths may differ by this much, since a timer and the timestamps around it never quite
 /// agree.
 const SLACK: i128 = 100_000_000;
@@ -88,10 +88,15 @@ impl Extent {
         }
         let (days, open_ends) = (Days::of(table, times.start)?, table.open_ends);
         let mut extent = Self { times, days, open_ends, must_agree, most_agree: true, note: None };
-        if table.is_ours() && !table.is_written_by_us() && !extent.infer_units(table)? {
+        let are_units_settled =
+            !table.is_ours() || table.is_written_by_us() || extent.infer_units(table)?;
+        exports::refuse_lost_hours(table, &extent.times)?;
+        exports::refuse_lost_digits(table, &extent.times)?;
+        if !are_units_settled {
             extent.refuse_ambiguous_units(table)?;
         }
         if table.is_ours() {
+            exports::refuse_timedeltas(table, &extent.times)?;
             extent.refuse_dates_as_numbers(table)?;
         }
         Ok(extent)
@@ -309,16 +314,19 @@ impl Extent {
             if end.exists() && (prefers_end || !duration.exists()) { end } else { duration };
         let pairs = [(length, start), (start, end)];
         for (bare, other) in pairs.into_iter().filter(|(bare, _)| bare.unit.is_none()) {
-            let (mut rows, mut is_beside_finer, mut is_ambiguous) = (0, false, true);
+            let (mut rows, mut finer, mut is_ambiguous) = (0, None, true);
             table.preview(|row| {
                 if row.text(bare).contains(char::is_numeric) {
-                    is_ambiguous &= row.is_bare_whole(bare);
-                    is_beside_finer |= row.unit_of(other).is_some_and(|unit| unit < SECOND);
+                    // The size of an instant may show its unit, but that of a length does not.
+                    is_ambiguous &= row.is_bare_whole(bare)
+                        || bare.index == duration.index && row.whole(bare).is_some();
+                    finer = finer.or(row.unit_of(other).filter(|&unit| unit < SECOND));
                     rows += 1;
                 }
                 is_ambiguous && rows < SAMPLED
             })?;
-            if is_ambiguous && is_beside_finer {
+            if let Some(finer) = finer.filter(|_| is_ambiguous) {
+                let unit = ["ns", "us", "ms"][finer.ilog(1_000) as usize];
                 let header = &table.notation.header;
                 let [theirs, other] = [bare, other].map(|it| printable(header.title(it), 60));
                 let ours = bare.field.name;
@@ -326,7 +334,7 @@ impl Extent {
                     "`{theirs}` has no unit, and could be in seconds or in the finer unit of `{other}`"
                 ))
                 .help(format!(
-                    "say which, as in --columns \"{ours}_ms={theirs}\" or \"{ours}_s={theirs}\""
+                    "say which, as in --columns \"{ours}_{unit}={theirs}\" or \"{ours}_s={theirs}\""
                 ));
                 return Err(header.point_at(table.source(), error));
             }

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod date;
+mod exports;
 mod extent;
 mod field;
 mod frame;

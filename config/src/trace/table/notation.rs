@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use sandtable_model::units::Span;
 
-use super::date::Stamp;
+use super::date::{self, Stamp};
 use super::field::Measure;
 use super::header::{Column, Header};
 use super::number::{self, Readings};
@@ -21,7 +21,7 @@ const HUGE: i128 = 1 << 100;
 /// Within three years of zero, a time counts from some start, or stands in for a missing one.
 const NEAR_ZERO: Range<i128> = -10i128.pow(17)..10i128.pow(17);
 /// The years 2001 to 2064 as Unix times.
-const PRESENT: Range<i128> = 10i128.pow(18)..3 * 10i128.pow(18);
+pub(super) const PRESENT: Range<i128> = 10i128.pow(18)..3 * 10i128.pow(18);
 /// The years 1990 to 2099, in which a number with no unit can be taken for a Unix time.
 const LIKELY: Range<i128> = 631_152_000 * SECOND as i128..4_102_444_800 * SECOND as i128;
 pub(super) const TWO_CLOCKS: &str = "times that count from about zero with Unix times or dates";
@@ -184,7 +184,7 @@ impl<'a> Notation<'a> {
         }
     }
 
-    /// Reads a date, a Unix time or a time elapsed as nanoseconds on the file's clock.
+    /// Reads a date, a time of day, a Unix time or a time elapsed as nanoseconds on the file's clock.
     pub fn instant(&self, text: &str, column: Column) -> Result<i128, Problem> {
         // With ten digits or fewer, a date such as 20260301 is as likely a number of seconds.
         let is_long = column.unit.is_none() && text.find('.').unwrap_or(text.len()) > 10;
@@ -201,7 +201,7 @@ impl<'a> Notation<'a> {
             },
             _ => match Stamp::parse(text) {
                 Some(stamp) => return self.date(stamp),
-                None => self.length(text, column)?,
+                None => date::twelve_hour(text).map_or_else(|| self.length(text, column), Ok)?,
             },
         };
         // A billion seconds is 31 years elapsed, or the year 2001.

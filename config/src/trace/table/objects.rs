@@ -103,6 +103,11 @@ fn several_lists<'a>(source: &Source, names: impl Iterator<Item = &'a str>) -> E
 }
 
 impl Keys {
+    /// Whether the file is laid out as only data frames write it.
+    pub fn is_frame(&self) -> bool {
+        matches!(self.shape, Shape::Frame { .. })
+    }
+
     /// A sentence that names the lists that were passed over, if any were.
     pub fn unread_note(&self) -> Option<String> {
         let names = self.other_lists.join("`, `");

@@ -3,7 +3,7 @@
 use sandtable_model::units::{Bytes, Cores, Span};
 
 use super::Fault;
-use super::date::Stamp;
+use super::date::{self, Stamp};
 use super::field::Measure;
 use super::header::Column;
 use super::midnight::DAY;
@@ -89,11 +89,12 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Nanoseconds since midnight, if the cell is such as `23:59:50` and its column has no unit.
+    /// Nanoseconds since midnight, if the cell is such as `23:59:50` or `11:59 PM` and its column
+    /// has no unit.
     pub(super) fn time_of_day(&self, column: Column) -> Option<i128> {
-        let text = self.text(column);
-        let is_a_clock = column.unit.is_none() && text.matches(':').count() == 2;
-        is_a_clock.then(|| notation::clock(text).ok())?.filter(|&time| time < DAY)
+        let text = column.unit.is_none().then(|| self.text(column))?;
+        let clock = || (text.matches(':').count() == 2).then(|| notation::clock(text).ok())?;
+        date::twelve_hour(text).or_else(clock).filter(|&time| time < DAY)
     }
 
     /// The midnight at which the date in this cell begins.
@@ -121,10 +122,15 @@ impl<'a> Row<'a> {
         column.unit.is_some() || !super::number::split(self.text(column)).1.is_empty()
     }
 
+    /// The cell's value, if it is a whole number with no unit.
+    pub(super) fn whole(&self, column: Column) -> Option<i128> {
+        let thousandths = Decimal::parse(self.text(column))?.times(1_000)?;
+        (thousandths % 1_000 == 0).then_some(thousandths / 1_000)
+    }
+
     /// Whether the cell is a whole number with no unit, too small to be a Unix time.
     pub(super) fn is_bare_whole(&self, column: Column) -> bool {
-        let number = Decimal::parse(self.text(column)).and_then(|number| number.times(1_000));
-        number.is_some_and(|it| it % 1_000 == 0 && it < 10i128.pow(12))
+        self.whole(column).is_some_and(|it| it < 10i128.pow(9))
     }
 
     /// The unit of an instant that is a number, by its header or its size.
@@ -162,6 +168,13 @@ impl<'a> Row<'a> {
             Ok(self.notation.length(text, column)?.min(i128::from(Span::LIMIT.0) + 1))
         })?;
         match length.map(Span) {
+            Some(span) if span > Span::LIMIT && !self.has_unit(column) => {
+                let (cell, title) = (self.quote(column), self.title(column));
+                let message =
+                    format!("{cell} has no unit, and as seconds it is over the limit of 100 years");
+                let help = format!("give its unit in the header, as in `{title}_ns`");
+                Err(Fault::Row(Error::input(message).help(help)))
+            }
             Some(span) if span > Span::LIMIT => {
                 Err(self.wrong(column, "is over the limit of 100 years"))
             }

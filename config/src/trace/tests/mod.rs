@@ -1,5 +1,6 @@
 //! The readers, tested from a file's bytes to the [`Trace`].
 
+mod exports;
 mod formats;
 mod forms;
 mod json;

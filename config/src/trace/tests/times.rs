@@ -6,7 +6,7 @@ use super::*;
 const HOUR: u64 = 3_600_000;
 
 #[track_caller]
-fn assert_stays(text: &str, options: &Options, expected: &[(u64, u64)]) {
+pub fn assert_stays(text: &str, options: &Options, expected: &[(u64, u64)]) {
     let trace = read_with(text, options).unwrap_or_else(|error| panic!("{text}\n{error}"));
     let expected: Vec<_> = expected.iter().map(|&(at, life)| (ms(at), ms(life))).collect();
     assert_eq!(lives(&trace), expected, "{text}");
