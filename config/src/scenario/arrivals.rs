@@ -84,7 +84,7 @@ pub fn read(
     } else if stretch < Span::MILLISECOND {
         "leaves under 1ms of its `period` for each factor"
     } else {
-        return Ok((arrivals, Some(Profile { factors, stretch })));
+        return Ok((arrivals, Some(Profile::new(factors, stretch))));
     };
     Err(key.at("profile").error(problem))
 }

@@ -65,7 +65,7 @@ pub fn check(
         Arrivals::Bursts { every, size, .. } => mean(every) / size.largest().max(1) as f64,
         Arrivals::Closed { .. } | Arrivals::Trace(_) => 0.0,
     };
-    let factors = workload.options.profile.iter().flat_map(|profile| &profile.factors);
+    let factors = workload.options.profile.iter().flat_map(|profile| profile.factors());
     let gap = gap / factors.copied().reduce(f64::max).unwrap_or(1.0);
     let cut_short = workload.ttl.is_some() || workload.idle_timeout.is_some();
     let steps = workload.steps.as_ref().filter(|_| !cut_short).map_or(0.0, mean);

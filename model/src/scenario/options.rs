@@ -28,9 +28,11 @@ pub struct WorkloadOptions {
 #[derive(Clone, Debug)]
 pub struct Profile {
     /// The factors, of which at least one is above 0.
-    pub factors: Vec<f64>,
+    factors: Vec<f64>,
+    /// The sum of the factors, which every arrival needs.
+    sum: f64,
     /// How long each factor holds, which is never zero.
-    pub stretch: Span,
+    stretch: Span,
 }
 
 /// A training job. At each step, each of its trainers asks for a batch, waits for it, and trains.
@@ -84,14 +86,18 @@ pub struct PauseIdle {
 }
 
 impl Profile {
+    pub fn new(factors: Vec<f64>, stretch: Span) -> Self {
+        Self { sum: factors.iter().sum(), factors, stretch }
+    }
+
+    pub fn factors(&self) -> &[f64] {
+        &self.factors
+    }
+
     /// When a gap that begins at `from` is over, if it passes at the pace of the factors.
     pub fn after(&self, from: Time, gap: Span) -> Time {
         let (stretch, count) = (self.stretch.0, self.factors.len() as u64);
-        let factor = self.factors[(from.0 / stretch % count) as usize];
-        if from <= Time::LIMIT && (gap.0 as f64) < (stretch - from.0 % stretch) as f64 * factor {
-            return from + Span((gap.0 as f64 / factor + 0.5) as u64);
-        }
-        let round = self.factors.iter().sum::<f64>() * stretch as f64;
+        let round = self.sum * stretch as f64;
         let rounds = libm::floor(gap.0 as f64 / round);
         let mut left = (gap.0 as f64 - rounds * round).max(0.0);
         let mut at = from + Span((rounds * (stretch * count) as f64) as u64);
@@ -104,5 +110,20 @@ impl Profile {
             (left, at) = (left - room as f64 * factor, at + Span(room));
         }
         at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_passes_at_the_pace_of_each_factor_in_turn() {
+        let second = Span::SECOND.0;
+        let profile = Profile::new(vec![2.0, 0.0, 0.5], Span(10 * second));
+        // A round of 30 s uses up 20 + 0 + 5 s of a gap.
+        for (from, gap, over) in [(1, 4, 3), (9, 3, 22), (12, 0, 20), (0, 25, 30), (9, 103, 142)] {
+            assert_eq!(profile.after(Time(from * second), Span(gap * second)), Time(over * second));
+        }
     }
 }
