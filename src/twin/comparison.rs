@@ -233,14 +233,16 @@ impl Comparison {
             return "Neither run has a figure to compare.".into();
         };
         let (error, Row { label, spread, .. }) = (size(worst), worst);
+        // A label that quotes a name stands out without quotes of its own.
+        let label = if label.contains('“') { label.clone() } else { format!("“{label}”") };
         let percent = |share: f64| format!("{}%", (share * 100.0).ceil());
         let mut verdict = match (self.is_prediction(), error) {
-            (_, f64::INFINITY) => format!(
-                "The runs cannot be compared on “{label}”: only one has a figure above zero."
-            ),
+            (_, f64::INFINITY) => {
+                format!("The runs cannot be compared on {label}: only one has a figure above zero.")
+            }
             (_, 0.0) => "Every figure is the same.".into(),
             (false, _) => {
-                format!("The runs differ by up to {}, most on “{label}”.", percent(error))
+                format!("The runs differ by up to {}, most on {label}.", percent(error))
             }
             (true, _) => {
                 let medians = self.figures.iter().filter(|row| row.figure.ends_with("p50"));
@@ -250,7 +252,7 @@ impl Comparison {
                 let [predicted, measured] = [worst.subject, worst.reference]
                     .map(|value| worst.unit.words(value.unwrap_or_default()));
                 format!(
-                    "For work like this on this host, the simulator is off by up to {medians}{} on any figure. It is furthest off on “{label}”: {predicted} predicted, {measured} measured.",
+                    "For work like this on this host, the simulator is off by up to {medians}{} on any figure. It is furthest off on {label}: {predicted} predicted, {measured} measured.",
                     percent(error)
                 )
             }

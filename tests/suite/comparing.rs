@@ -29,6 +29,20 @@ fn the_error_is_against_the_reference_and_the_phase_behind_it_is_named() {
 }
 
 #[test]
+fn the_verdict_puts_no_quotes_around_a_label_that_has_its_own() {
+    let scenario = "nodes.n.cores = 2
+        workloads.w.lifetime = '1s'
+        jobs.a = { workload = 'w', batch = 1, steps = 3, train = '1s' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    desk.json("run s.toml --out one");
+    desk.json("run s.toml --set jobs.a.train=3s --out two");
+    // A step of 1 + 3 s is twice as long as one of 1 + 1 s.
+    let verdict = desk.json("compare two one")["verdict"].to_string();
+    assert!(verdict.contains("100%") && verdict.contains(", in “a”."), "{verdict}");
+    assert_eq!(verdict.matches('“').count(), 1, "{verdict}");
+}
+
+#[test]
 fn other_work_is_warned_of_but_a_replay_is_the_same_work() {
     let desk = Desk::with(&[("s.toml", SCENARIO)]);
     desk.json("run s.toml --record trace --out a");
