@@ -60,6 +60,12 @@ pub trait Client {
     }
 }
 
+/// What a world has still to deliver, from which the driver tells whether a run is stuck.
+pub trait Agenda {
+    /// Whether an action is under way that can end by itself, or a timer is set that `counts`.
+    fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool;
+}
+
 /// What a client will ask for from now on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
@@ -155,9 +161,34 @@ impl<C: Client> Driver<C> {
         }
     }
 
-    /// Whether a timer could get a run going again in which no action is under way. If that holds
-    /// for none of its timers, a world gives [`Event::Stuck`].
-    pub fn could_unblock(&self, timer: Timer) -> bool {
+    /// Whether nothing that a world has still to deliver could move the run on. The world then
+    /// gives [`Event::Stuck`].
+    pub fn is_stuck(&self, world: &impl Agenda) -> bool {
+        // The scenario's `events` are checked last, since that may look at every sandbox.
+        !world.expects(|timer| !timer.is_scheduled() && self.could_unblock(timer))
+            && !world.expects(|timer| self.could_unblock(timer))
+    }
+
+    /// Returns the event to give for a timer that has come due and has left the `world`'s agenda.
+    /// It is [`Event::Stuck`] in place of a timer that would only keep a stuck run going.
+    pub fn event_for(&self, timer: Timer, world: &impl Agenda) -> Event {
+        let is_stuck = match timer {
+            // A run with a `duration` lasts that long, even if it is stuck.
+            Timer::End => self.is_stuck(world),
+            Timer::Refill(_) => !self.could_unblock(timer) && self.is_stuck(world),
+            _ => timer.is_scheduled() && self.is_stuck(world) && !self.could_unblock(timer),
+        };
+        if is_stuck { Event::Stuck } else { Event::Timer(timer) }
+    }
+
+    /// Says whether a run that is about to get [`Event::Stuck`] has a result. It has none if it has
+    /// no `duration` and waits for a pool that can never boot.
+    pub fn check_pools(&self) -> Result<(), Limit> {
+        self.model.hopeless_pool().filter(|_| self.end == Time::NEVER).map_or(Ok(()), Err)
+    }
+
+    /// Whether a timer could get a run going again in which no action is under way.
+    fn could_unblock(&self, timer: Timer) -> bool {
         match timer {
             Timer::Client(own) => self.awaits(timer) && !self.client.is_on_hold(own),
             _ => self.model.could_unblock(timer, self.client.outlook() == Outlook::Planning),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::access;
 
 /// The default boot timeout outlasts a burst of a thousand creates on a few cores.
-pub(crate) const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
+const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a node runs its sandboxes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

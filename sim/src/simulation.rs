@@ -129,14 +129,12 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     fn take_rare(&mut self, due: Packed, may_end: bool) -> Result<(), Limit> {
         let now = self.now();
         match due.unpack() {
-            // A run with a `duration` lasts that long, even if it is stuck.
-            SimEvent::Timer(Timer::End) if may_end && self.is_stuck() => {
-                return self.end_stuck(now);
-            }
             SimEvent::Timer(timer)
-                if may_end && timer != Timer::End && self.cannot_unblock(timer) =>
+                if may_end && self.driver.event_for(timer, &self.hardware) == Event::Stuck =>
             {
-                return self.end_stuck(self.hardware.last_fact);
+                // The clock has run ahead to a timer that changes nothing, unless it is the end.
+                let at = if timer == Timer::End { now } else { self.hardware.last_fact };
+                return self.end_stuck(at);
             }
             _ if now > Time::LIMIT => return Err(self.driver.overrun()),
             SimEvent::Timer(timer) => {
@@ -162,20 +160,9 @@ impl<C: Client, O: Observer> Simulation<C, O> {
         self.handle_rare(Event::Done(completion))
     }
 
-    /// Returns whether a timer belongs to one of the scenario's `events`, and neither it nor
-    /// anything else to come could move a sandbox.
-    fn cannot_unblock(&self, timer: Timer) -> bool {
-        timer.is_scheduled() && self.is_stuck() && !self.driver.could_unblock(timer)
-    }
-
-    /// The scenario's `events` are checked last, since that may look at every sandbox.
-    fn is_stuck(&self) -> bool {
-        !self.hardware.expects(|timer| !timer.is_scheduled() && self.driver.could_unblock(timer))
-            && !self.hardware.expects(|timer| self.driver.could_unblock(timer))
-    }
-
     #[cold]
     fn end_stuck(&mut self, at: Time) -> Result<(), Limit> {
+        self.driver.check_pools()?;
         self.hardware.queue.rewind(at);
         self.handle_rare(Event::Stuck)
     }

@@ -85,6 +85,13 @@ impl RunRequest<'_> {
             "what was measured is in the journal: `sim journal recover {}` reads it",
             self.out.display()
         );
+        let ran = ran.map_err(|error| match error.kind() {
+            ErrorKind::Input => {
+                let help = format!("{}; {recover}", error.words().1);
+                error.help(help)
+            }
+            _ => error,
+        });
         ran.and_then(|()| self.write_from_journal(folder)).map_err(|error| match error.kind() {
             ErrorKind::Environment => error.help(recover),
             _ => error,

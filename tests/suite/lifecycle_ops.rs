@@ -33,26 +33,41 @@ fn snapshots(run: &Run) -> usize {
     folders.filter_map(|folder| folder.read_dir().ok()).flatten().count()
 }
 
-/// The summary of a run on processes that must end by itself. It waits `boot_timeout` seconds for a boot.
-fn run_to_the_end(scenario: &str, boot_timeout: &str) -> Value {
+/// The summary of a run on processes that must end by itself.
+fn run_to_the_end(scenario: &str) -> Value {
     let desk = Desk::with(&[("s.toml", &format!("{NODE}{scenario}"))]);
     let mut command = desk.command("run s.toml --on process --verify --out o");
-    command.env("SANDTABLE_BOOT_TIMEOUT", boot_timeout).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut run = Running(command.spawn().unwrap());
+    let mut run = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     wait_until("the run's end", || run.0.try_wait().unwrap().is_some());
     assert!(run.0.wait().unwrap().success());
     desk.read("o/summary.json").parse().unwrap()
 }
 
 #[test]
-fn a_pool_that_cannot_boot_is_given_up_unless_something_may_still_change() {
-    // Its waits are 0.1 s, 0.2 s, 0.4 s and 0.8 s, and then longer than a boot may take.
+fn a_pool_that_can_never_boot_is_the_same_error_in_both_worlds() {
     let scenario = "pools.p.size = 1
         workloads.w = { count = 1, pool = 'p', steps = 1 }
         events.e.fail_creates = '100%'\n";
-    assert_eq!(run_to_the_end(scenario, "1")["sandboxes"]["unfinished"], 1);
-    let healing = format!("{scenario}events.e.for = '4s'");
-    assert_eq!(run_to_the_end(&healing, "1.5")["sandboxes"]["completed"], 1);
+    let desk = Desk::with(&[("s.toml", &format!("{NODE}{scenario}"))]);
+    for command in ["run s.toml", "run s.toml --on process --out o"] {
+        let message = desk.error(command, 2);
+        assert!(message.contains("`p` can never boot") && message.contains("create_failed"));
+    }
+    assert_eq!(desk.json("journal recover o")["sandboxes"]["unfinished"], 1);
+    let healing = format!("{scenario}events.e.for = '1s'");
+    assert_eq!(run_to_the_end(&healing)["sandboxes"]["completed"], 1);
+}
+
+#[test]
+fn a_stuck_run_with_a_duration_lasts_that_long_and_warns_in_both_worlds() {
+    let scenario = "duration = '1s'
+        workloads.w = { count = 1, lifetime = '1h' }
+        events.e = { drain = 'n', at = '0s' }";
+    let desk = Desk::with(&[("s.toml", &format!("{NODE}{scenario}"))]);
+    for summary in [desk.json("run s.toml"), run_to_the_end(scenario)] {
+        assert_eq!(number(&summary, "/makespan_s"), 1.0);
+        assert!(summary["warnings"].to_string().contains("stays drained (1)"), "{summary}");
+    }
 }
 
 #[test]
@@ -60,9 +75,9 @@ fn a_command_that_is_paused_for_good_does_not_keep_its_run_going() {
     let scenario = "workloads.w = { count = 1, exec.wait = '2s' }
         events.e.pause = 'w'
         events.e.at = '500ms'\n";
-    assert_eq!(run_to_the_end(scenario, "100")["sandboxes"]["unfinished"], 1);
+    assert_eq!(run_to_the_end(scenario)["sandboxes"]["unfinished"], 1);
     let resumed = format!("{scenario}events.e.for = '100ms'");
-    assert_eq!(run_to_the_end(&resumed, "100")["sandboxes"]["completed"], 1);
+    assert_eq!(run_to_the_end(&resumed)["sandboxes"]["completed"], 1);
 }
 
 #[test]

@@ -40,6 +40,35 @@ fn a_fault_at_time_0_meets_the_first_boot_and_one_that_never_ends_is_named() {
 }
 
 #[test]
+fn a_pool_whose_boots_fail_by_chance_is_never_given_up() {
+    let scenario = "nodes.n.cores = 1\npools.p.size = 1\nevents.e.fail_creates = '80%'
+        workloads.w = { count = 1, pool = 'p' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    // One seed in 15 has twelve failures in a row. The waits double from 0.1 s.
+    let has_twelve_failures = |seed| {
+        let summary = desk.json(&format!("run s.toml --seed {seed}"));
+        let lost = summary["pools"]["p"]["lost"].as_f64().unwrap();
+        let waited = summary["time_to_ready_s"]["max"].as_f64().unwrap();
+        assert!((waited - 0.1 * (lost.exp2() - 1.0)).abs() < 1e-6, "{lost}: {waited}");
+        lost >= 12.0
+    };
+    assert!((1..200).any(has_twelve_failures));
+}
+
+#[test]
+fn a_failing_pool_tries_again_after_a_sandbox_has_ended_and_is_otherwise_given_up() {
+    let scenario = "nodes.n = { cores = 4, memory = '4GiB', memory_overcommit = 4 }
+        backends.b.create.wait = '10ms'
+        pools.p = { size = 1, memory = '5GiB', resident = '3GiB' }
+        workloads.other = { count = 1, memory = '2GiB', resident = '2GiB', lifetime = '1000s' }
+        workloads.w = { count = 1, pool = 'p' }";
+    // Boot 14 comes after 0.1 s × (2^13 − 1), which is before 1,000 s, and boot 15 after it.
+    expect(scenario, &[], &[("pools.p.lost", 14.0), ("sandboxes.completed", 2.0)]);
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    assert!(desk.error("run s.toml --set pools.p.resident=5GiB", 2).contains("out_of_memory"));
+}
+
+#[test]
 fn a_rate_limit_lets_through_its_burst_and_then_its_rate() {
     let scenario =
         "nodes.n.cores = 1\nprojects = { lab = { rate = '2/s', burst = 3 }, team.parent = 'lab' }

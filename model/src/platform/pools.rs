@@ -26,6 +26,8 @@ pub(super) struct Pools {
     failing: BTreeSet<PoolId>,
     /// The pools that are asked for nothing more, and whose members have not made way yet.
     released: BTreeSet<PoolId>,
+    /// When a sandbox last ended, other than by failing as a member.
+    last_end: Time,
 }
 
 struct PoolState {
@@ -45,6 +47,7 @@ struct PoolState {
 struct Backoff {
     failures: u32,
     cause: Option<Reason>,
+    since: Time,
     until: Time,
     has_timer: bool,
 }
@@ -60,6 +63,8 @@ pub(super) struct Occupancy {
 }
 
 const FIRST_BACKOFF: Span = Span(100 * Span::MILLISECOND.0);
+/// So many boots in a row fail within 205 s of back-off, which outlasts a passing fault of a host.
+const MOST_FAILURES: u32 = 12;
 /// The most boots that one event begins. Further events at the same instant begin the rest.
 const BOOTS_AT_ONCE: u64 = 1 << 14;
 
@@ -74,8 +79,8 @@ impl Pools {
             owed: pool.size,
             backoff: Backoff::default(),
         });
-        let (leases, returned, unchecked, failing, released) = Default::default();
-        Self { pools: pools.collect(), leases, returned, unchecked, failing, released }
+        let (leases, returned, unchecked, failing, released, last_end) = Default::default();
+        Self { pools: pools.collect(), leases, returned, unchecked, failing, released, last_end }
     }
 
     pub fn len(&self) -> usize {
@@ -176,10 +181,22 @@ impl Pools {
         let backoff = &mut self.pools[pool.index()].backoff;
         if failure.is_some() && now >= backoff.until {
             backoff.until = now + Span(FIRST_BACKOFF.0 << backoff.failures.min(36));
-            (backoff.failures, backoff.cause) = (backoff.failures + 1, failure);
+            (backoff.failures, backoff.cause, backoff.since) = (backoff.failures + 1, failure, now);
             self.failing.insert(pool);
         }
         self.unchecked.insert(pool);
+    }
+
+    /// Notes the end of a sandbox that did not fail as a member. It may leave what a boot lacked.
+    pub fn sandbox_ended(&mut self, now: Time) {
+        self.last_end = now;
+    }
+
+    /// Whether so many boots in a row have failed that the next will too, since no sandbox has
+    /// ended after the latest.
+    pub fn keeps_failing(&self, pool: PoolId) -> bool {
+        let backoff = &self.pools[pool.index()].backoff;
+        backoff.failures >= MOST_FAILURES && self.last_end < backoff.since
     }
 
     /// Why the pool's latest boot failed, unless one has succeeded since.
@@ -264,6 +281,22 @@ mod tests {
         }
         let timer = |ms: u64| Effect::SetTimer(Time(ms * Span::MILLISECOND.0), Timer::Refill(POOL));
         assert_eq!(effects, [100, 1200, 2400].map(timer));
+    }
+
+    #[test]
+    fn a_pool_keeps_failing_after_twelve_boots_unless_a_sandbox_has_ended_since() {
+        let mut pools = Pools::new(&cluster());
+        // The waits double, so the boot after `n` failures comes at 2^n - 1 times the first wait.
+        let boot = |failures: u32| Time(FIRST_BACKOFF.0 * ((1 << failures) - 1));
+        for failures in 0..12 {
+            assert!(!pools.keeps_failing(POOL));
+            pools.member_ended(POOL, Some(Reason::BootTimeout), boot(failures));
+        }
+        assert!(pools.keeps_failing(POOL));
+        pools.sandbox_ended(boot(11) + Span::SECOND);
+        assert!(!pools.keeps_failing(POOL));
+        pools.member_ended(POOL, Some(Reason::BootTimeout), boot(12));
+        assert!(pools.keeps_failing(POOL));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use sandtable_model::action::{Action, Completion, OpId, Task};
 use sandtable_model::api::ExecSpec;
-use sandtable_model::driver::{Client, Driver};
+use sandtable_model::driver::{Agenda, Client, Driver};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::ids::{CommandId, Label, NodeId};
 use sandtable_model::scenario::Scenario;
@@ -64,6 +64,12 @@ struct Node {
 }
 
 // The larger methods are force-inlined only in release builds, since that costs minutes to compile.
+impl<O: Observer> Agenda for Hardware<O> {
+    fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool {
+        self.queue.iter().any(|due| self.is_live(*due, &counts))
+    }
+}
+
 impl<O: Observer> World for Hardware<O> {
     #[inline(always)]
     fn apply(&mut self, effect: Effect) {
@@ -302,11 +308,6 @@ impl<O: Observer> Hardware<O> {
         let mut queue = std::mem::take(&mut self.queue);
         queue.retain(|due| self.is_live(*due, &awaited));
         self.queue = queue;
-    }
-
-    /// Returns whether any action has an event to come, or `counts` holds for any timer.
-    pub fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool {
-        self.queue.iter().any(|due| self.is_live(*due, &counts))
     }
 
     fn is_live(&self, due: Packed, counts: impl Fn(Timer) -> bool) -> bool {

@@ -116,16 +116,21 @@ impl<S: Default> Model<S> {
     /// Tells the pools of a sandbox that is about to end, whether or not it is a member.
     #[inline(never)]
     pub(super) fn leave_pool(&mut self, id: SandboxId, now: Time) {
+        let mut failure = None;
         if let Some(pool) = self.sandboxes.pool_of(id) {
             let life = self.sandboxes.life(id);
             let has_failed = |reason: &Reason| {
                 life.reached(State::Ready).is_none() || *reason == Reason::OutOfMemory
             };
-            self.pools.member_ended(pool, life.outcome.reason().filter(has_failed), now);
+            failure = life.outcome.reason().filter(has_failed);
+            self.pools.member_ended(pool, failure, now);
             self.deferred |= Deferred::RECONCILE_POOLS;
         } else if self.template(id).pool.is_some() && self.state(id).is_alive() {
             self.pools.give_back(id);
             self.deferred |= Deferred::RECONCILE_POOLS;
+        }
+        if failure.is_none() {
+            self.pools.sandbox_ended(now);
         }
         self.deferred |= Deferred::ONLY_MEMBERS;
     }

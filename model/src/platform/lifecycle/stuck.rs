@@ -7,7 +7,7 @@ use crate::facts::{Blocker, Fact, Health};
 use crate::ids::{NodeId, PoolId, SandboxId, WorkloadId};
 use crate::lifecycle::{Reason, State};
 use crate::limits::Limit;
-use crate::scenario::incidents::{Disruption, NodeFault};
+use crate::scenario::incidents::{Disruption, NodeFault, WHOLE};
 use crate::usage::Usage;
 use crate::world::{Context, RentalTimer, SandboxTimer, Timer, World};
 
@@ -41,6 +41,7 @@ impl<S: Default> Model<S> {
             Timer::Sandbox(SandboxTimer::Reclaim, _) => true,
             Timer::Sandbox(_, id) => self.pauses.clock_stopped(id).is_none(),
             Timer::Rental(RentalTimer::Idle, node, _) => !holds_some(node.0),
+            Timer::Refill(pool) => self.may_boot(pool),
             Timer::QueueTimeout => self.scheduler.queue().oldest().is_some(),
             Timer::IncidentBegins(id) => match &self.incidents.get(id).effect {
                 Disruption::Nodes(NodeFault::Crash, targets) => {
@@ -75,12 +76,39 @@ impl<S: Default> Model<S> {
         }
     }
 
-    /// Returns the error for a pool that requests wait for and whose members cannot boot.
+    /// Returns the error for a pool that requests wait for and whose latest boot failed.
     pub(crate) fn failing_pool(&self) -> Option<Limit> {
+        self.failing_pool_among(|_| true)
+    }
+
+    /// Returns the error for a failing pool whose further boots would all fail too.
+    pub(crate) fn hopeless_pool(&self) -> Option<Limit> {
+        self.failing_pool_among(|pool| !self.may_boot(pool))
+    }
+
+    /// Whether a pool's next boot may succeed, if nothing else happens before it.
+    fn may_boot(&self, pool: PoolId) -> bool {
+        let mut may_differ = false;
+        for (incident, _) in self.incidents.in_force() {
+            match (&incident.effect, &incident.length) {
+                (Disruption::FailCreates { millionths: WHOLE.. }, None) => {
+                    return self.pools.failure(pool).is_none();
+                }
+                // Each boot has a chance of its own, and the end of any event restarts the tries.
+                (Disruption::FailCreates { millionths: 1.. }, _) | (_, Some(_)) => {
+                    may_differ = true
+                }
+                _ => {}
+            }
+        }
+        may_differ || !self.pools.keeps_failing(pool)
+    }
+
+    fn failing_pool_among(&self, counts: impl Fn(PoolId) -> bool) -> Option<Limit> {
         let queue = self.scheduler.queue();
         let mut awaited = (0..self.pools.len() as u32)
             .map(PoolId)
-            .filter(|it| queue.len(queue.line_for(*it)) > 0);
+            .filter(|it| queue.len(queue.line_for(*it)) > 0 && counts(*it));
         awaited.find_map(|pool| {
             let cause = self.boot_failure(pool)?;
             Some(Limit::PoolCannotBoot { pool: self.pools.rules(pool).name.clone(), cause })

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use sandtable_model::action::{Completion, OpId, Phases};
 use sandtable_model::api::ExitStatus;
-use sandtable_model::driver::Client;
+use sandtable_model::driver::{Agenda, Client};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::ids::{NodeId, SandboxId, SnapshotId};
 use sandtable_model::lifecycle::{Reason, State};
+use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Event, Rank, Timer};
@@ -23,7 +24,6 @@ use super::{Fault, LONGEST_SLEEP, Prepared, Progress};
 use crate::journal::{Annotations, Call, Header, JournaledDriver};
 use crate::link::{GRACE, Incoming, Link};
 use crate::protocol::{self, Outcome, Report, ShellResult};
-use crate::runtime::{DEFAULT_BOOT_TIMEOUT, boot_timeout};
 use crate::{Steal, agent};
 
 pub(super) struct Session<'a, C: Client, W: Write> {
@@ -40,7 +40,8 @@ pub(super) struct Session<'a, C: Client, W: Write> {
     header: &'a Header,
     is_lost: Vec<bool>,
     journal: BufWriter<W>,
-    boot_timeout: Duration,
+    /// Why the run has no result, if it got stuck for such a cause.
+    verdict: Result<(), Limit>,
     began: Instant,
     /// The time of the latest event.
     now: Time,
@@ -87,8 +88,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             transfers: Transfers::new(scenario),
             is_lost: vec![false; header.nodes.len()],
             journal: BufWriter::new(journal),
-            // An agent that is given a bad value has refused it by now.
-            boot_timeout: boot_timeout().unwrap_or(DEFAULT_BOOT_TIMEOUT),
+            verdict: Ok(()),
             began: Instant::now(),
             now: Time::ZERO,
             timers: BTreeMap::new(),
@@ -128,7 +128,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
                 self.halt(Event::Halt(Some(Reason::Interrupted)))?;
             } else if !self.is_lost.contains(&false) {
                 self.halt(Event::Halt(Some(Reason::NodeLost)))?;
-            } else if self.is_stuck() {
+            } else if self.journaled.driver.is_stuck(&self) {
                 self.halt(Event::Stuck)?;
             }
         }
@@ -142,7 +142,8 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         {
             self.receive(incoming)?;
         }
-        self.journal.flush().map_err(Fault::Journal)
+        self.journal.flush().map_err(Fault::Journal)?;
+        Ok(self.verdict?)
     }
 
     fn is_over(&self) -> bool {
@@ -151,17 +152,6 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
 
     fn clock(&self) -> Time {
         Time(self.began.elapsed().as_nanos() as u64)
-    }
-
-    /// Returns whether nothing pending could move the run on. A pool that cannot boot retries for
-    /// ever with exponential backoff, so its next try is awaited no longer than a boot would be.
-    fn is_stuck(&self) -> bool {
-        let is_worth_it = |(&(at, ..), timer): (&(Time, Rank, u64), &Timer)| match timer {
-            Timer::Refill(_) => Duration::from_nanos((at - self.now).0) <= self.boot_timeout,
-            _ => self.journaled.driver.could_unblock(*timer),
-        };
-        self.pending.values().all(|pending| pending.is_suspended)
-            && !self.timers.iter().any(is_worth_it)
     }
 
     /// Gives the model every timer that is due, each at its own time and not the clock's. So ties
@@ -177,7 +167,8 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             self.now = self.now.max(first.key().0);
             let timer = first.remove();
             let lag = Some(self.clock() - self.now);
-            self.handle(Event::Timer(timer), Annotations { lag, ..Annotations::default() })?;
+            let event = self.journaled.driver.event_for(timer, self);
+            self.handle(event, Annotations { lag, ..Annotations::default() })?;
         }
         Ok(())
     }
@@ -254,6 +245,10 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
 
     /// Gives the model an event, and then the completions of the actions that take no time.
     fn handle(&mut self, event: Event, annotations: Annotations) -> Result<(), Fault> {
+        if event == Event::Stuck {
+            // The run is halted even so, which leaves its journal whole.
+            self.verdict = self.journaled.driver.check_pools();
+        }
         self.play(event, annotations)?;
         while let Some(number) = self.instant.pop_front() {
             if let Some(event) = self.completion(number, Span::ZERO, Ok(ExitStatus(0))) {
@@ -268,6 +263,13 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         let line = self.journaled.play(self.now, event, annotations, &mut self.progress)?;
         line.calls.iter().filter_map(Call::effect).for_each(|effect| self.apply(effect));
         self.journal.write_all(&protocol::encode(&line)).map_err(Fault::Journal)
+    }
+}
+
+impl<C: Client, W: Write> Agenda for Session<'_, C, W> {
+    fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool {
+        self.pending.values().any(|pending| !pending.is_suspended)
+            || self.timers.values().copied().any(counts)
     }
 }
 
