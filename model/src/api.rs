@@ -21,10 +21,12 @@ pub enum Request {
     Create(SandboxSpec, Option<SnapshotId>),
     /// Runs a command beside any that are running. It wakes a sandbox that was paused for idleness.
     Exec(SandboxId, ExecSpec),
+    /// Abandons a command, and leaves its sandbox as it is.
+    Cancel(CommandId),
     /// Stops a sandbox in any state. Without a reason it counts as completed, provided that it had
     /// become ready.
     Kill(SandboxId, Option<Reason>),
-    /// Pauses a sandbox until it is resumed. With `swap`, its memory goes to its node's disk.
+    /// Pauses a sandbox until it is resumed, and ends its `ttl`. With `swap`, its memory goes to its node's disk.
     Pause {
         sandbox: SandboxId,
         swap: bool,
@@ -49,6 +51,9 @@ pub struct SandboxSpec {
     pub memory: Bytes,
     pub needs: ResourceDemand,
     pub ttl: Option<Span>,
+    /// Whether the end of its `ttl` pauses it, as a request with `swap` would, and does not kill it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pauses_at_ttl: bool,
     pub idle_timeout: Option<Span>,
     /// The number of its first command. A fork's child goes on counting where its parent was.
     pub first_command: u32,
@@ -113,6 +118,8 @@ pub enum ApiError {
     Ended(Outcome),
     #[error("a later pause or resume came before this one had taken effect")]
     Superseded,
+    #[error("the command was cancelled")]
+    Cancelled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +146,7 @@ impl Request {
     pub fn sandbox(&self) -> Option<SandboxId> {
         match *self {
             Self::Exec(id, _)
+            | Self::Cancel(CommandId { sandbox: id, .. })
             | Self::Kill(id, _)
             | Self::Pause { sandbox: id, .. }
             | Self::Resume(id)
@@ -158,6 +166,7 @@ impl SandboxSpec {
             memory: Bytes::ZERO,
             needs: ResourceDemand::default(),
             ttl: None,
+            pauses_at_ttl: false,
             idle_timeout: None,
             first_command: 0,
             fails_on_error: false,

@@ -36,7 +36,7 @@ pub mod world;
 #[cfg(test)]
 extern crate self as sandtable_model;
 
-pub use platform::{Model, SandboxCounts, SandboxView};
+pub use platform::{Model, NodeStatus, SandboxCounts, SandboxStatus, SandboxView};
 
 /// Changes whenever the model would answer the same requests and events with other effects. A
 /// journal names the revision that wrote it, because only that revision can check it.

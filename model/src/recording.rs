@@ -35,6 +35,54 @@ pub struct Recorded {
     pub repeats: bool,
     /// The idle time between its last step and its stop.
     pub linger: Span,
+    /// What else it asked for, if a live program was its client.
+    pub served: Option<Box<Served>>,
+}
+
+/// What a live program asked of one sandbox, beyond its commands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Served {
+    pub create: ServedCreate,
+    /// How long the client waited for it to be ready, if it then gave up.
+    pub patience: Option<Span>,
+    pub controls: Vec<Control>,
+    /// How many requests may still be unanswered as its `linger` begins.
+    pub concurrent_at_stop: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ServedCreate {
+    pub ttl: Option<Span>,
+    pub pauses_at_ttl: bool,
+    /// Over how many commands it spreads what it reads, writes and grows by, if that is known.
+    pub planned_steps: Option<u32>,
+    /// The number of the snapshot that it starts from.
+    pub snapshot: Option<u32>,
+}
+
+/// A think, then a request that is no command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Control {
+    /// How many of the sandbox's commands come before it.
+    pub after: u32,
+    pub think: Span,
+    /// How many earlier requests may still be unanswered as its think begins.
+    pub concurrent: u16,
+    pub kind: ControlKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ControlKind {
+    Pause,
+    Resume,
+    SetTimeout(Span),
+    /// The snapshot is deleted once it has been `kept` for so long.
+    Snapshot {
+        number: u32,
+        kept: Option<Span>,
+    },
+    /// Abandons the sandbox's command with this number.
+    Cancel(u32),
 }
 
 /// A think, then a command.
@@ -47,7 +95,7 @@ pub struct Step {
     pub threads: u16,
     /// Its shell command's position, counted from 1, or 0 if it has none.
     pub command: u32,
-    /// How many earlier commands may still be running as its think begins.
+    /// How many earlier commands, or a live program's requests, may be under way as its think begins.
     pub concurrent: u16,
     /// Whether it was measured around a whole guest, so that it holds the backend's `exec` cost.
     pub includes_overhead: bool,
@@ -80,6 +128,11 @@ impl Recording {
     /// Whether any command begins while another of its sandbox is running.
     pub fn has_overlaps(&self) -> bool {
         self.steps.iter().any(|step| step.concurrent > 0)
+    }
+
+    /// Whether a live program was the client of its sandboxes.
+    pub fn is_served(&self) -> bool {
+        self.sandboxes.first().is_some_and(|sandbox| sandbox.served.is_some())
     }
 
     /// The first command whose cost nothing says.

@@ -71,6 +71,7 @@ impl Sampler {
                 growth: self.draw(&resources.growth, index, 0, Quantity::Growth),
             },
             ttl: self.draw_if_set(ttl, index, Quantity::Ttl),
+            pauses_at_ttl: false,
             idle_timeout: self.draw_if_set(idle_timeout, index, Quantity::IdleTimeout),
             first_command: 0,
             fails_on_error: !commands.forgives_errors,

@@ -1,6 +1,5 @@
 //! The loop that joins a client and the model to the simulated hardware.
 
-use sandtable_model::SandboxCounts;
 use sandtable_model::api::{ApiError, Request, RequestId};
 use sandtable_model::driver::{Client, Driver};
 use sandtable_model::facts::Observer;
@@ -8,6 +7,7 @@ use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use sandtable_model::world::{Event, Timer};
+use sandtable_model::{Model, SandboxCounts};
 
 use crate::event::{Packed, SimEvent};
 use crate::hardware::Hardware;
@@ -74,6 +74,19 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     /// Sends the model a request now. Its reply goes to the client.
     pub fn submit(&mut self, request: Request) -> Result<RequestId, ApiError> {
         self.driver.submit(self.now(), request, &mut self.hardware)
+    }
+
+    /// Ends the run now, as its `duration` would.
+    pub fn end(&mut self) -> Result<(), Limit> {
+        self.handle_rare(Event::Timer(Timer::End))?;
+        while let Some(op) = self.hardware.next_done() {
+            self.report(op)?;
+        }
+        Ok(())
+    }
+
+    pub fn model(&self) -> &Model<C::Session> {
+        self.driver.model()
     }
 
     pub fn now(&self) -> Time {

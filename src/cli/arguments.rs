@@ -26,6 +26,8 @@ pub enum Command {
     Run(Run),
     /// Run a trace, or the trace of an earlier run on that run's cluster
     Replay(Replay),
+    /// Answer E2B's API from a simulated cluster, so that a real harness runs against it
+    Serve(super::serve::Arguments),
     /// Find the least or the most of a key that meets the goals
     Plan(super::plan::Arguments),
     /// Run every combination of some values, over several seeds
@@ -161,7 +163,7 @@ pub enum Record {
 #[derive(Args)]
 #[command(next_help_heading = "Reading a trace")]
 pub struct Reading {
-    /// list, operations, commands, harbor, openhands, swe-agent, atif, sacct, swf, azure-vm,
+    /// list, operations, commands, served, harbor, openhands, swe-agent, atif, sacct, swf, azure-vm,
     /// azure-functions or alibaba-pods [default: told by the content]
     #[arg(long, value_name = "NAME")]
     format: Option<String>,

@@ -17,6 +17,7 @@ mod policies;
 mod produce;
 mod progress;
 mod run;
+mod serve;
 mod sweep;
 mod trace;
 mod twin;
@@ -38,6 +39,7 @@ pub fn main() -> ExitCode {
     let done = match Arguments::parse().command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Replay(arguments) => run::replay(&arguments),
+        Command::Serve(arguments) => serve::serve(&arguments),
         Command::Plan(arguments) => plan::plan(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
         Command::Check(arguments) => check::check(&arguments),

@@ -29,7 +29,7 @@ pub struct RunRequest<'a> {
     pub wanted: Wanted,
 }
 
-const RESULTS: [&str; 3] = [folder::SUMMARY, folder::TIMELINE, folder::REPORT];
+pub const RESULTS: [&str; 3] = [folder::SUMMARY, folder::TIMELINE, folder::REPORT];
 
 impl RunRequest<'_> {
     pub fn simulate(&self) -> Result<Results, Error> {
@@ -140,11 +140,21 @@ impl RunRequest<'_> {
     ) -> Result<Results, Error> {
         tell("note", &records.map_or(Ok(Vec::new()), |records| records.close(&folder))?);
         checker.map(|checker| crate::simulate::verdict(self.scenario, checker)).transpose()?;
-        folder.write(folder::SUMMARY, &results.summary.to_json())?;
-        let with_cpu = results.summary.real.is_none();
-        folder.stream(folder::TIMELINE, |out| results.timeline.write_csv(with_cpu, out))?;
-        folder.write(folder::REPORT, &report::run(self.name, self.scenario, &results))?;
-        folder.commit()?;
+        write_results(&mut folder, self.name, self.scenario, &results)?;
         Ok(results)
     }
+}
+
+/// Writes the [`RESULTS`] of a run, and puts them in place with whatever else the folder was given.
+pub fn write_results(
+    folder: &mut Folder,
+    name: &str,
+    scenario: &Scenario,
+    results: &Results,
+) -> Result<(), Error> {
+    folder.write(folder::SUMMARY, &results.summary.to_json())?;
+    let with_cpu = results.summary.real.is_none();
+    folder.stream(folder::TIMELINE, |out| results.timeline.write_csv(with_cpu, out))?;
+    folder.write(folder::REPORT, &report::run(name, scenario, results))?;
+    folder.commit()
 }

@@ -27,7 +27,7 @@ use self::load::{LoadComparison, TraceLoad};
 pub use self::shape::Unit;
 use crate::error::{Error, printable};
 use crate::scenario::{FORMAT, dotted, quote};
-use crate::trace::{Trace, too_many_workloads};
+use crate::trace::{Trace, reshape, too_many_workloads};
 
 /// The first line of a fitted workload begins so.
 pub const HEADING: &str = "# Written by `sim trace fit`";
@@ -49,7 +49,15 @@ struct Part<'a> {
 /// Returns the text of the scenario, and how it compares with the trace. `copy` names the imported
 /// trace beside the scenario, from which sandboxes are drawn if `whole` is set or distributions do
 /// not match.
-pub fn fit(trace: Trace, source: &str, copy: &str, whole: bool) -> Result<(String, Fit), Error> {
+pub fn fit(
+    mut trace: Trace,
+    source: &str,
+    copy: &str,
+    whole: bool,
+) -> Result<(String, Fit), Error> {
+    if trace.recording.is_served() {
+        reshape::keep_only_commands(Arc::make_mut(&mut trace.recording));
+    }
     if let Some(command) = trace.recording.untold() {
         return Err(Error::input(format!(
             "the trace does not say what the command `{}` costs",

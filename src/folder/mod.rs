@@ -51,6 +51,8 @@ pub struct Folder {
     old: Vec<String>,
     /// The folders that had to be made, innermost first.
     made: Vec<PathBuf>,
+    /// The file that grows after it has been put in place, and is whole once its summary is written.
+    growing: &'static str,
     /// Keeps a second run out, where the platform can lock a folder.
     _lock: Option<File>,
 }
@@ -65,9 +67,37 @@ impl Folder {
         inputs: &[PathBuf],
         force: bool,
     ) -> Result<Self, Error> {
-        let mut folder = Self::lock(path)?;
-        folder.old = ownership::earlier_files(path);
+        let folder = Self::lock(path)?;
         refuse_to_lose_a_real_run(path, force)?;
+        folder.begin(names, scenario, inputs)
+    }
+
+    /// Prepares for a served run, and returns its trace, which is in place from the start. No seed
+    /// can repeat an earlier served run, so that is backed up.
+    pub fn for_serving(
+        path: &Path,
+        names: &[&str],
+        scenario: &Resolved,
+        inputs: &[PathBuf],
+    ) -> Result<(Self, File), Error> {
+        if File::open(path)
+            .is_ok_and(|it| matches!(it.try_lock(), Err(fs::TryLockError::WouldBlock)))
+        {
+            let error = Error::input(format!("another run is writing to {}", path.display()));
+            return Err(error.help("choose another folder with --out"));
+        }
+        let folder = Self::lock(path)?;
+        ownership::back_up_a_served_run(path)?;
+        refuse_to_lose_a_real_run(path, false)?;
+        let mut folder = folder.begin(&[names, &[TRACE]].concat(), scenario, inputs)?;
+        folder.growing = TRACE;
+        let trace = folder.create(TRACE)?;
+        folder.commit().map(|()| (folder, trace))
+    }
+
+    fn begin(self, names: &[&str], scenario: &Resolved, inputs: &[PathBuf]) -> Result<Self, Error> {
+        let mut folder = self;
+        folder.old = ownership::earlier_files(&folder.path);
         let copies = scenario.traces.iter().map(|(_, name)| name.as_str());
         let names = names.iter().copied().chain([SCENARIO]).chain(copies);
         folder.refuse_to_replace(names.clone(), &folder.old)?;
@@ -181,13 +211,12 @@ impl Folder {
             let failed = |cause| self.failed(name, &cause);
             let sum = checksums::of_file(&self.staged(name)).map_err(failed)?;
             fs::rename(self.staged(name), self.path.join(name)).map_err(failed)?;
-            results.insert(name.clone(), (name != JOURNAL).then_some(sum));
+            results.insert(name.clone(), (name != self.growing).then_some(sum));
         }
-        // A journal grows after it is put in place, and is whole once its summary is written.
-        if let Some(sum @ None) = results.get_mut(JOURNAL)
+        if let Some(sum @ None) = results.get_mut(self.growing)
             && new.iter().any(|name| name == SUMMARY)
         {
-            *sum = checksums::of_file(&self.path.join(JOURNAL)).ok();
+            *sum = checksums::of_file(&self.path.join(self.growing)).ok();
         }
         self.record(&results)
     }
@@ -216,7 +245,8 @@ impl Folder {
         let unwritable = |cause| Error::unwritable(path, &cause);
         fs::create_dir_all(path).map_err(unwritable)?;
         let lock = File::open(path).ok().filter(|folder| folder.lock().is_ok());
-        let folder = Self { path: path.into(), old: Vec::new(), made, _lock: lock };
+        let folder =
+            Self { path: path.into(), old: Vec::new(), made, growing: JOURNAL, _lock: lock };
         // Under the lock, whatever is there was left by a run that was killed.
         let _ = fs::remove_dir_all(path.join(STAGING));
         fs::create_dir_all(path.join(STAGING)).map_err(unwritable)?;

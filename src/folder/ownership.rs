@@ -13,19 +13,21 @@ use super::{
 use crate::error::Error;
 use crate::results::Timeline;
 use crate::scenario::TRACE_COPY;
+use crate::trace::served::SERVED_HEADER;
 use crate::trace::{LIST_HEADER, OPERATIONS_HEADER};
 
 pub const CHANGED: &str = "which has changed since Sandtable wrote it";
 const BACKUPS: &str = ".sandtable-backups";
 
 /// Lists each file that Sandtable writes into a folder, with text that stands near its start.
-const SIGNATURES: [(&str, &str); 14] = [
+const SIGNATURES: [(&str, &str); 15] = [
     (SUMMARY, "\n  \"digest\": \""),
     (TIMELINE, Timeline::SIGNATURE),
     (REPORT, "<meta name=\"generator\" content=\"Sandtable"),
     (SCENARIO, HEADING),
     (SANDBOXES, LIST_HEADER),
     (TRACE, OPERATIONS_HEADER),
+    (TRACE, SERVED_HEADER),
     (PERFETTO, super::perfetto::SIGNATURE),
     (PLAN, "\n  \"study\": \"plan\""),
     (SWEEP, "\n  \"study\": \"sweep\""),
@@ -80,13 +82,34 @@ pub fn is_a_run(folder: &Path) -> bool {
     signs.any(|(name, signature)| begins_with(&folder.join(name), signature)) || holds_a_run(folder)
 }
 
-/// Refuses to replace a real run without `force`, because its seed cannot repeat it.
+/// Refuses to replace a real or a served run without `force`, because its seed cannot repeat it.
 pub fn refuse_to_lose_a_real_run(path: &Path, force: bool) -> Result<(), Error> {
-    if force || !begins_with(&path.join(JOURNAL), sandtable_real::journal::SIGNATURE) {
+    let is_real = begins_with(&path.join(JOURNAL), sandtable_real::journal::SIGNATURE);
+    if force || !is_real && !is_served(path) {
         return Ok(());
     }
-    let error = Error::input(format!("{} holds the results of a real run", path.display()));
+    let kind = if is_real { "real" } else { "served" };
+    let error = Error::input(format!("{} holds the results of a {kind} run", path.display()));
     Err(error.help("choose another folder with --out, or replace them with --force"))
+}
+
+/// Moves the files of a served run, if the folder holds one, into a new numbered folder.
+pub fn back_up_a_served_run(folder: &Path) -> Result<(), Error> {
+    match is_served(folder) {
+        true => move_away(folder, &earlier_files(folder), |_, place| {
+            format!("moved the earlier run to {place}")
+        }),
+        false => Ok(()),
+    }
+}
+
+/// Whether a folder holds a run in which a live program asked for anything.
+fn is_served(folder: &Path) -> bool {
+    let has_rows =
+        folder.join(TRACE).metadata().is_ok_and(|it| it.len() > SERVED_HEADER.len() as u64 + 1);
+    has_rows
+        && begins_with(&folder.join(TRACE), SERVED_HEADER)
+        && earlier_files(folder).iter().any(|it| it == TRACE)
 }
 
 pub fn has_same_bytes(one: &Path, other: &Path) -> bool {
@@ -95,6 +118,13 @@ pub fn has_same_bytes(one: &Path, other: &Path) -> bool {
 
 /// Moves files that may hold someone's edits into a new numbered folder, and says so.
 pub fn back_up(folder: &Path, names: &[String]) -> Result<(), Error> {
+    move_away(folder, names, |names, place| {
+        format!("kept the earlier {names} in {place}, in case of edits")
+    })
+}
+
+/// Moves files into a new numbered folder. `note` says so, given their names and that folder's.
+fn move_away(folder: &Path, names: &[String], note: fn(&str, &str) -> String) -> Result<(), Error> {
     if names.is_empty() {
         return Ok(());
     }
@@ -105,11 +135,7 @@ pub fn back_up(folder: &Path, names: &[String]) -> Result<(), Error> {
     for name in names {
         fs::rename(folder.join(name), place.join(name)).map_err(unwritable)?;
     }
-    let (names, place) = (names.join(", "), place.display());
-    crate::notice::tell(
-        "note",
-        &[format!("kept the earlier {names} in {place}, in case of edits")],
-    );
+    crate::notice::tell("note", &[note(&names.join(", "), &place.display().to_string())]);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use sandtable_model::facts::{Fact, Observer, Subject};
 use sandtable_model::ids::Label;
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
-use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::{Scenario, Workload};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 use sandtable_real::protocol::ShellResult;
 use sandtable_workload::{IdealStep, Plan, Script};
@@ -99,6 +99,12 @@ impl<'a> Records<'a> {
     ) -> Result<Option<Self>, Error> {
         if wanted.names().next().is_none() {
             return Ok(None);
+        }
+        if wanted.trace && scenario.workloads.iter().any(Workload::has_live_client) {
+            return Err(Error::input(
+                "`--record trace` cannot record a live program's requests again",
+            )
+            .help("leave it out: the result folder gets a copy of the served trace"));
         }
         let output = |name, header: &str| -> Result<OutputFile, Error> {
             let file = BufWriter::with_capacity(1 << 16, folder.create(name)?);

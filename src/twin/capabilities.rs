@@ -38,6 +38,14 @@ pub fn check<'a>(
         let overlaps = workload.recording().is_some_and(|recording| recording.has_overlaps());
         let why = "its commands overlap, and a real sandbox runs one at a time";
         refusals.add(overlaps, &["workloads", &workload.name, "trace"], why, None);
+        let why = "it replays a live program, whose pauses and snapshots only the simulator plays; \
+            `sim trace fit` keeps its commands";
+        refusals.add(
+            workload.has_live_client(),
+            &["workloads", &workload.name, "trace"],
+            why,
+            None,
+        );
         refusals.find_in_options(scenario, workload, spans_machines(workload));
         for target in hosts_of(workload) {
             refusals.find_in_guest(scenario, id, &target.host.setup);

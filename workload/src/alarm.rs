@@ -1,6 +1,6 @@
 //! The clients' own timers, which the model and the world pass along unread.
 
-use sandtable_model::ids::{SandboxId, TrainerId};
+use sandtable_model::ids::{SandboxId, TrainerId, WorkloadId};
 use sandtable_model::world::{ClientTimer, Rank};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,14 @@ pub(crate) enum Alarm {
     Arrival,
     TrainerArrival,
     Trained(TrainerId),
+    /// A live program's think is over, and it makes a request that is no command.
+    Control(SandboxId),
+    /// A live program stops waiting for a sandbox that is not ready.
+    Abandon(SandboxId),
+    /// A live program deletes the snapshot with this number in this workload's trace.
+    Delete(WorkloadId, u32),
+    /// A live program could ask for more until the clock stops. This timer is set for then.
+    Close,
 }
 
 impl From<Alarm> for ClientTimer {
@@ -30,6 +38,10 @@ impl From<Alarm> for ClientTimer {
             Alarm::Arrival => (4, Rank::Arrival, [0; 2]),
             Alarm::TrainerArrival => (5, Rank::Work, [0; 2]),
             Alarm::Trained(trainer) => (6, Rank::Work, [0, trainer.0]),
+            Alarm::Control(id) => (7, Rank::Work, key(id)),
+            Alarm::Abandon(id) => (8, Rank::Deadline, key(id)),
+            Alarm::Delete(workload, number) => (9, Rank::Work, [workload.0, number]),
+            Alarm::Close => (10, Rank::Arrival, [0; 2]),
         };
         Self { kind, rank, key }
     }
@@ -46,7 +58,11 @@ impl From<ClientTimer> for Alarm {
             3 => Self::CreateTimeout(id),
             4 => Self::Arrival,
             5 => Self::TrainerArrival,
-            _ => Self::Trained(TrainerId(generation)),
+            6 => Self::Trained(TrainerId(generation)),
+            7 => Self::Control(id),
+            8 => Self::Abandon(id),
+            9 => Self::Delete(WorkloadId(slot), generation),
+            _ => Self::Close,
         }
     }
 }

@@ -205,7 +205,9 @@ impl Calendar {
 
     fn of(scenario: &Scenario, source: impl Fn(&Workload) -> Source) -> Self {
         let sources = scenario.workloads.iter().map(source).collect();
-        Self { pending: BinaryHeap::new(), cancelled: 0, sources, end: scenario.end() }
+        // A server does not know when it will be stopped, so its replay must not know either.
+        let end = if scenario.is_served() { Time::NEVER } else { scenario.end() };
+        Self { pending: BinaryHeap::new(), cancelled: 0, sources, end }
     }
 
     fn schedule(&mut self, arrival: Option<Arrival>, wake: &mut impl FnMut(Time)) {

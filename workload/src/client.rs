@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sandtable_model::Model;
-use sandtable_model::api::{Output, Reply, Request, RequestId};
+use sandtable_model::api::{ApiError, Output, Reply, Request, RequestId};
 use sandtable_model::driver::{Client, Outlook};
 use sandtable_model::facts::Fact;
 use sandtable_model::ids::{Label, PoolId, SandboxId, SnapshotId, TextId, WorkloadId};
@@ -34,6 +34,8 @@ pub struct Workloads {
     borrowers: Vec<Option<(PoolId, u64)>>,
     /// For each pool, how many workloads may still ask it for something.
     pool_users: Vec<u64>,
+    /// Until when a live program may ask for more, if the run has one and an end.
+    open_until: Option<Time>,
 }
 
 impl Client for Workloads {
@@ -42,6 +44,7 @@ impl Client for Workloads {
     fn begin(&mut self, model: &mut Platform<'_, impl World>) {
         self.calendar.begin(&mut arrival_alarm(model));
         self.trainers.begin(model);
+        self.open_until.inspect(|end| model.set_timer(*end, Alarm::Close.into()));
         for (pool, _) in (0..).zip(&self.pool_users).filter(|(_, users)| **users == 0) {
             let _ = model.submit(Request::ReleasePool(PoolId(pool)));
         }
@@ -68,7 +71,7 @@ impl Client for Workloads {
             Output::Reply(RequestId::Exec(command), Ok(_)) => {
                 self.sessions.command_exited(command, model)
             }
-            Output::Reply(_, Ok(Reply::Done)) => {}
+            Output::Reply(_, Ok(Reply::Done)) if self.sessions.playback.is_empty() => {}
             _ => self.on_other_output(&mut { output }, &mut model.reborrow()),
         }
     }
@@ -78,7 +81,7 @@ impl Client for Workloads {
     }
 
     fn outlook(&self) -> Outlook {
-        if !self.calendar.is_empty() || self.trainers.have_plans() {
+        if !self.calendar.is_empty() || self.trainers.have_plans() || self.open_until.is_some() {
             Outlook::Planning
         } else if self.trainers.are_done() {
             Outlook::Done
@@ -89,11 +92,17 @@ impl Client for Workloads {
 
     fn awaits(&self, timer: ClientTimer, model: &Model<Session>) -> bool {
         match timer.into() {
-            Alarm::Think(id) | Alarm::Leave(id) | Alarm::CommandTimeout(id) => {
-                model.state(id).is_serving() && !self.is_orphan(id)
-            }
+            Alarm::Think(id)
+            | Alarm::Leave(id)
+            | Alarm::CommandTimeout(id)
+            | Alarm::Control(id) => model.state(id).is_serving() && !self.is_orphan(id),
             Alarm::CreateTimeout(id) => model.state(id) < State::Ready,
-            Alarm::Arrival | Alarm::TrainerArrival | Alarm::Trained(_) => true,
+            Alarm::Abandon(id) => model.state(id) < State::Stopping,
+            Alarm::Arrival
+            | Alarm::TrainerArrival
+            | Alarm::Trained(_)
+            | Alarm::Delete(..)
+            | Alarm::Close => true,
         }
     }
 
@@ -123,7 +132,11 @@ impl Workloads {
             sessions: Sessions::new(scenario),
             orphans: FxHashSet::default(),
             snapshots: FxHashMap::default(),
-            borrowers: pools.map(|pool| Some((PoolId(pool? as u32), 0))).collect(),
+            // A live program counts as a request that never ends, so its pool is never released.
+            borrowers: (pools.zip(&scenario.workloads))
+                .map(|(pool, it)| Some((PoolId(pool? as u32), it.options.is_served.into())))
+                .collect(),
+            open_until: scenario.duration.filter(|_| scenario.is_served()).map(|_| scenario.end()),
             pool_users,
         }
     }
@@ -135,7 +148,12 @@ impl Workloads {
         model: &mut Platform<'_, impl World>,
     ) -> Result<(), Limit> {
         match timer.into() {
-            Alarm::Think(_) => {}
+            Alarm::Think(_) | Alarm::Close => {}
+            Alarm::Control(id) => self.sessions.control(id, model),
+            Alarm::Abandon(id) => self.sessions.playback.abandon(id, model),
+            Alarm::Delete(workload, number) => {
+                self.sessions.playback.delete((workload, number), model)
+            }
             Alarm::Leave(id) => self.sessions.leave(id, model),
             Alarm::CommandTimeout(id) => self.sessions.check_command_timeout(id, model),
             Alarm::CreateTimeout(id) => self.give_up(id, model),
@@ -167,7 +185,15 @@ impl Workloads {
                 {
                     self.ask_for_children(parent, snapshot, model);
                     self.sessions.advance_outlined(id, model);
+                } else if let Some((id, children)) =
+                    self.sessions.playback.answered(request, result, model)
+                {
+                    children.into_iter().for_each(|child| self.create(child, model));
+                    self.sessions.advance_outlined(id, model);
                 }
+            }
+            Output::Reply(RequestId::Exec(command), Err(ApiError::Cancelled)) => {
+                self.sessions.command_exited(command, model)
             }
             // A sandbox whose create or command fails is ending, and its end says the rest.
             Output::Reply(..) => {}
@@ -186,6 +212,7 @@ impl Workloads {
             Output::ClockStopped(id) => self.sessions.clock_stopped(id, model),
             Output::ClockStarted(id, by) => self.sessions.clock_started(id, by, model),
             Output::Preempted(workload, is_on) => self.trainers.preempt(workload, is_on, model),
+            Output::Orphaned(id) if self.sessions.playback.has(id) => {}
             Output::Orphaned(id) => {
                 self.orphans.insert(id);
                 self.sessions.orphan(id, model);
@@ -204,13 +231,9 @@ impl Workloads {
         let (script, parent) =
             (self.sessions.script(label), Label { index: lineage::parent(label.index), ..label });
         let snapshot = (child > 0).then(|| self.snapshots.get(&parent).copied()).flatten();
-        let Ok(RequestId::Create(id)) =
-            model.submit(Request::Create(script.sandbox(label.index), snapshot))
-        else {
-            return;
-        };
         let is_last_child =
             script.workload().options.fork.is_some_and(|fork| fork.children == child);
+        let Some(id) = self.sessions.create(label, snapshot, model) else { return };
         if let Some(snapshot) = is_last_child.then(|| self.snapshots.remove(&parent)).flatten() {
             let _ = model.submit(Request::DeleteSnapshot(snapshot));
         }

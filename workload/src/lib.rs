@@ -10,6 +10,7 @@
 mod alarm;
 mod arrivals;
 mod client;
+mod playback;
 mod retries;
 mod script;
 mod sessions;
@@ -17,4 +18,5 @@ mod training;
 
 pub use arrivals::open_arrivals;
 pub use client::Workloads;
+pub use playback::request_for;
 pub use script::{IdealStep, Plan, Script};

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use sandtable_model::api::{ExecSpec, SandboxSpec, Work};
 use sandtable_model::ids::{TextId, WorkloadId};
 use sandtable_model::lineage;
-use sandtable_model::recording::{Recorded, Recording, Step};
+use sandtable_model::recording::{Recorded, Recording, Served, ServedCreate, Step};
 use sandtable_model::resources::CommandDemand;
 use sandtable_model::sampler::{Quantity, Sampler};
-use sandtable_model::scenario::{Arrivals, Scenario, Workload};
+use sandtable_model::scenario::{Arrivals, Exec, Scenario, Workload};
 use sandtable_model::units::{Bytes, Span};
 use sandtable_model::usage::Usage;
 
@@ -98,6 +98,31 @@ impl Script {
         spec
     }
 
+    /// The sandbox that a live program asks for. One that starts from a snapshot has the image and
+    /// the memory of its `origin`, the first sandbox in that line.
+    pub fn served_sandbox(&self, index: u64, origin: u64, create: ServedCreate) -> SandboxSpec {
+        let spec = self.sandbox(index);
+        SandboxSpec {
+            needs: self.sandbox(origin).needs,
+            ttl: create.ttl.or(spec.ttl),
+            pauses_at_ttl: create.pauses_at_ttl,
+            fails_on_error: false,
+            ..spec
+        }
+    }
+
+    /// What a live program asked of the sandbox, if this replays one.
+    #[inline]
+    pub(crate) fn served(&self, index: u64) -> Option<&Served> {
+        self.recorded(index)?.1.served.as_deref()
+    }
+
+    /// Over how many commands a live program's sandbox spreads its demand. Nobody knows how many it
+    /// will get, so this is how many the workload's own client would issue.
+    pub fn planned_steps(&self, index: u64) -> u32 {
+        if self.spreads_demand { self.parts(index, self.plan(index)).max(1) } else { 1 }
+    }
+
     /// What the sandbox reserves.
     pub fn reserved(&self, index: u64) -> Usage {
         let spec = self.sandbox(lineage::original(index));
@@ -134,7 +159,10 @@ impl Script {
 
     /// How many of the sandbox's earlier commands may still be running as a step's think begins.
     pub fn concurrent(&self, index: u64, step: u32) -> u16 {
-        self.recorded_step(index, step).map_or(0, |recorded| recorded.concurrent)
+        match self.recorded_step(index, step) {
+            Some(recorded) => recorded.concurrent,
+            None => self.served(index).map_or(0, |served| served.concurrent_at_stop),
+        }
     }
 
     /// A step's command, for a sandbox that spreads its demand over so many `parts`.
@@ -147,10 +175,12 @@ impl Script {
             let includes_overhead =
                 self.recorded_step(index, step).is_some_and(|it| it.includes_overhead);
             let (work, text) = (self.work(index, step), self.text_id(index, step));
+            let planned = self.served(index).and_then(|served| served.create.planned_steps);
+            let portion = CommandDemand { of: planned.unwrap_or(parts), ..portion };
             return ExecSpec { work, text, portion, includes_overhead };
         }
         ExecSpec {
-            work: self.drawn_work(index, step),
+            work: self.draw_work(&self.workload().exec, index, step),
             text: self.listed_text(step),
             portion,
             includes_overhead: false,
@@ -163,12 +193,12 @@ impl Script {
         if let Some(&Step { cpu, wait, threads, .. }) = self.recorded_step(index, step) {
             return Work { cpu, wait, threads: threads.max(1) };
         }
-        self.drawn_work(index, step)
+        self.draw_work(&self.workload().exec, index, step)
     }
 
+    /// Draws a step's work from these distributions.
     #[inline(always)]
-    fn drawn_work(&self, index: u64, step: u32) -> Work {
-        let exec = &self.workload().exec;
+    pub fn draw_work(&self, exec: &Exec, index: u64, step: u32) -> Work {
         let threads = self.sampler.draw(&exec.threads, index, step, Quantity::Threads);
         Work {
             cpu: self.sampler.draw(&exec.cpu, index, step, Quantity::Work),

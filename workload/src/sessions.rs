@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use sandtable_model::SandboxView;
 use sandtable_model::api::{Request, RequestId};
 use sandtable_model::driver::Connection;
-use sandtable_model::ids::{CommandId, Label, SandboxId};
+use sandtable_model::ids::{CommandId, Label, SandboxId, SnapshotId};
 use sandtable_model::lifecycle::Reason;
 use sandtable_model::lineage;
 use sandtable_model::scenario::Scenario;
@@ -17,6 +17,7 @@ use sandtable_model::world::World;
 use smallvec::SmallVec;
 
 use crate::alarm::Alarm;
+use crate::playback::Playback;
 use crate::script::{Plan, Script};
 
 pub(crate) type Platform<'a, W> = Connection<'a, Session, W>;
@@ -29,6 +30,7 @@ pub(crate) struct Sessions {
     deadlines: Slots<CommandDeadlines>,
     /// The parent of each snapshot that is being taken.
     forks: FxHashMap<RequestId, (SandboxId, Label)>,
+    pub playback: Playback,
 }
 
 /// What a client remembers about one sandbox.
@@ -56,6 +58,8 @@ bitflags::bitflags! {
         const FORKS = 16;
         const OVERLAPS = 32;
         const HAS_COMMAND_TIMEOUT = 64;
+        /// It plays back a live program, which no preemption stops and no event orphans.
+        const IS_SERVED = 128;
     }
 }
 
@@ -86,12 +90,30 @@ impl Session {
 impl Sessions {
     pub fn new(scenario: &Scenario) -> Self {
         let (delays, deadlines, forks) = Default::default();
-        Self { scripts: Script::all(scenario), delays, deadlines, forks }
+        let playback = Playback::new(scenario);
+        Self { scripts: Script::all(scenario), delays, deadlines, forks, playback }
     }
 
     #[inline(always)]
     pub fn script(&self, label: Label) -> &Script {
         &self.scripts[label.workload.index()]
+    }
+
+    /// Asks for a sandbox. Returns its id, unless it is refused or has to wait for its snapshot.
+    #[inline]
+    pub fn create(
+        &mut self,
+        label: Label,
+        snapshot: Option<SnapshotId>,
+        model: &mut Platform<'_, impl World>,
+    ) -> Option<SandboxId> {
+        let script = &self.scripts[label.workload.index()];
+        match script.served(label.index) {
+            Some(served) => self.playback.create(label, served, script, &mut model.reborrow()),
+            None => {
+                model.submit(Request::Create(script.sandbox(label.index), snapshot)).ok()?.sandbox()
+            }
+        }
     }
 
     /// Begins the session of a sandbox that has become ready.
@@ -106,6 +128,10 @@ impl Sessions {
         flags
             .set(Flags::FORKS, workload.options.fork.is_some() && lineage::child(label.index) == 0);
         flags.set(Flags::OVERLAPS, script.overlaps);
+        if script.served(label.index).is_some() {
+            flags = Flags::IS_SERVED | Flags::OVERLAPS;
+            self.playback.open(id);
+        }
         if workload.commands.timeout.is_some() {
             flags |= Flags::HAS_COMMAND_TIMEOUT;
             *self.deadlines.fresh(id) = CommandDeadlines::default();
@@ -125,6 +151,16 @@ impl Sessions {
     pub fn think_ended(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
         if self.takes_alarm(id, Alarm::Think(id), model) && self.issue(id, model) {
             self.advance_outlined(id, &mut model.reborrow());
+        }
+    }
+
+    /// Makes the request that a live program made next, now that its think time is over.
+    pub fn control(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
+        if self.takes_alarm(id, Alarm::Control(id), model)
+            && let Some(label) = model.sandbox(id).map(|it| it.label)
+        {
+            self.playback.control(id, label, &self.scripts[label.workload.index()], model);
+            self.advance_outlined(id, model);
         }
     }
 
@@ -168,7 +204,7 @@ impl Sessions {
     }
 
     pub fn clock_stopped(&mut self, id: SandboxId, model: &mut Platform<'_, impl World>) {
-        if let Some(sandbox) = model.sandbox(id) {
+        if let Some(sandbox) = model.sandbox(id).filter(|_| !self.playback.has(id)) {
             sandbox.session.flags |= Flags::IS_DELAYED;
             self.delays.entry(id).or_default().is_clock_stopped = true;
         }
@@ -207,6 +243,7 @@ impl Sessions {
         if !self.delays.is_empty() {
             self.delays.remove(&id);
         }
+        self.playback.close(id);
     }
 
     /// Calls [`Self::advance`] without inlining it, for the callers that are not on the hot path.
@@ -256,6 +293,17 @@ impl Sessions {
             return false;
         };
         let script = self.script(label);
+        let (control, open) = match session.flags.contains(Flags::IS_SERVED) {
+            true => (self.playback.next(id, label, script), open + self.playback.open_controls(id)),
+            false => (None, open),
+        };
+        if let Some(control) = control.filter(|control| control.after == commands) {
+            if !session.flags.contains(Flags::HAS_ALARM) && open <= control.concurrent.into() {
+                session.flags |= Flags::HAS_ALARM;
+                model.set_timer(model.now() + control.think, Alarm::Control(id).into());
+            }
+            return false;
+        }
         let fork = script.workload().options.fork.filter(|_| session.flags.contains(Flags::FORKS));
         let forks = fork.is_some_and(|fork| fork.after == u64::from(commands));
         let allowed = if forks { 0 } else { script.concurrent(label.index, commands) };
@@ -285,6 +333,10 @@ impl Sessions {
         let parts = if flags.contains(Flags::REPEATS) { parts.into() } else { steps };
         let spec = self.script(label).exec(label.index, commands, parts);
         let is_accepted = model.submit(Request::Exec(id, spec)).is_ok();
+        if !is_accepted && flags.contains(Flags::IS_SERVED) {
+            // On this cluster its `ttl` has paused it before the command, so its program fails.
+            kill(id, Some(Reason::Ttl), &mut model.reborrow());
+        }
         if flags.contains(Flags::HAS_COMMAND_TIMEOUT) {
             let timeout = self.script(label).workload().commands.timeout.unwrap_or_default();
             self.deadlines[id].open.push((commands, model.now() + timeout));

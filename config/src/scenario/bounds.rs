@@ -21,6 +21,9 @@ pub fn check(
 ) -> Result<(), Error> {
     let error = |name: &str, problem: &str| key.at(name).error(problem);
     let Workload { arrivals, count, think, exec, .. } = workload;
+    if *count == Some(0) {
+        return Ok(());
+    }
     let is_driven = workload.options.job.is_some();
     let unbounded = count.is_none() && !is_driven && !matches!(arrivals, Arrivals::Trace(_));
     if unbounded && (duration.is_none() || !key.has("arrivals")) {

@@ -64,7 +64,7 @@ impl ExecOrCommands {
 
 /// Refuses a shell command that has no stated cost, since a simulation cannot run it to find out.
 pub fn require_costs(scenario: &Scenario) -> Result<(), Error> {
-    for workload in &scenario.model.workloads {
+    for workload in scenario.model.workloads.iter().filter(|it| it.count != Some(0)) {
         let (uncosted, keys) = match workload.recording() {
             Some(trace) if trace.has_operations => (trace.untold(), &traces::KEYS[..]),
             _ if workload.commands.are_costed => continue,

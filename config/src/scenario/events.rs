@@ -217,6 +217,11 @@ impl EventScope<'_> {
         for (name, key) in key.items(names.all()) {
             key.choose("workload", name, &known)?;
             ids.extend(self.model.workloads.binary_search_by(|it| it.name.cmp(name)));
+            // An event also hits what a live program makes from the workload.
+            let made = self.workloads.iter().filter(|(_, it)| it.template.as_ref() == Some(name));
+            ids.extend(made.flat_map(|(name, _)| {
+                self.model.workloads.binary_search_by(|it| it.name.cmp(name))
+            }));
         }
         Ok(ids.into_iter().map(|at| WorkloadId(at as u32)).collect())
     }

@@ -24,6 +24,7 @@ pub mod quantity;
 mod replay;
 mod resolve;
 mod scheduler;
+mod serving;
 pub mod sources;
 mod supply;
 #[cfg(test)]
@@ -40,6 +41,7 @@ pub use backends::Range;
 pub use gate::Gate;
 pub use layers::Layers;
 pub use print::{dotted, quote};
+pub use serving::{Rule, Serving};
 pub use sources::Presets;
 
 use crate::run_folder::HEADING;
@@ -56,6 +58,7 @@ pub struct Scenario {
     pub goals: Vec<Goal>,
     pub gate: Gate,
     pub prices: Prices,
+    pub serving: Serving,
     /// For each backend, what its costs were measured on, if they were.
     pub calibrations: Vec<Option<Range>>,
     document: Table,
@@ -89,13 +92,16 @@ impl Scenario {
     /// The scenario as one file that needs no other but its traces.
     pub fn resolved(&self) -> Resolved {
         let (document, traces) = self.portable_document();
+        Resolved { text: self.text_of(&document), traces }
+    }
+
+    fn text_of(&self, document: &Table) -> String {
         let about = self.about.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n");
-        let text = format!(
+        format!(
             "{HEADING}\n{}format = {FORMAT}\n{}",
             about.collect::<String>(),
-            print::document(&document)
-        );
-        Resolved { text, traces }
+            print::document(document)
+        )
     }
 
     /// Returns this scenario with another seed.

@@ -49,9 +49,13 @@ impl Layers {
             self.document.get("workloads").and_then(Entry::table).cloned().unwrap_or_default();
         // A workload that requested no sandbox in the run stays, so that its figures and goals do.
         let whole_run = run.filter(|run| run.cut_short().is_none());
+        // A served trace holds only the live program's requests, so the run's other load stays too.
+        let is_served = run.is_some()
+            && own.values().filter_map(Entry::table).any(|it| it.contains_key("template"));
         let stays = |name: &str| {
             let figures = whole_run.and_then(|run| run.workloads.get(name));
-            loaded.parts.contains_key(name)
+            is_served
+                || loaded.parts.contains_key(name)
                 || figures.is_some_and(|figures| figures.sandboxes.requested == 0)
         };
         for (name, workload) in own.iter_mut().filter(|(name, _)| !stays(name)) {
@@ -109,7 +113,7 @@ impl Layers {
     }
 }
 
-fn time(span: Span, origin: &Origin) -> Entry {
+pub(super) fn time(span: Span, origin: &Origin) -> Entry {
     let mut seconds = String::new();
     push_ratio(&mut seconds, span.0, Span::SECOND.0);
     Entry::new(Value::Text(seconds + "s"), origin)

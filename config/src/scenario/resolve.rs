@@ -16,6 +16,7 @@ use super::jobs::{JobKeys, Jobs};
 use super::nodes::{self, NodeKeys};
 use super::policy::Names;
 use super::scheduler::SchedulerKeys;
+use super::serving::ServeKeys;
 use super::supply::{self, CloudKeys, PoolKeys, ProjectKeys};
 use super::workloads::{Known, WorkloadKeys};
 use super::{Gate, Layers, Scenario, bounds, goals, prices, quantity};
@@ -62,6 +63,8 @@ crate::keys! {
         goals: OpenTable = {},
         /// `sim check` compares a run with a baseline.
         check: CheckKeys = {},
+        /// `sim serve` answers a live program.
+        serve: ServeKeys = {},
     }
 }
 
@@ -113,7 +116,11 @@ impl Layers {
             keys.backends.values().map(BackendKeys::calibrated_range).collect();
         calibrations.resize(model.backends.len(), None);
         let priced = keys.nodes.iter().filter_map(|(name, it)| Some((name, it.price.as_ref()?)));
+        let templates = keys.workloads.iter().filter(|(_, keys)| !keys.is_dropped());
+        let templates =
+            templates.filter_map(|(name, it)| Some((name.clone(), it.template.clone()?)));
         Ok(Scenario {
+            serving: keys.serve.serving(&top.at("serve"), templates.collect())?,
             warmup: keys.warmup.0,
             goals: goals::goals(top.get("goals"), &model, &dropped, &mut self.notes)?,
             prices: prices::read(priced, &top.at("nodes"), &model)?,
@@ -231,7 +238,8 @@ impl Layers {
             let (fork, rules) =
                 (workload.options.fork, &model.backends[workload.backend.index()].memory);
             workload.resources.moves_memory =
-                (swaps || fork.is_some()) && workload.resources.uses_memory(rules);
+                (swaps || fork.is_some() || workload.has_live_client())
+                    && workload.resources.uses_memory(rules);
             if !workload.resources.moves_memory
                 && (swaps || fork.is_some_and(|fork| fork.copies || fork.is_apart))
             {

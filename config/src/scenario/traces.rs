@@ -126,7 +126,10 @@ impl Traces {
         if let Some(timing) = timing.filter(|_| own == "draw_from") {
             return Err(timing.error("is only for a `trace`").help("set `count` and `arrivals`"));
         }
-        let recording = self.recording(name, trace, &key.at(own), notes)?;
+        let mut recording = self.recording(name, trace, &key.at(own), notes)?;
+        if own == "draw_from" && recording.is_served() {
+            reshape::keep_only_commands(Arc::make_mut(&mut recording));
+        }
         let forks = key.has("fork");
         for name in WorkloadKeys::KEYS.iter().filter(|name| is_given_by(&recording, name, forks)) {
             let Some(given) = key.get(name) else { continue };

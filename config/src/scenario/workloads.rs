@@ -32,6 +32,8 @@ crate::keys! {
         arrivals: Option<ArrivalKeys> => "at once",
         /// This trace is replayed, in place of `count`, `arrivals` and `lifetime`.
         trace: Option<OrTable<String, TraceKeys>> => "",
+        /// A live program asks for its sandboxes by this name. `sim serve` sets it.
+        template: Option<String> => "",
         /// Each sandbox is a random one of this trace.
         draw_from: Option<OrTable<String, TraceKeys>> => "",
         /// A sandbox reserves this much CPU.
@@ -182,7 +184,10 @@ impl WorkloadKeys {
         let mut workload = Workload {
             name: name.into(),
             backend: self.backend(key, known.backends)?,
-            count: self.count.map(|it| it.0),
+            count: self
+                .count
+                .map(|it| it.0)
+                .or((self.template.is_some() && replayed.is_none()).then_some(0)),
             start: Time::ZERO + self.start.0,
             arrivals: replayed.map_or(arrivals, Arrivals::Trace),
             drawn_from,
@@ -280,6 +285,7 @@ impl WorkloadKeys {
             key.at("pool").choose("pool", name, &names).map_err(|error| error.or_help(help.into()))
         });
         Ok(WorkloadOptions {
+            is_served: self.template.is_some(),
             group: self.group.map(|it| it.0),
             retry: self.retry.get().map(|retry| Retry {
                 timeout: retry.timeout.map(|it| it.0),

@@ -8,6 +8,8 @@ use sandtable_model::units::{Bytes, Cores, Span, Time};
 
 use super::collector::Collector;
 use super::operations::{Kind, Operation};
+use super::requests::{Request, Timed};
+use super::served::{self, SERVED_HEADER, ServedRow};
 use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, Options, STEP_COLUMNS, Source, Trace, reading};
 use crate::error::Error;
 
@@ -36,7 +38,9 @@ pub fn import(
 /// Whether a file begins as those do that [`import`] writes.
 pub fn is_imported(path: &Path) -> bool {
     let is_ours = |start: &[u8]| {
-        [LIST_HEADER, OPERATIONS_HEADER].iter().any(|it| start.starts_with(it.as_bytes()))
+        [LIST_HEADER, OPERATIONS_HEADER, SERVED_HEADER]
+            .iter()
+            .any(|it| start.starts_with(it.as_bytes()))
     };
     path.is_file()
         && Source::file(path).text().is_ok_and(|mut text| text.fill_buf().is_ok_and(is_ours))
@@ -51,6 +55,9 @@ impl TraceWriter<'_> {
         sandbox: &Recorded,
         operations: &[Operation],
     ) -> Result<(), Error> {
+        if sandbox.served.is_some() {
+            return self.requests(collector, (workload, name), sandbox, operations);
+        }
         let has_commands = !collector.commands.is_empty();
         if !std::mem::replace(&mut self.has_header, true) {
             self.write(&format!(
@@ -65,6 +72,7 @@ impl TraceWriter<'_> {
                 Kind::Create { lifetime, repeats } => {
                     ("create", None, None, None, (lifetime, repeats))
                 }
+                Kind::Served { .. } => continue,
                 Kind::Stop { think } => ("stop", think, None, None, (None, false)),
                 Kind::Exec { step, has_think, is_costed } => (
                     "exec",
@@ -102,6 +110,34 @@ impl TraceWriter<'_> {
                 row.step_columns(step.map(|step| (step.concurrent, step.includes_overhead)));
             }
             self.write(row.end())?;
+        }
+        Ok(())
+    }
+
+    /// Writes the rows of one sandbox of a served trace.
+    fn requests(
+        &mut self,
+        collector: &Collector,
+        (workload, name): (u32, &str),
+        sandbox: &Recorded,
+        operations: &[Operation],
+    ) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.has_header, true) {
+            self.write(&format!("{SERVED_HEADER}\n"))?;
+        }
+        for Timed { request, start, end, is_ok } in operations.iter().filter_map(Operation::request)
+        {
+            let [start, end] = [start, end].map(|time| Time::ZERO + (time - collector.beginning()));
+            let outcome = match request {
+                _ if is_ok => served::OK,
+                Request::Create { is_given_up: false, .. } | Request::Stop => "failed",
+                _ => served::ABANDONED,
+            };
+            let op = request.op(sandbox, |at| &collector.commands[at as usize]);
+            let workload = collector.workload_name(workload);
+            self.write(
+                ServedRow { sandbox: name, workload, start, end, outcome, op }.cells().end(),
+            )?;
         }
         Ok(())
     }

@@ -2,15 +2,16 @@
 //! them are worked out.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
 
 use indexmap::IndexSet;
-use sandtable_model::recording::{Recorded, Step};
+use sandtable_model::recording::{ControlKind, Recorded, Step};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 
 use super::collector::{Collector, too_many};
 use super::import::TraceWriter;
 use super::names::Names;
+use super::requests::{self, Request, Timed};
 use super::room;
 use super::source::Source;
 use super::stats::Observed;
@@ -47,6 +48,11 @@ pub(super) enum Kind {
     },
     Stop {
         think: Option<Span>,
+    },
+    /// A request of a live program, and whether it was answered as that wished.
+    Served {
+        request: Request,
+        is_ok: bool,
     },
 }
 
@@ -117,6 +123,7 @@ impl Operations {
         mut writer: Option<&mut TraceWriter<'_>>,
     ) -> Result<(), Error> {
         self.names.close();
+        self.check_snapshots()?;
         if let Some(writer) = &mut writer {
             writer.has_step_columns =
                 needs_step_columns(self.all.iter().filter_map(Operation::step));
@@ -157,9 +164,32 @@ impl Operations {
         Ok(())
     }
 
+    /// Fails if a sandbox starts from a snapshot that no sandbox of its workload takes.
+    fn check_snapshots(&self) -> Result<(), Error> {
+        let key = |operation: &Operation, number| (self.names.get(operation.sandbox).0, number);
+        let taken = self.all.iter().filter_map(|it| match it.request()?.request {
+            Request::Control(ControlKind::Snapshot { number, .. }) => Some(key(it, number)),
+            _ => None,
+        });
+        let taken: HashSet<_> = taken.collect();
+        let orphan = self.all.iter().find_map(|it| match it.request()?.request {
+            Request::Create { create, .. } => {
+                create.snapshot.filter(|number| !taken.contains(&key(it, *number))).zip(Some(it))
+            }
+            _ => None,
+        });
+        orphan.map_or(Ok(()), |(number, create)| {
+            let problem = format!("no sandbox of this workload takes the snapshot {number}");
+            Err(Error::input(problem).at(self.place(create)))
+        })
+    }
+
     /// How many commands gave neither their CPU work nor their wait.
     pub fn uncosted(&self) -> usize {
-        let is_uncosted = |it: &&Operation| matches!(it.kind, Kind::Exec { step, is_costed: false, .. } if !step.is_untold && step.cpu == Span::ZERO);
+        let is_uncosted = |it: &&Operation| {
+            matches!(it.kind, Kind::Exec { step, is_costed: false, .. } if !step.is_untold && step.cpu == Span::ZERO)
+                || matches!(it.kind, Kind::Served { request: Request::Exec(step), .. } if step.includes_overhead)
+        };
         self.all.iter().filter(is_uncosted).count()
     }
 
@@ -173,7 +203,10 @@ impl Operations {
         sound.clear();
         let mut stop = None;
         // The create and the stop go first, since each command is judged against them.
-        let (create_or_stop, execs) = (|o: &&Operation| !o.is_exec(), |o: &&Operation| o.is_exec());
+        let (create_or_stop, execs) = (
+            |o: &&Operation| o.is_create() || o.is_stop(),
+            |o: &&Operation| !o.is_create() && !o.is_stop(),
+        );
         for operation in group.iter().filter(create_or_stop).chain(group.iter().filter(execs)) {
             match operation.contradiction(sound.first().filter(|o| o.is_create()), stop) {
                 Some((what, other)) => {
@@ -189,7 +222,7 @@ impl Operations {
                     let message = format!("sandbox `{name}` {what} on line {}{file}", other.line);
                     collector.skip_or_fail(Fault::Row(Error::input(message).at(here)))?;
                 }
-                None if matches!(operation.kind, Kind::Stop { .. }) => stop = Some(operation),
+                None if operation.is_stop() => stop = Some(operation),
                 None => sound.push(*operation),
             }
         }
@@ -222,7 +255,11 @@ impl Operations {
         steps: &mut Vec<Step>,
     ) -> Recorded {
         steps.clear();
-        let mut sandbox = Recorded::default();
+        let requests: Vec<_> = operations.iter().filter_map(Operation::request).collect();
+        let mut sandbox = match requests.is_empty() {
+            true => Recorded::default(),
+            false => requests::asked_for(&requests, steps),
+        };
         // `running` holds the ends of the commands under way. `latest` is the last start or end so
         // far.
         let (mut running, mut latest) = (BinaryHeap::new(), arrival);
@@ -257,6 +294,7 @@ impl Operations {
                     running.push(Reverse(end));
                 }
                 Kind::Stop { think } => sandbox.linger = think.unwrap_or(gap),
+                Kind::Served { .. } => {}
             }
         }
         sandbox
@@ -270,11 +308,28 @@ impl Operations {
 
 impl Operation {
     fn is_create(&self) -> bool {
-        matches!(self.kind, Kind::Create { .. })
+        matches!(
+            self.kind,
+            Kind::Create { .. } | Kind::Served { request: Request::Create { .. }, .. }
+        )
+    }
+
+    fn is_stop(&self) -> bool {
+        matches!(self.kind, Kind::Stop { .. } | Kind::Served { request: Request::Stop, .. })
+    }
+
+    /// Whether it deletes a snapshot, which may outlive the sandbox that took it.
+    fn is_delete(&self) -> bool {
+        matches!(self.kind, Kind::Served { request: Request::Delete(_), .. })
+    }
+
+    pub fn request(&self) -> Option<Timed> {
+        let Kind::Served { request, is_ok } = self.kind else { return None };
+        Some(Timed { request, start: self.start, end: self.end, is_ok })
     }
 
     fn is_exec(&self) -> bool {
-        matches!(self.kind, Kind::Exec { .. })
+        matches!(self.kind, Kind::Exec { .. } | Kind::Served { request: Request::Exec(_), .. })
     }
 
     fn step(&self) -> Option<&Step> {
@@ -301,18 +356,18 @@ impl Operation {
     ) -> Option<(&'static str, &'a Self)> {
         let too_early = |create: &Self| self.ran && self.start < create.start;
         let too_late = |stop: &Self| self.ran && stop.ran && self.start > stop.start;
-        match (self.kind, create, stop) {
-            (Kind::Create { .. }, Some(create), _) => Some(("was already created", create)),
-            (Kind::Stop { .. }, _, Some(stop)) => Some(("was already stopped", stop)),
-            (Kind::Stop { .. }, Some(create), _) if too_early(create) => {
+        match (create, stop) {
+            _ if self.is_delete() => None,
+            (Some(create), _) if self.is_create() => Some(("was already created", create)),
+            (_, Some(stop)) if self.is_stop() => Some(("was already stopped", stop)),
+            _ if self.is_create() => None,
+            (Some(create), _) if too_early(create) && self.is_stop() => {
                 Some(("is stopped before its create", create))
             }
-            (Kind::Exec { .. }, Some(create), _) if too_early(create) => {
+            (Some(create), _) if too_early(create) => {
                 Some(("has a command before its create", create))
             }
-            (Kind::Exec { .. }, _, Some(stop)) if too_late(stop) => {
-                Some(("has a command after its stop", stop))
-            }
+            (_, Some(stop)) if too_late(stop) => Some(("has a command after its stop", stop)),
             _ => None,
         }
     }
@@ -321,7 +376,7 @@ impl Operation {
 /// Adds what one sandbox was seen to do to the trace's figures.
 fn observe(operations: &[Operation], observed: &mut Observed) {
     let mut life: Option<(Time, Time)> = None;
-    for operation in operations.iter().filter(|operation| operation.ran) {
+    for operation in operations.iter().filter(|operation| operation.ran && !operation.is_delete()) {
         let Some((start, end)) = operation.times() else { continue };
         life = Some(life.map_or((start, end), |(first, last)| (first.min(start), last.max(end))));
         if operation.is_exec() {

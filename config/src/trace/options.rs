@@ -39,6 +39,8 @@ pub enum Format {
     Operations,
     /// One row per command.
     Commands,
+    /// One row per request of a live program.
+    Served,
     /// The Azure Functions invocation trace of 2021.
     AzureFunctions,
     /// The pod list of Alibaba's OpenB cluster.

@@ -1,6 +1,6 @@
 //! Scales a recording's load up or down, and fills in the CPU work or idle time that it lacks.
 
-use sandtable_model::recording::{Recorded, Recording, Step};
+use sandtable_model::recording::{ControlKind, Recorded, Recording, Served, Step};
 use sandtable_model::units::Span;
 
 use super::budget;
@@ -41,12 +41,44 @@ pub fn multiply(recording: &Recording, copies: u64) -> Recording {
         (0..copies).map(move |copy| Recorded {
             name: 0..0,
             arrival: original.arrival + Span((gap * u128::from(copy) / u128::from(copies)) as u64),
+            served: original.served.clone().map(|it| with_own_snapshots(it, copy, copies)),
             ..original.clone()
         })
     });
     let mut all = Vec::with_capacity(originals.len() * copies as usize);
     all.extend(sandboxes);
     Recording { sandboxes: all, steps: recording.steps.clone(), ..recording.emptied() }
+}
+
+/// Gives one of a sandbox's `copies` snapshots of its own, to take and to start from.
+fn with_own_snapshots(mut served: Box<Served>, copy: u64, copies: u64) -> Box<Served> {
+    let taken = served.controls.iter_mut().filter_map(|control| match &mut control.kind {
+        ControlKind::Snapshot { number, .. } => Some(number),
+        _ => None,
+    });
+    for number in taken.chain(&mut served.create.snapshot) {
+        *number = (u64::from(*number) * copies + copy) as u32;
+    }
+    served
+}
+
+/// Leaves of a served trace only the commands, with the time between them as their thinks. Its
+/// sandboxes can then be drawn or fitted one by one.
+pub fn keep_only_commands(recording: &mut Recording) {
+    for sandbox in &mut recording.sandboxes {
+        let Some(served) = sandbox.served.take() else { continue };
+        let steps = &mut recording.steps[sandbox.steps.start as usize..sandbox.steps.end as usize];
+        for control in served.controls.iter().rev() {
+            let next = steps.get_mut(control.after as usize);
+            // A command that a control overlapped is waited for, which takes the think's place.
+            let waits = next.as_ref().map_or(0, |step| step.concurrent) < control.concurrent;
+            *next.map_or(&mut sandbox.linger, |step| &mut step.think) +=
+                if waits { Span::ZERO } else { control.think };
+        }
+        if served.concurrent_at_stop > 0 {
+            sandbox.linger = Span::ZERO;
+        }
+    }
 }
 
 /// Returns `time` divided by `speed`, or `None` if that is past the limit.

@@ -61,6 +61,7 @@ fn has_activity(scenario: &Scenario) -> bool {
             options.retry.is_some(),
             options.fork.is_some(),
             options.pause_idle.is_some(),
+            workload.has_live_client(),
         ];
         keys.contains(&true) || options.restore || options.cloud > 0.0
     };

@@ -78,7 +78,7 @@ impl SandboxRecorder {
             from,
             retrying: scenario.workloads.iter().map(|it| it.options.retry.is_some()).collect(),
             has_forks: any(|it| it.options.fork.is_some()),
-            has_pauses: any(|it| it.options.pause_idle.is_some())
+            has_pauses: any(|it| it.options.pause_idle.is_some() || it.has_live_client())
                 || scenario
                     .incidents
                     .iter()

@@ -22,5 +22,5 @@ mod snapshots;
 mod storage;
 mod timeouts;
 
-pub use lifecycle::Model;
+pub use lifecycle::{Model, NodeStatus, SandboxStatus};
 pub use sandboxes::{SandboxCounts, SandboxView};

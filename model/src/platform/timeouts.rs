@@ -3,6 +3,7 @@
 //! No timer is ever taken back. One that comes is compared with the deadline that is stored here,
 //! and is set again if the deadline has moved.
 
+use crate::api::SandboxSpec;
 use crate::ids::SandboxId;
 use crate::slots::Slots;
 use crate::units::{Span, Time};
@@ -18,22 +19,39 @@ struct Deadlines {
     /// When the `ttl` is over, and when the earliest timer for that comes.
     expiry: Option<Time>,
     timer: Option<Time>,
+    pauses: bool,
     idle_timeout: Span,
 }
 
 impl Timeouts {
     #[inline]
-    pub fn insert(&mut self, id: SandboxId, ttl: Option<Span>, idle_timeout: Option<Span>) {
+    pub fn insert(&mut self, id: SandboxId, spec: &SandboxSpec) {
+        let SandboxSpec { ttl, pauses_at_ttl: pauses, idle_timeout, .. } = *spec;
         // The slot's last sandbox may have had deadlines.
-        if ttl.or(idle_timeout).is_some() || self.0.get(id).is_some() {
+        if ttl.or(idle_timeout).is_some() || pauses || self.0.get(id).is_some() {
             let idle_timeout = idle_timeout.unwrap_or_default();
-            *self.0.fresh(id) = Deadlines { ttl, idle_timeout, ..Deadlines::default() };
+            *self.0.fresh(id) = Deadlines { ttl, pauses, idle_timeout, ..Deadlines::default() };
         }
     }
 
     /// Replaces the `ttl`. It does not count until [`Self::start`].
     pub fn set_ttl(&mut self, id: SandboxId, ttl: Span) {
         self.0.fresh(id).ttl = Some(ttl);
+    }
+
+    /// Takes a sandbox's `ttl` away.
+    pub fn clear_ttl(&mut self, id: SandboxId) {
+        self.0.get_mut(id).into_iter().for_each(|it| (it.ttl, it.expiry) = (None, None));
+    }
+
+    /// Returns when the `ttl` is over, if it is counting.
+    pub fn expiry(&self, id: SandboxId) -> Option<Time> {
+        self.0.get(id)?.expiry
+    }
+
+    /// Whether the end of the `ttl` pauses a sandbox, which must have one.
+    pub fn pauses(&self, id: SandboxId) -> bool {
+        self.0[id].pauses
     }
 
     /// Lets the `ttl` that was set last count from this time.
@@ -90,7 +108,8 @@ mod tests {
     fn a_timer_for_a_ttl_that_was_replaced_kills_nothing_and_is_set_again() {
         let (id, mut timeouts, mut effects) = (SandboxId::default(), Timeouts::default(), vec![]);
         let seconds = |count: u64| Span(count * Span::SECOND.0);
-        timeouts.insert(id, Some(seconds(10)), None);
+        let label = crate::ids::Label { workload: Default::default(), index: 0 };
+        timeouts.insert(id, &SandboxSpec { ttl: Some(seconds(10)), ..SandboxSpec::of(label) });
         timeouts.start(id, Time::ZERO, &mut Context::at(0, &mut effects));
         timeouts.set_ttl(id, seconds(20));
         timeouts.start(id, Time::ZERO + seconds(5), &mut Context::at(5, &mut effects));

@@ -191,6 +191,11 @@ impl Scenario {
         WorkloadId(self.workloads.len() as u32 + pool.0)
     }
 
+    /// Whether a live program is one of its clients.
+    pub fn is_served(&self) -> bool {
+        self.workloads.iter().any(|workload| workload.options.is_served)
+    }
+
     /// When the clock stops, if the work has not ended by then.
     pub fn end(&self) -> Time {
         self.duration.map_or(Time::NEVER, |duration| Time::ZERO + duration)
@@ -202,6 +207,11 @@ impl Workload {
     pub fn uses_resources(&self, scenario: &Scenario) -> bool {
         self.resources.uses_storage()
             || self.resources.uses_memory(&scenario.backends[self.backend.index()].memory)
+    }
+
+    /// Whether its client is a live program, or plays one back, and so may make any request.
+    pub fn has_live_client(&self) -> bool {
+        self.options.is_served || self.recording().is_some_and(Recording::is_served)
     }
 
     /// Whether a sandbox of it could have this index.

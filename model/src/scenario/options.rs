@@ -7,6 +7,9 @@ use crate::units::{Span, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct WorkloadOptions {
+    /// Whether a live program asks for its sandboxes, or did so in the trace that it replays. That
+    /// program may ask for more until the clock stops.
+    pub is_served: bool,
     pub profile: Option<Profile>,
     /// How many sandboxes in a row form a group and share an image, which is at least one.
     pub group: Option<u64>,

@@ -148,7 +148,9 @@ impl<'a> Checker<'a> {
         } else {
             original < *next
         };
-        self.require(is_in_turn, || format!("{sandbox:?} arrived out of turn"));
+        // A live program's sandbox that waits for its snapshot lets later ones pass.
+        let may_wait = self.scenario.workload(sandbox.workload).has_live_client();
+        self.require(is_in_turn || may_wait, || format!("{sandbox:?} arrived out of turn"));
         // No client asks for a pool's member, so one may be replaced as the run ends.
         let is_member = self.scenario.pool_of(sandbox.workload).is_some();
         self.require(self.now < self.scenario.end() || is_member, || {

@@ -6,15 +6,17 @@ mod azure_vms;
 mod list;
 mod operations;
 mod sacct;
+mod served;
 mod swf;
 
 use super::table::{Field, Layout, Measure};
 
 /// The most particular comes first, since a header may satisfy more than one.
-pub(super) const LAYOUTS: [&Layout; 8] = [
+pub(super) const LAYOUTS: [&Layout; 9] = [
     &azure_functions::LAYOUT,
     &azure_vms::LAYOUT,
     &alibaba_pods::LAYOUT,
+    &served::LAYOUT,
     &operations::LAYOUT,
     &sacct::LAYOUT,
     &list::LAYOUT,

@@ -10,19 +10,19 @@ use crate::trace::collector::Collector;
 use crate::trace::operations::{Entry, Kind};
 use crate::trace::table::{Column, Extent, Fault, Field, Layout, Measure, Row, Table, Times};
 
-const OP: Field = Field::new("op", &["op"], Measure::Text);
+pub(super) const OP: Field = Field::new("op", &["op"], Measure::Text);
 const THINK: Field = Field::new("think", &["think"], Measure::Time);
-const WORK: Field = Field::new("cpu_s", &["cpu", "cputime"], Measure::Work);
-const WAIT: Field = Field::new("wait", &["wait"], Measure::Time);
-const THREADS: Field = Field::new("threads", &["threads"], Measure::Count);
+pub(super) const WORK: Field = Field::new("cpu_s", &["cpu", "cputime"], Measure::Work);
+pub(super) const WAIT: Field = Field::new("wait", &["wait"], Measure::Time);
+pub(super) const THREADS: Field = Field::new("threads", &["threads"], Measure::Count);
 const LIFETIME: Field = Field::new("lifetime", &["lifetime"], Measure::Time);
 const REPEATS: Field = Field::new("repeats", &["repeats"], Measure::Text);
-const OUTCOME: Field = Field::new("outcome", &["outcome"], Measure::Text);
-const COMMAND: Field = Field::new("command", &["command"], Measure::Text);
+pub(super) const OUTCOME: Field = Field::new("outcome", &["outcome"], Measure::Text);
+pub(super) const COMMAND: Field = Field::new("command", &["command"], Measure::Text);
 const CONCURRENT: Field = Field::new("concurrent", &["concurrent"], Measure::Count);
 const INCLUDES_EXEC: Field = Field::new("includes_exec", &["includesexec"], Measure::Text);
 const OUTPUT: Field = Field::new("output_bytes", &["outputbytes"], Measure::Text);
-const NODE: Field = Field::new("node", &["node"], Measure::Text);
+pub(super) const NODE: Field = Field::new("node", &["node"], Measure::Text);
 
 pub(super) const LAYOUT: Layout = Layout {
     format: Format::Operations,

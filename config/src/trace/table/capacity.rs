@@ -37,7 +37,7 @@ impl Table<'_> {
         }
         let length = name_bytes.div_ceil(rows as usize);
         let [least, likely] = match header.layout.format {
-            Format::Operations | Format::Commands => {
+            Format::Operations | Format::Commands | Format::Served => {
                 let shared =
                     costs.sandbox_of_operations(length) * names.len() as u64 + command_bytes;
                 [costs.operation(), costs.operation() + shared / rows]

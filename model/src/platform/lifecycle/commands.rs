@@ -35,6 +35,38 @@ impl<S: Default> Model<S> {
         Ok(command)
     }
 
+    /// Abandons a command, whether it is running or is held.
+    pub(super) fn cancel_command(
+        &mut self,
+        command: CommandId,
+        cx: &mut Context<'_, impl World>,
+    ) -> Result<RequestId, ApiError> {
+        let id = command.sandbox;
+        if !self.is_open(command) {
+            return Err(ApiError::NotFound);
+        }
+        self.backlog.take(id, |held| match held {
+            Held::Command(own, _) | Held::PreparedCommand(own, _) => (own == command).then_some(()),
+            _ => None,
+        });
+        self.abandon_command(command, ApiError::Cancelled, cx);
+        if self.sandboxes.idle_since(id).is_some() {
+            self.sandboxes.set_idle_since(id, self.pauses.clock_stopped(id).unwrap_or(cx.now));
+            if self.state(id) == State::Running {
+                self.sandboxes.transition(id, State::Ready, cx);
+            }
+            if self.state(id).is_serving() {
+                self.watch_idleness(id, cx);
+            }
+        }
+        Ok(self.done())
+    }
+
+    fn is_open(&self, command: CommandId) -> bool {
+        self.state(command.sandbox) != State::Ended
+            && self.sandboxes.commands(command.sandbox).any(|open| open == command)
+    }
+
     /// Starts an open command, or holds it until its sandbox can run it.
     #[inline(always)]
     fn run_command(
@@ -219,6 +251,7 @@ impl<S: Default> Model<S> {
     ) -> bool {
         let command = CommandId { sandbox: id, number };
         match (self.state(id), result) {
+            _ if !self.is_open(command) => {}
             (State::Paused | State::Forking, _) => {
                 let completion = Completion::succeeded(OpId::Exec(command), Span::ZERO);
                 self.backlog.push(id, Held::Completion(Completion { result, ..completion }));

@@ -8,12 +8,14 @@ mod commands;
 mod faults;
 mod leasing;
 mod placing;
+mod status;
 mod stopping;
 mod stuck;
 mod suspending;
 
 use std::collections::VecDeque;
 
+pub use self::status::{NodeStatus, SandboxStatus};
 use super::autoscaler::Autoscaler;
 use super::backlog::Backlog;
 use super::incidents::Incidents;
@@ -235,6 +237,7 @@ impl<S: Default> Model<S> {
                 self.create(&spec, snapshot, cx).map(RequestId::Create)
             }
             Request::Exec(id, spec) => self.exec(id, spec, cx).map(RequestId::Exec),
+            Request::Cancel(command) => self.cancel_command(command, cx),
             Request::Kill(id, reason) => Ok(self.kill(id, reason, cx)),
             Request::Pause { sandbox, swap } => self.set_paused(sandbox, Some(swap), cx),
             Request::Resume(id) => self.set_paused(id, None, cx),

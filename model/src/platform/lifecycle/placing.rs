@@ -45,7 +45,7 @@ impl<S: Default> Model<S> {
         flags.set(Flags::FAILS_ON_ERROR, spec.fails_on_error);
         template.pool.inspect(|pool| self.pools.reopen(*pool));
         let id = self.sandboxes.insert(spec, flags, cx);
-        self.timeouts.insert(id, spec.ttl, spec.idle_timeout);
+        self.timeouts.insert(id, spec);
         if self.uses_resources {
             self.storage.insert(id, spec.needs);
             self.memory.insert(id, spec.label.workload, spec.needs);

@@ -4,7 +4,7 @@ use super::{Deferred, Model};
 use crate::action::{OpId, Task};
 use crate::api::{ApiError, Output, Reply, RequestId};
 use crate::facts::Fact;
-use crate::ids::SandboxId;
+use crate::ids::{CommandId, SandboxId};
 use crate::lifecycle::{Outcome, Reason, State};
 use crate::platform::backlog::Held;
 use crate::units::Span;
@@ -41,8 +41,10 @@ impl<S: Default> Model<S> {
     }
 
     pub(super) fn check_ttl(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
-        if self.timeouts.has_expired(id, self.pauses.clock_stopped(id).is_none(), cx) {
-            self.terminate(id, Reason::Ttl.outcome(), cx);
+        match self.timeouts.has_expired(id, self.pauses.clock_stopped(id).is_none(), cx) {
+            true if self.timeouts.pauses(id) => self.follow_request(id, Some(true), cx),
+            true => self.terminate(id, Reason::Ttl.outcome(), cx),
+            false => {}
         }
     }
 
@@ -205,12 +207,21 @@ impl<S: Default> Model<S> {
     fn abandon_commands(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         let error = ApiError::cut_short(self.sandboxes.life(id).outcome);
         for command in self.sandboxes.commands(id).collect::<Vec<_>>() {
-            if self.state(id) >= State::Ready {
-                self.cancel(id, OpId::Exec(command), cx);
-            }
-            self.close_command(command, false, cx);
-            self.outbox.reply(RequestId::Exec(command), Err(error));
+            self.abandon_command(command, error, cx);
         }
+    }
+
+    pub(super) fn abandon_command(
+        &mut self,
+        command: CommandId,
+        error: ApiError,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        if self.state(command.sandbox) >= State::Ready {
+            self.cancel(command.sandbox, OpId::Exec(command), cx);
+        }
+        self.close_command(command, false, cx);
+        self.outbox.reply(RequestId::Exec(command), Err(error));
     }
 
     #[inline(never)]

@@ -25,14 +25,28 @@ impl<S: Default> Model<S> {
         if self.state(id) == State::Stopping {
             return Err(ApiError::InvalidState(State::Stopping));
         }
+        let request = self.outbox.next_request();
+        self.backlog
+            .push(id, if swap.is_some() { Held::Pause(request) } else { Held::Resume(request) });
+        self.follow_request(id, swap, cx);
+        Ok(request)
+    }
+
+    /// Pauses or resumes a sandbox as its client wants, now or at the end of its `ttl`.
+    pub(super) fn follow_request(
+        &mut self,
+        id: SandboxId,
+        swap: Option<bool>,
+        cx: &mut Context<'_, impl World>,
+    ) {
         let superseded = self.backlog.take(id, |held| match (held, swap) {
             (Held::Pause(request), None) | (Held::Resume(request), Some(_)) => Some(request),
             _ => None,
         });
         superseded.into_iter().for_each(|it| self.outbox.reply(it, Err(ApiError::Superseded)));
-        let request = self.outbox.next_request();
-        self.backlog
-            .push(id, if swap.is_some() { Held::Pause(request) } else { Held::Resume(request) });
+        if swap.is_some() {
+            self.timeouts.clear_ttl(id);
+        }
         self.pauses.set_cause(id, Cause::Request, swap);
         self.pauses.set_cause(id, Cause::Idle, None);
         if swap.is_none() && self.state(id) == State::Paused {
@@ -40,7 +54,6 @@ impl<S: Default> Model<S> {
             self.sandboxes.set_idle_since(id, self.pauses.clock_stopped(id).unwrap_or(cx.now));
         }
         self.advance_pause(id, false, cx);
-        Ok(request)
     }
 
     pub(super) fn snapshot(

@@ -1,0 +1,45 @@
+//! The memory that clients may fill with files, metadata and the text of running commands.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hyper::StatusCode;
+
+use crate::refusal::Refusal;
+
+/// Clones share what is left.
+#[derive(Clone, Debug)]
+pub struct Budget(Arc<AtomicU64>);
+
+/// Bytes that go back to their budget when this is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    budget: Budget,
+    bytes: u64,
+}
+
+impl Budget {
+    pub fn new(bytes: u64) -> Self {
+        Self(Arc::new(bytes.into()))
+    }
+
+    pub fn charge(&self, bytes: usize) -> Result<Charge, Refusal> {
+        let bytes = bytes as u64;
+        match self
+            .0
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
+        {
+            Ok(_) => Ok(Charge { budget: self.clone(), bytes }),
+            Err(_) => Err(Refusal::new(
+                StatusCode::INSUFFICIENT_STORAGE,
+                "the server holds as much for its clients as `serve.storage` allows",
+            )),
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.budget.0.fetch_add(self.bytes, Ordering::Relaxed);
+    }
+}

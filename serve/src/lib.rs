@@ -1,0 +1,25 @@
+//! Serves E2B's API from a simulated cluster, and records what it serves as a trace.
+//!
+//! One thread owns the model. It is a client like any other, and holds no decision: [`cluster`] turns
+//! each call of the API into the model's requests, and the replies into E2B's. The handlers in
+//! [`http`] run on other threads, and reach it through a [`Handle`].
+//!
+//! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
+#![doc(hidden)]
+
+mod budget;
+mod clock;
+pub mod cluster;
+mod disk;
+mod engine;
+pub mod http;
+pub mod keys;
+mod platform;
+mod refusal;
+mod responder;
+mod shell;
+mod templates;
+mod trace;
+
+pub use engine::{Engine, Handle};
+pub use templates::Project;
