@@ -1,6 +1,5 @@
 //! `sim serve`.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -8,15 +7,15 @@ use clap::Args;
 use sandtable_model::units::{Span, Time};
 use sandtable_serve::Engine;
 use sandtable_serve::cluster::{Cluster, Options, Served};
-use sandtable_serve::http::listener::Listener;
 use sandtable_serve::http::{Service, router};
 use sandtable_serve::keys::Keys;
 
 use super::arguments::{Changes, stem};
+use super::listening::Listening;
 use super::produce::{RESULTS, write_results};
 use super::progress::Meter;
-use super::{glance, print, tell};
-use crate::error::{Error, ErrorKind};
+use super::{glance, print, proxy, tell};
+use crate::error::Error;
 use crate::folder::{self, Folder};
 use crate::results::Warning;
 use crate::run_size::SizeGuard;
@@ -25,15 +24,18 @@ use crate::simulate::refusal;
 use crate::words;
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Arguments {
     /// The scenario file. Its workloads are the templates, and those with a load of their own run
     /// in the background
-    scenario: PathBuf,
+    #[arg(required_unless_present = "proxy")]
+    scenario: Option<PathBuf>,
     #[command(flatten)]
     changes: Changes,
-    /// The address to listen on; port 0 picks one
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:3000")]
-    listen: SocketAddr,
+    #[command(flatten)]
+    listening: Listening,
+    #[command(flatten)]
+    proxy: proxy::Arguments,
     /// Virtual time goes this many times as fast as the wall clock
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = quantity::factor)]
     speed: f64,
@@ -46,18 +48,20 @@ pub struct Arguments {
 }
 
 pub fn serve(arguments: &Arguments) -> Result<(), Error> {
-    let Arguments { scenario: path, changes, listen, speed, out, record_commands } = arguments;
+    let Arguments { scenario: path, changes, listening, proxy, speed, out, record_commands } =
+        arguments;
+    let Some(path) = path else {
+        return proxy::proxy(proxy, listening, out.as_deref(), *record_commands);
+    };
     let scenario = changes.lay_over(path)?.serving()?.resolve()?;
     commands::require_costs(&scenario)?;
     tell("note", &scenario.notes);
     tell("note", &notes(&scenario, *speed));
     let name = format!("{}-served", stem(path));
     let out = out.clone().unwrap_or_else(|| folder::default_path(&name, &changes.names(None)));
-    let unusable =
-        |cause| Error::new(ErrorKind::Environment, format!("cannot listen on {listen}: {cause}"));
     let (meter, mut guard) = (Meter::new(), SizeGuard::new(&scenario.model)?);
-    let listener = Listener::bind(*listen).map_err(unusable)?;
-    let (url, key) = (listener.url().map_err(unusable)?, "e2b_".to_owned() + &"1".repeat(40));
+    let (listener, url) = listening.bind()?;
+    let key = "e2b_".to_owned() + &"1".repeat(40);
 
     let (folder, trace) =
         Folder::for_serving(&out, &RESULTS, &scenario.resolved(), &scenario.files)?;

@@ -2,6 +2,7 @@
 
 mod access;
 mod control_plane;
+mod files;
 pub mod listener;
 mod process;
 mod reply;
@@ -48,6 +49,7 @@ pub fn router(service: Service) -> Router {
     Router::new()
         .route("/health", get(health))
         .merge(control_plane::routes())
+        .merge(files::routes())
         .merge(process::routes())
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)

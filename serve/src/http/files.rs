@@ -1,0 +1,5 @@
+//! The routes of `envd` for files.
+
+pub fn routes() -> axum::Router<super::Shared> {
+    axum::Router::new()
+}
