@@ -16,7 +16,7 @@ pub mod http;
 pub mod keys;
 mod platform;
 mod refusal;
-mod responder;
+pub mod responder;
 mod shell;
 mod templates;
 mod trace;

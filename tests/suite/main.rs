@@ -39,6 +39,11 @@ mod replay;
 mod requests;
 mod resources;
 mod scenarios;
+#[cfg(unix)]
+mod served;
+mod served_replay;
+#[cfg(unix)]
+mod server;
 mod sharing;
 mod size;
 #[cfg(target_os = "linux")]

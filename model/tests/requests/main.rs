@@ -51,7 +51,7 @@ fn snapshot(bench: &mut Bench, id: SandboxId) -> SnapshotId {
 }
 
 /// Every request that names a sandbox.
-fn requests_for(id: SandboxId) -> [Request; 7] {
+fn requests_for(id: SandboxId) -> [Request; 9] {
     let portion = CommandDemand { step: 0, of: 1, scratch: Bytes(100) };
     [
         Request::Exec(id, ExecSpec { portion, ..ExecSpec::default() }),
@@ -61,6 +61,8 @@ fn requests_for(id: SandboxId) -> [Request; 7] {
         Request::Resume(id),
         Request::Snapshot(id),
         Request::SetTimeout(id, seconds(20)),
+        Request::Cancel(CommandId { sandbox: id, number: 0 }),
+        Request::Cancel(CommandId { sandbox: id, number: 1 }),
     ]
 }
 
@@ -152,6 +154,37 @@ fn a_new_timeout_replaces_the_old_one_whether_it_is_later_or_sooner() {
 }
 
 #[test]
+fn a_pause_ends_the_ttl_and_a_ttl_may_pause() {
+    let mut bench = Bench::new(&cluster());
+    let ids = [false, true].map(|pauses_at_ttl| {
+        let spec = SandboxSpec { ttl: Some(seconds(10)), pauses_at_ttl, ..spec(PLAIN) };
+        bench.submit(Request::Create(spec, None)).unwrap().sandbox().unwrap()
+    });
+    bench.finish_all();
+    bench.submit(Request::Pause { sandbox: ids[0], swap: false }).unwrap();
+    for (wait, states) in
+        [(9, [State::Paused, State::Ready]), (1, [State::Paused; 2]), (99, [State::Paused; 2])]
+    {
+        bench.wait(seconds(wait));
+        bench.finish_all();
+        assert_eq!(ids.map(|id| bench.model.state(id)), states);
+    }
+}
+
+#[test]
+fn a_cancelled_command_leaves_its_sandbox_ready_however_its_action_ends() {
+    let mut bench = Bench::new(&cluster());
+    let id = ready(&mut bench, PLAIN, None);
+    let command = exec(&mut bench, id);
+    bench.submit(Request::Cancel(command)).unwrap();
+    assert_eq!(bench.replies[&RequestId::Exec(command)], Err(ApiError::Cancelled));
+    assert_eq!(bench.model.state(id), State::Ready);
+    exec(&mut bench, id);
+    bench.finish(OpId::Exec(command), Err(Reason::Crashed));
+    assert_eq!(bench.model.state(id), State::Running);
+}
+
+#[test]
 fn a_child_forks_again_and_the_family_holds_its_shared_pages_once() {
     let mut bench = Bench::new(&cluster());
     let parent = ready(&mut bench, LOADED, None);
@@ -191,7 +224,7 @@ fn step() -> impl Strategy<Value = Step> {
     let result = prop_oneof![18 => Just(Ok(ExitStatus(0))), 1 => Just(Ok(ExitStatus(1))), 1 => Just(Err(Reason::Crashed))];
     prop_oneof![
         4 => (0..3u32, prop::option::weighted(0.3, 1..4u64)).prop_map(|(workload, snapshot)| Step::Create { workload, snapshot }),
-        12 => (0..6usize, 0..10usize).prop_map(|(sandbox, request)| Step::Ask { sandbox, request }),
+        12 => (0..6usize, 0..12usize).prop_map(|(sandbox, request)| Step::Ask { sandbox, request }),
         1 => (1..4u64).prop_map(Step::DeleteSnapshot),
         16 => (any::<usize>(), result).prop_map(|(action, result)| Step::Finish { action, result }),
         1 => (0..12usize).prop_map(Step::Die),
@@ -216,14 +249,16 @@ proptest! {
                 Step::Create { workload, snapshot } => {
                     let mut spec = spec(WorkloadId(workload));
                     (spec.label.index, spec.idle_timeout) = (ids.len() as u64, Some(seconds(15)));
+                    spec.pauses_at_ttl = ids.len() % 3 == 0;
                     let created = bench.submit(Request::Create(spec, snapshot.map(SnapshotId)));
                     ids.extend(created.ok().and_then(RequestId::sandbox));
                 }
                 Step::Ask { sandbox, request } => {
                     let Some(id) = recent(sandbox) else { continue };
                     let has_ended = bench.ended.contains_key(&id);
-                    let answer = bench.submit(requests_for(id)[request.saturating_sub(3)]);
-                    prop_assert_eq!(answer == Err(ApiError::NotFound), has_ended);
+                    let request = requests_for(id)[request.saturating_sub(3)];
+                    let is_over = matches!(request, Request::Cancel(it) if !bench.unanswered.contains(&RequestId::Exec(it)));
+                    prop_assert_eq!(bench.submit(request) == Err(ApiError::NotFound), has_ended || is_over);
                 }
                 Step::DeleteSnapshot(id) => _ = bench.submit(Request::DeleteSnapshot(SnapshotId(id))),
                 Step::Finish { action, result } => {
@@ -239,6 +274,7 @@ proptest! {
         }
         // With every fault healed, whatever is asked is served, or its sandbox expires.
         for id in &ids {
+            let _ = bench.submit(Request::SetTimeout(*id, seconds(9999)));
             let _ = bench.submit(Request::Resume(*id));
         }
         for _ in 0..200 {
@@ -262,7 +298,7 @@ fn a_halt_answers_every_open_request() {
     let id = create(&mut bench, LOADED, None);
     requests_for(id)
         .into_iter()
-        .filter(|it| !matches!(it, Request::Kill(..)))
+        .filter(|it| !matches!(it, Request::Kill(..) | Request::Cancel(_)))
         .for_each(|it| _ = bench.submit(it));
     bench.wait(Span::SECOND);
     assert!(bench.unanswered.len() >= 4);

@@ -158,7 +158,7 @@ impl Cluster {
     }
 
     /// Runs a call at an instant of its own, with every earlier reply taken in.
-    pub(crate) fn serve(&mut self, call: impl FnOnce(&mut Self)) {
+    pub fn serve(&mut self, call: impl FnOnce(&mut Self)) {
         while {
             self.platform.find_quiet();
             self.take_outputs()
@@ -180,7 +180,8 @@ impl Cluster {
         (next > due || self.clock.lag.is_zero()).then(|| self.clock.between(due, next))
     }
 
-    pub(crate) fn do_chores(&mut self) {
+    /// Cancels the creates whose clients have hung up, and writes out the trace.
+    pub fn do_chores(&mut self) {
         self.abandon_unwanted();
         self.trace.flush();
     }
