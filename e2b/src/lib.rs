@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod connect;
+pub mod filesystem;
 pub mod process;
 pub mod sandboxes;
 

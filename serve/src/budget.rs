@@ -38,6 +38,18 @@ impl Budget {
     }
 }
 
+impl Charge {
+    /// Changes how many bytes are charged. Only growth can be refused.
+    pub fn resize(&mut self, bytes: usize) -> Result<(), Refusal> {
+        match bytes.checked_sub(self.bytes as usize) {
+            Some(more) => self.budget.charge(more)?.bytes = 0,
+            None => _ = self.budget.0.fetch_add(self.bytes - bytes as u64, Ordering::Relaxed),
+        }
+        self.bytes = bytes as u64;
+        Ok(())
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.budget.0.fetch_add(self.bytes, Ordering::Relaxed);

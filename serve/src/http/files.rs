@@ -1,5 +1,0 @@
-//! The routes of `envd` for files.
-
-pub fn routes() -> axum::Router<super::Shared> {
-    axum::Router::new()
-}
