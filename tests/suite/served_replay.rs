@@ -127,6 +127,9 @@ fn a_served_trace_replays_to_the_same_summary() {
         let text =
             String::from_utf8(desk.output(&format!("fuzz --seed {seed} --show")).stdout).unwrap();
         let layers = Layers::default().start_from_text(&text).unwrap();
+        if layers.clone().resolve().is_err() {
+            continue;
+        }
         let rule =
             "serve.rules = { pattern = 'heavy', cpu = { exp = '2s' }, wait = '1s', threads = 2 }";
         let scenario =

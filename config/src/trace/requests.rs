@@ -39,9 +39,8 @@ const LONGER: Span = Span(1);
 pub(super) fn asked_for(requests: &[Timed], steps: &mut Vec<Step>) -> Recorded {
     steps.clear();
     let (mut served, mut linger) = (Served::default(), Span::ZERO);
-    // `open` holds the ends of the requests under way. One that a later request cut short was still
-    // open as that was made. `latest` is the last start or end so far.
-    let (mut open, mut latest) = (BinaryHeap::new(), requests[0].start);
+    // `open` holds the ends of the requests under way. `latest` is the last start or end so far.
+    let (mut open, mut latest) = (BinaryHeap::<Reverse<(Time, bool)>>::new(), requests[0].start);
     let deletes = requests.iter().filter_map(|it| match it.request {
         Request::Delete(number) => Some((number, it.start)),
         _ => None,
@@ -51,8 +50,11 @@ pub(super) fn asked_for(requests: &[Timed], steps: &mut Vec<Step>) -> Recorded {
         if matches!(request, Request::Delete(_)) {
             continue;
         }
+        // What ends at the very instant of a request was still open if that request ended it, as a
+        // kill does, or a resume that lets the end of a command through.
+        let may_release = matches!(request, Request::Control(_));
         while let Some(&Reverse((ended, was_cut_short))) = open.peek()
-            && (ended, was_cut_short) <= (start, false)
+            && (ended < start || ended == start && !was_cut_short && !may_release)
         {
             latest = latest.max(ended);
             open.pop();

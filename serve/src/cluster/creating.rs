@@ -29,6 +29,8 @@ pub(super) struct Creating {
     create: ServedCreate,
     origin: u64,
     start: Time,
+    /// When it was cancelled because its client had hung up.
+    given_up: Option<Time>,
     request: Request,
     responder: Responder<wire::Sandbox>,
 }
@@ -127,11 +129,14 @@ impl Cluster {
         self.templates.count(label.workload);
         let key = request.idempotency_key.clone();
         self.registry.by_key.extend(key.map(|key| ((request.project, key), id)));
-        self.creating.insert(id, Creating { spec, create, origin, start, request, responder });
+        self.creating.insert(
+            id,
+            Creating { spec, create, origin, start, given_up: None, request, responder },
+        );
     }
 
     pub(super) fn created(&mut self, id: SandboxId, at: Time, result: Result<Reply, ApiError>) {
-        let Some(Creating { spec, create, origin, start, request, responder }) =
+        let Some(Creating { spec, create, origin, start, given_up, request, responder }) =
             self.creating.remove(&id)
         else {
             return;
@@ -145,13 +150,9 @@ impl Cluster {
             node: node.map_or("", |node| &self.node_names[node.index()]),
             id: &result.map(|_| api_id.to_string()).unwrap_or_default(),
         };
-        let is_given_up = result == Err(ApiError::Ended(Reason::ClientTimeout.outcome()));
-        self.trace.write(
-            label,
-            [start, at],
-            if is_given_up { served::ABANDONED } else { outcome_of(&result) },
-            op,
-        );
+        let (end, outcome) =
+            given_up.map_or((at, outcome_of(&result)), |at| (at, served::ABANDONED));
+        self.trace.write(label, [start, end], outcome, op);
         if let Err(error) = result {
             self.registry.forget_key(&request);
             return responder.refuse(Refusal::of_create(error));
@@ -191,10 +192,11 @@ impl Cluster {
         let unwanted = self.creating.iter().filter(|(_, it)| !it.responder.is_awaited());
         for id in unwanted.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.serve(|cluster| {
-                if cluster.creating.contains_key(&id) && cluster.status(id).is_ok() {
-                    let _ = cluster
-                        .platform
-                        .submit(api::Request::Kill(id, Some(Reason::ClientTimeout)));
+                if cluster.status(id).is_ok()
+                    && let Some(creating) = cluster.creating.get_mut(&id)
+                {
+                    let kill = api::Request::Kill(id, Some(Reason::ClientTimeout));
+                    creating.given_up = cluster.platform.submit(kill).ok().map(|(_, at)| at);
                 }
             });
         }
