@@ -15,10 +15,12 @@ mod engine;
 pub mod http;
 pub mod keys;
 mod platform;
+mod rate;
 mod refusal;
 pub mod responder;
 mod shell;
 mod templates;
+mod token;
 mod trace;
 
 pub use engine::{Engine, Handle};

@@ -12,6 +12,7 @@ mod glance;
 mod image;
 mod init;
 mod journal;
+mod keys;
 mod listening;
 mod plan;
 mod policies;

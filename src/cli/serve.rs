@@ -1,5 +1,6 @@
 //! `sim serve`.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,12 @@ use sandtable_model::units::{Span, Time};
 use sandtable_serve::Engine;
 use sandtable_serve::cluster::{Cluster, Options, Served};
 use sandtable_serve::http::{Service, router};
-use sandtable_serve::keys::Keys;
 
 use super::arguments::{Changes, stem};
 use super::listening::Listening;
 use super::produce::{RESULTS, write_results};
 use super::progress::Meter;
-use super::{glance, print, proxy, tell};
+use super::{glance, keys, print, proxy, tell};
 use crate::error::Error;
 use crate::folder::{self, Folder};
 use crate::results::Warning;
@@ -35,6 +35,8 @@ pub struct Arguments {
     #[command(flatten)]
     listening: Listening,
     #[command(flatten)]
+    keys: keys::Arguments,
+    #[command(flatten)]
     proxy: proxy::Arguments,
     /// Virtual time goes this many times as fast as the wall clock
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = quantity::factor)]
@@ -48,7 +50,7 @@ pub struct Arguments {
 }
 
 pub fn serve(arguments: &Arguments) -> Result<(), Error> {
-    let Arguments { scenario: path, changes, listening, proxy, speed, out, record_commands } =
+    let Arguments { scenario: path, changes, listening, keys, proxy, speed, out, record_commands } =
         arguments;
     let Some(path) = path else {
         return proxy::proxy(proxy, listening, out.as_deref(), *record_commands);
@@ -61,7 +63,7 @@ pub fn serve(arguments: &Arguments) -> Result<(), Error> {
     let out = out.clone().unwrap_or_else(|| folder::default_path(&name, &changes.names(None)));
     let (meter, mut guard) = (Meter::new(), SizeGuard::new(&scenario.model)?);
     let (listener, url) = listening.bind()?;
-    let key = "e2b_".to_owned() + &"1".repeat(40);
+    let keys = keys.open(&scenario, &out)?;
 
     let (folder, trace) =
         Folder::for_serving(&out, &RESULTS, &scenario.resolved(), &scenario.files)?;
@@ -73,7 +75,8 @@ pub fn serve(arguments: &Arguments) -> Result<(), Error> {
         meter.check()?;
     }
     let (engine, handle) = Engine::new();
-    let serving = listener.serve(router(Service { cluster: handle, keys: Keys(key.clone()) }));
+    let (key, is_loopback) = (keys.issue()?, listening.is_loopback());
+    let serving = listener.serve(router(Service { cluster: handle, keys: keys.keys, is_loopback }));
     print(&format!("E2B_API_URL={url}\nE2B_SANDBOX_URL={url}\nE2B_API_KEY={key}\nready\n"))?;
     let (began, mut fits) = (Instant::now(), Ok(()));
     engine.run(&mut cluster, |cluster| {
@@ -121,5 +124,7 @@ fn write(
     }
     folder.write(folder::SCENARIO, &scenario.as_served(served.end, &served.first_arrivals).text)?;
     write_results(&mut folder, name, scenario, &results)?;
-    print(&glance::run(name, scenario, &results, Some(took), out))
+    // Standard output holds only the lines that a script reads.
+    let _ = write!(std::io::stderr(), "{}", glance::run(name, scenario, &results, Some(took), out));
+    Ok(())
 }

@@ -26,7 +26,11 @@ mod layering;
 mod lessons;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod lifecycle_ops;
+#[cfg(unix)]
+mod listening;
 mod manual;
+#[cfg(unix)]
+mod operating;
 mod plans;
 mod policies;
 mod program;

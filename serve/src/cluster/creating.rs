@@ -9,7 +9,7 @@ use sandtable_model::lifecycle::{Outcome, Reason};
 use sandtable_model::recording::ServedCreate;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 
-use super::registry::{self, ApiId, Request, Sandbox};
+use super::registry::{ApiId, Request, Sandbox};
 use super::snapshots::Snapshot;
 use super::{Cluster, outcome_of};
 use crate::budget::Charge;
@@ -159,7 +159,7 @@ impl Cluster {
         }
         let sandbox = Sandbox {
             id: api_id,
-            token: registry::random(),
+            token: api_id.token(request.project),
             label,
             origin,
             request,

@@ -14,6 +14,7 @@ use super::commands::Process;
 use crate::budget::Charge;
 use crate::disk::Disk;
 use crate::templates::Project;
+use crate::token;
 
 /// What a request to a sandbox's `envd` carries.
 #[derive(Clone, Copy, Debug)]
@@ -138,6 +139,11 @@ impl Credentials {
     pub fn new(sandbox_id: &str, access_token: &str) -> Self {
         Self { id: ApiId::parse(sandbox_id), token: u128::from_str_radix(access_token, 16).ok() }
     }
+
+    /// Returns the project that was given these, whether or not their sandbox still exists.
+    pub fn project(&self) -> Option<Project> {
+        token::project_of(self.id?.0, self.token?)
+    }
 }
 
 impl ApiId {
@@ -145,6 +151,10 @@ impl ApiId {
 
     pub fn random() -> Self {
         Self(random() >> (u128::BITS as usize - 4 * Self::DIGITS))
+    }
+
+    pub fn token(self, project: Project) -> u128 {
+        token::issue(project, self.0)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -159,6 +169,6 @@ impl std::fmt::Display for ApiId {
 }
 
 /// Returns bits that nobody can guess. They reach no decision and no figure.
-pub(super) fn random() -> u128 {
+fn random() -> u128 {
     u128::from_le_bytes(generate(&SystemRandom::new()).expect("the system has entropy").expose())
 }

@@ -1,8 +1,10 @@
 //! The routes of the service. E2B's control plane and each sandbox's `envd` share one address.
 
 mod access;
+mod admin;
 mod control_plane;
 mod files;
+mod gate;
 pub mod listener;
 mod process;
 mod reply;
@@ -11,25 +13,28 @@ mod rpc;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
-use axum::response::Response;
+use axum::extract::State;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::routing::get;
 
 use self::access::Envd;
+pub use self::gate::Gate;
 use crate::engine::Handle;
 use crate::keys::Keys;
 use crate::refusal::Refusal;
 
 /// Every reply carries this header, so that nobody takes it for a real sandbox's.
 pub const SIMULATED: &str = "x-sandtable-simulated";
-/// The most bytes in the body of a request, but for an upload.
+/// The most bytes in the body of a request, but for an upload. It is axum's default, which
+/// takes no layer.
 const LARGEST_BODY: usize = 2 << 20;
 
 /// What the handlers share.
 pub struct Service {
     pub cluster: Handle,
-    pub keys: Keys,
+    pub keys: Arc<Keys>,
+    /// Whether only this machine can reach the server.
+    pub is_loopback: bool,
 }
 
 type Shared = Arc<Service>;
@@ -45,22 +50,21 @@ const UNSUPPORTED: [(&str, &str); 7] = [
     ("envs", "environment"),
 ];
 
-pub fn router(service: Service) -> Router {
+/// Returns the whole service, for a listener to serve.
+pub fn router(service: Service) -> Gate {
+    let service = Arc::new(service);
+    Gate::new(routes().with_state(service.clone()), service)
+}
+
+pub fn routes() -> Router<Shared> {
     Router::new()
         .route("/health", get(health))
+        .merge(admin::routes())
         .merge(control_plane::routes())
         .merge(files::routes())
         .merge(process::routes())
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .layer(axum::middleware::map_response(mark))
-        .with_state(Arc::new(service))
-}
-
-async fn mark(mut response: Response) -> Response {
-    response.headers_mut().insert(SIMULATED, HeaderValue::from_static("true"));
-    response
 }
 
 /// Says whether the sandbox in the headers runs, or else whether the model's thread answers.
