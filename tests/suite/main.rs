@@ -46,6 +46,7 @@ mod scenarios;
 #[cfg(unix)]
 mod served;
 mod served_replay;
+mod served_traces;
 #[cfg(unix)]
 mod server;
 mod sharing;
