@@ -4,10 +4,13 @@
 //! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
 #![doc(hidden)]
 
+pub mod client;
 pub mod connect;
 pub mod filesystem;
 pub mod process;
 pub mod sandboxes;
+
+pub use client::Client;
 
 /// The header that carries a key to the control plane.
 pub const API_KEY: &str = "x-api-key";
@@ -17,4 +20,6 @@ pub const SANDBOX_PORT: &str = "e2b-sandbox-port";
 pub const ACCESS_TOKEN: &str = "x-access-token";
 /// The header that says where the next page of a list begins.
 pub const NEXT_TOKEN: &str = "x-next-token";
+/// The header by which a reply says that no real sandbox is behind it.
+pub const SIMULATED: &str = "x-sandtable-simulated";
 pub const ENVD_PORT: u16 = 49983;

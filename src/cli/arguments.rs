@@ -28,6 +28,8 @@ pub enum Command {
     Replay(Replay),
     /// Answer E2B's API from a simulated cluster, so that a real harness runs against it
     Serve(super::serve::Arguments),
+    /// Create, list, use and stop the sandboxes of `sim serve`, or of any E2B-compatible service
+    Sandboxes(super::sandboxes::Arguments),
     /// Find the least or the most of a key that meets the goals
     Plan(super::plan::Arguments),
     /// Run every combination of some values, over several seeds

@@ -20,7 +20,9 @@ mod produce;
 mod progress;
 mod proxy;
 mod run;
+mod sandboxes;
 mod serve;
+mod service;
 mod sweep;
 mod trace;
 mod twin;
@@ -43,6 +45,10 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Replay(arguments) => run::replay(&arguments),
         Command::Serve(arguments) => serve::serve(&arguments),
+        Command::Sandboxes(arguments) => match sandboxes::carry_out(&arguments) {
+            Ok(status) => return ExitCode::from(status),
+            Err(error) => Err(error),
+        },
         Command::Plan(arguments) => plan::plan(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
         Command::Check(arguments) => check::check(&arguments),

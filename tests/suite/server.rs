@@ -101,6 +101,14 @@ impl Server {
         Reply::read(self.start_command(sandbox, line, &[])).events()
     }
 
+    /// Returns a command of `sim` with the printed lines in its environment.
+    pub fn client(&self, desk: &Desk, line: &str) -> Command {
+        let mut command = desk.command(line);
+        command.env("E2B_API_URL", &self.url).env("E2B_SANDBOX_URL", &self.url);
+        command.env("E2B_API_KEY", &self.key);
+        command
+    }
+
     pub fn process_id(&self) -> u32 {
         self.process.id()
     }
