@@ -15,6 +15,7 @@ mod engine;
 pub mod http;
 pub mod keys;
 mod platform;
+pub mod proxy;
 mod rate;
 mod refusal;
 pub mod responder;

@@ -80,6 +80,21 @@ impl Folder {
         scenario: &Resolved,
         inputs: &[PathBuf],
     ) -> Result<(Self, File), Error> {
+        Self::lock_for_serving(path)?
+            .begin(&[names, &[TRACE]].concat(), scenario, inputs)?
+            .start_trace()
+    }
+
+    /// Prepares like [`Self::for_serving`] for a trace that has no scenario and no results.
+    pub fn for_recording(path: &Path) -> Result<(Self, File), Error> {
+        let mut folder = Self::lock_for_serving(path)?;
+        folder.old = ownership::earlier_files(path);
+        folder.refuse_to_replace([TRACE].into_iter(), &folder.old)?;
+        folder.refuse_to_lose_edits([TRACE].into_iter())?;
+        folder.start_trace()
+    }
+
+    fn lock_for_serving(path: &Path) -> Result<Self, Error> {
         if File::open(path)
             .is_ok_and(|it| matches!(it.try_lock(), Err(fs::TryLockError::WouldBlock)))
         {
@@ -88,11 +103,13 @@ impl Folder {
         }
         let folder = Self::lock(path)?;
         ownership::back_up_a_served_run(path)?;
-        refuse_to_lose_a_real_run(path, false)?;
-        let mut folder = folder.begin(&[names, &[TRACE]].concat(), scenario, inputs)?;
-        folder.growing = TRACE;
-        let trace = folder.create(TRACE)?;
-        folder.commit().map(|()| (folder, trace))
+        refuse_to_lose_a_real_run(path, false).map(|()| folder)
+    }
+
+    fn start_trace(mut self) -> Result<(Self, File), Error> {
+        self.growing = TRACE;
+        let trace = self.create(TRACE)?;
+        self.commit().map(|()| (self, trace))
     }
 
     fn begin(self, names: &[&str], scenario: &Resolved, inputs: &[PathBuf]) -> Result<Self, Error> {

@@ -37,11 +37,15 @@ mod program;
 mod properties;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod provision;
+#[cfg(unix)]
+mod proxy;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod real;
 mod replay;
 mod requests;
 mod resources;
+#[cfg(unix)]
+mod sandboxes;
 mod scenarios;
 #[cfg(unix)]
 mod served;
