@@ -2,6 +2,7 @@
 //! and those of its route `/files`.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::sandboxes::Metadata;
@@ -10,7 +11,7 @@ use crate::sandboxes::Metadata;
 pub const METADATA_PREFIX: &str = "x-metadata-";
 
 /// The query of an upload or a download.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct FileQuery {
     pub path: Option<String>,
     pub username: Option<String>,
@@ -18,7 +19,7 @@ pub struct FileQuery {
 }
 
 /// What the reply to an upload says of each file.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WriteInfo {
     pub name: String,
     /// This is always `file`.

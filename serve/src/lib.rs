@@ -20,6 +20,7 @@ mod rate;
 mod refusal;
 pub mod responder;
 mod shell;
+mod telemetry;
 mod templates;
 mod token;
 mod trace;

@@ -17,8 +17,10 @@ use sandtable_model::{Model, NodeStatus, SandboxCounts, SandboxStatus};
 use sandtable_sim::Simulation;
 use sandtable_workload::Workloads;
 
+use crate::telemetry::Telemetry;
+
 pub struct Platform {
-    simulation: Simulation<Clients, Recorder>,
+    simulation: Simulation<Clients, (Recorder, Telemetry)>,
     /// When the scenario's `duration` is over.
     end: Time,
     /// Whether nothing has happened at the present instant.
@@ -46,7 +48,8 @@ impl Platform {
             is_served: model.all_workloads().map(|it| it.options.is_served).collect(),
             outputs: VecDeque::new(),
         };
-        let simulation = Simulation::new(model, clients, Recorder::new(model, scenario.warmup))?;
+        let observers = (Recorder::new(model, scenario.warmup), Telemetry::new(model.node_count()));
+        let simulation = Simulation::new(model, clients, observers)?;
         Ok(Self { simulation, end: model.end(), is_quiet: false, limit: None })
     }
 
@@ -103,6 +106,10 @@ impl Platform {
         self.simulation.model().node_statuses()
     }
 
+    pub fn telemetry(&self) -> &Telemetry {
+        &self.simulation.observer().1
+    }
+
     pub fn sandbox_counts(&self) -> SandboxCounts {
         self.simulation.sandbox_counts()
     }
@@ -110,7 +117,7 @@ impl Platform {
     /// Ends the run at this instant, as a `duration` would, and returns its results.
     pub fn finish(mut self, scenario: &Scenario) -> Result<Results, Limit> {
         self.limit.take().map_or_else(|| self.simulation.end(), Err)?;
-        let recorder = self.simulation.into_observer();
+        let (recorder, _) = self.simulation.into_observer();
         Ok(recorder.finish(&scenario.model, &scenario.goals, &scenario.prices, "sim"))
     }
 }

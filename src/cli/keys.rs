@@ -23,7 +23,7 @@ pub struct Arguments {
     /// The file that keeps the hashes of keys [default: keys.json in the result folder]
     #[arg(long, value_name = "FILE", conflicts_with = "proxy")]
     keys: Option<PathBuf>,
-    /// The project that the printed key belongs to [default: the scenario's first]
+    /// The project that the printed key belongs to [default: the first by name]
     #[arg(long, value_name = "NAME", conflicts_with = "proxy")]
     project: Option<String>,
     /// The most requests a second that one key may make

@@ -75,8 +75,10 @@ pub fn serve(arguments: &Arguments) -> Result<(), Error> {
         meter.check()?;
     }
     let (engine, handle) = Engine::new();
-    let (key, is_loopback) = (keys.issue()?, listening.is_loopback());
-    let serving = listener.serve(router(Service { cluster: handle, keys: keys.keys, is_loopback }));
+    let key = keys.issue()?;
+    let service = Service::new(&stem(path), handle, keys.keys, listening.is_loopback());
+    let serving = listener.serve(router(service));
+    tell("note", &[format!("watch the cluster at {url}/")]);
     print(&format!("E2B_API_URL={url}\nE2B_SANDBOX_URL={url}\nE2B_API_KEY={key}\nready\n"))?;
     let (began, mut fits) = (Instant::now(), Ok(()));
     engine.run(&mut cluster, |cluster| {

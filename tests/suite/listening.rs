@@ -28,7 +28,7 @@ fn curl(desk: &Desk, server: &Server, words: &str) -> String {
     String::from_utf8(curl.output().unwrap().stdout).unwrap()
 }
 
-fn connect(url: &str, sent: &str) -> TcpStream {
+pub fn connect(url: &str, sent: &str) -> TcpStream {
     let mut stream = TcpStream::connect(url.strip_prefix("http://").unwrap()).unwrap();
     stream.write_all(sent.as_bytes()).unwrap();
     stream
@@ -105,6 +105,14 @@ fn refusals_are_marked_and_a_foreign_host_needs_a_key() {
 }
 
 #[test]
+fn headers_over_the_limit_are_refused() {
+    let (_desk, server) = serve(ONE_CORE, "");
+    let status =
+        |kib: usize| server.request("GET /health", &[("x", &"x".repeat(kib << 10))], b"").status;
+    assert_eq!([63, 200].map(status), [200, 431]);
+}
+
+#[test]
 fn strangers_keys_and_sandboxes_each_have_a_rate_of_their_own() {
     let (_desk, server) = serve(ONE_CORE, "--rate-limit 3");
     let sandbox = server.create("base");
@@ -128,8 +136,8 @@ fn strangers_keys_and_sandboxes_each_have_a_rate_of_their_own() {
 #[test]
 fn connections_without_a_key_give_way_when_the_files_run_out() {
     let desk = Desk::with(&[("s.toml", ONE_CORE)]);
-    let line =
-        "ulimit -n 100 && exec \"$0\" serve s.toml --listen 127.0.0.1:0 --max-connections 50";
+    // The server raises the soft limit to the hard one.
+    let line = "ulimit -Sn 70 && ulimit -Hn 100 && exec \"$0\" serve s.toml --listen 127.0.0.1:0 --max-connections 50";
     let mut shell = Command::new("sh");
     shell.args(["-c", line, SIM]).current_dir(desk.path(""));
     let server = Server::of(shell);

@@ -30,6 +30,10 @@ mod lifecycle_ops;
 mod listening;
 mod manual;
 #[cfg(unix)]
+mod monitoring;
+#[cfg(unix)]
+mod openapi;
+#[cfg(unix)]
 mod operating;
 mod plans;
 mod policies;

@@ -9,7 +9,7 @@ use crate::program::{Desk, in_project};
 use crate::server::{Reply, Server, id};
 
 pub const ADMIN: &str = "an-admin-key-of-the-tests";
-const PROJECTS: &str = "nodes.n.cores = 9\nprojects = { red = {}, blue = {} }\nworkloads.base = {}";
+const PROJECTS: &str = "nodes.n.cores = 9\nprojects = { red = {}, teal = {} }\nworkloads.base = {}";
 
 pub fn command(desk: &Desk, words: &str) -> Command {
     let mut command = desk.command(format!("serve s.toml --listen 127.0.0.1:0 {words}").trim());
@@ -85,37 +85,37 @@ fn the_first_keys_last_and_a_later_start_has_keys_for_that_run_alone() {
 fn a_key_from_the_environment_is_used_and_never_stored() {
     let desk = Desk::with(&[("s.toml", PROJECTS)]);
     let with = |key: &str| {
-        let mut command = command(&desk, "--out o --project blue");
+        let mut command = command(&desk, "--out o --project teal");
         command.env("SANDTABLE_API_KEY", key);
         command
     };
-    for (key, words) in [("", "from 16"), ("e2b_1", "from 16"), (ADMIN, "of the project `blue`")] {
+    for (key, words) in [("", "from 16"), ("e2b_1", "from 16"), (ADMIN, "of the project `teal`")] {
         assert!(refusal(&mut with(key)).contains(words), "{key}");
     }
-    assert!(refusal(&mut command(&desk, "--project bleu")).contains("`blue`"));
+    assert!(refusal(&mut command(&desk, "--project tael")).contains("`teal`"));
     let server = Server::of(with("e2b_0123456789abcdef"));
     assert!(server.key == "e2b_0123456789abcdef" && is_valid(&server, &server.key));
-    let listed = call(&server, ADMIN, "GET /admin/teams/blue/api-keys");
+    let listed = call(&server, ADMIN, "GET /admin/teams/teal/api-keys");
     assert!(listed.json()[0]["stored"] == false && !listed.text().contains("cdef\""));
-    assert!(server.stop().contains("belongs to the project `blue`"));
+    assert!(server.stop().contains("belongs to the project `teal`"));
     assert!(!desk.path("o/keys.json").exists());
 }
 
 #[test]
 fn only_the_admin_makes_lists_and_revokes_keys() {
     let (_desk, server) = serve(PROJECTS, "");
-    let ([key, key_id], keys) = (make(&server, "blue"), "/admin/teams/blue/api-keys");
+    let ([key, key_id], keys) = (make(&server, "teal"), "/admin/teams/teal/api-keys");
     let revoke = format!("DELETE {keys}/{key_id}");
     for line in [&format!("POST {keys}"), &format!("GET {keys}"), &revoke] {
         assert_eq!([&key, "wrong"].map(|key| call(&server, key, line).status), [403, 401]);
     }
     for header in [("x-admin-token", ADMIN), ("authorization", &format!("Bearer {ADMIN}"))] {
-        let listed = server.request("GET /api-keys", &[header, ("x-team-id", "blue")], b"");
+        let listed = server.request("GET /api-keys", &[header, ("x-team-id", "teal")], b"");
         assert_eq!(listed.json()[0]["mask"]["maskedValueSuffix"], key[40..]);
         assert!(listed.json()[1].is_null() && !listed.text().contains(&key));
     }
     assert!(call(&server, ADMIN, "POST /admin/teams/x/api-keys").text().contains("`red`"));
-    assert_eq!(call(&server, ADMIN, &revoke.replace("blue", "red")).status, 404);
+    assert_eq!(call(&server, ADMIN, &revoke.replace("teal", "red")).status, 404);
     assert!(is_valid(&server, &key) && !is_valid(&server, ADMIN));
     assert_eq!([(); 2].map(|()| call(&server, ADMIN, &revoke).status), [204, 404]);
     assert!(!is_valid(&server, &key));
@@ -124,7 +124,7 @@ fn only_the_admin_makes_lists_and_revokes_keys() {
 #[test]
 fn a_project_sees_nothing_of_another() {
     let (_desk, server) = serve(PROJECTS, "--speed 100");
-    let (sandbox, [other, _]) = (server.create("base"), make(&server, "blue"));
+    let (sandbox, [other, _]) = (server.create("base"), make(&server, "teal"));
     let path = format!("/sandboxes/{}", id(&sandbox));
     assert_eq!(server.api(&format!("POST {path}/snapshots"), json!({ "name": "s" })).status, 201);
     for line in [
@@ -151,13 +151,13 @@ fn two_servers_share_a_keys_file_and_lose_nothing() {
     let start = |out| Server::of(command(&desk, &format!("--keys k.json --out {out}")));
     let servers = ["a", "b"].map(start);
     let made = std::thread::scope(|scope| {
-        let ten = |server| scope.spawn(move || [(); 10].map(|()| make(server, "blue")));
+        let ten = |server| scope.spawn(move || [(); 10].map(|()| make(server, "teal")));
         servers.each_ref().map(ten).map(|thread| thread.join().unwrap())
     });
     let third = start("c");
     assert!(made.iter().flatten().all(|[key, _]| is_valid(&third, key)));
     let [key, key_id] = &made[0][0];
-    call(&third, ADMIN, &format!("DELETE /admin/teams/blue/api-keys/{key_id}"));
+    call(&third, ADMIN, &format!("DELETE /admin/teams/teal/api-keys/{key_id}"));
     while is_valid(&servers[0], key) {
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
@@ -180,7 +180,7 @@ fn a_keys_file_of_format_1_opens_and_a_damaged_or_newer_one_is_left_alone() {
     );
     server.stop();
     for (text, words) in [
-        (sample[..40].into(), "k.json:4"),
+        (sample[..40].into(), "k.json:5"),
         (sample.replace("=\"", "\""), "not 32 bytes"),
         (json!({ "format": 2, "keys": Value::Null }).to_string(), "a newer Sandtable"),
     ] {

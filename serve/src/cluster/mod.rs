@@ -8,6 +8,7 @@ mod commands;
 mod creating;
 mod describing;
 mod forking;
+pub(crate) mod overview;
 mod registry;
 mod snapshots;
 mod suspending;
@@ -32,6 +33,7 @@ use sandtable_workload::request_for;
 pub use self::commands::{Exit, Started};
 use self::creating::Creating;
 pub use self::describing::Page;
+use self::overview::History;
 pub use self::registry::Credentials;
 use self::registry::Registry;
 use self::snapshots::Snapshots;
@@ -49,6 +51,7 @@ pub struct Cluster {
     platform: Platform,
     clock: Clock,
     trace: Trace,
+    history: History,
     records_commands: bool,
     serving: Serving,
     budget: Budget,
@@ -98,6 +101,7 @@ impl Cluster {
             platform: Platform::new(scenario)?,
             clock: Clock::start(Time::ZERO, options.speed),
             trace: Trace::new(&scenario.model, options.trace),
+            history: History::new(&scenario.model),
             records_commands: options.records_commands,
             serving: scenario.serving.clone(),
             budget: Budget::new(scenario.serving.storage.0),
@@ -183,6 +187,7 @@ impl Cluster {
     /// Cancels the creates whose clients have hung up, and writes out the trace.
     pub fn do_chores(&mut self) {
         self.abandon_unwanted();
+        self.take_sample();
         self.trace.flush();
     }
 

@@ -89,6 +89,7 @@ impl Respond for Gate {
             None => self.routes.call(request).await,
         };
         response.headers_mut().insert(MARK, HeaderValue::from_static("true"));
+        self.service.requests.count(response.status(), began.elapsed());
         response
     }
 }

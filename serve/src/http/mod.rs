@@ -6,9 +6,14 @@ mod control_plane;
 mod files;
 mod gate;
 pub mod listener;
+mod metrics;
+mod nodes;
+mod openapi;
+mod page;
 mod process;
 mod reply;
 mod rpc;
+mod watching;
 
 use std::sync::Arc;
 
@@ -31,10 +36,21 @@ const LARGEST_BODY: usize = 2 << 20;
 
 /// What the handlers share.
 pub struct Service {
-    pub cluster: Handle,
-    pub keys: Arc<Keys>,
+    /// What the live page calls the cluster.
+    name: String,
+    cluster: Handle,
+    keys: Arc<Keys>,
     /// Whether only this machine can reach the server.
-    pub is_loopback: bool,
+    is_loopback: bool,
+    requests: metrics::Requests,
+    turns: watching::Turns,
+}
+
+impl Service {
+    pub fn new(name: &str, cluster: Handle, keys: Arc<Keys>, is_loopback: bool) -> Self {
+        let (requests, turns) = Default::default();
+        Self { name: name.into(), cluster, keys, is_loopback, requests, turns }
+    }
 }
 
 type Shared = Arc<Service>;
@@ -59,7 +75,11 @@ pub fn router(service: Service) -> Gate {
 pub fn routes() -> Router<Shared> {
     Router::new()
         .route("/health", get(health))
+        .route("/metrics", get(metrics::metrics))
+        .route("/openapi.json", get(openapi::openapi))
+        .merge(page::routes())
         .merge(admin::routes())
+        .merge(nodes::routes())
         .merge(control_plane::routes())
         .merge(files::routes())
         .merge(process::routes())

@@ -168,9 +168,12 @@ fn make_room_for(connections: u32) -> u32 {
     let limit = getrlimit(Resource::Nofile);
     // A proxy opens a second connection for each that it accepts.
     let wanted = (2 * u64::from(connections) + SPARE_FILES).min(limit.maximum.unwrap_or(u64::MAX));
-    if limit.current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
-    }
+    // macOS refuses a number over a ceiling that it does not report as the maximum.
+    let _ = std::iter::successors(Some(wanted), |files| Some(files / 2))
+        .take_while(|files| limit.current.is_some_and(|current| current < *files))
+        .find(|files| {
+            setrlimit(Resource::Nofile, Rlimit { current: Some(*files), ..limit }).is_ok()
+        });
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     files.saturating_sub(SPARE_FILES).max(1).min(connections.into()) as u32
 }
