@@ -39,6 +39,12 @@ def test_files_are_listed_moved_and_removed(box: Sandbox) -> None:
         box.files.read("a/two")
 
 
+def test_several_files_in_one_upload_keep_their_names(box: Sandbox) -> None:
+    names = ["a; name=b", "back\\slash", "é 100%"]
+    box.files.write_files([{"path": name, "data": name} for name in names])
+    assert [box.files.read(name) for name in names] == names
+
+
 def test_a_user_owns_what_it_writes_in_its_own_home(box: Sandbox) -> None:
     box.files.write("notes", "", user="root")
     notes = box.files.get_info("notes", user="root")

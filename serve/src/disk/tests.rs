@@ -130,6 +130,16 @@ fn watchers_and_their_queues_are_bounded_and_a_loss_is_told() {
     assert!(has_left(&writer, PLENTY));
 }
 
+#[test]
+fn one_removal_makes_no_more_events_than_one_queue_holds() {
+    let (mut disk, writer) = (Disk::default(), writer(PLENTY, PLENTY));
+    (1..MOST_EVENTS / 2).for_each(|it| _ = disk.make_dir(&path(&format!("a/{it}")), &writer));
+    let ids = [(); 3].map(|()| disk.watchers.create(watch("~", true), &writer.budget).unwrap());
+    disk.remove(&path("a"), &writer).unwrap();
+    let heard = ids.map(|id| disk.watchers.poll(&id).ok().map(|events| events.len()));
+    assert_eq!(heard, [Some(MOST_EVENTS / 2), Some(MOST_EVENTS / 2), None]);
+}
+
 /// Every path of a disk but the root, with the size of each file.
 type Listing = BTreeMap<String, Option<usize>>;
 

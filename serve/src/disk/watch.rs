@@ -92,7 +92,9 @@ impl Watchers {
     }
 
     /// Tells of the removal of all that was in a directory, the deepest first, and then of itself.
+    /// To keep this short, all watchers together hear of no more events than one queue holds.
     pub(super) fn tell_removal(&mut self, removed: &Entry, budget: &Budget) {
+        let mut left = MOST_EVENTS;
         for watcher in self.0.iter_mut().filter(|it| it.is_listening()) {
             let Watch { directory, is_recursive, .. } = &watcher.watch;
             let top = match directory.within(&removed.path) {
@@ -102,8 +104,12 @@ impl Watchers {
             };
             let Some(top) = top else { continue };
             let below = top.clone().descendants(if *is_recursive { DEEPEST } else { 1 });
-            let all: Vec<_> = [top].into_iter().chain(below.take(MOST_EVENTS)).collect();
-            all.iter().rev().for_each(|entry| watcher.tell(EventType::Remove, entry, budget));
+            let all: Vec<_> = [top].into_iter().chain(below.take(left)).collect();
+            match all.len() <= left {
+                true => all.iter().rev().for_each(|it| watcher.tell(EventType::Remove, it, budget)),
+                false => watcher.give_up(),
+            }
+            left = left.saturating_sub(all.len());
         }
     }
 
@@ -132,6 +138,10 @@ impl Watcher {
         self.queue.as_ref().is_some_and(|queue| !queue.is_closed())
     }
 
+    fn give_up(&mut self) {
+        self.queue.take().map(|queue| queue.try_send(Err(overflow())));
+    }
+
     fn tell(&mut self, kind: EventType, entry: &Entry, budget: &Budget) {
         let (Some(queue), Some(name)) = (&self.queue, self.watch.name_of(&entry.path)) else {
             return;
@@ -140,9 +150,7 @@ impl Watcher {
         let charge = budget.charge(EVENT_BYTES + 2 * entry.path.bytes() + metadata);
         // The last place in the queue is kept for the refusal.
         let Some(_charge) = charge.ok().filter(|_| queue.capacity() > 1) else {
-            _ = queue.try_send(Err(overflow()));
-            self.queue = None;
-            return;
+            return self.give_up();
         };
         let is_there = !matches!(kind, EventType::Remove | EventType::Rename);
         let entry = (self.watch.includes_entry && is_there).then(|| entry.info());
@@ -152,6 +160,6 @@ impl Watcher {
 }
 
 fn overflow() -> Refusal {
-    let message = "the watcher has lost events: over 4,096 waited, or `serve.storage` was full";
+    let message = "the watcher has lost events: there were over 4,096, or `serve.storage` was full";
     Refusal::new(StatusCode::INSUFFICIENT_STORAGE, message)
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, BodyDataStream, Bytes};
 use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::routing::{get, post};
 use flate2::bufread::MultiGzDecoder;
@@ -26,8 +26,6 @@ use crate::http::access::{self, Envd};
 use crate::http::reply::Query;
 use crate::refusal::Refusal;
 
-/// An upload may be silent for this long.
-const PATIENCE: Duration = Duration::from_secs(60);
 /// The rest of a refused upload is discarded for at most this long.
 const LINGER: Duration = Duration::from_secs(10);
 /// A file's metadata has the limits of `envd`, which counts a prefix with each key.
@@ -98,7 +96,9 @@ async fn store(
             while let Some(chunk) = field.chunk().await.map_err(bad)? {
                 contents.push(&chunk)?;
             }
-            let path = query.path.as_deref().filter(|_| written.is_empty()).or(field.file_name());
+            // A name is a quoted string, and the parser leaves its backslashes doubled.
+            let name = field.file_name().map(|name| name.replace(r"\\", r"\"));
+            let path = query.path.as_deref().filter(|_| written.is_empty()).or(name.as_deref());
             written.push(write(path, contents.freeze()).await?);
         }
     }
@@ -116,10 +116,8 @@ async fn receive(
         "gzip" => true,
         _ => return Err(Refusal::invalid("an upload must be plain or in gzip")),
     };
-    let silent =
-        |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the upload was silent for a minute");
     let (mut received, mut inflated) = (Buffer::new(writer)?, Buffer::new(writer)?);
-    while let Some(chunk) = timeout(PATIENCE, body.next()).await.map_err(silent)? {
+    while let Some(chunk) = body.next().await {
         received.push(&chunk.map_err(bad)?)?;
     }
     if !is_gzip {
