@@ -2,6 +2,7 @@
 //! and the runtimes that sandboxes run in.
 //!
 //! Sandboxes run on x86-64 Linux only. Elsewhere the crate builds, and refuses each runtime by name.
+//! An E2B-compatible service can be used from anywhere.
 //!
 //! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
 #![doc(hidden)]
@@ -18,6 +19,7 @@ pub mod journal;
 pub mod launch;
 mod link;
 pub mod protocol;
+pub mod service;
 mod steal;
 
 #[cfg(runtimes)]

@@ -90,6 +90,16 @@ impl Link {
         Ok(Self { child: Some(child), requests: Some(requests), ending: None, was_dropped })
     }
 
+    /// Starts an agent that is a task of this process, and cleans up once its requests end.
+    pub fn in_process<F>(agent: impl FnOnce(UnboundedReceiver<Request>) -> F) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (requests, inbox) = unbounded_channel();
+        let ending = Some(tokio::spawn(agent(inbox)));
+        Self { child: None, requests: Some(requests), ending, was_dropped: Arc::default() }
+    }
+
     /// Whether `ssh` has said that the server dropped the connection before the login.
     pub fn was_dropped(&self) -> bool {
         self.was_dropped.load(Ordering::Relaxed)

@@ -199,6 +199,18 @@ pub struct HostInfo {
     /// The image that the node's guests boot, if they are Linux guests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// The service that the node stands for. That says nothing of its kernel or its CPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceInfo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceInfo {
+    pub url: String,
+    /// The template of each workload.
+    pub templates: Vec<String>,
+    /// Whether its replies say that it is a simulation.
+    pub is_simulated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -227,6 +239,12 @@ pub enum Reason {
     BadRead,
     /// The request broke a rule of this protocol, and changed nothing.
     BadRequest,
+    /// A service has rejected a create, for the model's reason of the same name.
+    Quota,
+    RateLimit,
+    NoCapacity,
+    QueueTimeout,
+    TooLarge,
 }
 
 /// Encodes a message as one line, with its newline.

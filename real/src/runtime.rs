@@ -21,6 +21,8 @@ pub enum Runtime {
     Process,
     /// Each sandbox is a Firecracker microVM, which runs the probe guest or a Linux guest.
     Firecracker,
+    /// Each sandbox is one of an E2B-compatible service, and takes nothing of this host.
+    E2b,
 }
 
 /// A runtime and its settings on one host. The paths are those of that host.
@@ -92,7 +94,7 @@ impl Setup {
     /// The most threads that a sandbox may be created with.
     pub fn max_threads(&self) -> u16 {
         match self.runtime {
-            Runtime::Process => 1024,
+            Runtime::Process | Runtime::E2b => 1024,
             Runtime::Firecracker if self.linux.is_some() => 32,
             // The probe guest starts no second vCPU.
             Runtime::Firecracker => 1,
@@ -104,6 +106,7 @@ impl Setup {
         match self.runtime {
             Runtime::Process => sandtable_model::resources::DEEPEST_IMAGE,
             Runtime::Firecracker if self.linux.is_some() => 0,
+            Runtime::E2b => 0,
             // Each is a device, with an interrupt line of its own.
             Runtime::Firecracker => 16,
         }
@@ -146,7 +149,7 @@ impl Setup {
     pub fn footprint(&self) -> Footprint {
         const KIB: u64 = 1 << 10;
         match self.runtime {
-            Runtime::Process => Footprint {
+            Runtime::Process | Runtime::E2b => Footprint {
                 idle: Bytes(128 * KIB),
                 per_gib: Bytes::ZERO,
                 smallest: Bytes::ZERO,

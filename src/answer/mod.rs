@@ -14,13 +14,14 @@ use crate::scenario::Scenario;
 use crate::words;
 
 /// Describes the cluster: `8 nodes and up to 60 of the cloud`.
-pub fn cluster(scenario: &Scenario) -> String {
+pub fn cluster(scenario: &Scenario, summary: &Summary) -> String {
     let groups = &scenario.model.nodes;
     let [own, rented] = [false, true].map(|is_rented| {
         let alike = groups.iter().filter(|group| group.is_rented == is_rented);
         alike.map(|group| u64::from(group.count)).sum()
     });
     match (words::several(own, "node"), rented) {
+        _ if is_a_service(&summary.world) => "the service’s own nodes".into(),
         _ if groups[0].cores.is_none() => "an unlimited cluster".into(),
         (own, 0) => own,
         (own, rented) => format!("{own} and up to {} of the cloud", words::count(rented)),
@@ -137,7 +138,8 @@ pub fn warmup(summary: &Summary) -> Option<String> {
 /// Returns the warnings about a real run's troubles, or about going beyond a calibration's range.
 pub fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
     let Some(real) = &summary.real else { return beyond_calibration(scenario, summary) };
-    let mut cautions = Vec::from_iter(real.cut_short.map(|reason| {
+    let mut cautions = Vec::from_iter(simulated_service(&summary.world).map(String::from));
+    cautions.extend(real.cut_short.map(|reason| {
         format!(
             "The run was cut short, and the sandboxes that were left count as failed ({}).",
             reason.name()
@@ -151,6 +153,18 @@ pub fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
     }
     cautions.extend(disturbance(real.stolen_share));
     cautions
+}
+
+/// Whether a world is an E2B-compatible service, whose nodes and queue no client sees.
+pub fn is_a_service(world: &str) -> bool {
+    world == sandtable_real::Runtime::E2b.to_string() || simulated_service(world).is_some()
+}
+
+/// Returns a warning if what was measured in this world was itself a simulation.
+pub fn simulated_service(world: &str) -> Option<&'static str> {
+    (world == sandtable_real::service::SIMULATED_WORLD).then_some(
+        "The service says that it is simulated, so nothing was executed and no real platform was measured.",
+    )
 }
 
 /// Returns a warning if a hypervisor took enough CPU time to spoil a measurement.
@@ -168,9 +182,9 @@ fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
     for workload in &model.workloads {
         let Some(range) = &scenario.calibrations[workload.backend.index()] else { continue };
         let mut groups = model.nodes.iter().filter(|group| group.runs(workload.backend));
-        let unlike = *unlike_groups
-            .entry(workload.backend)
-            .or_insert_with(|| groups.find(|group| group.cores != Some(range.cores)));
+        let unlike = *unlike_groups.entry(workload.backend).or_insert_with(|| {
+            groups.find(|group| range.cores.is_some() && group.cores != range.cores)
+        });
         let memory = Extremes::of(workload).memory;
         let (creates, alive) = (summary.nodes.peak_creates, summary.nodes.peak_sandboxes);
         let [count, size] = [|n| words::count(n), |n| words::bytes(n as f64)];
@@ -184,11 +198,11 @@ fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
                 .memory
                 .filter(|most| memory > *most)
                 .map(|most| ("of memory for a sandbox", size(memory.0), size(most.0))),
-            unlike.map(|group| {
+            unlike.zip(range.cores).map(|(group, cores)| {
                 (
                     "as a node’s cores",
                     group.cores.map_or("unlimited".into(), |n| count(n.into())),
-                    count(range.cores.into()),
+                    count(cores.into()),
                 )
             }),
         ];
@@ -204,5 +218,9 @@ fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
         "This run goes beyond the range that its calibration measured: {}.",
         beyond.join("; ")
     );
-    Vec::from_iter((!beyond.is_empty()).then_some(caution))
+    let mut used = model.workloads.iter().flat_map(|it| &scenario.calibrations[it.backend.index()]);
+    let simulated = used.any(|range| simulated_service(&range.world).is_some());
+    let simulated =
+        simulated.then(|| "The costs were calibrated on a service that is simulated.".into());
+    simulated.into_iter().chain((!beyond.is_empty()).then_some(caution)).collect()
 }

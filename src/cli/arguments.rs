@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::world::World;
+use super::world::{ServiceFlags, World};
 use crate::error::Error;
 use crate::scenario::{Layers, quantity};
 use crate::trace::{self, DateOrder, Format};
@@ -132,7 +132,7 @@ pub struct Changes {
 
 #[derive(Args)]
 pub struct Output {
-    /// Where the model runs: sim; firecracker or process on this machine; or a hosts file
+    /// Where the model runs: sim; firecracker or process on this machine; a hosts file; or e2b, a service
     #[arg(long, value_name = "WORLD", default_value = "sim", value_parser = World::parse)]
     pub on: World,
     /// Where results go [default: reports/NAME, with a suffix for each --with, --set and --on]
@@ -150,6 +150,8 @@ pub struct Output {
     /// Replace the results of an earlier real run
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub service: ServiceFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -6,13 +6,15 @@ use sandtable_model::units::Bytes;
 use serde_json::{Value, json};
 
 use super::progress::Meter;
-use super::world::RealWorld;
+use super::world::{RealWorld, ServiceFlags};
 use super::{print, tell};
 use crate::error::{Error, printable};
 use crate::scenario::quantity;
+use crate::twin::calibration::service::ServiceSubject;
 use crate::twin::calibration::{Calibration, LifecycleExperiment, Subject};
 use crate::twin::fragment::{self, HEADING};
 use crate::twin::inference::mean;
+use crate::twin::inventory::Inventory;
 use crate::{folder, words};
 
 /// The largest sandbox whose snapshots are measured without `--snapshots`.
@@ -20,7 +22,7 @@ const SMALL: Bytes = Bytes(256 << 20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to measure: firecracker, process or a hosts file
+    /// What to measure: firecracker, process, e2b or a hosts file
     #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
     on: RealWorld,
     /// The file to write
@@ -35,10 +37,11 @@ pub struct Arguments {
     /// The memory of each sandbox, as in 512MiB [default: the least]
     #[arg(long, value_name = "SIZE", value_parser = quantity::bytes)]
     memory: Option<Bytes>,
-    /// Measure snapshots even above 256MiB of memory, though each writes all of it to the disk
+    /// Measure snapshots even above 256MiB of memory, though each writes all of it to the disk; on
+    /// e2b, measure forks
     #[arg(long)]
     snapshots: bool,
-    /// Measure pauses that swap memory out, and the resumes after them
+    /// Measure pauses that swap memory out, and the resumes after them; on e2b, measure pauses
     #[arg(long)]
     swap: bool,
     /// Take fewer samples, in under 20 s
@@ -50,37 +53,33 @@ pub struct Arguments {
     /// Print the mean costs as JSON, and nothing else
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    service: ServiceFlags,
+}
+
+pub enum Subjects {
+    Hosts(Vec<Subject>),
+    Service(ServiceSubject),
 }
 
 pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
-    let Arguments { on, out, backend, cores, memory, snapshots, swap, quick, force, json } =
+    let Arguments { on, out, backend, cores, memory, snapshots, swap, quick, force, json, service } =
         arguments;
     if backend.is_empty() {
         return Err(Error::input("`--backend` needs a name"));
     }
-    let inventory = on.inventory()?;
-    let has_snapshots = |at: usize| inventory.targets[at].host.setup.has_snapshots();
-    if (*snapshots || *swap) && !(0..inventory.targets.len()).all(has_snapshots) {
-        let flag = if *swap { "--swap" } else { "--snapshots" };
-        return Err(Error::input(format!(
-            "`{flag}` needs snapshots, which only Firecracker's probe guest has"
-        )));
-    }
-    let (memory, swap) = (memory.unwrap_or_default(), *swap);
-    let is_cheap = |at| memory <= SMALL || !has_snapshots(at);
-    let subject = |at| Subject {
-        inventory: inventory.only(at),
-        cores: cores.map(u32::from),
-        memory,
-        lifecycle: (*snapshots || swap || is_cheap(at))
-            .then_some(LifecycleExperiment { memory, swap }),
-        quick: *quick,
+    let inventory = on.inventory(service)?;
+    let subjects = match inventory.service {
+        None => Subjects::Hosts(hosts_to_measure(arguments, &inventory)?),
+        Some(_) if cores.is_some() || memory.is_some() => {
+            return Err(Error::input("a service takes no `--cores` or `--memory`")
+                .help("choose a --template"));
+        }
+        Some(_) => {
+            let (pauses, forks, quick) = (*swap, *snapshots, *quick);
+            Subjects::Service(ServiceSubject { inventory, nodes: 1, pauses, forks, quick })
+        }
     };
-    let subjects: Vec<_> = (0..inventory.targets.len()).map(subject).collect();
-    if subjects.iter().any(|subject| subject.lifecycle.is_none()) {
-        let note = "with this much memory, only `--snapshots` measures restore, fork, pause, resume and reset";
-        tell("note", &[note.into()]);
-    }
     let hosts = measure_into(out, &subjects, &[backend], *force)?;
     if *json {
         let mut report = json!({ "format": 1, "backend": backend });
@@ -113,10 +112,37 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
     ))
 }
 
-/// Measures each host in turn, and writes the fragment for `backends` to `out`.
+fn hosts_to_measure(arguments: &Arguments, inventory: &Inventory) -> Result<Vec<Subject>, Error> {
+    let Arguments { cores, memory, snapshots, swap, quick, .. } = arguments;
+    let has_snapshots = |at: usize| inventory.targets[at].host.setup.has_snapshots();
+    if (*snapshots || *swap) && !(0..inventory.targets.len()).all(has_snapshots) {
+        let flag = if *swap { "--swap" } else { "--snapshots" };
+        return Err(Error::input(format!(
+            "`{flag}` needs snapshots, which only Firecracker's probe guest has"
+        )));
+    }
+    let (memory, swap) = (memory.unwrap_or_default(), *swap);
+    let is_cheap = |at| memory <= SMALL || !has_snapshots(at);
+    let subject = |at| Subject {
+        inventory: inventory.only(at),
+        cores: cores.map(u32::from),
+        memory,
+        lifecycle: (*snapshots || swap || is_cheap(at))
+            .then_some(LifecycleExperiment { memory, swap }),
+        quick: *quick,
+    };
+    let subjects: Vec<_> = (0..inventory.targets.len()).map(subject).collect();
+    if subjects.iter().any(|subject| subject.lifecycle.is_none()) {
+        let note = "with this much memory, only `--snapshots` measures restore, fork, pause, resume and reset";
+        tell("note", &[note.into()]);
+    }
+    Ok(subjects)
+}
+
+/// Measures the subjects, and writes the fragment for `backends` to `out`.
 pub fn measure_into(
     out: &Path,
-    subjects: &[Subject],
+    subjects: &Subjects,
     backends: &[&str],
     force: bool,
 ) -> Result<Vec<Calibration>, Error> {
@@ -129,6 +155,21 @@ pub fn measure_into(
         }
     }
     let meter = Meter::new();
+    let hosts = match subjects {
+        Subjects::Hosts(subjects) => measure_in_turn(subjects, &meter)?,
+        Subjects::Service(it) => vec![it.measure(|share| meter.show_share(share, "calibrating"))?],
+    };
+    for host in &hosts {
+        let of = host.name.iter().map(|name| format!(" of {name}")).collect::<String>();
+        let caution = crate::answer::disturbance(host.stolen_share);
+        let caution = caution.or(crate::answer::simulated_service(&host.world).map(String::from));
+        tell("warning", caution.map(|it| format!("calibration{of}: {it}")).as_slice());
+    }
+    folder::write_whole(out, &fragment::fragment(&hosts, backends))?;
+    Ok(hosts)
+}
+
+fn measure_in_turn(subjects: &[Subject], meter: &Meter) -> Result<Vec<Calibration>, Error> {
     // No host is measured until all have answered.
     let benches = subjects.iter().map(|subject| {
         let target = &subject.inventory.targets[0];
@@ -141,20 +182,13 @@ pub fn measure_into(
         let of_all = |share| (done as f64 + share) / benches.len() as f64;
         bench.measure(|share| meter.show_share(of_all(share), "calibrating"))
     });
-    let hosts = hosts.collect::<Result<Vec<_>, _>>()?;
-    for host in &hosts {
-        let of = host.name.iter().map(|name| format!(" of {name}")).collect::<String>();
-        let caution = crate::answer::disturbance(host.stolen_share);
-        tell("warning", caution.map(|it| format!("calibration{of}: {it}")).as_slice());
-    }
-    folder::write_whole(out, &fragment::fragment(&hosts, backends))?;
-    Ok(hosts)
+    hosts.collect()
 }
 
 /// Adds the hosts' world, their fewest cores, and the mean of each part of each cost.
 fn describe(hosts: &[Calibration], report: &mut Value) {
-    report["world"] = fragment::world(hosts.iter().map(|host| host.runtime)).into();
-    report["cores"] = hosts.iter().map(|host| host.cores).min().into();
+    report["world"] = fragment::world(hosts.iter().map(|host| &host.world)).into();
+    report["cores"] = hosts.iter().filter_map(|host| host.cores).min().into();
     for (cost, parts) in fragment::mixture(hosts) {
         report[cost] = parts.iter().map(|(part, it)| (format!("{part}_s"), mean(it))).collect();
     }

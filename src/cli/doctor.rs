@@ -5,29 +5,55 @@ use sandtable_real::doctor::{self, Finding, Host};
 use serde_json::{Map, Value, json};
 
 use super::progress::Meter;
-use super::world::RealWorld;
+use super::world::{RealWorld, ServiceFlags};
 use super::{print, tell};
 use crate::error::{Error, ErrorKind, printable};
+use crate::twin::calibration;
 use crate::twin::inventory::Inventory;
 use crate::words;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Check only firecracker, process or the hosts of a file, and fail if that cannot run
+    /// Check only firecracker, process, e2b or the hosts of a file, and fail if that cannot run
     #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
     on: Option<RealWorld>,
     /// Print the result as JSON, and nothing else
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    service: ServiceFlags,
 }
 
 /// Examines the hosts. It fails if what `--on` names cannot run or, without that, if no world can.
 pub fn examine(arguments: &Arguments) -> Result<(), Error> {
-    match &arguments.on {
-        None => this_machine(&[Runtime::Firecracker, Runtime::Process], arguments.json),
-        Some(RealWorld::ThisMachine(runtime)) => this_machine(&[*runtime], arguments.json),
-        Some(RealWorld::Hosts(path)) => hosts(&Inventory::read(path)?, arguments.json),
+    let Arguments { on, json, service: flags } = arguments;
+    let Some(world) = on else {
+        flags.require_none()?;
+        return this_machine(&[Runtime::Firecracker, Runtime::Process], *json);
+    };
+    let inventory = world.inventory(flags)?;
+    match world {
+        RealWorld::ThisMachine(runtime) => this_machine(&[*runtime], *json),
+        RealWorld::Hosts(_) => hosts(&inventory, *json),
+        RealWorld::Service => service(&inventory, *json),
     }
+}
+
+fn service(inventory: &Inventory, as_json: bool) -> Result<(), Error> {
+    let meter = Meter::new();
+    let findings = calibration::service::examine(inventory, || meter.check());
+    meter.check()?;
+    let (name, ready) = (&inventory.name, is_ready(&findings));
+    let report =
+        json!({ "format": 1, "worlds": { name: { "ready": ready, "findings": findings } } });
+    print(&if as_json {
+        format!("{report:#}\n")
+    } else {
+        section(&format!("--on {name}"), &findings)
+    })?;
+    ready
+        .then_some(())
+        .ok_or_else(|| Error::new(ErrorKind::Environment, "the service is not ready"))
 }
 
 fn this_machine(runtimes: &[Runtime], as_json: bool) -> Result<(), Error> {

@@ -16,7 +16,7 @@ pub fn run(
     out: &Path,
 ) -> String {
     let (summary, all) = (&results.summary, &results.summary.all);
-    let cluster = answer::cluster(scenario);
+    let cluster = answer::cluster(scenario, summary);
     let how = took.map_or(format!("measured on {}", summary.world), |took| {
         format!("simulated in {}", words::seconds(took.as_secs_f64()))
     });

@@ -76,6 +76,7 @@ impl RunRequest<'_> {
         tell("note", &hosting.waits());
         // Earlier results go only once nothing is left that could stop this run from starting.
         let started = hosting.start(|progress| meter.show(progress).is_ok())?;
+        tell("note", &started.notes());
         meter.check()?;
         let journal = folder.create(folder::JOURNAL)?;
         folder.commit()?;

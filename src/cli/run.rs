@@ -7,12 +7,14 @@ use sandtable_model::lifecycle::Reason;
 
 use super::arguments::{Changes, Output, Record, Replay, Run, folder_name, stem};
 use super::produce::RunRequest;
+use super::world::{RealWorld, World};
 use super::{glance, print, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Wanted};
 use crate::results::Summary;
 use crate::scenario::{Layers, Scenario};
 use crate::trace::Options;
+use crate::twin::hosting;
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
     let Run { scenario: path, changes, output } = arguments;
@@ -20,7 +22,9 @@ pub fn run(arguments: &Run) -> Result<(), Error> {
         let help = format!("`sim run {}` repeats a run", path.join(folder::SCENARIO).display());
         return Err(Error::input(format!("{} is a folder", path.display())).help(help));
     }
-    let scenario = changes.lay_over(path)?.resolve()?;
+    let layers = changes.lay_over(path)?;
+    let is_on_a_service = output.on == World::Real(RealWorld::Service);
+    let scenario = if is_on_a_service { layers.for_a_service() } else { layers }.resolve()?;
     let beside = Path::new(".").join(path.with_file_name(""));
     let repeats_a_run = path.ends_with(folder::SCENARIO) && beside.join(folder::SUMMARY).is_file();
     let name = if repeats_a_run { format!("{}-again", folder_name(&beside)) } else { stem(path) };
@@ -98,7 +102,9 @@ fn carry_out(
     output: &Output,
 ) -> Result<(), Error> {
     tell("note", &scenario.notes);
-    let (site, began) = (output.on.inventory()?, Instant::now());
+    let (site, began) = (output.on.inventory(&output.service)?, Instant::now());
+    let played = site.as_ref().map(|site| hosting::as_played(scenario, site)).transpose()?;
+    let scenario = played.as_deref().unwrap_or(scenario);
     let world = site.as_ref().map(|site| site.name.as_str());
     let out =
         output.out.clone().unwrap_or_else(|| folder::default_path(name, &changes.names(world)));

@@ -2,18 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
+use sandtable_model::scenario::Scenario as Model;
+use sandtable_real::service::Service;
+
 use super::arguments::{Changes, stem};
+use super::calibrate::Subjects;
 use super::produce::RunRequest;
 use super::progress::Meter;
-use super::world::RealWorld;
+use super::world::{RealWorld, ServiceFlags};
 use super::{calibrate, compare, run, tell};
 use crate::error::{Error, ErrorKind};
 use crate::extremes::Extremes;
 use crate::folder::{self, Folder, Wanted};
 use crate::scenario::{Scenario, commands, quantity};
+use crate::twin::calibration::service::ServiceSubject;
 use crate::twin::calibration::{Calibration, Subject};
 use crate::twin::comparison::Run;
-use crate::twin::hosting::Hosting;
+use crate::twin::hosting::{self, Hosting};
 use crate::twin::inventory::Inventory;
 use crate::twin::snapshots;
 use crate::words;
@@ -22,7 +27,7 @@ use crate::words;
 pub struct Arguments {
     /// The scenario file
     scenario: PathBuf,
-    /// Where it really runs: firecracker, process or a hosts file
+    /// Where it really runs: firecracker, process, e2b or a hosts file
     #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
     on: RealWorld,
     #[command(flatten)]
@@ -48,33 +53,44 @@ pub struct Arguments {
     /// Print the result as JSON, and nothing else
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    service: ServiceFlags,
 }
 
 pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     let Arguments { scenario: path, changes, repeats, force, .. } = arguments;
-    let (name, inventory) = (stem(path), arguments.on.inventory()?);
+    let (name, inventory) = (stem(path), arguments.on.inventory(&arguments.service)?);
     let out = arguments.out.clone().unwrap_or_else(|| {
         folder::default_path(&format!("{name}-twin"), &changes.names(Some(&inventory.name)))
     });
     let real_run = |number: u32| format!("real-{number}");
     let layers = changes.lay_files(crate::presets::layers_from_file(path)?)?;
+    let layers = if inventory.service.is_some() { layers.for_a_service() } else { layers };
 
     // Every check that can refuse the scenario comes before anything is measured.
     let uncalibrated = changes.set_keys(layers.clone())?.resolve()?;
     tell("note", &uncalibrated.notes);
     commands::require_costs(&uncalibrated)?;
-    let hosting = Hosting::new(&uncalibrated.model, &inventory)?;
+    let played = hosting::as_played(&uncalibrated, &inventory)?;
+    let hosting = Hosting::new(&played.model, &inventory)?;
     (1..=*repeats).try_for_each(|number| {
         folder::refuse_to_lose_a_real_run(&out.join(real_run(number)), *force)
     })?;
     drop(Folder::for_report(&out, folder::COMPARISON)?);
     tell("note", &hosting.waits());
     let meter = Meter::new();
-    drop(hosting.start(|_| meter.check().is_ok())?);
+    let started = hosting.start(|_| meter.check().is_ok())?;
+    let template = started.service().and_then(|service| service.templates.first().cloned());
+    drop(started);
 
     let calibration = arguments.calibration.clone().unwrap_or_else(|| out.join("calibration.toml"));
     if arguments.calibration.is_none() {
-        measure(&uncalibrated, &inventory, &hosting, arguments, &calibration)?;
+        let (model, quick) = (&uncalibrated.model, arguments.quick);
+        let subjects = match inventory.service.clone() {
+            Some(service) => service_to_measure(model, Service { template, ..service }, quick),
+            None => hosts_to_measure(model, &inventory, &hosting, quick),
+        };
+        measure(&uncalibrated, &subjects, &calibration, *force)?;
     }
     let hint = "the calibration must name the scenario's backend: see `sim calibrate --backend`";
     let scenario = changes
@@ -84,9 +100,11 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     // A verdict must not outlive the runs that it was about.
     folder::Folder::clear(&out)?;
     let make = |part: String, inventory: Option<&Inventory>| -> Result<Run, Error> {
+        let played = inventory.map(|it| hosting::as_played(&scenario, it)).transpose()?;
+        let scenario = played.as_deref().unwrap_or(&scenario);
         let request = RunRequest {
             name: &name,
-            scenario: &scenario,
+            scenario,
             out: &out.join(&part),
             verify: false,
             force: *force,
@@ -119,31 +137,41 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
     ))
 }
 
-/// Calibrates each host that has nodes, with its largest node and the largest sandboxes.
-fn measure(
-    scenario: &Scenario,
+/// Returns each host that has nodes, with its largest node and the largest sandboxes.
+fn hosts_to_measure(
+    model: &Model,
     inventory: &Inventory,
     hosting: &Hosting<'_>,
-    arguments: &Arguments,
-    out: &Path,
-) -> Result<(), Error> {
-    let model = &scenario.model;
+    quick: bool,
+) -> Subjects {
     let memory = model.workloads.iter().map(|workload| Extremes::of(workload).memory).max();
     let subject = |at| {
         let cores = hosting.groups_on(at).map(|group| group.cores).max()?;
         let memory = memory.unwrap_or_default();
         let lifecycle = snapshots::lifecycle(model, &inventory.targets[at].host.setup);
-        let quick = arguments.quick;
         Some(Subject { inventory: inventory.only(at), cores, memory, lifecycle, quick })
     };
-    let subjects: Vec<_> = (0..inventory.targets.len()).filter_map(subject).collect();
+    Subjects::Hosts((0..inventory.targets.len()).filter_map(subject).collect())
+}
+
+fn service_to_measure(model: &Model, service: Service, quick: bool) -> Subjects {
+    Subjects::Service(ServiceSubject {
+        inventory: Inventory::of_service(service),
+        nodes: model.node_count() as u64,
+        pauses: model.workloads.iter().any(|it| it.options.pause_idle.is_some()),
+        forks: model.workloads.iter().any(|it| it.options.fork.is_some()),
+        quick,
+    })
+}
+
+fn measure(scenario: &Scenario, subjects: &Subjects, out: &Path, force: bool) -> Result<(), Error> {
+    let model = &scenario.model;
     // A scenario that names no backend takes the calibration's, which is called `microvm`.
     let named = model
         .backends
         .iter()
         .map(|backend| if scenario.has_backends() { backend.name.as_str() } else { "microvm" });
-    let hosts =
-        calibrate::measure_into(out, &subjects, &named.collect::<Vec<_>>(), arguments.force)?;
+    let hosts = calibrate::measure_into(out, subjects, &named.collect::<Vec<_>>(), force)?;
     tell("note", &hosts.iter().map(Calibration::headline).collect::<Vec<_>>());
     Ok(())
 }

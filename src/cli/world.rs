@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use sandtable_real::Runtime;
+use sandtable_real::service::Service;
 
+use super::service::Location;
 use crate::error::Error;
 use crate::twin::inventory::Inventory;
 
@@ -17,6 +19,26 @@ pub enum World {
 pub enum RealWorld {
     ThisMachine(Runtime),
     Hosts(PathBuf),
+    Service,
+}
+
+/// The flags that go with `--on e2b`.
+#[derive(clap::Args)]
+pub struct ServiceFlags {
+    #[command(flatten)]
+    location: Location,
+    /// The template of every sandbox [default: the one with its workload's name, or else base]
+    #[arg(long, value_name = "NAME")]
+    template: Option<String>,
+}
+
+impl ServiceFlags {
+    pub fn require_none(&self) -> Result<(), Error> {
+        let Self { location: Location { url, sandbox_url }, template } = self;
+        let flags = [("--url", url), ("--sandbox-url", sandbox_url), ("--template", template)];
+        let given = flags.into_iter().find(|(_, value)| value.is_some());
+        given.map_or(Ok(()), |(flag, _)| Err(Error::input(format!("`{flag}` needs `--on e2b`"))))
+    }
 }
 
 impl World {
@@ -28,10 +50,10 @@ impl World {
     }
 
     /// Returns the hosts of a real world, or `None` for the simulator.
-    pub fn inventory(&self) -> Result<Option<Inventory>, Error> {
+    pub fn inventory(&self, flags: &ServiceFlags) -> Result<Option<Inventory>, Error> {
         match self {
-            Self::Sim => Ok(None),
-            Self::Real(world) => world.inventory().map(Some),
+            Self::Sim => flags.require_none().map(|()| None),
+            Self::Real(world) => world.inventory(flags).map(Some),
         }
     }
 }
@@ -42,6 +64,7 @@ impl RealWorld {
         match text {
             "firecracker" => Ok(Self::ThisMachine(Runtime::Firecracker)),
             "process" => Ok(Self::ThisMachine(Runtime::Process)),
+            "e2b" => Ok(Self::Service),
             _ if path.extension().is_some() || path.exists() && !path.is_dir() && text != "sim" => {
                 Ok(Self::Hosts(path.into()))
             }
@@ -49,14 +72,21 @@ impl RealWorld {
         }
     }
 
-    pub fn inventory(&self) -> Result<Inventory, Error> {
+    pub fn inventory(&self, flags: &ServiceFlags) -> Result<Inventory, Error> {
         match self {
-            Self::ThisMachine(runtime) => Ok(Inventory::this_machine(*runtime)),
-            Self::Hosts(path) => Inventory::read(path),
+            Self::ThisMachine(runtime) => {
+                flags.require_none().map(|()| Inventory::this_machine(*runtime))
+            }
+            Self::Hosts(path) => flags.require_none().and_then(|()| Inventory::read(path)),
+            Self::Service => {
+                let ((addresses, key), template) =
+                    (flags.location.resolve()?, flags.template.clone());
+                Ok(Inventory::of_service(Service { addresses, key, template }))
+            }
         }
     }
 }
 
 fn expected(also: &str) -> String {
-    format!("expected {also}firecracker, process, or a hosts file such as hosts.toml")
+    format!("expected {also}firecracker, process, e2b, or a hosts file such as hosts.toml")
 }

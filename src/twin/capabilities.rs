@@ -35,37 +35,84 @@ pub fn check<'a>(
         let workload = scenario.workload(id);
         refusals.find_in_storage(scenario, workload);
         refusals.find_in_memory(scenario, workload);
-        let overlaps = workload.recording().is_some_and(|recording| recording.has_overlaps());
-        let why = "its commands overlap, and a real sandbox runs one at a time";
-        refusals.add(overlaps, &["workloads", &workload.name, "trace"], why, None);
-        let why = "it replays a live program, whose pauses and snapshots only the simulator plays; \
-            `sim trace fit` keeps its commands";
-        refusals.add(
-            workload.has_live_client(),
-            &["workloads", &workload.name, "trace"],
-            why,
-            None,
-        );
+        refusals.find_in_trace(workload);
         refusals.find_in_options(scenario, workload, spans_machines(workload));
         for target in hosts_of(workload) {
             refusals.find_in_guest(scenario, id, &target.host.setup);
             refusals.find_in_snapshots(scenario, id, &target.host.setup);
         }
     }
-    let Refusals(found) = refusals;
-    if found.is_empty() {
-        return Ok(());
+    refusals.verdict("a real world")
+}
+
+/// Fails if the scenario asks of an E2B-compatible service what its API does not offer. Its nodes
+/// are no such thing: they say what a simulation is to take the service for.
+pub fn check_service(whole: &crate::scenario::Scenario) -> Result<(), Error> {
+    let (mut refusals, scenario) = (Refusals::default(), &whole.model);
+    for (table, why) in [
+        ("scheduler", "it places and queues by itself"),
+        ("projects", "it has quotas of its own"),
+        ("pools", "it has no pools to lease from"),
+        ("cloud", "it has nodes of its own"),
+    ] {
+        whole.keys_in(table).for_each(|key| refusals.add(true, &[table, key], why, None));
     }
-    let reasons: Vec<_> = found.iter().map(|(key, why, _)| format!("`{key}` ({why})")).collect();
-    let flags = found.iter().map(|(key, _, value)| Some(format!("--set {key}={}", (*value)?)));
-    let help = match flags.collect::<Option<Vec<_>>>() {
-        Some(flags) => format!("this would run: {}", flags.join(" ")),
-        None => "change that in the scenario, or run it in the simulator".into(),
-    };
-    Err(Error::input(format!("a real world cannot carry out {}", reasons.join("; "))).help(help))
+    for incident in &scenario.incidents {
+        let is_used = !matches!(incident.effect, Disruption::Vanish { .. });
+        refusals.add(is_used, &["events", &incident.name], "its API causes no such event", None);
+    }
+    for workload @ Workload { name, resources, options, .. } in &scenario.workloads {
+        refusals.find_in_trace(workload);
+        refusals.find_in_memory(scenario, workload);
+        let (own, commands) =
+            ("it decides that by itself", "a sandbox uses only what its commands do");
+        for (is_used, key, why, value) in [
+            (!resources.image.is_empty(), "image", "a template has its own image", None),
+            (resources.pack.is_some(), "pack", "it takes no layers", None),
+            (!resources.writes.is_zero(), "writes", commands, Some("0")),
+            (!resources.resident.is_zero(), "resident", commands, Some("0")),
+            (!resources.growth.is_zero(), "growth", commands, Some("0")),
+            (!resources.scratch.is_zero(), "scratch", commands, Some("0")),
+            (resources.is_best_effort, "class", own, Some("normal")),
+            (options.restore, "restore", own, Some("false")),
+            (
+                options.fork.is_some_and(|it| it.copies || it.is_apart),
+                "fork",
+                "it decides where children go, and how",
+                None,
+            ),
+        ] {
+            refusals.add(is_used, &["workloads", name, key], why, value);
+        }
+    }
+    refusals.verdict("an E2B-compatible service")
 }
 
 impl Refusals {
+    fn verdict(self, world: &str) -> Result<(), Error> {
+        let Self(found) = self;
+        if found.is_empty() {
+            return Ok(());
+        }
+        let reasons: Vec<_> =
+            found.iter().map(|(key, why, _)| format!("`{key}` ({why})")).collect();
+        let flags = found.iter().map(|(key, _, value)| Some(format!("--set {key}={}", (*value)?)));
+        let help = match flags.collect::<Option<Vec<_>>>() {
+            Some(flags) => format!("this would run: {}", flags.join(" ")),
+            None => "change that in the scenario, or run it in the simulator".into(),
+        };
+        Err(Error::input(format!("{world} cannot carry out {}", reasons.join("; "))).help(help))
+    }
+
+    fn find_in_trace(&mut self, workload: &Workload) {
+        let overlaps = workload.recording().is_some_and(|recording| recording.has_overlaps());
+        let why = "its commands overlap, and a real sandbox runs one at a time";
+        self.add(overlaps, &["workloads", &workload.name, "trace"], why, None);
+        let why = "it replays a live program, whose pauses and snapshots only the simulator plays; \
+            `sim trace fit` keeps its commands";
+        self.add(workload.has_live_client(), &["workloads", &workload.name, "trace"], why, None);
+    }
+
     fn add(&mut self, is_used: bool, path: &[&str], why: &str, value: Option<&'static str>) {
         self.0.extend(is_used.then(|| (dotted(path), why.into(), value)));
     }

@@ -117,12 +117,19 @@ impl Run {
 impl Comparison {
     /// Compares `subject` with `references`, which are one or more repeats of one run.
     pub fn new(subject: &Run, references: &[Run]) -> Self {
+        let on_a_service =
+            [subject, &references[0]].iter().any(|it| answer::is_a_service(&it.summary.world));
         let figures = |run: &Run| {
             let mut figures = run.summary.figures();
             figures.insert(
                 CREATE.into(),
                 run.summary.time_to_ready_parts_s.map(|p| p.cpu + p.lock + p.wait),
             );
+            // A service's queue is a part of its create, so it is on both sides.
+            if on_a_service {
+                figures.insert(CREATE.into(), run.summary.all.time_to_ready_s.mean);
+                figures.extend(PHASES[..2].iter().map(|(figure, _)| ((*figure).into(), None)));
+            }
             figures
         };
         let (ours, theirs) = (figures(subject), references.iter().map(figures).collect::<Vec<_>>());
@@ -188,6 +195,9 @@ impl Comparison {
             }
             false => comparison.verdict(),
         };
+        let worlds = [&comparison.subject.world, &comparison.reference.world];
+        let simulated = worlds.into_iter().find_map(|world| answer::simulated_service(world));
+        comparison.verdict.extend(simulated.map(|caution| format!(" {caution}")));
         comparison
     }
 

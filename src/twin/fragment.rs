@@ -29,11 +29,12 @@ pub fn fragment(hosts: &[Calibration], backends: &[&str]) -> String {
         }),
     };
     let _ = writeln!(text, "format = {FORMAT}");
-    let least = |of: fn(&Calibration) -> u64| hosts.iter().map(of).min().unwrap_or(0);
-    let (cores, burst) = (least(|it| it.cores.into()), least(|it| it.largest_burst));
+    let burst = hosts.iter().map(|it| it.largest_burst).min().unwrap_or(0);
+    let cores = hosts.iter().filter_map(|it| it.cores).min();
+    let cores = cores.map(|it| format!(", cores = {it}")).unwrap_or_default();
     let memory = hosts.iter().filter_map(|it| it.memory).min();
     let memory = memory.map(|it| format!(", memory = \"{}MiB\"", it.0.div_ceil(Bytes::MIB.0)));
-    let (memory, world) = (memory.unwrap_or_default(), world(hosts.iter().map(|it| it.runtime)));
+    let (memory, world) = (memory.unwrap_or_default(), world(hosts.iter().map(|it| &it.world)));
     for backend in backends {
         let _ = writeln!(text, "\n[{}]", dotted(&["backends", backend]));
         for (name, parts) in mixture(hosts) {
@@ -53,7 +54,7 @@ pub fn fragment(hosts: &[Calibration], backends: &[&str]) -> String {
         }
         let _ = writeln!(
             text,
-            "calibration = {{ world = \"{world}\", cores = {cores}, creates_at_once = {burst}, alive = {burst}{memory} }}  # measured",
+            "calibration = {{ world = \"{world}\"{cores}, creates_at_once = {burst}, alive = {burst}{memory} }}  # measured",
         );
     }
     text
@@ -89,7 +90,7 @@ pub fn speeds(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, f64)
 }
 
 /// Returns the name of a world with these runtimes.
-pub fn world(runtimes: impl Iterator<Item = sandtable_real::Runtime>) -> String {
+pub fn world(runtimes: impl Iterator<Item = impl ToString>) -> String {
     let names: BTreeSet<_> = runtimes.map(|runtime| runtime.to_string()).collect();
     Vec::from_iter(names).join("+")
 }

@@ -9,6 +9,7 @@ use sandtable_real::Runtime;
 use sandtable_real::coordinator::{Agent, Coordinator, Fault};
 use sandtable_real::doctor::{self, Finding};
 use sandtable_real::launch::{Program, Route};
+use sandtable_real::service::Service;
 
 use crate::error::{Error, ErrorKind};
 use crate::twin::hosts_file::{self, Host};
@@ -18,6 +19,8 @@ pub struct Inventory {
     /// A runtime's name, or the stem of the hosts file.
     pub name: String,
     pub targets: Vec<Target>,
+    /// The service that the one target stands for, if the world is one.
+    pub service: Option<Service>,
 }
 
 /// A host of the inventory, with its agent's program once that has been copied there.
@@ -31,6 +34,10 @@ pub struct Target {
 impl Inventory {
     pub fn this_machine(runtime: Runtime) -> Self {
         Self::of(runtime.to_string(), vec![Host::this_machine(runtime)])
+    }
+
+    pub fn of_service(service: Service) -> Self {
+        Self { service: Some(service), ..Self::this_machine(Runtime::E2b) }
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -73,12 +80,12 @@ impl Inventory {
     pub fn only(&self, at: usize) -> Self {
         let mut target = self.targets[at].clone();
         target.host.nodes = None;
-        Self { name: self.name.clone(), targets: vec![target] }
+        Self { name: self.name.clone(), targets: vec![target], service: self.service.clone() }
     }
 
     fn of(name: String, hosts: Vec<Host>) -> Self {
         let target = |host| Target { host, program: OnceLock::new(), max_cores: OnceLock::new() };
-        Self { name, targets: hosts.into_iter().map(target).collect() }
+        Self { name, targets: hosts.into_iter().map(target).collect(), service: None }
     }
 }
 
@@ -89,7 +96,12 @@ impl Target {
 
     /// Returns how messages name the host.
     pub fn title(&self) -> String {
-        self.name().map_or("this machine".into(), |name| format!("the host `{name}`"))
+        let unnamed = if self.is_service() { "the service" } else { "this machine" };
+        self.name().map_or(unnamed.into(), |name| format!("the host `{name}`"))
+    }
+
+    pub fn is_service(&self) -> bool {
+        self.host.setup.runtime == Runtime::E2b
     }
 
     /// Under Slurm every node is a job of its own, and may land on any machine.
@@ -168,6 +180,9 @@ impl Target {
         match fault {
             Fault::Limit(limit) => simulate::refusal(limit),
             Fault::Interrupted => Error::new(ErrorKind::Interrupted, fault.to_string()),
+            Fault::Refused { message, help, .. } if self.is_service() => {
+                Error::new(ErrorKind::Environment, message).help(help)
+            }
             Fault::Refused { message, help, .. } => self
                 .point_at(Error::new(ErrorKind::Environment, lead + &message))
                 .help(format!("{help}; `sim doctor` checks the whole host")),

@@ -8,6 +8,8 @@ use std::path::Path;
 use sandtable_model::facts::Observer;
 use sandtable_real::Steal;
 use sandtable_real::journal::{self, Entry, Fault, Header, Record, Verdict};
+use sandtable_real::protocol::ServiceInfo;
+use sandtable_real::service::SIMULATED_WORLD;
 use sandtable_workload::Workloads;
 
 use super::by_host::ByHost;
@@ -87,8 +89,10 @@ fn go_through(
     let verdict = verdict.map_err(|fault| explain(path, fault))?;
     let cut_short = verdict.cut_short;
     let runtimes = header.hosts.iter().map(|host| host.runtime).chain([header.runtime]);
-    let mut results =
-        recorder.finish(model, &scenario.goals, &scenario.prices, &fragment::world(runtimes));
+    let mut services = header.nodes.iter().flat_map(|(_, host)| &host.service);
+    let is_simulated = services.any(|service| service.is_simulated);
+    let world = if is_simulated { SIMULATED_WORLD.into() } else { fragment::world(runtimes) };
+    let mut results = recorder.finish(model, &scenario.goals, &scenario.prices, &world);
     let nodes = scenario.model.node_names().enumerate();
     let hosts =
         by_host.finish(nodes.map(|(at, name)| (name, machine(&header, at), lost.contains(&at))));
@@ -101,6 +105,15 @@ fn go_through(
 /// Describes the machine and the runtime that a node ran on.
 fn machine(header: &Header, node: usize) -> String {
     let Some((_, facts)) = header.nodes.get(node) else { return String::new() };
+    if let Some(ServiceInfo { url, templates, is_simulated }) = &facts.service {
+        let kind = if *is_simulated { "simulated" } else { "E2B-compatible" };
+        let templates =
+            Vec::from_iter(templates.iter().map(String::as_str).collect::<BTreeSet<_>>());
+        return format!(
+            "the {kind} service at {url}, with the template {}",
+            templates.join(" and ")
+        );
+    }
     let runtime = header.hosts.get(node).map_or(header.runtime, |host| host.runtime);
     let image = facts.image.iter().map(|name| format!(" with the Linux image {name}"));
     let image: String = image.collect();

@@ -1,4 +1,4 @@
-//! Which hosts may be given a workload's shell commands. Only a Linux guest ever runs one.
+//! Which hosts may be given a workload's shell commands. Only a Linux guest or a service runs one.
 
 use sandtable_model::scenario::Workload;
 use sandtable_real::Runtime;
@@ -47,5 +47,5 @@ pub fn notes(workload: &Workload, hosts: Vec<&Target>) -> Vec<String> {
 }
 
 fn has_shell(target: &Target) -> bool {
-    target.host.setup.linux.is_some()
+    target.host.setup.linux.is_some() || target.is_service()
 }

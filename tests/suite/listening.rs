@@ -58,6 +58,10 @@ fn both_versions_of_http_work_with_tls_and_client_certificates() {
     assert_eq!(curl(&desk, &open, "--cacert ca.pem"), "2 200");
     assert_eq!(curl(&desk, &open, "--cacert ca.pem --http1.1"), "1.1 200");
 
+    let list =
+        |roots| open.client(&desk, "sandboxes ls").env("SSL_CERT_FILE", roots).output().unwrap();
+    assert_eq!(["ca.pem", "stranger.pem"].map(|it| list(it).status.code()), [Some(0), Some(3)]);
+
     let closed = Server::of(command(&desk, &format!("{tls} --client-ca ca.pem --out b")));
     let with =
         |name| curl(&desk, &closed, &format!("--cacert ca.pem -E {name}.pem --key {name}.key"));

@@ -7,6 +7,8 @@ mod cases;
 mod commands;
 mod comparing;
 mod determinism;
+#[cfg(unix)]
+mod e2b_world;
 mod explaining;
 mod failures;
 mod fairness;

@@ -78,7 +78,7 @@ crate::keys! {
         /// This world was measured.
         world: String,
         /// The node had this many cores.
-        cores: Whole<1, { u32::MAX as u64 }>,
+        cores: Option<Whole<1, { u32::MAX as u64 }>> => "",
         /// Up to this many creates overlapped.
         creates_at_once: Whole<1>,
         /// Up to this many sandboxes were alive.
@@ -109,7 +109,8 @@ crate::choices! {
 #[derive(Clone, Debug)]
 pub struct Range {
     pub world: String,
-    pub cores: u32,
+    /// The cores of the node, which a service does not tell.
+    pub cores: Option<u32>,
     pub creates_at_once: u64,
     pub alive: u64,
     /// The memory of each sandbox, where the runtime gives it any.
@@ -150,7 +151,7 @@ impl BackendKeys {
     pub fn calibrated_range(&self) -> Option<Range> {
         self.calibration.as_ref().map(|keys| Range {
             world: keys.world.clone(),
-            cores: keys.cores.0 as u32,
+            cores: keys.cores.map(|it| it.0 as u32),
             creates_at_once: keys.creates_at_once.0,
             alive: keys.alive.0,
             memory: keys.memory.map(|it| it.0),

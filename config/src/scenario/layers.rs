@@ -27,6 +27,8 @@ pub struct Layers {
     pub(super) traces: Traces,
     /// Every file that was read.
     pub(super) files: Vec<PathBuf>,
+    /// Whether it is for a service, or is what a run has left, which may have been on one.
+    pub(super) may_lack_nodes: bool,
 }
 
 const LONGEST_CHAIN: usize = 32;
@@ -122,6 +124,12 @@ impl Layers {
         self
     }
 
+    /// Lets the scenario leave out its nodes, since a service has its own.
+    #[must_use]
+    pub fn for_a_service(self) -> Self {
+        Self { may_lack_nodes: true, ..self }
+    }
+
     fn start(self, source: Arc<Source>, path: Option<PathBuf>) -> Result<Self, Error> {
         let opening = source.text.lines().map_while(|line| line.strip_prefix('#'));
         let prose = opening.filter(|line| !line.starts_with(':') && !super::is_our_heading(line));
@@ -130,6 +138,7 @@ impl Layers {
         let mut layers = Self {
             origin: Some(Origin::flag(source.name.clone())),
             about,
+            may_lack_nodes: source.text.starts_with(crate::run_folder::HEADING),
             ..Self::new(self.presets)
         };
         layers.document = layers.read_chain(&source, path, &mut Vec::new())?;

@@ -114,6 +114,21 @@ impl Scenario {
         scenario
     }
 
+    /// Returns this scenario on one node that has no limits. No event may name a node.
+    pub fn without_nodes(&self) -> Self {
+        let mut scenario = self.clone();
+        scenario.document.remove("nodes");
+        scenario.model.nodes = vec![nodes::ideal()];
+        scenario.prices = Prices { each: vec![None], terms: Default::default() };
+        scenario
+    }
+
+    /// Returns the keys that the scenario sets in one of its tables.
+    pub fn keys_in(&self, table: &str) -> impl Iterator<Item = &str> {
+        let keys = self.document.get(table).and_then(Entry::table);
+        keys.into_iter().flat_map(|keys| keys.keys().map(String::as_str))
+    }
+
     pub fn has_backends(&self) -> bool {
         self.document
             .get("backends")

@@ -178,8 +178,9 @@ impl Layers {
                 .at(top.place())
                 .help(help));
         }
-        // Only traces may run on the ideal node, which shows what they need.
-        if !has_nodes && (top.has("nodes") || workloads.iter().any(|w| w.recording().is_none())) {
+        // Traces may run on the ideal node, which shows what they need.
+        let needs_nodes = !self.may_lack_nodes && workloads.iter().any(|w| w.recording().is_none());
+        if !has_nodes && (top.has("nodes") || needs_nodes) {
             let help = "add a table such as [nodes.metal], with `cores` and a `count` above 0";
             return Err(Error::input("the scenario has no nodes")
                 .at(top.at("nodes").place())

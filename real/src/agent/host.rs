@@ -42,6 +42,7 @@ pub fn facts(resources: &HostResources) -> HostInfo {
         runtime_version: firecracker.map_or(RELEASE, |it| &it.version).into(),
         work_rate: resources.work_rate,
         image: image.map(|name| name.display().to_string()),
+        service: None,
     }
 }
 

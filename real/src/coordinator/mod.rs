@@ -25,6 +25,7 @@ use crate::journal::Header;
 pub use crate::link::Agent;
 use crate::link::{GRACE, Incoming, Link};
 use crate::protocol::{Finding, HostInfo, LayerSet, Report, Request, Template, VERSION};
+use crate::service::{self, Service};
 pub use attachments::{borrowers, touched};
 use session::Session;
 
@@ -114,6 +115,23 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
             Report::Ready { host, .. } => Some(host),
             _ => None,
         })
+    }
+
+    /// Makes a service the only node, and waits until it has answered.
+    pub fn use_service(
+        &mut self,
+        service: &Service,
+        workloads: Vec<service::Use>,
+    ) -> Result<HostInfo, Fault> {
+        let (node, reports) = (NodeId(0), self.reports.clone());
+        let report = move |report| _ = reports.send((node, Ok(report)));
+        let agent = |requests| service::serve(service.clone(), workloads, requests, report);
+        self.links.insert(node, self.executor.block_on(async { Link::in_process(agent) }));
+        let hosts = self.gather([node].into(), |report| match report {
+            Report::Ready { host, .. } => Some(host),
+            _ => None,
+        });
+        Ok(hosts?[&node].clone())
     }
 
     /// Has each configured agent write the store's files, if its disk has the given room.

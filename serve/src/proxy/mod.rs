@@ -203,3 +203,35 @@ impl Drop for Unanswered {
         self.0.recorder().end(self.1, Answer::Abandoned);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sandtable_e2b::client::Address;
+    use sandtable_model::units::{Span, Time};
+
+    use super::*;
+
+    #[test]
+    fn a_sandboxs_host_is_reached_only_from_its_create_until_it_has_expired() {
+        let at = |url| Addresses { api: Address::parse(url).unwrap(), sandboxes: None };
+        let transport = Transport::new(&at("http://127.0.0.1:1")).unwrap();
+        let recorder = Recorder::new(Box::new(std::io::sink()), false);
+        let proxy = Proxy::new(at("https://api.a.test"), transport, recorder);
+        let target = |id| {
+            let (mut head, ()) =
+                Request::get("http://c.test/files?a=b").body(()).unwrap().into_parts();
+            proxy.redirect(&mut head, Some(id)).ok().map(|()| head.uri.to_string())
+        };
+        let create = Call::read(&hyper::Method::POST, "/sandboxes", br#"{"timeout": 9000}"#);
+        let number = proxy.recorder().begin(create.unwrap());
+        let reply = Response::new(r#"{"sandboxID": "i", "domain": "b.test"}"#.into());
+        proxy.recorder().end(number, Answer::Reply(&reply));
+        for (seconds, expected) in
+            [(8999, Some("https://49983-i.b.test/files?a=b")), (18_000, None)]
+        {
+            proxy.recorder().forget_expired(Time(seconds * Span::SECOND.0));
+            assert_eq!((target("i").as_deref(), target("other")), (expected, None));
+        }
+        assert_eq!(proxy.recorder().finish().unwrap().rows, 2);
+    }
+}

@@ -75,12 +75,15 @@ impl Recorder {
 
     /// Ends and forgets the sandboxes whose timeout is long over, and flushes the trace.
     pub fn do_chores(&mut self) -> io::Result<()> {
-        let then = Time(self.now().0.saturating_sub(GRACE.0));
+        self.forget_expired(Time(self.now().0.saturating_sub(GRACE.0)));
+        self.rows.flush()
+    }
+
+    pub(super) fn forget_expired(&mut self, then: Time) {
         for (_, sandbox) in self.sandboxes.extract_if(|_, it| it.expired(then).is_some()) {
             let expiry = sandbox.expiry.unwrap_or(then);
             sandbox.stop(&mut self.rows, [expiry; 2], Reason::Ttl.name());
         }
-        self.rows.flush()
     }
 
     /// Writes whatever is still open as `unfinished`.

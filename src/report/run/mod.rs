@@ -101,7 +101,7 @@ fn cautions(scenario: &Scenario, summary: &Summary) -> Vec<String> {
 }
 
 fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
-    let cluster = crate::answer::cluster(scenario);
+    let cluster = crate::answer::cluster(scenario, summary);
     let (kind, trust) = match summary.world.as_str() {
         "sim" => (
             "Simulated run",
@@ -110,7 +110,10 @@ fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
                 .into(),
         ),
         world => (
-            "Measured run",
+            match crate::answer::simulated_service(world) {
+                Some(_) => "Run on a simulated service",
+                None => "Measured run",
+            },
             format!(
                 "This is one measurement in the world “{}” ({}): \
                  another run will give other figures.",

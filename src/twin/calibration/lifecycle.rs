@@ -68,7 +68,7 @@ impl LifecycleExperiment {
 }
 
 impl Samples {
-    fn append_lifecycle(&mut self, more: Self) {
+    pub(super) fn append_lifecycle(&mut self, more: Self) {
         self.restore.extend(more.restore);
         self.fork.extend(more.fork);
         self.pause.extend(more.pause);

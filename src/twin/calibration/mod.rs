@@ -1,6 +1,7 @@
 //! Measures a host by running small scenarios on it, and infers what it charges.
 
 mod lifecycle;
+pub mod service;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -49,13 +50,24 @@ pub struct Calibration {
     pub name: Option<String>,
     /// The processor, kernel and runtime.
     pub host: String,
-    pub runtime: Runtime,
-    pub cores: u32,
+    pub world: String,
+    /// The cores of the node, which a service does not tell.
+    pub cores: Option<u32>,
     /// The memory of each sandbox, if the runtime reserves any.
     pub memory: Option<Bytes>,
     pub largest_burst: u64,
     pub stolen_share: Option<f64>,
     inference: Inference,
+}
+
+/// What a run of a small scenario has shown.
+struct Experiment {
+    samples: Samples,
+    summary: Summary,
+    runtime_version: String,
+    /// The host's messages about failures.
+    details: Vec<String>,
+    steal: Steal,
 }
 
 /// Each part of a cost by its name, as samples in seconds.
@@ -169,8 +181,8 @@ impl Bench<'_> {
         Ok(Calibration {
             name: target.name().map(Into::into),
             host,
-            runtime,
-            cores: self.cores,
+            world: runtime.to_string(),
+            cores: Some(self.cores),
             memory: (runtime != Runtime::Process).then_some(footprint.smallest.max(*memory)),
             largest_burst,
             stolen_share: self.steal.take().share(),
@@ -206,48 +218,62 @@ impl Bench<'_> {
         seed: u32,
         Bytes(memory): Bytes,
         workload: &str,
-        mut keep_going: impl FnMut() -> Result<(), Error>,
+        keep_going: impl FnMut() -> Result<(), Error>,
     ) -> Result<(Samples, Summary, String), Error> {
         let cores = self.cores;
         let text = format!(
             "seed = {seed}\nnodes.n.cores = {cores}\n[workloads.calibration]\ncpu = 0\nmemory = '{memory}B'\n{workload}"
         );
-        let scenario = crate::presets::layers_from_text(&text).and_then(Layers::resolve);
-        let (scenario, mut journal) = (scenario.map_err(Error::without_place)?, Vec::new());
-        let hosting = Hosting::new(&scenario.model, &self.subject.inventory)?;
-        let started = hosting.start(|_| keep_going().is_ok()).map_err(|error| match error.kind() {
-            ErrorKind::Input => error.help("ask for less with --cores or --memory"),
-            _ => error,
-        });
-        let started = started?;
-        let version = started.runtime_version().to_owned();
-        started.run(&mut journal)?;
-        keep_going()?;
-        let (mut samples, mut is_over) = (Samples::default(), false);
-        let reading =
-            reading::read(&scenario, (Path::new("journal"), &journal[..]), (), |entry| {
-                if let Some(&Record::Finished(Finished { label, operation, took, work, .. })) =
-                    entry.facts.first()
-                    && let Some(kind) = samples.of(operation)
-                    && !is_over
-                    && scenario.model.workload(label.workload).name != SPINNERS
-                {
-                    let launch = entry.annotations.launch.unwrap_or_default().seconds();
-                    kind.push(Sample { wall: took.seconds(), cpu: work.seconds(), launch });
-                }
-                is_over |=
-                    entry.facts.iter().any(|fact| matches!(fact, Record::Halted | Record::Over));
-            })?;
-        self.steal.borrow_mut().add(reading.steal);
-        let summary = reading.results.summary;
-        if summary.all.sandboxes.failed > 0 || !reading.details.is_empty() {
-            let (outcomes, detail) =
-                (crate::answer::outcomes(&summary), reading.details.join("; "));
-            let host = self.subject.inventory.targets[0].title();
-            let message = format!("{host} cannot be measured: {outcomes}; {detail}");
-            return Err(Error::new(ErrorKind::Environment, message));
+        let experiment = run_experiment(&self.subject.inventory, &text, keep_going)?;
+        self.steal.borrow_mut().add(experiment.steal);
+        if experiment.summary.all.sandboxes.failed > 0 || !experiment.details.is_empty() {
+            return Err(experiment.failure(&self.subject.inventory));
         }
-        Ok((samples, summary, version))
+        Ok((experiment.samples, experiment.summary, experiment.runtime_version))
+    }
+}
+
+/// Runs the scenario with this text for real.
+fn run_experiment(
+    inventory: &Inventory,
+    text: &str,
+    mut keep_going: impl FnMut() -> Result<(), Error>,
+) -> Result<Experiment, Error> {
+    let scenario =
+        crate::presets::layers_from_text(text).map(Layers::for_a_service).and_then(Layers::resolve);
+    let (scenario, mut journal) = (scenario.map_err(Error::without_place)?, Vec::new());
+    let hosting = Hosting::new(&scenario.model, inventory)?;
+    let started = hosting.start(|_| keep_going().is_ok()).map_err(|error| match error.kind() {
+        ErrorKind::Input => error.help("ask for less with --cores or --memory"),
+        _ => error,
+    });
+    let started = started?;
+    let runtime_version = started.runtime_version().to_owned();
+    started.run(&mut journal)?;
+    keep_going()?;
+    let (mut samples, mut is_over) = (Samples::default(), false);
+    let reading = reading::read(&scenario, (Path::new("journal"), &journal[..]), (), |entry| {
+        if let Some(&Record::Finished(Finished { label, operation, took, work, failure: None })) =
+            entry.facts.first()
+            && let Some(kind) = samples.of(operation)
+            && !is_over
+            && scenario.model.workload(label.workload).name != SPINNERS
+        {
+            let launch = entry.annotations.launch.unwrap_or_default().seconds();
+            kind.push(Sample { wall: took.seconds(), cpu: work.seconds(), launch });
+        }
+        is_over |= entry.facts.iter().any(|fact| matches!(fact, Record::Halted | Record::Over));
+    })?;
+    let reading::Reading { results, details, steal, .. } = reading;
+    Ok(Experiment { samples, summary: results.summary, runtime_version, details, steal })
+}
+
+impl Experiment {
+    fn failure(&self, inventory: &Inventory) -> Error {
+        let (outcomes, detail) = (crate::answer::outcomes(&self.summary), self.details.join("; "));
+        let message =
+            format!("{} cannot be measured: {outcomes}; {detail}", inventory.targets[0].title());
+        Error::new(ErrorKind::Environment, message)
     }
 }
 
@@ -258,13 +284,17 @@ impl Calibration {
     }
 
     pub fn finding(&self) -> String {
+        let Some(cores) = self.cores else {
+            let each = words::seconds(self.inference.seconds_per_create);
+            return format!("Each further create adds {each} to a burst on the service.");
+        };
         let bound = match self.inference.bound {
             Bound::Launcher => "the one thread that starts processes",
             Bound::Cores => "its cores",
             Bound::Lock => "something that lets one create through at a time",
         };
         let (cores, rate) = (
-            words::several(self.cores.into(), "core"),
+            words::several(cores.into(), "core"),
             words::amount(1.0 / self.inference.seconds_per_create, "sandbox"),
         );
         format!("A node of {cores} makes up to {rate} a second, held back by {bound}.")

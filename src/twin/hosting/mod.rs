@@ -1,5 +1,6 @@
 //! Puts a scenario's nodes on their hosts, and starts an agent for each.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
@@ -10,7 +11,7 @@ use sandtable_real::coordinator::{Agent, Coordinator, Fault, Progress, borrowers
 use sandtable_real::doctor::Host;
 use sandtable_real::journal::{self, Header, Placed};
 use sandtable_real::launch::LOGINS_AT_ONCE;
-use sandtable_real::protocol::{HostInfo, RELEASE};
+use sandtable_real::protocol::{HostInfo, RELEASE, ServiceInfo};
 
 use super::bounds;
 use super::budget::Budget;
@@ -19,6 +20,7 @@ use super::store_layout::StoreLayout;
 use super::{capabilities, fit, shells, snapshots};
 use crate::error::{Error, ErrorKind};
 use crate::extremes::Extremes;
+use crate::scenario::Scenario;
 use crate::words;
 
 /// A scenario whose every node has a host.
@@ -36,12 +38,30 @@ pub struct Started<'a, G> {
     header: Header,
 }
 
+/// Returns a scenario as a real run plays it. A service places, queues and rejects by itself, so no
+/// node of the scenario may hold a sandbox back in front of it.
+pub fn as_played<'a>(
+    scenario: &'a Scenario,
+    inventory: &Inventory,
+) -> Result<Cow<'a, Scenario>, Error> {
+    match inventory.service {
+        Some(_) => {
+            capabilities::check_service(scenario).map(|()| Cow::Owned(scenario.without_nodes()))
+        }
+        None => Ok(Cow::Borrowed(scenario)),
+    }
+}
+
 impl<'a> Hosting<'a> {
-    /// Places the nodes on their hosts, and makes every check that needs no agent.
+    /// Places the nodes on their hosts, and makes every check that needs no agent. A scenario for a
+    /// service must come from [`as_played`].
     pub fn new(scenario: &'a model::Scenario, inventory: &'a Inventory) -> Result<Self, Error> {
         let nodes = scenario.each_node().zip(inventory.place(scenario)?).collect();
         let hosting = Self { scenario, inventory, nodes };
         scenario.workloads.iter().try_for_each(|it| shells::check(it, hosting.hosts_of(it)))?;
+        if inventory.service.is_some() {
+            return Ok(hosting);
+        }
         capabilities::check(scenario, |it| hosting.hosts_of(it), |it| hosting.spans_machines(it))?;
         for (at, target) in inventory.targets.iter().enumerate() {
             target.require_a_node_of(hosting.max_cores_on(at))?;
@@ -69,6 +89,15 @@ impl<'a> Hosting<'a> {
     ) -> Result<Started<'a, G>, Error> {
         let to_error = |fault| self.to_error(fault);
         let mut coordinator = Coordinator::new(keep_going).map_err(to_error)?;
+        if let Some(service) = &self.inventory.service {
+            let uses = self.scenario.workloads.iter().map(|it| (it.name.clone(), has_cpu_work(it)));
+            let host = coordinator.use_service(service, uses.collect()).map_err(to_error)?;
+            return Ok(Started {
+                hosting: self,
+                coordinator,
+                header: self.header(vec![(Vec::new(), host)]),
+            });
+        }
         // One agent surveys each host first, so that a scenario far too large starts no more.
         let mut firsts = BTreeMap::new();
         let surveyors: Vec<NodeId> = (self.ids().zip(&self.nodes))
@@ -125,18 +154,22 @@ impl<'a> Hosting<'a> {
             };
             coordinator.prepare(machines.values().filter_map(order).collect()).map_err(to_error)?;
         }
+        let header = self.header(cpus.into_values().zip(facts.into_values()).collect());
+        Ok(Started { hosting: self, coordinator, header })
+    }
+
+    fn header(&self, nodes: Vec<(Vec<usize>, HostInfo)>) -> Header {
         let placed = |target: &Target| {
             Some(Placed { name: target.name()?.into(), runtime: target.host.setup.runtime })
         };
-        let header = Header {
+        Header {
             format: journal::FORMAT,
             version: RELEASE.into(),
             model_revision: sandtable_model::REVISION,
             runtime: self.target(NodeId(0)).host.setup.runtime,
-            nodes: cpus.into_values().zip(facts.into_values()).collect(),
+            nodes,
             hosts: self.ids().filter_map(|node| placed(self.target(node))).collect(),
-        };
-        Ok(Started { hosting: self, coordinator, header })
+        }
     }
 
     /// Returns the group of each node that the host at this position takes.
@@ -272,6 +305,25 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
         &self.header.nodes[0].1.runtime_version
     }
 
+    pub fn service(&self) -> Option<&ServiceInfo> {
+        self.header.nodes[0].1.service.as_ref()
+    }
+
+    /// Says how a service will play the scenario.
+    pub fn notes(&self) -> Vec<String> {
+        let Some(service) = self.service() else { return Vec::new() };
+        let workloads = &self.hosting.scenario.workloads;
+        let template = |(workload, template): (&Workload, _)| {
+            format!("`{}` runs as the template `{template}`, with that one's size", workload.name)
+        };
+        let work = (service.is_simulated && workloads.iter().any(has_cpu_work)).then(|| {
+            "the service executes nothing, so `exec.cpu` takes what it charges for the text of a loop".into()
+        });
+        let nodes =
+            "the service places and queues by itself, so no `[nodes]` limit this run".into();
+        workloads.iter().zip(&service.templates).map(template).chain(work).chain([nodes]).collect()
+    }
+
     pub fn run(self, journal: impl Write) -> Result<(), Error> {
         let Self { hosting, coordinator, header } = self;
         let threads = |id| {
@@ -283,6 +335,16 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
         let client = sandtable_workload::Workloads::new(hosting.scenario);
         let ran = coordinator.run((hosting.scenario, client), &threads, &header, journal);
         ran.map_err(|fault| hosting.to_error(fault))
+    }
+}
+
+/// Whether any command of a workload is CPU work that has no text.
+fn has_cpu_work(workload: &Workload) -> bool {
+    match workload.recording() {
+        Some(trace) if trace.has_operations => {
+            trace.steps.iter().any(|it| it.cpu.0 > 0 && it.command == 0)
+        }
+        _ => workload.commands.texts.is_empty() && !workload.exec.cpu.is_zero(),
     }
 }
 

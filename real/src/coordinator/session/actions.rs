@@ -79,8 +79,14 @@ impl<C: Client, W: Write> Session<'_, C, W> {
     fn start(&mut self, op: u64, node: NodeId, id: OpId, action: Action) -> Option<Request> {
         let (id, workload) = (id.sandbox().unwrap_or_default(), action.label.workload);
         let sandbox = number(self.attachments.runs_in(id));
-        let has_shell = self.header.nodes[node.index()].1.image.is_some();
+        let host = &self.header.nodes[node.index()].1;
+        let has_shell = host.image.is_some() || host.service.is_some();
         Some(match action.task {
+            // A service has a template for each workload, which gives a sandbox its size.
+            Task::Create { .. } if host.service.is_some() => {
+                let provision = Default::default();
+                Request::Restore { op, sandbox, template: workload.index(), provision }
+            }
             Task::Create { cpu, memory } => {
                 // A Linux guest sees all that it reserved, since a command may use any of it.
                 let most = if has_shell { u16::MAX } else { self.threads[workload.index()] };

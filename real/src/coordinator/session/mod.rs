@@ -318,6 +318,11 @@ impl From<protocol::Reason> for Reason {
             protocol::Reason::DiskFull => Self::DiskFull,
             protocol::Reason::OutputLimit => Self::OutputLimit,
             protocol::Reason::BadRead => Self::BadRead,
+            protocol::Reason::Quota => Self::Quota,
+            protocol::Reason::RateLimit => Self::RateLimit,
+            protocol::Reason::NoCapacity => Self::NoCapacity,
+            protocol::Reason::QueueTimeout => Self::QueueTimeout,
+            protocol::Reason::TooLarge => Self::TooLarge,
             protocol::Reason::Crashed | protocol::Reason::BadRequest => Self::Crashed,
         }
     }
