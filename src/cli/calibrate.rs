@@ -59,7 +59,7 @@ pub struct Arguments {
 
 pub enum Subjects {
     Hosts(Vec<Subject>),
-    Service(ServiceSubject),
+    Service(Box<ServiceSubject>),
 }
 
 pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
@@ -77,7 +77,13 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
         }
         Some(_) => {
             let (pauses, forks, quick) = (*swap, *snapshots, *quick);
-            Subjects::Service(ServiceSubject { inventory, nodes: 1, pauses, forks, quick })
+            Subjects::Service(Box::new(ServiceSubject {
+                inventory,
+                nodes: 1,
+                pauses,
+                forks,
+                quick,
+            }))
         }
     };
     let hosts = measure_into(out, &subjects, &[backend], *force)?;

@@ -155,13 +155,13 @@ fn hosts_to_measure(
 }
 
 fn service_to_measure(model: &Model, service: Service, quick: bool) -> Subjects {
-    Subjects::Service(ServiceSubject {
+    Subjects::Service(Box::new(ServiceSubject {
         inventory: Inventory::of_service(service),
         nodes: model.node_count() as u64,
         pauses: model.workloads.iter().any(|it| it.options.pause_idle.is_some()),
         forks: model.workloads.iter().any(|it| it.options.fork.is_some()),
         quick,
-    })
+    }))
 }
 
 fn measure(scenario: &Scenario, subjects: &Subjects, out: &Path, force: bool) -> Result<(), Error> {
