@@ -30,6 +30,7 @@ mod lessons;
 mod lifecycle_ops;
 #[cfg(unix)]
 mod listening;
+#[cfg(unix)]
 mod manual;
 #[cfg(unix)]
 mod monitoring;

@@ -109,10 +109,6 @@ impl Server {
         command
     }
 
-    pub fn process_id(&self) -> u32 {
-        self.process.id()
-    }
-
     /// Presses Ctrl-C, and returns what the server said on standard error.
     pub fn stop(self) -> String {
         let interrupt = format!("kill -INT {}", self.process.id());

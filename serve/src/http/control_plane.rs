@@ -23,6 +23,8 @@ type Done = Result<StatusCode, Refusal>;
 /// The seconds that a sandbox lives if its client does not say, in each version of the API.
 const V1: u32 = 15;
 const V2: u32 = 300;
+/// A sample stands for so many seconds before it, so that a range which ends "now" holds one.
+const SAMPLE_S: i64 = 5;
 const LONGEST_PAGE: u32 = 100;
 /// The first version of the API lists sandboxes without pages, so it does that only for so many.
 const LONGEST_LIST: usize = 10_000;
@@ -122,8 +124,8 @@ async fn metrics(
     Query(range): Query<MetricsQuery>,
 ) -> Reply<Vec<SandboxMetric>> {
     let metric = service.cluster.call(move |it| it.metric(project, &id)).await?;
-    let is_wanted =
-        (range.start.unwrap_or(0)..=range.end.unwrap_or(i64::MAX)).contains(&metric.timestamp_unix);
+    let end = range.end.unwrap_or(i64::MAX).saturating_add(SAMPLE_S);
+    let is_wanted = (range.start.unwrap_or(0)..=end).contains(&metric.timestamp_unix);
     Ok((StatusCode::OK, Json(is_wanted.then_some(metric).into_iter().collect())))
 }
 

@@ -12,16 +12,16 @@ use axum::response::{IntoResponse, Response};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
+use super::Shared;
 use super::access::{self, Envd};
 use super::listener::{Peer, Respond, TimedBody};
 use super::rpc::Failure;
-use super::{SIMULATED, Shared};
 use crate::rate::RateLimit;
 use crate::refusal::Refusal;
 
 /// All requests without a valid key or token share this many a second, or a key's rate if it is lower.
 const KEYLESS_RATE: NonZeroU32 = NonZeroU32::new(1000).expect("it is not 0");
-const MARK: HeaderName = HeaderName::from_static(SIMULATED);
+const MARK: HeaderName = HeaderName::from_static(sandtable_e2b::SIMULATED);
 
 pub struct Gate {
     routes: TowerToHyperService<Router>,

@@ -28,8 +28,6 @@ use crate::engine::Handle;
 use crate::keys::Keys;
 use crate::refusal::Refusal;
 
-/// Every reply carries this header, so that nobody takes it for a real sandbox's.
-pub const SIMULATED: &str = "x-sandtable-simulated";
 /// The most bytes in the body of a request, but for an upload. It is axum's default, which
 /// takes no layer.
 const LARGEST_BODY: usize = 2 << 20;
