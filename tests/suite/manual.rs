@@ -141,7 +141,8 @@ impl Reader {
     /// Enters one line of a shell, and returns what it printed.
     fn enter(&mut self, line: &str) -> String {
         // A substitution such as `$(uname -r)` stays one word.
-        let words = shlex::split(&line.replace("$(", "'$(").replace(')', ")'")).unwrap();
+        let quoted = line.replace("$(", "'$(").replace(')', ")'");
+        let words = shlex::split(if line.contains("$(") { &quoted } else { line }).unwrap();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
         if let Some(server) = self.server.take_if(|_| !words.starts_with(&["sim", "sandboxes"])) {
             // This stands for the reader's harness.
