@@ -14,6 +14,7 @@ use crate::folder::{self, Wanted};
 use crate::results::Summary;
 use crate::scenario::{Layers, Scenario};
 use crate::trace::Options;
+use crate::trace::served::SERVED_HEADER;
 use crate::twin::hosting;
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
@@ -64,6 +65,14 @@ pub fn replay_of_folder(
     options: &Options,
 ) -> Result<Layers, Error> {
     let (scenario, trace) = (source.join(folder::SCENARIO), source.join(folder::TRACE));
+    if !source.join(folder::SUMMARY).exists() && folder::begins_with(&trace, SERVED_HEADER) {
+        let note = "the server was killed, so this replays the requests that it had answered, \
+            with no background load";
+        tell("note", &[note.to_owned()]);
+        return changes
+            .lay_files(crate::presets::layers_from_file(scenario)?)?
+            .replaying(&trace, options, None);
+    }
     let summary = folder::read_summary(source)?;
     if !trace.is_file() {
         let help = match summary.real {

@@ -178,6 +178,17 @@ fn a_served_run_is_never_replaced() {
 }
 
 #[test]
+fn the_folder_of_a_killed_server_replays_and_ends_although_its_events_never_do() {
+    let (desk, server) = serve("--set events.e={drain='n',rate='1/s',for='1ms'}");
+    server.run(&server.create("base"), "ls");
+    while !desk.read("o/trace.csv").contains(",exec,") {
+        std::thread::yield_now();
+    }
+    drop(server);
+    assert_eq!(number(&desk.json("replay o"), "/exec_s/max"), 3.0);
+}
+
+#[test]
 fn the_warm_up_passes_before_the_server_is_ready_and_the_duration_stops_it() {
     let load =
         "--set workloads.agent.arrivals.every=1h --set warmup=239.99h --set duration=240.01h";

@@ -25,6 +25,8 @@ pub struct Layers {
     /// Help for any error, if a key was set in a table whose name is nearly that of another.
     pub(super) typo_help: Option<String>,
     pub(super) traces: Traces,
+    /// Whether a server runs it. That goes on until it is stopped, so no workload needs an end.
+    pub(super) is_serving: bool,
     /// Every file that was read.
     pub(super) files: Vec<PathBuf>,
     /// Whether it is for a service, or is what a run has left, which may have been on one.

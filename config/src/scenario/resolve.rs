@@ -137,7 +137,8 @@ impl Layers {
 
     /// Returns the model's scenario without its events.
     fn model(&mut self, keys: &ScenarioKeys, top: &Key<'_>) -> Result<model::Scenario, Error> {
-        let (duration, notes) = (keys.duration.map(|it| it.0), &mut self.notes);
+        let duration = keys.duration.map(|it| it.0).or(self.is_serving.then_some(Span::LIMIT));
+        let notes = &mut self.notes;
         let mut backends: Vec<_> =
             keys.backends.iter().map(|(name, it)| it.backend(name)).collect();
         let mut nodes = nodes::groups(&keys.nodes, &top.at("nodes"), &backends)?;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use regex_lite::{Regex, RegexBuilder};
 use sandtable_model::scenario::Exec;
-use sandtable_model::units::{Bytes, Span, Time};
+use sandtable_model::units::{Bytes, Time};
 
 use super::declare::Key;
 use super::declare::values::*;
@@ -169,8 +169,7 @@ impl Layers {
         if let Some(all) = self.document.get_mut("workloads").and_then(Entry::table_mut) {
             *all = workloads;
         }
-        // A server runs until it is stopped, so no workload needs an end.
-        self.document.entry("duration".into()).or_insert(time(Span::LIMIT, &origin));
+        self.is_serving = true;
         Ok(self)
     }
 }
