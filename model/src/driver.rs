@@ -39,6 +39,12 @@ pub trait Client {
 
     fn outlook(&self) -> Outlook;
 
+    /// Whether the run should go on although its `duration` is over, because it replays work that
+    /// had finished by then and is late here.
+    fn is_behind(&self, _: &Model<Self::Session>) -> bool {
+        false
+    }
+
     /// Whether a timer could still have an effect. A world may drop one that cannot.
     fn awaits(&self, _: ClientTimer, _: &Model<Self::Session>) -> bool {
         true
@@ -250,6 +256,8 @@ impl<C: Client> Driver<C> {
 
     #[inline(never)]
     fn other_event(&mut self, now: Time, &mut event: &mut Event, world: &mut impl World) {
+        // A client that is behind gets ten times the `duration`, and a day more.
+        let is_early = now.0 < self.end.0.saturating_mul(10).saturating_add(86400 * Span::SECOND.0);
         let mut connection = Connection::open(&mut self.model, now, event.rank(), world);
         match event {
             Event::Begin => {
@@ -257,6 +265,10 @@ impl<C: Client> Driver<C> {
                     connection.cx.set_timer(self.end, Timer::End);
                 }
                 self.client.begin(&mut connection);
+            }
+            Event::Timer(Timer::End) if is_early && self.client.is_behind(connection.model) => {
+                let step = Span(self.end.0 / 100).max(Span::SECOND);
+                return connection.cx.set_timer(now + step, Timer::End);
             }
             Event::Timer(Timer::End) | Event::Halt(_) | Event::Stuck => {
                 if !connection.model.is_halted() {

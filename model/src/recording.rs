@@ -45,6 +45,10 @@ pub struct Served {
     pub create: ServedCreate,
     /// How long the client waited for it to be ready, if it then gave up.
     pub patience: Option<Span>,
+    /// Whether it never became ready, so that the trace does not show what it would have done.
+    pub is_unserved: bool,
+    /// Whether it was still alive or queued when the server was stopped.
+    pub is_unfinished: bool,
     pub controls: Vec<Control>,
     /// How many requests may still be unanswered as its `linger` begins.
     pub concurrent_at_stop: u16,

@@ -198,6 +198,11 @@ impl Threads {
 impl Changes {
     /// The scenario file with every change.
     pub fn lay_over(&self, scenario: &std::path::Path) -> Result<Layers, Error> {
+        if scenario.is_dir() {
+            let copy = scenario.join(crate::folder::SCENARIO);
+            let help = format!("the scenario `{}` repeats a run", copy.display());
+            return Err(Error::input(format!("{} is a folder", scenario.display())).help(help));
+        }
         self.set_keys(self.lay_files(crate::presets::layers_from_file(scenario)?)?)
     }
 

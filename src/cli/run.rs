@@ -19,10 +19,6 @@ use crate::twin::hosting;
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
     let Run { scenario: path, changes, output } = arguments;
-    if path.is_dir() {
-        let help = format!("`sim run {}` repeats a run", path.join(folder::SCENARIO).display());
-        return Err(Error::input(format!("{} is a folder", path.display())).help(help));
-    }
     let layers = changes.lay_over(path)?;
     let is_on_a_service = output.on == World::Real(RealWorld::Service);
     let scenario = if is_on_a_service { layers.for_a_service() } else { layers }.resolve()?;
@@ -66,12 +62,16 @@ pub fn replay_of_folder(
 ) -> Result<Layers, Error> {
     let (scenario, trace) = (source.join(folder::SCENARIO), source.join(folder::TRACE));
     if !source.join(folder::SUMMARY).exists() && folder::begins_with(&trace, SERVED_HEADER) {
-        let note = "the server was killed, so this replays the requests that it had answered, \
-            with no background load";
-        tell("note", &[note.to_owned()]);
-        return changes
-            .lay_files(crate::presets::layers_from_file(scenario)?)?
-            .replaying(&trace, options, None);
+        tell(
+            "note",
+            &["the server was killed, so this replays the requests that it had answered"
+                .to_owned()],
+        );
+        let read = crate::trace::read(&trace, options)?;
+        let end = read.origin as f64 / 1e9 + read.stats().span_s;
+        let layers = crate::presets::layers_from_file(scenario)?
+            .set(&format!("duration={}ms", (end * 1e3) as u64 + 1))?;
+        return changes.lay_files(layers)?.replaying(&trace, options, Some(&Summary::default()));
     }
     let summary = folder::read_summary(source)?;
     if !trace.is_file() {

@@ -54,3 +54,23 @@ fn a_stored_run_of_format_1_replays_to_its_summary_and_an_import_loses_nothing()
         .map(|it| desk.json(&format!("replay {it} --with old/scenario.toml")));
     assert_eq!(copy, original);
 }
+
+/// One core served `a` for 10 s, and the client of `b` gave up after 5 s. Ctrl-C came at 11 s.
+#[test]
+fn a_replay_gives_an_unserved_sandbox_work_and_lets_late_work_finish() {
+    let trace = "sandbox,workload,op,start_s,end_s,outcome,on_timeout,planned_steps,cpu_s
+        a,w,create,0,0,ok,,,
+        a,w,exec,0,10,ok,,,10
+        a,w,stop,10,10,ok,,,
+        b,w,create,1,6,abandoned,,,";
+    let scenario =
+        "duration = '11s'\nnodes.n.cores = 1\nworkloads.w = { template = 'w', trace = 't.csv' }";
+    let desk = Desk::with(&[("t.csv", trace), ("s.toml", scenario)]);
+    let figures = |keys: &str| {
+        let summary = desk.json(&format!("run s.toml --verify {keys}"));
+        ["/sandboxes/completed", "/exec_s/max"].map(|name| number(&summary, name))
+    };
+    assert_eq!(figures("--seed 1"), [1.0, 10.0]);
+    // Both share the core from 1 s on: `a` ends at 19 s and `b` at 20 s.
+    assert_eq!(figures("--set nodes.n.cpu_overcommit=2"), [2.0, 19.0]);
+}

@@ -90,6 +90,10 @@ impl Client for Workloads {
         }
     }
 
+    fn is_behind(&self, model: &Model<Session>) -> bool {
+        self.open_until.is_some() && self.sessions.playback.is_behind(model)
+    }
+
     fn awaits(&self, timer: ClientTimer, model: &Model<Session>) -> bool {
         match timer.into() {
             Alarm::Think(id)

@@ -4,10 +4,11 @@
 //! it. A sandbox that starts from a snapshot arrives when it did, or else once the snapshot is there.
 
 use rustc_hash::FxHashMap;
+use sandtable_model::Model;
 use sandtable_model::api::{ApiError, Reply, Request, RequestId};
 use sandtable_model::driver::Connection;
 use sandtable_model::ids::{CommandId, Label, SandboxId, SnapshotId, WorkloadId};
-use sandtable_model::lifecycle::Reason;
+use sandtable_model::lifecycle::{Reason, State};
 use sandtable_model::recording::{Control, ControlKind, Served};
 use sandtable_model::scenario::Scenario;
 use sandtable_model::world::World;
@@ -32,6 +33,8 @@ struct Progress {
     /// The index of the first sandbox in its line of snapshots.
     origin: u64,
     is_ready: bool,
+    /// Whether it had ended in the trace, and so has to end here too before the clock stops.
+    must_end: bool,
     /// How many controls it has made, and how many of those are unanswered.
     made: usize,
     open: usize,
@@ -70,6 +73,11 @@ impl Playback {
         self.sandboxes.contains_key(&id)
     }
 
+    /// Whether a sandbox that had ended in the trace has yet to begin its stop.
+    pub fn is_behind(&self, model: &Model<impl Default>) -> bool {
+        self.sandboxes.iter().any(|(id, it)| it.must_end && model.state(*id) < State::Stopping)
+    }
+
     /// Asks for a sandbox, unless it has to wait for its snapshot.
     #[inline(never)]
     pub fn create(
@@ -88,7 +96,10 @@ impl Playback {
         let origin = source.map_or(label.index, |(_, origin)| origin);
         let spec = script.served_sandbox(label.index, origin, served.create);
         let id = model.submit(Request::Create(spec, source.map(|(id, _)| id))).ok()?.sandbox()?;
-        self.sandboxes.insert(id, Progress { origin, ..Progress::default() });
+        self.sandboxes.insert(
+            id,
+            Progress { origin, must_end: !served.is_unfinished, ..Progress::default() },
+        );
         served.patience.inspect(|it| model.set_timer(model.now() + *it, Alarm::Abandon(id).into()));
         key.inspect(|key| self.delete_if_due(*key, model));
         Some(id)

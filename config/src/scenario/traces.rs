@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use sandtable_model::limits;
-use sandtable_model::recording::Recording;
+use sandtable_model::recording::{Recorded, Recording};
 use sandtable_model::units::Span;
 
 use super::declare::Key;
@@ -126,7 +126,7 @@ impl Traces {
         if let Some(timing) = timing.filter(|_| own == "draw_from") {
             return Err(timing.error("is only for a `trace`").help("set `count` and `arrivals`"));
         }
-        let mut recording = self.recording(name, trace, &key.at(own), notes)?;
+        let mut recording = self.recording((name, own == "trace"), trace, &key.at(own), notes)?;
         if own == "draw_from" && recording.is_served() {
             reshape::keep_only_commands(Arc::make_mut(&mut recording));
         }
@@ -153,7 +153,7 @@ impl Traces {
     /// Loads the sandboxes that `trace` stands for. `name` is that of the scenario's workload.
     fn recording(
         &mut self,
-        name: &str,
+        (name, is_replayed): (&str, bool),
         trace: &OrTable<String, TraceKeys>,
         key: &Key<'_>,
         notes: &mut Vec<String>,
@@ -173,7 +173,20 @@ impl Traces {
             let error = key.at("workload").error("names a workload that the trace lacks");
             return Err(error.suggest(wanted.unwrap_or_default(), loaded.parts.keys()));
         };
-        table.map_or(Ok(recording.clone()), |table| table.reshape(recording.clone(), key))
+        let (mut recording, stand_ins) = (recording.clone(), reshape::stand_ins(recording));
+        let is_unserved = |it: &&Recorded| it.served.as_ref().is_some_and(|it| it.is_unserved);
+        if let unserved @ 1.. = recording.sandboxes.iter().filter(is_unserved).count() {
+            let then = match stand_ins.is_empty() {
+                true => "does nothing, so serve a larger cluster before you plan on this run",
+                false => "does what another did, even if it was only a client's retry",
+            };
+            notes.push(format!("some sandboxes of `{name}` ({unserved}) never became ready as they were served; one that does here {then}"));
+        }
+        // A trace that is drawn from gets this as it is cut down to its commands.
+        if !stand_ins.is_empty() && is_replayed {
+            reshape::lend_work(Arc::make_mut(&mut recording), &stand_ins);
+        }
+        table.map_or(Ok(recording.clone()), |table| table.reshape(recording, key))
     }
 }
 

@@ -130,7 +130,9 @@ impl TraceWriter<'_> {
             let [start, end] = [start, end].map(|time| Time::ZERO + (time - collector.beginning()));
             let outcome = match request {
                 _ if is_ok => served::OK,
-                Request::Create { is_given_up: false, .. } | Request::Stop => "failed",
+                Request::Create { is_unfinished: true, .. }
+                | Request::Stop { is_unfinished: true } => served::UNFINISHED,
+                Request::Create { is_given_up: false, .. } | Request::Stop { .. } => "failed",
                 _ => served::ABANDONED,
             };
             let op = request.op(sandbox, |at| &collector.commands[at as usize]);

@@ -315,7 +315,7 @@ impl Operation {
     }
 
     fn is_stop(&self) -> bool {
-        matches!(self.kind, Kind::Stop { .. } | Kind::Served { request: Request::Stop, .. })
+        matches!(self.kind, Kind::Stop { .. } | Kind::Served { request: Request::Stop { .. }, .. })
     }
 
     /// Whether it deletes a snapshot, which may outlive the sandbox that took it.

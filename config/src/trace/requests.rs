@@ -15,11 +15,11 @@ use super::served::ServedOp;
 
 #[derive(Clone, Copy)]
 pub(super) enum Request {
-    Create { create: ServedCreate, is_given_up: bool },
+    Create { create: ServedCreate, is_given_up: bool, is_unfinished: bool },
     Exec(Step),
     Control(ControlKind),
     Delete(u32),
-    Stop,
+    Stop { is_unfinished: bool },
 }
 
 /// A request with its times, and whether it was answered as its client wished.
@@ -61,7 +61,8 @@ pub(super) fn asked_for(requests: &[Timed], steps: &mut Vec<Step>) -> Recorded {
         }
         let (think, concurrent) = (start - latest, open.len().try_into().unwrap_or(u16::MAX));
         match request {
-            Request::Create { create, is_given_up } => {
+            Request::Create { create, is_given_up, is_unfinished } => {
+                (served.is_unserved, served.is_unfinished) = (!is_ok, is_unfinished);
                 (served.create, served.patience) = (create, is_given_up.then_some(end - start));
                 latest = end;
                 continue;
@@ -83,7 +84,8 @@ pub(super) fn asked_for(requests: &[Timed], steps: &mut Vec<Step>) -> Recorded {
                     kind,
                 });
             }
-            Request::Stop => {
+            Request::Stop { is_unfinished } => {
+                served.is_unfinished = is_unfinished;
                 (linger, served.concurrent_at_stop) =
                     (if is_ok { think } else { think + LONGER }, concurrent);
             }
@@ -115,7 +117,7 @@ impl Request {
             }
             Self::Control(kind) => ServedOp::Control(kind),
             Self::Delete(number) => ServedOp::Delete(number),
-            Self::Stop => ServedOp::Stop,
+            Self::Stop { .. } => ServedOp::Stop,
         }
     }
 }

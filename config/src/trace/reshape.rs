@@ -62,9 +62,36 @@ fn with_own_snapshots(mut served: Box<Served>, copy: u64, copies: u64) -> Box<Se
     served
 }
 
+/// Pairs each sandbox of a served trace that never became ready with one that did, in turn. The
+/// latter is one that also ended, if any did.
+pub fn stand_ins(recording: &Recording) -> Vec<(usize, usize)> {
+    let with = |is: fn(&Served) -> bool| -> Vec<usize> {
+        let all = recording.sandboxes.iter().enumerate();
+        all.filter(|(_, it)| it.served.as_deref().is_some_and(is)).map(|(at, _)| at).collect()
+    };
+    let ended = with(|it| !it.is_unserved && !it.is_unfinished);
+    let ready = if ended.is_empty() { with(|it| !it.is_unserved) } else { ended };
+    with(|it| it.is_unserved).into_iter().zip(ready.into_iter().cycle()).collect()
+}
+
+/// Gives each of these sandboxes what its stand-in did, but for taking snapshots. A larger cluster
+/// would otherwise serve it at no cost.
+pub fn lend_work(recording: &mut Recording, stand_ins: &[(usize, usize)]) {
+    for &(unserved, stand_in) in stand_ins {
+        let Recorded { steps, linger, served, .. } = recording.sandboxes[stand_in].clone();
+        let sandbox = &mut recording.sandboxes[unserved];
+        (sandbox.steps, sandbox.linger) = (steps, linger);
+        if let Some((own, mut lent)) = sandbox.served.as_mut().zip(served) {
+            lent.controls.retain(|it| !matches!(it.kind, ControlKind::Snapshot { .. }));
+            (own.controls, own.concurrent_at_stop) = (lent.controls, lent.concurrent_at_stop);
+        }
+    }
+}
+
 /// Leaves of a served trace only the commands, with the time between them as their thinks. Its
 /// sandboxes can then be drawn or fitted one by one.
 pub fn keep_only_commands(recording: &mut Recording) {
+    let stand_ins = stand_ins(recording);
     for sandbox in &mut recording.sandboxes {
         let Some(served) = sandbox.served.take() else { continue };
         let steps = &mut recording.steps[sandbox.steps.start as usize..sandbox.steps.end as usize];
@@ -79,6 +106,7 @@ pub fn keep_only_commands(recording: &mut Recording) {
             sandbox.linger = Span::ZERO;
         }
     }
+    lend_work(recording, &stand_ins);
 }
 
 /// Returns `time` divided by `speed`, or `None` if that is past the limit.

@@ -14,6 +14,9 @@ pub const OK: &str = "ok";
 /// The `outcome` of a create or a command that its client gave up, or that was cut short.
 pub const ABANDONED: &str = "abandoned";
 
+/// The `outcome` of whatever was still open when the server was stopped.
+pub const UNFINISHED: &str = "unfinished";
+
 /// One request, from when it was made until it was answered.
 #[derive(Clone, Copy, Debug)]
 pub struct ServedRow<'a> {

@@ -153,9 +153,10 @@ impl<'a> Checker<'a> {
         self.require(is_in_turn || may_wait, || format!("{sandbox:?} arrived out of turn"));
         // No client asks for a pool's member, so one may be replaced as the run ends.
         let is_member = self.scenario.pool_of(sandbox.workload).is_some();
-        self.require(self.now < self.scenario.end() || is_member, || {
-            format!("{sandbox:?} arrived too late")
-        });
+        self.require(
+            self.now < self.scenario.end() || is_member || self.scenario.is_served(),
+            || format!("{sandbox:?} arrived too late"),
+        );
         let known = self.open.insert((sandbox.workload, sandbox.index), State::Queued);
         self.require(known.is_none(), || format!("{sandbox:?} arrived twice"));
     }

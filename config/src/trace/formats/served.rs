@@ -49,6 +49,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             (extent.of(row)?, |column, word| row.text(column).eq_ignore_ascii_case(word));
         let required = |column| number(row, column)?.ok_or_else(|| row.empty(column));
         let is_ok = row.is_missing(outcome) || says(outcome, served::OK);
+        let is_unfinished = says(outcome, served::UNFINISHED);
         let request = match row.text(op).to_ascii_lowercase().as_str() {
             "create" => Request::Create {
                 create: ServedCreate {
@@ -58,6 +59,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
                     snapshot: number(row, snapshot)?,
                 },
                 is_given_up: says(outcome, served::ABANDONED),
+                is_unfinished,
             },
             "exec" => {
                 let (cpu, wait) = (row.span(work)?, row.span(wait)?);
@@ -81,7 +83,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
                 Request::Control(ControlKind::Snapshot { number: required(snapshot)?, kept: None })
             }
             "delete" => Request::Delete(required(snapshot)?),
-            "stop" => Request::Stop,
+            "stop" => Request::Stop { is_unfinished },
             _ => return Err(row.wrong(op, OPS)),
         };
         let entry = Entry {
