@@ -1,0 +1,37 @@
+//! OCI images: where they come from, how they are stored, and how a layer becomes a folder.
+//!
+//! A [`Store`] pulls a [`Reference`] and returns an [`Image`]. On a node, `unpack` turns the blob
+//! of each [`Layer`] into a lower folder for overlayfs, and `pack` turns an upper folder back into
+//! a blob; both exist on Linux only. [`flatten`] merges layers into one tar, for a microVM's disk.
+//!
+//! Every call blocks. Async code must make it on a thread of its own, as `spawn_blocking` does.
+
+mod archive;
+mod compression;
+mod digest;
+mod error;
+mod flatten;
+mod image;
+mod layer;
+mod manifest;
+#[cfg(target_os = "linux")]
+mod pack;
+mod pull;
+mod reference;
+mod registry;
+mod store;
+#[cfg(target_os = "linux")]
+mod unpack;
+
+pub use digest::Digest;
+pub use error::{Error, Result};
+pub use flatten::flatten;
+pub use image::{Image, Layer, Limits};
+#[cfg(target_os = "linux")]
+pub use pack::pack;
+pub use pull::{Progress, PullOptions};
+pub use reference::{Reference, Registries, Remote};
+pub use registry::Credentials;
+pub use store::{Named, Store};
+#[cfg(target_os = "linux")]
+pub use unpack::{Owner, unpack};

@@ -1,0 +1,246 @@
+//! A client for the two requests of the distribution API that a pull needs.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::{Buf, Bytes};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT, AUTHORIZATION, LOCATION, USER_AGENT, WWW_AUTHENTICATE};
+use hyper::{Request, Response, StatusCode, Uri};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde::Deserialize;
+use tokio::runtime::Runtime;
+
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::manifest;
+use crate::reference::{Remote, is_loopback};
+
+const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json, */*";
+const MAX_REDIRECTS: usize = 10;
+/// How long a server may stay silent.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A login. It is sent only to the registry and to the token service that the registry names.
+#[derive(Clone)]
+pub struct Credentials {
+    pub username: String,
+    pub password: String,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Credentials").field("username", &self.username).finish_non_exhaustive()
+    }
+}
+
+/// One repository of a registry.
+pub(crate) struct Registry<'a> {
+    remote: &'a Remote,
+    credentials: Option<&'a Credentials>,
+    /// The answer to the registry's last challenge.
+    authorization: RefCell<Option<String>>,
+    client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    runtime: Runtime,
+}
+
+impl<'a> Registry<'a> {
+    pub fn new(remote: &'a Remote, credentials: Option<&'a Credentials>) -> Result<Self> {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let tls =
+            rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+        // The runtime runs only during a call, so it would not see an idle connection close.
+        let client = Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .build(connector.enable_http1().build());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { remote, credentials, authorization: RefCell::default(), client, runtime })
+    }
+
+    pub fn manifest(&self, tag_or_digest: &str) -> Result<Body<'_>> {
+        self.get(&format!("manifests/{tag_or_digest}"))
+    }
+
+    pub fn blob(&self, digest: &Digest) -> Result<Body<'_>> {
+        self.get(&format!("blobs/{digest}"))
+    }
+
+    fn get(&self, path: &str) -> Result<Body<'_>> {
+        let url = format!("{}/v2/{}/{path}", self.remote.origin(), self.remote.repository());
+        let (mut response, is_home) = self.follow(&url, self.authorization.borrow().as_deref())?;
+        // A token can expire during a pull, so any request may be challenged. A challenge from a
+        // blob host is never answered, because it could name any token service.
+        if response.status() == StatusCode::UNAUTHORIZED && is_home {
+            let authorization = self.answer(&response)?;
+            response = self.follow(&url, authorization.as_deref())?.0;
+            self.authorization.replace(authorization);
+        }
+        self.body(path, response)
+    }
+
+    /// Returns the `Authorization` header that a 401 response asks for.
+    fn answer(&self, response: &Response<Incoming>) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Grant {
+            token: Option<String>,
+            access_token: Option<String>,
+        }
+
+        let basic = self.credentials.map(|Credentials { username, password }| {
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")))
+        });
+        let challenges = response.headers().get_all(WWW_AUTHENTICATE).into_iter();
+        let bearer = challenges
+            .filter_map(|challenge| challenge.to_str().ok()?.split_once(' '))
+            .find(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let Some((_, parameters)) = bearer else { return Ok(basic) };
+        let realm = parameter(parameters, "realm")
+            .ok_or_else(|| self.fail("the registry wants a token, but names no token service"))?;
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(parameter(parameters, "service").map(|service| ("service", service)))
+            .append_pair("scope", &format!("repository:{}:pull", self.remote.repository()))
+            .finish();
+        let url = format!("{realm}{}{query}", if realm.contains('?') { '&' } else { '?' });
+        let body = self.body("a token", self.follow(&url, basic.as_deref())?.0)?;
+        let grant: Grant = manifest::parse("the token service's answer", body, None)?;
+        let token = grant.token.into_iter().chain(grant.access_token).find(|it| !it.is_empty());
+        let token = token.ok_or_else(|| self.fail("the token service gave no token"))?;
+        Ok(Some(format!("Bearer {token}")))
+    }
+
+    /// Gets a URL through its redirects, and says whether the response is from the URL's own
+    /// scheme, host and port. No other server is shown `authorization`.
+    fn follow(&self, url: &str, authorization: Option<&str>) -> Result<(Response<Incoming>, bool)> {
+        let home = self.check(url)?;
+        let mut uri = home.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let is_home = origin(&uri) == origin(&home);
+            let mut request = Request::get(&uri)
+                .header(ACCEPT, MEDIA_TYPES)
+                .header(USER_AGENT, concat!("sandtable/", env!("CARGO_PKG_VERSION")));
+            if let Some(authorization) = authorization.filter(|_| is_home) {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let request = request.body(Empty::new()).map_err(|why| self.fail(why))?;
+            let response = wait(&self.runtime, async { self.client.request(request).await })
+                .map_err(|why| self.fail(format!("no answer from {}: {why}", origin(&uri))))?;
+            match response.headers().get(LOCATION).and_then(|location| location.to_str().ok()) {
+                Some(location) if response.status().is_redirection() => {
+                    uri = self.check(&resolve(&uri, location))?;
+                }
+                _ => return Ok((response, is_home)),
+            }
+        }
+        Err(self.fail(format!("there were more than {MAX_REDIRECTS} redirects")))
+    }
+
+    /// Allows plain HTTP only on loopback, and loopback only to a registry that is there itself.
+    fn check(&self, url: &str) -> Result<Uri> {
+        let uri: Uri = url.parse().map_err(|why| self.fail(format!("a URL is invalid: {why}")))?;
+        match (uri.scheme_str(), uri.host().map(is_loopback)) {
+            (Some("https"), Some(false)) => Ok(uri),
+            (Some("http" | "https"), Some(true)) if self.remote.is_loopback() => Ok(uri),
+            _ => Err(self.fail(format!("it leads to {}, which is not public HTTPS", origin(&uri)))),
+        }
+    }
+
+    fn body(&self, what: &str, response: Response<Incoming>) -> Result<Body<'_>> {
+        let status = response.status();
+        let hint = match (status.as_u16(), self.credentials) {
+            (200, _) => {
+                let incoming = response.into_body();
+                return Ok(Body { runtime: &self.runtime, incoming, chunk: Bytes::new() });
+            }
+            (401 | 403, None) => ": the image does not exist, or it needs a username and password",
+            (401 | 403, Some(_)) => ": the username or password is wrong, or gives no access",
+            (404, _) => ": check the image's name and tag",
+            (429, _) => ": the registry limits pulls, so log in or try again later",
+            _ => "",
+        };
+        Err(self.fail(format!("the request for {what} got {status}{hint}")))
+    }
+
+    fn fail(&self, why: impl ToString) -> Error {
+        Error::Registry { image: self.remote.to_string(), why: why.to_string() }
+    }
+}
+
+/// The body of a response, as a blocking reader.
+pub(crate) struct Body<'a> {
+    runtime: &'a Runtime,
+    incoming: Incoming,
+    chunk: Bytes,
+}
+
+impl Read for Body<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            let frame = wait(self.runtime, async { self.incoming.frame().await.transpose() })
+                .map_err(|why| io::Error::other(format!("the download broke off: {why}")))?;
+            let Some(frame) = frame else { break };
+            self.chunk = frame.into_data().unwrap_or_default();
+        }
+        (&mut self.chunk).reader().read(buffer)
+    }
+}
+
+/// Runs one step of a request. Its error is the deepest cause, since hyper's own say little.
+fn wait<T, E: std::error::Error + 'static>(
+    runtime: &Runtime,
+    step: impl Future<Output = Result<T, E>>,
+) -> Result<T, String> {
+    let result = runtime.block_on(async { tokio::time::timeout(PATIENCE, step).await });
+    result.map_err(|_| format!("nothing came for {PATIENCE:?}"))?.map_err(|error| {
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(deeper) = cause.source() {
+            cause = deeper;
+        }
+        cause.to_string()
+    })
+}
+
+fn origin(uri: &Uri) -> String {
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    format!("{}://{authority}", uri.scheme_str().unwrap_or_default())
+}
+
+/// Makes the `Location` of a redirect absolute.
+fn resolve(base: &Uri, location: &str) -> String {
+    if location.starts_with("//") {
+        format!("{}:{location}", base.scheme_str().unwrap_or_default())
+    } else if location.starts_with('/') {
+        format!("{}{location}", origin(base))
+    } else if location.split('/').next().is_some_and(|first| first.ends_with(':')) {
+        location.into()
+    } else {
+        let folder = base.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        format!("{}{folder}/{location}", origin(base))
+    }
+}
+
+/// Finds a value in a list such as `realm="https://a/token",scope="repository:b:pull,push"`.
+fn parameter<'a>(mut list: &'a str, name: &str) -> Option<&'a str> {
+    loop {
+        let (key, rest) = list.split_once('=')?;
+        let (value, rest) = match rest.trim_start().strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"')?,
+            None => rest.split_once(',').unwrap_or((rest, "")),
+        };
+        if key.trim_matches([',', ' ']).eq_ignore_ascii_case(name) {
+            return Some(value.trim());
+        }
+        list = rest;
+    }
+}
