@@ -1,0 +1,133 @@
+//! The state folder, which has a folder for each container and belongs to one process at a time.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sandtable_guest::{Call, Command, ErrorKind};
+
+use super::cgroup::Cgroup;
+use super::container::Container;
+use super::launch::Launcher;
+use super::spec::{Limits, Spec};
+use super::{at, layers, requirements};
+use crate::Lack;
+
+/// The ending of a container's folder. Whatever else is in the state folder is left alone.
+const EXTENSION: &str = "container";
+/// The least memory that holds `bwrap`, the agent and a small command.
+const MIN_MEMORY: u64 = 8 << 20;
+
+/// Returns what keeps containers from running here. If nothing seems to, it starts one to be sure.
+///
+/// Like [`Containers::open`], on cgroups of version 2 it moves this process to a child of its cgroup.
+pub async fn check() -> Vec<Lack> {
+    match requirements::find() {
+        Ok(_) => trial().await.err().iter().map(requirements::explain).collect(),
+        Err(lacks) => lacks,
+    }
+}
+
+pub struct Containers {
+    folder: PathBuf,
+    launcher: Arc<Launcher>,
+    cgroup: Cgroup,
+    _lock: File,
+}
+
+impl Containers {
+    /// Makes or opens a state folder, and fails while another process has it. [`check`] gives a
+    /// fuller account of an unfit host.
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let host = requirements::find().map_err(|lacks| {
+            io::Error::other(lacks.iter().map(Lack::to_string).collect::<Vec<_>>().join("\n"))
+        })?;
+        let folder = std::path::absolute(folder)?;
+        let lock = lock(&folder).map_err(at(&folder))?;
+        host.cgroup.sweep();
+        let launcher = Arc::new(Launcher::new(host.bwrap, host.agent)?);
+        Ok(Self { folder, launcher, cgroup: host.cgroup, _lock: lock })
+    }
+
+    /// Returns the containers that an earlier process left running or frozen, by id, and removes
+    /// the remains of dead ones. Call it once, before the first [`create`](Self::create).
+    pub async fn adopt(&self) -> io::Result<Vec<Container>> {
+        let mut adopted = Vec::new();
+        for entry in self.folder.read_dir().map_err(at(&self.folder))? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it == EXTENSION) {
+                adopted.extend(Container::adopt(path).await?);
+            }
+        }
+        adopted.sort_by(|a, b| a.id().cmp(b.id()));
+        Ok(adopted)
+    }
+
+    /// Starts a container, and returns when its agent answers. If the call is cancelled, the
+    /// container is destroyed.
+    pub async fn create(&self, spec: Spec) -> io::Result<Container> {
+        static CREATED: AtomicU64 = AtomicU64::new(0);
+        validate(&spec).map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
+        let folder = self.folder.join(&spec.id).with_extension(EXTENSION);
+        let cgroup = self.cgroup.child(CREATED.fetch_add(1, Ordering::Relaxed));
+        let start = Container::start(self.launcher.clone(), spec, folder, cgroup);
+        let (sender, started) = tokio::sync::oneshot::channel();
+        tokio::spawn(async {
+            if let Err(Ok(unwanted)) = sender.send(start.await) {
+                let _ = unwanted.destroy().await;
+            }
+        });
+        started.await.map_err(io::Error::other)?
+    }
+}
+
+fn validate(Spec { id, lowers, limits, .. }: &Spec) -> Result<(), String> {
+    if id.is_empty() || !id.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it)) {
+        Err(format!("a container's id has only letters, digits, `-` and `_`, unlike `{id}`"))
+    } else if lowers.is_empty() {
+        Err("a container needs a layer".into())
+    } else if limits.memory < MIN_MEMORY {
+        Err(format!("a container needs at least {} MiB of memory", MIN_MEMORY >> 20))
+    } else if limits.disk == 0 || limits.processes == 0 {
+        Err("a container needs some disk and some processes".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Whoever can reach a socket in the folder commands that container, so the folder is private.
+fn lock(folder: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let handle = File::open(folder)?;
+    if handle.metadata()?.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::other("the folder belongs to another user"));
+    }
+    handle.set_permissions(PermissionsExt::from_mode(0o700))?;
+    handle.try_lock().map_err(|error| match error {
+        fs::TryLockError::WouldBlock => {
+            io::Error::other("another process keeps its containers here")
+        }
+        fs::TryLockError::Error(error) => error,
+    })?;
+    Ok(handle)
+}
+
+/// Starts an empty container, and takes a command as far as its missing program.
+async fn trial() -> io::Result<()> {
+    let (state, layer) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    layers::hand_over(layer.path())?;
+    let limits = Limits { millicores: Some(1000), memory: 64 << 20, processes: 16, disk: 1 << 20 };
+    let spec = Spec::new("trial", vec![layer.path().into()], limits);
+    let container = Containers::open(state.path())?.create(spec).await?;
+    let command = Command { argv: vec!["/missing".into()], ..Command::default() };
+    let tried = async {
+        match Call::new(container.connect().await?).start(command).await {
+            Err(error) if error.kind != ErrorKind::NotFound => Err(io::Error::other(error)),
+            _ => Ok(()),
+        }
+    };
+    tried.await.and(container.destroy().await)
+}

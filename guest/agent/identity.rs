@@ -1,0 +1,94 @@
+//! Runs a process as one of the sandbox's users.
+//!
+//! A microVM has real users. A container has one id on the host, so each of its users gets a user
+//! namespace in which that id is theirs. Every file then looks like the property of whoever asks,
+//! and users are not protected from each other. The agent stays in the namespace above theirs,
+//! where they cannot trace it or reach its descriptors.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::sync::{Arc, Mutex};
+
+use crate::accounts::User;
+use crate::sys;
+
+pub enum Identity {
+    Real,
+    Shared(Shared),
+}
+
+pub struct Shared {
+    filter: Arc<[u8]>,
+    max_threads: u64,
+    /// The namespace of each uid and gid, which lets one user's commands inspect each other.
+    namespaces: Mutex<BTreeMap<(u32, u32), Arc<File>>>,
+}
+
+impl Identity {
+    pub fn shared(filter: Vec<u8>, max_threads: u64) -> Self {
+        Self::Shared(Shared { filter: filter.into(), max_threads, namespaces: Mutex::default() })
+    }
+
+    /// Returns the uid and gid that the agent gives to the files of `user`.
+    pub fn on_disk(&self, user: &User) -> (u32, u32) {
+        match self {
+            Self::Real => (user.uid, user.gid),
+            Self::Shared(_) => (0, 0),
+        }
+    }
+
+    /// Returns a file's uid and gid as the commands of `user` see them.
+    pub fn owner(&self, file: &Metadata, user: &User) -> (u32, u32) {
+        let ids = (file.uid(), file.gid());
+        if ids == self.on_disk(user) { (user.uid, user.gid) } else { ids }
+    }
+
+    /// Tells APT to stay root where ids are shared. It checks that it has become `_apt`, and stops.
+    pub fn adapt_image(&self) -> io::Result<()> {
+        let folder = Path::new("/etc/apt/apt.conf.d");
+        if matches!(self, Self::Real) || !folder.is_dir() {
+            return Ok(());
+        }
+        let mut file = sys::open(&folder.join("00sandtable"), sys::REPLACE)?;
+        file.write_all(b"APT::Sandbox::User \"root\";\n")
+    }
+
+    /// Starts a process, which the caller must not reap before this returns.
+    pub fn spawn(&self, mut command: Command, user: &User) -> io::Result<Child> {
+        let (uid, gid) = (user.uid, user.gid);
+        let Self::Shared(shared) = self else {
+            let groups = user.groups.clone();
+            // SAFETY: the closure only makes system calls.
+            return unsafe { command.pre_exec(move || sys::set_ids(uid, gid, &groups)) }.spawn();
+        };
+        let known = shared.namespaces.lock().unwrap().get(&(uid, gid)).cloned();
+        let (is_new, filter, max_threads) =
+            (known.is_none(), shared.filter.clone(), shared.max_threads);
+        let maps = [("/proc/self/uid_map", uid), ("/proc/self/gid_map", gid)];
+        let maps = maps.map(|(file, id)| (file, format!("{id} 0 1")));
+        let enter = move || {
+            // A namespace inherits its maker's limit as a bound on the one above. So this limit is
+            // on all users together, and it leaves the agent free to start threads.
+            sys::limit_threads(max_threads)?;
+            if let Some(namespace) = &known {
+                sys::enter_user_namespace(namespace)?;
+            } else {
+                sys::make_user_namespace()?;
+                maps.iter().try_for_each(|(file, map)| fs::write(file, map))?;
+            }
+            sys::drop_capabilities()?;
+            sys::load_filter(&filter)
+        };
+        // SAFETY: the closure only makes system calls, and its short paths need no allocation.
+        let child = unsafe { command.pre_exec(enter) }.spawn()?;
+        if is_new && let Ok(namespace) = File::open(format!("/proc/{}/ns/user", child.id())) {
+            shared.namespaces.lock().unwrap().insert((uid, gid), namespace.into());
+        }
+        Ok(child)
+    }
+}
