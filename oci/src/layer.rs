@@ -42,8 +42,7 @@ pub enum Kind {
         target: Vec<u8>,
     },
     Fifo,
-    /// The path is deleted from the lower layers. A device is read as this too, since it is
-    /// dropped but still replaces what was there.
+    /// The path is deleted from the lower layers.
     Whiteout,
     /// The path is a folder whose contents in the lower layers are deleted.
     Opaque,
@@ -183,7 +182,7 @@ pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, name].join(&b'/') }
 }
 
-/// Returns `None` for an entry that stands for nothing in the file system.
+/// Returns `None` for a device, and for an entry that stands for nothing in the file system.
 fn parse(raw: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
     let entry_type = raw.header().entry_type();
     if entry_type.is_pax_global_extensions() {
@@ -219,7 +218,7 @@ fn parse(raw: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
             EntryType::Symlink => Kind::Symlink { target: target.into_owned() },
             EntryType::Link => Kind::HardLink { target: normalise(&target)? },
             EntryType::Fifo => Kind::Fifo,
-            EntryType::Char | EntryType::Block => Kind::Whiteout,
+            EntryType::Char | EntryType::Block => return Ok(None),
             other => return Err(io::Error::other(format!("its type is unknown: {other:?}"))),
         };
         (path, kind)

@@ -58,8 +58,13 @@ impl<'a> Registry<'a> {
     pub fn new(remote: &'a Remote, credentials: Option<&'a Credentials>) -> Result<Self> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let tls =
-            rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = rustls::ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         // The runtime runs only during a call, so it would not see an idle connection close.
         let client = Client::builder(TokioExecutor::new())
@@ -242,5 +247,27 @@ fn parameter<'a>(mut list: &'a str, name: &str) -> Option<&'a str> {
             return Some(value.trim());
         }
         list = rest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_and_loopback_are_only_for_a_registry_on_loopback() {
+        for (reference, url, is_allowed) in [
+            ("registry.test/a", "https://blobs.test/a", true),
+            ("registry.test/a", "http://blobs.test/a", false),
+            ("registry.test/a", "http://127.0.0.1/a", false),
+            ("registry.test/a", "https://[::1]/a", false),
+            ("localhost/a", "http://127.0.0.1:1/a", true),
+            ("localhost/a", "http://localhost@blobs.test/a", false),
+            ("localhost/a", "/a", false),
+        ] {
+            let remote = reference.parse().unwrap();
+            let checked = Registry::new(&remote, None).unwrap().check(url);
+            assert_eq!(checked.is_ok(), is_allowed, "{reference} to {url}");
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! The folder that holds layers and images.
 //!
 //! ```text
-//! format        the version of this layout, and the file that is locked
+//! format        the version of this layout
+//! lock          an empty file to lock
 //! blobs/HEX     a layer's blob, under its digest
 //! layers/HEX    what is known of a layer, under its diff id
 //! pulled/HEX    the image that a reference led to, under the digest of the reference
@@ -64,8 +65,15 @@ impl Store {
         let (format, parts) = (store.root.join("format"), [BLOBS, LAYERS, PULLED, NAMES, TMP]);
         let refuse = |why| Err(Error::Invalid(format!("{} {why}", folder.display())));
         // Pruning deletes files, so a folder that holds someone's own is never taken over.
-        let mut found = fs::read_dir(folder).into_iter().flatten().flatten();
-        let is_foreign = found.any(|file| !parts.iter().any(|part| file.file_name() == *part));
+        // What a rival has made before the format file counts as empty.
+        let files = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_ours = |part: fs::DirEntry| {
+            let is_temporary =
+                |file: fs::DirEntry| file.file_name().to_string_lossy().starts_with(".tmp");
+            parts.iter().any(|name| part.file_name() == *name)
+                && files(&part.path()).all(is_temporary)
+        };
+        let is_foreign = !files(folder).all(is_ours);
         if !format.exists() {
             if is_foreign {
                 return refuse("is not a store of images, and it is not empty");
@@ -78,9 +86,7 @@ impl Store {
             }
             let mut file = store.temporary()?;
             file.write_all(FORMAT.as_bytes())?;
-            file.as_file().sync_all()?;
-            // A rival may have made the file first, and may hold its lock.
-            let _ = file.persist_noclobber(&format);
+            commit(file, &format)?;
         }
         if fs::read(&format).map_err(Error::at(&format))? != FORMAT.as_bytes() {
             return refuse("holds images in another format: upgrade, or use another folder");
@@ -210,8 +216,9 @@ impl Store {
 
     /// Takes the store's lock with `File::lock` or `File::lock_shared`, until the file is dropped.
     pub(crate) fn lock(&self, take: fn(&File) -> io::Result<()>) -> Result<File> {
-        let path = self.root.join("format");
-        File::open(&path).and_then(|file| take(&file).map(|()| file)).map_err(Error::at(&path))
+        let path = self.root.join("lock");
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        file.and_then(|file| take(&file).map(|()| file)).map_err(Error::at(&path))
     }
 
     /// Returns a file with no name, on the store's disk.

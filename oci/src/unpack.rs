@@ -156,6 +156,7 @@ impl Tree {
             }
             // GNU tar writes a file that it was given twice as a link to itself.
             Kind::HardLink { target } if target == path => Ok(()),
+            // As in Docker's overlay2 driver, the target must be in the same layer.
             Kind::HardLink { target } => {
                 let (parent, name) = self.vacate(path)?;
                 let (folder, file) = split(target);

@@ -1,0 +1,11 @@
+//! Tests of the crate's public API, on archives and registries that the tests make themselves.
+
+#![allow(clippy::unwrap_used)]
+
+mod fixture;
+#[cfg(target_os = "linux")]
+mod folders;
+mod layers;
+mod references;
+mod registries;
+mod sources;
