@@ -15,10 +15,14 @@ mod engine;
 pub mod http;
 pub mod keys;
 mod platform;
+pub mod proxy;
+mod rate;
 mod refusal;
 pub mod responder;
 mod shell;
+mod telemetry;
 mod templates;
+mod token;
 mod trace;
 
 pub use engine::{Engine, Handle};

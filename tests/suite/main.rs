@@ -7,6 +7,8 @@ mod cases;
 mod commands;
 mod comparing;
 mod determinism;
+#[cfg(unix)]
+mod e2b_world;
 mod explaining;
 mod failures;
 mod fairness;
@@ -26,22 +28,35 @@ mod layering;
 mod lessons;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod lifecycle_ops;
+#[cfg(unix)]
+mod listening;
 mod manual;
+#[cfg(unix)]
+mod monitoring;
+#[cfg(unix)]
+mod openapi;
+#[cfg(unix)]
+mod operating;
 mod plans;
 mod policies;
 mod program;
 mod properties;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod provision;
+#[cfg(unix)]
+mod proxy;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod real;
 mod replay;
 mod requests;
 mod resources;
+#[cfg(unix)]
+mod sandboxes;
 mod scenarios;
 #[cfg(unix)]
 mod served;
 mod served_replay;
+mod served_traces;
 #[cfg(unix)]
 mod server;
 mod sharing;
