@@ -28,6 +28,7 @@ use crate::image::{Image, Layer, Limits};
 use crate::layer::{self, Kind};
 
 const FORMAT: &str = "sandtable images 1\n";
+const LOCK: &str = "lock";
 const BLOBS: &str = "blobs";
 const LAYERS: &str = "layers";
 pub(crate) const PULLED: &str = "pulled";
@@ -70,7 +71,7 @@ impl Store {
         let is_ours = |part: fs::DirEntry| {
             let is_temporary =
                 |file: fs::DirEntry| file.file_name().to_string_lossy().starts_with(".tmp");
-            parts.iter().any(|name| part.file_name() == *name)
+            parts.iter().chain([&LOCK]).any(|name| part.file_name() == *name)
                 && files(&part.path()).all(is_temporary)
         };
         let is_foreign = !files(folder).all(is_ours);
@@ -84,6 +85,7 @@ impl Store {
             for part in parts {
                 builder.recursive(true).create(store.root.join(part)).map_err(Error::at(folder))?;
             }
+            let _lock = store.lock(File::lock_shared)?;
             let mut file = store.temporary()?;
             file.write_all(FORMAT.as_bytes())?;
             commit(file, &format)?;
@@ -216,7 +218,7 @@ impl Store {
 
     /// Takes the store's lock with `File::lock` or `File::lock_shared`, until the file is dropped.
     pub(crate) fn lock(&self, take: fn(&File) -> io::Result<()>) -> Result<File> {
-        let path = self.root.join("lock");
+        let path = self.root.join(LOCK);
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         file.and_then(|file| take(&file).map(|()| file)).map_err(Error::at(&path))
     }
