@@ -14,6 +14,7 @@ mod flatten;
 mod image;
 mod layer;
 mod manifest;
+mod minimal;
 #[cfg(target_os = "linux")]
 mod pack;
 mod pull;

@@ -246,3 +246,22 @@ fn all_of_this_holds_without_privilege() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }
 }
+
+#[test]
+fn the_minimal_image_runs_a_shell_and_has_none_of_the_machines_own_files() {
+    let ((parent, store), limits) = (store(), Limits::default());
+    let (image, root) = (store.minimal().unwrap(), parent.path().join("root"));
+    assert_eq!(store.minimal().unwrap(), image);
+    let layer = &image.layers[0];
+    unpack(fs::File::open(&layer.blob).unwrap(), &layer.diff_id, &root, None, &limits).unwrap();
+    let names = |folder| fs::read_dir(root.join(folder)).unwrap().count();
+    assert_eq!(["etc", "home/user", "root"].map(names), [2, 0, 0]);
+    let mut bwrap = Command::new("bwrap");
+    bwrap.args(["--unshare-all", "--ro-bind"]).arg(root).args(["/", "/bin/bash", "-c"]);
+    match bwrap.arg("seq 3 | tail -n 1").env("PATH", "/usr/bin").output() {
+        Ok(output) if !output.stderr.starts_with(b"bwrap: No permissions") => {
+            assert_eq!(output.stdout, b"3\n")
+        }
+        _ => skip("the minimal image's shell", "it needs bubblewrap and user namespaces"),
+    }
+}
