@@ -1,6 +1,6 @@
 //! The sandbox's defaults, and how they complete a call's user, path and environment.
 
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Mutex;
 
@@ -33,15 +33,7 @@ impl Defaults {
                 place.make_folders(&home)?;
             }
         }
-        if let Some(name) = &configuration.hostname {
-            sys::set_hostname(name)?;
-        }
-        // Container runtimes supply this file, so images leave it out or empty.
-        if !Path::new("/etc/hosts").metadata().is_ok_and(|it| it.len() > 0) {
-            std::fs::create_dir_all("/etc")?;
-            let mut hosts = sys::open(Path::new("/etc/hosts"), sys::APPEND)?;
-            hosts.write_all(b"127.0.0.1 localhost\n::1 localhost\n")?;
-        }
+        configuration.hostname.as_deref().map_or(Ok(()), name_host)?;
         self.identity.adapt_image()?;
         let has_workdir = configuration.workdir.is_some();
         *self.configuration.lock().unwrap() = configuration;
@@ -77,4 +69,17 @@ impl Defaults {
         let basic = basic.into_iter().map(|(name, value)| (name.into(), value.into()));
         basic.chain(self.configuration.lock().unwrap().env.clone()).collect()
     }
+}
+
+/// Sets the host name, and makes it and `localhost` resolve. Images leave that to the runtime.
+fn name_host(name: &str) -> io::Result<()> {
+    const MARK: &str = "# sandtable";
+    sys::set_hostname(name)?;
+    let (path, mut old) = (Path::new("/etc/hosts"), String::new());
+    let _ = sys::open(path, sys::READ).map(|file| file.take(1 << 20).read_to_string(&mut old));
+    let ours = ["127.0.0.1 localhost", "::1 localhost", &format!("127.0.1.1 {name}")];
+    let theirs = old.lines().filter(|line| !line.ends_with(MARK)).map(|line| format!("{line}\n"));
+    let new: String = ours.iter().map(|line| format!("{line} {MARK}\n")).chain(theirs).collect();
+    std::fs::create_dir_all("/etc")?;
+    sys::open(path, sys::REPLACE)?.write_all(new.as_bytes())
 }

@@ -42,6 +42,8 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let (listener, identity) = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["container", filter, processes] => {
             let filter = std::fs::read(format!("/proc/self/fd/{filter}"))?;
+            // No command has the capability that a low port would otherwise need.
+            std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
             sys::close_inherited()?;
             let listener = io::stdin().as_fd().try_clone_to_owned()?;
             (listener, Identity::shared(filter, processes.parse()?))

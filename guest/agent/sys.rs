@@ -23,6 +23,8 @@ pub const APPEND: i32 = 0o2101;
 const O_NOCTTY: i32 = 0o400;
 const O_NONBLOCK: i32 = 0o4000;
 const O_CLOEXEC: i32 = 0o2000000;
+const AF_VSOCK: i32 = 40;
+const HOST_CID: u32 = 2;
 const WNOHANG: i32 = 1;
 const CLONE_NEWUSER: i32 = 0x1000_0000;
 
@@ -35,6 +37,8 @@ mod c {
     unsafe extern "C" {
         pub fn accept4(socket: i32, address: *mut u8, length: *mut u32, flags: i32) -> i32;
         pub fn bind(socket: i32, address: *const [u32; 4], length: u32) -> i32;
+        pub safe fn dup2(from: i32, to: i32) -> i32;
+        pub safe fn getrlimit(resource: i32, limits: &mut [u64; 2]) -> i32;
         pub fn getxattr(
             path: *const c_char,
             name: *const c_char,
@@ -66,6 +70,8 @@ mod c {
             flags: i32,
         ) -> i32;
         pub safe fn shutdown(socket: i32, how: i32) -> i32;
+        pub fn signal(signal: i32, handler: usize) -> usize;
+        pub safe fn sigprocmask(how: i32, set: &[u64; 16], old: Option<&mut [u64; 16]>) -> i32;
         pub safe fn socket(family: i32, kind: i32, protocol: i32) -> i32;
         pub fn statfs(path: *const c_char, to: &mut [u64; 15]) -> i32;
         pub fn syscall(number: i64, ...) -> i64;
@@ -76,17 +82,30 @@ mod c {
     }
 }
 
-/// Sets the mask that new files get, and keeps processes of the agent's own id from tracing it.
+/// Resets what commands would inherit from whoever started the agent, such as the signals that
+/// `nohup` ignores, and keeps processes of the agent's own id from tracing it.
 pub fn become_init() -> io::Result<()> {
     const PR_SET_DUMPABLE: i32 = 4;
+    const RLIMIT_NOFILE: i32 = 7;
+    const SIGPIPE: i32 = 13;
+    const SIG_SETMASK: i32 = 2;
     c::umask(0o022);
+    for signal in (1..=64).filter(|signal| *signal != SIGPIPE) {
+        unsafe { c::signal(signal, 0) };
+    }
+    check(c::sigprocmask(SIG_SETMASK, &[0; 16], None))?;
+    let mut files = [0; 2];
+    check(c::getrlimit(RLIMIT_NOFILE, &mut files))?;
+    check(c::setrlimit(RLIMIT_NOFILE, &[files[1].min(1 << 16); 2]))?;
     prctl(PR_SET_DUMPABLE, 0)
 }
 
-/// Closes every descriptor above the standard three. Call it before any file is opened.
+/// Closes every descriptor above the standard three, and replaces the standard error, which is a
+/// file of the host, with the standard output. Call it before any file is opened.
 pub fn close_inherited() -> io::Result<()> {
     const CLOSE_RANGE: i64 = 436;
-    check(unsafe { c::syscall(CLOSE_RANGE, 3u64, u64::from(u32::MAX), 0u64) })
+    check(unsafe { c::syscall(CLOSE_RANGE, 3u64, u64::from(u32::MAX), 0u64) })?;
+    check(c::dup2(1, 2))
 }
 
 pub fn set_hostname(name: &str) -> io::Result<()> {
@@ -96,7 +115,6 @@ pub fn set_hostname(name: &str) -> io::Result<()> {
 // Sockets.
 
 pub fn listen_on_vsock(port: u32) -> io::Result<OwnedFd> {
-    const AF_VSOCK: i32 = 40;
     const SOCK_STREAM: i32 = 1;
     const ANY_CID: u32 = u32::MAX;
     let socket = owned(c::socket(AF_VSOCK, SOCK_STREAM | O_CLOEXEC, 0))?;
@@ -111,9 +129,7 @@ pub fn accept(listener: &OwnedFd) -> io::Result<OwnedFd> {
     let address = peer.as_mut_ptr().cast();
     let socket =
         owned(unsafe { c::accept4(listener.as_raw_fd(), address, &mut length, O_CLOEXEC) })?;
-    const AF_VSOCK: u16 = 40;
-    const HOST_CID: u32 = 2;
-    if peer[0] as u16 == AF_VSOCK && peer[2] != HOST_CID {
+    if i32::from(peer[0] as u16) == AF_VSOCK && peer[2] != HOST_CID {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     Ok(socket)

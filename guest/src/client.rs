@@ -268,3 +268,39 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Watch<S> {
 fn broken(why: impl std::fmt::Display) -> Error {
     ErrorKind::Disconnected.because(format!("lost the sandbox's agent: {why}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns a call whose guest has said `bytes`, and the guest's end.
+    async fn told(bytes: &[u8]) -> (Call<tokio::io::DuplexStream>, tokio::io::DuplexStream) {
+        let (ours, mut theirs) = tokio::io::duplex(1 << 16);
+        theirs.write_all(bytes).await.unwrap();
+        (Call::new(ours), theirs)
+    }
+
+    #[tokio::test]
+    async fn nonsense_from_the_guest_ends_the_call() {
+        let too_long = (MAX_FRAME as u32 + 1).to_le_bytes();
+        let endless_list = [5, 0, 0, 0, 5, 0xff, 0xff, 0xff, 0xff];
+        let (no_such_reply, trailing_byte) = ([1, 0, 0, 0, 99], [2, 0, 0, 0, 0, 0]);
+        let wrong_reply = wire::frame(&Reply::Started(1));
+        for bytes in [&too_long[..], &endless_list, &no_such_reply, &trailing_byte, &wrong_reply] {
+            let (call, _guest) = told(bytes).await;
+            assert_eq!(call.work(1, 1).await.unwrap_err().kind, ErrorKind::Disconnected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_receive_that_is_cancelled_within_a_frame_loses_nothing() {
+        let reply = Reply::Data(b"whole".into());
+        let frame = wire::frame(&reply);
+        for cut in 0..frame.len() {
+            let (mut call, mut guest) = told(&frame[..cut]).await;
+            assert!(tokio::time::timeout(Duration::ZERO, call.receive()).await.is_err());
+            guest.write_all(&frame[cut..]).await.unwrap();
+            assert_eq!(call.receive().await, Ok(reply.clone()));
+        }
+    }
+}

@@ -67,6 +67,7 @@ messages! {
         /// A user as an image's USER names one: `name`, `uid` or either with `:group`. The default
         /// is root.
         pub user: Option<String>,
+        /// The host name, which `/etc/hosts` gets too, together with `localhost`.
         pub hostname: Option<String>,
         /// Users to add, each with a group and a home, unless the image has them.
         pub accounts: Vec<String>,

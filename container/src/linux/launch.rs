@@ -37,9 +37,8 @@ const BYTES_PER_INODE: u64 = 8 << 10;
 const ISOLATION: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-uts --unshare-cgroup \
     --unshare-net --hostname sandbox --uid 0 --gid 0 --as-pid-1 --new-session --chdir /";
 /// The agent's capabilities, which count only in the container's namespaces. It needs them to read
-/// any file, to map root into a user's namespace, and to set the host name.
-const CAPABILITIES: &str =
-    "--cap-add CAP_DAC_OVERRIDE --cap-add CAP_SETFCAP --cap-add CAP_SYS_ADMIN";
+/// any file, to map root into a user's namespace, to set the host name, and to open low ports.
+const CAPABILITIES: &str = "--cap-add CAP_DAC_OVERRIDE --cap-add CAP_SETFCAP --cap-add CAP_SYS_ADMIN --cap-add CAP_NET_ADMIN";
 const MOUNTS: &str = "--overlay /sys/upper /sys/work / --proc /proc --dev /dev \
     --bind /sys/shm /dev/shm --remount-ro /dev";
 
