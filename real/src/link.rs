@@ -16,7 +16,9 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::launch::is_connection_drop;
-use crate::protocol::{self, HEARTBEATS, LONGEST_LINE, RELEASE, Report, Request, VERSION};
+use crate::protocol::{
+    self, Channels, HEARTBEATS, LONGEST_LINE, RELEASE, Report, Request, VERSION,
+};
 
 /// How to start one node's agent.
 pub struct Agent {
@@ -41,6 +43,7 @@ pub(crate) struct Link {
     requests: Option<UnboundedSender<Request>>,
     ending: Option<JoinHandle<()>>,
     was_dropped: Arc<AtomicBool>,
+    channels: Channels,
 }
 
 /// How long an agent may take to clean up before it is killed, which takes its sandboxes along.
@@ -74,12 +77,17 @@ impl Link {
         let (version, release) = (VERSION, RELEASE.into());
         let _ = requests.send(Request::Survey { version, release, heartbeat_timeout, tmpdir });
         let limit = Duration::from_nanos(heartbeat_timeout.0);
-        child.stdin.take().map(|input| tokio::spawn(write(input, outbox, limit / HEARTBEATS)));
+        let channels = Channels::default();
+        let writer = |input| write(input, outbox, channels.clone(), limit / HEARTBEATS);
+        child.stdin.take().map(writer).map(tokio::spawn);
         let was_dropped = Arc::new(AtomicBool::new(false));
         let errors = child.stderr.take().map(|it| tokio::spawn(relay(it, was_dropped.clone())));
         child.stdout.take().map(|output| {
+            let channels = channels.clone();
             tokio::spawn(async move {
-                let why = read(output, limit, |report| _ = inbox.send((node, Ok(report)))).await;
+                let pass = |report| _ = inbox.send((node, Ok(report)));
+                let why = read(output, limit, &channels, pass).await;
+                channels.lose(&format!("the node is lost: {why}"));
                 if let Some(errors) = errors.filter(|_| why == ENDED) {
                     // A master connection that `ssh` left running may keep the pipe open.
                     let _ = timeout(Duration::from_millis(500), errors).await;
@@ -87,7 +95,13 @@ impl Link {
                 let _ = inbox.send((node, Err(why)));
             })
         });
-        Ok(Self { child: Some(child), requests: Some(requests), ending: None, was_dropped })
+        Ok(Self {
+            child: Some(child),
+            requests: Some(requests),
+            ending: None,
+            was_dropped,
+            channels,
+        })
     }
 
     /// Starts an agent that is a task of this process, and cleans up once its requests end.
@@ -97,7 +111,14 @@ impl Link {
     {
         let (requests, inbox) = unbounded_channel();
         let ending = Some(tokio::spawn(agent(inbox)));
-        Self { child: None, requests: Some(requests), ending, was_dropped: Arc::default() }
+        let (was_dropped, channels): (_, Channels) = Default::default();
+        channels.lose("this node has no channels");
+        Self { child: None, requests: Some(requests), ending, was_dropped, channels }
+    }
+
+    /// Returns the channels to the agent, which fail once the link is lost or hung up.
+    pub fn channels(&self) -> Channels {
+        self.channels.clone()
     }
 
     /// Whether `ssh` has said that the server dropped the connection before the login.
@@ -112,6 +133,7 @@ impl Link {
 
     pub fn hang_up(&mut self) {
         self.requests = None;
+        self.channels.lose("the node was given up");
     }
 
     /// Closes the agent's input, and ends the process unless it exits by itself within `grace`.
@@ -147,13 +169,23 @@ fn terminate(child: &Child) {
 #[cfg(not(unix))]
 fn terminate(_: &Child) {}
 
-async fn write(mut input: ChildStdin, mut outbox: UnboundedReceiver<Request>, beat: Duration) {
+async fn write(
+    mut input: ChildStdin,
+    mut outbox: UnboundedReceiver<Request>,
+    channels: Channels,
+    beat: Duration,
+) {
     let mut requests = Vec::new();
     loop {
-        match timeout(beat, outbox.recv_many(&mut requests, 1024)).await {
-            Ok(0) => return,
-            Ok(_) => {}
-            Err(_) => requests.push(Request::Beat),
+        tokio::select! {
+            biased;
+            count = outbox.recv_many(&mut requests, 1024) => if count == 0 { return },
+            (channel, frame) = channels.next_frame() => {
+                // A request that another thread sent just before it opened a channel goes first.
+                requests.extend(std::iter::from_fn(|| outbox.try_recv().ok()));
+                requests.push(Request::Channel { channel, frame });
+            }
+            () = tokio::time::sleep(beat) => requests.push(Request::Beat),
         }
         let lines: Vec<u8> =
             requests.drain(..).flat_map(|request| protocol::encode(&request)).collect();
@@ -174,7 +206,12 @@ async fn relay(errors: ChildStderr, was_dropped: Arc<AtomicBool>) {
 }
 
 /// Passes the agent's reports to `pass`, and returns the reason why they ended.
-async fn read(output: ChildStdout, limit: Duration, mut pass: impl FnMut(Report)) -> String {
+async fn read(
+    output: ChildStdout,
+    limit: Duration,
+    channels: &Channels,
+    mut pass: impl FnMut(Report),
+) -> String {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let (mut has_spoken, mut greeting) = (false, 0);
     loop {
@@ -194,6 +231,11 @@ async fn read(output: ChildStdout, limit: Duration, mut pass: impl FnMut(Report)
         let start = line.windows(mark.len()).position(|it| it == mark).filter(|_| !has_spoken);
         match protocol::decode(&line[start.unwrap_or(0)..]) {
             Ok(Report::Beat) => {}
+            Ok(Report::Channel { channel, frame }) => {
+                if let Err(why) = channels.receive(channel, frame) {
+                    return format!("its agent broke the protocol: {why}");
+                }
+            }
             Ok(report) => {
                 has_spoken = true;
                 pass(report);

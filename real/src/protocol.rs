@@ -6,7 +6,9 @@
 //! then on every request with an `op` but a cancel gets exactly one [`Report::Done`]. A line that is
 //! not a request names no operation to answer, so it gets [`Report::Refused`] and ends the agent.
 
+mod channel;
 mod provision;
+mod sandboxes;
 mod survey;
 
 use std::path::PathBuf;
@@ -14,17 +16,20 @@ use std::path::PathBuf;
 use sandtable_model::api::Work;
 use sandtable_model::resources::Layer;
 use sandtable_model::units::{Bytes, Span};
+use sandtable_oci::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::frames::LONGEST_COMMAND;
 use crate::{Setup, Steal};
+pub use channel::{Channel, Channels, Frame};
 pub use provision::{Accesses, LayerSet, Mount, Priority, Provision, Template};
+pub use sandboxes::{Found, Image, Limits, SandboxSpec, Target, Usage};
 pub use survey::{Disk, Finding, Host};
 
 /// The protocol's version, which both ends must share. The first line's `version` and the form of
 /// `refused` never change.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// Both ends must also be of one release, since another release may measure in another way.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// How many heartbeats each end sends within one heartbeat timeout.
@@ -86,7 +91,13 @@ pub enum Request {
     },
     /// Creates a sandbox from the template at this position, with that template's memory.
     Restore { op: u64, sandbox: u64, template: usize, provision: Provision },
-    /// Creates a sandbox from the snapshot that `parent` took.
+    /// Creates a sandbox from an image or, with `snapshot`, from a snapshot of that image.
+    Start { op: u64, sandbox: u64, spec: Box<SandboxSpec>, snapshot: Option<u64> },
+    /// Replaces the note of a sandbox that was made from an image.
+    Annotate { op: u64, sandbox: u64, note: String },
+    /// Asks what a sandbox that was made from an image uses.
+    Measure { sandbox: u64 },
+    /// Creates a sandbox from the snapshot whose id is `parent`.
     Fork {
         op: u64,
         sandbox: u64,
@@ -108,9 +119,9 @@ pub enum Request {
     },
     /// Runs a shell command in a Linux guest. The outcome is `ok` whatever the exit status.
     Shell { op: u64, sandbox: u64, command: String, max_output: Bytes },
-    /// Takes a snapshot of an idle sandbox. The snapshot outlives the sandbox, until a discard.
-    Snapshot { op: u64, sandbox: u64 },
-    /// Deletes the snapshot that the sandbox with this id took.
+    /// Takes a snapshot, which outlives the sandbox until a discard. A probe guest must be idle.
+    Snapshot { op: u64, sandbox: u64, snapshot: u64, note: String },
+    /// Deletes a snapshot. The sandboxes that were made from it go on.
     Discard { op: u64, snapshot: u64 },
     /// Freezes a sandbox and its command. With `swap`, the sandbox becomes a snapshot on disk.
     Pause { op: u64, sandbox: u64, swap: bool },
@@ -131,6 +142,12 @@ pub enum Request {
     Write { op: u64, bytes: Bytes },
     /// Takes all but the start of a layer out of the cache. With nothing to keep, its file goes.
     Trim { op: u64, layer: Layer, keep: Bytes },
+    /// Forgets a layer of an image. Its files go once no sandbox uses them.
+    DropLayer { op: u64, diff_id: Digest },
+    /// A frame of a channel.
+    Channel { channel: u64, frame: Frame },
+    /// Destroys every sandbox and snapshot, even those that would outlive the agent, and ends it.
+    Shutdown,
 }
 
 /// A message from the agent.
@@ -144,6 +161,8 @@ pub enum Report {
     Beat,
     /// The reply to `examine`.
     Examined { findings: Vec<Finding> },
+    /// One of these precedes `ready` for each thing that an earlier agent left.
+    Found { found: Found },
     /// The reply to `hello`.
     Ready { version: u32, host: HostInfo },
     /// The reply to [`Request::PopulateStore`].
@@ -172,7 +191,11 @@ pub enum Report {
         steal: Option<Steal>,
     },
     /// A sandbox ended by itself between two operations. It needs no stop.
-    Died { sandbox: u64, detail: String },
+    Died { sandbox: u64, reason: Reason, detail: String },
+    /// The reply to `measure`, with no usage if the sandbox is not running.
+    Measured { sandbox: u64, usage: Option<Usage> },
+    /// A frame of a channel.
+    Channel { channel: u64, frame: Frame },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -221,7 +244,8 @@ pub enum Outcome {
     Ok,
     /// A cancel, a stop, a reset or the agent's shutdown interrupted the operation.
     Cancelled,
-    /// The sandbox is gone and needs no stop, unless the reason is [`Reason::BadRequest`].
+    /// The sandbox is gone and needs no stop, unless the reason is [`Reason::BadRequest`] or
+    /// [`Reason::SnapshotFailed`].
     Failed { reason: Reason, detail: String },
 }
 
@@ -233,6 +257,10 @@ pub enum Reason {
     BootTimeout,
     /// The sandbox died during the command, or was not running.
     Crashed,
+    /// The kernel killed the whole sandbox, which had reached its limit on memory.
+    OutOfMemory,
+    /// A container's files could not be saved, and it goes on as it was.
+    SnapshotFailed,
     DiskFull,
     OutputLimit,
     /// The guest did not find in a layer what the store has there.
@@ -276,7 +304,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_3_is_spelled_like_this() {
+    fn version_4_is_spelled_like_this() {
         let exec = br#"{"type":"exec","op":1,"sandbox":2,"cpu":3,"wait":4,"threads":5}"#;
         let meant = Request::Exec {
             op: 1,

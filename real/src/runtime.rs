@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sandtable_model::units::Bytes;
+use sandtable_model::units::{Bytes, Span};
 use serde::{Deserialize, Serialize};
 
 use crate::access;
+use crate::protocol::Image;
 
 /// The default boot timeout outlasts a burst of a thousand creates on a few cores.
 const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -21,6 +22,8 @@ pub enum Runtime {
     Process,
     /// Each sandbox is a Firecracker microVM, which runs the probe guest or a Linux guest.
     Firecracker,
+    /// Each sandbox is a rootless container, made from an OCI image.
+    Container,
     /// Each sandbox is one of an E2B-compatible service, and takes nothing of this host.
     E2b,
 }
@@ -36,6 +39,21 @@ pub struct Setup {
     pub tmpdir: Option<PathBuf>,
     /// The Linux guest that Firecracker boots in place of the probe guest.
     pub linux: Option<Linux>,
+    /// The image of the containers whose create names none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persistence: Option<Persistence>,
+}
+
+/// Makes a node keep its state where the next agent of the same name finds it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Persistence {
+    /// Letters, digits, `-` and `_`. Two nodes of one host need different names.
+    pub name: String,
+    /// How long sandboxes outlive their agent.
+    pub linger: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +104,14 @@ pub struct Footprint {
 
 impl From<Runtime> for Setup {
     fn from(runtime: Runtime) -> Self {
-        Self { runtime, firecracker: None, tmpdir: None, linux: None }
+        Self {
+            runtime,
+            firecracker: None,
+            tmpdir: None,
+            linux: None,
+            image: None,
+            persistence: None,
+        }
     }
 }
 
@@ -95,6 +120,7 @@ impl Setup {
     pub fn max_threads(&self) -> u16 {
         match self.runtime {
             Runtime::Process | Runtime::E2b => 1024,
+            Runtime::Container => 256,
             Runtime::Firecracker if self.linux.is_some() => 32,
             // The probe guest starts no second vCPU.
             Runtime::Firecracker => 1,
@@ -106,7 +132,7 @@ impl Setup {
         match self.runtime {
             Runtime::Process => sandtable_model::resources::DEEPEST_IMAGE,
             Runtime::Firecracker if self.linux.is_some() => 0,
-            Runtime::E2b => 0,
+            Runtime::Container | Runtime::E2b => 0,
             // Each is a device, with an interrupt line of its own.
             Runtime::Firecracker => 16,
         }
@@ -153,6 +179,13 @@ impl Setup {
                 idle: Bytes(128 * KIB),
                 per_gib: Bytes::ZERO,
                 smallest: Bytes::ZERO,
+                largest: Bytes(u64::MAX),
+            },
+            // Nothing keeps a container from using all of its memory. `idle` is an allowance.
+            Runtime::Container => Footprint {
+                idle: Bytes(2 << 20),
+                per_gib: Bytes(1 << 30),
+                smallest: Bytes(32 << 20),
                 largest: Bytes(u64::MAX),
             },
             // Nothing keeps a Linux guest from touching all of its memory. `idle` is an allowance.

@@ -138,10 +138,10 @@ impl HostKeys {
                 program => self.path(program, &key.at("program"))?,
             },
             setup: Setup {
-                runtime,
                 firecracker: self.path(&self.firecracker, &key.at("firecracker"))?,
                 tmpdir: self.path(&self.tmpdir, &key.at("tmpdir"))?,
                 linux: self.linux(key)?,
+                ..runtime.into()
             },
             nodes: self.nodes(key, earlier)?,
             lost_after: self.lost_after.0,

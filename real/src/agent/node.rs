@@ -109,6 +109,14 @@ impl Node {
             | Request::Prepare { .. } => {
                 return Err("it is too late for that".into());
             }
+            Request::Start { .. }
+            | Request::Annotate { .. }
+            | Request::Measure { .. }
+            | Request::DropLayer { .. }
+            | Request::Channel { .. }
+            | Request::Shutdown => {
+                return Err("this runtime has no images".into());
+            }
             Request::Beat => {}
             Request::Create { op: id, sandbox, threads, memory, provision } => {
                 let size = shared.size(threads, memory, provision.room);
@@ -139,7 +147,9 @@ impl Node {
             Request::Shell { op: id, sandbox, command: text, max_output } => {
                 deliver(id, sandbox, Message::Exec(op(id), Command::Shell { text, max_output }));
             }
-            Request::Snapshot { op, sandbox } => lifecycle(op, sandbox, Lifecycle::Snapshot),
+            Request::Snapshot { op, sandbox, snapshot, .. } => {
+                lifecycle(op, sandbox, Lifecycle::Snapshot(snapshot))
+            }
             Request::Pause { op, sandbox, swap } => {
                 lifecycle(op, sandbox, Lifecycle::Pause { swap })
             }

@@ -27,7 +27,7 @@ pub enum Command {
 }
 
 pub enum Lifecycle {
-    Snapshot,
+    Snapshot(u64),
     Pause { swap: bool },
     Resume,
     Reset { template: Option<usize> },
@@ -131,7 +131,7 @@ impl<'a> Sandbox<'a> {
 
     async fn change_state(&mut self, op: Op, lifecycle: Lifecycle) -> Result<(), End> {
         self.command = self.command.take().map(|(op, used)| (op, used + self.charge()));
-        let (node, id, is_idle) = (self.node, self.id, self.command.is_none());
+        let (node, is_idle) = (self.node, self.command.is_none());
         let why = match lifecycle {
             Lifecycle::Pause { swap } if !swap || node.snapshots().is_ok_and(|it| it.swaps) => {
                 return self.run_op(op, async |instance| instance.pause(swap).await).await;
@@ -140,7 +140,7 @@ impl<'a> Sandbox<'a> {
             Lifecycle::Resume => {
                 return self.run_op(op, async |instance| instance.resume().await).await;
             }
-            Lifecycle::Snapshot => match node.snapshots() {
+            Lifecycle::Snapshot(id) => match node.snapshots() {
                 Ok(_) if is_idle && self.instance.state == State::Running => {
                     return self.run_op(op, async |instance| instance.snapshot(id).await).await;
                 }
@@ -254,7 +254,11 @@ impl<'a> Sandbox<'a> {
         match end {
             End::Stopped(stop) => stop.into_iter().for_each(|stop| self.done(stop, Outcome::Ok)),
             End::Failed(None, _) if self.command.is_none() => {
-                self.node.report(Report::Died { sandbox: self.id, detail: how });
+                self.node.report(Report::Died {
+                    sandbox: self.id,
+                    reason: Reason::Crashed,
+                    detail: how,
+                });
             }
             End::Failed(op, failure) => {
                 let outcome = explain(failure, &how, op.is_some());

@@ -29,7 +29,7 @@ pub fn examine(setup: Setup) -> Vec<Finding> {
 /// Makes every check and, if they pass, runs the smoke test.
 pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
     let fix = match setup.runtime {
-        Runtime::Process | Runtime::E2b => {
+        Runtime::Process | Runtime::Container | Runtime::E2b => {
             "allow this user to start processes, to run a memfd and to write in $TMPDIR"
         }
         Runtime::Firecracker if setup.linux.is_some() => "check the image's kernel and modules",

@@ -142,7 +142,7 @@ impl Agent {
                 }
                 Request::Exec { op, sandbox, .. }
                 | Request::Shell { op, sandbox, .. }
-                | Request::Snapshot { op, sandbox }
+                | Request::Snapshot { op, sandbox, .. }
                 | Request::Pause { op, sandbox, .. }
                 | Request::Resume { op, sandbox }
                 | Request::Stop { op, sandbox } => (op, sandbox, None),

@@ -146,7 +146,7 @@ impl Task {
                 }
                 (op, result)
             }
-            Request::Snapshot { op, sandbox: number } => {
+            Request::Snapshot { op, snapshot: number, .. } => {
                 let taken = client.snapshot(&id).await;
                 (op, Some(taken.map(|it| _ = agent.snapshots().insert(number, it.snapshot_id))))
             }

@@ -93,7 +93,7 @@ pub fn a_death_is_reported_once(runtime: Runtime) {
     let (mut agent, processes) = busy(&host, runtime);
     processes.iter().for_each(|&id| signal(id, Signal::KILL));
     let mut reports = [(); 3].map(|()| match agent.next().unwrap() {
-        Report::Died { sandbox, detail } => (sandbox, detail),
+        Report::Died { sandbox, detail, .. } => (sandbox, detail),
         Report::Done {
             op, outcome: Outcome::Failed { reason: Reason::Crashed, detail }, ..
         } => (op, detail),

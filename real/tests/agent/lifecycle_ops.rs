@@ -25,7 +25,7 @@ pub fn a_child_has_its_parents_memory_and_goes_its_own_way(runtime: Runtime) {
     let (mut other, _) = prepared(&host, runtime, &[]);
     let parent = start(&mut agent, boot(1, provision(2, &[])));
     agent.succeed(grow(1, 3));
-    agent.succeed(Request::Snapshot { op: 0, sandbox: 1 });
+    agent.succeed(Request::Snapshot { op: 0, sandbox: 1, snapshot: 1, note: String::new() });
     agent.succeed(grow(1, 4));
 
     let shared = start(&mut agent, fork(2, None, false));
@@ -171,7 +171,7 @@ pub fn a_wipe_leaves_only_the_templates_and_a_killed_agent_only_a_folder(runtime
     let template = snapshots(&host);
     let fill = |agent: &mut Agent| {
         agent.succeed(boot(1, provision(0, &[])));
-        agent.succeed(Request::Snapshot { op: 0, sandbox: 1 });
+        agent.succeed(Request::Snapshot { op: 0, sandbox: 1, snapshot: 1, note: String::new() });
         agent.succeed(fork(2, None, false));
         agent.succeed(pause(0, 2, true));
         assert_eq!(snapshots(&host).len(), 3);
@@ -196,7 +196,7 @@ pub fn snapshots_are_refused_where_there_are_none(runtime: Runtime) {
     let mut agent = host.start(runtime);
     agent.succeed(create(0, 1));
     for request in [
-        Request::Snapshot { op: 0, sandbox: 1 },
+        Request::Snapshot { op: 0, sandbox: 1, snapshot: 1, note: String::new() },
         Request::Reset { op: 0, sandbox: 1, template: Some(0) },
         pause(0, 1, true),
         fork(2, None, false),

@@ -146,7 +146,7 @@ pub fn every_operation_of_a_random_run_is_done_once(runtime: Runtime) {
             6 => pause(op, sandbox, below(4) == 0),
             7 | 8 => resume(op, sandbox),
             9 => Request::Reset { op, sandbox, template: (below(2) == 0).then_some(0) },
-            10 => Request::Snapshot { op, sandbox },
+            10 => Request::Snapshot { op, sandbox, snapshot: sandbox, note: String::new() },
             11 => {
                 Request::Fork { op, sandbox, parent: below(8), folder: None, copies: below(2) == 0 }
             }

@@ -130,7 +130,7 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             Task::Reset => Request::Reset { op, sandbox, template: self.template(node, workload) },
             Task::Snapshot(snapshot) => {
                 self.snapshots.insert(snapshot, sandbox);
-                Request::Snapshot { op, sandbox }
+                Request::Snapshot { op, sandbox, snapshot: sandbox, note: String::new() }
             }
             Task::Pause { swap } => Request::Pause { op, sandbox, swap },
             Task::Resume => Request::Resume { op, sandbox },

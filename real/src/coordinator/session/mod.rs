@@ -192,7 +192,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
                 let annotations = Annotations { launch, detail, ran, ..Annotations::default() };
                 self.complete(op, cpu, result, annotations)
             }
-            Ok(Report::Died { sandbox, detail }) => {
+            Ok(Report::Died { sandbox, detail, .. }) => {
                 self.handle(Event::Died(numbered(sandbox)), Annotations::detail(detail))
             }
             Ok(Report::Refused { message, .. }) | Err(message) => self.lose(node, message),
@@ -323,7 +323,10 @@ impl From<protocol::Reason> for Reason {
             protocol::Reason::NoCapacity => Self::NoCapacity,
             protocol::Reason::QueueTimeout => Self::QueueTimeout,
             protocol::Reason::TooLarge => Self::TooLarge,
-            protocol::Reason::Crashed | protocol::Reason::BadRequest => Self::Crashed,
+            protocol::Reason::OutOfMemory => Self::OutOfMemory,
+            protocol::Reason::Crashed
+            | protocol::Reason::BadRequest
+            | protocol::Reason::SnapshotFailed => Self::Crashed,
         }
     }
 }
