@@ -48,14 +48,20 @@ impl Identity {
         if ids == self.on_disk(user) { (user.uid, user.gid) } else { ids }
     }
 
-    /// Tells APT to stay root where ids are shared. It checks that it has become `_apt`, and stops.
+    /// Configures the image's package tools, if it has them, for a root without privilege.
     pub fn adapt_image(&self) -> io::Result<()> {
-        let folder = Path::new("/etc/apt/apt.conf.d");
-        if matches!(self, Self::Real) || !folder.is_dir() {
-            return Ok(());
+        for (folder, line) in [
+            // APT would check that it has become the user `_apt`, and stop.
+            ("/etc/apt/apt.conf.d", "APT::Sandbox::User \"root\";"),
+            // dpkg would open read-only files for writing, to sync them to a disk that is memory.
+            ("/etc/dpkg/dpkg.cfg.d", "force-unsafe-io"),
+        ] {
+            let folder = Path::new(folder);
+            if matches!(self, Self::Shared(_)) && folder.is_dir() {
+                writeln!(sys::open(&folder.join("00sandtable"), sys::REPLACE)?, "{line}")?;
+            }
         }
-        let mut file = sys::open(&folder.join("00sandtable"), sys::REPLACE)?;
-        file.write_all(b"APT::Sandbox::User \"root\";\n")
+        Ok(())
     }
 
     /// Starts a process, which the caller must not reap before this returns.

@@ -46,6 +46,15 @@ pub struct Folder {
     pub is_unified: bool,
 }
 
+/// The ways into a cgroup that avoid `cgroup.procs`, where a write waits milliseconds for a lock on
+/// all the host's forks.
+pub struct Entrance {
+    /// The folder in version 2, into which a process can be forked.
+    pub unified: Option<File>,
+    /// The files in version 1 to which a thread writes `0` to move itself.
+    pub tasks: Vec<File>,
+}
+
 impl Cgroup {
     pub fn by_controller(find: impl Fn(&str) -> io::Result<PathBuf>) -> io::Result<Self> {
         let folder = |controller| {
@@ -82,8 +91,8 @@ impl Cgroup {
         }
     }
 
-    /// Makes the cgroup, and returns the files to which a process of one thread writes `0` to join.
-    pub fn make(&self, Spec { limits, is_idle, .. }: &Spec) -> io::Result<Vec<File>> {
+    /// Makes the cgroup, and returns the way into it.
+    pub fn make(&self, Spec { limits, is_idle, .. }: &Spec) -> io::Result<Entrance> {
         let folders = self.folders();
         folders.iter().try_for_each(|it| fs::create_dir(&it.path).map_err(at(&it.path)))?;
         let Self { cpu, memory, pids, .. } = self;
@@ -108,10 +117,15 @@ impl Cgroup {
         if *is_idle {
             cpu.write("cpu.idle", 1)?;
         }
-        // Moving a whole process waits milliseconds for a global lock, and moving one's own thread
-        // does not. Only version 1 allows the latter.
-        let files = folders.iter().map(|it| it.path.join(it.pick("tasks", "cgroup.procs")));
-        files.map(|file| File::options().write(true).open(&file).map_err(at(&file))).collect()
+        let mut entrance = Entrance { unified: None, tasks: Vec::new() };
+        for Folder { path, is_unified } in folders {
+            if *is_unified {
+                entrance.unified = Some(File::open(path).map_err(at(path))?);
+            } else {
+                entrance.tasks.push(File::create(path.join("tasks")).map_err(at(path))?);
+            }
+        }
+        Ok(entrance)
     }
 
     pub fn usage(&self) -> io::Result<Usage> {

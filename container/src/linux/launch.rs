@@ -9,7 +9,7 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, PipeWriter, Read, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -19,9 +19,10 @@ use std::process::{Command, Stdio};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
-use rustix::process::{Gid, Pid, Uid, geteuid};
+use rustix::process::{Gid, Pid, Uid, WaitOptions, geteuid, waitpid};
 use rustix::thread::{self, CpuSet, UnshareFlags};
 
+use super::cgroup::Entrance;
 use super::layers::{OwnNamespace, owner};
 use super::seccomp;
 use super::spec::Spec;
@@ -57,7 +58,7 @@ impl Launcher {
     pub fn spawn(
         &self,
         spec: &Spec,
-        cgroup: Vec<File>,
+        cgroup: Entrance,
         listener: OwnedFd,
         log: File,
     ) -> io::Result<Pid> {
@@ -91,8 +92,11 @@ impl Launcher {
 
         let size = spec.limits.disk_size();
         let inodes = size / BYTES_PER_INODE + 64 + lowers.len() as u64;
+        let (mut reports, report) = io::pipe()?;
+        let is_replaced = cgroup.unified.is_some();
         let preparation = Preparation {
             cgroup,
+            report,
             cpu_set: (!spec.cpu_set.is_empty()).then(|| cpu_set(&spec.cpu_set)).transpose()?,
             is_idle: spec.is_idle,
             namespace: (!geteuid().is_root()).then(OwnNamespace::new),
@@ -102,7 +106,17 @@ impl Launcher {
         };
         // SAFETY: the closure only makes system calls.
         unsafe { command.pre_exec(move || preparation.run()) };
-        Ok(Pid::from_child(&command.spawn()?))
+        let child = command.spawn().map(|child| Pid::from_child(&child));
+        drop(command);
+        let mut sibling = [0; 4];
+        if !is_replaced || reports.read_exact(&mut sibling).is_err() {
+            return child;
+        }
+        let sibling =
+            Pid::from_raw(i32::from_ne_bytes(sibling)).ok_or(io::ErrorKind::InvalidData)?;
+        // The child has exited, and `spawn` has reaped it only if its sibling failed.
+        waitpid(Some(*child.as_ref().unwrap_or(&sibling)), WaitOptions::empty())?;
+        child.map(|_| sibling)
     }
 }
 
@@ -113,7 +127,8 @@ pub fn upper_layer(bwrap: Pid) -> PathBuf {
 
 /// What the child does between `fork` and `exec`, where it must not allocate.
 struct Preparation {
-    cgroup: Vec<File>,
+    cgroup: Entrance,
+    report: PipeWriter,
     cpu_set: Option<CpuSet>,
     is_idle: bool,
     /// Only root can mount without a user namespace, and only root must change its id.
@@ -125,7 +140,8 @@ struct Preparation {
 
 impl Preparation {
     fn run(&self) -> io::Result<()> {
-        self.cgroup.iter().try_for_each(|mut file| file.write_all(b"0"))?;
+        self.cgroup.unified.iter().try_for_each(|cgroup| self.continue_in(cgroup))?;
+        self.cgroup.tasks.iter().try_for_each(|mut file| file.write_all(b"0"))?;
         rustix::process::setsid()?;
         rustix::process::umask(Mode::empty());
         self.schedule()?;
@@ -152,6 +168,25 @@ impl Preparation {
             thread::set_thread_res_uid(uid, uid, uid)?;
         }
         Ok(())
+    }
+
+    /// Forks a sibling into the cgroup, which returns from here. The caller reports its pid and exits.
+    fn continue_in(&self, cgroup: &File) -> io::Result<()> {
+        const CLONE_INTO_CGROUP: u64 = 1 << 33;
+        // This is `struct clone_args`, which starts with the flags and ends with the cgroup.
+        let mut arguments = [0u64; 11];
+        arguments[0] = CLONE_INTO_CGROUP | libc::CLONE_PARENT as u64;
+        arguments[10] = cgroup.as_raw_fd() as u64;
+        // SAFETY: this is a plain fork of a process with one thread, which shares no memory.
+        match unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) } {
+            ..0 => Err(io::Error::last_os_error()),
+            0 => Ok(()),
+            sibling => {
+                let _ = (&self.report).write_all(&(sibling as i32).to_ne_bytes());
+                // SAFETY: it runs none of the parent's exit handlers.
+                unsafe { libc::_exit(0) }
+            }
+        }
     }
 
     fn schedule(&self) -> io::Result<()> {
