@@ -56,6 +56,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
 
 fn serve(listener: OwnedFd, identity: Identity) -> io::Result<()> {
     sys::become_init()?;
+    sys::ask_for_short_slices(true);
     let agent: &Agent = Box::leak(Box::new(Agent {
         defaults: Defaults::new(identity),
         keepers: Default::default(),

@@ -50,6 +50,7 @@ impl Processes {
         let detach = move || {
             // When memory runs out, the kernel is to kill a command and not the agent.
             fs::write("/proc/self/oom_score_adj", "1000")?;
+            sys::ask_for_short_slices(false);
             sys::start_session(has_terminal)
         };
         // SAFETY: the closure only makes system calls, and its short path needs no allocation.

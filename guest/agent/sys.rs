@@ -108,6 +108,19 @@ pub fn close_inherited() -> io::Result<()> {
     check(c::dup2(1, 2))
 }
 
+/// Asks for the shortest time slices, or for the default ones. From Linux 6.12, a thread with short
+/// slices need not wait for a busy one's to end when it wakes. Its share of the CPU stays the same.
+pub fn ask_for_short_slices(is_wanted: bool) {
+    const SCHED_SETATTR: i64 = if cfg!(target_arch = "x86_64") { 314 } else { 274 };
+    const SCHED_GETATTR: i64 = SCHED_SETATTR + 1;
+    // This is `struct sched_attr`, whose fourth word is the slice in nanoseconds.
+    let mut attributes = [0u64; 6];
+    if unsafe { c::syscall(SCHED_GETATTR, 0u64, &mut attributes, 48u64, 0u64) } == 0 {
+        attributes[3] = if is_wanted { 100_000 } else { 0 };
+        unsafe { c::syscall(SCHED_SETATTR, 0u64, &attributes, 0u64) };
+    }
+}
+
 pub fn set_hostname(name: &str) -> io::Result<()> {
     check(unsafe { c::sethostname(name.as_ptr(), name.len()) })
 }
