@@ -29,13 +29,14 @@ pub struct Owner {
 }
 
 /// Makes `folder` from a blob, whole or not at all. Its parent must exist, and it must not.
+/// The blob must have the `diff_id`, if one is given.
 ///
 /// Every file belongs to `owner`, which only root may give, or else to the caller. Devices,
 /// extended attributes, and setuid and setgid bits are dropped. The owner keeps full access to
 /// every folder, so that `remove_dir_all` always works.
-pub fn unpack(
+pub fn unpack<'a>(
     blob: impl Read,
-    diff_id: &Digest,
+    diff_id: impl Into<Option<&'a Digest>>,
     folder: &Path,
     owner: Option<Owner>,
     limits: &Limits,
@@ -49,7 +50,7 @@ pub fn unpack(
     let folders = BTreeMap::from([(Vec::new(), IMPLIED)]);
     let mut tree = Tree { root, owner, folders, inodes: Tally::new(limits) };
     let (actual, _) = layer::read(blob, limits, |entry, data| tree.add(&entry, data))?;
-    actual.verify("the layer", diff_id)?;
+    diff_id.into().map_or(Ok(()), |expected| actual.verify("the layer", expected))?;
     tree.finish().and_then(|()| fs::rename(&path, folder)).map_err(Error::at(folder))
 }
 

@@ -23,9 +23,10 @@ use super::cgroup::{Cgroup, Usage};
 use super::launch::{self, Launcher};
 use super::spec::Spec;
 use super::warden::{self, Warden};
-use super::{at, blocking, layers};
+use super::{at, blocking, layers, merge};
 
 const RECORD: &str = "record.json";
+const STAGED_RECORD: &str = "record.new";
 const PID: &str = "pid";
 const SOCKET: &str = "socket";
 const LOG: &str = "log";
@@ -71,6 +72,14 @@ impl Container {
         &self.record.note
     }
 
+    /// Replaces the note. If this process dies meanwhile, the record is the old one or the new one.
+    pub fn set_note(&mut self, note: String) -> io::Result<()> {
+        self.record.note = note;
+        let staged = self.folder.path.join(STAGED_RECORD);
+        fs::write(&staged, serde_json::to_vec(&self.record)?)?;
+        fs::rename(staged, self.folder.path.join(RECORD))
+    }
+
     /// Opens a stream to the agent, for one [`Call`]. A frozen container answers when it is thawed.
     pub async fn connect(&self) -> io::Result<UnixStream> {
         UnixStream::connect(self.folder.socket()).await
@@ -101,7 +110,9 @@ impl Container {
     /// Saves the changed and deleted files as the new folder `to`, which can lie on top of this
     /// container's lower layers in another's. A running container is frozen meanwhile, and stays
     /// so if the call is cancelled. The files are the sandbox's, so keep `to` in a private folder.
-    pub async fn snapshot(&self, to: &Path) -> io::Result<()> {
+    ///
+    /// If the top one of those layers is given as `beneath`, `to` takes its place.
+    pub async fn snapshot(&self, to: &Path, beneath: Option<&Path>) -> io::Result<()> {
         let mut state = self.state.lock().await;
         let was_running = matches!(*state, State::Running);
         self.freeze_in(&mut state).await?;
@@ -112,7 +123,10 @@ impl Container {
         if was_running {
             self.thaw_in(&mut state).await?;
         }
-        copied
+        drop(state);
+        copied?;
+        let (beneath, to) = (beneath.map(Path::to_owned), to.to_owned());
+        blocking(move || merge::merge(beneath.as_deref(), &to)).await
     }
 
     /// Kills the container, and removes its cgroup and files. A second call does nothing.
@@ -262,7 +276,7 @@ fn watch_exit(process: Pid) -> io::Result<watch::Receiver<()>> {
 /// that a container's folder has go with it.
 fn remove(folder: &Path, cgroup: Option<&Cgroup>) -> io::Result<()> {
     cgroup.map_or(Ok(()), Cgroup::remove)?;
-    for file in [PID, SOCKET, LOG, warden::PID_FILE, RECORD] {
+    for file in [PID, SOCKET, LOG, warden::PID_FILE, STAGED_RECORD, RECORD] {
         let _ = fs::remove_file(folder.join(file));
     }
     match fs::remove_dir(folder) {

@@ -3,6 +3,7 @@ mod container;
 mod delegation;
 mod launch;
 mod layers;
+mod merge;
 mod requirements;
 mod seccomp;
 mod spec;
@@ -12,6 +13,7 @@ mod warden;
 pub use cgroup::Usage;
 pub use container::Container;
 pub use layers::{hand_over, owner};
+pub use merge::{link, remove};
 pub use spec::{Limits, Spec};
 pub use state::{Containers, check};
 

@@ -52,6 +52,10 @@ impl Containers {
         Ok(Self { folder, launcher, cgroup: host.cgroup, _lock: lock })
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// Returns the containers that an earlier process left running or frozen, by id, and removes
     /// the remains of dead ones. Call it once, before the first [`create`](Self::create).
     pub async fn adopt(&self) -> io::Result<Vec<Container>> {
@@ -108,7 +112,7 @@ fn lock(folder: &Path) -> io::Result<File> {
     handle.set_permissions(PermissionsExt::from_mode(0o700))?;
     handle.try_lock().map_err(|error| match error {
         fs::TryLockError::WouldBlock => {
-            io::Error::other("another process keeps its containers here")
+            io::Error::new(io::ErrorKind::ResourceBusy, "another process keeps its containers here")
         }
         fs::TryLockError::Error(error) => error,
     })?;

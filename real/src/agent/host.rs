@@ -17,9 +17,8 @@ use sandtable_host::memory_budget;
 pub fn host(tmpdir: Option<&Path>) -> Host {
     let most_sandboxes = room_in_files().min(room_in_processes());
     // Clones of a VM share a boot id, and unnamed machines a host name, so both are used.
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let identity =
-        format!("{} {}", boot.trim(), rustix::system::uname().nodename().to_string_lossy());
+        format!("{} {}", boot_id(), rustix::system::uname().nodename().to_string_lossy());
     let mut limits = Cgroups::of_this_process().limits();
     limits.push(Limit { cgroup: None, memory: memory_budget::of_host().map(Bytes), cores: None });
     Host {
@@ -44,6 +43,10 @@ pub fn facts(resources: &HostResources) -> HostInfo {
         image: image.map(|name| name.display().to_string()),
         service: None,
     }
+}
+
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }
 
 pub fn kernel() -> String {

@@ -9,6 +9,7 @@ mod api;
 mod child;
 mod clock;
 mod console;
+mod containers;
 mod firecracker;
 mod guest;
 mod host;
@@ -19,7 +20,9 @@ mod linux;
 mod node;
 mod probe;
 mod readiness;
+mod reporter;
 mod requirements;
+mod runtimes;
 mod sandbox;
 mod scheduling;
 mod scratch;
@@ -29,6 +32,7 @@ mod smoke_test;
 mod snapshots;
 mod stdio;
 mod steal;
+mod stopwatch;
 mod storage;
 #[path = "../../guests/work.rs"]
 #[allow(unsafe_code)]
@@ -42,15 +46,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::LocalSet;
 
-use crate::protocol::Report;
+use crate::protocol::{Channels, Report};
 
 pub(crate) use clock::wait;
 pub(crate) use host::host;
 pub(crate) use smoke_test::examine;
 
 /// Serves one coordinator on standard input and output until either closes, until the coordinator
-/// falls silent, or until SIGTERM or SIGHUP, and then destroys what it made. It ignores SIGINT,
-/// which is the coordinator's to handle.
+/// falls silent, or until SIGTERM or SIGHUP, and then destroys what it made, unless its setup
+/// has `persistence`. It ignores SIGINT, which is the coordinator's to handle.
 ///
 /// It changes the process's limits, signal handlers and affinity, so call it from `main`, before
 /// any other thread starts. The status is 0, or after a refusal 2 for a bad line and 3 for a host
@@ -95,11 +99,12 @@ async fn agent() -> io::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let (reports, outbox) = unbounded_channel();
-    let mut output = tokio::task::spawn_local(stdio::write_reports(outbox));
+    let channels = Channels::default();
+    let mut output = tokio::task::spawn_local(stdio::write_reports(outbox, channels.clone()));
 
     let mut node = None;
     let result = tokio::select! {
-        result = session::serve_coordinator(&mut node, &reports) => result,
+        result = session::serve_coordinator(&mut node, &reports, &channels) => result,
         () = reports.closed() => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = hang_up.recv() => Ok(()),

@@ -10,18 +10,17 @@ use sandtable_model::units::{Bytes, Span};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
 use super::access_budget::AccessBudget;
-use super::clock::span;
 use super::firecracker::Size;
 use super::instance::{BootSpec, Source};
 use super::probe::Mounts;
+use super::reporter::{Op, Reporter, failed};
 use super::requirements::HostResources;
 use super::sandbox::{self, Command, Lifecycle, Message};
 use super::snapshots::{Snapshot, Snapshots};
-use super::steal::StealGauge;
 use super::storage::{self, PendingIo, Storage};
 use super::{Refusal, scratch};
 use crate::protocol::{
-    LayerSet, Outcome, Provision, Reason, Report, Request, ShellResult, Template, printable,
+    LayerSet, Outcome, Provision, Reason, Report, Request, ShellResult, Template,
 };
 
 pub struct Node {
@@ -36,19 +35,11 @@ pub struct Shared {
     pub storage: OnceCell<Storage>,
     pub mounts: Mounts,
     snapshots: OnceCell<Snapshots>,
-    reports: UnboundedSender<Report>,
+    reporter: Reporter,
     sandboxes: RefCell<HashMap<u64, UnboundedSender<Message>>>,
     /// The sandbox of each operation that can be cancelled.
     under_way: RefCell<HashMap<u64, u64>>,
-    steal: StealGauge,
     _alive: mpsc::Sender<()>,
-}
-
-/// An operation that still needs its reply. [`Shared::done`] consumes it, so it gets only one.
-#[must_use]
-pub struct Op {
-    pub id: u64,
-    received: Instant,
 }
 
 impl Node {
@@ -60,10 +51,9 @@ impl Node {
             storage,
             mounts,
             snapshots,
-            reports,
+            reporter: Reporter::new(reports),
             sandboxes,
             under_way,
-            steal: StealGauge::default(),
             _alive,
         });
         Self { shared, all_ended }
@@ -106,16 +96,17 @@ impl Node {
             | Request::Examine { .. }
             | Request::Hello { .. }
             | Request::PopulateStore { .. }
-            | Request::Prepare { .. } => {
+            | Request::Prepare { .. }
+            | Request::Shutdown => {
                 return Err("it is too late for that".into());
             }
             Request::Start { .. }
             | Request::Annotate { .. }
             | Request::Measure { .. }
             | Request::DropLayer { .. }
-            | Request::Channel { .. }
-            | Request::Shutdown => {
-                return Err("this runtime has no images".into());
+            | Request::Channel { .. } => {
+                let runtime = shared.resources.setup.runtime;
+                return Err(format!("the `{runtime}` runtime makes no sandbox from an OCI image"));
             }
             Request::Beat => {}
             Request::Create { op: id, sandbox, threads, memory, provision } => {
@@ -296,13 +287,11 @@ impl Shared {
         outcome: Outcome,
     ) {
         self.under_way.borrow_mut().remove(&op.id);
-        let (wall, steal) = (span(op.received.elapsed()), self.steal.read());
-        self.report(Report::Done { op: op.id, wall, cpu, launch, outcome, ran, steal });
+        self.reporter.done(op, cpu, launch, ran, outcome);
     }
 
     pub fn report(&self, report: Report) {
-        // If the output is closed, the agent is already shutting down.
-        let _ = self.reports.send(report);
+        self.reporter.report(report);
     }
 
     /// Replies to a message for a sandbox that is not running.
@@ -333,8 +322,4 @@ impl Shared {
             self.reject(message);
         }
     }
-}
-
-pub fn failed(reason: Reason, detail: &str) -> Outcome {
-    Outcome::Failed { reason, detail: printable(detail) }
 }

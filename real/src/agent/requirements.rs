@@ -24,7 +24,7 @@ use crate::{Runtime, Setup};
 pub struct HostResources {
     pub setup: Setup,
     pub launcher: Launcher,
-    /// The Firecracker installation. It is `None` for the `process` runtime.
+    /// The Firecracker installation. It is `None` for the other runtimes.
     pub firecracker: Option<Firecracker>,
     pub boot_timeout: Duration,
     pub work_rate: u64,
@@ -43,6 +43,22 @@ pub(super) async fn check_host(setup: Setup) -> (Vec<Finding>, Result<HostResour
         checks.note("CPU quota", quota(cores));
     }
     let boot_timeout = checks.note("boot time-out", boot_timeout());
+    if runtime == Runtime::Container {
+        let lacks = sandtable_container::check().await;
+        if lacks.is_empty() {
+            checks.note(
+                "containers",
+                Ok(((), "one starts, with limits on CPU, memory and processes".into())),
+            );
+        }
+        checks.0.extend(
+            lacks.into_iter().map(|it| Finding::new("containers", Err(it.problem), &it.remedy)),
+        );
+        checks.note("scratch folder", make_scratch(&tmpdir));
+    } else if setup.persistence.is_some() || setup.image.is_some() {
+        let why = "it has neither `persistence` nor OCI images".into();
+        checks.note::<()>("setup", Err((why, "use the `container` runtime")));
+    }
     let mut firecracker = None;
     if let (Runtime::Firecracker, Some(launcher)) = (runtime, &launcher) {
         checks.note("kvm", kvm());

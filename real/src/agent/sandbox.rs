@@ -10,7 +10,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::clock::CpuMeter;
 use super::guest::{Failure, GuestCommand};
 use super::instance::{BootSpec, Instance, State};
-use super::node::{Op, Shared, failed};
+use super::node::Shared;
+use super::reporter::{Op, failed};
 use super::work::ROUND_BITS;
 use crate::protocol::{self, Accesses, Outcome, Reason, Report};
 

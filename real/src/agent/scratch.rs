@@ -19,7 +19,8 @@ const GUESTS: &str = "linux-guests";
 const LAYERS: &str = "layers";
 pub const SNAPSHOTS: &str = "snapshots";
 pub const MOUNTS: &str = "mounts";
-const FOLDERS: [&str; 4] = [GUESTS, LAYERS, SNAPSHOTS, MOUNTS];
+pub const CONTAINERS: &str = "containers";
+const FOLDERS: [&str; 5] = [CONTAINERS, GUESTS, LAYERS, SNAPSHOTS, MOUNTS];
 
 pub struct Scratch {
     path: PathBuf,
@@ -38,9 +39,7 @@ impl Scratch {
         let parent = std::path::absolute(parent)?;
         // Another agent's sweep may remove a new folder before it is locked, so this retries.
         for _ in 0..100 {
-            let mut random = [0; 8];
-            getrandom(&mut random, GetRandomFlags::empty())?;
-            let path = parent.join(format!("{}{:016x}", prefix(), u64::from_ne_bytes(random)));
+            let path = parent.join(prefix() + &random_name()?);
             DirBuilder::new().mode(0o700).create(&path)?;
             match lock(&path) {
                 Ok(folder) => {
@@ -152,9 +151,21 @@ fn sweep_one(path: &Path) -> io::Result<()> {
 
 /// Names agents' folders by host, since hosts may share `$TMPDIR` but not each other's locks.
 fn prefix() -> String {
+    format!("sandtable-node-{}-", host_name())
+}
+
+/// Returns as much of the host's name as is safe in a file's.
+pub fn host_name() -> String {
     let mut host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     host.retain(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
-    format!("sandtable-node-{host}-")
+    host
+}
+
+/// Returns 16 random hexadecimal digits.
+pub fn random_name() -> io::Result<String> {
+    let mut random = [0; 8];
+    getrandom(&mut random, GetRandomFlags::empty())?;
+    Ok(format!("{:016x}", u64::from_ne_bytes(random)))
 }
 
 fn lock(path: &Path) -> io::Result<File> {

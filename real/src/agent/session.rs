@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::node::Node;
+use super::runtimes::Node;
 use super::stdio::Input;
 use super::{Refusal, host, requirements, scheduling, smoke_test};
-use crate::protocol::{self, HEARTBEATS, RELEASE, Report, Request, VERSION};
+use crate::protocol::{self, Channels, HEARTBEATS, RELEASE, Report, Request, VERSION};
 
 /// Serves requests until the input ends. The node is put in `slot` for the caller to close.
 pub async fn serve_coordinator(
     slot: &mut Option<Node>,
     reports: &UnboundedSender<Report>,
+    channels: &Channels,
 ) -> Result<(), Refusal> {
     let mut input = Input::new();
     let Some((line, _)) = input.line().await else { return Ok(()) };
@@ -23,7 +24,7 @@ pub async fn serve_coordinator(
         Request::Survey { heartbeat_timeout, tmpdir, .. } => (heartbeat_timeout, tmpdir),
         request => {
             lines.first = Some(request);
-            return serve(slot, lines, reports).await;
+            return serve(slot, lines, reports, channels).await;
         }
     };
     let _ = reports.send(Report::Surveyed { host: host::host(tmpdir.as_deref()) });
@@ -36,7 +37,7 @@ pub async fn serve_coordinator(
     };
     tokio::select! {
         biased;
-        result = serve(slot, lines, reports) => result,
+        result = serve(slot, lines, reports, channels) => result,
         () = beat => Err(Refusal::host(
             format!("the agent heard nothing from the coordinator for {timeout:?}"),
             "raise `lost_after` in the hosts file".into(),
@@ -83,6 +84,7 @@ async fn serve(
     slot: &mut Option<Node>,
     mut lines: Lines<'_>,
     reports: &UnboundedSender<Report>,
+    channels: &Channels,
 ) -> Result<(), Refusal> {
     let (setup, cpus) = loop {
         match lines.next().await? {
@@ -99,18 +101,22 @@ async fn serve(
     let resources = requirements::check_host(setup).await.1?;
     let host = host::facts(&resources);
     scheduling::ask_for_short_slices();
+    let node = slot.insert(Node::open(resources, reports.clone(), channels.clone()).await?);
     let _ = reports.send(Report::Ready { version: VERSION, host });
 
-    let node = slot.insert(Node::new(resources, reports.clone()));
     while let Some((request, received)) = lines.next().await? {
-        match request {
-            Request::PopulateStore { layer_sets, room } => {
+        match (request, &*node) {
+            (Request::Shutdown, _) => {
+                node.shut_down();
+                break;
+            }
+            (Request::PopulateStore { layer_sets, room }, Node::Guests(node)) => {
                 node.populate_store(layer_sets, room).await?
             }
-            Request::Prepare { templates, swaps, room } => {
+            (Request::Prepare { templates, swaps, room }, Node::Guests(node)) => {
                 node.prepare(templates, swaps, room).await?
             }
-            request => {
+            (request, _) => {
                 node.handle(request, received).map_err(|why| lines.refuse("a request", &why))?
             }
         }

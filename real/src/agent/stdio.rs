@@ -13,7 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::readiness::watch;
-use crate::protocol::{self, LONGEST_LINE, Report};
+use crate::protocol::{self, Channels, LONGEST_LINE, Report};
 
 pub struct Input {
     stream: Stream,
@@ -50,11 +50,20 @@ impl Input {
     }
 }
 
-/// Writes reports until there are no more, or the output fails, which closes the channel.
-pub async fn write_reports(mut reports: UnboundedReceiver<Report>) -> Option<()> {
+/// Writes reports until there are no more, or the output fails, which closes `reports`. The frames of
+/// `channels` go out only while no report waits.
+pub async fn write_reports(
+    mut reports: UnboundedReceiver<Report>,
+    channels: Channels,
+) -> Option<()> {
     let stream = Stream::new(rustix::stdio::stdout(), Interest::WRITABLE);
     let mut batch = Vec::new();
-    while reports.recv_many(&mut batch, 256).await > 0 {
+    loop {
+        tokio::select! {
+            biased;
+            count = reports.recv_many(&mut batch, 256) => if count == 0 { return Some(()) },
+            (channel, frame) = channels.next_frame() => batch.push(Report::Channel { channel, frame }),
+        }
         let lines: Vec<u8> = batch.drain(..).flat_map(|report| protocol::encode(&report)).collect();
         let mut rest = &lines[..];
         while !rest.is_empty() {
@@ -63,7 +72,6 @@ pub async fn write_reports(mut reports: UnboundedReceiver<Report>) -> Option<()>
             rest = &rest[stream.when_ready(|file| rustix::io::write(file, chunk)).await?..];
         }
     }
-    Some(())
 }
 
 struct Stream {

@@ -88,11 +88,7 @@ impl Channels {
 
     /// Takes a frame from the link, and returns the channel that it opens, if it opens one. An
     /// error means that the other end has broken the protocol.
-    pub(crate) fn receive(
-        &self,
-        id: u64,
-        frame: Frame,
-    ) -> Result<Option<(Target, Channel)>, String> {
+    pub fn receive(&self, id: u64, frame: Frame) -> Result<Option<(Target, Channel)>, String> {
         let mut state = self.state();
         let stream = match (state.streams.get_mut(&id), &frame) {
             (None, Frame::Open(target)) => {
@@ -120,7 +116,7 @@ impl Channels {
     }
 
     /// Waits for the next frame to write to the link. This is cancel safe.
-    pub(crate) async fn next_frame(&self) -> (u64, Frame) {
+    pub async fn next_frame(&self) -> (u64, Frame) {
         poll_fn(|context| {
             let mut state = self.state();
             let Some((id, frame)) = state.queue.pop_front() else {

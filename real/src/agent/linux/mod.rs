@@ -5,7 +5,6 @@
 mod assets;
 mod cgroup;
 mod channel;
-mod stopwatch;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -22,13 +21,13 @@ use super::guest::Failure;
 use super::jail::{Jail, JailerUser, Rootfs};
 use super::launcher::Program;
 use super::scratch::short_path;
+use super::stopwatch::{Reading, Stopwatch};
 use crate::frames::{PORT, SHELL, WORK};
 use crate::image::{FILES, INITRD, KERNEL, ROOT};
 use crate::protocol::{Reason, ShellResult};
 pub use assets::GuestAssets;
 use cgroup::MemoryCgroup;
 use channel::{Broken, Channel, Output};
-use stopwatch::Stopwatch;
 
 pub struct Machine {
     folder: PathBuf,
@@ -132,7 +131,7 @@ impl Machine {
 
     /// Queues a shell command. [`Machine::take_shell_result`] has its result however it ends.
     pub fn begin_shell(&mut self, child: &Child, text: &str, most: Bytes) {
-        self.stopwatch = Some(Stopwatch::start(child));
+        self.stopwatch = Some(Stopwatch::start(reading(child), child.workers() as u16));
         self.request(SHELL, text.as_bytes(), most);
     }
 
@@ -162,7 +161,7 @@ impl Machine {
     }
 
     pub fn take_shell_result(&mut self, child: &Child) -> Option<ShellResult> {
-        let cost = self.stopwatch.take()?.stop(child);
+        let cost = self.stopwatch.take()?.stop(reading(child));
         let Output { bytes, tail } = &self.channel.as_ref()?.output;
         let output = String::from_utf8_lossy(tail).into();
         Some(ShellResult { cost, status: self.status, output_bytes: *bytes, output })
@@ -230,4 +229,8 @@ fn drive(id: &str, file: &str, is_read_only: bool) -> Drive {
         io_engine: None,
         socket: None,
     }
+}
+
+fn reading(child: &Child) -> Reading {
+    Reading { cpu: child.cpu(), delay: child.delay() }
 }

@@ -6,23 +6,26 @@ use std::time::Instant;
 use sandtable_model::api::Work;
 use sandtable_model::units::Span;
 
-use crate::agent::child::Child;
-use crate::agent::clock::span;
+use super::clock::span;
+
+/// How long a sandbox has run on a core so far, and how long it has waited for one.
+#[derive(Clone, Copy, Default)]
+pub struct Reading {
+    pub cpu: Span,
+    pub delay: Span,
+}
 
 pub struct Stopwatch {
     /// The wall time before `since`. During a pause, `since` is `None`.
     wall: Span,
     since: Option<Instant>,
-    cpu: Span,
-    delay: Span,
+    first: Reading,
     vcpus: u16,
 }
 
 impl Stopwatch {
-    pub fn start(child: &Child) -> Self {
-        let (cpu, delay) = (child.cpu(), child.delay());
-        let vcpus = child.workers().max(1) as u16;
-        Self { cpu, delay, vcpus, wall: Span::ZERO, since: Some(Instant::now()) }
+    pub fn start(first: Reading, vcpus: u16) -> Self {
+        Self { first, vcpus: vcpus.max(1), wall: Span::ZERO, since: Some(Instant::now()) }
     }
 
     pub fn keep_time(&mut self, runs: bool) {
@@ -30,9 +33,9 @@ impl Stopwatch {
         self.wall += since.map(|since| span(since.elapsed())).unwrap_or_default();
     }
 
-    pub fn stop(mut self, child: &Child) -> Work {
+    pub fn stop(mut self, last: Reading) -> Work {
         self.keep_time(false);
-        cost(self.wall, child.cpu() - self.cpu, child.delay() - self.delay, self.vcpus)
+        cost(self.wall, last.cpu - self.first.cpu, last.delay - self.first.delay, self.vcpus)
     }
 }
 

@@ -1,0 +1,156 @@
+//! A scenario's command in a container: synthetic work and a wait, or a shell command.
+
+use std::time::Instant;
+
+use sandtable_container::Container;
+use sandtable_guest::{Call, Output, Process, Status};
+use sandtable_model::units::{Bytes, Span};
+use tokio::net::UnixStream;
+
+use crate::agent::clock::{self, span};
+use crate::agent::guest::Failure;
+use crate::agent::stopwatch::{Reading, Stopwatch};
+use crate::protocol::{Reason, ShellResult};
+
+/// How many of the last bytes of a command's output are kept.
+const TAIL: usize = 600;
+/// A disk with less room than this counts as full.
+const LEAST_ROOM: u64 = 64 << 10;
+
+pub enum Order {
+    Work { rounds: u64, threads: u16, wait: Span },
+    Shell { text: String, max_output: Bytes },
+}
+
+pub enum Command {
+    Work {
+        /// The call to the guest, until it has returned.
+        call: Option<Pending<()>>,
+        /// The rest of the wait, and when that began to count down.
+        wait: Span,
+        since: Option<Instant>,
+    },
+    Shell(Box<Shell>),
+}
+
+pub struct Shell {
+    start: Pending<Process<UnixStream>>,
+    process: Option<Process<UnixStream>>,
+    stopwatch: Stopwatch,
+    max_output: Bytes,
+    output_bytes: u64,
+    tail: Vec<u8>,
+    status: Option<u8>,
+}
+
+type Pending<T> = std::pin::Pin<Box<dyn Future<Output = sandtable_guest::Result<T>>>>;
+
+impl Command {
+    pub async fn begin(order: Order, container: &Container) -> Result<Self, Failure> {
+        let call = Call::new(container.connect().await.map_err(crashed)?);
+        Ok(match order {
+            Order::Work { rounds, threads, wait } => {
+                let work = call.work(rounds / u64::from(threads), threads.into());
+                Self::Work { call: Some(Box::pin(work)), wait, since: None }
+            }
+            Order::Shell { text, max_output } => {
+                let argv = vec!["/bin/sh".into(), "-c".into(), text];
+                let cores = crate::agent::host::cpus().len() as u16;
+                Self::Shell(Box::new(Shell {
+                    start: Box::pin(
+                        call.start(sandtable_guest::Command { argv, ..Default::default() }),
+                    ),
+                    process: None,
+                    stopwatch: Stopwatch::start(reading(container), cores),
+                    max_output,
+                    output_bytes: 0,
+                    tail: Vec::new(),
+                    status: None,
+                }))
+            }
+        })
+    }
+
+    /// Runs the command to its end. This is cancel safe.
+    pub async fn finish(&mut self, container: &Container) -> Result<(), Failure> {
+        match self {
+            Self::Shell(shell) => shell.finish(container).await,
+            Self::Work { call, wait, since } => {
+                if let Some(work) = call {
+                    work.await.map_err(crashed)?;
+                    *call = None;
+                }
+                let waited = since.map(|since| span(since.elapsed())).unwrap_or_default();
+                since.get_or_insert_with(Instant::now);
+                clock::wait(*wait - waited).await.map_err(crashed)
+            }
+        }
+    }
+
+    /// Stops or restarts the command's clock, since a pause is no part of a command.
+    pub fn keep_time(&mut self, runs: bool) {
+        match self {
+            Self::Shell(shell) => shell.stopwatch.keep_time(runs),
+            Self::Work { wait, since, .. } => {
+                *wait -= since.take().map(|since| span(since.elapsed())).unwrap_or_default();
+            }
+        }
+    }
+
+    /// Returns the result of a shell command, however that has ended.
+    pub fn result(self, container: &Container) -> Option<ShellResult> {
+        let Self::Shell(shell) = self else { return None };
+        let Shell { stopwatch, output_bytes, tail, status, .. } = *shell;
+        let output = String::from_utf8_lossy(&tail).into();
+        Some(ShellResult { cost: stopwatch.stop(reading(container)), status, output_bytes, output })
+    }
+}
+
+impl Shell {
+    async fn finish(&mut self, container: &Container) -> Result<(), Failure> {
+        while self.status.is_none() {
+            let Some(process) = &mut self.process else {
+                self.process = Some((&mut self.start).await.map_err(crashed)?);
+                continue;
+            };
+            match process.next().await.map_err(crashed)? {
+                Output::Stdout(bytes) | Output::Stderr(bytes) | Output::Pty(bytes) => {
+                    self.output_bytes += bytes.len() as u64;
+                    self.tail.extend(&bytes[bytes.len().saturating_sub(TAIL)..]);
+                    self.tail.drain(..self.tail.len().saturating_sub(TAIL));
+                }
+                Output::Exit(exit) => {
+                    self.status = Some(match exit.status {
+                        Status::Code(code) => code,
+                        Status::Signal(signal) => signal.saturating_add(128),
+                    });
+                }
+            }
+            if self.output_bytes > self.max_output.0 {
+                let why = "a command printed more than `max_output`";
+                return Err(Failure(Reason::OutputLimit, why.into()));
+            }
+        }
+        if self.status != Some(0) {
+            let call = Call::new(container.connect().await.map_err(crashed)?);
+            let usage = call.usage().await.map_err(crashed)?;
+            if usage.disk_total.saturating_sub(usage.disk_used) < LEAST_ROOM {
+                let why = "a command failed with its container's disk full; raise its `memory`";
+                return Err(Failure(Reason::DiskFull, why.into()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn reading(container: &Container) -> Reading {
+    let reading = |it: sandtable_container::Usage| Reading {
+        cpu: span(it.cpu),
+        delay: span(it.delay.unwrap_or_default()),
+    };
+    container.usage().map(reading).unwrap_or_default()
+}
+
+pub fn crashed(why: impl ToString) -> Failure {
+    Failure(Reason::Crashed, why.to_string())
+}

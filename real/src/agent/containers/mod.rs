@@ -1,0 +1,399 @@
+//! A node whose sandboxes are containers. It hands each request to its sandbox's task, and serves
+//! those for layers and snapshots itself.
+
+mod command;
+mod sandbox;
+mod store;
+mod transfers;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use sandtable_container::Containers;
+use sandtable_model::units::{Bytes, Span};
+use tokio::sync::mpsc::{self, UnboundedSender};
+
+use super::Refusal;
+use super::reporter::{Op, Reporter, failed};
+use super::requirements::HostResources;
+use super::scratch::{self, CONTAINERS, Scratch};
+use crate::Persistence;
+use crate::protocol::{
+    Accesses, Channel, Channels, Limits, Outcome, Provision, Reason, Report, Request, SandboxSpec,
+    ShellResult, Target,
+};
+use command::Order;
+use sandbox::{Change, Message, Origin, Sandbox};
+use store::{Key, Store};
+
+/// The most processes in a scenario's sandbox, whose create names no limit.
+const PROCESSES: u32 = 1024;
+/// How long an agent waits for an earlier one of the same name to exit.
+const HANDOVER: Duration = Duration::from_secs(10);
+const NOT_RUNNING: &str = "the sandbox is not running";
+
+pub struct Node {
+    shared: Rc<Shared>,
+    /// This channel closes when `shared` is dropped, which is when every task has ended.
+    all_ended: mpsc::Receiver<()>,
+    channels: Channels,
+    /// The folder of a node without persistence, which goes with the agent.
+    scratch: Option<Scratch>,
+    pub is_shut_down: bool,
+}
+
+/// The state of the node that its tasks share.
+struct Shared {
+    resources: HostResources,
+    containers: Containers,
+    store: Store,
+    reporter: Reporter,
+    sandboxes: RefCell<HashMap<u64, UnboundedSender<Message>>>,
+    /// The sandbox of each command, which is all that can be cancelled.
+    commands: RefCell<HashMap<u64, u64>>,
+    /// Whether the agent is ending, and leaves its sandboxes to the next.
+    is_leaving: Cell<bool>,
+    _alive: mpsc::Sender<()>,
+}
+
+impl Node {
+    /// Opens the node's folder, and adopts and reports what an earlier agent left there.
+    pub async fn open(
+        resources: HostResources,
+        reports: UnboundedSender<Report>,
+        channels: Channels,
+    ) -> Result<Self, Refusal> {
+        let tmpdir = resources.setup.tmpdir.clone().unwrap_or_else(scratch::default_parent);
+        let opened = async {
+            let (folder, scratch) = match &resources.setup.persistence {
+                Some(persistence) => (stable_folder(&tmpdir, persistence)?, None),
+                None => {
+                    Scratch::new(&tmpdir, &[]).map(|it| (it.path().join(CONTAINERS), Some(it)))?
+                }
+            };
+            let containers = lock(&folder).await?;
+            let (_alive, all_ended) = mpsc::channel(1);
+            let (sandboxes, commands, is_leaving) = Default::default();
+            let (store, reporter) = (Store::open(&folder)?, Reporter::new(reports));
+            let shared = Rc::new(Shared {
+                resources,
+                containers,
+                store,
+                reporter,
+                sandboxes,
+                commands,
+                is_leaving,
+                _alive,
+            });
+            let node = Self { shared, all_ended, channels, scratch, is_shut_down: false };
+            node.adopt().await.map(|()| node)
+        };
+        opened.await.map_err(|error: io::Error| {
+            let message =
+                format!("the node's containers cannot be kept in {}: {error}", tmpdir.display());
+            let help = "stop the other server of this name, or set TMPDIR to a folder of your own";
+            Refusal::host(message, help.into())
+        })
+    }
+
+    pub fn handle(&self, request: Request, received: Instant) -> Result<(), String> {
+        let shared = &self.shared;
+        let op = |id| Op { id, received };
+        let change = |id, sandbox, change| shared.pass(sandbox, Message::Change(op(id), change));
+        match request {
+            Request::Survey { .. }
+            | Request::Examine { .. }
+            | Request::Hello { .. }
+            | Request::Shutdown => return Err("it is too late for that".into()),
+            Request::Beat => {}
+            Request::Prepare { templates, .. } if templates.is_empty() => {
+                let name = self.scratch.as_ref().and_then(|it| it.path().file_name());
+                let folder = name.unwrap_or_default().display().to_string();
+                shared.reporter.report(Report::Prepared { folder });
+            }
+            Request::Prepare { .. }
+            | Request::PopulateStore { .. }
+            | Request::Restore { .. }
+            | Request::Fetch { .. }
+            | Request::Trim { .. } => {
+                return Err("a container has no templates, and no layers but its image's".into());
+            }
+            Request::Write { .. } => {
+                return Err("a container writes only what its commands do".into());
+            }
+            Request::Start { op: id, sandbox, spec, snapshot } => {
+                self.create(op(id), sandbox, shared.origin(*spec, snapshot));
+            }
+            Request::Create { op: id, sandbox, memory, provision, .. } => {
+                let spec = shared.spec(memory, provision);
+                self.create(op(id), sandbox, spec.and_then(|spec| shared.origin(spec, None)));
+            }
+            Request::Fork { op: id, sandbox, parent, folder, .. } => {
+                self.create(op(id), sandbox, self.child_of(parent, folder));
+            }
+            Request::Exec { op: id, sandbox, cpu, wait, threads, accesses } => {
+                shared.command(op(id), sandbox, shared.work(cpu, wait, threads, &accesses));
+            }
+            Request::Shell { op: id, sandbox, command: text, max_output } => {
+                let checked = sandtable_model::commands::check_command(&text);
+                let checked = checked.map_err(|problem| format!("a command {problem}"));
+                shared.command(
+                    op(id),
+                    sandbox,
+                    checked.map(|()| Order::Shell { text, max_output }),
+                );
+            }
+            Request::Annotate { op, sandbox, note } => change(op, sandbox, Change::Annotate(note)),
+            Request::Snapshot { op, sandbox, snapshot, note } => {
+                change(op, sandbox, Change::Snapshot { snapshot, note });
+            }
+            Request::Pause { op, sandbox, .. } => change(op, sandbox, Change::Pause),
+            Request::Resume { op, sandbox } => change(op, sandbox, Change::Resume),
+            Request::Reset { op, sandbox, .. } => change(op, sandbox, Change::Reset),
+            Request::Measure { sandbox } => shared.pass(sandbox, Message::Measure),
+            Request::Stop { op: id, sandbox } => {
+                shared.pass(sandbox, Message::Stop(op(id)));
+                shared.sandboxes.borrow_mut().remove(&sandbox);
+            }
+            Request::Cancel { op } => {
+                let sandbox = shared.commands.borrow().get(&op).copied();
+                sandbox.into_iter().for_each(|sandbox| shared.pass(sandbox, Message::Cancel(op)));
+            }
+            Request::Discard { op: id, snapshot } => {
+                self.drop_files(op(id), &Key::Snapshot(snapshot))
+            }
+            Request::DropLayer { op: id, diff_id } => self.drop_files(op(id), &Key::Layer(diff_id)),
+            Request::Wipe => self.wipe(),
+            Request::Channel { channel, frame } => {
+                if let Some((target, channel)) = self.channels.receive(channel, frame)? {
+                    self.connect(target, channel);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the operations under way. It then leaves the sandboxes and snapshots to the next
+    /// agent if the node is persistent and has not been shut down, and otherwise destroys them.
+    pub async fn close(self) {
+        let Self { shared, mut all_ended, channels, scratch, is_shut_down } = self;
+        let folder = shared.containers.folder().to_owned();
+        let is_leaving = scratch.is_none() && !is_shut_down;
+        shared.is_leaving.set(is_leaving);
+        channels.lose("the agent is ending");
+        shared.sandboxes.borrow_mut().clear();
+        drop(shared);
+        all_ended.recv().await;
+        // A snapshot may have been under way until now.
+        if let Some(_lock) = Containers::open(&folder).ok().filter(|_| !is_leaving)
+            && let Ok(store) = Store::open(&folder)
+        {
+            store.forget_snapshots();
+            store.collect_garbage().await;
+        }
+    }
+
+    async fn adopt(&self) -> io::Result<()> {
+        let (shared, mut sandboxes) = (&self.shared, Vec::new());
+        for container in shared.containers.adopt().await? {
+            sandboxes.extend(Sandbox::adopt(shared.clone(), container).await?);
+        }
+        shared.store.collect_garbage().await;
+        let found = shared.store.found().into_iter().chain(sandboxes.iter().map(Sandbox::found));
+        found.for_each(|found| shared.reporter.report(Report::Found { found }));
+        sandboxes.into_iter().for_each(|sandbox| self.spawn(sandbox));
+        Ok(())
+    }
+
+    fn create(&self, op: Op, id: u64, origin: Result<Origin, String>) {
+        let shared = &self.shared;
+        let exists = shared.sandboxes.borrow().contains_key(&id);
+        match if exists { Err(format!("sandbox {id} exists")) } else { origin } {
+            Ok(origin) => {
+                self.spawn(Sandbox::new(shared.clone(), id, origin));
+                shared.pass(id, Message::Change(op, Change::Reset));
+            }
+            Err(why) => shared.done(op, failed(Reason::BadRequest, &why)),
+        }
+    }
+
+    fn spawn(&self, sandbox: Sandbox) {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        self.shared.sandboxes.borrow_mut().insert(sandbox.id(), sender);
+        tokio::task::spawn_local(sandbox.run(inbox));
+    }
+
+    /// Plans a child like the sandbox that took a snapshot, which may lie in another agent's `folder`.
+    fn child_of(&self, snapshot: u64, folder: Option<String>) -> Result<Origin, String> {
+        let (shared, key) = (&self.shared, Key::Snapshot(snapshot));
+        let (record, lower) = match folder.zip(self.scratch.as_ref()) {
+            None => shared.store.get(&key)?,
+            Some((folder, own)) => {
+                let link = || {
+                    let home = own.path().with_file_name(folder).join(CONTAINERS);
+                    let (record, lower) =
+                        (Store::read_record(&home, &key)?, shared.store.reserve()?);
+                    sandtable_container::link(&record.lower, &lower).map(|()| (record, lower))
+                };
+                link().map_err(|error| {
+                    format!("the snapshot of its parent cannot be read: {error}")
+                })?
+            }
+        };
+        let spec = record.parent.ok_or("the snapshot was taken on another host")?;
+        Ok(Origin { snapshot: Some(lower), ..shared.origin(spec, None)? })
+    }
+
+    fn connect(&self, target: Target, channel: Channel) {
+        if let Target::Guest { sandbox } = target {
+            return self.shared.pass(sandbox, Message::Connect(channel));
+        }
+        self.in_background(async |Shared { store, .. }| match target {
+            Target::TakeLayer { diff_id } => {
+                transfers::take(store, channel, Key::Layer(diff_id), String::new()).await
+            }
+            Target::TakeSnapshot { snapshot, note } => {
+                transfers::take(store, channel, Key::Snapshot(snapshot), note).await
+            }
+            Target::GiveSnapshot { snapshot } => transfers::give(store, channel, snapshot).await,
+            Target::Guest { .. } => unreachable!("its sandbox has taken it"),
+        });
+    }
+
+    fn drop_files(&self, op: Op, key: &Key) {
+        self.shared.store.forget(key);
+        self.in_background(async |shared| {
+            shared.store.collect_garbage().await;
+            shared.done(op, Outcome::Ok);
+        });
+    }
+
+    fn wipe(&self) {
+        self.shared.sandboxes.borrow_mut().clear();
+        self.shared.store.forget_snapshots();
+        self.in_background(async |shared| shared.store.collect_garbage().await);
+    }
+
+    fn in_background(&self, task: impl AsyncFnOnce(&Shared) + 'static) {
+        let shared = self.shared.clone();
+        tokio::task::spawn_local(async move { task(&shared).await });
+    }
+}
+
+impl Shared {
+    /// Describes a scenario's sandbox, which has the image of the setup.
+    fn spec(&self, memory: Bytes, provision: Provision) -> Result<SandboxSpec, String> {
+        let (setup, Provision { priority, room, layers, .. }) = (&self.resources.setup, provision);
+        if room > Bytes::ZERO || !layers.is_empty() {
+            return Err("a container touches and reads only what its commands do".into());
+        }
+        let image = setup.image.clone().ok_or("the node's setup names no image")?;
+        let memory = memory.max(setup.footprint().smallest);
+        let limits = Limits { millicores: None, memory, disk: memory, processes: PROCESSES };
+        Ok(SandboxSpec { image, limits, priority, hostname: None, note: String::new() })
+    }
+
+    fn origin(&self, spec: SandboxSpec, snapshot: Option<u64>) -> Result<Origin, String> {
+        let get = |key| self.store.get(&key).map(|(_, lower)| lower);
+        let layers = spec.image.layers.iter().cloned().map(Key::Layer).map(get);
+        let layers = layers.collect::<Result<_, _>>()?;
+        Ok(Origin { layers, snapshot: snapshot.map(Key::Snapshot).map(get).transpose()?, spec })
+    }
+
+    fn work(
+        &self,
+        cpu: Span,
+        wait: Span,
+        threads: u16,
+        accesses: &Accesses,
+    ) -> Result<Order, String> {
+        let most = self.resources.setup.max_threads();
+        if !(1..=most).contains(&threads) {
+            return Err(format!("a command cannot have {threads} threads: from 1 to {most}"));
+        } else if *accesses != Accesses::default() {
+            return Err("a container touches and reads only what its commands do".into());
+        }
+        let rounds = u128::from(cpu.0) * u128::from(self.resources.work_rate);
+        let rounds = u64::try_from(rounds / u128::from(Span::SECOND.0)).unwrap_or(u64::MAX);
+        Ok(Order::Work { rounds, threads, wait })
+    }
+
+    fn command(&self, op: Op, sandbox: u64, order: Result<Order, String>) {
+        match order {
+            Ok(order) => {
+                self.commands.borrow_mut().insert(op.id, sandbox);
+                self.pass(sandbox, Message::Exec(op, order));
+            }
+            Err(why) => self.done(op, failed(Reason::BadRequest, &why)),
+        }
+    }
+
+    fn done(&self, op: Op, outcome: Outcome) {
+        self.done_with_cost(op, Span::ZERO, None, outcome);
+    }
+
+    fn done_with_cost(&self, op: Op, cpu: Span, ran: Option<ShellResult>, outcome: Outcome) {
+        self.commands.borrow_mut().remove(&op.id);
+        self.reporter.done(op, cpu, Span::ZERO, ran, outcome);
+    }
+
+    fn pass(&self, id: u64, message: Message) {
+        let undelivered = match self.sandboxes.borrow().get(&id) {
+            Some(inbox) => inbox.send(message).err().map(|error| error.0),
+            None => Some(message),
+        };
+        undelivered.into_iter().for_each(|message| self.reject(id, message));
+    }
+
+    /// Replies to a message for a sandbox that is not running.
+    fn reject(&self, sandbox: u64, message: Message) {
+        match message {
+            Message::Exec(op, _) | Message::Change(op, _) => {
+                self.done(op, failed(Reason::Crashed, NOT_RUNNING));
+            }
+            Message::Stop(op) => self.done(op, Outcome::Ok),
+            Message::Cancel(_) => {}
+            Message::Connect(channel) => channel.fail(NOT_RUNNING),
+            Message::Measure => self.reporter.report(Report::Measured { sandbox, usage: None }),
+        }
+    }
+
+    /// Removes a sandbox whose inbox is closed, but not a newer one that has its id.
+    fn forget(&self, id: u64) {
+        let mut sandboxes = self.sandboxes.borrow_mut();
+        if sandboxes.get(&id).is_some_and(UnboundedSender::is_closed) {
+            sandboxes.remove(&id);
+        }
+    }
+}
+
+/// Returns the folder that every agent of this name, user and host uses.
+fn stable_folder(tmpdir: &Path, Persistence { name, .. }: &Persistence) -> io::Result<PathBuf> {
+    if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it)) {
+        return Err(io::Error::other(format!(
+            "{name:?} is not made of letters, digits, `-` and `_`"
+        )));
+    }
+    let (host, user) = (scratch::host_name(), rustix::process::geteuid().as_raw());
+    let folder = std::path::absolute(tmpdir)?.join(format!("sandtable-{host}-{user}-{name}"));
+    if folder.is_symlink() {
+        return Err(io::Error::other(format!("{} is a symbolic link", folder.display())));
+    }
+    Ok(folder)
+}
+
+async fn lock(folder: &Path) -> io::Result<Containers> {
+    let began = Instant::now();
+    loop {
+        match Containers::open(folder) {
+            Err(it) if it.kind() == io::ErrorKind::ResourceBusy && began.elapsed() < HANDOVER => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            opened => return opened,
+        }
+    }
+}
