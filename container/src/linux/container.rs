@@ -111,8 +111,8 @@ impl Container {
     /// container's lower layers in another's. A running container is frozen meanwhile, and stays
     /// so if the call is cancelled. The files are the sandbox's, so keep `to` in a private folder.
     ///
-    /// If the top one of those layers is given as `beneath`, `to` takes its place.
-    pub async fn snapshot(&self, to: &Path, beneath: Option<&Path>) -> io::Result<()> {
+    /// If those layers are given as `lowers`, `to` takes the place of the top one.
+    pub async fn snapshot(&self, to: &Path, lowers: &[PathBuf]) -> io::Result<()> {
         let mut state = self.state.lock().await;
         let was_running = matches!(*state, State::Running);
         self.freeze_in(&mut state).await?;
@@ -125,8 +125,8 @@ impl Container {
         }
         drop(state);
         copied?;
-        let (beneath, to) = (beneath.map(Path::to_owned), to.to_owned());
-        blocking(move || merge::merge(beneath.as_deref(), &to)).await
+        let (lowers, to) = (lowers.to_vec(), to.to_owned());
+        blocking(move || merge::replace_top(&lowers, &to)).await
     }
 
     /// Kills the container, and removes its cgroup and files. A second call does nothing.

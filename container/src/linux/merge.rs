@@ -5,8 +5,8 @@
 
 use std::fs::{self, File, FileTimes, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
-use std::path::Path;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 
@@ -40,9 +40,40 @@ pub fn remove(layer: &Path) -> io::Result<()> {
         .or_else(|_| merge(None, layer).and_then(|()| fs::remove_dir_all(layer)))
 }
 
+/// Makes `upper` stand for itself and the top one of `lowers`, if there is one.
+pub(super) fn replace_top(lowers: &[PathBuf], upper: &Path) -> io::Result<()> {
+    let Some((top, rest)) = lowers.split_last() else { return merge(None, upper) };
+    merge(Some(top), upper)?;
+    drop_stray_whiteouts(upper, rest.iter().rev().cloned().collect())
+}
+
+/// An overlay lists the whiteouts of a folder that it merges with no other, so those must go.
+/// `beneath` has the same path in each lower layer that shows there, from the top down.
+fn drop_stray_whiteouts(folder: &Path, beneath: Vec<PathBuf>) -> io::Result<()> {
+    let mut merged = vec![folder.to_owned()];
+    for lower in beneath {
+        match lower.symlink_metadata() {
+            Err(_) => {}
+            Ok(it) if !it.is_dir() || merged.last().is_some_and(|above| is_opaque(above)) => break,
+            Ok(_) => merged.push(lower),
+        }
+    }
+    let metadata = folder.symlink_metadata()?;
+    for entry in folder.read_dir().map_err(at(folder))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            let beneath = merged[1..].iter().map(|it| it.join(entry.file_name())).collect();
+            drop_stray_whiteouts(&entry.path(), beneath)?;
+        } else if merged.len() == 1 && entry.file_type()?.is_char_device() {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    restore_time(folder, &metadata)
+}
+
 /// Adds to the folder `upper` all that shows through it of `lower`, and opens every folder to its
 /// owner, as unpacking a layer does.
-pub(super) fn merge(lower: Option<&Path>, upper: &Path) -> io::Result<()> {
+fn merge(lower: Option<&Path>, upper: &Path) -> io::Result<()> {
     let metadata = upper.symlink_metadata().map_err(at(upper))?;
     if metadata.mode() & 0o700 != 0o700 {
         fs::set_permissions(upper, PermissionsExt::from_mode(metadata.mode() | 0o700))?;

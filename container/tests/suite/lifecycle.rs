@@ -88,7 +88,7 @@ async fn a_snapshot_has_the_changes_and_deletions_and_follows_no_link() {
     let metadata = vec![("key".to_owned(), "value".to_owned())];
     let upload = parent.call().await.write(at("/tagged"), metadata.clone()).await.unwrap();
     upload.finish().await.unwrap();
-    parent.0.snapshot(&layer, None).await.unwrap();
+    parent.0.snapshot(&layer, &[]).await.unwrap();
     parent.sh("touch /opt/later").await;
     parent.end().await;
     assert_eq!(layer.join("link").read_link().unwrap(), outside);
@@ -156,7 +156,7 @@ async fn containers_are_adopted_after_their_creator_is_killed() {
         sandbox.0.thaw().await.unwrap();
         assert_eq!(sandbox.call().await.processes().await.unwrap().len(), 1);
         assert_eq!(sandbox.run(sh("exit 7")).await.1, Status::Code(7));
-        sandbox.0.snapshot(&folder.path().join(sandbox.0.id()), None).await.unwrap();
+        sandbox.0.snapshot(&folder.path().join(sandbox.0.id()), &[]).await.unwrap();
         sandbox.end().await;
     }
     assert_nothing_is_left(folder.path(), traces.concat()).await;

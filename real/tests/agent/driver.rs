@@ -16,7 +16,7 @@ use sandtable_real::{Runtime, doctor};
 use tempfile::TempDir;
 
 /// This timeout only makes a hang fail. No test is expected to come near it.
-const TIMEOUT: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 pub const HOUR: Span = Span(3600 * Span::SECOND.0);
 
 /// A `TMPDIR`, and a folder at the head of `PATH`.

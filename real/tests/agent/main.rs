@@ -5,6 +5,8 @@
 #[cfg(runtimes)]
 mod confinement;
 #[cfg(runtimes)]
+mod containers;
+#[cfg(runtimes)]
 mod driver;
 #[cfg(runtimes)]
 mod leftovers;
@@ -19,7 +21,7 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 
 use libtest_mimic::{Arguments, Trial};
-use sandtable_real::Runtime::{self, Firecracker, Process};
+use sandtable_real::Runtime::{self, Container, Firecracker, Process};
 
 fn main() -> ExitCode {
     if std::env::args().skip(1).eq(["--serve"]) {
@@ -57,6 +59,7 @@ fn trials() -> Vec<Trial> {
         lifecycle_ops::snapshots_are_refused_where_there_are_none,
     );
     let process = on!([Process] =>
+        containers::other_runtimes_refuse_persistence_by_name,
         operations::threads_split_the_work,
         refusals::garbage_is_refused_and_nothing_is_left,
         refusals::a_bad_hello_is_refused,
@@ -83,7 +86,12 @@ fn trials() -> Vec<Trial> {
         lifecycle_ops::a_wipe_leaves_only_the_templates_and_a_killed_agent_only_a_folder,
         lifecycle_ops::one_template_serves_every_variant_of_its_layers,
     );
-    both.chain(process).chain(firecracker).collect()
+    let container = on!([Container] =>
+        containers::a_paused_sandbox_answers_when_it_is_resumed,
+        containers::a_chain_of_forks_keeps_writes_and_deletions_on_another_node,
+        containers::the_next_agent_adopts_what_a_killed_one_left,
+    );
+    both.chain(process).chain(firecracker).chain(container).collect()
 }
 
 #[cfg(not(runtimes))]
@@ -92,7 +100,7 @@ fn trials() -> Vec<Trial> {
         let findings = sandtable_real::doctor::examine(runtime);
         assert!(!findings[0].ok && findings[0].detail.contains(&format!("`{runtime}`")));
     }
-    on!([Process, Firecracker] => is_refused_by_name).collect()
+    on!([Process, Firecracker, Container] => is_refused_by_name).collect()
 }
 
 fn trial(name: &str, test: fn(Runtime), runtime: Runtime) -> Trial {
@@ -113,8 +121,14 @@ fn missing(runtime: Runtime) -> Option<&'static str> {
         let findings = sandtable_real::doctor::examine(Firecracker);
         findings.iter().any(|it| it.detail.contains("has no seccomp filter"))
     });
+    static CONTAINERS_LACK: LazyLock<Option<String>> = LazyLock::new(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(sandtable_container::check()).first().map(ToString::to_string)
+    });
     if runtime == Process || cfg!(not(runtimes)) {
         None
+    } else if runtime == Container {
+        CONTAINERS_LACK.as_deref()
     } else if std::fs::File::options().read(true).write(true).open("/dev/kvm").is_err() {
         Some("/dev/kvm does not open")
     } else if std::process::Command::new("firecracker").arg("--version").output().is_err() {

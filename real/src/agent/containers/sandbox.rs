@@ -83,6 +83,12 @@ enum End {
     Failed(Option<Op>, Failure),
 }
 
+impl Origin {
+    fn lowers(&self) -> Vec<PathBuf> {
+        self.layers.iter().chain(&self.snapshot).map(|lower| lower.to_path_buf()).collect()
+    }
+}
+
 impl Sandbox {
     pub fn new(node: Rc<Shared>, id: u64, origin: Origin) -> Self {
         let (note, charged) = (origin.spec.note.clone(), Span::ZERO);
@@ -210,16 +216,14 @@ impl Sandbox {
     }
 
     async fn start(&mut self) -> io::Result<()> {
-        let Origin { spec, layers, snapshot } = &self.origin;
-        let SandboxSpec { image, limits: it, priority, hostname, .. } = spec.clone();
+        let SandboxSpec { image, limits: it, priority, hostname, .. } = self.origin.spec.clone();
         let (millicores, processes) = (it.millicores, it.processes);
         let limits = Limits { millicores, memory: it.memory.0, processes, disk: it.disk.0 };
-        let lowers = layers.iter().chain(snapshot).map(|lower| lower.to_path_buf()).collect();
         let persistence = self.node.resources.setup.persistence.as_ref();
         let spec = Spec {
             linger: Duration::from_nanos(persistence.map_or(0, |it| it.linger.0)),
             is_idle: priority == Priority::BestEffort,
-            ..Spec::new(scratch::random_name()?, lowers, limits)
+            ..Spec::new(scratch::random_name()?, self.origin.lowers(), limits)
         };
         let container = self.container.insert(self.node.containers.create(spec).await?);
         let Image { env, workdir, user, accounts, .. } = image;
@@ -238,9 +242,10 @@ impl Sandbox {
             }
             Change::Snapshot { snapshot, note } => {
                 let Origin { spec, snapshot: beneath, .. } = &self.origin;
+                let lowers = if beneath.is_some() { self.origin.lowers() } else { Vec::new() };
                 let taken = async {
                     let lower = self.node.store.reserve()?;
-                    container.snapshot(&lower, beneath.as_deref()).await?;
+                    container.snapshot(&lower, &lowers).await?;
                     self.node.store.keep(Key::Snapshot(snapshot), lower, note, Some(spec.clone()))
                 };
                 let taken = taken.await;
