@@ -16,6 +16,8 @@ pub struct FileQuery {
     pub path: Option<String>,
     pub username: Option<String>,
     pub signature: Option<String>,
+    /// When the signature expires, in Unix seconds.
+    pub signature_expiration: Option<i64>,
 }
 
 /// What the reply to an upload says of each file.
@@ -59,10 +61,12 @@ pub struct EntryInfo {
     pub path: String,
     pub size: u64,
     pub mode: u32,
-    pub permissions: &'static str,
+    pub permissions: String,
     pub owner: String,
     pub group: String,
     pub modified_time: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symlink_target: Option<String>,
     pub metadata: Metadata,
 }
 
@@ -72,6 +76,10 @@ pub enum FileType {
     File,
     #[serde(rename = "FILE_TYPE_DIRECTORY")]
     Directory,
+    #[serde(rename = "FILE_TYPE_SYMLINK")]
+    Symlink,
+    #[serde(rename = "FILE_TYPE_UNSPECIFIED")]
+    Other,
 }
 
 /// The reply that makes a watcher, and the request that reads or removes one.

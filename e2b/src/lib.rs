@@ -18,6 +18,8 @@ pub const API_KEY: &str = "x-api-key";
 pub const SANDBOX_ID: &str = "e2b-sandbox-id";
 pub const SANDBOX_PORT: &str = "e2b-sandbox-port";
 pub const ACCESS_TOKEN: &str = "x-access-token";
+/// The header that carries the token for a port of a sandbox that is not public.
+pub const TRAFFIC_TOKEN: &str = "e2b-traffic-access-token";
 /// The header that says where the next page of a list begins.
 pub const NEXT_TOKEN: &str = "x-next-token";
 /// The header by which a reply says that no real sandbox is behind it.

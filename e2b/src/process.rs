@@ -12,7 +12,7 @@ use crate::connect::Base64;
 pub struct StartRequest {
     pub process: ProcessConfig,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pty: Option<serde_json::Value>,
+    pub pty: Option<Pty>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tag: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,7 +29,40 @@ pub struct ProcessConfig {
     pub cwd: Option<String>,
 }
 
-/// A request to connect to a process, or to signal it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pty {
+    pub size: PtySize,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PtySize {
+    pub cols: u16,
+    pub rows: u16,
+}
+
+/// A request that changes the size of a process's terminal.
+#[derive(Clone, Debug, Deserialize)]
+pub struct UpdateRequest {
+    pub process: ProcessSelector,
+    pub pty: Option<Pty>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct SendInputRequest {
+    pub process: ProcessSelector,
+    pub input: ProcessInput,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProcessInput {
+    Stdin(Base64),
+    Pty(Base64),
+}
+
+/// A request to connect to a process, to signal it, or to close its input.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProcessRequest {
     pub process: ProcessSelector,

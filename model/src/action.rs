@@ -133,7 +133,8 @@ pub struct Completion {
     pub phases: Phases,
     /// The CPU work that was done, also by an action that was cut short.
     pub work: Span,
-    /// An action that is no command ends with status 0, unless it fails.
+    /// An action that is no command ends with status 0, unless it fails. A snapshot that has failed
+    /// with no harm to its sandbox ends with another status.
     pub result: Result<ExitStatus, Reason>,
 }
 

@@ -9,7 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{CommandId, Label, PoolId, SandboxId, SnapshotId, TextId, WorkloadId};
+use crate::ids::{CommandId, Label, NodeId, PoolId, SandboxId, SnapshotId, TextId, WorkloadId};
 use crate::lifecycle::{Outcome, Reason, State};
 use crate::resources::{CommandDemand, ResourceDemand};
 use crate::units::{Bytes, Cores, Span};
@@ -40,6 +40,11 @@ pub enum Request {
     SetTimeout(SandboxId, Span),
     /// Says that no more will be asked of a pool, so that its idle members make way for other work.
     ReleasePool(PoolId),
+    /// Takes over a sandbox that a node has kept from an earlier run. It needs no create, and no
+    /// quota stops it. This request and the next must come before the run's first timer.
+    Adopt(SandboxSpec, NodeId),
+    /// Takes over a snapshot that a node has kept of one of this workload's sandboxes.
+    AdoptSnapshot(WorkloadId, NodeId),
 }
 
 /// All that a sandbox demands beyond what its workload says.
@@ -120,6 +125,8 @@ pub enum ApiError {
     Superseded,
     #[error("the command was cancelled")]
     Cancelled,
+    #[error("the node could not take the snapshot, and the sandbox goes on")]
+    SnapshotFailed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,7 +159,11 @@ impl Request {
             | Self::Resume(id)
             | Self::Snapshot(id)
             | Self::SetTimeout(id, _) => Some(id),
-            Self::Create(..) | Self::DeleteSnapshot(_) | Self::ReleasePool(_) => None,
+            Self::Create(..)
+            | Self::DeleteSnapshot(_)
+            | Self::ReleasePool(_)
+            | Self::Adopt(..)
+            | Self::AdoptSnapshot(..) => None,
         }
     }
 }

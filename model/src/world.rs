@@ -87,8 +87,10 @@ pub enum Event {
     Done(Completion),
     /// A sandbox ended by itself, between two actions.
     Died(SandboxId),
-    /// A node is gone with all that it held, and does not come back.
+    /// A node is gone with all that it held.
     NodeLost(NodeId),
+    /// A node that was lost can be reached again. It is wiped, and then takes sandboxes.
+    NodeBack(NodeId),
     /// Ends the run early. Whatever has not ended fails for this reason, or else is unfinished.
     Halt(Option<Reason>),
     /// Ends a run in which nothing more can happen, and says what each workload was waiting for.

@@ -55,6 +55,11 @@ impl Engine {
 }
 
 impl Handle {
+    /// Has the model's thread look at its world at once.
+    pub fn wake(&self) {
+        let _ = self.0.try_send(Box::new(|_| {}));
+    }
+
     /// Runs `call` on the model's thread, and waits until it or a later event has responded.
     pub async fn ask<T: Send + 'static>(
         &self,
@@ -67,6 +72,15 @@ impl Handle {
             Err(TrySendError::Full(_)) => {
                 Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot keep up"))
             }
+        }
+    }
+
+    /// Runs `call` on the model's thread however busy that is, unless the server is stopping.
+    pub async fn insist(&self, call: impl FnOnce(&mut Cluster) + Send + 'static) {
+        let mut call: Call = Box::new(call);
+        while let Err(TrySendError::Full(refused)) = self.0.try_send(call) {
+            call = refused;
+            tokio::time::sleep(CHORES).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Serves E2B's API from a simulated cluster, and records what it serves as a trace.
+//! Serves E2B's API from a simulated or a real cluster, and records what it serves as a trace.
 //!
 //! One thread owns the model. It is a client like any other, and holds no decision: [`cluster`] turns
 //! each call of the API into the model's requests, and the replies into E2B's. The handlers in
@@ -22,8 +22,10 @@ pub mod responder;
 mod shell;
 mod telemetry;
 mod templates;
-mod token;
+pub mod token;
 mod trace;
+mod world;
 
 pub use engine::{Engine, Handle};
 pub use templates::Project;
+pub use world::World;

@@ -24,9 +24,10 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, format!("{what} was not found"))
     }
 
-    /// Names something of E2B's that a simulated sandbox does not have.
-    pub fn unsupported(what: &str) -> Self {
-        Self::new(StatusCode::NOT_IMPLEMENTED, format!("a simulated sandbox has no {what}"))
+    /// Says that a sandbox has ended during a call, in the words that the SDKs' users know.
+    pub fn ended(cause: impl std::fmt::Display) -> Self {
+        let message = format!("the sandbox was killed or reached its end of life ({cause})");
+        Self::new(StatusCode::BAD_GATEWAY, message)
     }
 
     pub fn stopping() -> Self {
@@ -78,9 +79,30 @@ impl From<ApiError> for Refusal {
             ApiError::Superseded | ApiError::Cancelled => {
                 Self::new(StatusCode::CONFLICT, error.to_string())
             }
+            ApiError::SnapshotFailed => {
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+            }
             ApiError::Incompatible => {
                 Self::invalid("a sandbox from a pool has no snapshots or forks")
             }
         }
+    }
+}
+
+impl From<sandtable_guest::Error> for Refusal {
+    fn from(sandtable_guest::Error { kind, message }: sandtable_guest::Error) -> Self {
+        use sandtable_guest::ErrorKind::*;
+        let status = match kind {
+            NotFound => StatusCode::NOT_FOUND,
+            Exists => StatusCode::CONFLICT,
+            Invalid => StatusCode::BAD_REQUEST,
+            Permission => StatusCode::FORBIDDEN,
+            NoSpace => StatusCode::INSUFFICIENT_STORAGE,
+            UnknownUser => StatusCode::UNAUTHORIZED,
+            Refused => StatusCode::BAD_GATEWAY,
+            Disconnected => return Self::ended(format_args!("{message:.1000}")),
+            Other => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, format!("{message:.5000}"))
     }
 }

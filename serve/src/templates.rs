@@ -51,6 +51,15 @@ impl Templates {
         &self.workloads[workload.index()].0
     }
 
+    /// Returns the name of a sandbox's workload.
+    pub fn workload(&self, label: Label) -> &str {
+        &self.script(label.workload).workload().name
+    }
+
+    pub fn is_pooled(&self, workload: WorkloadId) -> bool {
+        self.script(workload).workload().options.pool.is_some()
+    }
+
     pub fn script(&self, workload: WorkloadId) -> &Script {
         &self.scripts[workload.index()]
     }

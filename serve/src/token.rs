@@ -1,24 +1,40 @@
 //! A sandbox's access token. It is signed, so that any thread can tell whose it is, and a forged
 //! one uses up no project's rate of requests.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use ring::hmac;
-use ring::rand::SystemRandom;
+use ring::rand::{SystemRandom, generate};
 
 use crate::templates::Project;
 
 /// The token's last bits are its project, and the others are the signature.
 const PROJECT: u128 = 0xffff;
 
-static SECRET: LazyLock<hmac::Key> = LazyLock::new(|| {
-    hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).expect("the system has entropy")
-});
+static SECRET: OnceLock<hmac::Key> = OnceLock::new();
+
+/// Returns text that nobody can guess.
+pub fn new_secret() -> String {
+    let bytes: [u8; 32] = generate(&SystemRandom::new()).expect("the system has entropy").expose();
+    bytes.map(|byte| format!("{byte:02x}")).concat()
+}
+
+/// Signs with this secret, and not with a random one. Call it before any token is issued.
+pub fn use_secret(secret: &str) {
+    SECRET.get_or_init(|| key(secret));
+}
+
+fn key(secret: &str) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())
+}
 
 /// Returns the token of a project's sandbox, whose id has at most 112 bits.
 pub fn issue(project: Project, sandbox: u128) -> u128 {
     let project = project.0 as u128;
-    let tag = hmac::sign(&SECRET, &(sandbox << PROJECT.count_ones() | project).to_le_bytes());
+    let tag = hmac::sign(
+        SECRET.get_or_init(|| key(&new_secret())),
+        &(sandbox << PROJECT.count_ones() | project).to_le_bytes(),
+    );
     let signature = tag.as_ref().first_chunk().expect("a tag has 32 bytes");
     u128::from_le_bytes(*signature) & !PROJECT | project
 }

@@ -26,7 +26,7 @@ pub enum Command {
     Run(Run),
     /// Run a trace, or the trace of an earlier run on that run's cluster
     Replay(Replay),
-    /// Answer E2B's API from a simulated cluster, so that a real harness runs against it
+    /// Answer E2B's API from a simulated cluster, or from real containers
     Serve(super::serve::Arguments),
     /// Create, list, use and stop the sandboxes of `sim serve`, or of any E2B-compatible service
     Sandboxes(super::sandboxes::Arguments),

@@ -51,8 +51,8 @@ pub struct Folder {
     old: Vec<String>,
     /// The folders that had to be made, innermost first.
     made: Vec<PathBuf>,
-    /// The file that grows after it has been put in place, and is whole once its summary is written.
-    growing: &'static str,
+    /// The files that grow after they have been put in place, and are whole once the summary is written.
+    growing: &'static [&'static str],
     /// Keeps a second run out, where the platform can lock a folder.
     _lock: Option<File>,
 }
@@ -107,7 +107,7 @@ impl Folder {
     }
 
     fn start_trace(mut self) -> Result<(Self, File), Error> {
-        self.growing = TRACE;
+        self.growing = &[TRACE, JOURNAL];
         let trace = self.create(TRACE)?;
         self.commit().map(|()| (self, trace))
     }
@@ -228,12 +228,12 @@ impl Folder {
             let failed = |cause| self.failed(name, &cause);
             let sum = checksums::of_file(&self.staged(name)).map_err(failed)?;
             fs::rename(self.staged(name), self.path.join(name)).map_err(failed)?;
-            results.insert(name.clone(), (name != self.growing).then_some(sum));
+            results.insert(name.clone(), (!self.growing.contains(&name.as_str())).then_some(sum));
         }
-        if let Some(sum @ None) = results.get_mut(self.growing)
-            && new.iter().any(|name| name == SUMMARY)
-        {
-            *sum = checksums::of_file(&self.path.join(self.growing)).ok();
+        for &name in self.growing.iter().filter(|_| new.iter().any(|name| name == SUMMARY)) {
+            if let Some(sum @ None) = results.get_mut(name) {
+                *sum = checksums::of_file(&self.path.join(name)).ok();
+            }
         }
         self.record(&results)
     }
@@ -263,7 +263,7 @@ impl Folder {
         fs::create_dir_all(path).map_err(unwritable)?;
         let lock = File::open(path).ok().filter(|folder| folder.lock().is_ok());
         let folder =
-            Self { path: path.into(), old: Vec::new(), made, growing: JOURNAL, _lock: lock };
+            Self { path: path.into(), old: Vec::new(), made, growing: &[JOURNAL], _lock: lock };
         // Under the lock, whatever is there was left by a run that was killed.
         let _ = fs::remove_dir_all(path.join(STAGING));
         fs::create_dir_all(path.join(STAGING)).map_err(unwritable)?;

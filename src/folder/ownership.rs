@@ -103,11 +103,11 @@ pub fn back_up_a_served_run(folder: &Path) -> Result<(), Error> {
     }
 }
 
-/// Whether a folder holds a run in which a live program asked for anything.
+/// Whether a folder holds a served run that was real, or in which a program asked for anything.
 fn is_served(folder: &Path) -> bool {
     let has_rows =
         folder.join(TRACE).metadata().is_ok_and(|it| it.len() > SERVED_HEADER.len() as u64 + 1);
-    has_rows
+    (has_rows || folder.join(JOURNAL).exists())
         && begins_with(&folder.join(TRACE), SERVED_HEADER)
         && earlier_files(folder).iter().any(|it| it == TRACE)
 }

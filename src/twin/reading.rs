@@ -10,7 +10,7 @@ use sandtable_real::Steal;
 use sandtable_real::journal::{self, Entry, Fault, Header, Record, Verdict};
 use sandtable_real::protocol::ServiceInfo;
 use sandtable_real::service::SIMULATED_WORLD;
-use sandtable_workload::Workloads;
+use sandtable_workload::{WithServer, Workloads};
 
 use super::by_host::ByHost;
 use super::fragment;
@@ -81,7 +81,9 @@ fn go_through(
     };
     let observer = (&mut recorder, (&mut by_host, observer));
     let client = || Workloads::new(model);
-    let verdict = if replays {
+    let verdict = if replays && header.serves_until.is_some() {
+        journal::replay((&header, journal), model, WithServer::for_replay(model), observer, each)
+    } else if replays {
         journal::replay((&header, journal), model, client(), observer, each)
     } else {
         journal::read((&header, journal), model, client, observer, each)

@@ -56,6 +56,8 @@ mod sandboxes;
 mod scenarios;
 #[cfg(unix)]
 mod served;
+#[cfg(target_os = "linux")]
+mod served_real;
 mod served_replay;
 mod served_traces;
 #[cfg(unix)]

@@ -35,7 +35,7 @@ fn every_documented_operation_is_routed_and_the_reverse() {
     let (_desk, server) = serve("nodes.n.cores = 1\nworkloads.base = {}", "");
     let ours = document(&server);
     // A router tells its paths only in its debugging text. Those of Connect's services have a dot.
-    let router = format!("{:?}", sandtable_serve::http::routes());
+    let router = format!("{:?}", sandtable_serve::http::routes(sandtable_serve::World::Simulated));
     let is_rest =
         |path: &&str| !["/process.", "/filesystem.", "/{*"].iter().any(|it| path.starts_with(it));
     let routed: BTreeSet<_> =

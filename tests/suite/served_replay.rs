@@ -169,7 +169,7 @@ fn a_served_trace_replays_to_the_same_summary() {
         let replay = sandtable::Layers::from_file(desk.path("s.toml"))
             .and_then(|it| it.resolve()?.simulate_checked());
         let replayed = replay.unwrap_or_else(|error| panic!("seed {seed}: {error}")).to_json();
-        let served = served.results.unwrap().summary.to_json();
+        let served = served.results.unwrap().unwrap().summary.to_json();
         let difference = served.lines().zip(replayed.lines()).find(|(one, other)| one != other);
         assert!(served == replayed, "seed {seed}: {difference:?}");
     }

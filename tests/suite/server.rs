@@ -109,6 +109,11 @@ impl Server {
         command
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     /// Presses Ctrl-C, and returns what the server said on standard error.
     pub fn stop(self) -> String {
         let interrupt = format!("kill -INT {}", self.process.id());

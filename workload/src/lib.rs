@@ -15,8 +15,10 @@ mod retries;
 mod script;
 mod sessions;
 mod training;
+mod with_server;
 
 pub use arrivals::open_arrivals;
 pub use client::Workloads;
 pub use playback::request_for;
 pub use script::{IdealStep, Plan, Script};
+pub use with_server::WithServer;

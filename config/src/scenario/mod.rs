@@ -41,7 +41,7 @@ pub use backends::Range;
 pub use gate::Gate;
 pub use layers::Layers;
 pub use print::{dotted, quote};
-pub use serving::{Rule, Serving};
+pub use serving::{ImageName, Rule, Serving};
 pub use sources::Presets;
 
 use crate::run_folder::HEADING;

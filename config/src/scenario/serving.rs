@@ -3,7 +3,8 @@
 //! Each workload is a template. The sandboxes that one project makes from it form a workload of
 //! their own, with the key `template`, so they have that project's quota and their own figures.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use regex_lite::{Regex, RegexBuilder};
 use sandtable_model::scenario::Exec;
@@ -21,10 +22,18 @@ crate::keys! {
     pub struct ServeKeys {
         /// The first rule that matches a command says what it does.
         rules: Option<OneOrMany<RuleKeys>> => "",
-        /// The files of one sandbox may take this much.
-        disk: Size = "64MiB",
+        /// The files of one sandbox may take this much. A container's take at most 3/4 of its memory.
+        disk: Option<Size> => "64MiB, or 10GiB if real",
         /// All files, metadata and running commands may take this much memory.
         storage: Size = "512MiB",
+        /// Real sandboxes start from this OCI image.
+        image: Option<String> => "a minimal one",
+        /// These templates have images of their own.
+        images: Named<String> = {},
+        /// A real sandbox may have this many processes and threads.
+        processes: Whole<16, 1_000_000> = 1024,
+        /// Real sandboxes wait this long for a server that was killed.
+        linger: TimeSpan = "5m",
     }
 
     pub struct RuleKeys {
@@ -49,10 +58,22 @@ crate::keys! {
 #[derive(Clone, Debug)]
 pub struct Serving {
     pub rules: Vec<Rule>,
-    pub disk: Bytes,
+    disk: Option<Bytes>,
     pub storage: Bytes,
+    /// The OCI image of each template that is given one.
+    pub images: BTreeMap<String, ImageName>,
+    pub processes: u32,
+    pub linger: Span,
     /// The template of each workload that has one, by the workload's name.
     pub templates: BTreeMap<String, String>,
+}
+
+/// The name of an OCI image, which may be a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ImageName {
+    pub text: String,
+    /// Where a relative path starts.
+    pub folder: PathBuf,
 }
 
 /// What the commands that match a pattern cost and print.
@@ -72,6 +93,9 @@ const LOAD: [&str; 4] = ["count", "arrivals", "trace", "start"];
 const CLIENT: [&str; 3] = ["retry", "fork", "exec_timeout"];
 /// A served trace gives these keys itself.
 const RECORDED: [&str; 7] = ["draw_from", "lifetime", "steps", "think", "exec", "cpu", "memory"];
+/// These keys describe what a real sandbox's image and commands do by themselves.
+const DESCRIBED: [&str; 9] =
+    ["image", "loading", "prefetch", "writes", "pack", "resident", "growth", "scratch", "restore"];
 
 impl ServeKeys {
     pub(super) fn serving(
@@ -97,7 +121,39 @@ impl ServeKeys {
             })
         };
         let rules = list.items(rules).into_iter().map(rule).collect::<Result<_, Error>>()?;
-        Ok(Serving { rules, disk: self.disk.0, storage: self.storage.0, templates })
+        let named = |text: &String, key: Key<'_>| ImageName {
+            text: text.clone(),
+            folder: key.entry.origin.resolve(""),
+        };
+        let (known, mut images) = (Vec::from_iter(templates.values()), BTreeMap::new());
+        if let Some(image) = &self.image {
+            images.extend(known.iter().map(|it| ((*it).clone(), named(image, key.at("image")))));
+        }
+        for (template, image) in self.images.iter().filter(|_| !known.is_empty()) {
+            let key = key.at("images").at(template);
+            key.choose("template", template, &known)?;
+            images.insert(template.clone(), named(image, key));
+        }
+        let (disk, processes) = (self.disk.map(|it| it.0), self.processes.0 as u32);
+        Ok(Serving {
+            rules,
+            disk,
+            storage: self.storage.0,
+            images,
+            processes,
+            linger: self.linger.0,
+            templates,
+        })
+    }
+}
+
+impl Serving {
+    pub fn simulated_disk(&self) -> Bytes {
+        self.disk.unwrap_or(Bytes(64 << 20))
+    }
+
+    pub fn real_disk(&self) -> Bytes {
+        self.disk.unwrap_or(Bytes(10 << 30))
     }
 }
 
@@ -172,6 +228,36 @@ impl Layers {
         // A server runs until it is stopped, so no workload needs an end.
         self.document.entry("duration".into()).or_insert(time(Span::LIMIT, &origin));
         Ok(self)
+    }
+
+    /// Takes from each served workload, and from its pool, the keys that only describe a sandbox
+    /// to the simulator, and notes which. It must follow [`Self::serving`].
+    #[must_use]
+    pub fn for_real_sandboxes(mut self) -> Self {
+        let workloads = self.document.get("workloads").and_then(Entry::table).cloned();
+        let (mut tables, mut removed) = (Vec::new(), BTreeSet::new());
+        for (name, keys) in
+            workloads.iter().flatten().filter_map(|(name, it)| Some((name, it.table()?)))
+        {
+            let pool = text(keys, "pool").map(|pool| ["pools", pool]);
+            tables.extend(
+                [["workloads", name]]
+                    .into_iter()
+                    .chain(pool)
+                    .filter(|_| keys.contains_key("template")),
+            );
+        }
+        for [kind, name] in tables {
+            let all = self.document.get_mut(kind).and_then(Entry::table_mut);
+            let Some(keys) = all.and_then(|it| it.get_mut(name)?.table_mut()) else { continue };
+            removed.extend(DESCRIBED.into_iter().filter(|key| keys.remove(*key).is_some()));
+        }
+        let removed = Vec::from_iter(removed).join("`, `");
+        let note = format!(
+            "real sandboxes have their own images and commands, so `{removed}` of a template is left out"
+        );
+        self.notes.extend((!removed.is_empty()).then_some(note));
+        self
     }
 }
 

@@ -30,7 +30,7 @@ struct Node {
     faults: [u32; 3],
     /// The completions that it could not report while cut off, each with its time.
     withheld: Vec<(Time, Completion)>,
-    /// Whether the world has lost it for good, which the scheduler then knows too.
+    /// Whether the world has lost it, which the scheduler then knows too.
     is_lost: bool,
     slots: u32,
     free_slots: u32,
@@ -127,8 +127,8 @@ impl Nodes {
         matches!(node.health, Health::Down | Health::CutOff) && !node.is_lost
     }
 
-    pub fn lose(&mut self, node: NodeId, world: &mut impl World) {
-        self.nodes[node.index()].is_lost = true;
+    pub fn set_lost(&mut self, node: NodeId, is_lost: bool, world: &mut impl World) {
+        self.nodes[node.index()].is_lost = is_lost;
         self.update_health(node, world);
     }
 

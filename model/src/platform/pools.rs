@@ -28,6 +28,8 @@ pub(super) struct Pools {
     released: BTreeSet<PoolId>,
     /// When a sandbox last ended, other than by failing as a member.
     last_end: Time,
+    /// Whether the pools are still to open. Until then their only members are adopted ones.
+    is_early: bool,
 }
 
 struct PoolState {
@@ -80,7 +82,16 @@ impl Pools {
             backoff: Backoff::default(),
         });
         let (leases, returned, unchecked, failing, released, last_end) = Default::default();
-        Self { pools: pools.collect(), leases, returned, unchecked, failing, released, last_end }
+        Self {
+            pools: pools.collect(),
+            leases,
+            returned,
+            unchecked,
+            failing,
+            released,
+            last_end,
+            is_early: true,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -91,12 +102,25 @@ impl Pools {
         &self.pools[pool.index()].rules
     }
 
+    pub fn has_closed(&self, pool: PoolId) -> bool {
+        !self.is_early && !self.is_open(pool)
+    }
+
+    /// Returns a member to adopt, unless the pools have opened or this one is full.
+    pub fn adopt(&mut self, pool: PoolId) -> Option<SandboxSpec> {
+        let pool = &mut self.pools[pool.index()];
+        pool.owed = pool.owed.checked_sub(1).filter(|_| self.is_early)?;
+        pool.booted += 1;
+        Some(pool.sampler.sandbox(pool.booted - 1))
+    }
+
     pub fn is_open(&self, pool: PoolId) -> bool {
         self.pools[pool.index()].is_open
     }
 
     /// Lets every pool boot members, or none.
     pub fn set_open(&mut self, is_open: bool) {
+        self.is_early = false;
         self.pools.iter_mut().for_each(|pool| pool.is_open = is_open);
         self.unchecked.extend((0..self.pools.len() as u32).map(PoolId));
     }

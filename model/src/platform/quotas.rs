@@ -46,9 +46,15 @@ impl Quotas {
             return Err(Reason::RateLimit);
         }
         limited().for_each(|(at, rate)| self.full_at[at] = self.full_at[at].max(now) + rate.gap);
+        self.count(id, project, reserved);
+        Ok(())
+    }
+
+    /// Charges a sandbox whatever the quotas and the rates are.
+    pub fn count(&mut self, id: SandboxId, project: usize, reserved: Usage) {
+        let line = &self.projects[project].line;
         line.iter().for_each(|at| self.used[*at] = self.used[*at] + reserved);
         *self.charges.fresh(id) = Some((project, reserved));
-        Ok(())
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 //! fetches without keeping. Such bytes are trimmed once nothing on the node uses their layer.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use sandtable_model::action::Fetch;
 use sandtable_model::ids::{NodeId, SandboxId, WorkloadId};
@@ -14,8 +15,8 @@ use sandtable_model::units::Bytes;
 
 use crate::protocol::{Accesses, Mount, Priority, Provision};
 
-pub(super) struct Attachments<'a> {
-    scenario: &'a Scenario,
+pub(super) struct Attachments {
+    scenario: Rc<Scenario>,
     has_classes: bool,
     /// The sandboxes that use memory or layers, from the start of their create until they end.
     sandboxes: HashMap<SandboxId, Attachment>,
@@ -60,15 +61,15 @@ fn lent(scenario: &Scenario, members: WorkloadId) -> Bytes {
     borrowers(scenario, members).map(own).max().unwrap_or_default()
 }
 
-impl<'a> Attachments<'a> {
-    pub fn new(scenario: &'a Scenario) -> Self {
+impl Attachments {
+    pub fn new(scenario: Rc<Scenario>) -> Self {
         let has_classes = scenario.all_workloads().any(|it| it.resources.is_best_effort);
         let (sandboxes, leases, files) = Default::default();
         Self { scenario, has_classes, sandboxes, leases, files }
     }
 
     pub fn attach(&mut self, id: SandboxId, node: NodeId, kind: WorkloadId, needs: ResourceDemand) {
-        let (scenario, workload) = (self.scenario, self.scenario.workload(kind));
+        let (scenario, workload) = (&*self.scenario, self.scenario.workload(kind));
         let users = || borrowers(scenario, kind).chain([workload]);
         if !users().any(|it| it.uses_resources(scenario)) {
             return;

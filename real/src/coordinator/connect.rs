@@ -30,7 +30,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         &mut self,
         agents: BTreeMap<NodeId, Agent>,
     ) -> Result<BTreeMap<NodeId, Host>, Fault> {
-        let Self { links, inbox, reports, keep_going, executor, .. } = self;
+        let Self { links, agents: started, inbox, reports, keep_going, executor, .. } = self;
         let first = |(node, agent)| Attempt { node, agent, number: 0, at: Instant::now() };
         let mut waiting: VecDeque<_> = agents.into_iter().map(first).collect();
         let (mut open, mut hosts) = (BTreeMap::<NodeId, Attempt>::new(), BTreeMap::new());
@@ -64,7 +64,8 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
                 let incoming = tokio::time::timeout(LONGEST_SLEEP, inbox.recv()).await;
                 match incoming.ok().flatten() {
                     None => {}
-                    Some((node, Ok(Report::Surveyed { host }))) if open.remove(&node).is_some() => {
+                    Some((node, Ok(Report::Surveyed { host }))) if open.contains_key(&node) => {
+                        started.extend(open.remove(&node).map(|it| (node, it.agent)));
                         hosts.insert(node, host);
                     }
                     Some((node, Err(why))) if links[&node].was_dropped() => {

@@ -5,12 +5,17 @@
 
 mod attachments;
 mod connect;
+mod guest;
+mod live;
 mod pacer;
+mod rejoining;
 mod session;
 mod transfers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::mem::take;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sandtable_model::driver::Client;
@@ -24,22 +29,30 @@ use crate::Setup;
 use crate::journal::Header;
 pub use crate::link::Agent;
 use crate::link::{GRACE, Incoming, Link};
-use crate::protocol::{Finding, HostInfo, LayerSet, Report, Request, Template, VERSION};
+use crate::protocol::{Finding, Found, HostInfo, LayerSet, Report, Request, Template, VERSION};
 use crate::service::{self, Service};
 pub use attachments::{borrowers, touched};
-use session::Session;
+pub use guest::Guest;
+pub use live::{Live, Nodes};
+pub use session::{Existing, Order, Payload, Provisions};
+use session::{Plan, Session};
 
 /// The agents of one run. Dropping it ends them, and all that they made.
 ///
 /// The agents hear from it only during its calls, so each must follow within their timeout.
 pub struct Coordinator<G> {
     links: BTreeMap<NodeId, Link>,
+    /// How each agent was started and configured, so that a server can do that again.
+    agents: BTreeMap<NodeId, Agent>,
+    hellos: BTreeMap<NodeId, Request>,
+    /// What earlier agents have left on the nodes.
+    found: Vec<(NodeId, Found)>,
     prepared: BTreeMap<NodeId, Prepared>,
     reports: UnboundedSender<Incoming>,
     inbox: UnboundedReceiver<Incoming>,
     /// This is called several times a second. Returning false ends a wait, or interrupts the run.
     keep_going: G,
-    executor: tokio::runtime::Runtime,
+    executor: Arc<tokio::runtime::Runtime>,
 }
 
 /// What a node needs for a run with snapshots.
@@ -97,9 +110,10 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 impl<G: FnMut(Progress) -> bool> Coordinator<G> {
     pub fn new(keep_going: G) -> Result<Self, Fault> {
         let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let (executor, (reports, inbox)) = (executor.map_err(Fault::Timer)?, unbounded_channel());
-        let (links, prepared) = Default::default();
-        Ok(Self { links, prepared, reports, inbox, keep_going, executor })
+        let (executor, (reports, inbox)) =
+            (Arc::new(executor.map_err(Fault::Timer)?), unbounded_channel());
+        let (links, agents, hellos, found, prepared) = Default::default();
+        Ok(Self { links, agents, hellos, found, prepared, reports, inbox, keep_going, executor })
     }
 
     /// Sends each agent its setup and its CPUs, and waits until all are ready.
@@ -109,7 +123,9 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
     ) -> Result<BTreeMap<NodeId, HostInfo>, Fault> {
         let asked = nodes.keys().copied().collect();
         for (node, (setup, cpus)) in nodes {
-            self.links[&node].send(Request::Hello { version: VERSION, setup, cpus });
+            let hello = Request::Hello { version: VERSION, setup, cpus };
+            self.links[&node].send(hello.clone());
+            self.hellos.insert(node, hello);
         }
         self.gather(asked, |report| match report {
             Report::Ready { host, .. } => Some(host),
@@ -184,11 +200,18 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         header: &Header,
         journal: impl Write,
     ) -> Result<(), Fault> {
-        let Self { links, prepared, inbox, keep_going, executor, .. } = &mut self;
-        let links = links.values_mut();
-        let session =
-            Session::begin((scenario, client), threads, prepared, links, journal, header)?;
-        executor.block_on(session.run(inbox, keep_going))
+        let plan = self.plan(scenario, threads.into(), header.clone());
+        let mut session = Session::new(plan, (client, Progress::default()), journal);
+        let ran = self.executor.block_on(session.run(&mut self.inbox, &mut self.keep_going));
+        self.links = (0..).map(NodeId).zip(session.links).collect();
+        ran
+    }
+
+    /// Hands the links over to a session. They must come back, so that their agents are awaited.
+    fn plan(&mut self, scenario: &Scenario, threads: Vec<u16>, header: Header) -> Plan {
+        let (links, prepared) =
+            (take(&mut self.links).into_values().collect(), take(&mut self.prepared));
+        Plan { scenario: scenario.clone().into(), threads, prepared, links, header }
     }
 
     /// Waits for one answer from each of these nodes.
@@ -197,7 +220,7 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
         mut asked: BTreeSet<NodeId>,
         pick: impl Fn(Report) -> Option<T>,
     ) -> Result<BTreeMap<NodeId, T>, Fault> {
-        let Self { links, inbox, keep_going, executor, .. } = self;
+        let Self { links, found, inbox, keep_going, executor, .. } = self;
         let mut answers = BTreeMap::new();
         executor.block_on(async {
             let fault = loop {
@@ -208,6 +231,10 @@ impl<G: FnMut(Progress) -> bool> Coordinator<G> {
                 }
                 let incoming = tokio::time::timeout(LONGEST_SLEEP, inbox.recv()).await;
                 let Some((node, incoming)) = incoming.ok().flatten() else { continue };
+                if let Ok(Report::Found { found: one }) = incoming {
+                    found.push((node, one));
+                    continue;
+                }
                 match incoming.clone().ok().and_then(&pick) {
                     Some(answer) if asked.remove(&node) => drop(answers.insert(node, answer)),
                     _ => break Fault::unexpected((node, incoming)),
@@ -225,7 +252,7 @@ impl<G> Drop for Coordinator<G> {
     fn drop(&mut self) {
         self.executor.block_on(async {
             self.links.values_mut().for_each(|link| link.end(GRACE));
-            for link in std::mem::take(&mut self.links).into_values() {
+            for link in take(&mut self.links).into_values() {
                 link.ended().await;
             }
         });

@@ -12,7 +12,7 @@ use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use sandtable_model::world::{Effect, Event, Exchange, World};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::records::{Finished, Operation, Record, Sandbox};
 use super::{Annotations, Line};
@@ -35,8 +35,17 @@ pub(crate) enum Call {
     Effect(Effect),
 }
 
+/// What the model is given: an event, or a request of a server's client.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Input {
+    Request(Request),
+    #[serde(untagged)]
+    Event(Event),
+}
+
 struct LineWriter<'a, O> {
-    line: Line<Event, Call>,
+    line: Line<Input, Call>,
     sandboxes: &'a mut HashMap<SandboxId, Sandbox>,
     started: &'a mut HashMap<OpId, (Label, Operation, Time)>,
     observer: O,
@@ -48,31 +57,36 @@ impl<C: Client> JournaledDriver<C> {
         Self { driver: Driver::new(scenario, client), sandboxes, started }
     }
 
-    /// Gives the model one event, and returns the journal's line for it.
+    /// Gives the model one input, and returns the journal's line for it.
     pub fn play(
         &mut self,
         now: Time,
-        event: Event,
+        input: impl Into<Input>,
         annotations: Annotations,
         observer: &mut dyn Observer,
-    ) -> Result<Line<Event, Call>, Limit> {
+    ) -> Result<Line<Input, Call>, Limit> {
+        let event = input.into();
         let of_event = match event {
-            Event::Done(Completion { op, work, result, .. }) => {
+            Input::Event(Event::Done(Completion { op, work, result, .. })) => {
                 self.started.remove(&op).map(|(label, operation, began)| {
                     let (took, failure) = (now - began, result.err());
                     Record::Finished(Finished { label, operation, took, work, failure })
                 })
             }
-            Event::NodeLost(node) => Some(Record::NodeLost(node)),
-            Event::Halt(reason) => reason.map(Record::CutShort),
+            Input::Event(Event::NodeLost(node)) => Some(Record::NodeLost(node)),
+            Input::Event(Event::Halt(reason)) => reason.map(Record::CutShort),
             _ => None,
         };
         let line =
             Line { now, annotations, facts: Vec::from_iter(of_event), event, calls: Vec::new() };
         let (sandboxes, started) = (&mut self.sandboxes, &mut self.started);
         let mut writer = LineWriter { line, sandboxes, started, observer };
-        let was_over = event != Event::Begin && self.driver.is_over();
-        self.driver.handle(now, event, &mut writer)?;
+        let was_over = !matches!(event, Input::Event(Event::Begin)) && self.driver.is_over();
+        match event {
+            Input::Event(event) => self.driver.handle(now, event, &mut writer)?,
+            // The line's first `Call::Request` has the answer.
+            Input::Request(request) => _ = self.driver.submit(now, request, &mut writer),
+        }
         self.driver.check_size()?;
         writer.line.facts.extend((self.driver.is_over() && !was_over).then_some(Record::Over));
         Ok(writer.line)
@@ -81,6 +95,12 @@ impl<C: Client> JournaledDriver<C> {
     /// Finds the sandbox with this label, unless it has ended.
     pub fn find(&self, label: Label) -> Option<SandboxId> {
         self.sandboxes.values().find(|sandbox| sandbox.label == label).map(|sandbox| sandbox.id)
+    }
+}
+
+impl From<Event> for Input {
+    fn from(event: Event) -> Self {
+        Self::Event(event)
     }
 }
 

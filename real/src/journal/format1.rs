@@ -176,7 +176,7 @@ impl RecordedWorld {
         &mut self,
         journaled: &mut JournaledDriver<C>,
         observer: &mut dyn Observer,
-    ) -> Result<Option<Line<Event, Call>>, Fault> {
+    ) -> Result<Option<Line<super::Input, Call>>, Fault> {
         while let Some(((now, ..), (due, mut annotations))) = self.due.pop_first() {
             // A journal that the model has followed all the way ends where its coordinator did.
             if now > self.end.0 {

@@ -19,7 +19,7 @@ use sandtable_model::driver::Client;
 use sandtable_model::facts::Observer;
 use sandtable_model::lifecycle::Reason;
 use sandtable_model::limits::Limit;
-use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::{Arrivals, Scenario};
 use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Effect, Event};
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 
 use crate::protocol::{HostInfo, ShellResult};
 use crate::{Runtime, Steal};
-pub(crate) use driver::{Call, JournaledDriver};
+pub(crate) use driver::{Call, Input, JournaledDriver};
 use lines::Lines;
 pub use records::{Finished, Operation, Record};
 use run_state::RunState;
@@ -52,6 +52,9 @@ pub struct Header {
     /// Each node's host, if a hosts file placed the nodes. `runtime` is then the first node's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Placed>,
+    /// When the run was to end at the latest, if a server made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serves_until: Option<Time>,
 }
 
 /// Where a hosts file put a node.
@@ -172,7 +175,7 @@ pub fn replay<C: Client>(
     let (mut journaled, mut state) =
         (JournaledDriver::new(scenario, client), RunState::new(scenario));
     let (mut lines, mut verdict) = (Lines::new(journal, 1), Verdict::default());
-    let mut count = |line: &Line<Event, Call>| {
+    let mut count = |line: &Line<Input, Call>| {
         verdict.events += 1;
         verdict.effects += line.calls.iter().filter_map(Call::effect).count() as u64;
         each(Entry { now: line.now, annotations: &line.annotations, facts: &line.facts });
@@ -192,7 +195,7 @@ pub fn replay<C: Client>(
         return Err(Fault::OtherRevision(header.model_revision));
     } else {
         let (mut owed, mut now) = (Outstanding::default(), Time::ZERO);
-        while let Some(stored) = lines.next::<Line<Event, Value>>()? {
+        while let Some(stored) = lines.next::<Line<Input, Value>>()? {
             if !(now..=Time::LIMIT).contains(&stored.now) || !owed.take(stored.event, scenario) {
                 return Err(Fault::Unasked { line: lines.number() });
             }
@@ -215,6 +218,14 @@ impl Header {
         let mut scenario = scenario.clone();
         if self.format == 1 {
             format1::migrate(&mut scenario);
+        }
+        // The scenario beside a served run replays its trace, whose requests the journal has too.
+        if let Some(end) = self.serves_until {
+            scenario.duration = Some(end - Time::ZERO);
+            for workload in scenario.workloads.iter_mut().filter(|it| it.options.is_served) {
+                (workload.arrivals, workload.count) =
+                    (Arrivals::Every(Default::default()), Some(0));
+            }
         }
         scenario
     }
@@ -249,14 +260,17 @@ impl Outstanding {
     }
 
     /// Returns whether a world could have given this event.
-    fn take(&mut self, event: Event, scenario: &Scenario) -> bool {
+    fn take(&mut self, input: Input, scenario: &Scenario) -> bool {
+        let Input::Event(event) = input else { return self.has_begun };
         if std::mem::replace(&mut self.has_begun, true) == (event == Event::Begin) {
             return false;
         }
         let key = match event {
             Event::Timer(timer) => json!(timer).to_string(),
             Event::Done(completion) => json!(completion.op).to_string(),
-            Event::NodeLost(node) => return node.index() < scenario.node_count(),
+            Event::NodeLost(node) | Event::NodeBack(node) => {
+                return node.index() < scenario.node_count();
+            }
             _ => return true,
         };
         let Some(count) = self.counts.remove(&key) else { return false };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sandtable_model::facts::{Fact, Observer, Subject};
+use sandtable_model::facts::{Fact, Health, Observer, Subject};
 use sandtable_model::ids::{NodeId, SandboxId, WorkloadId};
 use sandtable_model::lifecycle::{Life, Reason, State};
 use sandtable_model::scenario::Scenario;
@@ -82,6 +82,9 @@ impl<'a> RunState<'a> {
     fn take(&mut self, record: Record, observer: &mut impl Observer) -> Result<(), &'static str> {
         if !self.fits_scenario(record) {
             return Err("it names a node, a workload or an event that the scenario does not have");
+        }
+        if let Record::Node { node, from: Health::Down, .. } = record {
+            self.lost_nodes.remove(&node);
         }
         let now = self.now;
         match record {

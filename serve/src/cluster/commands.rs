@@ -1,14 +1,15 @@
-//! Commands. None is executed: each takes what the first matching rule gives, or else its sleeps and
-//! its workload's `exec`.
+//! Commands. A simulated one takes what the first matching rule gives, or else its sleeps and its
+//! workload's `exec`. A real one is carried out by its handler, once the model has started it.
 
 use hyper::StatusCode;
 use sandtable_config::trace::served::{self, ServedOp};
 use sandtable_e2b::process::{ProcessInfo, ProcessSelector, Signal, StartRequest};
-use sandtable_model::api::{self, ApiError, ExecSpec, Reply, Work};
+use sandtable_model::api::{self, ApiError, ExecSpec, ExitStatus, Reply, Work};
 use sandtable_model::commands::LONGEST_COMMAND;
 use sandtable_model::ids::{CommandId, Label, SandboxId};
 use sandtable_model::recording::ControlKind;
 use sandtable_model::units::{Span, Time};
+use sandtable_real::coordinator::Guest;
 
 use super::suspending::not_running;
 use super::{Cluster, Credentials};
@@ -19,14 +20,19 @@ use crate::shell;
 
 /// The most commands that one sandbox may run at once.
 const MOST_RUNNING: usize = 1000;
+/// The status of a real command that did not start, or whose end nobody saw.
+pub const NO_STATUS: ExitStatus = ExitStatus(255);
 const FIRST_PID: u32 = 1000;
 /// What a running command takes beyond its text, and what each piece of its text does.
 const PROCESS_BYTES: [usize; 2] = [512, 64];
 
 /// A command that is running.
 pub struct Started {
+    /// The number of a simulated process.
     pub pid: u32,
     pub exit: Promise<Exit>,
+    /// Where a real command is to run. Whoever gets that owes [`Cluster::command_ended`].
+    pub launch: Option<Promise<(CommandId, Guest)>>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +44,9 @@ pub enum Exit {
 pub(super) struct Process {
     info: ProcessInfo,
     start: Time,
-    work: Work,
+    /// What a real command took is known only once it has ended.
+    work: Option<Work>,
+    launcher: Option<Responder<(CommandId, Guest)>>,
     /// The position of the rule that it matched.
     rule: Option<usize>,
     deadline: Option<Time>,
@@ -98,6 +106,26 @@ impl Cluster {
         });
     }
 
+    /// Takes in the end of a real command, which used `cpu`.
+    pub fn command_ended(&mut self, command: CommandId, cpu: Span, status: ExitStatus) {
+        let work = self.platform.real().and_then(|real| real.command_ended(command, cpu, status));
+        self.running(command).into_iter().for_each(|process| process.work = work);
+    }
+
+    /// Hands each real command that the model has started to its handler.
+    pub(super) fn launch_commands(&mut self) {
+        while let Some((command, guest)) = self.platform.real().and_then(|it| it.next_command()) {
+            match self.running(command).and_then(|process| process.launcher.take()) {
+                Some(launcher) if launcher.is_awaited() => launcher.respond(Ok((command, guest))),
+                _ => self.command_ended(command, Span::ZERO, NO_STATUS),
+            }
+        }
+    }
+
+    fn running(&mut self, command: CommandId) -> Option<&mut Process> {
+        self.registry.get_mut(command.sandbox)?.processes.get_mut(&command.number)
+    }
+
     pub(super) fn commands_of(&self, sandbox: SandboxId) -> Vec<CommandId> {
         let numbers = self.registry.get(sandbox).into_iter().flat_map(|it| it.processes.keys());
         numbers.map(|&number| CommandId { sandbox, number }).collect()
@@ -118,18 +146,16 @@ impl Cluster {
         let Some(process) = sandbox.processes.remove(&command.number) else { return };
         process.deadline.inspect(|deadline| _ = self.deadlines.remove(&(*deadline, command)));
         let rule = process.rule.map(|at| &self.serving.rules[at]);
-        let code = rule.map_or(0, |rule| rule.exit_code);
+        let status = if let Ok(Reply::Exited(status)) = result { status.0 } else { 0 };
+        let code = rule.map_or(status, |rule| rule.exit_code);
         let text = &if self.records_commands { process.info.config.line() } else { String::new() };
-        let op = ServedOp::Exec {
-            work: Some(process.work),
-            exit_status: result.ok().map(|_| code),
-            text,
-        };
+        let op =
+            ServedOp::Exec { work: process.work, exit_status: result.ok().map(|_| code), text };
         let outcome = if result.is_ok() { served::OK } else { served::ABANDONED };
         self.trace.write(sandbox.label, [process.start, at], outcome, op);
         let exit = match (result, process.signal) {
             (Ok(_), _) => {
-                sandbox.work_done += process.work.cpu;
+                sandbox.work_done += process.work.unwrap_or_default().cpu;
                 let (stdout, stderr) =
                     rule.map(|it| (it.stdout.clone(), it.stderr.clone())).unwrap_or_default();
                 Ok(Exit::Exited { code, stdout, stderr })
@@ -139,10 +165,7 @@ impl Cluster {
                 StatusCode::GATEWAY_TIMEOUT,
                 "the command was killed at its timeout",
             )),
-            (Err(error), _) => Err(Refusal::new(
-                StatusCode::BAD_GATEWAY,
-                format!("the sandbox was killed or reached its end of life ({})", cause(error)),
-            )),
+            (Err(error), _) => Err(Refusal::ended(cause(error))),
         };
         process.listeners.into_iter().for_each(|listener| listener.respond(exit.clone()));
     }
@@ -155,8 +178,9 @@ impl Cluster {
     ) -> Result<Started, Refusal> {
         let StartRequest { process: config, pty, tag, .. } = request;
         let (line, sandbox) = (config.line(), self.sandbox(id).map_err(|_| not_running())?);
-        if pty.is_some() {
-            return Err(Refusal::unsupported("terminal"));
+        let is_real = self.world.is_real();
+        if pty.is_some() && !is_real {
+            return Err(self.world.lacks("terminal"));
         } else if line.len() > 16 * LONGEST_COMMAND {
             return Err(Refusal::invalid("the command is over the limit of 1 MiB"));
         } else if sandbox.processes.len() >= MOST_RUNNING {
@@ -169,18 +193,23 @@ impl Cluster {
             .budget
             .charge(texts.fold(PROCESS_BYTES[0], |sum, it| sum + PROCESS_BYTES[1] + it.len()))?;
         let number = sandbox.commands;
-        let (spec, rule) = self.cost(sandbox.label, number, sandbox.planned_steps, &line);
+        let (spec, rule) = match is_real {
+            true => Default::default(),
+            false => self.cost(sandbox.label, number, sandbox.planned_steps, &line),
+        };
         let (_, start) =
             self.platform.submit(api::Request::Exec(id, spec)).map_err(|_| not_running())?;
         let deadline = timeout.map(|timeout| start + timeout);
         self.deadlines.extend(deadline.map(|at| (at, CommandId { sandbox: id, number })));
         let info = ProcessInfo { config, pid: number.wrapping_add(FIRST_PID), tag };
         let (signal, listeners) = (None, Vec::new());
+        let (work, (launcher, launch)) =
+            ((!is_real).then_some(spec.work), is_real.then(promise).unzip());
         let process =
-            Process { info, start, work: spec.work, rule, deadline, signal, listeners, _charge };
+            Process { info, start, work, launcher, rule, deadline, signal, listeners, _charge };
         let sandbox = self.registry.get_mut(id).ok_or_else(not_running)?;
         sandbox.commands += 1;
-        Ok(sandbox.processes.entry(number).or_insert(process).listen())
+        Ok(Started { launch, ..sandbox.processes.entry(number).or_insert(process).listen() })
     }
 
     /// Returns what a sandbox's command with this number demands, and the rule that says so.
@@ -224,6 +253,6 @@ impl Process {
         let (listener, exit) = promise();
         self.listeners.retain(|listener| listener.is_awaited());
         self.listeners.push(listener);
-        Started { pid: self.info.pid, exit }
+        Started { pid: self.info.pid, exit, launch: None }
     }
 }

@@ -6,9 +6,12 @@ use sandtable_e2b::sandboxes::{self as wire, Lifecycle, Metadata, NewSandbox, On
 use sandtable_model::api::{self, ApiError, Reply};
 use sandtable_model::ids::{SandboxId, WorkloadId};
 use sandtable_model::lifecycle::{Outcome, Reason};
-use sandtable_model::recording::ServedCreate;
+use sandtable_model::recording::{ControlKind, ServedCreate};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
+use sandtable_real::coordinator::Payload;
 
+use super::guests::Environment;
+use super::recovery::{KeptSandbox, Note, Progress};
 use super::registry::{ApiId, Request, Sandbox};
 use super::snapshots::Snapshot;
 use super::{Cluster, outcome_of};
@@ -25,6 +28,7 @@ const ENTRY_BYTES: usize = 128;
 
 /// A sandbox that has been asked for, and is not ready.
 pub(super) struct Creating {
+    id: ApiId,
     spec: api::SandboxSpec,
     create: ServedCreate,
     origin: u64,
@@ -33,6 +37,8 @@ pub(super) struct Creating {
     given_up: Option<Time>,
     request: Request,
     responder: Responder<wire::Sandbox>,
+    /// What an earlier server has noted of it, if it is adopted.
+    earlier: Option<Progress>,
 }
 
 /// What a sandbox is made from, and any size that its client chose.
@@ -41,6 +47,8 @@ pub(super) struct Source {
     pub snapshot: Option<Snapshot>,
     pub cpu: Option<Cores>,
     pub memory: Option<Bytes>,
+    /// The sandbox itself, if a node has kept it from an earlier server.
+    pub kept: Option<Box<KeptSandbox>>,
 }
 
 impl Cluster {
@@ -61,6 +69,7 @@ impl Cluster {
             };
         }
         let source = or_refuse!(responder, self.source(project, &new));
+        let environment = or_refuse!(responder, self.environment(&source, &new));
         let (metadata, pauses) = (new.metadata.unwrap_or_default(), new.auto_pause == Some(true));
         let request = Request {
             project,
@@ -69,7 +78,11 @@ impl Cluster {
                 auto_resume: new.auto_resume.is_some_and(|it| it.enabled),
                 on_timeout: if pauses { OnTimeout::Pause } else { OnTimeout::Kill },
             },
-            _charge: or_refuse!(responder, self.charge_for(&metadata, key.as_deref())),
+            _charge: or_refuse!(
+                responder,
+                self.charge_for(&metadata, key.as_deref(), environment.as_deref())
+            ),
+            environment,
             disk: source.snapshot.as_ref().map(|it| it.disk.clone()).unwrap_or_default(),
             metadata,
             idempotency_key: key,
@@ -93,8 +106,10 @@ impl Cluster {
         &self,
         metadata: &Metadata,
         key: Option<&str>,
+        environment: Option<&Environment>,
     ) -> Result<Charge, Refusal> {
-        let pairs = metadata.iter().map(|(name, value)| name.len() + value.len());
+        let variables = environment.iter().flat_map(|it| &it.variables);
+        let pairs = metadata.iter().chain(variables).map(|(name, value)| name.len() + value.len());
         let texts = pairs.chain(key.map(|key| 2 * key.len()));
         self.budget.charge(texts.map(|bytes| bytes + ENTRY_BYTES).sum())
     }
@@ -109,21 +124,37 @@ impl Cluster {
             let message = "the server holds its limit of 2 million sandboxes";
             return responder.refuse(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
         }
+        let kept = source.kept.as_deref();
+        let api_id = kept.map_or_else(ApiId::random, |it| it.id);
         let (label, snapshot) =
             (self.templates.next_label(source.workload), source.snapshot.as_ref());
         let (script, origin) =
             (self.templates.script(label.workload), snapshot.map_or(label.index, |it| it.origin));
+        let earlier = kept.and_then(|it| it.progress);
         let create = ServedCreate {
-            ttl: Some(request.timeout),
+            ttl: Some(earlier.map_or(request.timeout, Progress::time_left)),
             pauses_at_ttl: request.lifecycle.on_timeout == OnTimeout::Pause,
             planned_steps: Some(script.planned_steps(label.index)),
-            snapshot: snapshot.map(|it| it.number),
+            snapshot: snapshot.filter(|it| !it.is_adopted).map(|it| it.number),
         };
         let mut spec = script.served_sandbox(label.index, origin, create);
         spec.cpu = source.cpu.or(snapshot.map(|it| it.reserved.cpu)).unwrap_or(spec.cpu);
         spec.memory =
             source.memory.or(snapshot.map(|it| it.reserved.memory)).unwrap_or(spec.memory);
-        let accepted = self.platform.submit(api::Request::Create(spec, snapshot.map(|it| it.id)));
+        let note = Note::of(
+            api_id,
+            self.templates.workload(label),
+            (spec.cpu, spec.memory),
+            &request,
+            earlier,
+        );
+        let order = note.map(|note| self.order(&note, label, kept)).transpose();
+        let payload = or_refuse!(responder, order).map(Payload::Sandbox);
+        let asked = match kept {
+            Some(kept) => api::Request::Adopt(spec, kept.node),
+            None => api::Request::Create(spec, snapshot.map(|it| it.id)),
+        };
+        let accepted = self.platform.submit_with(asked, payload);
         let (accepted, start) = or_refuse!(responder, accepted);
         let Some(id) = accepted.sandbox() else { return };
         self.templates.count(label.workload);
@@ -131,17 +162,36 @@ impl Cluster {
         self.registry.by_key.extend(key.map(|key| ((request.project, key), id)));
         self.creating.insert(
             id,
-            Creating { spec, create, origin, start, given_up: None, request, responder },
+            Creating {
+                id: api_id,
+                spec,
+                create,
+                origin,
+                start,
+                given_up: None,
+                request,
+                responder,
+                earlier,
+            },
         );
     }
 
     pub(super) fn created(&mut self, id: SandboxId, at: Time, result: Result<Reply, ApiError>) {
-        let Some(Creating { spec, create, origin, start, given_up, request, responder }) =
-            self.creating.remove(&id)
+        let Some(Creating {
+            id: api_id,
+            spec,
+            create,
+            origin,
+            start,
+            given_up,
+            request,
+            responder,
+            earlier,
+        }) = self.creating.remove(&id)
         else {
             return;
         };
-        let (label, api_id) = (spec.label, ApiId::random());
+        let label = spec.label;
         let node = self.platform.sandbox(id).and_then(|it| it.node).filter(|_| result.is_ok());
         let op = ServedOp::Create {
             cpu: Some(spec.cpu),
@@ -165,14 +215,18 @@ impl Cluster {
             request,
             planned_steps: create.planned_steps.unwrap_or(1),
             ready: at,
-            started_at: self.clock.timestamp(at),
+            started_at: earlier.map_or_else(|| self.clock.timestamp(at), |it| it.started_at),
             commands: 0,
             processes: Default::default(),
             work_done: Span::ZERO,
             killed: None,
         };
         self.registry.insert(id, sandbox);
-        if responder.is_awaited() {
+        if earlier.is_some_and(|it| it.end_at.is_none()) {
+            self.control(id, ControlKind::Pause, |_, _| {});
+        }
+        self.update_note(id);
+        if responder.is_awaited() || earlier.is_some() {
             responder.respond(self.connection(id));
         } else {
             // Its client has gone, and so would never learn of it.
@@ -189,7 +243,10 @@ impl Cluster {
 
     /// Cancels each create whose client has hung up, so that it leaves the queue.
     pub(super) fn abandon_unwanted(&mut self) {
-        let unwanted = self.creating.iter().filter(|(_, it)| !it.responder.is_awaited());
+        let unwanted = self
+            .creating
+            .iter()
+            .filter(|(_, it)| !it.responder.is_awaited() && it.earlier.is_none());
         for id in unwanted.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.serve(|cluster| {
                 if cluster.status(id).is_ok()
@@ -219,7 +276,7 @@ impl Cluster {
             (new.paused_retention_seconds.is_some(), "limit on how long it stays paused"),
         ];
         if let Some((_, what)) = unsupported.into_iter().find(|(is_asked, _)| *is_asked) {
-            return Err(Refusal::unsupported(what));
+            return Err(self.world.lacks(what));
         } else if [new.cpu_count, new.memory_mb].contains(&Some(0)) || new.cpu_count > Some(1 << 16)
         {
             return Err(Refusal::invalid(
@@ -231,7 +288,7 @@ impl Cluster {
             Some(snapshot) => snapshot.label.workload,
             None => self.templates.find(project, &new.template_id)?,
         };
-        let is_pooled = self.templates.script(workload).workload().options.pool.is_some();
+        let is_pooled = self.templates.is_pooled(workload);
         if (is_pooled || snapshot.is_some()) && new.cpu_count.or(new.memory_mb).is_some() {
             return Err(Refusal::invalid(
                 "a sandbox from a pool or a snapshot has that one's size",
@@ -239,7 +296,7 @@ impl Cluster {
         }
         let cpu = new.cpu_count.map(|count| Cores(u64::from(count) * Cores::ONE.0));
         let memory = new.memory_mb.map(|count| Bytes(u64::from(count) * Bytes::MIB.0));
-        Ok(Source { workload, snapshot, cpu, memory })
+        Ok(Source { workload, snapshot, cpu, memory, kept: None })
     }
 }
 

@@ -11,7 +11,8 @@ use sandtable_model::lifecycle::State;
 use sandtable_model::units::{Bytes, Cores};
 
 use super::Cluster;
-use super::registry::Sandbox;
+use super::registry::{Sandbox, spelled};
+use crate::platform::Platform;
 use crate::refusal::Refusal;
 use crate::templates::Project;
 
@@ -61,7 +62,7 @@ impl Cluster {
             self.registry.list(project, query.order.unwrap_or_default(), token(&query.next_token)?);
         let details = all.filter_map(|(serial, id)| {
             let mut detail = is_wanted(id).and_then(|()| self.describe(id).ok())?;
-            detail.sandbox.envd_access_token = None;
+            (detail.sandbox.envd_access_token, detail.sandbox.traffic_access_token) = (None, None);
             Some((serial, detail))
         });
         Ok(Page::of(details, limit))
@@ -81,7 +82,7 @@ impl Cluster {
         let id = self.find(project, id)?;
         let (sandbox, status, timestamp) =
             (self.sandbox(id)?, self.status(id)?, self.clock.timestamp(self.now()));
-        let cpu_count = whole_cores(status.reserved.cpu);
+        let (cpu_count, [memory, disk]) = (whole_cores(status.reserved.cpu), self.sizes(status));
         let available = (self.now() - sandbox.ready).0.max(1) as f64 * cpu_count as f64;
         Ok(SandboxMetric {
             timestamp,
@@ -89,10 +90,10 @@ impl Cluster {
             cpu_count,
             cpu_used_pct: (100.0 * sandbox.work_done.0 as f64 / available).min(100.0),
             mem_used: status.resident.0,
-            mem_total: status.reserved.memory.0,
+            mem_total: memory.0,
             mem_cache: 0,
             disk_used: sandbox.request.disk.used(),
-            disk_total: self.serving.disk.0,
+            disk_total: disk.0,
         })
     }
 
@@ -121,21 +122,33 @@ impl Cluster {
             client_id: node.map(|node| self.node_names[node.index()].clone()).unwrap_or_default(),
             envd_version: ENVD_VERSION.into(),
             alias: Some(template.into()),
-            envd_access_token: Some(format!("{:032x}", sandbox.token)),
-            // The SDKs make a sandbox's public host names from this, which must reach nobody.
-            domain: Some("sandtable.invalid".into()),
+            envd_access_token: Some(spelled(sandbox.token)),
+            traffic_access_token: sandbox.traffic_token().map(spelled),
+            domain: Some(self.domain.clone()),
         })
+    }
+
+    /// Returns the memory and the disk that a sandbox may fill.
+    fn sizes(&self, status: SandboxStatus) -> [Bytes; 2] {
+        match &self.platform {
+            Platform::Simulated(_) => [status.reserved.memory, self.serving.simulated_disk()],
+            Platform::Real(real) => {
+                let limits = real.limits(status.reserved);
+                [limits.memory, limits.disk]
+            }
+        }
     }
 
     fn describe(&self, id: SandboxId) -> Result<SandboxDetail, Refusal> {
         let (sandbox, status) = (self.sandbox(id)?, self.status(id)?);
+        let [memory, disk] = self.sizes(status);
         Ok(SandboxDetail {
             sandbox: self.connection(id)?,
             started_at: sandbox.started_at,
             end_at: self.clock.timestamp(status.expiry.unwrap_or(self.now())),
             cpu_count: whole_cores(status.reserved.cpu),
-            memory_mb: status.reserved.memory.0.div_ceil(Bytes::MIB.0),
-            disk_size_mb: self.serving.disk.0.div_ceil(Bytes::MIB.0),
+            memory_mb: memory.0.div_ceil(Bytes::MIB.0),
+            disk_size_mb: disk.0.div_ceil(Bytes::MIB.0),
             state: if status.is_paused { SandboxState::Paused } else { SandboxState::Running },
             metadata: sandbox.request.metadata.clone(),
             lifecycle: Some(sandbox.request.lifecycle),

@@ -6,16 +6,20 @@ use sandtable_e2b::sandboxes::{self as wire, SnapshotInfo};
 use sandtable_model::api::{self, Reply};
 use sandtable_model::ids::SandboxId;
 use sandtable_model::recording::ControlKind;
+use sandtable_real::coordinator::Payload;
 
 use super::Cluster;
 use super::creating::{Source, timeout};
 use super::registry::{ApiId, Request};
 use super::snapshots::{Kept, Snapshot};
+use crate::budget::Charge;
 use crate::refusal::Refusal;
 use crate::responder::{Promise, Responder, or_refuse, promise};
 use crate::templates::Project;
 
 const MOST_CHILDREN: u32 = 100;
+/// A name goes into the note that a real node keeps.
+const LONGEST_NAME: usize = 1000;
 /// What a kept snapshot takes beyond its name and its files.
 const SNAPSHOT_BYTES: usize = 1024;
 
@@ -34,11 +38,12 @@ impl Cluster {
                 Refusal::new(StatusCode::CONFLICT, "a template of the scenario has that name");
             return responder.refuse(refusal);
         }
-        let bytes = SNAPSHOT_BYTES + 2 * name.as_ref().map_or(0, String::len);
-        let _charge = or_refuse!(responder, self.budget.charge(bytes));
-        self.take_snapshot(id, responder, move |cluster, snapshot, sandbox, responder| {
+        let _charge = or_refuse!(responder, self.charge_for_snapshot(name.as_deref()));
+        let own_id = ApiId::random();
+        let note = self.snapshot_note(id, own_id, name.clone());
+        self.take_snapshot(id, note, responder, move |cluster, snapshot, sandbox, responder| {
             name.as_deref().map(|name| cluster.delete_snapshot(project, name));
-            let kept = Kept { snapshot, id: ApiId::random(), sandbox, name, _charge };
+            let kept = Kept { snapshot, id: own_id, sandbox, name, _charge };
             responder.respond(Ok(kept.info()));
             cluster.snapshots.insert(project, kept);
         });
@@ -74,12 +79,19 @@ impl Cluster {
         }
         let parent = &or_refuse!(responder, self.sandbox(id)).request;
         let (metadata, lifecycle) = (parent.metadata.clone(), parent.lifecycle);
-        self.take_snapshot(id, responder, move |cluster, snapshot, _, responder| {
+        self.take_snapshot(id, String::new(), responder, move |cluster, snapshot, _, responder| {
             let (workload, disk) = (snapshot.label.workload, &snapshot.disk);
-            let source =
-                Source { workload, snapshot: Some(snapshot.clone()), cpu: None, memory: None };
+            let source = Source {
+                workload,
+                snapshot: Some(snapshot.clone()),
+                cpu: None,
+                memory: None,
+                kept: None,
+            };
             let mut ask_for_child = |responder: Responder<_>| {
-                let _charge = or_refuse!(responder, cluster.charge_for(&metadata, None));
+                let environment = snapshot.environment.clone();
+                let _charge = cluster.charge_for(&metadata, None, environment.as_deref());
+                let _charge = or_refuse!(responder, _charge);
                 let (metadata, disk) = (metadata.clone(), disk.clone());
                 let request = Request {
                     project,
@@ -88,6 +100,7 @@ impl Cluster {
                     metadata,
                     idempotency_key: None,
                     disk,
+                    environment,
                     _charge,
                 };
                 cluster.ask_for(&source, request, responder);
@@ -101,10 +114,20 @@ impl Cluster {
         });
     }
 
-    /// Calls `then` with a snapshot of a sandbox, and with that sandbox's id.
+    pub(super) fn charge_for_snapshot(&self, name: Option<&str>) -> Result<Charge, Refusal> {
+        let bytes = name.map_or(0, str::len);
+        if self.world.is_real() && bytes > LONGEST_NAME {
+            return Err(Refusal::invalid("a snapshot's name is over the limit of 1,000 bytes"));
+        }
+        self.budget.charge(SNAPSHOT_BYTES + 2 * bytes)
+    }
+
+    /// Calls `then` with a snapshot of a sandbox, and with that sandbox's id. A real node keeps
+    /// the `note` with it.
     fn take_snapshot<T: 'static>(
         &mut self,
         id: SandboxId,
+        note: String,
         responder: Responder<T>,
         then: impl FnOnce(&mut Self, Snapshot, ApiId, Responder<T>) + 'static,
     ) {
@@ -113,11 +136,22 @@ impl Cluster {
         let sandbox = or_refuse!(responder, self.sandbox(id));
         let (api_id, label, origin, disk) =
             (sandbox.id, sandbox.label, sandbox.origin, sandbox.request.disk.clone());
-        self.control(id, ControlKind::Snapshot { number, kept: None }, move |cluster, result| {
+        let environment = sandbox.request.environment.clone();
+        let kind = ControlKind::Snapshot { number, kept: None };
+        self.control_with(id, kind, Some(Payload::Snapshot { note }), move |cluster, result| {
             if let Reply::Snapshot(id) = or_refuse!(responder, result) {
                 then(
                     cluster,
-                    Snapshot { id, number, label, origin, reserved, disk },
+                    Snapshot {
+                        id,
+                        number,
+                        is_adopted: false,
+                        label,
+                        origin,
+                        reserved,
+                        disk,
+                        environment,
+                    },
                     api_id,
                     responder,
                 );
@@ -127,7 +161,14 @@ impl Cluster {
 
     fn delete(&mut self, snapshot: &Snapshot) -> Result<(), Refusal> {
         let (_, at) = self.platform.submit(api::Request::DeleteSnapshot(snapshot.id))?;
-        self.trace.write(snapshot.label, [at, at], served::OK, ServedOp::Delete(snapshot.number));
+        if !snapshot.is_adopted {
+            self.trace.write(
+                snapshot.label,
+                [at, at],
+                served::OK,
+                ServedOp::Delete(snapshot.number),
+            );
+        }
         Ok(())
     }
 }

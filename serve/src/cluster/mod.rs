@@ -1,14 +1,16 @@
 //! The server as a client of the model. It turns each call of E2B's API into the model's requests,
 //! waits for their replies, and writes each to the trace.
 //!
-//! `registry` and `snapshots` hold what only the API knows, such as ids, tokens and metadata. The
-//! other files each carry out one group of calls.
+//! `registry` and `snapshots` hold what only the API knows, such as ids, tokens and metadata. Only
+//! real sandboxes need `guests` and `recovery`. The other files each carry out one group of calls.
 
 mod commands;
 mod creating;
 mod describing;
 mod forking;
+mod guests;
 pub(crate) mod overview;
+mod recovery;
 mod registry;
 mod snapshots;
 mod suspending;
@@ -28,27 +30,34 @@ use sandtable_model::lifecycle::Outcome;
 use sandtable_model::limits::Limit;
 use sandtable_model::recording::ControlKind;
 use sandtable_model::units::Time;
+use sandtable_real::coordinator::{Fault, Payload};
 use sandtable_workload::request_for;
 
-pub use self::commands::{Exit, Started};
+pub use self::commands::{Exit, NO_STATUS, Started};
 use self::creating::Creating;
 pub use self::describing::Page;
+pub use self::guests::{Hosts, Meters};
 use self::overview::History;
+pub use self::recovery::Recovered;
 pub use self::registry::Credentials;
 use self::registry::Registry;
 use self::snapshots::Snapshots;
 use crate::budget::Budget;
 use crate::clock::Clock;
-use crate::platform::Platform;
+use crate::platform::{Platform, Simulated};
 use crate::refusal::{Refusal, cause};
 use crate::templates::Templates;
 use crate::trace::Trace;
+use crate::world::World;
 
 /// The simulation runs for about this long before waiting calls get their turn.
 const SLICE: Duration = Duration::from_millis(1);
 
 pub struct Cluster {
     platform: Platform,
+    world: World,
+    /// What follows `PORT-ID.` in the host name of a sandbox's port.
+    domain: String,
     clock: Clock,
     trace: Trace,
     history: History,
@@ -67,6 +76,7 @@ pub struct Cluster {
 
 /// A request that awaits its reply, and what is to be done then.
 struct Control {
+    sandbox: SandboxId,
     label: Label,
     start: Time,
     kind: ControlKind,
@@ -85,7 +95,8 @@ pub struct Options {
 
 /// What is left of a run that has been served.
 pub struct Served {
-    pub results: Result<Results, Limit>,
+    /// Those of a real run are in its journal.
+    pub results: Result<Option<Results>, Fault>,
     pub end: Time,
     /// When each workload in the trace was first asked for a sandbox.
     pub first_arrivals: BTreeMap<String, Time>,
@@ -97,9 +108,23 @@ pub struct Served {
 impl Cluster {
     /// Begins a run of a scenario that `Layers::serving` has prepared.
     pub fn new(scenario: &Scenario, options: Options) -> Result<Self, Limit> {
-        Ok(Self {
-            platform: Platform::new(scenario)?,
-            clock: Clock::start(Time::ZERO, options.speed),
+        let platform = Platform::Simulated(Box::new(Simulated::new(scenario)?));
+        // The SDKs make a sandbox's public host names from the domain, which must reach nobody.
+        Ok(Self::on(platform, World::Simulated, "sandtable.invalid".into(), scenario, options))
+    }
+
+    fn on(
+        platform: Platform,
+        world: World,
+        domain: String,
+        scenario: &Scenario,
+        options: Options,
+    ) -> Self {
+        Self {
+            clock: Clock::start(platform.now(), options.speed),
+            platform,
+            world,
+            domain,
             trace: Trace::new(&scenario.model, options.trace),
             history: History::new(&scenario.model),
             records_commands: options.records_commands,
@@ -112,7 +137,7 @@ impl Cluster {
             creating: BTreeMap::new(),
             controls: FxHashMap::default(),
             deadlines: BTreeSet::new(),
-        })
+        }
     }
 
     /// Simulates towards `time` as fast as it can, for a moment. Returns whether it got there, and
@@ -128,7 +153,7 @@ impl Cluster {
     }
 
     pub fn sandbox_counts(&self) -> SandboxCounts {
-        self.platform.sandbox_counts()
+        self.platform.model().sandbox_counts()
     }
 
     /// Whether the scenario's `duration` is over, or the run cannot go on.
@@ -216,7 +241,7 @@ impl Cluster {
     /// Takes in the model's outputs, and returns whether there were any.
     fn take_outputs(&mut self) -> bool {
         let mut has_any = false;
-        while let Some((at, output)) = self.platform.poll() {
+        while let Some((at, output)) = self.next_output() {
             has_any = true;
             match output {
                 Output::Reply(RequestId::Create(id), result) => self.created(id, at, result),
@@ -225,6 +250,7 @@ impl Cluster {
                     let Some(control) = self.controls.remove(&request) else { continue };
                     let (op, outcome) = (ServedOp::Control(control.kind), outcome_of(&result));
                     self.trace.write(control.label, [control.start, at], outcome, op);
+                    self.update_note(control.sandbox);
                     (control.then)(self, result.map_err(Refusal::from));
                 }
                 Output::Ended(id, _, outcome) => self.ended(id, at, outcome),
@@ -238,6 +264,11 @@ impl Cluster {
         has_any
     }
 
+    fn next_output(&mut self) -> Option<(Time, Output)> {
+        self.launch_commands();
+        self.platform.poll()
+    }
+
     /// Makes a request of a sandbox that is ready, and calls `then` with the reply or the refusal.
     fn control(
         &mut self,
@@ -245,10 +276,24 @@ impl Cluster {
         kind: ControlKind,
         then: impl FnOnce(&mut Self, Result<Reply, Refusal>) + 'static,
     ) {
+        self.control_with(id, kind, None, then);
+    }
+
+    fn control_with(
+        &mut self,
+        id: SandboxId,
+        kind: ControlKind,
+        payload: Option<Payload>,
+        then: impl FnOnce(&mut Self, Result<Reply, Refusal>) + 'static,
+    ) {
+        let request = request_for(id, kind);
         let label = self.registry.get(id).map(|sandbox| sandbox.label).ok_or(ApiError::NotFound);
-        match label.and_then(|label| Ok((label, self.platform.submit(request_for(id, kind))?))) {
+        match label.and_then(|label| Ok((label, self.platform.submit_with(request, payload)?))) {
             Ok((label, (request, start))) => {
-                self.controls.insert(request, Control { label, start, kind, then: Box::new(then) });
+                self.controls.insert(
+                    request,
+                    Control { sandbox: id, label, start, kind, then: Box::new(then) },
+                );
             }
             Err(error) => then(self, Err(error.into())),
         }

@@ -16,6 +16,7 @@ use sandtable_model::usage::Usage;
 
 use super::Cluster;
 use crate::telemetry::{Counts, NodeActivity};
+use crate::world::World;
 
 /// A sample is taken this often on the wall clock, and so many are kept, which is five minutes.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -23,6 +24,7 @@ pub const SAMPLES: usize = 150;
 
 /// A copy of the cluster's figures, which names no sandbox and no project.
 pub struct Overview {
+    pub world: World,
     pub now: Time,
     pub speed: f64,
     /// How late the simulation is, and for how long virtual time has stood still, on the wall clock.
@@ -79,12 +81,15 @@ impl Cluster {
         let latencies = [&telemetry.time_to_ready, &telemetry.commands];
         let mut tallies = self.history.earlier.clone();
         tallies.iter_mut().zip(latencies).for_each(|(all, it)| all.merge(&it.recent.borrow()));
-        let nodes = self.platform.nodes().zip(&telemetry.nodes).map(|(status, &activity)| Node {
-            status,
-            activity,
-            health_changed: self.clock.timestamp(activity.health_changed),
-        });
+        let nodes = self.platform.model().node_statuses().zip(&telemetry.nodes).map(
+            |(status, &activity)| Node {
+                status,
+                activity,
+                health_changed: self.clock.timestamp(activity.health_changed),
+            },
+        );
         Overview {
+            world: self.world,
             now: self.now(),
             speed: self.clock.speed(),
             lag: self.clock.lag,

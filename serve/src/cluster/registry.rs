@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use ring::rand::{SystemRandom, generate};
@@ -9,8 +10,10 @@ use rustc_hash::FxHashMap;
 use sandtable_e2b::sandboxes::{Lifecycle, Metadata, Order};
 use sandtable_model::ids::{Label, SandboxId};
 use sandtable_model::units::{Span, Time};
+use serde::{Deserialize, Serialize};
 
 use super::commands::Process;
+use super::guests::Environment;
 use crate::budget::Charge;
 use crate::disk::Disk;
 use crate::templates::Project;
@@ -21,10 +24,12 @@ use crate::token;
 pub struct Credentials {
     id: Option<ApiId>,
     token: Option<u128>,
+    /// Whether the request is for a port, whose token is another than `envd`'s.
+    pub(super) is_for_a_port: bool,
 }
 
 /// What the API calls a sandbox or a snapshot: twenty random hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct ApiId(u128);
 
 pub(super) struct Sandbox {
@@ -52,7 +57,10 @@ pub(super) struct Request {
     pub lifecycle: Lifecycle,
     pub metadata: Metadata,
     pub idempotency_key: Option<String>,
+    /// The files of a simulated sandbox. A real one has only its watchers here.
     pub disk: Disk,
+    /// Only a real sandbox has one.
+    pub environment: Option<Arc<Environment>>,
     pub _charge: Charge,
 }
 
@@ -113,7 +121,22 @@ impl Registry {
     /// Finds the sandbox that a request to `envd` names, and says whether it has the right token.
     pub fn authenticate(&self, credentials: Credentials) -> Option<(SandboxId, bool)> {
         let id = *self.by_id.get(&credentials.id?)?;
-        Some((id, credentials.token == Some(self.get(id)?.token)))
+        let sandbox = self.get(id)?;
+        let needed =
+            if credentials.is_for_a_port { sandbox.traffic_token() } else { Some(sandbox.token) };
+        Some((id, needed.is_none() || credentials.token == needed))
+    }
+
+    /// Returns the credentials of the sandbox with this id, or else of all.
+    pub fn credentials(&self, id: Option<&str>) -> Vec<Credentials> {
+        let of = |id: &SandboxId| {
+            let Sandbox { id, token, .. } = self.get(*id)?;
+            Some(Credentials { id: Some(*id), token: Some(*token), is_for_a_port: false })
+        };
+        match id {
+            Some(id) => Vec::from_iter(ApiId::parse(id).and_then(|id| of(self.by_id.get(&id)?))),
+            None => self.by_id.values().filter_map(of).collect(),
+        }
     }
 
     /// Returns a project's sandboxes with their serial numbers, from the one `after` on.
@@ -135,9 +158,33 @@ impl Registry {
     }
 }
 
+impl Sandbox {
+    /// Returns the token for its ports, unless they are public.
+    pub fn traffic_token(&self) -> Option<u128> {
+        let is_private = self.request.environment.as_ref().is_some_and(|it| it.is_private);
+        // No sandbox has this id, since it has a digit too many.
+        is_private.then(|| ApiId(self.id.0 | 1 << (4 * ApiId::DIGITS)).token(self.request.project))
+    }
+}
+
 impl Credentials {
     pub fn new(sandbox_id: &str, access_token: &str) -> Self {
-        Self { id: ApiId::parse(sandbox_id), token: u128::from_str_radix(access_token, 16).ok() }
+        let token = u128::from_str_radix(access_token, 16).ok();
+        Self { id: ApiId::parse(sandbox_id), token, is_for_a_port: false }
+    }
+
+    pub fn for_a_port(sandbox_id: &str, traffic_token: &str) -> Self {
+        Self { is_for_a_port: true, ..Self::new(sandbox_id, traffic_token) }
+    }
+
+    /// Whether a text has the form of a sandbox's id.
+    pub fn is_an_id(text: &str) -> bool {
+        ApiId::parse(text).is_some()
+    }
+
+    /// Returns the token as a client has it.
+    pub fn token(&self) -> Option<String> {
+        self.token.map(spelled)
     }
 
     /// Returns the project that was given these, whether or not their sandbox still exists.
@@ -166,6 +213,10 @@ impl std::fmt::Display for ApiId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:01$x}", self.0, Self::DIGITS)
     }
+}
+
+pub(super) fn spelled(token: u128) -> String {
+    format!("{token:032x}")
 }
 
 /// Returns bits that nobody can guess. They reach no decision and no figure.

@@ -1,11 +1,13 @@
 //! The snapshots that clients keep, by their ids and names.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use sandtable_e2b::sandboxes::{SnapshotInfo, SnapshotQuery};
 use sandtable_model::ids::{Label, SnapshotId};
 use sandtable_model::usage::Usage;
 
+use super::guests::Environment;
 use super::registry::ApiId;
 use crate::budget::Charge;
 use crate::disk::Disk;
@@ -17,10 +19,13 @@ pub(super) struct Snapshot {
     pub id: SnapshotId,
     /// Its number in the trace, and the sandbox that took it.
     pub number: u32,
+    /// Whether an earlier server took it, so that this trace does not have it.
+    pub is_adopted: bool,
     pub label: Label,
     pub origin: u64,
     pub reserved: Usage,
     pub disk: Disk,
+    pub environment: Option<Arc<Environment>>,
 }
 
 pub(super) struct Kept {

@@ -82,7 +82,7 @@ impl Cluster {
             responder.respond(work(
                 &mut sandbox.request.disk,
                 &cluster.budget,
-                cluster.serving.disk.0,
+                cluster.serving.simulated_disk().0,
             ));
         });
     }
@@ -118,6 +118,10 @@ impl Cluster {
     fn authenticate(&self, credentials: Credentials) -> Result<(SandboxId, bool), Refusal> {
         match self.registry.authenticate(credentials) {
             Some((id, true)) => Ok((id, self.status(id).map_err(|_| not_running())?.is_paused)),
+            Some(_) if credentials.is_for_a_port => Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "the sandbox's traffic access token is missing or wrong",
+            )),
             Some(_) => Err(Refusal::new(
                 StatusCode::UNAUTHORIZED,
                 "the sandbox's access token is missing or wrong",

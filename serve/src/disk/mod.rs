@@ -20,8 +20,7 @@ use sandtable_e2b::filesystem::EventType::{Chmod, Create, Rename, Write};
 pub use self::path::{Path, User};
 pub use self::tree::{Entry, File};
 use self::tree::{IMAGE, Node};
-use self::watch::Watchers;
-pub use self::watch::{Events, Watch};
+pub use self::watch::{Events, Feed, Watch, Watchers};
 use crate::budget::Budget;
 use crate::refusal::Refusal;
 

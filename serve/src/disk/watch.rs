@@ -34,6 +34,12 @@ pub struct Queued {
     _charge: Charge,
 }
 
+/// The way into a watcher's queue, for changes that happen in a real sandbox.
+pub struct Feed {
+    queue: Sender<Result<Box<Queued>, Refusal>>,
+    budget: Budget,
+}
+
 #[derive(Debug, Default)]
 pub struct Watchers(Vec<Watcher>);
 
@@ -68,6 +74,11 @@ impl Watchers {
         let (id, last) = (format!("w{}", COUNT.fetch_add(1, Ordering::Relaxed)), self.0.len() - 1);
         self.0[last].polled = Some((id.clone(), events));
         Ok(id)
+    }
+
+    /// Returns the feed of the watcher that was added last.
+    pub fn feed_newest(&self, budget: &Budget) -> Option<Feed> {
+        Some(Feed { queue: self.0.last()?.queue.clone()?, budget: budget.clone() })
     }
 
     /// Takes the events that have queued up. A watcher that has lost one is refused from then on.
@@ -123,6 +134,25 @@ impl Watchers {
 impl Clone for Watchers {
     fn clone(&self) -> Self {
         Self::default()
+    }
+}
+
+impl Feed {
+    /// Waits until the watcher has gone.
+    pub async fn closed(&self) {
+        self.queue.closed().await;
+    }
+
+    /// Queues an event once there is room, or else a last refusal. Returns whether more may follow.
+    pub async fn send(&self, event: Result<FilesystemEvent, Refusal>) -> bool {
+        let queued = event.and_then(|event| {
+            let bytes = EVENT_BYTES + serde_json::to_vec(&event).map_or(0, |json| json.len());
+            Ok(Box::new(Queued {
+                event,
+                _charge: self.budget.charge(bytes).map_err(|_| overflow())?,
+            }))
+        });
+        queued.is_ok() & self.queue.send(queued).await.is_ok()
     }
 }
 

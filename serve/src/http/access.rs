@@ -5,6 +5,8 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use sandtable_e2b::{ACCESS_TOKEN, API_KEY, ENVD_PORT, SANDBOX_ID, SANDBOX_PORT};
 
 use super::Shared;
@@ -12,6 +14,7 @@ use crate::cluster::Credentials;
 use crate::keys::{Key, Keys, Owner};
 use crate::refusal::Refusal;
 use crate::templates::Project;
+use crate::world::World;
 
 pub const ADMIN_TOKEN: &str = "x-admin-token";
 /// The header that names the project for which the admin acts.
@@ -66,13 +69,31 @@ impl Envd {
     }
 
     pub fn of(headers: &HeaderMap) -> Result<Self, Refusal> {
-        if text(headers, SANDBOX_PORT).is_some_and(|port| port.parse() != Ok(ENVD_PORT)) {
-            return Err(Refusal::unsupported("program that listens on a port"));
+        // The gate takes such a request to its port, if the sandbox is real.
+        if other_port(headers).is_some() {
+            return Err(World::Simulated.lacks("program that listens on a port"));
         }
         let missing = || Refusal::invalid("the header `E2b-Sandbox-Id` is missing");
         let id = text(headers, SANDBOX_ID).ok_or_else(missing)?;
         Ok(Self(Credentials::new(id, text(headers, ACCESS_TOKEN).unwrap_or_default())))
     }
+}
+
+/// Returns the port of a sandbox that a request names, unless that is `envd`'s.
+pub fn other_port(headers: &HeaderMap) -> Option<&str> {
+    text(headers, SANDBOX_PORT).filter(|port| port.parse() != Ok(ENVD_PORT))
+}
+
+/// Returns the user that a request to `envd` acts as, if it names one.
+pub fn user(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+    let basic = text(headers, "authorization").and_then(|it| it.strip_prefix("Basic "));
+    let pair = STANDARD.decode(basic.unwrap_or_default());
+    let pair = pair.map_err(|_| Refusal::invalid("the header `Authorization` is not Base64"))?;
+    Ok(String::from_utf8_lossy(&pair)
+        .split(':')
+        .next()
+        .filter(|it| !it.is_empty())
+        .map(String::from))
 }
 
 /// Returns whatever a request offers as a key.

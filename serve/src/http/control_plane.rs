@@ -1,10 +1,13 @@
 //! The routes of E2B's control plane, which take a project's key.
 
+use std::time::Duration;
+
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
+use futures_util::future::join_all;
 use sandtable_e2b::NEXT_TOKEN;
 use sandtable_e2b::sandboxes::*;
 use schemars::JsonSchema;
@@ -12,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reply::{Body, Name, Query};
 use super::{Shared, access};
-use crate::cluster::Page;
+use crate::cluster::{Cluster, Meters, Page};
 use crate::refusal::Refusal;
 use crate::templates::Project;
 
@@ -25,6 +28,8 @@ const V1: u32 = 15;
 const V2: u32 = 300;
 /// A sample stands for so many seconds before it, so that a range which ends "now" holds one.
 const SAMPLE_S: i64 = 5;
+/// A guest has this long to say what it uses.
+const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_PAGE: u32 = 100;
 /// The first version of the API lists sandboxes without pages, so it does that only for so many.
 const LONGEST_LIST: usize = 10_000;
@@ -123,7 +128,7 @@ async fn metrics(
     Name(id): Name,
     Query(range): Query<MetricsQuery>,
 ) -> Reply<Vec<SandboxMetric>> {
-    let metric = service.cluster.call(move |it| it.metric(project, &id)).await?;
+    let metric = metric(&service, project, id).await?;
     let end = range.end.unwrap_or(i64::MAX).saturating_add(SAMPLE_S);
     let is_wanted = (range.start.unwrap_or(0)..=end).contains(&metric.timestamp_unix);
     Ok((StatusCode::OK, Json(is_wanted.then_some(metric).into_iter().collect())))
@@ -137,11 +142,27 @@ async fn metrics_of_several(
     if query.sandbox_ids.split(',').count() > LONGEST_PAGE as usize {
         return Err(Refusal::invalid("`sandbox_ids` names over 100 sandboxes"));
     }
-    let sandboxes = service.cluster.call(move |it| {
-        let ids = query.sandbox_ids.split(',');
-        Ok(ids.filter_map(|id| Some((id.into(), it.metric(project, id).ok()?))).collect())
-    });
-    Ok((StatusCode::OK, Json(SandboxesWithMetrics { sandboxes: sandboxes.await? })))
+    let ids = || query.sandbox_ids.split(',').map(String::from);
+    let metrics = join_all(ids().map(|id| metric(&service, project, id))).await;
+    let sandboxes = ids().zip(metrics).filter_map(|(id, it)| Some((id, it.ok()?))).collect();
+    Ok((StatusCode::OK, Json(SandboxesWithMetrics { sandboxes })))
+}
+
+/// Returns what a sandbox uses. A real one is measured by its node, and its disk by its guest.
+async fn metric(service: &Service, project: Project, id: String) -> Result<SandboxMetric, Refusal> {
+    let ask = move |it: &mut Cluster| Ok((it.metric(project, &id)?, it.measure(project, &id)));
+    let (mut metric, meters) = service.cluster.call(ask).await?;
+    let Some(Meters { node, guest, age }) = meters else { return Ok(metric) };
+    let usage = node.await.map_err(|_| Refusal::not_found("the sandbox"))?;
+    let available = age.0.max(1) as f64 * metric.cpu_count as f64;
+    metric.cpu_used_pct = (100.0 * usage.cpu.0 as f64 / available).min(100.0);
+    metric.mem_used = usage.resident.0;
+    if let Some(guest) = guest {
+        let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the sandbox does not answer");
+        let disk = tokio::time::timeout(PATIENCE, guest.call()?.usage()).await.map_err(late)??;
+        (metric.disk_used, metric.disk_total) = (disk.disk_used, disk.disk_total);
+    }
+    Ok(metric)
 }
 
 async fn set_timeout(
@@ -175,7 +196,7 @@ async fn pause(
     Name(id): Name,
     Body(body): Body<SandboxPauseRequest>,
 ) -> Done {
-    require_memory(body.memory, "pause that keeps only the files")?;
+    require_memory(&service, body.memory, "pause that keeps only the files")?;
     service
         .cluster
         .ask(move |it, responder| it.pause(project, &id, responder))
@@ -189,9 +210,9 @@ async fn connect<const TIMEOUT: u32>(
     Name(id): Name,
     Body(body): Body<ConnectSandbox>,
 ) -> Reply<Sandbox> {
-    require_memory(body.memory, "reboot")?;
+    require_memory(&service, body.memory, "reboot")?;
     if body.cpu_count.or(body.memory_mb).is_some() {
-        return Err(Refusal::unsupported("change of size"));
+        return Err(service.world.lacks("change of size"));
     }
     let seconds = body.timeout.unwrap_or(TIMEOUT);
     let connected =
@@ -241,7 +262,12 @@ async fn snapshot(
     Name(id): Name,
     Body(body): Body<SandboxSnapshotRequest>,
 ) -> Reply<SnapshotInfo> {
-    require_memory(body.memory, "snapshot of only the files")?;
+    // By default a snapshot holds as much as its world can keep.
+    if service.world.snapshots_memory() {
+        require_memory(&service, body.memory, "snapshot of only the files")?;
+    } else if body.memory == Some(true) {
+        return Err(service.world.lacks("snapshot of its memory, but only of its files"));
+    }
     let info =
         service.cluster.ask(move |it, responder| it.snapshot(project, &id, body.name, responder));
     Ok((StatusCode::CREATED, Json(info.await?)))
@@ -269,8 +295,8 @@ async fn template(
     Ok((StatusCode::OK, Json(TemplateAliasResponse { template_id, public: false })))
 }
 
-fn require_memory(memory: Option<bool>, without: &str) -> Result<(), Refusal> {
-    if memory == Some(false) { Err(Refusal::unsupported(without)) } else { Ok(()) }
+fn require_memory(service: &Service, memory: Option<bool>, without: &str) -> Result<(), Refusal> {
+    if memory == Some(false) { Err(service.world.lacks(without)) } else { Ok(()) }
 }
 
 fn page_size(limit: Option<u32>) -> Result<usize, Refusal> {

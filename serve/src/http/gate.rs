@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
-use super::Shared;
+use super::{Shared, ports};
 use super::access::{self, Envd};
 use super::listener::{Peer, Respond, TimedBody};
 use super::rpc::Failure;
@@ -83,12 +83,20 @@ impl Gate {
 
 impl Respond for Gate {
     async fn respond(&self, mut request: Request<TimedBody>, peer: &Peer) -> Response {
-        let began = Instant::now();
+        let (began, is_real) = (Instant::now(), self.service.world.is_real());
+        if is_real {
+            ports::read_host(&mut request);
+        }
         let Ok(mut response) = match self.check(&mut request, peer, began) {
             Some(refusal) => Ok(refusal),
+            None if is_real && access::other_port(request.headers()).is_some() => {
+                Ok(Box::pin(ports::forward(&self.service, request)).await.into_response())
+            }
             None => self.routes.call(request).await,
         };
-        response.headers_mut().insert(MARK, HeaderValue::from_static("true"));
+        if !is_real {
+            response.headers_mut().insert(MARK, HeaderValue::from_static("true"));
+        }
         self.service.requests.count(response.status(), began.elapsed());
         response
     }

@@ -79,7 +79,7 @@ fn registry(cluster: &Overview, requests: &Requests) -> Registry {
         ("cpu_capacity_cores", cpu.1, "CPU that may be reserved, with overcommit"),
         ("memory_reserved_bytes", Some(memory.0), "Memory that sandboxes and pools have reserved"),
         ("memory_capacity_bytes", memory.1, "Memory that may be reserved, with overcommit"),
-        ("virtual_time_seconds", Some(cluster.now.seconds()), "The time of the simulation"),
+        ("virtual_time_seconds", Some(cluster.now.seconds()), "The time of the model"),
         (
             "speed_ratio",
             Some(cluster.speed),
@@ -88,7 +88,7 @@ fn registry(cluster: &Overview, requests: &Requests) -> Registry {
         (
             "lag_seconds",
             Some(cluster.lag.as_secs_f64()),
-            "How far the simulation is behind the wall clock",
+            "How far the model is behind the wall clock",
         ),
     ] {
         value.into_iter().for_each(|value| all.register(name, help, ConstGauge::new(value)));
@@ -117,7 +117,7 @@ fn registry(cluster: &Overview, requests: &Requests) -> Registry {
     );
     all.register("command_duration_seconds", "Virtual time that a finished command took", commands);
     all.register("http_requests", "Requests by the class of their status", requests.counts.clone());
-    let help = "Wall time until the headers of a reply, with any simulated wait";
+    let help = "Wall time until the headers of a reply, with any wait for the cluster";
     all.register("http_request_duration_seconds", help, requests.times.clone());
     all
 }

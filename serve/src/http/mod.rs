@@ -10,6 +10,7 @@ mod metrics;
 mod nodes;
 mod openapi;
 mod page;
+mod ports;
 mod process;
 mod reply;
 mod rpc;
@@ -27,6 +28,7 @@ pub use self::gate::Gate;
 use crate::engine::Handle;
 use crate::keys::Keys;
 use crate::refusal::Refusal;
+use crate::world::World;
 
 /// The most bytes in the body of a request, but for an upload. It is axum's default, which
 /// takes no layer.
@@ -42,18 +44,26 @@ pub struct Service {
     is_loopback: bool,
     requests: metrics::Requests,
     turns: watching::Turns,
+    /// The turns of requests with a signature, which is tried against every sandbox.
+    signed: watching::Turns,
+    world: World,
 }
 
 impl Service {
     pub fn new(name: &str, cluster: Handle, keys: Arc<Keys>, is_loopback: bool) -> Self {
-        let (requests, turns) = Default::default();
-        Self { name: name.into(), cluster, keys, is_loopback, requests, turns }
+        let ((requests, turns, signed), world) = (Default::default(), World::Simulated);
+        Self { name: name.into(), cluster, keys, is_loopback, requests, turns, signed, world }
+    }
+
+    /// Says what is behind the cluster, which is a simulation by default.
+    pub fn on(self, world: World) -> Self {
+        Self { world, ..self }
     }
 }
 
 type Shared = Arc<Service>;
 
-/// A word in each of E2B's paths that a simulated sandbox cannot serve, and what each is for.
+/// A word in each of E2B's paths that this server does not have, and what each is for.
 const UNSUPPORTED: [(&str, &str); 7] = [
     ("templates", "template builds: a template is a workload of the scenario"),
     ("volumes", "volumes"),
@@ -61,16 +71,16 @@ const UNSUPPORTED: [(&str, &str); 7] = [
     ("logs", "logs"),
     ("network", "network"),
     ("paused-retention", "limit on how long it stays paused"),
-    ("envs", "environment"),
+    ("envs", "call that lists its environment"),
 ];
 
 /// Returns the whole service, for a listener to serve.
 pub fn router(service: Service) -> Gate {
     let service = Arc::new(service);
-    Gate::new(routes().with_state(service.clone()), service)
+    Gate::new(routes(service.world).with_state(service.clone()), service)
 }
 
-pub fn routes() -> Router<Shared> {
+pub fn routes(world: World) -> Router<Shared> {
     Router::new()
         .route("/health", get(health))
         .route("/metrics", get(metrics::metrics))
@@ -80,7 +90,7 @@ pub fn routes() -> Router<Shared> {
         .merge(nodes::routes())
         .merge(control_plane::routes())
         .merge(files::routes())
-        .merge(process::routes())
+        .merge(process::routes(world))
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
 }
@@ -96,12 +106,17 @@ async fn health(State(service): State<Shared>, headers: HeaderMap) -> Result<Sta
     Ok(if sandbox.is_some() { StatusCode::NO_CONTENT } else { StatusCode::OK })
 }
 
-async fn unknown(method: Method, uri: Uri, headers: HeaderMap) -> Refusal {
+async fn unknown(
+    State(service): State<Shared>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Refusal {
     let mut known =
         UNSUPPORTED.iter().filter(|(word, _)| uri.path().split('/').any(|it| it == *word));
     match (known.next(), Envd::of(&headers)) {
         (_, Err(refusal)) if refusal.status == StatusCode::NOT_IMPLEMENTED => refusal,
-        (Some((_, what)), _) => Refusal::unsupported(what),
+        (Some((_, what)), _) => service.world.lacks(what),
         _ => Refusal::not_found(format!("the route `{method} {:.200}`", uri.path())),
     }
 }

@@ -17,6 +17,7 @@ use super::access::Admin;
 use super::reply::Name;
 use crate::cluster::overview::{self, Overview, health_name};
 use crate::refusal::Refusal;
+use crate::world::World;
 
 /// This stands wherever E2B names hardware or software that a simulated node does not have.
 const SIMULATED: &str = "simulated";
@@ -80,7 +81,7 @@ struct MachineInfo {
 pub struct ClusterTotals {
     virtual_seconds: f64,
     speed: f64,
-    /// How far the simulation is behind the wall clock.
+    /// How far the model is behind the wall clock.
     lag_seconds: f64,
     /// For how much wall time virtual time has stood still, because the server could not keep up.
     lost_seconds: f64,
@@ -141,12 +142,14 @@ async fn totals(State(service): State<Shared>, _: Admin) -> Result<Json<ClusterT
 }
 
 fn described(cluster: &Overview) -> impl Iterator<Item = Node> {
-    (cluster.by_group())
-        .flat_map(|(group, nodes)| nodes.iter().enumerate().map(|(at, it)| describe(group, at, it)))
+    (cluster.by_group()).flat_map(|(group, nodes)| {
+        nodes.iter().enumerate().map(|(at, it)| describe(cluster.world, group, at, it))
+    })
 }
 
-fn describe(group: &NodeGroup, number: usize, node: &overview::Node) -> Node {
+fn describe(world: World, group: &NodeGroup, number: usize, node: &overview::Node) -> Node {
     let overview::Node { status, activity, health_changed } = *node;
+    let unknown = if world.is_real() { "unknown" } else { SIMULATED };
     Node {
         id: format!("{}-{number}", group.name),
         status: match status.health {
@@ -174,14 +177,14 @@ fn describe(group: &NodeGroup, number: usize, node: &overview::Node) -> Node {
             ..NodeMetrics::default()
         },
         machine_info: MachineInfo {
-            cpu_architecture: SIMULATED,
-            cpu_family: SIMULATED,
-            cpu_model: SIMULATED,
+            cpu_architecture: unknown,
+            cpu_family: unknown,
+            cpu_model: unknown,
             cpu_model_name: group.name.clone(),
         },
         version: env!("CARGO_PKG_VERSION"),
-        commit: SIMULATED,
-        cluster_id: SIMULATED,
-        service_instance_id: SIMULATED,
+        commit: unknown,
+        cluster_id: unknown,
+        service_instance_id: unknown,
     }
 }

@@ -38,7 +38,7 @@ pub async fn openapi() -> impl IntoResponse {
 #[rustfmt::skip]
 fn document() -> Value {
     let mut api = Document::new();
-    api.add("GET /health", "Say that the simulation answers. With a sandbox's id and token, 204 says that it runs.").empty(200).empty(204);
+    api.add("GET /health", "Say that the server answers. With a sandbox's id and token, 204 says that it runs.").empty(200).empty(204);
     api.add("GET /openapi.json", "Return this document.").raw(JSON);
     api.security = json!([{}, { "admin": [] }, { "bearer": [] }]);
     api.add("GET /metrics", "Return the cluster's figures for Prometheus. Only loopback needs no key.").raw("text/plain");
@@ -179,7 +179,7 @@ impl Document {
             "info": {
                 "title": "Sandtable",
                 "version": env!("CARGO_PKG_VERSION"),
-                "description": "E2B's REST API on a simulated cluster. Commands and directories use the Connect protocol, which is not described here.",
+                "description": "E2B's REST API on a cluster of Sandtable's. Commands and directories use the Connect protocol, which is not described here.",
             },
             "paths": self.paths,
             "components": {

@@ -29,7 +29,7 @@ pub struct Call<T> {
 pub struct Failure(pub Refusal);
 
 /// The protocol's code for each status, and the status with which a plain reply carries that code.
-const CODES: [(u16, &str, u16); 11] = [
+const CODES: [(u16, &str, u16); 12] = [
     (400, "invalid_argument", 400),
     (401, "unauthenticated", 401),
     (403, "permission_denied", 403),
@@ -37,6 +37,7 @@ const CODES: [(u16, &str, u16); 11] = [
     (409, "already_exists", 409),
     (413, "resource_exhausted", 429),
     (429, "resource_exhausted", 429),
+    (500, "internal", 500),
     (501, "unimplemented", 501),
     (504, "deadline_exceeded", 504),
     (507, "resource_exhausted", 429),

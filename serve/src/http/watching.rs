@@ -36,14 +36,17 @@ impl FromRequestParts<Shared> for Watcher {
 }
 
 impl Watcher {
-    /// Does work that grows with the cluster. Watchers without a key take turns, so that together
-    /// they get at most a fifth of the server's time.
+    /// Does work that grows with the cluster. Watchers without a key take turns.
     pub async fn in_turn<T>(&self, turns: &Turns, work: impl Future<Output = T>) -> T {
-        if self.has_key {
-            return work.await;
-        }
-        let mut next = turns.0.lock().await;
-        if let Some(next) = *next {
+        if self.has_key { work.await } else { turns.take(work).await }
+    }
+}
+
+impl Turns {
+    /// Does one caller's work at a time, so that together they get at most a fifth of the server's.
+    pub async fn take<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut next = self.0.lock().await;
+        if let Some(next) = next.filter(|next| *next > Instant::now()) {
             sleep_until(next).await;
         }
         let (began, result) = (Instant::now(), work.await);

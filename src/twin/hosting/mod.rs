@@ -7,11 +7,12 @@ use std::io::Write;
 use sandtable_model::ids::NodeId;
 use sandtable_model::node_group::NodeGroup;
 use sandtable_model::scenario::{self as model, Workload};
-use sandtable_real::coordinator::{Agent, Coordinator, Fault, Progress, borrowers};
+use sandtable_real::coordinator::{Agent, Coordinator, Fault, Nodes, Progress, borrowers};
 use sandtable_real::doctor::Host;
 use sandtable_real::journal::{self, Header, Placed};
 use sandtable_real::launch::LOGINS_AT_ONCE;
 use sandtable_real::protocol::{HostInfo, RELEASE, ServiceInfo};
+use sandtable_real::{Persistence, Setup};
 
 use super::bounds;
 use super::budget::Budget;
@@ -29,6 +30,8 @@ pub struct Hosting<'a> {
     inventory: &'a Inventory,
     /// For each node, its group and the position of its host.
     nodes: Vec<(&'a NodeGroup, usize)>,
+    /// How a server's nodes keep their sandboxes. Each adds its number to the name.
+    pub persistence: Option<Persistence>,
 }
 
 /// The agents of a [`Hosting`], ready for one run.
@@ -57,7 +60,7 @@ impl<'a> Hosting<'a> {
     /// service must come from [`as_played`].
     pub fn new(scenario: &'a model::Scenario, inventory: &'a Inventory) -> Result<Self, Error> {
         let nodes = scenario.each_node().zip(inventory.place(scenario)?).collect();
-        let hosting = Self { scenario, inventory, nodes };
+        let hosting = Self { scenario, inventory, nodes, persistence: None };
         scenario.workloads.iter().try_for_each(|it| shells::check(it, hosting.hosts_of(it)))?;
         if inventory.service.is_some() {
             return Ok(hosting);
@@ -130,7 +133,7 @@ impl<'a> Hosting<'a> {
             let wave = || machines.values().filter_map(|colocated| Some(colocated.get(turn)?.0));
             let unstarted = wave().filter(|node| !surveys.contains_key(node));
             coordinator.connect(self.agents(unstarted)?).map_err(to_error)?;
-            let order = |node| (node, (self.target(node).host.setup.clone(), cpus[&node].clone()));
+            let order = |node| (node, (self.setup(node), cpus[&node].clone()));
             facts
                 .append(&mut coordinator.configure(wave().map(order).collect()).map_err(to_error)?);
         }
@@ -158,6 +161,25 @@ impl<'a> Hosting<'a> {
         Ok(Started { hosting: self, coordinator, header })
     }
 
+    fn setup(&self, node: NodeId) -> Setup {
+        let own = |it: Persistence| Persistence { name: format!("{}-{}", it.name, node.0), ..it };
+        Setup {
+            persistence: self.persistence.clone().map(own),
+            ..self.target(node).host.setup.clone()
+        }
+    }
+
+    /// Returns, for each workload and each pool, the most threads that a command may ask for.
+    fn threads(&self) -> Vec<u16> {
+        let threads = |id| {
+            let threads = |workload| Extremes::of(workload).threads;
+            borrowers(self.scenario, id)
+                .map(threads)
+                .fold(threads(self.scenario.workload(id)), u16::max)
+        };
+        bounds::kinds(self.scenario).map(threads).collect()
+    }
+
     fn header(&self, nodes: Vec<(Vec<usize>, HostInfo)>) -> Header {
         let placed = |target: &Target| {
             Some(Placed { name: target.name()?.into(), runtime: target.host.setup.runtime })
@@ -168,6 +190,7 @@ impl<'a> Hosting<'a> {
             model_revision: sandtable_model::REVISION,
             runtime: self.target(NodeId(0)).host.setup.runtime,
             nodes,
+            serves_until: None,
             hosts: self.ids().filter_map(|node| placed(self.target(node))).collect(),
         }
     }
@@ -290,7 +313,7 @@ impl<'a> Hosting<'a> {
         colocated.iter().map(take).collect()
     }
 
-    fn to_error(&self, fault: Fault) -> Error {
+    pub fn to_error(&self, fault: Fault) -> Error {
         match fault {
             Fault::Refused { node, .. } | Fault::NotReady { node, .. } => self.target(node),
             _ => self.target(NodeId(0)),
@@ -324,14 +347,14 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
         workloads.iter().zip(&service.templates).map(template).chain(work).chain([nodes]).collect()
     }
 
+    /// Hands the agents to a server.
+    pub fn into_nodes(self) -> Nodes {
+        self.coordinator.into_nodes(self.hosting.threads(), self.header)
+    }
+
     pub fn run(self, journal: impl Write) -> Result<(), Error> {
         let Self { hosting, coordinator, header } = self;
-        let threads = |id| {
-            let borrowers = borrowers(hosting.scenario, id);
-            let threads = |workload| Extremes::of(workload).threads;
-            borrowers.map(threads).fold(threads(hosting.scenario.workload(id)), u16::max)
-        };
-        let threads: Vec<_> = bounds::kinds(hosting.scenario).map(threads).collect();
+        let threads = hosting.threads();
         let client = sandtable_workload::Workloads::new(hosting.scenario);
         let ran = coordinator.run((hosting.scenario, client), &threads, &header, journal);
         ran.map_err(|fault| hosting.to_error(fault))

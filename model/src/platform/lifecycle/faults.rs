@@ -12,11 +12,20 @@ impl<S: Default> Model<S> {
     /// Handles a node that the world has lost. The replicas learn of the loss from a refusal or
     /// from their next view.
     pub(super) fn lose_node(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
-        self.nodes.lose(node, cx.world);
+        self.nodes.set_lost(node, true, cx.world);
         self.storage.lose(node);
         self.fail_sandboxes(&[node], Reason::NodeLost, cx);
         self.room_freed(node, cx);
         self.collect_from(node, cx);
+    }
+
+    /// Puts a node that was lost back in service, with nothing on it.
+    pub(super) fn regain_node(&mut self, node: NodeId, cx: &mut Context<'_, impl World>) {
+        self.wipe(&[node], Reason::NodeLost, cx);
+        self.nodes.set_lost(node, false, cx.world);
+        self.room_freed(node, cx);
+        self.pools.reset_backoffs();
+        self.deferred |= Deferred::RECONCILE_POOLS;
     }
 
     pub(super) fn begin_incident(&mut self, id: IncidentId, cx: &mut Context<'_, impl World>) {

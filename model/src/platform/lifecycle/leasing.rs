@@ -69,7 +69,7 @@ impl<S: Default> Model<S> {
             return;
         };
         if self.nodes.health(self.sandboxes.node(id)) == Health::Drained
-            || !self.pools.is_open(pool)
+            || self.pools.has_closed(pool)
         {
             return self.terminate(id, Outcome::Completed, cx);
         }

@@ -3,6 +3,7 @@
 //! The files here follow the stages of that life. They ask the owners of the state for decisions,
 //! change the sandbox's state, and tell the world what to do.
 
+mod adopting;
 mod booting;
 mod commands;
 mod faults;
@@ -31,7 +32,7 @@ use super::snapshots::Snapshots;
 use super::storage::{Storage, Waiter};
 use super::timeouts::Timeouts;
 use crate::action::{Action, Completion, OpId, Task};
-use crate::api::{ApiError, Output, Reply, Request, RequestId};
+use crate::api::{ApiError, ExitStatus, Output, Reply, Request, RequestId};
 use crate::facts::{Fact, Health};
 use crate::ids::{BackendId, Label, PoolId, SandboxId};
 use crate::lifecycle::{Outcome, Reason, State};
@@ -246,6 +247,8 @@ impl<S: Default> Model<S> {
             Request::SetTimeout(id, ttl) => self.set_timeout(id, ttl, cx),
             Request::ReleasePool(_) if self.is_revision_1 => Ok(self.done()),
             Request::ReleasePool(pool) => self.release_pool(pool),
+            Request::Adopt(spec, node) => self.adopt(&spec, node, cx).map(RequestId::Create),
+            Request::AdoptSnapshot(workload, node) => self.adopt_snapshot(workload, node),
         }
     }
 
@@ -267,6 +270,7 @@ impl<S: Default> Model<S> {
             }
             Event::Died(_) => {}
             Event::NodeLost(node) => self.lose_node(node, cx),
+            Event::NodeBack(node) => self.regain_node(node, cx),
             Event::Halt(reason) => {
                 self.halt(reason.map_or(Outcome::Unfinished, Reason::outcome), cx)
             }
@@ -300,6 +304,7 @@ impl<S: Default> Model<S> {
                     self.terminate(id, reason.outcome(), cx);
                 }
                 (State::Paused, _) => self.advance_pause(id, true, cx),
+                (State::Forking, Ok(ExitStatus(1..))) => self.snapshot_failed(id, cx),
                 (State::Forking, _) => self.snapshot_taken(id, cx),
                 (State::Resetting, _) => self.member_was_reset(id, cx),
                 _ => {}

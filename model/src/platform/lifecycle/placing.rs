@@ -38,6 +38,30 @@ impl<S: Default> Model<S> {
         snapshot: Option<SnapshotId>,
         cx: &mut Context<'_, impl World>,
     ) -> SandboxId {
+        let id = self.insert_sandbox(spec, snapshot, cx);
+        if let Err(reason) = self.check_admission(id, cx) {
+            self.sandboxes.set_outcome(id, reason.outcome());
+            self.end(id, cx);
+            return id;
+        }
+        let line = self.line(id);
+        let is_first = self.scheduler.queue().len(line) == 0;
+        let is_placed = self.place_beside_snapshot(id, cx)
+            || if is_first { self.place(id, cx) } else { self.spill(id, true, cx) };
+        if !is_placed {
+            self.enqueue(id, cx);
+        }
+        id
+    }
+
+    /// Makes a new sandbox known to each part of the model. It is queued, but in no line yet.
+    #[inline(always)]
+    pub(super) fn insert_sandbox(
+        &mut self,
+        spec: &SandboxSpec,
+        snapshot: Option<SnapshotId>,
+        cx: &mut Context<'_, impl World>,
+    ) -> SandboxId {
         let template = &self.templates[spec.label.workload.index()];
         let mut flags = Flags::empty();
         flags.set(Flags::ARMS_IDLE_TIMEOUT, spec.idle_timeout.is_some());
@@ -52,18 +76,6 @@ impl<S: Default> Model<S> {
         }
         snapshot.inspect(|snapshot| self.snapshots.add_user(*snapshot, id));
         self.scheduler.assign(id);
-        if let Err(reason) = self.check_admission(id, cx) {
-            self.sandboxes.set_outcome(id, reason.outcome());
-            self.end(id, cx);
-            return id;
-        }
-        let line = self.line(id);
-        let is_first = self.scheduler.queue().len(line) == 0;
-        let is_placed = self.place_beside_snapshot(id, cx)
-            || if is_first { self.place(id, cx) } else { self.spill(id, true, cx) };
-        if !is_placed {
-            self.enqueue(id, cx);
-        }
         id
     }
 

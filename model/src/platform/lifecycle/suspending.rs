@@ -11,7 +11,7 @@ use crate::platform::backlog::Held;
 use crate::platform::pauses::{Cause, Phase};
 use crate::platform::sandboxes::Flags;
 use crate::platform::snapshots::{Deletion, Snapshot};
-use crate::units::Bytes;
+use crate::units::{Bytes, Time};
 use crate::world::{Context, Effect, World};
 
 impl<S: Default> Model<S> {
@@ -130,6 +130,12 @@ impl<S: Default> Model<S> {
             return self.follow_preemption(id, cx);
         }
         self.deliver(request, reply);
+        self.go_on(id, cx);
+    }
+
+    /// Takes up what has waited for a create or a snapshot to end.
+    #[inline]
+    fn go_on(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         self.watch_idleness(id, cx);
         if self.pauses.is_tracked(id) {
             self.advance_pause(id, false, cx)
@@ -215,12 +221,28 @@ impl<S: Default> Model<S> {
         }
     }
 
-    pub(super) fn snapshot_taken(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+    /// Lets a sandbox go on without the snapshot that its node could not take.
+    pub(super) fn snapshot_failed(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+        let Some((request, ..)) = self.end_snapshotting(id) else { return };
+        self.outbox.reply(request, Err(ApiError::SnapshotFailed));
+        self.resume_commands(id, cx);
+        self.sandboxes.set_idle_since(id, cx.now);
+        match self.pauses.preemption(self.sandboxes.label(id).workload) {
+            Some(_) => self.follow_preemption(id, cx),
+            None => self.go_on(id, cx),
+        }
+    }
+
+    fn end_snapshotting(&mut self, id: SandboxId) -> Option<(RequestId, SnapshotId, Time)> {
         let under_way = self.backlog.take(id, |held| match held {
             Held::Snapshotting { request, snapshot, began } => Some((request, snapshot, began)),
             _ => None,
         });
-        let Some(&(request, snapshot, began)) = under_way.first() else { return };
+        under_way.first().copied()
+    }
+
+    pub(super) fn snapshot_taken(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
+        let Some((request, snapshot, began)) = self.end_snapshotting(id) else { return };
         let (workload, node) = (self.sandboxes.label(id).workload, self.sandboxes.node(id));
         cx.record(Fact::Snapshotted { workload, began });
         let shares = self.uses_resources && !self.copies_snapshots(id);

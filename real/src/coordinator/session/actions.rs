@@ -5,21 +5,22 @@ use std::io::Write;
 use sandtable_model::action::{Action, OpId, SnapshotSource, Task, Transfer};
 use sandtable_model::api::Work;
 use sandtable_model::driver::Client;
+use sandtable_model::facts::Observer;
 use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::scenario::incidents::share;
 use sandtable_model::units::{Bytes, Span};
 use sandtable_model::world::Effect;
 
-use super::{Pending, Session, exit_result, number};
+use super::{Pending, Session, exit_result};
 use crate::coordinator::Fault;
 use crate::coordinator::attachments::Trim;
 use crate::journal::Annotations;
 use crate::protocol::{Accesses, Outcome, Request};
 
 /// The number of a request that no action waits for.
-const UNAWAITED: u64 = 0;
+pub(super) const UNAWAITED: u64 = 0;
 
-impl<C: Client, W: Write> Session<'_, C, W> {
+impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
     pub(super) fn apply(&mut self, effect: Effect) {
         self.serial += 1;
         match effect {
@@ -27,10 +28,13 @@ impl<C: Client, W: Write> Session<'_, C, W> {
                 _ = self.timers.insert((at, timer.rank(), self.serial), timer)
             }
             Effect::Start(node, id, action) => {
-                let pending = Pending { op: id, node, started: self.now, is_suspended: false };
+                let (started, suspended, stood_still) = (self.now, None, Span::ZERO);
+                let pending = Pending { op: id, node, started, suspended, stood_still };
                 self.pending.insert(self.serial, pending);
                 self.numbers.insert(id, self.serial);
-                if let Some(request) = self.start(self.serial, node, id, action) {
+                if self.start_served(self.serial, node, id, action) {
+                    return;
+                } else if let Some(request) = self.start(self.serial, node, id, action) {
                     self.links[node.index()].send(request);
                 } else if id.sandbox().is_some() {
                     self.instant.push_back(self.serial);
@@ -38,8 +42,12 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             }
             Effect::Cancel(node, op) => {
                 self.set_suspended(op, false);
-                if let Some(&op) = self.numbers.get(&op) {
-                    self.links[node.index()].send(Request::Cancel { op });
+                match self.numbers.get(&op) {
+                    Some(&op) if self.served.deliveries.stop_waiting(op) => {
+                        self.instant.push_back(op)
+                    }
+                    Some(&op) => self.links[node.index()].send(Request::Cancel { op }),
+                    None => {}
                 }
             }
             // A command stands still with its sandbox, whose pause and resume are actions of their own.
@@ -49,9 +57,11 @@ impl<C: Client, W: Write> Session<'_, C, W> {
                 self.attachments.attach(sandbox, node, workload, needs)
             }
             Effect::Detach(sandbox) => {
+                self.served.forget(sandbox);
                 self.attachments.detach(sandbox).into_iter().for_each(|it| self.trim(it))
             }
             Effect::DeleteSnapshot(node, snapshot) => {
+                self.discard_served(snapshot);
                 if let Some(snapshot) = self.snapshots.remove(&snapshot) {
                     self.links[node.index()].send(Request::Discard { op: UNAWAITED, snapshot });
                 }
@@ -59,6 +69,7 @@ impl<C: Client, W: Write> Session<'_, C, W> {
             Effect::Wipe(node) => {
                 self.links[node.index()].send(Request::Wipe);
                 self.transfers.cut(node);
+                self.served.deliveries.wipe_snapshots(node);
                 self.attachments.wipe(node).into_iter().for_each(|trim| self.trim(trim));
             }
             Effect::ThrottleStore(millionths) => {
@@ -70,7 +81,8 @@ impl<C: Client, W: Write> Session<'_, C, W> {
 
     fn set_suspended(&mut self, op: OpId, is_suspended: bool) {
         if let Some(pending) = self.numbers.get(&op).and_then(|it| self.pending.get_mut(it)) {
-            pending.is_suspended = is_suspended;
+            pending.stood_still += pending.suspended.map_or(Span::ZERO, |since| self.now - since);
+            pending.suspended = is_suspended.then_some(self.now);
         }
     }
 
@@ -78,7 +90,7 @@ impl<C: Client, W: Write> Session<'_, C, W> {
     /// or for a transfer, whose chunks [`Self::move_bytes`] sends.
     fn start(&mut self, op: u64, node: NodeId, id: OpId, action: Action) -> Option<Request> {
         let (id, workload) = (id.sandbox().unwrap_or_default(), action.label.workload);
-        let sandbox = number(self.attachments.runs_in(id));
+        let sandbox = self.number(id);
         let host = &self.header.nodes[node.index()].1;
         let has_shell = host.image.is_some() || host.service.is_some();
         Some(match action.task {
@@ -107,7 +119,7 @@ impl<C: Client, W: Write> Session<'_, C, W> {
                 let growth =
                     Some(self.attachments.lease(id, member)).filter(|it| *it > Bytes::ZERO)?;
                 let (accesses, none) = (Accesses { growth, ..Accesses::default() }, Span::ZERO);
-                let sandbox = number(member);
+                let sandbox = self.number(member);
                 Request::Exec { op, sandbox, cpu: none, wait: none, threads: 1, accesses }
             }
             Task::Exec(spec) => {
@@ -156,14 +168,17 @@ impl<C: Client, W: Write> Session<'_, C, W> {
     }
 
     /// Sends the chunks that are due, and completes the transfers that have ended.
-    pub(super) fn move_bytes(&mut self) -> Result<(), Fault> {
+    pub fn move_bytes(&mut self) -> Result<(), Fault> {
         while !self.is_over() {
             self.transfers.advance(self.now, |node, chunk| self.links[node.index()].send(chunk));
             let Some(op) = self.transfers.find_ended(self.now, &self.is_lost) else { break };
             let Some(transfer) = self.transfers.remove(op) else { break };
             let is_lost = self.is_lost[transfer.node.index()];
-            let (result, detail) =
-                exit_result(if is_lost { Outcome::Cancelled } else { transfer.outcome }, None);
+            let (result, detail) = exit_result(
+                if is_lost { Outcome::Cancelled } else { transfer.outcome },
+                None,
+                false,
+            );
             let annotations = Annotations { detail, ..Annotations::default() };
             self.complete(op, transfer.work, result, annotations)?;
             let layer = transfer.source.map(|(layer, _)| layer);
@@ -173,7 +188,12 @@ impl<C: Client, W: Write> Session<'_, C, W> {
         Ok(())
     }
 
-    pub(super) fn trim(&self, (node, layer, keep): Trim) {
-        self.links[node.index()].send(Request::Trim { op: UNAWAITED, layer, keep });
+    pub(super) fn trim(&mut self, (node, layer, keep): Trim) {
+        // A layer of an OCI image is on a node whole or not at all.
+        match self.served.provisions.layers.get(&layer.shape) {
+            Some(whole) if keep.0 >= whole.size => {}
+            Some(whole) => self.drop_layer(node, whole.diff_id.clone()),
+            None => self.links[node.index()].send(Request::Trim { op: UNAWAITED, layer, keep }),
+        }
     }
 }

@@ -1,13 +1,16 @@
 //! One run, from its first event until every action has been answered.
 
 mod actions;
+mod deliveries;
+mod served;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::{BufWriter, Write};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use sandtable_model::action::{Completion, OpId, Phases};
-use sandtable_model::api::ExitStatus;
+use sandtable_model::api::{self, ApiError, ExitStatus, Output, Reply, RequestId};
 use sandtable_model::driver::{Agenda, Client};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::ids::{NodeId, SandboxId, SnapshotId};
@@ -18,33 +21,47 @@ use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Event, Rank, Timer};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+pub(super) use self::served::Served;
+pub use self::served::{Existing, Order, Payload, Provisions};
 use super::attachments::Attachments;
 use super::transfers::Transfers;
 use super::{Fault, LONGEST_SLEEP, Prepared, Progress};
-use crate::journal::{Annotations, Call, Header, JournaledDriver};
+use crate::journal::{Annotations, Call, Header, Input, JournaledDriver, Line};
 use crate::link::{GRACE, Incoming, Link};
 use crate::protocol::{self, Outcome, Report, ShellResult};
 use crate::{Steal, agent};
 
-pub(super) struct Session<'a, C: Client, W: Write> {
-    journaled: JournaledDriver<C>,
-    progress: Progress,
-    scenario: &'a Scenario,
-    threads: &'a [u16],
-    prepared: &'a BTreeMap<NodeId, Prepared>,
+/// What a run starts from.
+pub(super) struct Plan {
+    pub scenario: Rc<Scenario>,
+    /// For each workload and each pool, the most threads that a command may ask for.
+    pub threads: Vec<u16>,
+    pub prepared: BTreeMap<NodeId, Prepared>,
+    pub links: Vec<Link>,
+    pub header: Header,
+}
+
+pub(super) struct Session<C: Client, O, W: Write> {
+    pub journaled: JournaledDriver<C>,
+    pub observer: O,
+    /// The sandboxes that run users' commands. Only a server has any.
+    pub served: Served,
+    scenario: Rc<Scenario>,
+    threads: Vec<u16>,
+    prepared: BTreeMap<NodeId, Prepared>,
     /// An agent knows a snapshot by the number of the sandbox that it is of.
     snapshots: HashMap<SnapshotId, u64>,
-    attachments: Attachments<'a>,
+    attachments: Attachments,
     transfers: Transfers,
-    links: Vec<&'a mut Link>,
-    header: &'a Header,
-    is_lost: Vec<bool>,
+    pub links: Vec<Link>,
+    header: Header,
+    pub is_lost: Vec<bool>,
     journal: BufWriter<W>,
     /// Why the run has no result, if it got stuck for such a cause.
     verdict: Result<(), Limit>,
     began: Instant,
     /// The time of the latest event.
-    now: Time,
+    pub now: Time,
     timers: BTreeMap<(Time, Rank, u64), Timer>,
     /// The actions under way, by the number that their agent knows. `numbers` is the reverse map.
     pending: BTreeMap<u64, Pending>,
@@ -61,57 +78,25 @@ struct Pending {
     op: OpId,
     node: NodeId,
     started: Time,
-    /// Whether this is a command of a paused sandbox, which cannot end until the model acts.
-    is_suspended: bool,
+    /// Since when this is a command of a paused sandbox, which cannot end until the model acts.
+    suspended: Option<Time>,
+    /// For how long it has stood still before that.
+    stood_still: Span,
 }
 
-impl<'a, C: Client, W: Write> Session<'a, C, W> {
-    pub fn begin(
-        (scenario, client): (&'a Scenario, C),
-        threads: &'a [u16],
-        prepared: &'a BTreeMap<NodeId, Prepared>,
-        links: impl Iterator<Item = &'a mut Link>,
-        mut journal: W,
-        header: &'a Header,
-    ) -> Result<Self, Fault> {
-        journal.write_all(&protocol::encode(header)).map_err(Fault::Journal)?;
-        Ok(Self {
-            journaled: JournaledDriver::new(scenario, client),
-            progress: Progress::default(),
-            scenario,
-            threads,
-            prepared,
-            links: links.collect(),
-            header,
-            snapshots: HashMap::new(),
-            attachments: Attachments::new(scenario),
-            transfers: Transfers::new(scenario),
-            is_lost: vec![false; header.nodes.len()],
-            journal: BufWriter::new(journal),
-            verdict: Ok(()),
-            began: Instant::now(),
-            now: Time::ZERO,
-            timers: BTreeMap::new(),
-            pending: BTreeMap::new(),
-            numbers: HashMap::new(),
-            instant: VecDeque::new(),
-            serial: 0,
-            steal: None,
-        })
-    }
-
+impl<C: Client, W: Write> Session<C, Progress, W> {
+    /// Plays the scenario to its end.
     pub async fn run(
-        mut self,
+        &mut self,
         inbox: &mut UnboundedReceiver<Incoming>,
         mut keep_going: impl FnMut(Progress) -> bool,
     ) -> Result<(), Fault> {
-        self.handle(Event::Begin, Annotations::default())?;
+        self.begin()?;
         self.catch_up()?;
         self.move_bytes()?;
         while !self.is_over() {
-            self.journal.flush().map_err(Fault::Journal)?;
-            let next = self.timers.keys().next().map_or(Time::NEVER, |(at, ..)| *at);
-            let next = next.min(self.transfers.next());
+            self.flush()?;
+            let next = self.next_time();
             let longest = Span(LONGEST_SLEEP.as_nanos() as u64);
             let incoming = tokio::select! {
                 biased;
@@ -124,15 +109,15 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             self.catch_up()?;
             incoming.into_iter().try_for_each(|incoming| self.receive(incoming))?;
             self.move_bytes()?;
-            if !keep_going(Progress { now: self.now, ..self.progress }) {
+            if !keep_going(Progress { now: self.now, ..self.observer }) {
                 self.halt(Event::Halt(Some(Reason::Interrupted)))?;
             } else if !self.is_lost.contains(&false) {
                 self.halt(Event::Halt(Some(Reason::NodeLost)))?;
-            } else if self.journaled.driver.is_stuck(&self) {
+            } else if self.journaled.driver.is_stuck(self) {
                 self.halt(Event::Stuck)?;
             }
         }
-        self.journal.flush().map_err(Fault::Journal)?;
+        self.flush()?;
         // The run is over, so nothing waits for transfers any more.
         self.pending.retain(|_, pending| pending.op.sandbox().is_some());
         // A cancelled action still reports the CPU time that it had used.
@@ -142,8 +127,83 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
         {
             self.receive(incoming)?;
         }
-        self.journal.flush().map_err(Fault::Journal)?;
-        Ok(self.verdict?)
+        self.flush()?;
+        Ok(std::mem::replace(&mut self.verdict, Ok(()))?)
+    }
+}
+
+impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
+    pub fn new(plan: Plan, (client, observer): (C, O), journal: W) -> Self {
+        let Plan { scenario, threads, prepared, links, header } = plan;
+        Self {
+            journaled: JournaledDriver::new(&scenario, client),
+            observer,
+            served: Served::default(),
+            threads,
+            prepared,
+            links,
+            snapshots: HashMap::new(),
+            attachments: Attachments::new(scenario.clone()),
+            transfers: Transfers::new(&scenario),
+            is_lost: vec![false; header.nodes.len()],
+            journal: BufWriter::new(journal),
+            verdict: Ok(()),
+            began: Instant::now(),
+            now: Time::ZERO,
+            timers: BTreeMap::new(),
+            pending: BTreeMap::new(),
+            numbers: HashMap::new(),
+            instant: VecDeque::new(),
+            serial: 0,
+            steal: None,
+            scenario,
+            header,
+        }
+    }
+
+    /// Writes the journal's header, and gives the model its first event.
+    pub fn begin(&mut self) -> Result<(), Fault> {
+        self.journal.write_all(&protocol::encode(&self.header)).map_err(Fault::Journal)?;
+        self.handle(Event::Begin, Annotations::default())
+    }
+
+    /// Gives the model a request of a server's client, at the latest time before any timer.
+    pub fn submit(
+        &mut self,
+        request: api::Request,
+        payload: Option<Payload>,
+    ) -> Result<(Result<RequestId, ApiError>, Option<SnapshotId>), Fault> {
+        self.now = self.clock().min(self.next_time()).max(self.now);
+        let input = Input::Request(request);
+        let line =
+            self.journaled.play(self.now, input, Annotations::default(), &mut self.observer)?;
+        let (mut answer, mut snapshot) = (None, None);
+        for call in &line.calls {
+            match *call {
+                Call::Request(_, accepted) => answer = answer.or(Some(accepted)),
+                Call::Output(Output::Reply(_, Ok(Reply::Snapshot(id)))) => snapshot = Some(id),
+                _ => {}
+            }
+        }
+        let answer = answer.unwrap_or(Err(ApiError::NotFound));
+        if let Some((accepted, payload)) = answer.ok().zip(payload) {
+            self.take_payload(
+                accepted.sandbox().or(request.sandbox()).unwrap_or_default(),
+                payload,
+            );
+        }
+        self.carry_out(line)?;
+        self.complete_instant_actions()?;
+        self.move_bytes().map(|()| (answer, snapshot))
+    }
+
+    /// Returns when the next timer or chunk is due.
+    pub fn next_time(&self) -> Time {
+        self.timers.keys().next().map_or(Time::NEVER, |(at, ..)| *at).min(self.transfers.next())
+    }
+
+    pub fn flush(&mut self) -> Result<(), Fault> {
+        self.journal.flush().map_err(Fault::Journal)
     }
 
     fn is_over(&self) -> bool {
@@ -156,7 +216,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
 
     /// Gives the model every timer that is due, each at its own time and not the clock's. So ties
     /// fall as in the simulator, and any lateness of ours counts into the latencies that follow.
-    fn catch_up(&mut self) -> Result<(), Fault> {
+    pub fn catch_up(&mut self) -> Result<(), Fault> {
         let until = self.clock();
         while !self.is_over() {
             let Some(first) = self.timers.first_entry().filter(|first| first.key().0 <= until)
@@ -167,17 +227,21 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
             self.now = self.now.max(first.key().0);
             let timer = first.remove();
             let lag = Some(self.clock() - self.now);
-            let event = self.journaled.driver.event_for(timer, self);
+            // A server's clients may ask for more at any time, so its run is never stuck.
+            let event = match self.header.serves_until {
+                Some(_) => Event::Timer(timer),
+                None => self.journaled.driver.event_for(timer, self),
+            };
             self.handle(event, Annotations { lag, ..Annotations::default() })?;
         }
         Ok(())
     }
 
-    fn halt(&mut self, event: Event) -> Result<(), Fault> {
+    pub fn halt(&mut self, event: Event) -> Result<(), Fault> {
         if self.is_over() { Ok(()) } else { self.handle(event, Annotations::default()) }
     }
 
-    fn receive(&mut self, (node, incoming): Incoming) -> Result<(), Fault> {
+    pub fn receive(&mut self, (node, incoming): Incoming) -> Result<(), Fault> {
         match incoming {
             _ if self.is_lost[node.index()] => Ok(()),
             Ok(Report::Done { op, cpu, launch, outcome, ran, steal, .. }) => {
@@ -186,14 +250,22 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
                 }
                 if self.transfers.receive(op, cpu, &outcome) {
                     return Ok(());
+                } else if self.served.deliveries.is_under_way(op) {
+                    return self.delivered(op, outcome);
                 }
-                let (result, detail) = exit_result(outcome, ran.as_ref());
+                let is_served = self.header.serves_until.is_some();
+                let (result, detail) = exit_result(outcome, ran.as_ref(), is_served);
                 let launch = (launch > Span::ZERO).then_some(launch);
                 let annotations = Annotations { launch, detail, ran, ..Annotations::default() };
                 self.complete(op, cpu, result, annotations)
             }
             Ok(Report::Died { sandbox, detail, .. }) => {
-                self.handle(Event::Died(numbered(sandbox)), Annotations::detail(detail))
+                let id = self.served.find(sandbox).unwrap_or(numbered(sandbox));
+                self.handle(Event::Died(id), Annotations::detail(detail))
+            }
+            Ok(Report::Measured { sandbox, usage }) => {
+                self.served.measured(sandbox, usage);
+                Ok(())
             }
             Ok(Report::Refused { message, .. }) | Err(message) => self.lose(node, message),
             Ok(_) => self.lose(node, "its agent spoke out of turn".into()),
@@ -202,6 +274,7 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
 
     fn lose(&mut self, node: NodeId, why: String) -> Result<(), Fault> {
         self.is_lost[node.index()] = true;
+        self.served.lose(node);
         // The run does not wait for a frozen agent, nor for an `ssh` whose peer is gone.
         let grace = if self.is_over() { GRACE } else { Duration::ZERO };
         self.links[node.index()].end(grace);
@@ -244,12 +317,16 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
     }
 
     /// Gives the model an event, and then the completions of the actions that take no time.
-    fn handle(&mut self, event: Event, annotations: Annotations) -> Result<(), Fault> {
+    pub fn handle(&mut self, event: Event, annotations: Annotations) -> Result<(), Fault> {
         if event == Event::Stuck {
             // The run is halted even so, which leaves its journal whole.
             self.verdict = self.journaled.driver.check_pools();
         }
         self.play(event, annotations)?;
+        self.complete_instant_actions()
+    }
+
+    fn complete_instant_actions(&mut self) -> Result<(), Fault> {
         while let Some(number) = self.instant.pop_front() {
             if let Some(event) = self.completion(number, Span::ZERO, Ok(ExitStatus(0))) {
                 self.play(event, Annotations::default())?;
@@ -260,15 +337,26 @@ impl<'a, C: Client, W: Write> Session<'a, C, W> {
 
     fn play(&mut self, event: Event, annotations: Annotations) -> Result<(), Fault> {
         let annotations = Annotations { steal: self.steal.take(), ..annotations };
-        let line = self.journaled.play(self.now, event, annotations, &mut self.progress)?;
-        line.calls.iter().filter_map(Call::effect).for_each(|effect| self.apply(effect));
+        let line = self.journaled.play(self.now, event, annotations, &mut self.observer)?;
+        self.carry_out(line)
+    }
+
+    /// Applies the effects of a line, and adds it to the journal.
+    fn carry_out(&mut self, line: Line<Input, Call>) -> Result<(), Fault> {
+        for call in &line.calls {
+            match *call {
+                Call::Effect(effect) => self.apply(effect),
+                Call::Output(Output::Ended(id, ..)) => self.served.forget(id),
+                _ => {}
+            }
+        }
         self.journal.write_all(&protocol::encode(&line)).map_err(Fault::Journal)
     }
 }
 
-impl<C: Client, W: Write> Agenda for Session<'_, C, W> {
+impl<C: Client, O, W: Write> Agenda for Session<C, O, W> {
     fn expects(&self, counts: impl Fn(Timer) -> bool) -> bool {
-        self.pending.values().any(|pending| !pending.is_suspended)
+        self.pending.values().any(|pending| pending.suspended.is_none())
             || self.timers.values().copied().any(counts)
     }
 }
@@ -282,10 +370,12 @@ fn numbered(number: u64) -> SandboxId {
     SandboxId { slot: (number >> 32) as u32, generation: number as u32 }
 }
 
-/// Returns how an action ended and, for a failure, the host's message.
+/// Returns how an action ended and, for a failure, the host's message. Only a server's client
+/// can go on without a snapshot that it has asked for.
 fn exit_result(
     outcome: Outcome,
     ran: Option<&ShellResult>,
+    is_served: bool,
 ) -> (Result<ExitStatus, Reason>, Option<String>) {
     match (outcome, ran) {
         (Outcome::Ok, Some(ShellResult { status: Some(status @ 1..), output, .. })) => {
@@ -296,6 +386,9 @@ fn exit_result(
         (Outcome::Ok, _) => (Ok(ExitStatus(0)), None),
         // If the model cancelled the action, it ignores this. Otherwise the agent is shutting down.
         (Outcome::Cancelled, _) => (Err(Reason::NodeLost), None),
+        (Outcome::Failed { reason: protocol::Reason::SnapshotFailed, detail }, _) if is_served => {
+            (Ok(ExitStatus(1)), Some(detail))
+        }
         (Outcome::Failed { reason, detail }, _) => (Err(reason.into()), Some(detail)),
     }
 }

@@ -5,15 +5,16 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use sandtable_e2b::connect;
 use sandtable_e2b::filesystem::*;
 use serde_json::{Value, json};
 
-use super::{Caller, json_list};
-use crate::disk::{Disk, Entry, Events, Watch, Writer};
-use crate::http::Shared;
+use super::caller::Caller;
+use super::json_list;
+use crate::disk::{Events, Watchers};
 use crate::http::rpc::{self, Call, Failure};
+use crate::http::{Shared, access};
 use crate::refusal::Refusal;
 
 type Service = State<Shared>;
@@ -33,60 +34,57 @@ pub fn routes() -> Router<Shared> {
 }
 
 async fn stat(service: Service, call: Call<PathRequest>) -> Reply<EntryResponse> {
-    describe(run(service, call, |disk, it, writer| disk.get(&writer.user.resolve(&it.path)?)).await)
+    let (caller, request) = caller(service, call).await?;
+    Ok(Json(EntryResponse { entry: caller.stat(request.path).await? }))
 }
 
 async fn make_dir(service: Service, call: Call<PathRequest>) -> Reply<EntryResponse> {
-    let made = run(service, call, |disk, request, writer| {
-        disk.make_dir(&writer.user.resolve(&request.path)?, writer)
-    });
-    describe(made.await)
+    let (caller, request) = caller(service, call).await?;
+    Ok(Json(EntryResponse { entry: caller.make_dir(request.path).await? }))
 }
 
 async fn rename(service: Service, call: Call<MoveRequest>) -> Reply<EntryResponse> {
-    let moved = run(service, call, |disk, MoveRequest { source, destination }, writer| {
-        disk.rename(&writer.user.resolve(&source)?, &writer.user.resolve(&destination)?, writer)
-    });
-    describe(moved.await)
+    let (caller, request) = caller(service, call).await?;
+    Ok(Json(EntryResponse { entry: caller.rename(request).await? }))
 }
 
 async fn list(service: Service, call: Call<PathRequest>) -> Result<Response, Failure> {
-    let entries = run(service, call, |disk, request, writer| {
-        let directory = disk.get(&writer.user.resolve(&request.path)?)?.directory()?;
-        Ok(directory.descendants(request.depth.max(1) as usize))
-    });
-    Ok(json_list([r#"{"entries":["#, "]}"], entries.await?, |entry| json!(entry.info())))
+    let (caller, request) = caller(service, call).await?;
+    let entries = caller.list(request.path, request.depth.max(1)).await?;
+    Ok(json_list([r#"{"entries":["#, "]}"], entries.map_ok(|entry| json!(entry))))
 }
 
 async fn remove(service: Service, call: Call<PathRequest>) -> Reply<Value> {
-    run(service, call, |disk, it, writer| disk.remove(&writer.user.resolve(&it.path)?, writer))
-        .await?;
+    let (caller, request) = caller(service, call).await?;
+    caller.remove(request.path).await?;
     Ok(Json(json!({})))
 }
 
 async fn create_watcher(service: Service, call: Call<PathRequest>) -> Reply<WatcherId> {
-    let id = run(service, call, |disk, request, writer| {
-        disk.watchers.create(watch(disk, request, writer)?, &writer.budget)
-    });
-    Ok(Json(WatcherId { watcher_id: id.await? }))
+    let (caller, request) = caller(service, call).await?;
+    Ok(Json(WatcherId { watcher_id: caller.watch(request, Watchers::create).await? }))
 }
 
 async fn poll_watcher(service: Service, call: Call<WatcherId>) -> Result<Response, Failure> {
-    let events = run(service, call, |disk, it, _| disk.watchers.poll(&it.watcher_id)).await?;
-    Ok(json_list([r#"{"events":["#, "]}"], events.into_iter(), |queued| json!(queued.event)))
+    let (caller, WatcherId { watcher_id }) = caller(service, call).await?;
+    let events = caller.with_watchers(move |all, _| all.poll(&watcher_id)).await?;
+    let events = stream::iter(events).map(|queued| Ok(json!(queued.event)));
+    Ok(json_list([r#"{"events":["#, "]}"], events))
 }
 
 async fn remove_watcher(service: Service, call: Call<WatcherId>) -> Reply<Value> {
-    run(service, call, |disk, it, _| disk.watchers.remove(&it.watcher_id)).await?;
+    let (caller, WatcherId { watcher_id }) = caller(service, call).await?;
+    caller.with_watchers(move |all, _| all.remove(&watcher_id)).await?;
     Ok(Json(json!({})))
 }
 
 /// Returns the stream of a watcher's events, which lasts until its client hangs up.
 async fn watch_dir(service: Service, call: Call<PathRequest>) -> Response {
     let keepalive = call.keepalive();
-    let events = run(service, call, |disk, request, writer| {
-        disk.watchers.stream(watch(disk, request, writer)?, &writer.budget)
-    });
+    let events = async {
+        let (caller, request) = caller(service, call).await?;
+        caller.watch(request, Watchers::stream).await
+    };
     let events = match events.await {
         Ok(events) => events,
         Err(refusal) => return rpc::failed_stream(refusal),
@@ -107,22 +105,10 @@ async fn watch_dir(service: Service, call: Call<PathRequest>) -> Response {
     rpc::stream(stream::iter([connect::message(&WatchDirResponse::Start {})]).chain(rest))
 }
 
-/// Runs `work` with a call's message on the disk that the call is for.
-async fn run<M: Send + 'static, T: Send + 'static>(
+/// Returns who makes a call, and its message.
+async fn caller<T>(
     State(service): Service,
-    Call { credentials, headers, message }: Call<M>,
-    work: fn(&mut Disk, M, &Writer) -> Result<T, Refusal>,
-) -> Result<T, Refusal> {
-    let caller = Caller::new(service, credentials, &headers, None)?;
-    caller.with_disk(move |disk, writer| work(disk, message, &writer)).await
-}
-
-fn describe(entry: Result<Entry, Refusal>) -> Reply<EntryResponse> {
-    Ok(Json(EntryResponse { entry: entry?.info() }))
-}
-
-fn watch(disk: &Disk, request: PathRequest, writer: &Writer) -> Result<Watch, Refusal> {
-    let directory = writer.user.resolve(&request.path)?;
-    disk.get(&directory)?.directory()?;
-    Ok(Watch { directory, is_recursive: request.recursive, includes_entry: request.include_entry })
+    Call { credentials, headers, message }: Call<T>,
+) -> Result<(Caller, T), Refusal> {
+    Ok((Caller::new(service, credentials, access::user(&headers)?).await?, message))
 }

@@ -1,79 +1,46 @@
-//! The routes of `envd` for files. The model's thread only finds or changes entries: bodies are read,
-//! and lists are written, by the handlers.
+//! The routes of `envd` for files. Those of a simulated sandbox are entries that the model's thread
+//! finds or changes, and those of a real one are its guest agent's. Bodies are read, and lists are
+//! written, by the handlers.
 
+mod caller;
 mod filesystem;
+mod real;
+mod signature;
 mod transfer;
 
-use std::convert::Infallible;
-
 use axum::Router;
-use axum::body::Body;
-use axum::http::HeaderMap;
+use axum::body::{Body, Bytes};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use futures_util::stream;
-use jiff::Timestamp;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use serde_json::Value;
 
-use super::{Shared, access};
-use crate::cluster::Credentials;
-use crate::disk::{Disk, User, Writer};
+use super::Shared;
 use crate::refusal::Refusal;
+
+/// Items that arrive one by one, unless a refusal cuts them short.
+type Items<'a, T> = BoxStream<'a, Result<T, Refusal>>;
+type Chunks<'a> = Items<'a, Bytes>;
 
 pub fn routes() -> Router<Shared> {
     filesystem::routes().merge(transfer::routes())
 }
 
-/// One user of one sandbox.
-struct Caller {
-    service: Shared,
-    credentials: Credentials,
-    user: User,
-}
-
-impl Caller {
-    /// The user is the one that is named, or else the one in the header `Authorization`.
-    fn new(
-        service: Shared,
-        credentials: Credentials,
-        headers: &HeaderMap,
-        name: Option<&str>,
-    ) -> Result<Self, Refusal> {
-        let basic = access::text(headers, "authorization").and_then(|it| it.strip_prefix("Basic "));
-        let pair = STANDARD.decode(basic.unwrap_or_default());
-        let pair =
-            pair.map_err(|_| Refusal::invalid("the header `Authorization` is not Base64"))?;
-        let user = User::parse(name.or(String::from_utf8_lossy(&pair).split(':').next()))?;
-        Ok(Self { service, credentials, user })
-    }
-
-    /// Runs `work` on the model's thread, if the credentials are right.
-    async fn with_disk<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Disk, Writer) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let (credentials, user) = (self.credentials, self.user.clone());
-        let done = self.service.cluster.ask(move |cluster, responder| {
-            cluster.with_disk(credentials, responder, |disk, budget, capacity| {
-                work(disk, Writer { user, now: Timestamp::now(), budget: budget.clone(), capacity })
-            });
-        });
-        done.await
-    }
-}
-
 /// Returns a reply with a list of JSON between two texts. Each item is written when the client is
 /// ready for it, so a long list takes no memory.
-fn json_list<T: Send + 'static>(
+fn json_list(
     [before, after]: [&'static str; 2],
-    items: impl Iterator<Item = T> + Send + 'static,
-    write: fn(T) -> serde_json::Value,
+    items: impl Stream<Item = Result<Value, Refusal>> + Send + 'static,
 ) -> Response {
     let items = items.enumerate();
-    let items =
-        items.map(move |(at, it)| format!("{}{}", if at > 0 { "," } else { "" }, write(it)));
-    let texts = [before.into()].into_iter().chain(items).chain([after.into()]);
-    let body = Body::from_stream(stream::iter(texts.map(Ok::<String, Infallible>)));
+    let items = items.map(|(at, it)| Ok(format!("{}{}", if at > 0 { "," } else { "" }, it?)));
+    let text = |text: &str| stream::iter([Ok(text.to_owned())]);
+    let body = body(text(before).chain(items).chain(text(after)).map_ok(Bytes::from));
     ([(CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// Returns a body that breaks off at a refusal, so that its client cannot take a part for the whole.
+fn body(chunks: impl Stream<Item = Result<Bytes, Refusal>> + Send + 'static) -> Body {
+    Body::from_stream(chunks.map_err(|refusal| refusal.message))
 }

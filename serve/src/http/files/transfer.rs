@@ -1,31 +1,37 @@
-//! Uploads and downloads. Each byte of an upload is charged to the budget as it arrives.
+//! Uploads and downloads, which pass through in chunks.
 
-use std::io::Read;
+use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, BodyDataStream, Bytes};
 use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
 use axum::http::HeaderMap;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use flate2::bufread::MultiGzDecoder;
-use futures_util::StreamExt;
+use flate2::write::MultiGzDecoder;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use sandtable_e2b::filesystem::{EntryInfo, FileQuery, METADATA_PREFIX, WriteInfo};
 use sandtable_e2b::sandboxes::Metadata;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Caller, json_list};
-use crate::budget::Charge;
-use crate::disk::{self, Entry, File, Writer};
-use crate::http::Shared;
-use crate::http::access::{self, Envd};
+use super::caller::Caller;
+use super::{Chunks, json_list, signature};
 use crate::http::reply::Query;
+use crate::http::{Shared, access};
 use crate::refusal::Refusal;
 
+/// The most files in one upload.
+const MOST_FILES: usize = 50_000;
+/// The parser of a form keeps all that is no file's contents, so only this much may come in a row.
+const LONGEST_GAP: usize = 4 << 20;
+/// This much of gzip inflates to at most a MiB.
+const GZIP_SLICE: usize = 1000;
 /// The rest of a refused upload is discarded for at most this long.
 const LINGER: Duration = Duration::from_secs(10);
 /// A file's metadata has the limits of `envd`, which counts a prefix with each key.
@@ -36,17 +42,25 @@ const KEY_PREFIX: &str = "user.e2b.";
 pub fn routes() -> Router<Shared> {
     Router::new()
         .route("/files", get(download).post(upload).layer(DefaultBodyLimit::disable()))
-        .route("/files/compose", post(async || Refusal::unsupported("call that joins files")))
+        .route(
+            "/files/compose",
+            post(async |it: State<Shared>| it.world.lacks("call that joins files")),
+        )
 }
 
 async fn download(
     State(service): State<Shared>,
     Query(query): Query<FileQuery>,
     headers: HeaderMap,
-) -> Result<Bytes, Refusal> {
-    let caller = caller(service, &query, &headers)?;
-    let path = caller.user.resolve(&query.path.ok_or_else(no_path)?)?;
-    caller.with_disk(move |disk, _| disk.get(&path)?.contents()).await
+) -> Result<Response, Refusal> {
+    let caller = caller(service, "read", &query, &headers).await?;
+    // A browser must not show a sandbox's file as a page of this server.
+    let guards = [
+        (CONTENT_TYPE, "application/octet-stream"),
+        (CONTENT_DISPOSITION, "attachment"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    Ok((guards, caller.read(query.path.ok_or_else(no_path)?).await?).into_response())
 }
 
 async fn upload(
@@ -55,15 +69,11 @@ async fn upload(
     request: Request,
 ) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
-    let mut body = body.into_data_stream();
-    let written = store(service, query, parts, &mut body).await.inspect_err(|_| {
-        // A client that is cut off while it sends reports a broken connection, and not the refusal.
-        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.next().await {} }));
-    })?;
-    Ok(json_list(["[", "]"], written.into_iter(), |entry| {
-        let EntryInfo { name, path, metadata, .. } = entry.info();
-        json!(WriteInfo { name, r#type: "file", path, metadata })
-    }))
+    let written = store(service, query, parts, Incoming(Some(body.into_data_stream()))).await?;
+    let describe = |EntryInfo { name, path, metadata, .. }| {
+        Ok(json!(WriteInfo { name, r#type: "file", path, metadata }))
+    };
+    Ok(json_list(["[", "]"], stream::iter(written).map(describe)))
 }
 
 /// Writes the files of an upload in turn. Those before a refused one stay.
@@ -71,73 +81,80 @@ async fn store(
     service: Shared,
     query: FileQuery,
     parts: Parts,
-    body: &mut BodyDataStream,
-) -> Result<Vec<Entry>, Refusal> {
-    let caller = caller(service, &query, &parts.headers)?;
-    let writer = caller.with_disk(|_, writer| Ok(writer)).await?;
+    body: Incoming,
+) -> Result<Vec<EntryInfo>, Refusal> {
+    let caller = caller(service, "write", &query, &parts.headers).await?;
+    caller.check().await?;
     let metadata = Arc::new(metadata(&parts.headers)?);
-    let body = receive(body, &parts.headers, &writer).await?;
-    let write = |path: Option<&str>, contents| {
-        let path = path.ok_or_else(no_path).and_then(|path| caller.user.resolve(path));
-        let file = File { contents, metadata: metadata.clone() };
-        caller.with_disk(move |disk, writer| disk.write(&path?, file, &writer))
+    let body = match access::text(&parts.headers, "content-encoding").unwrap_or("identity") {
+        "identity" => body.chunks(),
+        "gzip" => inflated(body.chunks()),
+        _ => return Err(Refusal::invalid("an upload must be plain or in gzip")),
     };
     let kind = access::text(&parts.headers, "content-type").unwrap_or_default();
     if !kind.to_ascii_lowercase().starts_with("multipart/") {
-        return Ok(vec![write(query.path.as_deref(), body).await?]);
+        return Ok(vec![caller.write(query.path.ok_or_else(no_path)?, metadata, body).await?]);
     }
-    // The parser works on a copy, for which the body's charge stands until the end.
-    let request = Request::from_parts(parts, Body::from(body.clone()));
+    let gap = Arc::new(AtomicUsize::new(0));
+    let request = Request::from_parts(parts, paced(body, gap.clone()));
     let (mut form, mut written) =
         (Multipart::from_request(request, &()).await.map_err(bad)?, vec![]);
-    while let Some(mut field) = form.next_field().await.map_err(bad)? {
-        if field.name() == Some("file") {
-            let mut contents = Buffer::new(&writer)?;
-            while let Some(chunk) = field.chunk().await.map_err(bad)? {
-                contents.push(&chunk)?;
-            }
+    while let Some(field) = form.next_field().await.map_err(|it| bad(it.body_text()))? {
+        if written.len() == MOST_FILES {
+            return Err(Refusal::invalid("an upload is over the limit of 50,000 files"));
+        } else if field.name() == Some("file") {
             // A name is a quoted string, and the parser leaves its backslashes doubled.
             let name = field.file_name().map(|name| name.replace(r"\\", r"\"));
-            let path = query.path.as_deref().filter(|_| written.is_empty()).or(name.as_deref());
-            written.push(write(path, contents.freeze()).await?);
+            let path = query.path.clone().filter(|_| written.is_empty()).or(name);
+            let chunks = field.inspect(|_| gap.store(0, Ordering::Relaxed));
+            let chunks = chunks.map_err(|it| bad(it.body_text())).boxed();
+            written.push(caller.write(path.ok_or_else(no_path)?, metadata.clone(), chunks).await?);
+            gap.store(0, Ordering::Relaxed);
         }
     }
     Ok(written)
 }
 
-/// Returns the whole body of an upload, inflated if need be.
-async fn receive(
-    body: &mut BodyDataStream,
-    headers: &HeaderMap,
-    writer: &Writer,
-) -> Result<Bytes, Refusal> {
-    let is_gzip = match access::text(headers, "content-encoding").unwrap_or("identity") {
-        "identity" => false,
-        "gzip" => true,
-        _ => return Err(Refusal::invalid("an upload must be plain or in gzip")),
-    };
-    let (mut received, mut inflated) = (Buffer::new(writer)?, Buffer::new(writer)?);
-    while let Some(chunk) = body.next().await {
-        received.push(&chunk.map_err(bad)?)?;
-    }
-    if !is_gzip {
-        return Ok(received.freeze());
-    }
-    let inflating = tokio::task::spawn_blocking(move || {
-        let (mut decoder, mut chunk) = (MultiGzDecoder::new(received.as_ref()), [0; 1 << 15]);
-        while let count @ 1.. = decoder.read(&mut chunk).map_err(bad)? {
-            inflated.push(&chunk[..count])?;
+/// Returns a body for the parser of a form, which takes all that is ready. So this yields before
+/// each chunk, and counts in `gap` the bytes since the parser last gave any out.
+fn paced(chunks: Chunks<'static>, gap: Arc<AtomicUsize>) -> Body {
+    let count = move |chunk: Result<Bytes, Refusal>| {
+        let chunk = chunk?;
+        match gap.fetch_add(chunk.len(), Ordering::Relaxed) <= LONGEST_GAP {
+            true => Ok(chunk),
+            false => Err(Refusal::invalid("the form has over 4 MiB in a row that is no file")),
         }
-        Ok(inflated.freeze())
-    });
-    inflating.await.map_err(|_| Refusal::stopping())?
+    };
+    super::body(chunks.then(async |chunk| (chunk, tokio::task::yield_now().await).0).map(count))
 }
 
-fn caller(service: Shared, query: &FileQuery, headers: &HeaderMap) -> Result<Caller, Refusal> {
-    if query.signature.is_some() && !headers.contains_key(sandtable_e2b::SANDBOX_ID) {
-        return Err(Refusal::unsupported("address of its own, which a signed URL needs"));
-    }
-    Caller::new(service, Envd::of(headers)?.0, headers, query.username.as_deref())
+fn inflated(chunks: Chunks<'static>) -> Chunks<'static> {
+    let start = Some((chunks, Bytes::new(), MultiGzDecoder::new(Vec::new())));
+    let inflated = stream::try_unfold(start, async |state| {
+        let Some((mut chunks, mut rest, mut decoder)) = state else { return Ok(None) };
+        if rest.is_empty() {
+            let Some(next) = chunks.try_next().await? else {
+                return Ok(Some((decoder.finish().map_err(bad)?.into(), None)));
+            };
+            rest = next;
+        }
+        tokio::task::consume_budget().await;
+        decoder.write_all(&rest.split_to(rest.len().min(GZIP_SLICE))).map_err(bad)?;
+        Ok(Some((std::mem::take(decoder.get_mut()).into(), Some((chunks, rest, decoder)))))
+    });
+    inflated.boxed()
+}
+
+async fn caller(
+    service: Shared,
+    operation: &str,
+    query: &FileQuery,
+    headers: &HeaderMap,
+) -> Result<Caller, Refusal> {
+    let credentials = signature::credentials(&service, operation, query, headers).await?;
+    // A signature covers the user in its query, and no other.
+    let named = if query.signature.is_some() { None } else { access::user(headers)? };
+    Caller::new(service, credentials, query.username.clone().or(named)).await
 }
 
 fn metadata(headers: &HeaderMap) -> Result<Metadata, Refusal> {
@@ -164,35 +181,30 @@ fn bad(cause: impl std::fmt::Display) -> Refusal {
     Refusal::invalid(format!("the upload cannot be read: {:.300}", cause.to_string()))
 }
 
-/// Bytes that are charged to the budget, and that could fit on a disk.
-struct Buffer {
-    bytes: Vec<u8>,
-    charge: Charge,
-    limit: u64,
+/// The body of an upload. What is left of it when it is dropped is read and discarded, since a
+/// client that is cut off while it sends reports a broken connection, and not the refusal.
+struct Incoming(Option<BodyDataStream>);
+
+impl Incoming {
+    fn chunks(self) -> Chunks<'static> {
+        let chunks = stream::unfold(self, async |mut body| {
+            let Some(chunk) = body.0.as_mut()?.next().await else {
+                body.0 = None;
+                return None;
+            };
+            Some((chunk.map_err(bad), body))
+        });
+        chunks.boxed()
+    }
 }
 
-impl Buffer {
-    fn new(writer: &Writer) -> Result<Self, Refusal> {
-        Ok(Self { bytes: Vec::new(), charge: writer.budget.charge(0)?, limit: writer.capacity })
-    }
-
-    fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
-        let length = self.bytes.len() + chunk.len();
-        if length as u64 > self.limit {
-            return Err(disk::full());
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        if let Some(mut rest) = self.0.take() {
+            tokio::spawn(timeout(
+                LINGER,
+                async move { while let Some(Ok(_)) = rest.next().await {} },
+            ));
         }
-        self.charge.resize(length).map(|()| self.bytes.extend_from_slice(chunk))
-    }
-
-    /// Returns the bytes, which keep the charge until their last clone is dropped.
-    fn freeze(mut self) -> Bytes {
-        self.bytes.shrink_to_fit();
-        Bytes::from_owner(self)
-    }
-}
-
-impl AsRef<[u8]> for Buffer {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
     }
 }

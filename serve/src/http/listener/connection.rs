@@ -112,7 +112,9 @@ impl<R: Respond> Server<R> {
                 Ok::<_, Infallible>(response.map(|body| ReplyBody { body, _request: open }))
             }
         });
-        let _ = stop.watch(self.http.serve_connection(TokioIo::new(stream), service)).await;
+        let _ = stop
+            .watch(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service))
+            .await;
     }
 }
 

@@ -24,6 +24,7 @@ use crate::cluster::overview::Overview;
 use crate::keys::Owner;
 use crate::refusal::Refusal;
 use crate::templates::Project;
+use crate::world::World;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -33,6 +34,7 @@ const NEWEST: usize = 20;
 #[template(path = "page.html")]
 struct Page<'a> {
     name: &'a str,
+    world: World,
     cluster: Option<Figures>,
     /// The caller's project with its newest sandboxes, or why there are none to show.
     own: Result<(&'a str, Vec<Row>), String>,
@@ -76,7 +78,12 @@ async fn page(State(service): State<Shared>, mut parts: Parts) -> Result<Respons
         Err(refusal) => Err(format!("The key was refused: {}.", refusal.message)),
     };
     let render = |name, cluster| {
-        file("text/html", Page { name, cluster, own }.render().expect("a string takes any text"))
+        file(
+            "text/html",
+            Page { name, world: service.world, cluster, own }
+                .render()
+                .expect("a string takes any text"),
+        )
     };
     let Ok(watcher) = Watcher::from_request_parts(&mut parts, &service).await else {
         return Ok(render("Sandtable", None));
@@ -129,12 +136,13 @@ impl Figures {
             named((&name.collect::<Vec<_>>().join(": "), *count))
         });
         let creates = [("requested", counts.requested), ("became ready", counts.ready)].map(named);
+        let (now, speed) =
+            (words::seconds(cluster.now.seconds().floor()), words::number(cluster.speed));
         Self {
-            clock: format!(
-                "Virtual time is {}, at {}× the wall clock.",
-                words::seconds(cluster.now.seconds().floor()),
-                words::number(cluster.speed)
-            ),
+            clock: match cluster.world {
+                World::Simulated => format!("Virtual time is {now}, at {speed}× the wall clock."),
+                World::Real(_) => format!("The server has run for {now}."),
+            },
             pace: pace(cluster),
             headlines,
             maps: HeatMap::all(cluster),

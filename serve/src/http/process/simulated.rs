@@ -1,4 +1,4 @@
-//! The routes of `envd`'s service for processes.
+//! The processes of a simulated sandbox, which the model's thread keeps.
 
 use std::time::Duration;
 
@@ -8,19 +8,21 @@ use axum::routing::post;
 use axum::{Json, Router};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use sandtable_e2b::connect::{self, Base64};
+use sandtable_e2b::connect::Base64;
 use sandtable_e2b::process::*;
-use sandtable_model::units::Span;
+use sandtable_guest::Status;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::Shared;
-use super::rpc::{self, Call, Failure};
+use super::{end, envelope, no_signal, number, timeout};
 use crate::cluster::{Exit, Started};
+use crate::http::Shared;
+use crate::http::rpc::{self, Call, Failure};
 use crate::refusal::Refusal;
+use crate::world::World;
 
 pub fn routes() -> Router<Shared> {
-    let no_input = || Refusal::unsupported("process that reads its standard input");
+    let no_input = || World::Simulated.lacks("process that reads its standard input");
     Router::new()
         .route("/process.Process/Start", post(start))
         .route("/process.Process/Connect", post(attach))
@@ -29,12 +31,14 @@ pub fn routes() -> Router<Shared> {
         .route("/process.Process/SendInput", post(async move || Failure(no_input())))
         .route("/process.Process/CloseStdin", post(async move || Failure(no_input())))
         .route("/process.Process/StreamInput", post(async move || rpc::failed_stream(no_input())))
-        .route("/process.Process/Update", post(async || Failure(Refusal::unsupported("terminal"))))
+        .route(
+            "/process.Process/Update",
+            post(async || Failure(World::Simulated.lacks("terminal"))),
+        )
 }
 
 async fn start(State(service): State<Shared>, call: Call<StartRequest>) -> Response {
-    let timeout =
-        call.number(connect::TIMEOUT).map(|it| Span(it.saturating_mul(Span::MILLISECOND.0)));
+    let timeout = timeout(&call);
     let (keepalive, Call { credentials, message, .. }) = (call.keepalive(), call);
     let started = service
         .cluster
@@ -64,7 +68,7 @@ async fn signal(
     call: Call<ProcessRequest>,
 ) -> Result<Json<Value>, Failure> {
     let Call { credentials, message: ProcessRequest { process, signal }, .. } = call;
-    let signal = signal.ok_or_else(|| Refusal::invalid("the request names no signal"))?;
+    let signal = signal.ok_or_else(no_signal)?;
     service
         .cluster
         .ask(move |it, responder| it.signal(credentials, process, signal, responder))
@@ -74,7 +78,7 @@ async fn signal(
 
 /// Returns the stream of a command's events. The command goes on if its client hangs up.
 fn events(started: Result<Started, Refusal>, keepalive: Duration) -> Response {
-    let Started { pid, exit } = match started {
+    let Started { pid, exit, .. } = match started {
         Ok(started) => started,
         Err(refusal) => return rpc::failed_stream(refusal),
     };
@@ -90,22 +94,13 @@ fn events(started: Result<Started, Refusal>, keepalive: Duration) -> Response {
 
 /// Returns a command's output, its end, and the end of its stream.
 fn ending(exit: Result<Exit, Refusal>) -> Bytes {
-    let (output, exit_code, status) = match exit {
-        Ok(Exit::Exited { code, stdout, stderr }) => {
-            ([stdout, stderr], code.into(), format!("exit status {code}"))
-        }
-        Ok(Exit::Signalled(Signal::Kill)) => (Default::default(), -1, "signal: killed".into()),
-        Ok(Exit::Signalled(Signal::Term)) => (Default::default(), -1, "signal: terminated".into()),
+    let (output, status) = match exit {
+        Ok(Exit::Exited { code, stdout, stderr }) => ([stdout, stderr], Status::Code(code)),
+        Ok(Exit::Signalled(signal)) => (Default::default(), Status::Signal(number(signal))),
         Err(refusal) => return rpc::end(Some(refusal)),
     };
     let output =
         output.into_iter().zip([Data::Stdout, Data::Stderr]).filter(|(text, _)| !text.is_empty());
-    let data = output.map(|(text, data)| ProcessEvent::Data(data(Base64(text.into()))));
-    let error = (exit_code != 0).then(|| status.clone());
-    let end = ProcessEvent::End(EndEvent { exit_code, exited: exit_code >= 0, status, error });
-    data.chain([end]).map(envelope).chain([rpc::end(None)]).collect::<Vec<_>>().concat().into()
-}
-
-fn envelope(event: ProcessEvent) -> Bytes {
-    connect::message(&ProcessResponse { event })
+    let data = output.map(|(text, data)| envelope(ProcessEvent::Data(data(Base64(text.into())))));
+    data.chain([end(status)]).collect::<Vec<_>>().concat().into()
 }

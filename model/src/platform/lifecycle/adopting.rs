@@ -1,0 +1,77 @@
+//! Takes over the sandboxes and snapshots that nodes have kept from an earlier run.
+
+use super::Model;
+use crate::action::Phases;
+use crate::api::{ApiError, Reply, RequestId, SandboxSpec};
+use crate::ids::{NodeId, SandboxId, WorkloadId};
+use crate::lifecycle::{Reason, State};
+use crate::platform::snapshots::Snapshot;
+use crate::units::Bytes;
+use crate::usage::Usage;
+use crate::world::{Context, World};
+
+impl<S: Default> Model<S> {
+    /// Makes a sandbox ready on a node that has room for it. One that came from a pool leases a
+    /// member that is adopted for it.
+    #[cold]
+    pub(super) fn adopt(
+        &mut self,
+        spec: &SandboxSpec,
+        node: NodeId,
+        cx: &mut Context<'_, impl World>,
+    ) -> Result<SandboxId, ApiError> {
+        self.check_adoption(spec.label.workload, node)?;
+        let (template, no_room) =
+            (self.templates[spec.label.workload.index()], ApiError::Rejected(Reason::NoCapacity));
+        let tenant = match template.pool {
+            Some(pool) => self.pools.adopt(pool).ok_or(no_room)?,
+            None => *spec,
+        };
+        let reserved = Usage::of(tenant.cpu, tenant.memory);
+        if !self.nodes.has_room(node, reserved) {
+            return Err(no_room);
+        }
+        let tenant = self.insert_sandbox(&tenant, None, cx);
+        self.nodes.admit(node, reserved, cx.world);
+        self.node_changed(node, cx);
+        self.sandboxes.set_node(tenant, node);
+        self.sandboxes.transition_from(tenant, State::Queued, State::Admitted, cx);
+        // It gives the slot back at once, so no create is under way that could have taken the last.
+        self.nodes.take_start_slot(node, tenant);
+        self.sandboxes.transition_from(tenant, State::Admitted, State::Creating, cx);
+        self.create_ended(tenant, Phases::default(), None, cx);
+
+        let id = template.pool.map_or(tenant, |_| self.insert_sandbox(spec, None, cx));
+        template.project.inspect(|project| self.quotas.count(id, *project, reserved));
+        template.pool.map(|pool| self.lease(id, pool, cx));
+        Ok(id)
+    }
+
+    #[cold]
+    pub(super) fn adopt_snapshot(
+        &mut self,
+        workload: WorkloadId,
+        node: NodeId,
+    ) -> Result<RequestId, ApiError> {
+        self.check_adoption(workload, node)?;
+        let (id, request, none) =
+            (self.snapshots.next_id(), self.outbox.next_request(), Bytes::ZERO);
+        self.snapshots.insert(Snapshot {
+            id,
+            workload,
+            node,
+            bytes: none,
+            shared: none,
+            loss: None,
+        });
+        self.snapshots.announce(id);
+        self.outbox.reply(request, Ok(Reply::Snapshot(id)));
+        Ok(request)
+    }
+
+    fn check_adoption(&self, workload: WorkloadId, node: NodeId) -> Result<(), ApiError> {
+        let is_known = workload.index() < self.templates.len() - self.pools.len()
+            && self.nodes.ids().any(|known| known == node);
+        if is_known && !self.is_halted { Ok(()) } else { Err(ApiError::NotFound) }
+    }
+}

@@ -1,0 +1,31 @@
+//! The way to one sandbox's guest agent, for any thread.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use sandtable_guest::{Call, ErrorKind};
+
+use crate::protocol::{Channel, Channels, Target};
+
+/// It stops working when its sandbox ends, so it never reaches the next user of a pool's member.
+#[derive(Clone)]
+pub struct Guest {
+    sandbox: u64,
+    channels: Arc<Mutex<Option<Channels>>>,
+}
+
+impl Guest {
+    pub(super) fn new(sandbox: u64, channels: Channels) -> Self {
+        Self { sandbox, channels: Arc::new(Mutex::new(Some(channels))) }
+    }
+
+    /// Opens a connection for one call.
+    pub fn call(&self) -> sandtable_guest::Result<Call<Channel>> {
+        let channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = channels.as_ref().map(|it| it.open(Target::Guest { sandbox: self.sandbox }));
+        channel.map(Call::new).ok_or_else(|| ErrorKind::Disconnected.because("it has ended"))
+    }
+
+    pub(super) fn revoke(&self) {
+        *self.channels.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}

@@ -1,0 +1,163 @@
+//! What only real sandboxes have: an image, variables, and a guest agent that handlers call.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use sandtable_config::scenario::Scenario;
+use sandtable_e2b::sandboxes::{Metadata, NewSandbox};
+use sandtable_model::ids::{Label, SandboxId};
+use sandtable_model::lifecycle::State;
+use sandtable_model::recording::ControlKind;
+use sandtable_model::units::Span;
+use sandtable_oci::Image;
+use sandtable_real::coordinator::{Fault, Guest, Live, Nodes, Order, Provisions};
+use sandtable_real::protocol::Usage;
+use sandtable_workload::WithServer;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::creating::Source;
+use super::recovery::{KeptSandbox, Note};
+use super::suspending::not_running;
+use super::{Cluster, Credentials, Options};
+use crate::platform::Platform;
+use crate::refusal::Refusal;
+use crate::responder::{Responder, or_refuse};
+use crate::telemetry::Telemetry;
+use crate::templates::Project;
+use crate::world::World;
+
+/// The most bytes in a sandbox's metadata, key and variables, as JSON.
+const LONGEST_TEXTS: usize = 64 << 10;
+
+/// The real hosts of a cluster.
+pub struct Hosts {
+    pub nodes: Nodes,
+    pub provisions: Provisions,
+    pub journal: Box<dyn Write>,
+    /// What follows `PORT-ID.` in the host name of a sandbox's port.
+    pub domain: String,
+    /// This is called from another thread when a node has reported something.
+    pub wake: Box<dyn Fn() + Send>,
+}
+
+/// What a sandbox's processes start from, and what its snapshots and forks inherit.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Environment {
+    pub image: Arc<Image>,
+    pub variables: Metadata,
+    /// Whether its ports need a token.
+    pub is_private: bool,
+}
+
+/// What a real sandbox uses, which its node and its guest are still to say.
+pub struct Meters {
+    pub node: oneshot::Receiver<Usage>,
+    /// A paused sandbox cannot answer.
+    pub guest: Option<Guest>,
+    /// For how long the sandbox has been ready.
+    pub age: Span,
+}
+
+impl Cluster {
+    /// Begins a run on real hosts. Call [`Self::recover`] before anything else.
+    pub fn real(scenario: &Scenario, options: Options, hosts: Hosts) -> Result<Self, Fault> {
+        let Hosts { nodes, provisions, journal, domain, wake } = hosts;
+        let (model, world) = (&scenario.model, World::Real(nodes.header.runtime));
+        let clients = (WithServer::new(model), Telemetry::new(model.node_count()));
+        let live = Live::begin(nodes, (model, provisions), clients, journal, wake)?;
+        Ok(Self::on(Platform::Real(Box::new(live)), world, domain, scenario, options))
+    }
+
+    pub fn world(&self) -> World {
+        self.world
+    }
+
+    /// Responds with the guest of the sandbox that a request is for, once that can answer.
+    pub fn guest(&mut self, credentials: Credentials, responder: Responder<Guest>) {
+        self.enter(credentials, responder, |cluster, id, responder| {
+            // The model wakes a sandbox that it paused for idleness only for a command.
+            if or_refuse!(responder, cluster.status(id)).state != State::Paused {
+                return responder.respond(cluster.guest_of(id));
+            }
+            cluster.control(id, ControlKind::Resume, move |cluster, result| {
+                responder.respond(result.and_then(|_| cluster.guest_of(id)));
+            });
+        });
+    }
+
+    /// Returns the credentials of the sandbox with this id, or else of all, to check a signature.
+    pub fn signers(&self, id: Option<&str>) -> Vec<Credentials> {
+        self.registry.credentials(id)
+    }
+
+    /// Asks what a sandbox uses, if it is real.
+    pub fn measure(&mut self, project: Project, id: &str) -> Option<Meters> {
+        let id = self.find(project, id).ok()?;
+        let runs = self.status(id).ok()?.state != State::Paused;
+        let (guest, age) = (self.guest_of(id).ok(), self.now() - self.registry.get(id)?.ready);
+        Some(Meters { node: self.platform.real()?.measure(id), guest: guest.filter(|_| runs), age })
+    }
+
+    /// Returns the environment of a new sandbox, if it is real.
+    pub(super) fn environment(
+        &mut self,
+        source: &Source,
+        new: &NewSandbox,
+    ) -> Result<Option<Arc<Environment>>, Refusal> {
+        let Some(real) = self.platform.real() else { return Ok(None) };
+        let inherited = source.snapshot.as_ref().and_then(|it| it.environment.as_deref());
+        let image = inherited.map_or_else(|| real.image(source.workload), |it| it.image.clone());
+        let mut variables = inherited.map(|it| it.variables.clone()).unwrap_or_default();
+        variables.extend(new.env_vars.clone().unwrap_or_default());
+        let is_bad = |(name, value): (&String, &String)| {
+            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+        };
+        if variables.iter().any(is_bad) {
+            let message =
+                "a variable in `envVars` has an empty name, `=` in its name, or a null byte";
+            return Err(Refusal::invalid(message));
+        }
+        // A sandbox has no network, so whatever a client denies is denied.
+        let network = new.network.clone().unwrap_or_default();
+        let unsupported = [
+            (network.allow_out.is_some_and(|it| !it.is_empty()), "network, which `allowOut` needs"),
+            (network.egress_proxy.is_some(), "network, which `egressProxy` needs"),
+            (network.rules.is_some_and(|it| !it.is_empty()), "network, which `rules` need"),
+            (network.mask_request_host.is_some(), "`maskRequestHost`"),
+        ];
+        if let Some((_, what)) = unsupported.into_iter().find(|(is_asked, _)| *is_asked) {
+            return Err(self.world.lacks(what));
+        }
+        let is_private = network.allow_public_traffic == Some(false);
+        Ok(Some(Arc::new(Environment { image, variables, is_private })))
+    }
+
+    /// Returns what a node needs to make the sandbox of a note, or to go on with one that it `kept`.
+    pub(super) fn order(
+        &self,
+        note: &Note<'_>,
+        label: Label,
+        kept: Option<&KeptSandbox>,
+    ) -> Result<Order, Refusal> {
+        let Environment { image, variables, .. } = &*note.environment;
+        let texts = serde_json::json!([variables, note.metadata, note.idempotency_key]);
+        if texts.to_string().len() > LONGEST_TEXTS {
+            let message = "a sandbox's metadata and variables are over the limit of 64 KiB";
+            return Err(Refusal::invalid(message));
+        }
+        let (id, template) = (note.id.to_string(), self.templates.name(label.workload));
+        let own = [("E2B_SANDBOX", "true"), ("E2B_SANDBOX_ID", &id), ("E2B_TEMPLATE_ID", template)];
+        let own = own.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Ok(Order {
+            image: image.clone(),
+            variables: own.chain(variables.clone()).collect(),
+            note: note.text(),
+            kept: kept.map(KeptSandbox::on_node),
+        })
+    }
+
+    fn guest_of(&mut self, id: SandboxId) -> Result<Guest, Refusal> {
+        self.platform.real().and_then(|real| real.guest(id)).ok_or_else(not_running)
+    }
+}

@@ -1,0 +1,199 @@
+//! `sim serve`.
+
+mod images;
+mod real;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use sandtable_model::units::{Span, Time};
+use sandtable_serve::cluster::{Cluster, Options, Served};
+use sandtable_serve::http::listener::Listener;
+use sandtable_serve::http::{Service, router};
+use sandtable_serve::{Engine, Handle};
+
+use super::arguments::{Changes, stem};
+use super::keys::StartingKeys;
+use super::listening::Listening;
+use super::produce::{RESULTS, write_results};
+use super::progress::Meter;
+use super::{glance, keys, print, proxy, tell};
+use crate::error::Error;
+use crate::folder::{self, Folder};
+use crate::results::{Results, Warning};
+use crate::run_size::SizeGuard;
+use crate::scenario::{Scenario, commands, quantity};
+use crate::simulate::refusal;
+use crate::words;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The scenario file. Its workloads are the templates, and those with a load of their own run
+    /// in the background
+    #[arg(required_unless_present = "proxy")]
+    scenario: Option<PathBuf>,
+    #[command(flatten)]
+    changes: Changes,
+    #[command(flatten)]
+    listening: Listening,
+    #[command(flatten)]
+    keys: keys::Arguments,
+    #[command(flatten)]
+    proxy: proxy::Arguments,
+    #[command(flatten)]
+    real: real::Arguments,
+    /// Virtual time goes this many times as fast as the wall clock [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = quantity::factor)]
+    speed: Option<f64>,
+    /// Where the trace and the results go [default: reports/NAME-served]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Write the text of each command into the trace
+    #[arg(long)]
+    record_commands: bool,
+}
+
+/// A server that listens and knows its keys, but has no cluster yet.
+struct Server<'a> {
+    arguments: &'a Arguments,
+    /// What the page calls the cluster, and what the results call the run.
+    names: [String; 2],
+    out: PathBuf,
+    listener: Option<Listener>,
+    url: String,
+    keys: StartingKeys,
+    meter: Meter,
+}
+
+pub fn serve(arguments: &Arguments) -> Result<(), Error> {
+    let Arguments { scenario: path, changes, listening, proxy, out, record_commands, .. } =
+        arguments;
+    let Some(path) = path else {
+        return proxy::proxy(proxy, listening, out.as_deref(), *record_commands);
+    };
+    match arguments.real.inventory()? {
+        Some(inventory) => real::serve(arguments, path, &inventory),
+        None => simulate(arguments, path, changes.lay_over(path)?.serving()?.resolve()?),
+    }
+}
+
+fn simulate(arguments: &Arguments, path: &Path, scenario: Scenario) -> Result<(), Error> {
+    commands::require_costs(&scenario)?;
+    let mut guard = SizeGuard::new(&scenario.model)?;
+    let mut server = Server::open(arguments, path, &scenario, None)?;
+    let (folder, trace) =
+        Folder::for_serving(&server.out, &RESULTS, &scenario.resolved(), &scenario.files)?;
+    let mut cluster = Cluster::new(&scenario, server.options(trace)).map_err(refusal)?;
+    while !cluster.skip_to(Time::ZERO + scenario.warmup) {
+        guard.check(cluster.sandbox_counts(), cluster.now())?;
+        server.meter.check()?;
+    }
+    let (began, mut fits) = (Instant::now(), Ok(()));
+    let mut served = server.run(Engine::new(), cluster, &scenario, |cluster| {
+        fits = guard.check(cluster.sandbox_counts(), cluster.now());
+        fits.is_ok()
+    })?;
+    let took = began.elapsed();
+    let results = std::mem::replace(&mut served.results, Ok(None));
+    if let Some(mut results) = results.map_err(real::to_error)? {
+        if !served.lost.is_zero() {
+            results.summary.warnings.insert(0, fell_behind(served.lost, took));
+        }
+        server.write(&scenario, served, &results, Some(took), folder)?;
+    }
+    fits
+}
+
+impl<'a> Server<'a> {
+    fn open(
+        arguments: &'a Arguments,
+        path: &Path,
+        scenario: &Scenario,
+        world: Option<&str>,
+    ) -> Result<Self, Error> {
+        let Arguments { changes, listening, keys, speed, out, .. } = arguments;
+        tell("note", &scenario.notes);
+        tell("note", &notes(scenario, speed.unwrap_or(1.0)));
+        let names = [stem(path), format!("{}-served", stem(path))];
+        let out =
+            out.clone().unwrap_or_else(|| folder::default_path(&names[1], &changes.names(world)));
+        let (meter, (listener, url)) = (Meter::new(), listening.bind()?);
+        let keys = keys.open(scenario, &out)?;
+        Ok(Self { arguments, names, out, listener: Some(listener), url, keys, meter })
+    }
+
+    fn options(&self, trace: File) -> Options {
+        let Arguments { speed, record_commands, .. } = self.arguments;
+        Options {
+            speed: speed.unwrap_or(1.0),
+            trace: Box::new(trace),
+            records_commands: *record_commands,
+        }
+    }
+
+    /// Says that the server is ready, and serves until it is stopped or `goes_on` says no.
+    fn run(
+        &mut self,
+        (engine, handle): (Engine, Handle),
+        mut cluster: Cluster,
+        scenario: &Scenario,
+        mut goes_on: impl FnMut(&Cluster) -> bool,
+    ) -> Result<Served, Error> {
+        let (url, key, is_loopback) =
+            (&self.url, self.keys.issue()?, self.arguments.listening.is_loopback());
+        let service = Service::new(&self.names[0], handle, self.keys.keys.clone(), is_loopback);
+        let _serving = self.listener.take().map(|it| it.serve(router(service.on(cluster.world()))));
+        tell("note", &[format!("watch the cluster at {url}/")]);
+        print(&format!("E2B_API_URL={url}\nE2B_SANDBOX_URL={url}\nE2B_API_KEY={key}\nready\n"))?;
+        engine.run(&mut cluster, |cluster| goes_on(cluster) && self.meter.check().is_ok());
+        Ok(cluster.finish(scenario))
+    }
+
+    /// Writes the results of the run. A simulated one `took` so long on the wall clock.
+    fn write(
+        &self,
+        scenario: &Scenario,
+        served: Served,
+        results: &Results,
+        took: Option<Duration>,
+        mut folder: Folder,
+    ) -> Result<(), Error> {
+        served.trace_failure.map_or(Ok(()), |cause| Err(folder.failed(folder::TRACE, &cause)))?;
+        folder.write(
+            folder::SCENARIO,
+            &scenario.as_served(served.end, &served.first_arrivals).text,
+        )?;
+        write_results(&mut folder, &self.names[1], scenario, results)?;
+        // Standard output holds only the lines that a script reads.
+        let glance = glance::run(&self.names[1], scenario, results, took, &self.out);
+        let _ = write!(std::io::stderr(), "{glance}");
+        Ok(())
+    }
+}
+
+/// Says what a user could not guess about how the scenario is served.
+fn notes(scenario: &Scenario, speed: f64) -> Vec<String> {
+    let first = scenario.serving.templates.values().min();
+    let base = first.filter(|_| !scenario.serving.templates.values().any(|name| name == "base"));
+    let duration = scenario.model.duration.filter(|duration| *duration < Span::LIMIT);
+    let lasts = duration.map(|it| words::seconds((it - scenario.warmup).seconds() / speed));
+    let notes = [
+        base.map(|name| format!("the template `base` stands for `{name}`")),
+        lasts.map(|time| format!("the server stops after {time}, when `duration` is over; `--set duration=30d` keeps it up")),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+fn fell_behind(lost: Duration, took: Duration) -> Warning {
+    let [lost, took] = [lost, took].map(|time| words::seconds(time.as_secs_f64()));
+    let message = format!(
+        "The simulation could not keep up with the wall clock, and virtual time stood still for \
+         {lost} of {took}. The live program therefore seemed quicker than it is. Serve at a lower \
+         `--speed`, or with less background load."
+    );
+    Warning { kind: "fell_behind".into(), message }
+}

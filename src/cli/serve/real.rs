@@ -1,0 +1,199 @@
+//! `sim serve` on real hosts.
+
+use std::fs;
+use std::io::{ErrorKind::NotFound, Write};
+use std::path::{Path, PathBuf};
+
+use sandtable_config::scenario::ImageName;
+use sandtable_real::coordinator::Fault;
+use sandtable_real::launch::Route;
+use sandtable_real::{Persistence, Runtime};
+use sandtable_serve::cluster::{Cluster, Hosts, Recovered};
+use sandtable_serve::{Engine, token};
+
+use super::{Server, images};
+use crate::cli::produce::RESULTS;
+use crate::cli::tell;
+use crate::cli::world::{RealWorld, World};
+use crate::error::{Error, ErrorKind};
+use crate::folder::{self, Folder};
+use crate::twin::hosting::Hosting;
+use crate::twin::inventory::Inventory;
+use crate::twin::reading;
+use crate::{simulate, words};
+
+/// The file in the result folder that holds an [`Identity`], until the server stops in order.
+const IDENTITY: &str = ".sandtable-service";
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Where the sandboxes run: sim; container on this machine; or a hosts file
+    #[arg(long, value_name = "WORLD", default_value = "sim", value_parser = World::parse, conflicts_with = "proxy")]
+    on: World,
+    /// The same as --on FILE
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["on", "proxy", "slurm"])]
+    hosts: Option<PathBuf>,
+    /// Start each node of `--on container` as a Slurm job
+    #[arg(long, conflicts_with = "proxy")]
+    slurm: bool,
+    /// The OCI image of every template: a registry's name for it, an OCI layout or an archive
+    #[arg(long, value_name = "REFERENCE", conflicts_with = "proxy")]
+    image: Option<String>,
+    /// A real sandbox's port has the host name PORT-ID.DOMAIN [default: localhost, with the port]
+    #[arg(long, value_name = "DOMAIN", conflicts_with = "proxy")]
+    domain: Option<String>,
+}
+
+/// What a server that starts after a crash needs of the one before: the name under which the nodes
+/// keep its sandboxes, and the secret from which their tokens follow.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Identity {
+    name: String,
+    secret: String,
+}
+
+impl Arguments {
+    /// Returns the hosts, or `None` for the simulator.
+    pub fn inventory(&self) -> Result<Option<Inventory>, Error> {
+        let world =
+            self.hosts.clone().map_or(self.on.clone(), |path| World::Real(RealWorld::Hosts(path)));
+        let inventory = match (world, self.slurm) {
+            (World::Real(RealWorld::ThisMachine(runtime)), _) => {
+                let mut inventory = Inventory::this_machine(runtime);
+                if self.slurm {
+                    inventory.targets[0].host.route = Route::Srun { options: Vec::new() };
+                }
+                inventory
+            }
+            (World::Real(RealWorld::Hosts(path)), false) => Inventory::read(&path)?,
+            (World::Real(RealWorld::Service), _) => {
+                return Err(Error::input("`--on e2b` cannot be served")
+                    .help("`--proxy URL` records a service"));
+            }
+            (_, true) => {
+                let help = "in a hosts file, `srun = []` starts a host's nodes through Slurm";
+                return Err(Error::input("`--slurm` needs `--on container`").help(help));
+            }
+            (World::Sim, _) => {
+                let flags = [("--image", &self.image), ("--domain", &self.domain)];
+                let given = flags.into_iter().find(|(_, value)| value.is_some());
+                let needs = |flag| {
+                    Error::input(format!("`{flag}` needs real sandboxes"))
+                        .help("add `--on container`")
+                };
+                return given.map_or(Ok(None), |(flag, _)| Err(needs(flag)));
+            }
+        };
+        let Some(other) =
+            inventory.targets.iter().find(|it| it.host.setup.runtime != Runtime::Container)
+        else {
+            return Ok(Some(inventory));
+        };
+        let problem =
+            format!("the `{}` runtime cannot serve users' commands", other.host.setup.runtime);
+        Err(other.point_at(Error::input(problem)).help("use the `container` runtime"))
+    }
+}
+
+pub fn serve(
+    arguments: &super::Arguments,
+    path: &Path,
+    inventory: &Inventory,
+) -> Result<(), Error> {
+    if arguments.speed.is_some() {
+        return Err(Error::input(
+            "`--speed` needs the simulator, since real commands take real time",
+        ));
+    }
+    let layers = arguments.changes.lay_over(path)?.serving()?.for_real_sandboxes();
+    let plain = layers.clone().resolve()?;
+    // The hosts are checked against the scenario's own load, which is synthetic.
+    let mut background = plain.model.clone();
+    for workload in background.workloads.iter_mut().filter(|it| it.options.is_served) {
+        (workload.options.is_served, workload.commands.texts, workload.drawn_from) =
+            Default::default();
+    }
+    let mut hosting = Hosting::new(&background, inventory)?;
+    let forced =
+        arguments.real.image.clone().map(|text| ImageName { text, folder: PathBuf::new() });
+    let (scenario, provisions) = images::provide(layers, &plain, forced.as_ref())?;
+    let mut server = Server::open(arguments, path, &scenario, Some(&inventory.name))?;
+    if !scenario.serving.rules.is_empty() {
+        tell("note", &["commands really run, so `serve.rules` do not apply".into()]);
+    }
+
+    let identity_file = server.out.join(IDENTITY);
+    let identity = Identity::read(&identity_file)?;
+    token::use_secret(&identity.secret);
+    hosting.persistence =
+        Some(Persistence { name: identity.name.clone(), linger: scenario.serving.linger });
+    tell("note", &[hosting.notes(), hosting.waits()].concat());
+    let nodes = hosting.start(|_| server.meter.check().is_ok())?.into_nodes();
+    let names = [&RESULTS[..], &[folder::JOURNAL]].concat();
+    let (mut folder, trace) =
+        Folder::for_serving(&server.out, &names, &scenario.resolved(), &scenario.files)?;
+    let journal = Box::new(folder.create(folder::JOURNAL)?);
+    folder.commit()?;
+    identity.write(&identity_file).map_err(|cause| folder.failed(IDENTITY, &cause))?;
+
+    let (engine, handle) = Engine::new();
+    let port = server.url.rsplit(':').next().unwrap_or_default();
+    let domain = arguments.real.domain.clone().unwrap_or_else(|| format!("localhost:{port}"));
+    let waker = handle.clone();
+    let hosts = Hosts { nodes, provisions, journal, domain, wake: Box::new(move || waker.wake()) };
+    let mut cluster = Cluster::real(&scenario, server.options(trace), hosts).map_err(to_error)?;
+    report(cluster.recover(&scenario));
+    let mut served = server.run((engine, handle), cluster, &scenario, |_| true)?;
+    std::mem::replace(&mut served.results, Ok(None)).map_err(|fault| {
+        to_error(fault)
+            .help("the sandboxes wait for a server with the same --out, for `serve.linger`")
+    })?;
+    let _ = fs::remove_file(identity_file);
+
+    let journal = server.out.join(folder::JOURNAL);
+    let reading = reading::read(&scenario, reading::open(&journal)?, (), |_| {})?;
+    tell("note", &reading.details);
+    server.write(&scenario, served, &reading.results, None, folder)
+}
+
+pub fn to_error(fault: Fault) -> Error {
+    match fault {
+        Fault::Limit(limit) => simulate::refusal(limit),
+        other => Error::new(ErrorKind::Environment, other.to_string()),
+    }
+}
+
+fn report(Recovered { sandboxes, snapshots, lost }: Recovered) {
+    if sandboxes + snapshots > 0 {
+        let found = [words::several(sandboxes, "sandbox"), words::several(snapshots, "snapshot")];
+        tell("note", &[format!("took over {} from the earlier server", found.join(" and "))]);
+    }
+    if lost > 0 {
+        let why = "the scenario has no template or no room for them";
+        tell(
+            "warning",
+            &[format!("destroyed {lost} of the earlier server's sandboxes and snapshots: {why}")],
+        );
+    }
+}
+
+impl Identity {
+    /// Returns the identity of a server that was killed, or else a new one.
+    fn read(path: &Path) -> Result<Self, Error> {
+        match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
+            Err(cause) if cause.kind() == NotFound => Ok(Self {
+                name: format!("{:.12}", token::new_secret()),
+                secret: token::new_secret(),
+            }),
+            other => other.map_err(|cause| Error::unreadable(path, &cause)),
+        }
+    }
+
+    /// Writes a file that only its owner may read.
+    fn write(&self, path: &Path) -> std::io::Result<()> {
+        let mut staged = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+        staged.write_all(&serde_json::to_vec(self)?)?;
+        Ok(staged.persist(path).map(drop)?)
+    }
+}
