@@ -21,7 +21,8 @@ const ONE_NODE: &str = "serve.linger = '20s'\nnodes.n.cores = 1\n\
 /// Each of the two nodes holds two sandboxes.
 const TWO_NODES: &str = "serve.linger = '20s'\nnodes.n = { count = 2, cores = 1, max_sandboxes = 2 }\n\
     workloads.base = { cpu = 0.05, memory = '64MiB' }\n";
-const POOL: &str = "pools.warm = { size = 1, cpu = 0.05, memory = '64MiB' }\nworkloads.pooled.pool = 'warm'\n";
+const POOL: &str =
+    "pools.warm = { size = 1, cpu = 0.05, memory = '64MiB' }\nworkloads.pooled.pool = 'warm'\n";
 
 /// A folder with a scenario, and with all that a server and its nodes write.
 struct Site(Desk);
@@ -41,12 +42,15 @@ impl Site {
         }
         let desk = Desk::with(&[("s.toml", scenario)]);
         fs::create_dir(desk.path("tmp")).unwrap();
-        fs::set_permissions(desk.path(""), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        fs::set_permissions(desk.path(""), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .unwrap();
         Some(Self(desk))
     }
 
     fn serve(&self, words: &str) -> Server {
-        let mut command = self.0.command(&format!("serve s.toml --on container {words} --listen 127.0.0.1:0 --out o"));
+        let mut command = self
+            .0
+            .command(&format!("serve s.toml --on container {words} --listen 127.0.0.1:0 --out o"));
         command.env("TMPDIR", self.0.path("tmp")).env("XDG_CACHE_HOME", self.0.path("cache"));
         Server::of(command)
     }
@@ -55,7 +59,11 @@ impl Site {
     fn stop(&self, server: Server) -> String {
         let processes = descendants(server.pid());
         let ours = cgroups(server.pid());
-        let theirs: BTreeSet<_> = processes.iter().flat_map(|pid| cgroups(*pid)).filter(|it| !ours.contains(it)).collect();
+        let theirs: BTreeSet<_> = processes
+            .iter()
+            .flat_map(|pid| cgroups(*pid))
+            .filter(|it| !ours.contains(it))
+            .collect();
         let said = server.stop();
         let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
         let left = json!({
@@ -64,7 +72,11 @@ impl Site {
             "cgroups": Vec::from_iter(theirs.into_iter().filter(|it| it.exists())),
             "files": self.0.list("tmp"),
         });
-        assert_eq!(left, json!({ "processes": [], "mounts": 0, "cgroups": [], "files": [] }), "{said}");
+        assert_eq!(
+            left,
+            json!({ "processes": [], "mounts": 0, "cgroups": [], "files": [] }),
+            "{said}"
+        );
         said
     }
 }
@@ -131,17 +143,28 @@ fn a_run_is_measured_and_keeps_no_secret() {
     let Some(site) = Site::new("a_run_is_measured", ONE_NODE) else { return };
     let server = site.serve("");
     let sandbox = create(&server, json!({ "envVars": { "WORD": "sesame" } }));
-    assert_eq!(output(&server, &sandbox, "echo $WORD $USER $PWD; sleep 0.5"), "sesame user /home/user\n");
-    assert_eq!(server.run(&sandbox, "for ((i = 0; i < 100000; i++)); do :; done; exit 3")[1]["end"]["exitCode"], 3);
+    assert_eq!(
+        output(&server, &sandbox, "echo $WORD $USER $PWD; sleep 0.5"),
+        "sesame user /home/user\n"
+    );
+    assert_eq!(
+        server.run(&sandbox, "for ((i = 0; i < 100000; i++)); do :; done; exit 3")[1]["end"]["exitCode"],
+        3
+    );
     let health = server.request("GET /health", &[], b"");
     assert!(!health.headers.contains_key(sandtable_e2b::SIMULATED));
     assert!(!server.request("GET /", &[], b"").text().to_lowercase().contains("simulated"));
-    assert!(about(&server, &sandbox, "GET /metrics", Value::Null).json()[0]["memUsed"].as_u64() > Some(0));
+    assert!(
+        about(&server, &sandbox, "GET /metrics", Value::Null).json()[0]["memUsed"].as_u64()
+            > Some(0)
+    );
     let key = server.key.clone();
     assert!(site.stop(server).contains("only this machine's shell"));
 
     let rows = site.0.rows("o/trace.csv");
-    let [sleep, spin] = [1, 2].map(|at| ["cpu_s", "wait_s", "exit_status"].map(|it| rows[at][it].parse::<f64>().unwrap()));
+    let [sleep, spin] = [1, 2].map(|at| {
+        ["cpu_s", "wait_s", "exit_status"].map(|it| rows[at][it].parse::<f64>().unwrap())
+    });
     assert!(sleep[0] + sleep[1] >= 0.5 && sleep[0] < spin[0] && spin[2] == 3.0, "{rows:?}");
     let files = site.0.read("o/trace.csv") + &site.0.read("o/journal.jsonl");
     for secret in ["sesame", "WORD", &key, sandbox["envdAccessToken"].as_str().unwrap()] {
@@ -158,9 +181,12 @@ fn a_timeout_kills_the_command_and_a_limit_harms_only_its_sandbox() {
     let Some(site) = Site::new("a_timeout_kills_the_command", ONE_NODE) else { return };
     let server = site.serve("--set serve.disk=8MiB --set serve.processes=16");
     let [sandbox, neighbour] = [(); 2].map(|()| server.create("base"));
-    let late = Reply::read(server.start_command(&sandbox, "sleep 600", &[("connect-timeout-ms", "300")]));
+    let late =
+        Reply::read(server.start_command(&sandbox, "sleep 600", &[("connect-timeout-ms", "300")]));
     assert_eq!(late.events().pop().unwrap()["code"], "deadline_exceeded");
-    eventually("the command was killed", || output(&server, &sandbox, "cat /proc/*/comm").lines().all(|it| it != "sleep"));
+    eventually("the command was killed", || {
+        output(&server, &sandbox, "cat /proc/*/comm").lines().all(|it| it != "sleep")
+    });
     assert_eq!(output(&server, &sandbox, "head -c 9M /dev/zero >big; echo $?; rm big"), "1\n");
     assert_eq!(output(&server, &sandbox, "tail /dev/zero; echo $?"), "137\n");
     // Nobody reads this output, so its command stalls.
@@ -184,7 +210,13 @@ fn what_a_container_cannot_do_is_refused_by_name() {
         (about(&server, &sandbox, "POST /snapshots", json!({ "memory": true })), "memory"),
         (about(&server, &sandbox, "POST /pause", json!({ "memory": false })), "only the files"),
     ] {
-        assert!(reply.status == 501 && reply.text().contains(word) && reply.text().contains("container"), "{}", reply.text());
+        assert!(
+            reply.status == 501
+                && reply.text().contains(word)
+                && reply.text().contains("container"),
+            "{}",
+            reply.text()
+        );
     }
     // No layer can hold a file with this name.
     output(&server, &sandbox, "touch .wh.x");
@@ -199,16 +231,21 @@ fn a_signature_opens_one_file_of_one_sandbox() {
     let server = site.serve("");
     let [one, other] = [(); 2].map(|()| server.create("base"));
     let url = |sandbox: &Value, operation: &str, expiry: u64| {
-        let text = format!("f:{operation}::{}:{expiry}", sandbox["envdAccessToken"].as_str().unwrap());
+        let text =
+            format!("f:{operation}::{}:{expiry}", sandbox["envdAccessToken"].as_str().unwrap());
         let hex = Digest::of(text.as_bytes()).hex().to_string();
-        let hash: Vec<_> = (0..32).map(|at| u8::from_str_radix(&hex[2 * at..][..2], 16).unwrap()).collect();
+        let hash: Vec<_> =
+            (0..32).map(|at| u8::from_str_radix(&hex[2 * at..][..2], 16).unwrap()).collect();
         let signature = STANDARD_NO_PAD.encode(hash).replace('+', "%2B");
         format!("/files?path=f&signature=v1_{signature}&signature_expiration={expiry}")
     };
     let status = |line: String| server.request(&line, &[], b"text").status;
     let later = 1 << 40;
     assert_eq!(status(format!("POST {}", url(&one, "write", later))), 200);
-    assert_eq!(server.request(&format!("GET {}", url(&one, "read", later)), &[], b"").text(), "text");
+    assert_eq!(
+        server.request(&format!("GET {}", url(&one, "read", later)), &[], b"").text(),
+        "text"
+    );
     assert_eq!(status(format!("GET {}", url(&other, "read", later))), 404);
     assert_eq!(status(format!("POST {}", url(&one, "read", later))), 401);
     assert_eq!(status(format!("GET {}", url(&one, "read", 1))), 401);
@@ -239,25 +276,45 @@ fn a_port_is_reached_by_its_host_or_its_headers() {
     let Some(site) = Site::new("a_port_is_reached", ONE_NODE) else { return };
     fs::write(site.0.path("web.rs"), WEB_SERVER).unwrap();
     let flags = ["web.rs", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"];
-    assert!(Command::new("rustc").args(flags).current_dir(site.0.path("")).status().unwrap().success());
+    assert!(
+        Command::new("rustc").args(flags).current_dir(site.0.path("")).status().unwrap().success()
+    );
     let server = site.serve("");
     let sandbox = create(&server, json!({ "network": { "allowPublicTraffic": false } }));
-    let [token, traffic, domain] = ["envdAccessToken", "trafficAccessToken", "domain"].map(|it| sandbox[it].as_str().unwrap());
-    let (envd, host) = (format!("49983-{}.{domain}", id(&sandbox)), format!("8000-{}.{domain}", id(&sandbox)));
+    let [token, traffic, domain] =
+        ["envdAccessToken", "trafficAccessToken", "domain"].map(|it| sandbox[it].as_str().unwrap());
+    let (envd, host) =
+        (format!("49983-{}.{domain}", id(&sandbox)), format!("8000-{}.{domain}", id(&sandbox)));
     let program = fs::read(site.0.path("web")).unwrap();
-    assert_eq!(server.request("POST /files?path=web", &[("host", &envd), ("x-access-token", token)], &program).status, 200);
-    let by_host = [("host", &*host), ("e2b-traffic-access-token", traffic), ("x-api-key", &server.key)];
+    assert_eq!(
+        server
+            .request(
+                "POST /files?path=web",
+                &[("host", &envd), ("x-access-token", token)],
+                &program
+            )
+            .status,
+        200
+    );
+    let by_host =
+        [("host", &*host), ("e2b-traffic-access-token", traffic), ("x-api-key", &server.key)];
     assert_eq!(server.request("GET /", &by_host, b"").status, 502);
     output(&server, &sandbox, "chmod +x web; ./web &");
     eventually("the program listened", || server.request("GET /", &by_host, b"").status == 200);
 
     let seen = server.request("GET /metrics?a=b", &by_host, b"").text();
-    assert!(seen.starts_with("GET /metrics?a=b ") && !seen.contains(traffic) && !seen.contains(&server.key), "{seen}");
+    assert!(
+        seen.starts_with("GET /metrics?a=b ")
+            && !seen.contains(traffic)
+            && !seen.contains(&server.key),
+        "{seen}"
+    );
     let by_headers = [("e2b-sandbox-id", id(&sandbox)), ("e2b-sandbox-port", "8000"), by_host[1]];
     assert_eq!(server.request("GET /", &by_headers, b"").status, 200);
     assert_eq!(server.request("GET /", &by_host[..1], b"").status, 403);
 
-    let mut stream = std::net::TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
+    let mut stream =
+        std::net::TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
     write!(stream, "GET /echo HTTP/1.1\r\nhost: {host}\r\ne2b-traffic-access-token: {traffic}\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\n").unwrap();
     let (mut head, mut byte, mut echo) = (Vec::new(), [0], [0; 4]);
     while !head.ends_with(b"\r\n\r\n") {
@@ -272,14 +329,19 @@ fn a_port_is_reached_by_its_host_or_its_headers() {
 
 #[test]
 fn a_pool_hands_out_nothing_of_the_last_user() {
-    let Some(site) = Site::new("a_pool_hands_out_nothing", &[ONE_NODE, POOL].concat()) else { return };
+    let Some(site) = Site::new("a_pool_hands_out_nothing", &[ONE_NODE, POOL].concat()) else {
+        return;
+    };
     let server = site.serve("");
     let first = create(&server, json!({ "templateID": "pooled", "envVars": { "WORD": "sesame" } }));
     assert_eq!(output(&server, &first, "touch mine; sleep 600 & echo $WORD"), "sesame\n");
     assert_eq!(about(&server, &first, "POST /pause", json!({})).status, 204);
     about(&server, &first, "DELETE", Value::Null);
     let second = server.create("pooled");
-    assert_eq!(output(&server, &second, "ls; echo \"[$WORD]\"; grep -l sleep /proc/*/comm; true"), "[]\n");
+    assert_eq!(
+        output(&server, &second, "ls; echo \"[$WORD]\"; grep -l sleep /proc/*/comm; true"),
+        "[]\n"
+    );
     site.stop(server);
 }
 
@@ -289,9 +351,14 @@ fn a_child_on_another_node_pulls_its_files() {
     let server = site.serve("");
     let parent = create(&server, json!({ "envVars": { "WORD": "sesame" } }));
     output(&server, &parent, "echo kept >file; rm /usr/bin/tail 2>/dev/null; true");
-    let children = about(&server, &parent, "POST /fork", json!({ "count": 3, "timeout": 600 })).json();
+    let children =
+        about(&server, &parent, "POST /fork", json!({ "count": 3, "timeout": 600 })).json();
     let children: Vec<_> = children.as_array().unwrap().iter().map(|it| &it["sandbox"]).collect();
-    assert_eq!(children.iter().filter(|it| it["clientID"] != parent["clientID"]).count(), 2, "{children:?}");
+    assert_eq!(
+        children.iter().filter(|it| it["clientID"] != parent["clientID"]).count(),
+        2,
+        "{children:?}"
+    );
     for child in children {
         assert_eq!(output(&server, child, "cat file; echo $WORD"), "kept\nsesame\n");
     }
@@ -300,25 +367,44 @@ fn a_child_on_another_node_pulls_its_files() {
 
 #[test]
 fn a_layer_is_fetched_before_its_first_create_and_evicted_for_another() {
-    let scenario = format!("{ONE_NODE}workloads.other = {{ cpu = 0.05 }}\nserve.images.other = './other.tar'");
+    let scenario =
+        format!("{ONE_NODE}workloads.other = {{ cpu = 0.05 }}\nserve.images.other = './other.tar'");
     let Some(site) = Site::new("a_layer_is_fetched", &scenario) else { return };
     let store = sandtable_oci::Store::open(&site.0.path("store")).unwrap();
     let minimal = store.minimal().unwrap();
     let tar = fs::File::create(site.0.path("other.tar")).unwrap();
     sandtable_oci::flatten(&minimal.layers, tar, &Default::default()).unwrap();
-    assert!(Command::new("tar").args(["-rf", "other.tar", "s.toml"]).current_dir(site.0.path("")).status().unwrap().success());
+    assert!(
+        Command::new("tar")
+            .args(["-rf", "other.tar", "s.toml"])
+            .current_dir(site.0.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
     // The cache holds either image, and not both.
     let larger = fs::metadata(site.0.path("other.tar")).unwrap().len().max(minimal.layers[0].size);
     let server = site.serve(&format!("--set nodes.n.cache={larger}B"));
-    for (template, has_the_file) in [("base", "no"), ("base", "no"), ("other", "yes"), ("base", "no")] {
+    for (template, has_the_file) in
+        [("base", "no"), ("base", "no"), ("other", "yes"), ("base", "no")]
+    {
         let sandbox = server.create(template);
-        assert_eq!(output(&server, &sandbox, "test -f /s.toml && echo yes || echo no").trim(), has_the_file);
+        assert_eq!(
+            output(&server, &sandbox, "test -f /s.toml && echo yes || echo no").trim(),
+            has_the_file
+        );
         about(&server, &sandbox, "DELETE", Value::Null);
-        eventually("it ended", || site.0.read("o/trace.csv").lines().last().unwrap().contains(",stop,"));
+        eventually("it ended", || {
+            site.0.read("o/trace.csv").lines().last().unwrap().contains(",stop,")
+        });
     }
     site.stop(server);
     let journal = site.0.read("o/journal.jsonl");
-    assert_eq!([r#"{"fetch":"#, r#"{"evict":"#].map(|it| journal.lines().filter(|line| line.contains(it)).count()), [3, 2]);
+    assert_eq!(
+        [r#"{"fetch":"#, r#"{"evict":"#]
+            .map(|it| journal.lines().filter(|line| line.contains(it)).count()),
+        [3, 2]
+    );
 }
 
 #[test]
@@ -326,24 +412,38 @@ fn a_restart_finds_all_that_a_killed_server_had() {
     let Some(site) = Site::new("a_restart_finds_all", &[ONE_NODE, POOL].concat()) else { return };
     let server = site.serve("");
     let body = |template| json!({ "templateID": template, "timeout": 900, "metadata": { "a": "b" }, "envVars": { "WORD": "sesame" } });
-    let all @ [running, paused, pooled] = &["base", "base", "pooled"].map(|it| create(&server, body(it)));
+    let all @ [running, paused, pooled] =
+        &["base", "base", "pooled"].map(|it| create(&server, body(it)));
     all.iter().for_each(|it| _ = output(&server, it, "echo $E2B_SANDBOX_ID >file; sleep 600 &"));
     let snapshot = about(&server, running, "POST /snapshots", json!({ "name": "kept" })).json();
     about(&server, paused, "POST /pause", json!({}));
     about(&server, pooled, "POST /timeout", json!({ "timeout": 2000 }));
     // The node answers this after it has taken the new deadline.
     output(&server, pooled, "true");
-    let details = |server: &Server| all.each_ref().map(|it| about(server, it, "GET", Value::Null).json());
+    let details =
+        |server: &Server| all.each_ref().map(|it| about(server, it, "GET", Value::Null).json());
     let (before, orphans) = (details(&server), descendants(server.pid()));
     drop(server);
 
     let server = site.serve("");
-    let millisecond = |it: &Value| it["endAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+    let millisecond = |it: &Value| {
+        it["endAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond()
+    };
     for (before, after) in before.iter().zip(&details(&server)) {
-        for key in ["sandboxID", "envdAccessToken", "templateID", "metadata", "state", "startedAt", "memoryMB"] {
+        for key in [
+            "sandboxID",
+            "envdAccessToken",
+            "templateID",
+            "metadata",
+            "state",
+            "startedAt",
+            "memoryMB",
+        ] {
             assert_eq!(before[key], after[key], "{key} of {after}");
         }
-        assert!(before["state"] == "paused" || millisecond(before).abs_diff(millisecond(after)) < 5000);
+        assert!(
+            before["state"] == "paused" || millisecond(before).abs_diff(millisecond(after)) < 5000
+        );
     }
     assert_eq!(about(&server, paused, "POST /connect", json!({ "timeout": 600 })).status, 201);
     for sandbox in all {
@@ -351,7 +451,10 @@ fn a_restart_finds_all_that_a_killed_server_had() {
         assert_eq!(seen, format!("{}\nsesame\nsleep\n", id(sandbox)));
     }
     assert_eq!(server.api("GET /snapshots", Value::Null).json(), json!([snapshot]));
-    assert_eq!(output(&server, &server.create("kept"), "cat file; echo $WORD"), format!("{}\nsesame\n", id(running)));
+    assert_eq!(
+        output(&server, &server.create("kept"), "cat file; echo $WORD"),
+        format!("{}\nsesame\n", id(running))
+    );
     about(&server, pooled, "DELETE", Value::Null);
     assert_eq!(output(&server, &server.create("pooled"), "ls; echo \"[$WORD]\""), "[]\n");
     assert!(site.stop(server).contains("took over 3 sandboxes and 1 snapshot"));
@@ -381,13 +484,20 @@ fn a_lost_node_fails_only_its_own_sandboxes_and_rejoins() {
     let agent = children(server.pid())[0];
     let orphans = descendants(agent);
     kill_9(agent);
-    let survivors = || all.iter().filter(|it| about(&server, it, "GET", Value::Null).status == 200).collect::<Vec<_>>();
+    let survivors = || {
+        all.iter()
+            .filter(|it| about(&server, it, "GET", Value::Null).status == 200)
+            .collect::<Vec<_>>()
+    };
     eventually("two sandboxes failed", || survivors().len() == 2);
     assert_eq!(survivors()[0]["clientID"], survivors()[1]["clientID"]);
     // The other node is full, so this waits for the lost one.
     let new = server.create("base");
     assert_ne!(new["clientID"], survivors()[0]["clientID"]);
-    survivors().into_iter().chain([&new]).for_each(|it| assert_eq!(output(&server, it, "echo well"), "well\n"));
+    survivors()
+        .into_iter()
+        .chain([&new])
+        .for_each(|it| assert_eq!(output(&server, it, "echo well"), "well\n"));
     eventually("the failed sandboxes were destroyed", || !orphans.iter().copied().any(is_alive));
     site.stop(server);
     site.0.json("journal check o");
@@ -400,7 +510,13 @@ fn a_scenarios_own_load_runs_beside_the_clients() {
     let Some(site) = Site::new("a_scenarios_own_load", &[ONE_NODE, load].concat()) else { return };
     let server = site.serve("");
     assert_eq!(output(&server, &server.create("load"), "echo well"), "well\n");
-    eventually("the load ended", || server.request("GET /metrics", &[], b"").text().lines().any(|it| it.contains("\"completed\"") && it.ends_with(" 3")));
+    eventually("the load ended", || {
+        server
+            .request("GET /metrics", &[], b"")
+            .text()
+            .lines()
+            .any(|it| it.contains("\"completed\"") && it.ends_with(" 3"))
+    });
     site.stop(server);
     site.0.json("journal check o");
 }
@@ -414,9 +530,14 @@ fn many_lifecycles_with_random_kills_leave_nothing() {
     let count: u64 = std::env::var("LIFECYCLES").map_or(10_000, |it| it.parse().unwrap());
     let live = |server: &Server, number: u64| {
         let draw = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        let body = json!({ "templateID": if draw % 5 == 0 { "pooled" } else { "base" }, "timeout": 2 });
+        let body =
+            json!({ "templateID": if draw % 5 == 0 { "pooled" } else { "base" }, "timeout": 2 });
         if draw % 7 == 0 {
-            return drop(server.send("POST /v2/sandboxes", &[("x-api-key", &server.key)], body.to_string().as_bytes()));
+            return drop(server.send(
+                "POST /v2/sandboxes",
+                &[("x-api-key", &server.key)],
+                body.to_string().as_bytes(),
+            ));
         }
         let sandbox = server.api("POST /v2/sandboxes", body).json();
         if sandbox["sandboxID"].is_null() {
@@ -432,7 +553,8 @@ fn many_lifecycles_with_random_kills_leave_nothing() {
         }
         about(server, &sandbox, "DELETE", Value::Null);
     };
-    let (mut server, mut processes, mut folders) = (site.serve(""), BTreeSet::new(), BTreeSet::new());
+    let (mut server, mut processes, mut folders) =
+        (site.serve(""), BTreeSet::new(), BTreeSet::new());
     for first in (0..count).step_by(250) {
         let mut take_note = |server: &Server| {
             let found = descendants(server.pid());
@@ -457,7 +579,11 @@ fn many_lifecycles_with_random_kills_leave_nothing() {
     assert_eq!(output(&server, &server.create("base"), "echo well"), "well\n");
     let ours = cgroups(server.pid());
     site.stop(server);
-    println!("{count} lifecycles; {} processes and {} cgroups were sampled", processes.len(), folders.len());
+    println!(
+        "{count} lifecycles; {} processes and {} cgroups were sampled",
+        processes.len(),
+        folders.len()
+    );
     processes.retain(|(pid, start)| is_alive(*pid) && started(*pid).as_ref() == Some(start));
     folders.retain(|folder| folder.exists() && !ours.contains(folder));
     assert_eq!((processes, folders), Default::default());

@@ -12,10 +12,10 @@ use axum::response::{IntoResponse, Response};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
-use super::{Shared, ports};
 use super::access::{self, Envd};
 use super::listener::{Peer, Respond, TimedBody};
 use super::rpc::Failure;
+use super::{Shared, ports};
 use crate::rate::RateLimit;
 use crate::refusal::Refusal;
 
