@@ -63,6 +63,7 @@ impl RealWorld {
         let path = Path::new(text);
         match text {
             "firecracker" => Ok(Self::ThisMachine(Runtime::Firecracker)),
+            "container" => Ok(Self::ThisMachine(Runtime::Container)),
             "process" => Ok(Self::ThisMachine(Runtime::Process)),
             "e2b" => Ok(Self::Service),
             _ if path.extension().is_some() || path.exists() && !path.is_dir() && text != "sim" => {

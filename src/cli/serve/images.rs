@@ -25,7 +25,8 @@ pub fn provide(
     let (model, serving) = (&plain.model, &plain.serving);
     let mut names = BTreeMap::new();
     for (id, workload) in (0..).map(WorkloadId).zip(&model.workloads) {
-        let Some(template) = serving.templates.get(&workload.name) else { continue };
+        // A workload with a load of its own has the image of the template of its name.
+        let template = serving.templates.get(&workload.name).unwrap_or(&workload.name);
         let name = forced.or(serving.images.get(template));
         names.insert(id, name);
         if let Some(pool) = workload.options.pool
@@ -39,6 +40,9 @@ pub fn provide(
             );
             return Err(Error::input(problem).help("give each image a pool of its own"));
         }
+    }
+    for pool in 0..model.pools.len() as u32 {
+        names.entry(model.members_of(PoolId(pool))).or_insert(forced);
     }
     let store = Store::default_folder().and_then(|folder| Store::open(&folder));
     let store = store.map_err(|cause| Error::new(ErrorKind::Environment, cause.to_string()))?;

@@ -194,6 +194,9 @@ impl Node {
         {
             store.forget_snapshots();
             store.collect_garbage().await;
+            if store.found().is_empty() {
+                let _ = std::fs::remove_dir_all(&folder);
+            }
         }
     }
 

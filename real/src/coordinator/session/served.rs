@@ -29,7 +29,7 @@ use crate::protocol::{
 /// What a server's sandboxes are made of, beyond what the model knows.
 #[derive(Default)]
 pub struct Provisions {
-    /// The image of each served workload, and of each pool that one borrows from.
+    /// The image of each workload, and of each pool's members.
     pub images: BTreeMap<WorkloadId, Arc<sandtable_oci::Image>>,
     /// The layers of those images, by their positions in the scenario's store.
     pub layers: BTreeMap<u32, sandtable_oci::Layer>,
@@ -280,6 +280,7 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
         let Provisions { images, layers, .. } = &self.served.provisions;
         let (image, sandbox) =
             (images.get(&action.label.workload), id.sandbox().unwrap_or_default());
+        let is_served = self.scenario.workload(action.label.workload).options.is_served;
         match (action.task, id, image.cloned()) {
             (Task::Transfer(Transfer::Fetch(fetch)), ..) => {
                 let Some(layer) = layers.get(&fetch.layer.shape).cloned() else { return false };
@@ -302,7 +303,7 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
                 self.create(op, (node, sandbox), action, image, source)
             }
             (Task::Lease(member), ..) => self.lease(op, (node, sandbox), member),
-            (Task::Exec(_), OpId::Exec(command), _) => {
+            (Task::Exec(_), OpId::Exec(command), _) if is_served => {
                 // A sandbox has no guest if it has ended within the event that started the command.
                 match self.guest_on(node, self.number(sandbox), sandbox) {
                     Some(guest) => self.served.commands.push_back((command, guest)),
