@@ -193,6 +193,8 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
         match self.served.provisions.layers.get(&layer.shape) {
             Some(whole) if keep.0 >= whole.size => {}
             Some(whole) => self.drop_layer(node, whole.diff_id.clone()),
+            // The top of each such image is an empty layer, which no node has.
+            None if self.header.serves_until.is_some() => {}
             None => self.links[node.index()].send(Request::Trim { op: UNAWAITED, layer, keep }),
         }
     }

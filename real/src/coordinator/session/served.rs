@@ -288,9 +288,7 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
                 let (needs, then) = (vec![Need::Layer(layer)], Then::Fetched(fetch.layer));
                 self.supply(op, Waiter { node, needs, then });
             }
-            (Task::Transfer(Transfer::Evict { layer, .. }), ..)
-                if layers.contains_key(&layer.shape) =>
-            {
+            (Task::Transfer(Transfer::Evict { layer, .. }), ..) if !images.is_empty() => {
                 self.attachments.evict(node, layer);
                 self.trim((node, layer, Bytes::ZERO));
                 self.instant.push_back(op);

@@ -125,6 +125,8 @@ fn paced(chunks: Chunks<'static>, gap: Arc<AtomicUsize>) -> Body {
             false => Err(Refusal::invalid("the form has over 4 MiB in a row that is no file")),
         }
     };
+    // The parser takes an end that comes together with the first boundary for a broken form.
+    let chunks = chunks.chain(stream::iter([Ok(Bytes::new())]));
     super::body(chunks.then(async |chunk| (chunk, tokio::task::yield_now().await).0).map(count))
 }
 
