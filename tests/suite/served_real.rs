@@ -48,9 +48,9 @@ impl Site {
     }
 
     fn serve(&self, words: &str) -> Server {
-        let mut command = self
-            .0
-            .command(&format!("serve s.toml --on container {words} --listen 127.0.0.1:0 --out o"));
+        let mut command =
+            self.0.command("serve s.toml --on container --listen 127.0.0.1:0 --out o");
+        command.args(words.split_whitespace());
         command.env("TMPDIR", self.0.path("tmp")).env("XDG_CACHE_HOME", self.0.path("cache"));
         Server::of(command)
     }
@@ -62,7 +62,7 @@ impl Site {
         let theirs: BTreeSet<_> = processes
             .iter()
             .flat_map(|pid| cgroups(*pid))
-            .filter(|it| !ours.contains(it))
+            .filter(|it| !ours.iter().any(|own| own.starts_with(it)))
             .collect();
         let said = server.stop();
         let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
@@ -585,7 +585,7 @@ fn many_lifecycles_with_random_kills_leave_nothing() {
         folders.len()
     );
     processes.retain(|(pid, start)| is_alive(*pid) && started(*pid).as_ref() == Some(start));
-    folders.retain(|folder| folder.exists() && !ours.contains(folder));
+    folders.retain(|folder| folder.exists() && !ours.iter().any(|own| own.starts_with(folder)));
     assert_eq!((processes, folders), Default::default());
 }
 
