@@ -34,5 +34,5 @@ mod runtime;
 #[cfg(not(runtimes))]
 pub use agent::image;
 pub use agent::serve;
-pub use runtime::{Footprint, ImageError, Jailer, Linux, Persistence, Runtime, Setup};
+pub use runtime::{Footprint, Image, ImageError, Jailer, Linux, Persistence, Runtime, Setup};
 pub use steal::Steal;

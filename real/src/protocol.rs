@@ -24,7 +24,8 @@ use crate::frames::LONGEST_COMMAND;
 use crate::{Setup, Steal};
 pub use channel::{Channel, Channels, Frame};
 pub use provision::{Accesses, LayerSet, Mount, Priority, Provision, Template};
-pub use sandboxes::{Found, Image, Limits, SandboxSpec, Target, Usage};
+pub use crate::Image;
+pub use sandboxes::{Found, Limits, SandboxSpec, Target, Usage};
 pub use survey::{Disk, Finding, Host};
 
 /// The protocol's version, which both ends must share. The first line's `version` and the form of

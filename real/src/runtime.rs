@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sandtable_model::units::{Bytes, Span};
+use sandtable_oci::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::access;
-use crate::protocol::Image;
 
 /// The default boot timeout outlasts a burst of a thousand creates on a few cores.
 const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -64,6 +64,20 @@ pub struct Linux {
     /// The size of each sandbox's writable disk.
     pub scratch: Bytes,
     pub jailer: Option<Jailer>,
+}
+
+/// What a sandbox's files and processes start from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Image {
+    /// The diff ids of the layers, lowest first. The node must have taken each.
+    pub layers: Vec<Digest>,
+    /// The image's ENV, followed by the sandbox's own variables.
+    pub env: Vec<(String, String)>,
+    pub workdir: Option<String>,
+    pub user: Option<String>,
+    /// Users to add, unless the image has them.
+    pub accounts: Vec<String>,
 }
 
 /// What a hosts file says about Firecracker's jailer, which root uses in any case.

@@ -5,20 +5,7 @@ use sandtable_oci::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::Priority;
-
-/// What a sandbox's files and processes start from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Image {
-    /// The diff ids of the layers, lowest first. The node must have taken each.
-    pub layers: Vec<Digest>,
-    /// The image's ENV, followed by the sandbox's own variables.
-    pub env: Vec<(String, String)>,
-    pub workdir: Option<String>,
-    pub user: Option<String>,
-    /// Users to add, unless the image has them.
-    pub accounts: Vec<String>,
-}
+use crate::Image;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
