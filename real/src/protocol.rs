@@ -20,11 +20,11 @@ use sandtable_oci::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use crate::Image;
 use crate::frames::LONGEST_COMMAND;
 use crate::{Setup, Steal};
 pub use channel::{Channel, Channels, Frame};
 pub use provision::{Accesses, LayerSet, Mount, Priority, Provision, Template};
-pub use crate::Image;
 pub use sandboxes::{Found, Limits, SandboxSpec, Target, Usage};
 pub use survey::{Disk, Finding, Host};
 

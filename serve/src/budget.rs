@@ -9,7 +9,13 @@ use crate::refusal::Refusal;
 
 /// Clones share what is left.
 #[derive(Clone, Debug)]
-pub struct Budget(Arc<AtomicU64>);
+pub struct Budget(Arc<Counts>);
+
+#[derive(Debug)]
+struct Counts {
+    left: AtomicU64,
+    refusals: AtomicU64,
+}
 
 /// Bytes that go back to their budget when this is dropped.
 #[derive(Debug)]
@@ -20,20 +26,27 @@ pub struct Charge {
 
 impl Budget {
     pub fn new(bytes: u64) -> Self {
-        Self(Arc::new(bytes.into()))
+        Self(Arc::new(Counts { left: bytes.into(), refusals: 0.into() }))
+    }
+
+    /// Returns how many charges have been refused.
+    pub fn refusals(&self) -> u64 {
+        self.0.refusals.load(Ordering::Relaxed)
     }
 
     pub fn charge(&self, bytes: usize) -> Result<Charge, Refusal> {
         let bytes = bytes as u64;
         match self
             .0
+            .left
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
         {
             Ok(_) => Ok(Charge { budget: self.clone(), bytes }),
-            Err(_) => Err(Refusal::new(
-                StatusCode::INSUFFICIENT_STORAGE,
-                "the server holds as much for its clients as `serve.storage` allows",
-            )),
+            Err(_) => {
+                self.0.refusals.fetch_add(1, Ordering::Relaxed);
+                let message = "the server holds as much for its clients as `serve.storage` allows";
+                Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, message))
+            }
         }
     }
 }
@@ -43,7 +56,7 @@ impl Charge {
     pub fn resize(&mut self, bytes: usize) -> Result<(), Refusal> {
         match bytes.checked_sub(self.bytes as usize) {
             Some(more) => self.budget.charge(more)?.bytes = 0,
-            None => _ = self.budget.0.fetch_add(self.bytes - bytes as u64, Ordering::Relaxed),
+            None => _ = self.budget.0.left.fetch_add(self.bytes - bytes as u64, Ordering::Relaxed),
         }
         self.bytes = bytes as u64;
         Ok(())
@@ -52,6 +65,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.0.fetch_add(self.bytes, Ordering::Relaxed);
+        self.budget.0.left.fetch_add(self.bytes, Ordering::Relaxed);
     }
 }

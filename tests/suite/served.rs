@@ -189,6 +189,14 @@ fn the_folder_of_a_killed_server_replays_and_ends_although_its_events_never_do()
 }
 
 #[test]
+fn a_server_whose_own_storage_was_full_says_so() {
+    let (desk, server) = serve("--set serve.storage=100B");
+    assert_eq!(server.run(&server.create("base"), "ls")[0]["code"], "resource_exhausted");
+    server.stop();
+    assert_eq!(summary(&desk)["warnings"][0]["kind"], "storage_full");
+}
+
+#[test]
 fn the_warm_up_passes_before_the_server_is_ready_and_the_duration_stops_it() {
     let load =
         "--set workloads.agent.arrivals.every=1h --set warmup=239.99h --set duration=240.01h";

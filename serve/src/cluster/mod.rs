@@ -102,6 +102,8 @@ pub struct Served {
     pub first_arrivals: BTreeMap<String, Time>,
     /// For how much wall time virtual time stood still, because the simulation was late.
     pub lost: Duration,
+    /// How many requests were refused because `serve.storage` was full.
+    pub storage_refusals: u64,
     pub trace_failure: Option<io::Error>,
 }
 
@@ -182,6 +184,7 @@ impl Cluster {
             end,
             first_arrivals: self.trace.first_arrivals(),
             lost: self.clock.lost,
+            storage_refusals: self.budget.refusals(),
             trace_failure: self.trace.failure,
         }
     }

@@ -103,6 +103,13 @@ fn simulate(arguments: &Arguments, path: &Path, scenario: Scenario) -> Result<()
         if !served.lost.is_zero() {
             results.summary.warnings.insert(0, fell_behind(served.lost, took));
         }
+        if let count @ 1.. = served.storage_refusals {
+            let message = format!(
+                "The server's own `serve.storage` was full for some requests ({count}), which the \
+                 cluster would have served. Raise it, and serve again."
+            );
+            results.summary.warnings.insert(0, Warning { kind: "storage_full".into(), message });
+        }
         server.write(&scenario, served, &results, Some(took), folder)?;
     }
     fits
