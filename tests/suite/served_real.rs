@@ -173,7 +173,7 @@ fn a_run_is_measured_and_keeps_no_secret() {
     site.0.json("journal check o");
     assert_eq!(site.0.json("replay o --out again")["sandboxes"]["requested"], 1);
     site.0.json("compare again o");
-    assert!(site.0.output("trace fit o/trace.csv").status.success());
+    assert!(site.0.output("trace fit o/trace.csv --out fitted.toml").status.success());
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn a_timeout_kills_the_command_and_a_limit_harms_only_its_sandbox() {
         Reply::read(server.start_command(&sandbox, "sleep 600", &[("connect-timeout-ms", "300")]));
     assert_eq!(late.events().pop().unwrap()["code"], "deadline_exceeded");
     eventually("the command was killed", || {
-        output(&server, &sandbox, "cat /proc/*/comm").lines().all(|it| it != "sleep")
+        output(&server, &sandbox, "cat /proc/*/comm; true").lines().all(|it| it != "sleep")
     });
     assert_eq!(output(&server, &sandbox, "head -c 9M /dev/zero >big; echo $?; rm big"), "1\n");
     assert_eq!(output(&server, &sandbox, "tail /dev/zero; echo $?"), "137\n");
@@ -401,7 +401,7 @@ fn a_layer_is_fetched_before_its_first_create_and_evicted_for_another() {
     site.stop(server);
     let journal = site.0.read("o/journal.jsonl");
     assert_eq!(
-        [r#"{"fetch":"#, r#"{"evict":"#]
+        [r#""task":{"transfer":{"fetch""#, r#""task":{"transfer":{"evict""#]
             .map(|it| journal.lines().filter(|line| line.contains(it)).count()),
         [3, 2]
     );

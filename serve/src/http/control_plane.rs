@@ -130,8 +130,11 @@ async fn metrics(
 ) -> Reply<Vec<SandboxMetric>> {
     let metric = metric(&service, project, id).await?;
     let end = range.end.unwrap_or(i64::MAX).saturating_add(SAMPLE_S);
-    let is_wanted = (range.start.unwrap_or(0)..=end).contains(&metric.timestamp_unix);
-    Ok((StatusCode::OK, Json(is_wanted.then_some(metric).into_iter().collect())))
+    let range = range.start.unwrap_or(0)..=end;
+    Ok((
+        StatusCode::OK,
+        Json(Vec::from_iter(metric.filter(|it| range.contains(&it.timestamp_unix)))),
+    ))
 }
 
 async fn metrics_of_several(
@@ -144,25 +147,28 @@ async fn metrics_of_several(
     }
     let ids = || query.sandbox_ids.split(',').map(String::from);
     let metrics = join_all(ids().map(|id| metric(&service, project, id))).await;
-    let sandboxes = ids().zip(metrics).filter_map(|(id, it)| Some((id, it.ok()?))).collect();
+    let sandboxes = ids().zip(metrics).filter_map(|(id, it)| Some((id, it.ok()??))).collect();
     Ok((StatusCode::OK, Json(SandboxesWithMetrics { sandboxes })))
 }
 
-/// Returns what a sandbox uses. A real one is measured by its node, and its disk by its guest.
-async fn metric(service: &Service, project: Project, id: String) -> Result<SandboxMetric, Refusal> {
+/// Returns what a sandbox uses. A real one is measured by its node, and its disk by its guest,
+/// so a frozen one has no sample.
+async fn metric(
+    service: &Service,
+    project: Project,
+    id: String,
+) -> Result<Option<SandboxMetric>, Refusal> {
     let ask = move |it: &mut Cluster| Ok((it.metric(project, &id)?, it.measure(project, &id)));
     let (mut metric, meters) = service.cluster.call(ask).await?;
-    let Some(Meters { node, guest, age }) = meters else { return Ok(metric) };
+    let Some(Meters { node, guest, age }) = meters else { return Ok(Some(metric)) };
+    let Some(guest) = guest else { return Ok(None) };
     let usage = node.await.map_err(|_| Refusal::not_found("the sandbox"))?;
     let available = age.0.max(1) as f64 * metric.cpu_count as f64;
     metric.cpu_used_pct = (100.0 * usage.cpu.0 as f64 / available).min(100.0);
     metric.mem_used = usage.resident.0;
-    if let Some(guest) = guest {
-        let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the sandbox does not answer");
-        let disk = tokio::time::timeout(PATIENCE, guest.call()?.usage()).await.map_err(late)??;
-        (metric.disk_used, metric.disk_total) = (disk.disk_used, disk.disk_total);
-    }
-    Ok(metric)
+    let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the sandbox does not answer");
+    let disk = tokio::time::timeout(PATIENCE, guest.call()?.usage()).await.map_err(late)??;
+    Ok(Some(SandboxMetric { disk_used: disk.disk_used, disk_total: disk.disk_total, ..metric }))
 }
 
 async fn set_timeout(

@@ -133,6 +133,9 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
                     None => {
                         let (Work { cpu, wait, threads }, accesses) =
                             (spec.work, self.attachments.accesses(id, spec.portion));
+                        // Under a server, the layers are those of an OCI image, which is not read.
+                        let is_served = self.header.serves_until.is_some();
+                        let accesses = if is_served { Accesses::default() } else { accesses };
                         Request::Exec { op, sandbox, cpu, wait, threads, accesses }
                     }
                 }
