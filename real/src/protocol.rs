@@ -117,7 +117,7 @@ pub enum Request {
         #[serde(rename = "intake", default, skip_serializing_if = "is_default")]
         accesses: Accesses,
     },
-    /// Runs a shell command in a Linux guest. The outcome is `ok` whatever the exit status.
+    /// Runs a shell command in a Linux guest or a container. The outcome is `ok` whatever the exit status.
     Shell { op: u64, sandbox: u64, command: String, max_output: Bytes },
     /// Takes a snapshot, which outlives the sandbox until a discard. A probe guest must be idle.
     Snapshot { op: u64, sandbox: u64, snapshot: u64, note: String },
@@ -215,11 +215,11 @@ pub struct ShellResult {
 pub struct HostInfo {
     pub kernel: String,
     pub cpu_model: String,
-    /// Firecracker's version, or ours for the `process` runtime.
+    /// Firecracker's version, or ours for the other runtimes.
     pub runtime_version: String,
     /// Rounds of the fixed work in one second of CPU time.
     pub work_rate: u64,
-    /// The image that the node's guests boot, if they are Linux guests.
+    /// The image that the node's Linux guests boot, or the top layer of its containers' image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// The service that the node stands for. That says nothing of its kernel or its CPU.

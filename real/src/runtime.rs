@@ -138,6 +138,11 @@ impl Setup {
         }
     }
 
+    /// Returns whether the sandboxes of a host run real commands, from an image of their own.
+    pub fn has_shell(&self) -> bool {
+        self.linux.is_some() || self.runtime == Runtime::Container
+    }
+
     /// Returns whether guests can be snapshotted. A Linux guest's vsock would not survive that.
     pub fn has_snapshots(&self) -> bool {
         self.runtime == Runtime::Firecracker && self.linux.is_none()
@@ -166,7 +171,7 @@ impl Setup {
 
     /// The most memory that a guest can be told to touch.
     pub fn max_touched(&self) -> Bytes {
-        Bytes(if self.linux.is_some() { 0 } else { 255 << 30 })
+        Bytes(if self.has_shell() { 0 } else { 255 << 30 })
     }
 
     /// The figures are what `/proc/meminfo` showed over hundreds of sandboxes, rounded up. They are

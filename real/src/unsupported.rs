@@ -14,7 +14,8 @@ pub fn serve() -> ExitCode {
     let mut line = Vec::new();
     // The reply is the same whatever the line says.
     let _ = io::stdin().lock().take(LONGEST_LINE as u64).read_until(b'\n', &mut line);
-    let message = format!("the `firecracker` and `process` runtimes do not run on {ARCH} {OS}");
+    let message =
+        format!("the `firecracker`, `container` and `process` runtimes do not run on {ARCH} {OS}");
     let refused = Report::Refused { message, help: HELP.into() };
     let _ = io::stdout().write_all(&protocol::encode(&refused));
     ExitCode::from(3)

@@ -132,7 +132,7 @@ pub struct Changes {
 
 #[derive(Args)]
 pub struct Output {
-    /// Where the model runs: sim; firecracker or process on this machine; a hosts file; or e2b, a service
+    /// Where the model runs: sim; firecracker, container or process on this machine; a hosts file; or e2b, a service
     #[arg(long, value_name = "WORLD", default_value = "sim", value_parser = World::parse)]
     pub on: World,
     /// Where results go [default: reports/NAME, with a suffix for each --with, --set and --on]

@@ -22,7 +22,7 @@ const SMALL: Bytes = Bytes(256 << 20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to measure: firecracker, process, e2b or a hosts file
+    /// What to measure: firecracker, container, process, e2b or a hosts file
     #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
     on: RealWorld,
     /// The file to write

@@ -14,7 +14,7 @@ use crate::words;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Check only firecracker, process, e2b or the hosts of a file, and fail if that cannot run
+    /// Check only firecracker, container, process, e2b or the hosts of a file, and fail if that cannot run
     #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
     on: Option<RealWorld>,
     /// Print the result as JSON, and nothing else
@@ -29,7 +29,7 @@ pub fn examine(arguments: &Arguments) -> Result<(), Error> {
     let Arguments { on, json, service: flags } = arguments;
     let Some(world) = on else {
         flags.require_none()?;
-        return this_machine(&[Runtime::Firecracker, Runtime::Process], *json);
+        return this_machine(&[Runtime::Firecracker, Runtime::Container, Runtime::Process], *json);
     };
     let inventory = world.inventory(flags)?;
     match world {

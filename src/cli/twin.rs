@@ -27,7 +27,7 @@ use crate::words;
 pub struct Arguments {
     /// The scenario file
     scenario: PathBuf,
-    /// Where it really runs: firecracker, process, e2b or a hosts file
+    /// Where it really runs: firecracker, container, process, e2b or a hosts file
     #[arg(long, value_name = "WORLD", value_parser = RealWorld::parse)]
     on: RealWorld,
     #[command(flatten)]

@@ -89,5 +89,7 @@ impl RealWorld {
 }
 
 fn expected(also: &str) -> String {
-    format!("expected {also}firecracker, process, e2b, or a hosts file such as hosts.toml")
+    format!(
+        "expected {also}firecracker, container, process, e2b, or a hosts file such as hosts.toml"
+    )
 }

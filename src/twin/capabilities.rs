@@ -189,6 +189,7 @@ impl Refusals {
         }
         let why = match setup.linux {
             Some(_) => "a Linux guest has no snapshots",
+            None if setup.has_shell() => "the `container` runtime has no snapshots of memory",
             None => "the `process` runtime has no snapshots",
         };
         let (options, off) = (&workload.options, Some("false"));
@@ -211,6 +212,10 @@ impl Refusals {
                 "a Linux guest has only the image that it boots".into(),
                 "a Linux guest touches only what its commands do".into(),
             ),
+            None if setup.has_shell() => (
+                "the `container` runtime has only the image of its host".into(),
+                "a container touches only what its commands do".into(),
+            ),
             None => (
                 format!("the `{runtime}` runtime mounts at most {layers} layers"),
                 format!("a guest touches at most {} in all", words::bytes(bytes.0 as f64)),
@@ -226,6 +231,13 @@ impl Refusals {
             let is_used = touched(scenario, id) > bytes && !size.is_zero();
             self.add(is_used, &key(part), &of_memory, Some("0"));
         }
+        let is_used = runtime == Runtime::Container && !resources.writes.is_zero();
+        self.add(
+            is_used,
+            &key("writes"),
+            "a container writes only what its commands do",
+            Some("0"),
+        );
         let frees = !resources.scratch.is_zero() && !backend.memory.high_water;
         let is_probe = runtime == Runtime::Firecracker && setup.linux.is_none();
         let why = "a microVM keeps the `scratch` that it has touched, so this must be true";

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sandtable_config::{choices, keys, quantities};
 use sandtable_model::units::{Bytes, Span};
+use sandtable_oci::Reference;
 use sandtable_real::launch::Route;
 use sandtable_real::{Jailer, Linux, Runtime, Setup};
 
@@ -22,6 +23,8 @@ pub struct Host {
     /// The agent, if it is not to be this very program.
     pub program: Option<PathBuf>,
     pub setup: Setup,
+    /// The OCI image of its containers, if that is not the minimal one.
+    pub image: Option<Reference>,
     /// `None` takes every node that no other host lists.
     pub nodes: Option<Vec<String>>,
     pub lost_after: Span,
@@ -38,7 +41,7 @@ keys! {
     }
 
     struct HostKeys {
-        /// Sandboxes run as microVMs or as plain processes.
+        /// Sandboxes run as microVMs, containers or plain processes.
         runtime: Option<RuntimeName> => "required",
         /// `ssh` connects to this destination.
         ssh: Option<Word> => "this machine",
@@ -56,8 +59,8 @@ keys! {
         tmpdir: Option<Word> => "`$TMPDIR`",
         /// A node that is silent for this long is lost.
         lost_after: SilenceLimit = "30s",
-        /// Linux guests boot from this folder.
-        image: Option<Word> => "the probe guest",
+        /// Linux guests boot from this folder. For containers it is an OCI image.
+        image: Option<Word> => "the probe guest, or a minimal image",
         /// Each Linux guest gets a writable disk of this size.
         scratch: ScratchSize = "1GiB",
         /// This configures the jailer, which confines Linux guests when `sim` runs as root.
@@ -85,7 +88,7 @@ quantities! {
 
 choices! {
     RuntimeName(Runtime), "runtime":
-        "firecracker" => Runtime::Firecracker, "process" => Runtime::Process;
+        "firecracker" => Runtime::Firecracker, "container" => Runtime::Container, "process" => Runtime::Process;
 }
 
 /// Text that a command line or a path can hold.
@@ -100,7 +103,7 @@ impl Host {
     pub fn this_machine(runtime: Runtime) -> Self {
         let (route, setup) = (Route::Local, runtime.into());
         let lost_after = from_toml::<HostKeys>("{}").lost_after.0;
-        Self { name: None, route, program: None, setup, nodes: None, lost_after }
+        Self { name: None, route, program: None, setup, image: None, nodes: None, lost_after }
     }
 }
 
@@ -127,7 +130,11 @@ impl HostKeys {
     fn host(&self, name: &str, key: &Key<'_>, earlier: &[Host]) -> Result<Host, Error> {
         let route = self.route(key)?;
         let runtime = self.runtime.ok_or_else(|| key.error("needs `runtime`"))?.0;
-        let of_firecracker = key.get("firecracker").or(key.get("image"));
+        let is_container = runtime == Runtime::Container;
+        let of_firecracker = key.get("firecracker").or(match is_container {
+            true => key.get("scratch").or(key.get("jailer")),
+            false => key.get("image"),
+        });
         if let Some(key) = of_firecracker.filter(|_| runtime != Runtime::Firecracker) {
             return Err(key.error("needs `runtime = \"firecracker\"`"));
         }
@@ -140,9 +147,10 @@ impl HostKeys {
             setup: Setup {
                 firecracker: self.path(&self.firecracker, &key.at("firecracker"))?,
                 tmpdir: self.path(&self.tmpdir, &key.at("tmpdir"))?,
-                linux: self.linux(key)?,
+                linux: if is_container { None } else { self.linux(key)? },
                 ..runtime.into()
             },
+            image: if is_container { self.oci_image(&key.at("image"))? } else { None },
             nodes: self.nodes(key, earlier)?,
             lost_after: self.lost_after.0,
             route,
@@ -161,6 +169,19 @@ impl HostKeys {
                 .map(Some)
                 .map_err(|cause| key.error(format!("is no path: {cause}"))),
         }
+    }
+
+    /// The coordinator reads the image, so a path starts at this file even for an ssh host.
+    fn oci_image(&self, key: &Key<'_>) -> Result<Option<Reference>, Error> {
+        let Some(Word(text)) = &self.image else { return Ok(None) };
+        Ok(Some(
+            match text.parse().map_err(|cause| key.error(format!("is no image: {cause}")))? {
+                Reference::Local { path, tag } => {
+                    Reference::Local { path: key.entry.origin.resolve(path), tag }
+                }
+                remote => remote,
+            },
+        ))
     }
 
     fn linux(&self, key: &Key<'_>) -> Result<Option<Linux>, Error> {

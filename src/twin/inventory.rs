@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use sandtable_model::ids::NodeId;
 use sandtable_model::scenario::Scenario;
+use sandtable_oci::{Image, PullOptions, Store};
 use sandtable_real::Runtime;
 use sandtable_real::coordinator::{Agent, Coordinator, Fault};
 use sandtable_real::doctor::{self, Finding};
@@ -29,6 +30,7 @@ pub struct Target {
     pub host: Host,
     program: OnceLock<Program>,
     max_cores: OnceLock<Option<u32>>,
+    image: OnceLock<Image>,
 }
 
 impl Inventory {
@@ -84,7 +86,12 @@ impl Inventory {
     }
 
     fn of(name: String, hosts: Vec<Host>) -> Self {
-        let target = |host| Target { host, program: OnceLock::new(), max_cores: OnceLock::new() };
+        let target = |host| Target {
+            host,
+            program: OnceLock::new(),
+            max_cores: OnceLock::new(),
+            image: OnceLock::new(),
+        };
         Self { name, targets: hosts.into_iter().map(target).collect(), service: None }
     }
 }
@@ -102,6 +109,22 @@ impl Target {
 
     pub fn is_service(&self) -> bool {
         self.host.setup.runtime == Runtime::E2b
+    }
+
+    /// Returns the image of a scenario's sandboxes, if they are containers. The first call may pull it.
+    pub fn image(&self) -> Result<Option<&Image>, Error> {
+        if self.host.setup.runtime == Runtime::Container && self.image.get().is_none() {
+            let store = Store::default_folder().and_then(|folder| Store::open(&folder));
+            let image = store.and_then(|store| match &self.host.image {
+                Some(reference) => store.pull(reference, &PullOptions::default(), |_| ()),
+                None => store.minimal(),
+            });
+            let _ = self.image.set(image.map_err(|cause| {
+                let message = format!("cannot get the image of {}: {cause}", self.title());
+                self.point_at(Error::new(ErrorKind::Environment, message))
+            })?);
+        }
+        Ok(self.image.get())
     }
 
     /// Under Slurm every node is a job of its own, and may land on any machine.

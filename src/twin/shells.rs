@@ -1,4 +1,4 @@
-//! Which hosts may be given a workload's shell commands. Only a Linux guest or a service runs one.
+//! Which hosts may be given a workload's shell commands. The probe guest and `process` run none.
 
 use sandtable_model::scenario::Workload;
 use sandtable_real::Runtime;
@@ -26,7 +26,7 @@ pub fn check(workload: &Workload, hosts: Vec<&Target>) -> Result<(), Error> {
     };
     let error = Error::input(format!("{} cannot run on {}: {why}", quote(text), host.title()));
     Err(host.point_at(error).help(
-        "make an image with `sim image`, and name it in a hosts file: `runtime = \"firecracker\"`, \
+        "use `--on container`; or make an image with `sim image`, and name it in a hosts file: `runtime = \"firecracker\"`, \
          `image = \"FOLDER\"`",
     ))
 }
@@ -47,5 +47,5 @@ pub fn notes(workload: &Workload, hosts: Vec<&Target>) -> Vec<String> {
 }
 
 fn has_shell(target: &Target) -> bool {
-    target.host.setup.linux.is_some() || target.is_service()
+    target.host.setup.has_shell() || target.is_service()
 }

@@ -6,6 +6,8 @@ mod cases;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod commands;
 mod comparing;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod containers;
 mod determinism;
 #[cfg(unix)]
 mod e2b_world;

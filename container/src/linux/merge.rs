@@ -16,7 +16,7 @@ use super::at;
 const OPAQUE: &str = "user.overlay.opaque";
 
 /// Makes the new folder `to` a copy of a layer, whose files it shares through hard links.
-pub fn link(layer: &Path, to: &Path) -> io::Result<()> {
+fn link(layer: &Path, to: &Path) -> io::Result<()> {
     let metadata = layer.symlink_metadata().map_err(at(layer))?;
     if !metadata.is_dir() {
         return fs::hard_link(layer, to).map_err(at(to));

@@ -13,7 +13,7 @@ mod warden;
 pub use cgroup::Usage;
 pub use container::Container;
 pub use layers::{hand_over, owner};
-pub use merge::{link, remove};
+pub use merge::remove;
 pub use spec::{Limits, Spec};
 pub use state::{Containers, check};
 

@@ -35,12 +35,14 @@ pub fn host(tmpdir: Option<&Path>) -> Host {
 pub fn facts(resources: &HostResources) -> HostInfo {
     let firecracker = resources.firecracker.as_ref();
     let image = resources.setup.linux.as_ref().map(|it| it.image.file_name().unwrap_or_default());
+    let top_layer = resources.setup.image.as_ref().and_then(|it| it.layers.last());
+    let oci_image = top_layer.map(|diff_id| format!("sha256:{:.12}", diff_id.hex()));
     HostInfo {
         kernel: kernel(),
         cpu_model: cpuinfo("model name").unwrap_or_else(|| "unknown".into()),
         runtime_version: firecracker.map_or(RELEASE, |it| &it.version).into(),
         work_rate: resources.work_rate,
-        image: image.map(|name| name.display().to_string()),
+        image: image.map(|name| name.display().to_string()).or(oci_image),
         service: None,
     }
 }

@@ -36,7 +36,8 @@ pub(super) async fn findings(setup: Setup) -> Vec<Finding> {
         Runtime::Firecracker => "check that Firecracker's own getting-started guide works here",
     };
     let (mut findings, resources) = check_host(setup).await;
-    if let Ok(resources) = resources {
+    // The checks for containers have started one already.
+    if let Some(resources) = resources.ok().filter(|it| it.setup.runtime != Runtime::Container) {
         findings.push(Finding::new("trial", smoke_test(resources).await, fix));
     }
     findings

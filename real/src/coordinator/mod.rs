@@ -6,6 +6,7 @@
 mod attachments;
 mod connect;
 mod guest;
+mod images;
 mod live;
 mod pacer;
 mod rejoining;

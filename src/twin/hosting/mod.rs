@@ -101,6 +101,8 @@ impl<'a> Hosting<'a> {
                 header: self.header(vec![(Vec::new(), host)]),
             });
         }
+        // A pull may be slow, so it comes before any agent expects heartbeats.
+        let images = self.images()?;
         // One agent surveys each host first, so that a scenario far too large starts no more.
         let mut firsts = BTreeMap::new();
         let surveyors: Vec<NodeId> = (self.ids().zip(&self.nodes))
@@ -133,10 +135,13 @@ impl<'a> Hosting<'a> {
             let wave = || machines.values().filter_map(|colocated| Some(colocated.get(turn)?.0));
             let unstarted = wave().filter(|node| !surveys.contains_key(node));
             coordinator.connect(self.agents(unstarted)?).map_err(to_error)?;
-            let order = |node| (node, (self.setup(node), cpus[&node].clone()));
+            let setup =
+                |node| Setup { image: images.get(&node).map(|&it| it.into()), ..self.setup(node) };
+            let order = |node| (node, (setup(node), cpus[&node].clone()));
             facts
                 .append(&mut coordinator.configure(wave().map(order).collect()).map_err(to_error)?);
         }
+        coordinator.give_images(images).map_err(to_error)?;
         if let Some(layout) = StoreLayout::of(self.scenario) {
             for &(node, host) in machines.values().flatten() {
                 self.require_mounts(node, host, &facts[&node])?;
@@ -178,6 +183,19 @@ impl<'a> Hosting<'a> {
                 .fold(threads(self.scenario.workload(id)), u16::max)
         };
         bounds::kinds(self.scenario).map(threads).collect()
+    }
+
+    /// Returns the image of each node that runs containers. A server has its templates' instead.
+    fn images(&self) -> Result<BTreeMap<NodeId, &sandtable_oci::Image>, Error> {
+        let image = |node| Some(self.target(node).image().transpose()?.map(|image| (node, image)));
+        match (&self.persistence, self.inventory.targets.iter().find(|it| it.host.image.is_some()))
+        {
+            (None, _) => self.ids().filter_map(image).collect(),
+            (Some(_), None) => Ok(BTreeMap::new()),
+            (Some(_), Some(target)) => Err(target
+                .point_at(Error::input("a server takes no `image` from a hosts file"))
+                .help("name it with `--image` or `serve.image`")),
+        }
     }
 
     fn header(&self, nodes: Vec<(Vec<usize>, HostInfo)>) -> Header {

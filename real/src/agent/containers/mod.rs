@@ -17,10 +17,10 @@ use sandtable_container::Containers;
 use sandtable_model::units::{Bytes, Span};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
-use super::Refusal;
 use super::reporter::{Op, Reporter, failed};
 use super::requirements::HostResources;
 use super::scratch::{self, CONTAINERS, Scratch};
+use super::{Refusal, host};
 use crate::Persistence;
 use crate::protocol::{
     Accesses, Channel, Channels, Limits, Outcome, Provision, Reason, Report, Request, SandboxSpec,
@@ -110,17 +110,16 @@ impl Node {
             | Request::Hello { .. }
             | Request::Shutdown => return Err("it is too late for that".into()),
             Request::Beat => {}
-            Request::Prepare { templates, .. } if templates.is_empty() => {
-                let name = self.scratch.as_ref().and_then(|it| it.path().file_name());
-                let folder = name.unwrap_or_default().display().to_string();
-                shared.reporter.report(Report::Prepared { folder });
-            }
             Request::Prepare { .. }
             | Request::PopulateStore { .. }
             | Request::Restore { .. }
+            | Request::Fork { .. }
             | Request::Fetch { .. }
             | Request::Trim { .. } => {
-                return Err("a container has no templates, and no layers but its image's".into());
+                return Err(
+                    "the `container` runtime has no snapshots of memory, and only OCI layers"
+                        .into(),
+                );
             }
             Request::Write { .. } => {
                 return Err("a container writes only what its commands do".into());
@@ -128,12 +127,9 @@ impl Node {
             Request::Start { op: id, sandbox, spec, snapshot } => {
                 self.create(op(id), sandbox, shared.origin(*spec, snapshot));
             }
-            Request::Create { op: id, sandbox, memory, provision, .. } => {
-                let spec = shared.spec(memory, provision);
+            Request::Create { op: id, sandbox, threads, memory, provision } => {
+                let spec = shared.spec(threads, memory, provision);
                 self.create(op(id), sandbox, spec.and_then(|spec| shared.origin(spec, None)));
-            }
-            Request::Fork { op: id, sandbox, parent, folder, .. } => {
-                self.create(op(id), sandbox, self.child_of(parent, folder));
             }
             Request::Exec { op: id, sandbox, cpu, wait, threads, accesses } => {
                 shared.command(op(id), sandbox, shared.work(cpu, wait, threads, &accesses));
@@ -230,27 +226,6 @@ impl Node {
         tokio::task::spawn_local(sandbox.run(inbox));
     }
 
-    /// Plans a child like the sandbox that took a snapshot, which may lie in another agent's `folder`.
-    fn child_of(&self, snapshot: u64, folder: Option<String>) -> Result<Origin, String> {
-        let (shared, key) = (&self.shared, Key::Snapshot(snapshot));
-        let (record, lower) = match folder.zip(self.scratch.as_ref()) {
-            None => shared.store.get(&key)?,
-            Some((folder, own)) => {
-                let link = || {
-                    let home = own.path().with_file_name(folder).join(CONTAINERS);
-                    let (record, lower) =
-                        (Store::read_record(&home, &key)?, shared.store.reserve()?);
-                    sandtable_container::link(&record.lower, &lower).map(|()| (record, lower))
-                };
-                link().map_err(|error| {
-                    format!("the snapshot of its parent cannot be read: {error}")
-                })?
-            }
-        };
-        let spec = record.parent.ok_or("the snapshot was taken on another host")?;
-        Ok(Origin { snapshot: Some(lower), ..shared.origin(spec, None)? })
-    }
-
     fn connect(&self, target: Target, channel: Channel) {
         if let Target::Guest { sandbox } = target {
             return self.shared.pass(sandbox, Message::Connect(channel));
@@ -289,19 +264,26 @@ impl Node {
 
 impl Shared {
     /// Describes a scenario's sandbox, which has the image of the setup.
-    fn spec(&self, memory: Bytes, provision: Provision) -> Result<SandboxSpec, String> {
+    fn spec(
+        &self,
+        threads: u16,
+        memory: Bytes,
+        provision: Provision,
+    ) -> Result<SandboxSpec, String> {
         let (setup, Provision { priority, room, layers, .. }) = (&self.resources.setup, provision);
         if room > Bytes::ZERO || !layers.is_empty() {
             return Err("a container touches and reads only what its commands do".into());
         }
         let image = setup.image.clone().ok_or("the node's setup names no image")?;
         let memory = memory.max(setup.footprint().smallest);
-        let limits = Limits { millicores: None, memory, disk: memory, processes: PROCESSES };
+        let millicores =
+            (usize::from(threads) < host::cpus().len()).then(|| u32::from(threads) * 1000);
+        let limits = Limits { millicores, memory, disk: memory, processes: PROCESSES };
         Ok(SandboxSpec { image, limits, priority, hostname: None, note: String::new() })
     }
 
     fn origin(&self, spec: SandboxSpec, snapshot: Option<u64>) -> Result<Origin, String> {
-        let get = |key| self.store.get(&key).map(|(_, lower)| lower);
+        let get = |key| self.store.get(&key);
         let layers = spec.image.layers.iter().cloned().map(Key::Layer).map(get);
         let layers = layers.collect::<Result<_, _>>()?;
         Ok(Origin { layers, snapshot: snapshot.map(Key::Snapshot).map(get).transpose()?, spec })

@@ -241,12 +241,12 @@ impl Sandbox {
                 self.save().map_err(crashed)
             }
             Change::Snapshot { snapshot, note } => {
-                let Origin { spec, snapshot: beneath, .. } = &self.origin;
-                let lowers = if beneath.is_some() { self.origin.lowers() } else { Vec::new() };
+                let lowers =
+                    if self.origin.snapshot.is_some() { self.origin.lowers() } else { Vec::new() };
                 let taken = async {
                     let lower = self.node.store.reserve()?;
                     container.snapshot(&lower, &lowers).await?;
-                    self.node.store.keep(Key::Snapshot(snapshot), lower, note, Some(spec.clone()))
+                    self.node.store.keep(Key::Snapshot(snapshot), lower, note)
                 };
                 let taken = taken.await;
                 self.node.store.collect_garbage().await;

@@ -14,7 +14,7 @@ use sandtable_oci::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{host, scratch};
-use crate::protocol::{Found, SandboxSpec};
+use crate::protocol::Found;
 
 const LOWERS: &str = "lowers";
 const RECORDS: &str = "records";
@@ -36,12 +36,10 @@ pub enum Key {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Record {
+struct Record {
     key: Key,
-    pub lower: PathBuf,
+    lower: PathBuf,
     note: String,
-    /// The sandbox that a snapshot was taken of, if that was on this node.
-    pub parent: Option<SandboxSpec>,
     /// Files are not synced, so those of an earlier boot of the host may be incomplete.
     boot: String,
 }
@@ -70,11 +68,6 @@ impl Store {
         Ok(store)
     }
 
-    /// Reads a record of the store in another agent's folder.
-    pub fn read_record(folder: &Path, key: &Key) -> io::Result<Record> {
-        read(&key.path(folder))
-    }
-
     pub fn found(&self) -> Vec<Found> {
         let found = |(Record { key, note, .. }, _): &(Record, _)| match key.clone() {
             Key::Layer(diff_id) => Found::Layer { diff_id },
@@ -83,8 +76,8 @@ impl Store {
         self.records.borrow().values().map(found).collect()
     }
 
-    pub fn get(&self, key: &Key) -> Result<(Record, Lower), String> {
-        self.records.borrow().get(key).cloned().ok_or_else(|| match key {
+    pub fn get(&self, key: &Key) -> Result<Lower, String> {
+        self.records.borrow().get(key).map(|(_, lower)| lower.clone()).ok_or_else(|| match key {
             Key::Layer(diff_id) => format!("the node has no layer {diff_id}"),
             Key::Snapshot(snapshot) => format!("the node has no snapshot {snapshot}"),
         })
@@ -102,15 +95,9 @@ impl Store {
     }
 
     /// Records a folder that is whole, in place of any other with this key.
-    pub fn keep(
-        &self,
-        key: Key,
-        lower: Lower,
-        note: String,
-        parent: Option<SandboxSpec>,
-    ) -> io::Result<()> {
+    pub fn keep(&self, key: Key, lower: Lower, note: String) -> io::Result<()> {
         let boot = self.boot.clone();
-        let record = Record { key: key.clone(), lower: lower.to_path_buf(), note, parent, boot };
+        let record = Record { key: key.clone(), lower: lower.to_path_buf(), note, boot };
         fs::write(key.path(&self.folder), serde_json::to_vec(&record)?)?;
         self.records.borrow_mut().insert(key, (record, lower));
         Ok(())

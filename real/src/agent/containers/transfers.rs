@@ -55,7 +55,7 @@ pub async fn take(store: &Store, channel: Channel, key: Key, note: String) {
         io::copy(blob, &mut io::sink()).map(|_| lower)
     })
     .await;
-    let keep = |lower| store.keep(key, lower, note, None);
+    let keep = |lower| store.keep(key, lower, note);
     finish(channel, unpacked.and_then(|lower| lower.map_or(Ok(()), keep))).await;
     store.collect_garbage().await;
 }
@@ -63,7 +63,7 @@ pub async fn take(store: &Store, channel: Channel, key: Key, note: String) {
 /// Writes a snapshot to the channel, as the blob of a layer.
 pub async fn give(store: &Store, channel: Channel, snapshot: u64) {
     let lower = match store.get(&Key::Snapshot(snapshot)) {
-        Ok((_, lower)) => lower,
+        Ok(lower) => lower,
         Err(why) => return channel.fail(why),
     };
     let (channel, packed) = off_the_event_loop(channel, move |blob| {

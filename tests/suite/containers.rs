@@ -1,0 +1,73 @@
+//! The model on containers.
+
+use serde_json::Value;
+
+use crate::program::{Desk, number, skip};
+use crate::real::NODE;
+
+/// Returns a desk with a scenario of these workloads, unless this host cannot run containers.
+fn desk(test: &str, workloads: &str) -> Option<Desk> {
+    let desk = Desk::with(&[("s.toml", &format!("{NODE}{workloads}")), ("tmp/.keep", "")]);
+    let doctor = desk.output("doctor --on container");
+    let said = String::from_utf8_lossy(&doctor.stdout);
+    if let Some(lack) = said.lines().find(|line| line.contains("MISSING  containers:")) {
+        skip(test, lack);
+        return None;
+    }
+    assert!(doctor.status.success(), "{said}");
+    Some(desk)
+}
+
+/// Runs a command that must succeed and leave nothing in its `TMPDIR`.
+fn json(desk: &Desk, line: &str) -> Value {
+    let mut command = desk.command(&format!("{line} --json"));
+    command.env("TMPDIR", desk.path("tmp")).env("XDG_CACHE_HOME", desk.path("cache"));
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(desk.list("tmp"), [".keep"]);
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+fn a_run_does_work_and_commands_and_its_trace_replays() {
+    // `mkdir` would fail if two sandboxes shared their files.
+    let workloads = "workloads.work = { count = 2, memory = '64MiB', exec = { cpu = '5ms', wait = '5ms' } }
+        workloads.shell = { count = 3, memory = '64MiB', exec.command = 'mkdir /tmp/own && echo hello' }";
+    let Some(desk) = desk("a run on containers", workloads) else { return };
+    let run = json(&desk, "run s.toml --on container --verify --record trace --out o");
+    assert_eq!(number(&run, "/sandboxes/completed"), 5.0);
+    let rows = desk.rows("o/trace.csv");
+    let commands = rows.iter().filter(|row| row["command"].contains("mkdir"));
+    assert_eq!(commands.map(|row| &row["output_bytes"]).collect::<Vec<_>>(), ["6"; 3]);
+    let replay = json(&desk, "replay o --on container --out r");
+    assert_eq!(number(&replay, "/sandboxes/completed"), 5.0);
+}
+
+#[test]
+fn a_twin_calibrates_and_compares() {
+    let workloads = "workloads.w = { count = 3, memory = '64MiB', exec.cpu = '5ms' }";
+    let Some(desk) = desk("a twin on containers", workloads) else { return };
+    let twin = json(&desk, "twin s.toml --on container --quick --repeats 1 --out t");
+    let figures = twin["figures"].as_array().unwrap();
+    let ready = figures.iter().find(|row| row["figure"] == "time_to_ready_s.p50").unwrap();
+    assert!(["/subject", "/reference"].iter().all(|side| number(ready, side) > 0.0));
+}
+
+#[test]
+fn what_containers_cannot_do_is_refused_by_name() {
+    let workload =
+        "workloads.w = { count = 1, restore = true, resident = '1MiB', writes = '1MiB' }";
+    let desk = Desk::with(&[
+        ("s.toml", &format!("{NODE}{workload}")),
+        ("plain.toml", &format!("{NODE}workloads.w.count = 1")),
+        ("h.toml", "hosts.a = { runtime = 'container', image = './missing.tar' }"),
+    ]);
+    let message = desk.error("run s.toml --on container", 2);
+    for key in ["restore", "resident", "writes"] {
+        assert!(message.contains(&format!("`workloads.w.{key}`")), "{message}");
+    }
+    let mut command = desk.command("run plain.toml --on h.toml");
+    let output = command.env("XDG_CACHE_HOME", desk.path("cache")).output().unwrap();
+    assert_eq!(output.status.code(), Some(3));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("missing.tar"));
+}
