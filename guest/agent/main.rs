@@ -35,6 +35,7 @@ struct Agent {
     defaults: Defaults,
     keepers: keep::Keepers,
     processes: processes::Processes,
+    proxy: ports::Proxy,
 }
 
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
@@ -61,6 +62,7 @@ fn serve(listener: OwnedFd, identity: Identity) -> io::Result<()> {
         defaults: Defaults::new(identity),
         keepers: Default::default(),
         processes: Default::default(),
+        proxy: Default::default(),
     }));
     thread::Builder::new().spawn(|| agent.processes.reap())?;
     thread::Builder::new().spawn(|| agent.keepers.exit_when_abandoned())?;
@@ -81,7 +83,7 @@ fn serve(listener: OwnedFd, identity: Identity) -> io::Result<()> {
 
 impl Agent {
     fn answer(&self, connection: &Connection) -> Result<()> {
-        let Self { defaults, keepers, processes } = self;
+        let Self { defaults, keepers, processes, proxy } = self;
         let done = |()| Reply::Done;
         let last = match connection.receive()? {
             Request::Keep(linger) => return keepers.keep(connection, linger),
@@ -117,6 +119,7 @@ impl Agent {
                 return watch::watch(&defaults.locate(&folder)?, is_recursive, connection);
             }
             Request::Connect(port) => return ports::forward(port, connection),
+            Request::Accept => return proxy.accept(connection),
             Request::Usage => Ok(Reply::Usage(sys::disk_usage()?)),
             Request::Work(rounds, threads) => work::on_threads(rounds, threads).map(done),
         };

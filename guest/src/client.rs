@@ -33,6 +33,7 @@ pub struct Download<S> {
     call: Call<S>,
 }
 
+pub struct Accept<S>(Call<S>);
 pub struct Upload<S>(Call<S>);
 pub struct Listing<S>(Call<S>);
 pub struct Watch<S>(Call<S>);
@@ -155,6 +156,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Call<S> {
         Ok(self.stream)
     }
 
+    /// Asks for the next connection to [`PROXY_ADDRESS`]. The agent listens there once this has
+    /// returned, and from then on connections wait for a call that takes them.
+    pub async fn accept(mut self) -> Result<Accept<S>> {
+        self.perform(Request::Accept).await?;
+        Ok(Accept(self))
+    }
+
     pub async fn usage(mut self) -> Result<Usage> {
         self.send(&Request::Usage).await?;
         expect!(self, Reply::Usage(usage) => usage)
@@ -223,6 +231,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Keep<S> {
     /// Waits until the agent has started and seen the request. Call it at most once.
     pub async fn ready(&mut self) -> Result<()> {
         expect!(self.0, Reply::Done => ())
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Accept<S> {
+    /// Waits until a program of the sandbox has connected, and returns the stream to it.
+    pub async fn connection(mut self) -> Result<S> {
+        expect!(self.0, Reply::Done => self.0.stream)
     }
 }
 

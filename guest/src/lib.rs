@@ -6,10 +6,10 @@ mod client;
 mod messages;
 mod wire;
 
-pub use client::{Call, Download, Keep, Listing, Process, Upload, Watch};
+pub use client::{Accept, Call, Download, Keep, Listing, Process, Upload, Watch};
 pub use messages::{
     Change, ChangeKind, Command, Configuration, Entry, Error, ErrorKind, Exit, FileKind, Location,
-    Output, Pairs, ProcessInfo, PtySize, Result, Selector, Status, Usage,
+    Output, PROXY_ADDRESS, Pairs, ProcessInfo, PtySize, Result, Selector, Status, Usage,
 };
 
 /// Returns the agent as a static program, or why this build has none and what to do about that.

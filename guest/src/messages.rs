@@ -12,6 +12,10 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// Names with their values. Of two equal names, the later one counts.
 pub type Pairs = Vec<(String, String)>;
 
+/// Where a sandbox's programs find the host's proxy. It is not `127.0.0.1`, so that no `Connect`
+/// from outside leads to it, and its port is above those that Linux gives to clients.
+pub const PROXY_ADDRESS: &str = "127.0.0.2:61080";
+
 messages! {
     pub enum Request {
         /// The reply is `Done`, and the connection stays open.
@@ -43,6 +47,9 @@ messages! {
         Connect(port: u16) = 17,
         Usage = 18,
         Work(rounds: u64, threads: u32) = 19,
+        /// The first `Done` says that the agent listens on [`PROXY_ADDRESS`], and the second that a
+        /// program has connected there. The connection then carries plain bytes both ways.
+        Accept = 20,
     }
 
     pub enum Reply {

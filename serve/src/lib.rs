@@ -11,6 +11,7 @@ mod budget;
 mod clock;
 pub mod cluster;
 mod disk;
+pub mod egress;
 mod engine;
 pub mod http;
 pub mod keys;

@@ -133,6 +133,27 @@ async fn a_port_carries_bytes_both_ways() {
 }
 
 #[tokio::test]
+async fn a_connection_to_the_proxys_address_goes_to_the_host_that_still_waits() {
+    let host = host!();
+    let sandbox = host.start("a").await;
+    let (address, port) = sandtable_guest::PROXY_ADDRESS.split_once(':').unwrap();
+    let line = format!("echo out | nc {address} {port}");
+    assert!(sandbox.run(sh(&line)).await.0.contains("refused"));
+    drop(sandbox.call().await.accept().await.unwrap());
+    let pending = sandbox.call().await.accept().await.unwrap();
+    let from_outside = sandbox.call().await.connect(port.parse().unwrap()).await;
+    assert_eq!(from_outside.unwrap_err().kind, ErrorKind::Refused);
+
+    let process = sandbox.start(sh(&line)).await;
+    let (mut stream, mut heard) = (pending.connection().await.unwrap(), String::new());
+    stream.read_to_string(&mut heard).await.unwrap();
+    stream.write_all(heard.to_uppercase().as_bytes()).await.unwrap();
+    drop(stream);
+    assert_eq!(finish(process).await, ("OUT\n".into(), Status::Code(0)));
+    sandbox.end().await;
+}
+
+#[tokio::test]
 async fn cpu_time_is_counted_for_a_command_and_for_synthetic_work() {
     let host = host!();
     let sandbox = host.start("a").await;
