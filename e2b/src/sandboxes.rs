@@ -43,6 +43,9 @@ pub struct NewSandbox {
     pub volume_mounts: Option<Vec<Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<Network>,
+    /// False denies all that `network.allowOut` does not allow.
+    #[serde(rename = "allow_internet_access", skip_serializing_if = "Option::is_none")]
+    pub allow_internet_access: Option<bool>,
 }
 
 /// Who may reach a sandbox's ports, and what the sandbox may reach.
@@ -61,6 +64,15 @@ pub struct Network {
     pub mask_request_host: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<BTreeMap<String, Value>>,
+}
+
+/// The rules that replace all of a sandbox's own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct SandboxNetworkUpdateConfig {
+    #[serde(flatten)]
+    pub network: Network,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_internet_access: Option<bool>,
 }
 
 /// Whether a request to a paused sandbox resumes it.

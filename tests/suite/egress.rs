@@ -83,10 +83,13 @@ fn a_request_reaches_the_host_that_was_checked_without_the_proxys_headers() {
                        X-Hop: 1\r\nProxy-Authorization: a\r\nX-Kept: 1\r\nContent-Length: 4\r\n\r\nbody";
         let mut sandbox = Sandbox::new(egress, Rules::default());
         let reply = rest(sandbox.send(request).await).await;
-        let [_, head, body] = reply.split("\r\n\r\n").collect::<Vec<_>>()[..] else { panic!("{reply}") };
+        let [_, head, body] = reply.split("\r\n\r\n").collect::<Vec<_>>()[..] else {
+            panic!("{reply}")
+        };
         let mut lines: Vec<_> = head.lines().collect();
         lines[1..].sort();
-        let sent = "POST /?q=1 HTTP/1.1, Connection: close, Content-Length: 4, Host: one.test, X-Kept: 1";
+        let sent =
+            "POST /?q=1 HTTP/1.1, Connection: close, Content-Length: 4, Host: one.test, X-Kept: 1";
         assert_eq!((&*lines.join(", "), body), (sent, "body"));
     });
 }
@@ -96,7 +99,8 @@ fn a_tunnel_carries_every_byte_and_each_end_of_file() {
     with_proxy("all", async |egress| {
         let mut sandbox = Sandbox::new(egress, Rules::default());
         let (mut from, mut to) = tokio::io::split(sandbox.tunnel("[::ffff:198.51.100.1]").await);
-        let (sent, mut received) = (Vec::from_iter((0..3_000_000).map(|at| (at % 251) as u8)), vec![]);
+        let (sent, mut received) =
+            (Vec::from_iter((0..3_000_000).map(|at| (at % 251) as u8)), vec![]);
         let write = async { to.write_all(&sent).await.and(to.shutdown().await) };
         tokio::try_join!(write, from.read_to_end(&mut received)).unwrap();
         assert!(received == sent);
@@ -113,10 +117,14 @@ fn what_is_forbidden_or_malformed_is_refused_before_any_connection() {
             (&["10.9.0.1", "private.test"], "private"),
             (&["198.51.100.2", "TWO.test"], "rules deny"),
         ] {
-            let lines = hosts.iter().map(|it| [format!("CONNECT {it}:80"), format!("GET http://{it}/")]);
+            let lines =
+                hosts.iter().map(|it| [format!("CONNECT {it}:80"), format!("GET http://{it}/")]);
             for line in lines.flatten() {
                 let reply = sandbox.ask(&line).await;
-                assert!(reply.starts_with("HTTP/1.1 403") && reply.contains(why), "{line}: {reply}");
+                assert!(
+                    reply.starts_with("HTTP/1.1 403") && reply.contains(why),
+                    "{line}: {reply}"
+                );
             }
         }
         let malformed = "GET /,CONNECT one.test,GET https://one.test/,GET http://one.test:65616/,\
@@ -138,7 +146,8 @@ fn connections_end_when_a_new_rule_forbids_them_or_their_sandbox_ends() {
         let mut sandbox = Sandbox::new(egress, Rules::default());
         let (mut one, two) = (sandbox.tunnel("one.test").await, sandbox.tunnel("two.test").await);
         // The server waits for the rest of this body.
-        let upload = sandbox.send("PUT http://two.test/ HTTP/1.1\r\nContent-Length: 9\r\n\r\n").await;
+        let upload =
+            sandbox.send("PUT http://two.test/ HTTP/1.1\r\nContent-Length: 9\r\n\r\n").await;
         let silent = sandbox.send("").await;
         while accepted() < 3 {
             tokio::task::yield_now().await;

@@ -11,6 +11,8 @@ mod containers;
 mod determinism;
 #[cfg(unix)]
 mod e2b_world;
+#[cfg(target_os = "linux")]
+mod egress;
 mod explaining;
 mod failures;
 mod fairness;
@@ -36,6 +38,10 @@ mod listening;
 mod manual;
 #[cfg(unix)]
 mod monitoring;
+#[cfg(target_os = "linux")]
+mod namespace;
+#[cfg(target_os = "linux")]
+mod network;
 #[cfg(unix)]
 mod openapi;
 #[cfg(unix)]

@@ -35,7 +35,8 @@ pub fn isolated(test: impl FnOnce()) {
         listen(80, reflect);
         return test();
     }
-    let (name, folder) = (thread::current().name().unwrap().to_owned(), tempfile::tempdir().unwrap());
+    let (name, folder) =
+        (thread::current().name().unwrap().to_owned(), tempfile::tempdir().unwrap());
     let unshare = || {
         let mut command = Command::new("unshare");
         command.args(["--net", "--mount", "sh", "-c", SETUP, "sh"]).current_dir(&folder);

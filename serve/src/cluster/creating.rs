@@ -110,7 +110,8 @@ impl Cluster {
     ) -> Result<Charge, Refusal> {
         let variables = environment.iter().flat_map(|it| &it.variables);
         let pairs = metadata.iter().chain(variables).map(|(name, value)| name.len() + value.len());
-        let texts = pairs.chain(key.map(|key| 2 * key.len()));
+        let rules = environment.iter().flat_map(|it| it.rules.lengths());
+        let texts = pairs.chain(rules).chain(key.map(|key| 2 * key.len()));
         self.budget.charge(texts.map(|bytes| bytes + ENTRY_BYTES).sum())
     }
 
@@ -220,6 +221,7 @@ impl Cluster {
             processes: Default::default(),
             work_done: Span::ZERO,
             killed: None,
+            uplink: None,
         };
         self.registry.insert(id, sandbox);
         if earlier.is_some_and(|it| it.end_at.is_none()) {
@@ -227,7 +229,8 @@ impl Cluster {
         }
         self.update_note(id);
         if responder.is_awaited() || earlier.is_some() {
-            responder.respond(self.connection(id));
+            let connection = self.connection(id);
+            self.open_uplink(id, |_| responder.respond(connection));
         } else {
             // Its client has gone, and so would never learn of it.
             let _ = self.kill_ready(id);

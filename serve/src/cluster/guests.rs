@@ -20,6 +20,7 @@ use super::creating::Source;
 use super::recovery::{KeptSandbox, Note};
 use super::suspending::not_running;
 use super::{Cluster, Credentials, Options};
+use crate::egress::{Egress, Rules};
 use crate::platform::Platform;
 use crate::refusal::Refusal;
 use crate::responder::{Responder, or_refuse};
@@ -37,17 +38,19 @@ pub struct Hosts {
     pub journal: Box<dyn Write>,
     /// What follows `PORT-ID.` in the host name of a sandbox's port.
     pub domain: String,
+    pub egress: Egress,
     /// This is called from another thread when a node has reported something.
     pub wake: Box<dyn Fn() + Send>,
 }
 
 /// What a sandbox's processes start from, and what its snapshots and forks inherit.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Environment {
     pub image: Arc<Image>,
     pub variables: Metadata,
     /// Whether its ports need a token.
     pub is_private: bool,
+    pub rules: Rules,
 }
 
 /// What a real sandbox uses, which its node and its guest are still to say.
@@ -62,11 +65,14 @@ pub struct Meters {
 impl Cluster {
     /// Begins a run on real hosts. Call [`Self::recover`] before anything else.
     pub fn real(scenario: &Scenario, options: Options, hosts: Hosts) -> Result<Self, Fault> {
-        let Hosts { nodes, provisions, journal, domain, wake } = hosts;
+        let Hosts { nodes, provisions, journal, domain, egress, wake } = hosts;
         let (model, world) = (&scenario.model, World::Real(nodes.header.runtime));
         let clients = (WithServer::new(model), Telemetry::new(model.node_count()));
         let live = Live::begin(nodes, (model, provisions), clients, journal, wake)?;
-        Ok(Self::on(Platform::Real(Box::new(live)), world, domain, scenario, options))
+        Ok(Self {
+            egress,
+            ..Self::on(Platform::Real(Box::new(live)), world, domain, scenario, options)
+        })
     }
 
     pub fn world(&self) -> World {
@@ -118,19 +124,10 @@ impl Cluster {
                 "a variable in `envVars` has an empty name, `=` in its name, or a null byte";
             return Err(Refusal::invalid(message));
         }
-        // A sandbox has no network, so whatever a client denies is denied.
         let network = new.network.clone().unwrap_or_default();
-        let unsupported = [
-            (network.allow_out.is_some_and(|it| !it.is_empty()), "network, which `allowOut` needs"),
-            (network.egress_proxy.is_some(), "network, which `egressProxy` needs"),
-            (network.rules.is_some_and(|it| !it.is_empty()), "network, which `rules` need"),
-            (network.mask_request_host.is_some(), "`maskRequestHost`"),
-        ];
-        if let Some((_, what)) = unsupported.into_iter().find(|(is_asked, _)| *is_asked) {
-            return Err(self.world.lacks(what));
-        }
+        let rules = self.rules(&network, new.allow_internet_access)?;
         let is_private = network.allow_public_traffic == Some(false);
-        Ok(Some(Arc::new(Environment { image, variables, is_private })))
+        Ok(Some(Arc::new(Environment { image, variables, is_private, rules })))
     }
 
     /// Returns what a node needs to make the sandbox of a note, or to go on with one that it `kept`.
@@ -151,7 +148,7 @@ impl Cluster {
         let own = own.into_iter().map(|(name, value)| (name.into(), value.into()));
         Ok(Order {
             image: image.clone(),
-            variables: own.chain(variables.clone()).collect(),
+            variables: own.chain(self.egress.variables()).chain(variables.clone()).collect(),
             note: note.text(),
             kept: kept.map(KeptSandbox::on_node),
         })

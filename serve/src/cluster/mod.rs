@@ -2,13 +2,15 @@
 //! waits for their replies, and writes each to the trace.
 //!
 //! `registry` and `snapshots` hold what only the API knows, such as ids, tokens and metadata. Only
-//! real sandboxes need `guests` and `recovery`. The other files each carry out one group of calls.
+//! real sandboxes need `guests`, `network` and `recovery`. The other files each carry out one
+//! group of calls.
 
 mod commands;
 mod creating;
 mod describing;
 mod forking;
 mod guests;
+mod network;
 pub(crate) mod overview;
 mod recovery;
 mod registry;
@@ -44,6 +46,7 @@ use self::registry::Registry;
 use self::snapshots::Snapshots;
 use crate::budget::Budget;
 use crate::clock::Clock;
+use crate::egress::Egress;
 use crate::platform::{Platform, Simulated};
 use crate::refusal::{Refusal, cause};
 use crate::templates::Templates;
@@ -58,6 +61,7 @@ pub struct Cluster {
     world: World,
     /// What follows `PORT-ID.` in the host name of a sandbox's port.
     domain: String,
+    egress: Egress,
     clock: Clock,
     trace: Trace,
     history: History,
@@ -125,6 +129,7 @@ impl Cluster {
             platform,
             world,
             domain,
+            egress: Egress::default(),
             trace: Trace::new(&scenario.model, options.trace),
             history: History::new(&scenario.model),
             records_commands: options.records_commands,

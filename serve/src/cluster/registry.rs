@@ -16,6 +16,7 @@ use super::commands::Process;
 use super::guests::Environment;
 use crate::budget::Charge;
 use crate::disk::Disk;
+use crate::egress::Uplink;
 use crate::templates::Project;
 use crate::token;
 
@@ -48,6 +49,8 @@ pub(super) struct Sandbox {
     pub work_done: Span,
     /// When its client killed it.
     pub killed: Option<Time>,
+    /// A sandbox has none until its rules first allow something.
+    pub uplink: Option<Uplink>,
 }
 
 /// What a client has said of a sandbox that the model need not know.

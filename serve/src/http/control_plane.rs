@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse};
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use futures_util::future::join_all;
 use sandtable_e2b::NEXT_TOKEN;
@@ -63,6 +63,7 @@ pub fn routes() -> Router<Shared> {
         .route("/sandboxes/{sandboxID}/metrics", get(metrics))
         .route("/sandboxes/{sandboxID}/timeout", post(set_timeout))
         .route("/sandboxes/{sandboxID}/refreshes", post(refresh))
+        .route("/sandboxes/{sandboxID}/network", put(set_network))
         .route("/sandboxes/{sandboxID}/pause", post(pause))
         .route("/sandboxes/{sandboxID}/resume", post(resume))
         .route("/sandboxes/{sandboxID}/connect", post(connect::<V1>))
@@ -193,6 +194,20 @@ async fn refresh(
     let done = service
         .cluster
         .ask(move |it, responder| it.set_timeout(project, &id, seconds, true, responder));
+    done.await.map(no_content)
+}
+
+async fn set_network(
+    service: Service,
+    project: Project,
+    Name(id): Name,
+    Body(body): Body<SandboxNetworkUpdateConfig>,
+) -> Done {
+    if !service.world.is_real() {
+        return Err(service.world.lacks("network"));
+    }
+    let done =
+        service.cluster.ask(move |it, responder| it.set_network(project, &id, body, responder));
     done.await.map(no_content)
 }
 

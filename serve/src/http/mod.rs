@@ -64,12 +64,11 @@ impl Service {
 type Shared = Arc<Service>;
 
 /// A word in each of E2B's paths that this server does not have, and what each is for.
-const UNSUPPORTED: [(&str, &str); 7] = [
+const UNSUPPORTED: [(&str, &str); 6] = [
     ("templates", "template builds: a template is a workload of the scenario"),
     ("volumes", "volumes"),
     ("secrets", "secrets"),
     ("logs", "logs"),
-    ("network", "network"),
     ("paused-retention", "limit on how long it stays paused"),
     ("envs", "call that lists its environment"),
 ];

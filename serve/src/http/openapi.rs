@@ -54,6 +54,7 @@ fn document() -> Value {
     api.add("GET /sandboxes/{sandboxID}/metrics", "Return what a sandbox uses at present.").query::<MetricsQuery>().reply::<Vec<SandboxMetric>>(200);
     api.add("POST /sandboxes/{sandboxID}/timeout", "Set how long a sandbox has left.").body::<SandboxTimeoutRequest>().empty(204);
     api.add("POST /sandboxes/{sandboxID}/refreshes", "Let a sandbox live at least so long.").body::<SandboxRefreshRequest>().empty(204);
+    api.add("PUT /sandboxes/{sandboxID}/network", "Replace the rules for what a real sandbox may reach.").body::<SandboxNetworkUpdateConfig>().empty(204);
     api.add("POST /sandboxes/{sandboxID}/pause", "Pause a sandbox.").body::<SandboxPauseRequest>().empty(204);
     api.add("POST /sandboxes/{sandboxID}/resume", "Resume a paused sandbox.").body::<ConnectSandbox>().reply::<Sandbox>(201);
     for line in ["POST /sandboxes/{sandboxID}/connect", "POST /v2/sandboxes/{sandboxID}/connect"] {

@@ -9,6 +9,7 @@ use sandtable_real::coordinator::Fault;
 use sandtable_real::launch::Route;
 use sandtable_real::{Persistence, Runtime};
 use sandtable_serve::cluster::{Cluster, Hosts, Recovered};
+use sandtable_serve::egress::{Bound, Egress, Pattern};
 use sandtable_serve::{Engine, token};
 
 use super::{Server, images};
@@ -43,6 +44,10 @@ pub struct Arguments {
     /// A real sandbox's port has the host name PORT-ID.DOMAIN [default: localhost, with the port]
     #[arg(long, value_name = "DOMAIN", conflicts_with = "proxy")]
     domain: Option<String>,
+    /// The most that real sandboxes may reach, through an HTTP proxy: `all` public addresses, or
+    /// addresses, ranges and names such as 10.1.0.0/16,*.example.com [default: nothing]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "proxy")]
+    allow_out: Vec<Pattern>,
 }
 
 /// What a server that starts after a crash needs of the one before: the name under which the nodes
@@ -76,8 +81,12 @@ impl Arguments {
                 return Err(Error::input("`--slurm` needs `--on container`").help(help));
             }
             (World::Sim, _) => {
-                let flags = [("--image", &self.image), ("--domain", &self.domain)];
-                let given = flags.into_iter().find(|(_, value)| value.is_some());
+                let flags = [
+                    ("--image", self.image.is_some()),
+                    ("--domain", self.domain.is_some()),
+                    ("--allow-out", !self.allow_out.is_empty()),
+                ];
+                let given = flags.into_iter().find(|(_, is_given)| *is_given);
                 let needs = |flag| {
                     Error::input(format!("`{flag}` needs real sandboxes"))
                         .help("add `--on container`")
@@ -106,6 +115,11 @@ pub fn serve(
             "`--speed` needs the simulator, since real commands take real time",
         ));
     }
+    let bound = Bound::new(arguments.real.allow_out.clone())
+        .map_err(|why| Error::input(format!("in `--allow-out`, {why}")))?;
+    let egress = Egress::new(bound).map_err(|cause| {
+        Error::new(ErrorKind::Environment, format!("cannot start the proxy: {cause}"))
+    })?;
     let layers = arguments.changes.lay_over(path)?.serving()?.for_real_sandboxes();
     let plain = layers.clone().resolve()?;
     // The hosts are checked against the scenario's own load, which is synthetic.
@@ -141,7 +155,8 @@ pub fn serve(
     let port = server.url.rsplit(':').next().unwrap_or_default();
     let domain = arguments.real.domain.clone().unwrap_or_else(|| format!("localhost:{port}"));
     let waker = handle.clone();
-    let hosts = Hosts { nodes, provisions, journal, domain, wake: Box::new(move || waker.wake()) };
+    let hosts =
+        Hosts { nodes, provisions, journal, domain, egress, wake: Box::new(move || waker.wake()) };
     let mut cluster = Cluster::real(&scenario, server.options(trace), hosts).map_err(to_error)?;
     report(cluster.recover(&scenario));
     let mut served = server.run((engine, handle), cluster, &scenario, |_| true)?;
