@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::program::{Desk, skip};
 use crate::server::{Reply, Server, id};
 
-const ONE_NODE: &str = "serve.linger = '20s'\nnodes.n.cores = 1\n\
+pub const ONE_NODE: &str = "serve.linger = '20s'\nnodes.n.cores = 1\n\
     workloads.base = { cpu = 0.05, memory = '64MiB' }\n";
 /// Each of the two nodes holds two sandboxes.
 const TWO_NODES: &str = "serve.linger = '20s'\nnodes.n = { count = 2, cores = 1, max_sandboxes = 2 }\n\
@@ -25,11 +25,11 @@ const POOL: &str =
     "pools.warm = { size = 1, cpu = 0.05, memory = '64MiB' }\nworkloads.pooled.pool = 'warm'\n";
 
 /// A folder with a scenario, and with all that a server and its nodes write.
-struct Site(Desk);
+pub struct Site(Desk);
 
 impl Site {
     /// Returns `None`, and says why, if containers cannot run on so many cores here.
-    fn new(test: &str, scenario: &str) -> Option<Self> {
+    pub fn new(test: &str, scenario: &str) -> Option<Self> {
         static HAS_CONTAINERS: LazyLock<bool> =
             LazyLock::new(|| Desk::with(&[]).output("doctor --on container").status.success());
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -47,7 +47,7 @@ impl Site {
         Some(Self(desk))
     }
 
-    fn serve(&self, words: &str) -> Server {
+    pub fn serve(&self, words: &str) -> Server {
         let mut command =
             self.0.command("serve s.toml --on container --listen 127.0.0.1:0 --out o");
         command.args(words.split_whitespace());
@@ -56,7 +56,7 @@ impl Site {
     }
 
     /// Stops a server, and fails if any process, mount, cgroup or file of its nodes is left.
-    fn stop(&self, server: Server) -> String {
+    pub fn stop(&self, server: Server) -> String {
         let processes = descendants(server.pid());
         let ours = cgroups(server.pid());
         let theirs: BTreeSet<_> = processes
@@ -109,7 +109,7 @@ fn kill_9(pid: u32) {
     assert!(Command::new("sh").args(["-c", &format!("kill -9 {pid}")]).status().unwrap().success());
 }
 
-fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
+pub fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !is_true() {
         assert!(Instant::now() < deadline, "it never happened that {what}");
@@ -117,7 +117,7 @@ fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
     }
 }
 
-fn create(server: &Server, mut body: Value) -> Value {
+pub fn create(server: &Server, mut body: Value) -> Value {
     body.as_object_mut().unwrap().entry("templateID").or_insert("base".into());
     let reply = server.api("POST /v2/sandboxes", body);
     assert_eq!(reply.status, 201, "{}", reply.text());
@@ -125,7 +125,7 @@ fn create(server: &Server, mut body: Value) -> Value {
 }
 
 /// Runs a line of shell that must succeed, and returns its standard output.
-fn output(server: &Server, sandbox: &Value, line: &str) -> String {
+pub fn output(server: &Server, sandbox: &Value, line: &str) -> String {
     let events = server.run(sandbox, line);
     assert!(events.iter().any(|event| event["end"]["exitCode"] == 0), "{line}: {events:?}");
     let chunks = events.iter().filter_map(|event| event["data"]["stdout"].as_str());
@@ -133,7 +133,7 @@ fn output(server: &Server, sandbox: &Value, line: &str) -> String {
 }
 
 /// Calls the control plane about a sandbox, as in `POST /pause`.
-fn about(server: &Server, sandbox: &Value, line: &str, body: Value) -> Reply {
+pub fn about(server: &Server, sandbox: &Value, line: &str, body: Value) -> Reply {
     let (method, rest) = line.split_once(' ').unwrap_or((line, ""));
     server.api(&format!("{method} /sandboxes/{}{rest}", id(sandbox)), body)
 }
@@ -203,10 +203,7 @@ fn what_a_container_cannot_do_is_refused_by_name() {
     assert!(site.0.error("serve s.toml --on process", 2).contains("`process` runtime"));
     let server = site.serve("");
     let sandbox = create(&server, json!({ "network": { "denyOut": ["0.0.0.0/0"] } }));
-    let allowing = json!({ "templateID": "base", "network": { "allowOut": ["192.0.2.1"] } });
     for (reply, word) in [
-        (server.api("POST /v2/sandboxes", allowing), "allowOut"),
-        (about(&server, &sandbox, "PUT /network", json!({})), "network"),
         (about(&server, &sandbox, "POST /snapshots", json!({ "memory": true })), "memory"),
         (about(&server, &sandbox, "POST /pause", json!({ "memory": false })), "only the files"),
     ] {
