@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse};
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use futures_util::future::join_all;
 use sandtable_e2b::NEXT_TOKEN;
@@ -63,6 +63,7 @@ pub fn routes() -> Router<Shared> {
         .route("/sandboxes/{sandboxID}/metrics", get(metrics))
         .route("/sandboxes/{sandboxID}/timeout", post(set_timeout))
         .route("/sandboxes/{sandboxID}/refreshes", post(refresh))
+        .route("/sandboxes/{sandboxID}/network", put(set_network))
         .route("/sandboxes/{sandboxID}/pause", post(pause))
         .route("/sandboxes/{sandboxID}/resume", post(resume))
         .route("/sandboxes/{sandboxID}/connect", post(connect::<V1>))
@@ -130,8 +131,11 @@ async fn metrics(
 ) -> Reply<Vec<SandboxMetric>> {
     let metric = metric(&service, project, id).await?;
     let end = range.end.unwrap_or(i64::MAX).saturating_add(SAMPLE_S);
-    let is_wanted = (range.start.unwrap_or(0)..=end).contains(&metric.timestamp_unix);
-    Ok((StatusCode::OK, Json(is_wanted.then_some(metric).into_iter().collect())))
+    let range = range.start.unwrap_or(0)..=end;
+    Ok((
+        StatusCode::OK,
+        Json(Vec::from_iter(metric.filter(|it| range.contains(&it.timestamp_unix)))),
+    ))
 }
 
 async fn metrics_of_several(
@@ -144,25 +148,28 @@ async fn metrics_of_several(
     }
     let ids = || query.sandbox_ids.split(',').map(String::from);
     let metrics = join_all(ids().map(|id| metric(&service, project, id))).await;
-    let sandboxes = ids().zip(metrics).filter_map(|(id, it)| Some((id, it.ok()?))).collect();
+    let sandboxes = ids().zip(metrics).filter_map(|(id, it)| Some((id, it.ok()??))).collect();
     Ok((StatusCode::OK, Json(SandboxesWithMetrics { sandboxes })))
 }
 
-/// Returns what a sandbox uses. A real one is measured by its node, and its disk by its guest.
-async fn metric(service: &Service, project: Project, id: String) -> Result<SandboxMetric, Refusal> {
+/// Returns what a sandbox uses. A real one is measured by its node, and its disk by its guest,
+/// so a frozen one has no sample.
+async fn metric(
+    service: &Service,
+    project: Project,
+    id: String,
+) -> Result<Option<SandboxMetric>, Refusal> {
     let ask = move |it: &mut Cluster| Ok((it.metric(project, &id)?, it.measure(project, &id)));
     let (mut metric, meters) = service.cluster.call(ask).await?;
-    let Some(Meters { node, guest, age }) = meters else { return Ok(metric) };
+    let Some(Meters { node, guest, age }) = meters else { return Ok(Some(metric)) };
+    let Some(guest) = guest else { return Ok(None) };
     let usage = node.await.map_err(|_| Refusal::not_found("the sandbox"))?;
     let available = age.0.max(1) as f64 * metric.cpu_count as f64;
     metric.cpu_used_pct = (100.0 * usage.cpu.0 as f64 / available).min(100.0);
     metric.mem_used = usage.resident.0;
-    if let Some(guest) = guest {
-        let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the sandbox does not answer");
-        let disk = tokio::time::timeout(PATIENCE, guest.call()?.usage()).await.map_err(late)??;
-        (metric.disk_used, metric.disk_total) = (disk.disk_used, disk.disk_total);
-    }
-    Ok(metric)
+    let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the sandbox does not answer");
+    let disk = tokio::time::timeout(PATIENCE, guest.call()?.usage()).await.map_err(late)??;
+    Ok(Some(SandboxMetric { disk_used: disk.disk_used, disk_total: disk.disk_total, ..metric }))
 }
 
 async fn set_timeout(
@@ -187,6 +194,20 @@ async fn refresh(
     let done = service
         .cluster
         .ask(move |it, responder| it.set_timeout(project, &id, seconds, true, responder));
+    done.await.map(no_content)
+}
+
+async fn set_network(
+    service: Service,
+    project: Project,
+    Name(id): Name,
+    Body(body): Body<SandboxNetworkUpdateConfig>,
+) -> Done {
+    if !service.world.is_real() {
+        return Err(service.world.lacks("network"));
+    }
+    let done =
+        service.cluster.ask(move |it, responder| it.set_network(project, &id, body, responder));
     done.await.map(no_content)
 }
 
