@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use regex_lite::{Regex, RegexBuilder};
 use sandtable_model::scenario::Exec;
-use sandtable_model::units::{Bytes, Time};
+use sandtable_model::units::{Bytes, Span, Time};
 
 use super::declare::Key;
 use super::declare::values::*;
