@@ -34,7 +34,8 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
                 self.numbers.insert(id, self.serial);
                 if self.start_served(self.serial, node, id, action) {
                     return;
-                } else if let Some(request) = self.start(self.serial, node, id, action) {
+                }
+                if let Some(request) = self.start(self.serial, node, id, action) {
                     self.links[node.index()].send(request);
                 } else if id.sandbox().is_some() {
                     self.instant.push_back(self.serial);

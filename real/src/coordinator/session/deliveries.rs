@@ -46,7 +46,7 @@ pub(super) struct Waiter {
 }
 
 pub(super) enum Then {
-    Send(Request),
+    Send(Box<Request>),
     /// The action is the model's fetch of this layer, and so is over.
     Fetched(Layer),
 }
@@ -97,7 +97,7 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
         }
         match waiter.then {
             _ if lacks_some => drop(self.served.deliveries.waiting.insert(op, waiter)),
-            Then::Send(request) => self.links[node.index()].send(request),
+            Then::Send(request) => self.links[node.index()].send(*request),
             Then::Fetched(layer) => {
                 self.instant.push_back(op);
                 self.attachments.release(node, layer).into_iter().for_each(|it| self.trim(it));

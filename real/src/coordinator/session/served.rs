@@ -357,8 +357,9 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
             hostname: None,
             note: order.note,
         });
-        let then =
-            Then::Send(Request::Start { op, sandbox, spec, snapshot: source.map(|it| it.0) });
+        let then = Then::Send(
+            Request::Start { op, sandbox, spec, snapshot: source.map(|it| it.0) }.into(),
+        );
         self.supply(op, Waiter { node, needs, then });
     }
 
