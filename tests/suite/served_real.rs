@@ -527,9 +527,8 @@ fn many_lifecycles_with_random_kills_leave_nothing() {
     let count: u64 = std::env::var("LIFECYCLES").map_or(10_000, |it| it.parse().unwrap());
     let live = |server: &Server, number: u64| {
         let draw = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        let body =
-            json!({ "templateID": if draw % 5 == 0 { "pooled" } else { "base" }, "timeout": 2 });
-        if draw % 7 == 0 {
+        let body = json!({ "templateID": if draw.is_multiple_of(5) { "pooled" } else { "base" }, "timeout": 2 });
+        if draw.is_multiple_of(7) {
             return drop(server.send(
                 "POST /v2/sandboxes",
                 &[("x-api-key", &server.key)],
