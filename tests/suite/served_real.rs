@@ -382,8 +382,8 @@ fn a_layer_is_fetched_before_its_first_create_and_evicted_for_another() {
     // The cache holds either image, and not both.
     let larger = fs::metadata(site.0.path("other.tar")).unwrap().len().max(minimal.layers[0].size);
     let server = site.serve(&format!("--set nodes.n.cache={larger}B"));
-    for (template, has_the_file) in
-        [("base", "no"), ("base", "no"), ("other", "yes"), ("base", "no")]
+    for (earlier, (template, has_the_file)) in
+        [("base", "no"), ("base", "no"), ("other", "yes"), ("base", "no")].into_iter().enumerate()
     {
         let sandbox = server.create(template);
         assert_eq!(
@@ -391,9 +391,8 @@ fn a_layer_is_fetched_before_its_first_create_and_evicted_for_another() {
             has_the_file
         );
         about(&server, &sandbox, "DELETE", Value::Null);
-        eventually("it ended", || {
-            site.0.read("o/trace.csv").lines().last().unwrap().contains(",stop,")
-        });
+        // A layer that is still in use cannot be evicted.
+        eventually("it ended", || site.0.read("o/trace.csv").matches(",stop,").count() > earlier);
     }
     site.stop(server);
     let journal = site.0.read("o/journal.jsonl");

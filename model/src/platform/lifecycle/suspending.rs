@@ -223,7 +223,9 @@ impl<S: Default> Model<S> {
 
     /// Lets a sandbox go on without the snapshot that its node could not take.
     pub(super) fn snapshot_failed(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
-        let Some((request, ..)) = self.end_snapshotting(id) else { return };
+        let Some((request, snapshot, _)) = self.end_snapshotting(id) else { return };
+        // The node may have kept a part of it.
+        cx.apply(Effect::DeleteSnapshot(self.sandboxes.node(id), snapshot));
         self.outbox.reply(request, Err(ApiError::SnapshotFailed));
         self.resume_commands(id, cx);
         self.sandboxes.set_idle_since(id, cx.now);
