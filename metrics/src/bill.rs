@@ -81,8 +81,8 @@ impl Cost {
         Charges { nodes: self.items.nodes.or(rest), ..self.items }
     }
 
-    /// Says what the run cost, as a clause.
-    pub fn words(&self, prices: &Prices) -> Option<String> {
+    /// Says what the run cost, as a clause. If nodes came and went, it lasted `elastic_s` seconds.
+    pub(super) fn words(&self, prices: &Prices, elastic_s: Option<f64>) -> Option<String> {
         if prices.is_itemised() {
             let left_out = match &prices.missing[..] {
                 [] => String::new(),
@@ -95,7 +95,15 @@ impl Cost {
         let run = self.run.map(|run| format!(", {} for the run{cloud}", prices.money(run)));
         let priced =
             if prices.each.contains(&None) { "the nodes that have a price" } else { "the nodes" };
-        Some(format!("{priced} cost {}{}", prices.price(self.cluster?), run.unwrap_or_default()))
+        let price = match elastic_s.zip(self.charges().nodes) {
+            Some((seconds, paid)) => format!(
+                "{} on average ({} with all of them up)",
+                prices.price(paid * 3600.0 / seconds),
+                prices.money(self.cluster?)
+            ),
+            None => prices.price(self.cluster?),
+        };
+        Some(format!("{priced} cost {price}{}", run.unwrap_or_default()))
     }
 }
 

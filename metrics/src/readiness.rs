@@ -1,6 +1,7 @@
 //! Where the time to ready went, for all sandboxes and for the slowest.
 
 use sandtable_model::action::Phases;
+use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Span;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,9 @@ pub struct Parts {
     /// The queue lasts until a node admits the sandbox.
     pub queue: f64,
     pub start_slot: f64,
+    /// The wait for a node to page out, if any has a swap. The image loads meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swap: Option<f64>,
     #[serde(default)]
     pub image: f64,
     pub cpu: f64,
@@ -25,6 +29,7 @@ pub struct Parts {
 pub enum Cause {
     Queue,
     StartSlots,
+    Swap,
     Image,
     Cores,
     Lock,
@@ -36,22 +41,26 @@ pub enum Cause {
 
 /// Sums the parts of the time to ready in bins of the total time, which are at most 3% wide.
 #[derive(Clone, Debug, Default)]
-pub struct Readiness(Vec<Band>);
+pub struct Readiness {
+    bands: Vec<Band>,
+    has_swap: bool,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Band {
     count: u64,
-    /// Sums the six parts, then the two kinds of contention, which are NaN if any was unknown.
-    sums: [f64; 8],
+    /// Sums the seven parts, then the two kinds of contention, which are NaN if any was unknown.
+    sums: [f64; 9],
 }
 
 impl Parts {
     /// Returns each part's name in prose and its seconds, in the order in which the parts pass.
-    pub fn named(&self) -> [(&'static str, f64); 6] {
-        let Self { queue, start_slot, image, cpu, lock, wait, .. } = *self;
+    pub fn named(&self) -> [(&'static str, f64); 7] {
+        let Self { queue, start_slot, swap, image, cpu, lock, wait, .. } = *self;
         [
             ("queue", queue),
             ("start slot", start_slot),
+            ("swap", swap.unwrap_or(0.0)),
             ("image", image),
             ("CPU", cpu),
             ("lock", lock),
@@ -60,17 +69,18 @@ impl Parts {
     }
 
     /// Splits the time to ready by cause, in the order of [`Cause`].
-    pub fn causes(&self) -> [(Cause, f64); 7] {
+    pub fn causes(&self) -> [(Cause, f64); 8] {
         use Cause::*;
-        let Parts { queue, start_slot, image, cpu, lock, wait, contention } = *self;
-        let create = cpu + lock + wait;
+        let Parts { queue, start_slot, swap, image, cpu, lock, wait, contention } = *self;
+        let (swap, create) = (swap.unwrap_or(0.0), cpu + lock + wait);
         let seconds = match contention {
             Some([cores, turn]) => {
-                [queue, start_slot, image, cores, turn, create - cores - turn, 0.0]
+                [queue, start_slot, swap, image, cores, turn, create - cores - turn, 0.0]
             }
-            None => [queue, start_slot, image, 0.0, 0.0, 0.0, create],
+            None => [queue, start_slot, swap, image, 0.0, 0.0, 0.0, create],
         };
-        [Queue, StartSlots, Image, Cores, Lock, OwnCost, Create].map(|c| (c, seconds[c as usize]))
+        [Queue, StartSlots, Swap, Image, Cores, Lock, OwnCost, Create]
+            .map(|c| (c, seconds[c as usize]))
     }
 
     /// Returns the longest wait for other sandboxes, unless each is under 2% of the total.
@@ -96,6 +106,7 @@ impl Cause {
         match self {
             Self::Queue => "waiting for a node with room",
             Self::StartSlots => "waiting for a start slot",
+            Self::Swap => "waiting for the node to page out",
             Self::Image => "loading the image",
             Self::Cores => "creates competing for CPU",
             Self::Lock => "waiting for the node’s lock",
@@ -106,19 +117,23 @@ impl Cause {
 }
 
 impl Readiness {
-    pub(super) fn add(&mut self, queue: Span, start_slot: Span, image: Span, phases: Phases) {
-        let parts = [queue, start_slot, image, phases.cpu, phases.lock, phases.wait]
+    pub(super) fn new(scenario: &Scenario) -> Self {
+        Self { bands: Vec::new(), has_swap: scenario.has_swap() }
+    }
+
+    pub(super) fn add(&mut self, [queue, start_slot, swap, image]: [Span; 4], phases: Phases) {
+        let parts = [queue, start_slot, swap, image, phases.cpu, phases.lock, phases.wait]
             .map(|span| span.0 as f64);
         // A float's exponent and first five bits are a logarithmic scale.
         let band = |total: f64| (total.max(1.0).to_bits() >> (52 - 5)) as usize;
         let band = band(parts.iter().sum()) - band(1.0);
-        if band >= self.0.len() {
-            self.0.resize(band + 1, Band::default());
+        if band >= self.bands.len() {
+            self.bands.resize(band + 1, Band::default());
         }
-        self.0[band].count += 1;
+        self.bands[band].count += 1;
         let contention =
             phases.contention.map_or([f64::NAN; 2], |lost| lost.map(|span| span.0 as f64));
-        self.0[band]
+        self.bands[band]
             .sums
             .iter_mut()
             .zip(parts.into_iter().chain(contention))
@@ -127,19 +142,29 @@ impl Readiness {
 
     /// Returns the means over the slowest `share` of the sandboxes that became ready, if any did.
     pub fn slowest(&self, share: f64) -> Option<Parts> {
-        let wanted = (self.0.iter().map(|band| band.count).sum::<u64>() as f64 * share).ceil();
-        let (mut left, mut sums) = (wanted, [0.0; 8]);
-        for band in self.0.iter().rev().filter(|band| band.count > 0) {
+        let wanted = (self.bands.iter().map(|band| band.count).sum::<u64>() as f64 * share).ceil();
+        let (mut left, mut sums) = (wanted, [0.0; 9]);
+        for band in self.bands.iter().rev().filter(|band| band.count > 0) {
             let taken = left.min(band.count as f64);
             left -= taken;
             sums.iter_mut()
                 .zip(band.sums)
                 .for_each(|(sum, part)| *sum += part * (taken / band.count as f64));
         }
-        let [queue, start_slot, image, cpu, lock, wait, cores, turn] =
+        let [queue, start_slot, swap, image, cpu, lock, wait, cores, turn] =
             sums.map(|sum| sum / wanted / 1e9);
         let contention = (!cores.is_nan()).then_some([cores, turn]);
-        (wanted > 0.0).then_some(Parts { queue, start_slot, image, cpu, lock, wait, contention })
+        let swap = self.has_swap.then_some(swap);
+        (wanted > 0.0).then_some(Parts {
+            queue,
+            start_slot,
+            swap,
+            image,
+            cpu,
+            lock,
+            wait,
+            contention,
+        })
     }
 }
 
@@ -151,8 +176,8 @@ mod tests {
     fn the_slowest_can_have_another_bottleneck_than_the_rest() {
         let mut readiness = Readiness::default();
         let boot = Phases { wait: Span::SECOND, ..Phases::default() };
-        (0..99).for_each(|_| readiness.add(Span::ZERO, Span::ZERO, Span::ZERO, boot));
-        readiness.add(Span(50 * Span::SECOND.0), Span::ZERO, Span::ZERO, boot);
+        (0..99).for_each(|_| readiness.add([Span::ZERO; 4], boot));
+        readiness.add([50 * Span::SECOND.0, 0, 0, 0].map(Span), boot);
         assert_eq!(
             readiness.slowest(1.0),
             Some(Parts { queue: 0.5, wait: 1.0, ..Parts::default() })

@@ -119,7 +119,9 @@ impl Observer for Recorder {
                 self.timeline.change(now, State::Queued as usize, 1);
                 self.timeline.row.arrivals += 1;
             }
-            Fact::Created { sandbox, image, phases } => self.created(now, sandbox, image, phases),
+            Fact::Created { sandbox, swap, image, phases } => {
+                self.created(now, sandbox, [swap, image], phases)
+            }
             Fact::Gauge { gauge, by, .. } => {
                 self.timeline.change(now, Level::of(gauge), by.into());
                 if NodeGauge::RESIDENT.contains(&gauge) {
@@ -168,7 +170,7 @@ impl Recorder {
             workloads: scenario.workloads.iter().map(|workload| stats(&workload.name)).collect(),
             timeline,
             loads: LoadRecorder::new(scenario),
-            readiness: Readiness::default(),
+            readiness: Readiness::new(scenario),
             resources: ResourceRecorder::default(),
             activity,
             phases: PhaseRecorder::new(scenario, Time::ZERO + warmup).map(Box::new),
@@ -398,17 +400,19 @@ impl Recorder {
         }
     }
 
-    fn created(&mut self, now: Time, sandbox: Subject<'_>, image: Span, phases: Phases) {
+    fn created(
+        &mut self,
+        now: Time,
+        sandbox: Subject<'_>,
+        [swap, image]: [Span; 2],
+        phases: Phases,
+    ) {
         let reached = |state| sandbox.life.reached(state).unwrap_or(now);
         let (arrival, admitted) = (sandbox.life.arrival, reached(State::Admitted));
         if arrival >= self.measured_from {
             self.workloads[sandbox.workload.index()].time_to_ready.add((now - arrival).0);
-            self.readiness.add(
-                admitted - arrival,
-                reached(State::Creating) - admitted,
-                image,
-                phases,
-            );
+            let (queue, start_slot) = (admitted - arrival, reached(State::Creating) - admitted);
+            self.readiness.add([queue, start_slot, swap, image], phases);
         }
         let second = now.0 / Span::SECOND.0;
         self.second = (second, if self.second.0 == second { self.second.1 + 1 } else { 1 });

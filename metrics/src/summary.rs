@@ -182,6 +182,13 @@ impl Summary {
         serde_json::to_string_pretty(self).expect("every key of a summary is text") + "\n"
     }
 
+    /// Says what the run cost, as a clause.
+    #[doc(hidden)]
+    pub fn cost_words(&self, prices: &Prices) -> Option<String> {
+        let is_elastic = self.activity.strain.scaling.is_some() && self.length_s > 0.0;
+        self.cost.words(prices, is_elastic.then_some(self.length_s))
+    }
+
     /// Returns why a real run ended before its work did, if it did.
     pub fn cut_short(&self) -> Option<Reason> {
         self.real.as_ref()?.cut_short
@@ -241,7 +248,16 @@ impl Summary {
         };
         let mut cost = bill.cost();
         cost.items.cloud = scenario.cloud_of_nodes().map(|_| 0.0);
-        Self { workloads: workloads.collect(), activity, placement, cost, ..Self::default() }
+        let time_to_ready_parts_s =
+            scenario.has_swap().then(|| Parts { swap: Some(0.0), ..Parts::default() });
+        Self {
+            workloads: workloads.collect(),
+            activity,
+            placement,
+            cost,
+            time_to_ready_parts_s,
+            ..Self::default()
+        }
     }
 
     /// Returns the figures that belong to no workload, job, pool, project or event.

@@ -58,7 +58,7 @@ pub(super) fn judge(
         let (value, never_ready) = match judged_time_to_ready(goal, &caps, &scopes, is_stuck) {
             Some(counted) => counted,
             None if is_cut_off(goal, &caps, summary) => (Some(f64::INFINITY), 0),
-            None => (summary.figure(&goal.figure), 0),
+            None => (judged_figure(goal, summary), 0),
         };
         let met = value.is_some_and(|value| goal.relation.holds(value, goal.bound));
         let value = value.filter(|value| value.is_finite());
@@ -85,6 +85,14 @@ pub(super) fn judge(
         implied: true,
     }));
     verdicts
+}
+
+/// A figure of something that the cluster lacks is 0, and so is the wait at a disk that held no
+/// command up.
+fn judged_figure(goal: &Goal, summary: &Summary) -> Option<f64> {
+    let is_stall =
+        || ["disk.stall_s.", "swap.stall_s."].iter().any(|it| goal.figure.starts_with(it));
+    summary.find(&goal.figure).unwrap_or(Some(0.0)).or_else(|| is_stall().then_some(0.0))
 }
 
 /// Returns whether a goal caps the length of a run that `duration` cut short, which is then unknown.

@@ -42,7 +42,8 @@ pub enum Fact<'a> {
     /// A create succeeded; the sandbox is now `Ready`.
     Created {
         sandbox: Subject<'a>,
-        /// How long it first waited for its image.
+        /// How long it first waited for its node to page out, and then for its image.
+        swap: Span,
         image: Span,
         phases: Phases,
     },

@@ -64,7 +64,7 @@ pub fn run(
                 format!("{} resident at the peak", words::bytes(summary.memory.peak_bytes as f64))
             }),
         ),
-        ("cost", summary.cost.words(&scenario.prices)),
+        ("cost", summary.cost_words(&scenario.prices)),
     ];
     let jobs = answer::jobs(scenario, summary).into_iter().flat_map(|job| {
         [

@@ -72,6 +72,8 @@ pub struct Interval {
 pub enum Detail {
     /// `lost_s` is the wait for other sandboxes at the cores and the lock, if the world can tell.
     Create {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        swap_s: Option<f64>,
         image_s: f64,
         cpu_s: f64,
         lock_s: f64,
@@ -146,13 +148,14 @@ impl<'a> HistoryRecorder<'a> {
                     finished,
                 });
             }
-            Fact::Created { image, phases, .. } => {
+            Fact::Created { swap, image, phases, .. } => {
                 history.time_to_ready_s = Some((now - life.arrival).seconds());
                 let [cpu_s, lock_s, wait_s] =
                     [phases.cpu, phases.lock, phases.wait].map(|span| span.seconds());
                 let lost_s = phases.contention.map(|[cores, turns]| (cores + turns).seconds());
                 if let Some(create) = history.timeline.last_mut() {
                     create.detail = Some(Detail::Create {
+                        swap_s: (swap.0 > 0).then(|| swap.seconds()),
                         image_s: image.seconds(),
                         cpu_s,
                         lock_s,

@@ -76,6 +76,26 @@ fn the_base_load_is_owned_and_the_peak_is_rented_or_hosted() {
 }
 
 #[test]
+fn a_goal_on_the_overflow_holds_for_a_mix_that_has_none() {
+    // Work overflows from half the load, so a cluster with an overflow needs 40 nodes to host none.
+    let scenario = format!("{PEAK}\n{HOSTED}").replace("hosted = {", "hosted = { above = '50%',");
+    let flags = "own,hosted --no-sensitivity --set goals.hosted.share=";
+    let none = plan(&scenario, &format!("{flags}<=0%"));
+    assert_eq!(settings(&none), "nodes.own.count=20 hosted.max_sandboxes=0");
+    assert!(number(&plan(&scenario, &format!("{flags}>=90%")), "/answer") <= 4.0);
+}
+
+#[test]
+fn a_mix_that_cannot_be_run_is_named() {
+    let scenario = format!("{HUNDRED}\nevents.e = {{ drain = 'small-0', at = '2h' }}");
+    let warnings = plan(&scenario, "small,large --no-sensitivity")["warnings"].to_string();
+    assert!(
+        warnings.contains("could not be run") && warnings.contains("small.count=0"),
+        "{warnings}"
+    );
+}
+
+#[test]
 fn dear_gpus_are_worth_more_nodes_than_the_goals_need() {
     // The goal needs 4 nodes. A step on 10 costs 1.5 × 110, and on 20 it costs 1 × 120.
     let dear = plan(BATCH, "n");

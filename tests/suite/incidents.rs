@@ -137,6 +137,8 @@ fn working_sets_that_do_not_fit_thrash_and_cold_pages_do_not() {
         ("exec_s.mean", 3.0),
         ("swap.stall_s.mean", 2.0),
         ("time_to_ready_s.max", 1.0),
+        ("time_to_ready_parts_s.swap", 1.0 / 5.0),
+        ("time_to_ready_parts_s.image", 0.0),
         ("swap.peak_bytes", 1e9),
         ("swap.in_bytes", 5e9),
         ("swap.out_bytes", 6e9),
@@ -147,6 +149,10 @@ fn working_sets_that_do_not_fit_thrash_and_cold_pages_do_not() {
     let cold = [("exec_s.mean", 1.0), ("swap.in_bytes", 0.0), ("swap.out_bytes", 1e9)];
     expect(scenario, &["workloads.w.working_set=80%"], &cold);
     expect(scenario, &["nodes.n.swap=999MB"], &[("reasons.out_of_memory", 1.0)]);
+    // Where no command waits for the swap, none waits too long.
+    let goal = "goals.swap.stall_s.p99=<=1s";
+    let met = |keys: &[&str]| simulate(scenario, keys).goals_met().unwrap();
+    assert!(met(&[goal, "nodes.n.memory=5GB"]) && !met(&[goal]));
 }
 
 #[test]
@@ -336,4 +342,15 @@ fn each_scenario_misses_its_goal_and_meets_it_with_the_remedy_as_the_manual_says
             assert_eq!(summary.goals_met(), Some(!keys.is_empty()), "{name} {keys:?}");
         }
     }
+}
+
+#[test]
+fn the_price_of_an_hour_counts_a_node_only_while_the_cluster_has_it() {
+    // One node is there for both hours and three for the second, which is five hours at $2.
+    let scenario = "duration = '2h'\nworkloads.w = { count = 1, lifetime = '3h' }
+        nodes.a = { cores = 1, price = '$2/h' }
+        nodes.b = { count = 3, cores = 1, price = '$2/h', joins = '1h' }";
+    let said = String::from_utf8(Desk::with(&[("s.toml", scenario)]).output("run s.toml").stdout);
+    let line = "cost $5 an hour on average ($8 with all of them up), $10 for the run";
+    assert!(said.as_ref().unwrap().contains(line), "{said:?}");
 }

@@ -8,13 +8,20 @@ use super::quantity;
 use crate::error::{Error, nearest};
 use sandtable_metrics::{Figure, Goal, Prices, Relation, Summary, Unit};
 
-/// Reads the goals. It skips one that is `false`, and one whose figure begins with any of `dropped`,
-/// which are the prefixes of the workloads and events that are left out.
+/// What a scenario declares, and then leaves out.
+pub struct LeftOut {
+    /// The prefixes of the figures of such workloads and events. Their goals go with them.
+    pub prefixes: Vec<String>,
+    /// Whether a node group or the hosted sandboxes are. The goals on their figures stay.
+    pub has_supply: bool,
+}
+
+/// Reads the goals. It skips one that is `false`.
 pub fn goals(
     table: Option<Key<'_>>,
     scenario: &Scenario,
     prices: &Prices,
-    dropped: &[String],
+    left_out: &LeftOut,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Goal>, Error> {
     let mut leaves = table.and_then(|key| key.entry.table()).map_or(Vec::new(), document::leaves);
@@ -24,9 +31,10 @@ pub fn goals(
     let mut goals = Vec::new();
     for (path, entry) in leaves {
         let figure = path.join(".");
-        if blank.find(&figure).is_some() {
+        let is_of_supply = || matches!(Figure::pattern_of(&figure), Some((_, None)));
+        if blank.find(&figure).is_some() || left_out.has_supply && is_of_supply() {
             goals.push(goal(figure, entry, prices)?);
-        } else if dropped.iter().any(|start| figure.starts_with(start)) {
+        } else if left_out.prefixes.iter().any(|start| figure.starts_with(start)) {
             notes.push(format!(
                 "the goal on {figure} is left out with its {}",
                 if figure.starts_with("events") { "event" } else { "workload" }

@@ -122,8 +122,10 @@ impl Layers {
 
         let dropped = keys.workloads.iter().filter(|(_, keys)| keys.is_dropped());
         let dropped = dropped.map(|(name, _)| format!("workloads.{name}."));
-        let dropped: Vec<_> =
-            dropped.chain(skipped.iter().map(|name| format!("events.{name}."))).collect();
+        let left_out = goals::LeftOut {
+            prefixes: dropped.chain(skipped.iter().map(|name| format!("events.{name}."))).collect(),
+            has_supply: keys.nodes.len() + usize::from(keys.hosted.is_some()) > model.nodes.len(),
+        };
         let mut calibrations: Vec<_> =
             keys.backends.values().map(BackendKeys::calibrated_range).collect();
         calibrations.resize(model.backends.len(), None);
@@ -134,7 +136,7 @@ impl Layers {
         Ok(Scenario {
             serving: keys.serve.serving(&top.at("serve"), templates.collect())?,
             warmup: keys.warmup.0,
-            goals: goals::goals(top.get("goals"), &model, &prices, &dropped, &mut self.notes)?,
+            goals: goals::goals(top.get("goals"), &model, &prices, &left_out, &mut self.notes)?,
             gate: Gate::new(&keys.check, &top.at("check"), &model, &prices)?,
             prices,
             model,

@@ -54,7 +54,7 @@ impl StallRecorder {
     pub fn new(scenario: &Scenario, from: Time) -> Option<Self> {
         let has_disks = scenario.uses_disks();
         let has_limits = scenario.workloads.iter().any(|it| it.resources.cpu_limit.is_some());
-        let has_swap = scenario.nodes.iter().any(|group| group.storage.swap.is_some());
+        let has_swap = scenario.has_swap();
         let mut in_swap = Gauge::default();
         in_swap.restart(from);
         (has_disks || has_limits).then(|| Self {

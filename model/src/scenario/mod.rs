@@ -180,6 +180,10 @@ impl Scenario {
         self.groups().find(|(it, _)| it.is_hosted).map(|(it, ids)| (it, NodeId(ids.start)))
     }
 
+    pub fn has_swap(&self) -> bool {
+        self.nodes.iter().any(|group| group.storage.swap.is_some())
+    }
+
     /// The cloud, unless what overflows goes to hosted sandboxes.
     pub fn cloud_of_nodes(&self) -> Option<&Cloud> {
         self.cloud.as_ref().filter(|cloud| !self.nodes[cloud.group].is_hosted)

@@ -146,7 +146,7 @@ impl Record {
             Fact::Member { member, from, to } => Self::Member { member: member.id, from, to },
             Fact::Queued { sandbox, ahead } => Self::Queued { sandbox: sandbox.id, ahead },
             Fact::Unanswered { sandbox, node } => Self::Unanswered { sandbox: sandbox.id, node },
-            Fact::Created { sandbox, image, phases } => {
+            Fact::Created { sandbox, image, phases, .. } => {
                 Self::Created { sandbox: sandbox.id, image, phases }
             }
             Fact::Command { sandbox, number, issued, alone, finished } => {
@@ -185,7 +185,8 @@ impl Record {
             Self::Queued { ahead, .. } => Fact::Queued { sandbox: subject?, ahead },
             Self::Unanswered { node, .. } => Fact::Unanswered { sandbox: subject?, node },
             Self::Created { image, phases, .. } => {
-                Fact::Created { sandbox: subject?, image, phases }
+                // No real node has a swap.
+                Fact::Created { sandbox: subject?, swap: Span::ZERO, image, phases }
             }
             Self::Command { number, issued, alone, finished, .. } => {
                 Fact::Command { sandbox: subject?, number, issued, alone, finished }

@@ -288,12 +288,13 @@ impl Observer for Checker<'_> {
             Fact::Moved { sandbox, from, to } | Fact::Member { member: sandbox, from, to } => {
                 self.moved(sandbox, from, to)
             }
-            Fact::Created { sandbox, image, phases } => {
+            Fact::Created { sandbox, swap, image, phases } => {
                 let has_image =
                     self.scenario.workload(sandbox.workload).uses_resources(self.scenario);
                 let began = sandbox.life.reached(State::Creating);
-                let end = began.map(|began| began + image + phases.cpu + phases.lock + phases.wait);
-                self.require(end == Some(now) && (has_image || image == Span::ZERO), || {
+                let end = began
+                    .map(|began| began + swap + image + phases.cpu + phases.lock + phases.wait);
+                self.require(end == Some(now) && (has_image || swap + image == Span::ZERO), || {
                     format!("{phases:?} is not the create of {sandbox:?}")
                 });
             }

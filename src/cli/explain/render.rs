@@ -112,13 +112,14 @@ fn timeline(history: &History, most: usize) -> Vec<String> {
 
 fn detail(history: &History, interval: &Interval) -> String {
     match interval.detail {
-        Some(Detail::Create { image_s, cpu_s, lock_s, wait_s, lost_s }) => {
+        Some(Detail::Create { swap_s, image_s, cpu_s, lock_s, wait_s, lost_s }) => {
             let lost = lost_s
                 .filter(|lost| *lost > 0.0)
                 .map(|lost| format!("; {} of it lost to other sandboxes", seconds(lost)));
             let [image, cpu, lock, wait] = [image_s, cpu_s, lock_s, wait_s].map(seconds);
             let image = if image_s > 0.0 { format!("image {image}, ") } else { String::new() };
-            format!("{image}CPU {cpu}, lock {lock}, wait {wait}{}", lost.unwrap_or_default())
+            let swap = swap_s.map_or(String::new(), |it| format!("swap {}, ", seconds(it)));
+            format!("{swap}{image}CPU {cpu}, lock {lock}, wait {wait}{}", lost.unwrap_or_default())
         }
         Some(Detail::Command { number, alone_s, finished }) => {
             let abandoned = if finished { "" } else { "; abandoned" };

@@ -140,7 +140,11 @@ impl Cohort {
             }
             Cause::StartSlots => {
                 // A slot is held for the whole create, so what slows creates also fills the slots.
-                let cure = match Cause::largest(&self.parts.causes()[Cause::Image as usize..]) {
+                let cure = match Cause::largest(&self.parts.causes()[Cause::Swap as usize..]) {
+                    Cause::Swap => {
+                        "The creates that held the slots were mostly waiting for their node to page \
+                         out, so more slots would not help. That points to more memory."
+                    }
                     Cause::Image => {
                         "The creates that held the slots were mostly waiting for their images, so \
                          more slots would help only if the store, the network and the disks have \
@@ -162,6 +166,11 @@ impl Cohort {
                     slots(model)
                 )
             }
+            Cause::Swap => format!(
+                "A create waited {} for its node to write other sandboxes’ pages to the swap. That \
+                 points to more memory, less overcommit of it, or a faster disk.",
+                words::seconds(self.parts.swap.unwrap_or(0.0))
+            ),
             Cause::Image => format!(
                 "A create waited {} for its layers to be fetched or unpacked. That points to loading \
                  on demand, to placing sandboxes where their layers are, or to a faster store, \
@@ -207,9 +216,17 @@ impl Cohort {
     }
 
     fn bar(&self, name: &str) -> Bar {
-        let colours =
-            [Colour::RED, Colour::ORANGE, Colour::GREEN, Colour::BLUE, Colour::PINK, Colour::GREY];
+        let colours = [
+            Colour::RED,
+            Colour::ORANGE,
+            Colour::SKY,
+            Colour::GREEN,
+            Colour::BLUE,
+            Colour::PINK,
+            Colour::GREY,
+        ];
         let parts = self.parts.named().into_iter().zip(colours);
+        let parts = parts.filter(|((name, _), _)| *name != "swap" || self.parts.swap.is_some());
         let parts = parts.map(|((name, seconds), colour)| (name, colour, seconds)).collect();
         Bar { name: name.into(), parts }
     }

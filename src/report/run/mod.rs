@@ -134,7 +134,7 @@ fn frame(name: &str, scenario: &Scenario, summary: &Summary) -> Frame {
         title: printable(name, 120),
         subtitle: [
             Some(format!("{} on {cluster}", words::seconds(summary.length_s))),
-            summary.cost.words(&scenario.prices),
+            summary.cost_words(&scenario.prices),
             crate::answer::warmup(summary),
         ]
         .into_iter()

@@ -71,6 +71,7 @@ impl Binding {
                     false => "the cloud’s start-up",
                 })
             }
+            (_, Some(Cause::Swap)) => Some("resident memory"),
             (_, Some(Cause::Image)) => storage,
             (_, Some(Cause::Lock)) => Some("the node’s lock"),
             (_, None) if is_about("time_to_ready") && parts.is_some_and(|it| it.total() > 0.0) => {

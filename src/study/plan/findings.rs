@@ -78,7 +78,7 @@ impl Plan {
             )
         });
         let cost =
-            point.runs.first().and_then(|run| run.summary.cost.words(&point.scenario.prices));
+            point.runs.first().and_then(|run| run.summary.cost_words(&point.scenario.prices));
         let cost = point.cost_words().or(cost).map(|cost| format!("At {}, {cost}.", point.value));
         let binding = binding.filter(|_| self.diagnosis.is_none());
         let remarks = [

@@ -46,8 +46,9 @@ impl<S: Default> Model<S> {
             return self.offer_member(id, cx);
         }
         let began = self.sandboxes.life(id).reached(State::Creating).unwrap_or(cx.now);
-        let image = cx.now - began - phases.cpu - phases.lock - phases.wait;
-        cx.record(Fact::Created { sandbox: self.sandboxes.subject(id), image, phases });
+        let swap = self.storage.paged_out_at(id).unwrap_or(began) - began;
+        let image = cx.now - began - swap - phases.cpu - phases.lock - phases.wait;
+        cx.record(Fact::Created { sandbox: self.sandboxes.subject(id), swap, image, phases });
         if self.uses_resources {
             self.update_pending_demand(id);
         }
@@ -97,6 +98,7 @@ impl<S: Default> Model<S> {
         }
         for op in waiters {
             let Some(id) = op.sandbox() else { continue };
+            self.storage.note_page_out(id, transfer, cx.now);
             match (op, failure.filter(|_| self.storage.is_waiting(op))) {
                 // A sandbox that cannot upload its layer has failed, although it is stopping already.
                 (OpId::Stop(_), Some(reason)) => self.sandboxes.set_outcome(id, reason.outcome()),
@@ -185,9 +187,9 @@ impl<S: Default> Model<S> {
             }
         };
         self.memory.allocate(id, node, backing, cx.world);
-        if let Some(page_out) = self.make_room(id, cx).filter(|_| self.state(id) == State::Creating)
-        {
-            self.storage.wait_for(self.waiter(id, OpId::Create(id)), page_out);
+        let page_out = self.make_room(id, cx);
+        if self.state(id) == State::Creating {
+            self.storage.await_page_out(self.waiter(id, OpId::Create(id)), page_out);
         }
     }
 

@@ -7,11 +7,12 @@ use super::transfers::IoRequest;
 use super::{Storage, Waiter};
 use crate::action::{DiskUse, OpId, Transfer};
 use crate::facts::{Fact, Stall};
-use crate::ids::{Label, NodeId, TransferId};
+use crate::ids::{Label, NodeId, SandboxId, TransferId};
 use crate::lineage;
 use crate::random::Stream;
 use crate::resources::{CommandDemand, Loading};
 use crate::scenario::Scenario;
+use crate::slots::Slots;
 use crate::units::{Bytes, Time};
 use crate::world::{Context, World};
 
@@ -22,6 +23,14 @@ pub(super) struct Disks {
     streams: Vec<Stream>,
     /// The commands that wait for the disk. The table is only ever looked up.
     stalls: FxHashMap<OpId, (Label, Stall, Time)>,
+    page_outs: Slots<PageOut>,
+}
+
+/// What a node wrote to its swap to make room for a create.
+#[derive(Clone, Copy, Default)]
+struct PageOut {
+    transfer: Option<TransferId>,
+    ended: Option<Time>,
 }
 
 /// What a command needs of the disk because its node is short of memory.
@@ -46,6 +55,7 @@ impl Disks {
                 has_iops: scenario.each_node().map(|it| it.storage.iops.is_some()).collect(),
                 streams: scenario.workloads.iter().map(|it| stream(&it.name)).collect(),
                 stalls: FxHashMap::default(),
+                page_outs: Slots::default(),
             })
         })
     }
@@ -65,6 +75,29 @@ impl Storage {
     pub fn page_out(&mut self, who: Waiter, bytes: Bytes, world: &mut impl World) -> TransferId {
         let number = self.begin_io(who, bytes, SWAP_OPERATION, DiskUse::PageOut, world);
         self.transfers.id(number)
+    }
+
+    /// Makes a create wait for the transfer that makes room for it, if there is one.
+    pub fn await_page_out(&mut self, who: Waiter, transfer: Option<TransferId>) {
+        if let Some(disks) = &mut self.disks {
+            *disks.page_outs.fresh(who.id) = PageOut { transfer, ended: None };
+        }
+        transfer.inspect(|transfer| self.wait_for(who, *transfer));
+    }
+
+    /// Notes the time if this transfer is the one that made room for the sandbox's create.
+    pub fn note_page_out(&mut self, id: SandboxId, transfer: TransferId, now: Time) {
+        let page_out = self.disks.as_mut().and_then(|disks| disks.page_outs.get_mut(id));
+        page_out
+            .filter(|it| it.transfer == Some(transfer))
+            .into_iter()
+            .for_each(|it| it.ended = Some(now));
+    }
+
+    /// Returns when there was room for a sandbox's create, if it had to wait for that.
+    #[inline]
+    pub fn paged_out_at(&self, id: SandboxId) -> Option<Time> {
+        self.disks.as_ref()?.page_outs.get(id)?.ended
     }
 
     /// Starts a command's work on the disk. [`Self::read`] must follow, which then waits for it.

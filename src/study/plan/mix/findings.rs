@@ -132,6 +132,18 @@ impl Choice {
                 list(&keys)
             ));
         }
+        // A mix with none of the kinds may be no cluster at all.
+        let kinds = self.space.kinds();
+        let has_nodes = |mix: &[i64]| kinds.is_empty() || kinds.iter().any(|kind| mix[*kind] > 0);
+        let refused: Vec<_> = self.refused.iter().filter(|(mix, _)| has_nodes(mix)).collect();
+        if let Some((mix, why)) = refused.first() {
+            warnings.push(format!(
+                "{} could not be run, and a cheaper one may be among them. With {}: {}",
+                words::several(refused.len() as u64, "mix"),
+                self.space.settings(mix).join(" "),
+                why.to_string().lines().next().unwrap_or_default()
+            ));
+        }
         if self.is_cut_short {
             warnings.push(format!(
                 "The search stopped after {MOST_MIXES} mixes, and a cheaper one may remain. Name \

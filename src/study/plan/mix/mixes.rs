@@ -38,8 +38,8 @@ pub struct Mixes<'a> {
     /// The mixes that spare threads may run ahead, which changes no result.
     pub ahead: Vec<Mix>,
     pub tried: Vec<Candidate>,
-    /// Why the first mix that could not be run could not.
-    pub refusal: Option<Error>,
+    /// The mixes that could not be run, each with the reason.
+    pub refused: Vec<(Mix, Error)>,
     runner: Runner<'a>,
     question: &'a Question,
     seeds: Vec<u64>,
@@ -64,7 +64,7 @@ impl<'a> Mixes<'a> {
             glance: 0,
             ahead,
             tried,
-            refusal: None,
+            refused: Vec::new(),
             runner,
             question,
             seeds,
@@ -136,7 +136,7 @@ impl<'a> Mixes<'a> {
     fn add(&mut self, mix: &Mix) -> Result<(), Error> {
         let mut trial = match self.space.scenario(mix) {
             Ok(scenario) => Trial::new(scenario),
-            Err(error) => return self.refuse(error),
+            Err(error) => return self.refuse(mix, error),
         };
         if self.glance == 0
             && let Ok(first) = self.runs(mix, &[0])?.remove(0)
@@ -147,7 +147,7 @@ impl<'a> Mixes<'a> {
         }
         match self.runs(mix, &Vec::from_iter(0..self.glance.max(1)))?.into_iter().collect() {
             Ok(runs) => trial.runs = runs,
-            Err(limit) => return self.refuse(limit),
+            Err(limit) => return self.refuse(mix, limit),
         }
         trial.verdict = if trial.missed().is_empty() { Verdict::Met } else { Verdict::Missed };
         trial.is_settled = false;
@@ -155,8 +155,10 @@ impl<'a> Mixes<'a> {
         Ok(())
     }
 
-    fn refuse(&mut self, error: Error) -> Result<(), Error> {
-        self.refusal.get_or_insert(error);
+    fn refuse(&mut self, mix: &Mix, error: Error) -> Result<(), Error> {
+        if self.refused.iter().all(|(known, _)| known != mix) {
+            self.refused.push((mix.clone(), error));
+        }
         Ok(())
     }
 

@@ -24,6 +24,8 @@ pub struct Choice {
     pub finalists: Vec<Candidate>,
     /// Holds every mix that was run, in the order in which it was.
     pub tried: Vec<Candidate>,
+    /// The mixes that could not be run, each with the reason.
+    refused: Vec<(axes::Mix, Error)>,
     /// The answer with one step less of its main key.
     leaner: Option<Candidate>,
     pub what_ifs: Vec<WhatIf>,
@@ -55,6 +57,7 @@ impl Question {
         let mut choice = Choice {
             seeds: search::common_seeds(&finalists),
             tried: mixes.tried,
+            refused: mixes.refused,
             what_ifs: Vec::new(),
             space,
             finalists,

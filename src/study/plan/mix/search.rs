@@ -82,8 +82,8 @@ pub fn explore(mixes: &mut Mixes<'_>) -> Result<(), Error> {
         }
         improve(mixes, best, true)?;
     }
-    match mixes.refusal.take().filter(|_| mixes.tried.is_empty()) {
-        Some(refusal) => Err(refusal),
+    match mixes.refused.first().filter(|_| mixes.tried.is_empty()) {
+        Some((_, refusal)) => Err(refusal.clone()),
         None => Ok(()),
     }
 }
