@@ -91,13 +91,13 @@ impl Child {
     }
 
     pub fn is_adopted(&self) -> bool {
-        matches!(&self.state, State::Running(running) if running.process.is_adopted)
+        matches!(&self.state, State::Running(running) if running.process.is_adopted())
     }
 
     /// Keeps the process from being killed when this value is dropped.
     pub fn let_outlive(&mut self) {
         if let State::Running(running) = &mut self.state {
-            running.process.is_left = true;
+            running.process.let_outlive();
         }
     }
 
@@ -229,7 +229,7 @@ impl Child {
             let _ = running.exit.readable().await;
             let cpu = running.cpu();
             let how = match running.process.reap() {
-                _ if running.process.is_adopted => "an earlier agent started it".into(),
+                _ if running.process.is_adopted() => "an earlier agent started it".into(),
                 status => status.map_or_else(|e| e.to_string(), |end| end.to_string()),
             };
             self.drain();

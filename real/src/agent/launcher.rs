@@ -68,11 +68,19 @@ pub struct Process {
     status: Option<ExitStatus>,
     /// Under the jailer, the init process of the PID namespace, and the pipe that keeps it alive.
     init: Option<(Box<Process>, PipeWriter)>,
-    /// A process that may outlive the agent is signalled through this pidfd, and not by its group.
-    handle: Option<OwnedFd>,
-    /// Whether it is another agent's child, and whether dropping this value leaves it running.
-    pub is_adopted: bool,
-    pub is_left: bool,
+    custody: Custody,
+}
+
+/// A process that may outlive the agent is signalled through a pidfd, and not by its group.
+enum Custody {
+    /// It dies with the agent.
+    Bound,
+    /// It could outlive the agent, but dropping its value still kills it.
+    Held(OwnedFd),
+    /// It runs on when its value is dropped.
+    Left(OwnedFd),
+    /// It is the child of an earlier agent, and runs on too.
+    Adopted(OwnedFd),
 }
 
 struct LaunchRequest {
@@ -126,15 +134,15 @@ impl Launched {
     /// Describes a process that an earlier agent has started. Its pipes stay empty.
     pub fn adopt(id: Pid) -> io::Result<Self> {
         let (exit, (output, input)) = (pidfd_open(id, PidfdFlags::empty())?, io::pipe()?);
-        let (handle, mut process) = (exit.try_clone()?, Process::new(id));
-        (process.handle, process.is_adopted, process.is_left) = (Some(handle), true, true);
+        let process =
+            Process { id, status: None, init: None, custody: Custody::Adopted(exit.try_clone()?) };
         Ok(Self { process, exit, input, output, cpu: Span::ZERO, took: Span::ZERO })
     }
 }
 
 impl Process {
     fn new(id: Pid) -> Self {
-        Self { id, status: None, init: None, handle: None, is_adopted: false, is_left: false }
+        Self { id, status: None, init: None, custody: Custody::Bound }
     }
 
     /// The process leads a group of its own, which keeps a terminal's Ctrl-C away. A session of its
@@ -147,6 +155,18 @@ impl Process {
         self.id
     }
 
+    pub fn is_adopted(&self) -> bool {
+        matches!(self.custody, Custody::Adopted(_))
+    }
+
+    /// Keeps a process that can outlive the agent from being killed when this value is dropped.
+    pub fn let_outlive(&mut self) {
+        self.custody = match std::mem::replace(&mut self.custody, Custody::Bound) {
+            Custody::Held(handle) => Custody::Left(handle),
+            other => other,
+        };
+    }
+
     pub fn kill(&self) {
         self.signal(Signal::KILL);
     }
@@ -154,7 +174,9 @@ impl Process {
     /// Signals the whole process group, in case the program is a wrapper script.
     /// Its id cannot be reused until it is reaped.
     pub fn signal(&self, signal: Signal) {
-        if let Some(handle) = &self.handle {
+        if let Custody::Held(handle) | Custody::Left(handle) | Custody::Adopted(handle) =
+            &self.custody
+        {
             let _ = pidfd_send_signal(handle, signal);
         } else if self.status.is_none() {
             let _ = kill_process_group(self.id(), signal);
@@ -164,7 +186,7 @@ impl Process {
     /// Kills the process, and blocks until it has ended.
     pub fn reap(&mut self) -> io::Result<ExitStatus> {
         self.kill();
-        if self.is_adopted {
+        if self.is_adopted() {
             // Its id may be that of one of our own children by now.
             return Err(Errno::CHILD.into());
         }
@@ -180,7 +202,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if !self.is_left {
+        if matches!(self.custody, Custody::Bound | Custody::Held(_)) {
             let _ = self.reap();
         }
     }
@@ -236,7 +258,9 @@ fn spawn(guest: &File, program: Program, priority: Priority) -> io::Result<Launc
         }
     };
     let exit = pidfd_open(process.id(), PidfdFlags::empty())?;
-    process.handle = outlives.then(|| exit.try_clone()).transpose()?;
+    if outlives {
+        process.custody = Custody::Held(exit.try_clone()?);
+    }
     let (cpu, took) = (thread_cpu() - before, span(began.elapsed()));
     Ok(Launched { process, exit, input, output, cpu, took })
 }

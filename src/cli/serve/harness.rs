@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 
 use crate::cli::keys::ADMIN_KEY;
 use crate::error::{Error, ErrorKind};
 
+/// Dropping this value kills a program that still runs.
 pub struct Harness {
     name: String,
     child: io::Result<Child>,
@@ -25,19 +26,26 @@ impl Harness {
         self.child.as_mut().is_ok_and(|child| matches!(child.try_wait(), Ok(None)))
     }
 
-    /// Fails unless the program has succeeded. One that has outlasted its server is killed.
+    /// Fails unless the program has succeeded.
     pub fn verdict(mut self) -> Result<(), Error> {
-        let (outlasts, name) = (self.is_running(), self.name);
+        let (outlasts, name) = (self.is_running(), self.name.clone());
         let cannot_run = |cause| Error::input(format!("cannot run `{name}`: {cause}"));
-        let mut child = self.child.map_err(cannot_run)?;
-        if outlasts {
-            let _ = child.kill();
-        }
-        let problem = match child.wait().map_err(cannot_run)? {
+        let problem = match self.end().map_err(cannot_run)? {
             status if status.success() => return Ok(()),
             _ if outlasts => format!("the server stopped before `{name}`, which was killed"),
             status => format!("`{name}` failed ({status})"),
         };
         Err(Error::new(ErrorKind::Gate, problem))
+    }
+
+    fn end(&mut self) -> Result<ExitStatus, String> {
+        let child = self.child.as_mut().map_err(|cause| cause.to_string())?;
+        child.kill().and_then(|()| child.wait()).map_err(|cause| cause.to_string())
+    }
+}
+
+impl Drop for Harness {
+    fn drop(&mut self) {
+        let _ = self.end();
     }
 }

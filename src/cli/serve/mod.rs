@@ -92,16 +92,21 @@ pub fn serve(arguments: &Arguments) -> Result<(), Error> {
     let Some(path) = path else {
         return proxy::proxy(proxy, listening, out.as_deref(), *record_commands);
     };
-    match arguments.real.inventory()? {
+    let harness = match arguments.real.inventory()? {
         Some(inventory) => real::serve(arguments, path, &inventory),
         None if !arguments.registries.is_empty() => {
             Err(Error::input("`--registries` needs real sandboxes").help("add `--on container`"))
         }
         None => simulate(arguments, path, changes.lay_over(path)?.serving()?.resolve()?),
-    }
+    };
+    harness?.map_or(Ok(()), Harness::verdict)
 }
 
-fn simulate(arguments: &Arguments, path: &Path, scenario: Scenario) -> Result<(), Error> {
+fn simulate(
+    arguments: &Arguments,
+    path: &Path,
+    scenario: Scenario,
+) -> Result<Option<Harness>, Error> {
     commands::require_costs(&scenario)?;
     let mut guard = SizeGuard::new(&scenario.model)?;
     let mut server = Server::open(arguments, path, &scenario, None)?;
@@ -132,7 +137,7 @@ fn simulate(arguments: &Arguments, path: &Path, scenario: Scenario) -> Result<()
         }
         server.write(&scenario, served, &results, Some(took), folder)?;
     }
-    fits.and(server.harness.map_or(Ok(()), Harness::verdict))
+    fits.and(Ok(server.harness))
 }
 
 impl<'a> Server<'a> {

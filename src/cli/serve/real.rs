@@ -137,7 +137,7 @@ pub fn serve(
     arguments: &super::Arguments,
     path: &Path,
     inventory: &Inventory,
-) -> Result<(), Error> {
+) -> Result<Option<Harness>, Error> {
     if arguments.speed.is_some() {
         return Err(Error::input(
             "`--speed` needs the simulator, since real commands take real time",
@@ -203,7 +203,7 @@ pub fn serve(
     let reading = reading::read(&scenario, reading::open(&journal)?, (), |_| {})?;
     tell("note", &reading.details);
     server.write(&scenario, served, &reading.results, None, folder)?;
-    server.harness.map_or(Ok(()), Harness::verdict)
+    Ok(server.harness)
 }
 
 pub fn to_error(fault: Fault) -> Error {
