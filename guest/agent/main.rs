@@ -25,6 +25,7 @@ mod output;
 mod ports;
 mod processes;
 mod sys;
+mod thrashing;
 mod watch;
 #[path = "../src/wire.rs"]
 mod wire;
@@ -75,6 +76,7 @@ fn serve_container(filter: &str, processes: u64) -> io::Result<()> {
 /// A microVM's root could keep this agent from ending, so its host ends it if it is abandoned.
 fn serve_microvm(port: u32, processes: &str) -> io::Result<std::convert::Infallible> {
     let agent = Agent::start(Identity::Real, Some(Machine::boot(processes)?))?;
+    thread::Builder::new().spawn(thrashing::guard)?;
     let listener = sys::listen_on_vsock(port);
     let listener = boot::step("listen, which needs vsock and its virtio transport", listener)?;
     let link = Link::new(Role::Guest, |event| {

@@ -166,6 +166,12 @@ pub fn is_readable(file: &File) -> bool {
     poll([file.as_fd()], 0)[0]
 }
 
+/// Waits until the kernel signals an event on one of its own files.
+pub fn wait_for_news(file: &File) {
+    const POLLPRI: i16 = 2;
+    unsafe { c::poll(&mut PollFd(file.as_raw_fd(), POLLPRI, 0), 1, -1) };
+}
+
 fn poll<'a>(files: impl IntoIterator<Item = BorrowedFd<'a>>, milliseconds: i32) -> Vec<bool> {
     const POLLIN: i16 = 1;
     let mut files: Vec<_> = files.into_iter().map(|it| PollFd(it.as_raw_fd(), POLLIN, 0)).collect();
@@ -200,6 +206,11 @@ pub fn reap() -> Option<(u32, Status, Duration)> {
     };
     let cpu = Duration::from_secs(usage[0] + usage[2]) + Duration::from_micros(usage[1] + usage[3]);
     (pid > 0).then_some((pid as u32, status, cpu))
+}
+
+pub fn kill(process: u32) {
+    const SIGKILL: i32 = 9;
+    c::kill(process as i32, SIGKILL);
 }
 
 pub fn signal_group(leader: u32, signal: u8) -> io::Result<()> {

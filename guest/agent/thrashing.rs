@@ -1,0 +1,42 @@
+//! Kills a microVM's largest command when the guest thrashes.
+//!
+//! The kernel kills only once it can reclaim nothing. Before that it drops and reads back the pages
+//! of running programs, for as long as minutes, in which the guest answers no call.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+
+use crate::machine::MEMBERS;
+use crate::sys;
+
+/// The kernel reports when some task has waited for memory for 200 ms of a second.
+const TRIGGER: &[u8] = b"some 200000 1000000\0";
+/// Such waits are thrashing if less than one part in so many of the memory is available.
+const PARTS: u64 = 32;
+
+/// Watches for as long as the guest runs. It fails if the kernel does not report pressure.
+pub fn guard() -> io::Result<()> {
+    let mut pressure = File::options().read(true).write(true).open("/proc/pressure/memory")?;
+    pressure.write_all(TRIGGER)?;
+    loop {
+        sys::wait_for_news(&pressure);
+        if is_exhausted() == Some(true) {
+            largest_command().into_iter().for_each(sys::kill);
+        }
+    }
+}
+
+fn is_exhausted() -> Option<bool> {
+    let lines = fs::read_to_string("/proc/meminfo").ok()?;
+    let amount =
+        |name| lines.split_whitespace().skip_while(|it| *it != name).nth(1)?.parse::<u64>().ok();
+    Some(amount("MemAvailable:")? < amount("MemTotal:")? / PARTS)
+}
+
+/// Returns the process that the kernel would choose.
+fn largest_command() -> Option<u32> {
+    let score = |id: &u32| {
+        fs::read_to_string(format!("/proc/{id}/oom_score")).ok()?.trim().parse::<u32>().ok()
+    };
+    fs::read_to_string(MEMBERS).ok()?.lines().filter_map(|id| id.parse().ok()).max_by_key(score)
+}
