@@ -124,8 +124,7 @@ fn a_guest_has_real_users_and_a_kernel_whose_panic_ends_only_itself() {
     assert_eq!(output(&server, &one, own), "1 1000 lo\n");
     assert_eq!(output(&server, &other, "ls"), "");
     assert_eq!(restored_and_their_files(&server), (2, 1));
-    let root = [("authorization", "Basic cm9vdDo=")];
-    Reply::read(server.start_command(&one, "echo c >/proc/sysrq-trigger", &root));
+    Reply::read(server.start_command(&one, "echo c >/proc/sysrq-trigger", &AS_ROOT));
     eventually("it failed", || about(&server, &one, "GET", Value::Null).status == 404);
     assert_eq!(output(&server, &other, "echo well"), "well\n");
     site.stop(server);

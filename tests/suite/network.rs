@@ -1,4 +1,4 @@
-//! What a served container can reach. The server runs in the test's own network namespace.
+//! What a served sandbox can reach. The server runs in the test's own network namespace.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -25,6 +25,9 @@ pub const TWO_NODES: &str = "serve.linger = '20s'\nnodes.n = { count = 2, cores 
 const POOL: &str =
     "pools.warm = { size = 1, cpu = 0.05, memory = '64MiB' }\nworkloads.pooled.pool = 'warm'\n";
 
+/// The header that runs a command as root.
+pub const AS_ROOT: [(&str, &str); 1] = [("authorization", "Basic cm9vdDo=")];
+
 /// A folder with a scenario, and with all that a server and its nodes write.
 pub struct Site(pub Desk);
 
@@ -126,7 +129,8 @@ pub fn kill_9(pid: u32) {
 }
 
 pub fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    // The lab emulates its processor.
+    let deadline = Instant::now() + Duration::from_secs(if kernel().is_some() { 300 } else { 60 });
     while !is_true() {
         assert!(Instant::now() < deadline, "it never happened that {what}");
         std::thread::sleep(Duration::from_millis(20));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::operating::serve;
 use crate::program::in_project;
-use crate::served_real::{ONE_NODE, Site, about, create, eventually, output};
+use crate::served_real::{AS_ROOT, ONE_NODE, Site, about, create, eventually, output};
 use crate::server::{Reply, Server, id};
 
 /// A build that has been asked for, as the start of its paths.
@@ -176,7 +176,8 @@ fn a_saved_sandbox_is_a_template_whose_export_is_an_image_and_whose_layers_go_wi
     let server = site.serve("");
     let sim = |line: &str| server.client(&site.0, line).output().unwrap().status.code();
     let sandbox = create(&server, json!({ "envVars": { "SECRET": "x" } }));
-    output(&server, &sandbox, "echo saved >note; rm /usr/bin/yes");
+    output(&server, &sandbox, "echo saved >note");
+    Reply::read(server.start_command(&sandbox, "rm /usr/bin/yes", &AS_ROOT));
     about(&server, &sandbox, "POST /pause", json!({}));
     assert_eq!(sim(&format!("sandboxes commit {} saved:v1", id(&sandbox))), Some(0));
     assert_eq!([(); 2].map(|()| sim("sandboxes export saved:v1 saved.tar")), [Some(0), Some(2)]);
