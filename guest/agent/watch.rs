@@ -38,7 +38,7 @@ struct Watcher<'a> {
 pub fn watch(root: &Place, is_recursive: bool, host: &Connection) -> Result<()> {
     let inotify = sys::inotify()?;
     let mut watcher = Watcher { root, is_recursive, host, inotify, folders: BTreeMap::new() };
-    watcher.add(&root.path, false)?;
+    watcher.add(&root.path)?;
     host.send(Reply::Done)?;
     let mut buffer = vec![0; 16 << 10];
     loop {
@@ -60,10 +60,10 @@ pub fn watch(root: &Place, is_recursive: bool, host: &Connection) -> Result<()> 
 }
 
 impl Watcher<'_> {
-    /// Watches a folder. What a new one already holds is reported, since no event will tell of it.
-    fn add(&mut self, top: &Path, is_new: bool) -> Result<()> {
+    /// Watches a folder, and returns what it already holds, of which no event will tell.
+    fn add(&mut self, top: &Path) -> Result<Vec<PathBuf>> {
         let mask = KINDS.iter().fold(IN_ONLYDIR, |mask, kind| mask | kind.0);
-        let mut pending = vec![top.to_owned()];
+        let (mut pending, mut found) = (vec![top.to_owned()], Vec::new());
         while let Some(folder) = pending.pop() {
             use io::ErrorKind::{NotADirectory, NotFound};
             let has_gone = |error: &io::Error| matches!(error.kind(), NotFound | NotADirectory);
@@ -75,15 +75,13 @@ impl Watcher<'_> {
                 break;
             }
             for child in children(&folder).unwrap_or_default() {
-                if is_new {
-                    self.report(&child, ChangeKind::Create)?;
-                }
                 if child.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-                    pending.push(child);
+                    pending.push(child.clone());
                 }
+                found.push(child);
             }
         }
-        Ok(())
+        Ok(found)
     }
 
     fn handle(&mut self, watch: u32, mask: u32, name: &OsStr) -> Result<()> {
@@ -96,14 +94,17 @@ impl Watcher<'_> {
         let kind = KINDS.iter().find(|kind| mask & kind.0 != 0 && !name.is_empty());
         let Some((folder, &(_, kind))) = self.folders.get(&watch).zip(kind) else { return Ok(()) };
         let path = folder.join(name);
-        self.report(&path, kind)?;
+        // A new folder is watched before the host hears of it, so what the host then does there is
+        // reported once, and in full.
+        let mut found = Vec::new();
         match kind {
             _ if !self.is_recursive || mask & IN_ISDIR == 0 => {}
-            ChangeKind::Create => self.add(&path, true)?,
+            ChangeKind::Create => found = self.add(&path)?,
             ChangeKind::Rename => self.folders.retain(|_, folder| !folder.starts_with(&path)),
             _ => {}
         }
-        Ok(())
+        self.report(&path, kind)?;
+        found.iter().try_for_each(|child| self.report(child, ChangeKind::Create))
     }
 
     fn report(&self, path: &Path, kind: ChangeKind) -> Result<()> {
