@@ -11,8 +11,10 @@ use crate::sys;
 
 /// The kernel reports when some task has waited for memory for 200 ms of a second.
 const TRIGGER: &[u8] = b"some 200000 1000000\0";
-/// Such waits are thrashing if less than one part in so many of the memory is available.
-const PARTS: u64 = 32;
+/// Such waits are thrashing if the free memory and the page cache come to less than 8 MiB and a
+/// twentieth of all. `MemAvailable` would also count caches of the kernel that it never gives up.
+const FLOOR_KIB: u64 = 8 << 10;
+const PARTS: u64 = 20;
 
 /// Watches for as long as the guest runs. It fails if the kernel does not report pressure.
 pub fn guard() -> io::Result<()> {
@@ -30,7 +32,8 @@ fn is_exhausted() -> Option<bool> {
     let lines = fs::read_to_string("/proc/meminfo").ok()?;
     let amount =
         |name| lines.split_whitespace().skip_while(|it| *it != name).nth(1)?.parse::<u64>().ok();
-    Some(amount("MemAvailable:")? < amount("MemTotal:")? / PARTS)
+    let left = amount("MemFree:")? + amount("Active(file):")? + amount("Inactive(file):")?;
+    Some(left < FLOOR_KIB + amount("MemTotal:")? / PARTS)
 }
 
 /// Returns the process that the kernel would choose.

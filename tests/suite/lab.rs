@@ -35,6 +35,7 @@ mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys
 for module in /modules/*; do insmod $module; done
 chmod 777 /lab/out /tmp; chmod 666 /dev/kvm
 printf '%s::/:/bin/sh\n' root:x:0:0 user:x:1000:1000 >/etc/passwd
+touch /etc/hosts /etc/nsswitch.conf
 cd /lab
 sh experiments
 stty -F /dev/ttyS1 raw -echo
@@ -48,6 +49,7 @@ mkdir /disk; /bin/mke2fs -qt ext4 /dev/vda; mount /dev/vda /disk; chmod 1777 /di
 export TMPDIR=/disk SANDTABLE_TEST_KERNEL=$(echo /lab/boot/vmlinuz-*) SANDTABLE_TEST_WEB_SERVER=/lab/web
 "#;
 const EXPERIMENTS: &str = r#"
+export TMPDIR=/scratch; mkdir -m 1777 $TMPDIR
 sim doctor --on both.toml --json >out/doctor.json
 su user -c 'sim run commands.toml --on plain.toml --verify --out out/plain'
 sim run pooled.toml --on plain.toml --verify --out out/pooled
@@ -64,7 +66,7 @@ kill -9 $(cut -d ' ' -f 4 /proc/$vm/stat)
 wait
 sleep 2
 sim doctor --on process >/dev/null
-{ pidof firecracker; ls /tmp; } >out/left
+{ pidof firecracker; ls $TMPDIR; } >out/left
 "#;
 const STAYS: &str = "nodes.n.cores = 1\n\
     workloads.w = { count = 1, lifetime = '1h', steps = 1, exec.command = 'echo x >/file' }";
@@ -125,10 +127,16 @@ fn pass_on_microvms(test: &str, cores: u32, runs: &[(&str, &str, usize)]) {
 
 #[test]
 fn the_tests_of_one_node_pass_on_microvms() {
-    // Under emulation, a guest that is out of memory thrashes for minutes, and `a_timeout` waits.
-    let all = "microvms:: served_real:: --skip _node --skip what_a_container --skip a_timeout";
-    let runs = [("root", all, 11), ("user", "microvms::a_paused served_real::a_restart", 2)];
+    let all = "microvms:: served_real:: --skip _node --skip what_a_container";
+    let runs = [("root", all, 12), ("user", "microvms::a_paused served_real::a_restart", 2)];
     pass_on_microvms("the_tests_of_one_node_pass_on_microvms", 1, &runs);
+}
+
+#[test]
+fn the_tests_of_templates_and_of_the_network_pass_on_microvms() {
+    let all = "templates::a_template_is templates::a_saved templates::deleting \
+               network::without network::a_sandboxs network::a_closed";
+    pass_on_microvms("the_tests_of_templates_and_of_the_network", 1, &[("root", all, 6)]);
 }
 
 /// With two emulated cores under QEMU 7.2, a nested guest now and then hangs in its boot or resets.

@@ -59,7 +59,10 @@ impl Site {
     pub fn serve(&self, words: &str) -> Server {
         let mut command = self.command("--on");
         match kernel() {
-            Some(kernel) => command.args(["firecracker", "--kernel"]).arg(kernel),
+            // In the lab, the server after a crash takes long to start.
+            Some(kernel) => {
+                command.args(["firecracker", "--set=serve.linger=2m", "--kernel"]).arg(kernel)
+            }
             None => command.arg("container"),
         };
         command.args(words.split_whitespace());
@@ -437,8 +440,7 @@ fn a_layer_is_fetched_before_its_first_create_and_evicted_for_another() {
 #[test]
 fn a_restart_finds_all_that_a_killed_server_had() {
     let Some(site) = Site::new("a_restart_finds_all", &[ONE_NODE, POOL].concat()) else { return };
-    // In the lab, the next server takes long to start.
-    let server = site.serve(if kernel().is_some() { "--set serve.linger=2m" } else { "" });
+    let server = site.serve("");
     let body = |template| json!({ "templateID": template, "timeout": 900, "metadata": { "a": "b" }, "envVars": { "WORD": "sesame" } });
     let all @ [running, paused, pooled] =
         &["base", "base", "pooled"].map(|it| create(&server, body(it)));
