@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::num::NonZeroU32;
 
 use crate::machine::MEMBERS;
 use crate::sys;
@@ -22,9 +23,8 @@ pub fn guard() -> io::Result<()> {
     pressure.write_all(TRIGGER)?;
     loop {
         sys::wait_for_news(&pressure);
-        if is_exhausted() == Some(true) {
-            largest_command().into_iter().for_each(sys::kill);
-        }
+        // The memory is looked at last, since a process may have ended meanwhile.
+        largest_command().filter(|_| is_exhausted() == Some(true)).into_iter().for_each(sys::kill);
     }
 }
 
@@ -36,10 +36,13 @@ fn is_exhausted() -> Option<bool> {
     Some(left < FLOOR_KIB + amount("MemTotal:")? / PARTS)
 }
 
-/// Returns the process that the kernel would choose.
+/// Returns the process that the kernel would choose, unless one is ending. That has a score of 0
+/// while it still holds its memory, and no other is to die for it.
 fn largest_command() -> Option<u32> {
-    let score = |id: &u32| {
-        fs::read_to_string(format!("/proc/{id}/oom_score")).ok()?.trim().parse::<u32>().ok()
+    let scored = |id: &str| {
+        let score = fs::read_to_string(format!("/proc/{id}/oom_score")).ok()?;
+        Some((score.trim().parse::<NonZeroU32>().ok()?, id.parse().ok()?))
     };
-    fs::read_to_string(MEMBERS).ok()?.lines().filter_map(|id| id.parse().ok()).max_by_key(score)
+    let all: Option<Vec<_>> = fs::read_to_string(MEMBERS).ok()?.lines().map(scored).collect();
+    all?.into_iter().max().map(|(_, id)| id)
 }

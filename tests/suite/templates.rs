@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::operating::serve;
 use crate::program::in_project;
-use crate::served_real::{AS_ROOT, ONE_NODE, Site, about, create, eventually, output};
+use crate::served_real::{AS_ROOT, ONE_NODE, Site, about, create, eventually, kernel, output};
 use crate::server::{Reply, Server, id};
 
 /// A build that has been asked for, as the start of its paths.
@@ -179,7 +179,13 @@ fn a_saved_sandbox_is_a_template_whose_export_is_an_image_and_whose_layers_go_wi
     output(&server, &sandbox, "echo saved >note");
     Reply::read(server.start_command(&sandbox, "rm /usr/bin/yes", &AS_ROOT));
     about(&server, &sandbox, "POST /pause", json!({}));
-    assert_eq!(sim(&format!("sandboxes commit {} saved:v1", id(&sandbox))), Some(0));
+    let commit = || sim(&format!("sandboxes commit {} saved:v1", id(&sandbox)));
+    // A paused microVM is only files of the host, which cannot list the guest's.
+    if kernel().is_some() {
+        assert_eq!(commit(), Some(2));
+        about(&server, &sandbox, "POST /connect", json!({ "timeout": 600 }));
+    }
+    assert_eq!(commit(), Some(0));
     assert_eq!([(); 2].map(|()| sim("sandboxes export saved:v1 saved.tar")), [Some(0), Some(2)]);
     let check = "test ! -e /usr/bin/yes && cat note && echo -n $SECRET";
     assert_eq!(in_a_sandbox_of(&server, "saved:v1", check), "saved\n");
