@@ -26,8 +26,11 @@
 #![warn(missing_docs)]
 
 mod answer;
+mod caller;
 #[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod embed;
 mod explain;
 mod extremes;
 mod fit;

@@ -72,7 +72,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Run {
-    /// The scenario file
+    /// The scenario file, or - for standard input
     pub scenario: PathBuf,
     #[command(flatten)]
     pub changes: Changes,
@@ -212,7 +212,7 @@ impl Changes {
     }
 
     pub fn lay_files(&self, layers: Layers) -> Result<Layers, Error> {
-        self.with.iter().try_fold(layers, Layers::with)
+        self.with.iter().try_fold(layers, crate::presets::lay_file)
     }
 
     pub fn set_keys(&self, layers: Layers) -> Result<Layers, Error> {
@@ -252,6 +252,7 @@ impl Reading {
 
 /// A file's name without its folder and extension.
 pub fn stem(path: &std::path::Path) -> String {
+    let path = if path.as_os_str() == trace::STANDARD_INPUT { "scenario".as_ref() } else { path };
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 

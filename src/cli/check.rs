@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::arguments::{Changes, Threads, stem};
 use super::progress::Meter;
-use super::{print, tell};
+use super::{answer, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder;
 use crate::scenario::Layers;
@@ -88,7 +88,7 @@ pub fn check(arguments: &Arguments) -> Result<(), Error> {
     if arguments.json || !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
         tell("warning", &check.warnings);
     }
-    print(if arguments.json { &json } else { &markdown })?;
+    answer(arguments.json, |out| write!(out, "{json}"), || markdown)?;
     if check.passed { Ok(()) } else { Err(Error::new(ErrorKind::Gate, check.failures())) }
 }
 

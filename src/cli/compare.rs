@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::arguments::folder_name;
-use super::{print, tell};
+use super::{answer, tell};
 use crate::error::{Error, printable};
 use crate::folder::{self, Folder};
 use crate::report;
@@ -49,7 +49,7 @@ pub fn show(
     folder.write(folder::REPORT, &report::comparison(title, &comparison, subject, references))?;
     folder.commit()?;
     tell("warning", &comparison.warnings);
-    print(&if as_json { json } else { text(&comparison, out) })?;
+    answer(as_json, |out| write!(out, "{json}"), || text(&comparison, out))?;
     Ok(comparison)
 }
 

@@ -29,26 +29,57 @@ mod twin;
 mod validate;
 mod world;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::caller;
 use crate::error::{Error, printable};
 use crate::notice::tell;
+use crate::scenario::Scenario;
 use arguments::{Arguments, Command};
 
 /// The whole of the `sim` program, with any policy that was [registered](crate::scenario::policy::register).
 #[must_use]
 pub fn main() -> ExitCode {
-    let done = match Arguments::parse().command {
+    carry_out(Arguments::parse().command).unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {error}");
+        ExitCode::from(error.kind().exit_status())
+    })
+}
+
+/// Carries out `sim WORDS` for another program.
+pub(crate) fn call(words: Vec<OsString>) -> Result<(), Error> {
+    carry_out(parse(words)?).map(drop)
+}
+
+/// Returns the scenario of `sim run WORDS`.
+pub(crate) fn scenario(words: Vec<OsString>) -> Result<Scenario, Error> {
+    let Command::Run(run) = parse([vec!["run".into()], words].concat())? else {
+        unreachable!("the first word names the command")
+    };
+    run.changes.lay_over(&run.scenario)?.resolve().inspect(|it| tell("note", &it.notes))
+}
+
+fn parse(words: Vec<OsString>) -> Result<Command, Error> {
+    let parsed = Arguments::try_parse_from([vec!["sim".into()], words].concat());
+    parsed.map(|it| it.command).map_err(|error| {
+        let said = error.to_string();
+        let cause = said.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        Error::input(Vec::from_iter(cause.lines().map(str::trim)).join(" "))
+    })
+}
+
+fn carry_out(command: Command) -> Result<ExitCode, Error> {
+    let done = match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Replay(arguments) => run::replay(&arguments),
         Command::Serve(arguments) => serve::serve(&arguments),
-        Command::Sandboxes(arguments) => match sandboxes::carry_out(&arguments) {
-            Ok(status) => return ExitCode::from(status),
-            Err(error) => Err(error),
-        },
+        Command::Sandboxes(arguments) => {
+            return sandboxes::carry_out(&arguments).map(ExitCode::from);
+        }
         Command::Plan(arguments) => plan::plan(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
         Command::Check(arguments) => check::check(&arguments),
@@ -68,15 +99,32 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => {
             print_with(|out| out.write_all(&completions::script(shell)))
         }
-        Command::Node => return sandtable_real::serve(),
+        Command::Node => return Ok(sandtable_real::serve()),
     };
-    let Err(error) = done else { return ExitCode::SUCCESS };
-    let _ = writeln!(std::io::stderr(), "error: {error}");
-    ExitCode::from(error.kind().exit_status())
+    done.map(|()| ExitCode::SUCCESS)
+}
+
+/// Prints what a command has found, in the form that was asked for. Another program gets both.
+fn answer(
+    as_json: bool,
+    json: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+    text: impl FnOnce() -> String,
+) -> Result<(), Error> {
+    let Some(caller) = caller::current() else {
+        return if as_json { print_with(json) } else { print(&text()) };
+    };
+    let mut bytes = Vec::new();
+    json(&mut bytes).expect("memory takes any bytes");
+    caller.console.answer(String::from_utf8_lossy(&bytes).into(), text());
+    Ok(())
 }
 
 fn print(text: &str) -> Result<(), Error> {
-    print_with(|out| out.write_all(text.as_bytes()))
+    match caller::current() {
+        Some(caller) => caller.console.answer(String::new(), text.into()),
+        None => print_with(|out| out.write_all(text.as_bytes()))?,
+    }
+    Ok(())
 }
 
 /// Writes to standard output. A reader that has gone, such as `head`, is no fault.

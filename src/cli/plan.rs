@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::arguments::{Changes, Threads, stem};
 use super::progress::Meter;
-use super::{columns, print, tell, text};
+use super::{answer, columns, tell, text};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder};
 use crate::report;
@@ -125,7 +125,7 @@ fn search(
     let mut lines = vec![String::new(), headline, grounds, String::new()];
     lines.extend(columns(&found.rows));
     lines.extend([String::new(), format!("Report: {}", out.join(folder::REPORT).display())]);
-    print(&if arguments.json { json } else { text(&lines) })?;
+    answer(arguments.json, |out| write!(out, "{json}"), || text(&lines))?;
     match found.is_answered {
         true => Ok(()),
         false => Err(Error::new(

@@ -27,7 +27,8 @@ pub fn list(arguments: &Arguments) -> Result<(), Error> {
     lines.extend(columns(&rows));
     lines.extend([
         String::new(),
-        "The first is the default. The Rust module `sandtable::policy` adds your own.".into(),
+        "The first is the default. Your own can be a score, as in".into(),
+        "`--set 'scheduler.policy.score=members - load'`, or be written in Python or Rust.".into(),
     ]);
     print(&text(&lines))
 }

@@ -1,5 +1,6 @@
 //! `sim run` and `sim replay`.
 
+use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
@@ -8,7 +9,7 @@ use sandtable_model::lifecycle::Reason;
 use super::arguments::{Changes, Output, Record, Replay, Run, folder_name, stem};
 use super::produce::RunRequest;
 use super::world::{RealWorld, World};
-use super::{glance, print, tell};
+use super::{answer, glance, tell};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Wanted};
 use crate::results::Summary;
@@ -136,10 +137,7 @@ fn carry_out(
         tell("warning", &crate::answer::warnings(scenario, &results.summary));
     }
     let took = site.is_none().then(|| began.elapsed());
-    print(&if output.json {
-        results.summary.to_json()
-    } else {
-        glance::run(name, scenario, &results, took, &out)
-    })?;
+    let json = |out: &mut dyn Write| out.write_all(results.summary.to_json().as_bytes());
+    answer(output.json, json, || glance::run(name, scenario, &results, took, &out))?;
     require_whole(&results.summary)
 }

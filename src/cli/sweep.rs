@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::arguments::{Changes, Threads, stem};
 use super::progress::Meter;
-use super::{columns, print, tell, text};
+use super::{answer, columns, print, tell, text};
 use crate::error::Error;
 use crate::folder::{self, Folder};
 use crate::scenario::Scenario;
@@ -101,10 +101,11 @@ pub fn sweep(arguments: &Arguments) -> Result<(), Error> {
     sweep.finish();
     drop(meter);
     tell("warning", &table.cautions());
-    match arguments.json {
-        true => super::print_with(|out| table.write_json(None, out)),
-        false => print(&text(&lines(&name, &table, &shown, &out))),
-    }
+    answer(
+        arguments.json,
+        |out| table.write_json(None, out),
+        || text(&lines(&name, &table, &shown, &out)),
+    )
 }
 
 /// The figures that were asked for, or else those with goals.

@@ -80,8 +80,10 @@ pub const AUTOSCALE: Keys = &[
     ("cooldown", SPAN),
 ];
 pub const SIBLINGS: Keys = &[("sibling_speed", &["'60%'"]), ("core_scheduling", YES)];
-pub static POLICIES: LazyLock<Vec<&str>> =
-    LazyLock::new(|| BUILT_IN.iter().map(|policy| &*format!("'{}'", policy.name).leak()).collect());
+pub static POLICIES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let built_in = BUILT_IN.iter().map(|policy| &*format!("'{}'", policy.name).leak());
+    built_in.chain(["{ score = 'members + cached - cpu_use - memory_use * random' }"]).collect()
+});
 pub const SCHEDULER: Keys = &[
     ("k", SMALL),
     ("replicas", SMALL),

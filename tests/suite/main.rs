@@ -71,6 +71,7 @@ mod resources;
 #[cfg(unix)]
 mod sandboxes;
 mod scenarios;
+mod scores;
 #[cfg(unix)]
 mod served;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

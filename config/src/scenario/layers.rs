@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::declare::Key;
 use super::document::{self, Entry, Origin, Source, Table, Value};
+use super::policy::Foreign;
 use super::traces::Traces;
 use super::{FORMAT, keys, merge, sources};
 use crate::error::{Error, nearest};
@@ -14,6 +15,8 @@ use crate::error::{Error, nearest};
 #[derive(Clone, Debug, Default)]
 pub struct Layers {
     presets: sources::Presets,
+    /// The policies that it may name, beside those of the program.
+    pub(super) policies: Vec<Foreign>,
     pub(super) document: Table,
     /// The name of the first file, for errors about the scenario as a whole.
     pub(super) origin: Option<Origin>,
@@ -37,8 +40,8 @@ const LONGEST_CHAIN: usize = 32;
 
 impl Layers {
     /// Has no layer yet.
-    pub fn new(presets: sources::Presets) -> Self {
-        Self { presets, ..Self::default() }
+    pub fn new(presets: sources::Presets, policies: Vec<Foreign>) -> Self {
+        Self { presets, policies, ..Self::default() }
     }
 
     /// Starts from a scenario file and all that it `extends`.
@@ -141,7 +144,7 @@ impl Layers {
             origin: Some(Origin::flag(source.name.clone())),
             about,
             may_lack_nodes: source.text.starts_with(crate::run_folder::HEADING),
-            ..Self::new(self.presets)
+            ..Self::new(self.presets, self.policies)
         };
         layers.document = layers.read_chain(&source, path, &mut Vec::new())?;
         Ok(layers)

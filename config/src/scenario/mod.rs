@@ -46,7 +46,7 @@ pub use gate::Gate;
 pub use layers::Layers;
 pub use print::{dotted, quote};
 pub use serving::{ImageName, Rule, Serving};
-pub use sources::Presets;
+pub use sources::{Presets, read_text};
 
 use crate::run_folder::HEADING;
 use crate::trace::Source;

@@ -222,14 +222,12 @@ impl Layers {
         backends.extend(backends.is_empty().then_some(ideal));
         let node_count = nodes.iter().map(|group| u64::from(group.count)).sum();
         let all_workloads = workloads.iter().chain(pools.iter().map(|pool| &pool.members));
-        let names = Names {
-            groups: nodes.iter().map(|group| group.name.clone()).collect(),
-            workloads: all_workloads.map(|workload| workload.name.clone()).collect(),
-        };
+        let policy =
+            (Names::new(&nodes, all_workloads, &projects, &images.store), &self.policies[..]);
         Ok(model::Scenario {
             seed: keys.seed.0,
             duration,
-            scheduler: keys.scheduler.scheduler(&top.at("scheduler"), node_count, names, notes)?,
+            scheduler: keys.scheduler.scheduler(&top.at("scheduler"), node_count, policy, notes)?,
             nodes,
             backends,
             workloads,

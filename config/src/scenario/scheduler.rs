@@ -7,17 +7,13 @@ use sandtable_model::units::Span;
 
 use super::declare::Key;
 use super::declare::values::*;
-use super::policy::{self, Names};
+use super::policy::{self, Foreign, Names, ScoreKeys};
 use crate::error::Error;
 
 crate::keys! {
     pub struct SchedulerKeys {
-        /// One of `sim policies` chooses the node.
-        #[schemars(extend(
-            "x-unit" = "text",
-            "anyOf" = [{ "enum": Vec::from_iter(BUILT_IN.iter().map(|it| it.name)) }, { "type": "string" }],
-        ))]
-        policy: String = "power-of-k",
+        /// One of `sim policies`, or a score, chooses the node.
+        policy: OrTable<PolicyName, ScoreKeys> = "power-of-k",
         /// `power-of-k` and `image-affinity` sample this many nodes.
         k: Whole<1, NODES> = 2,
         /// `image-affinity` takes this off the load of a node that has the image.
@@ -42,10 +38,18 @@ crate::keys! {
         missed_probes: Whole<1, 1_000_000> = 3,
         /// A placement on a silent node is retried after this long.
         placement_timeout: Option<PositiveSpan> => "",
-        /// A policy of your own reads these.
+        /// A score or a policy of your own reads these.
         options: OpenTable = {},
     }
 }
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline, extend(
+    "x-unit" = "text",
+    "anyOf" = [{ "enum": Vec::from_iter(BUILT_IN.iter().map(|it| it.name)) }, { "type": "string" }],
+))]
+pub struct PolicyName(String);
 
 crate::choices! {
     FullCluster(WhenFull), "choice": "queue" => WhenFull::Queue, "reject" => WhenFull::Reject;
@@ -56,7 +60,7 @@ impl SchedulerKeys {
         &self,
         key: &Key<'_>,
         node_count: u64,
-        names: Names,
+        (names, foreign): (Names, &[Foreign]),
         notes: &mut Vec<String>,
     ) -> Result<Scheduler, Error> {
         let tuning = Tuning { k: self.k.0 as usize, affinity: self.affinity.0 };
@@ -70,7 +74,17 @@ impl SchedulerKeys {
         Ok(Scheduler {
             decision: self.rate.get().map(|it| it.0),
             rechecks: self.recheck,
-            policy: policy::named(&self.policy, &key.at("policy"), options, tuning, names, notes)?,
+            policy: match &self.policy {
+                OrTable::Other(name) => policy::named(
+                    &name.0,
+                    &key.at("policy"),
+                    options,
+                    (tuning, foreign),
+                    names,
+                    notes,
+                )?,
+                OrTable::Table(score) => score.policy(&key.at("policy"), options, names)?,
+            },
             replicas: key.at("replicas").at_most(self.replicas.0, VIEW_ENTRIES / node_count)?
                 as u32,
             probe_interval: interval(self.probe_interval),

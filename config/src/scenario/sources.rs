@@ -17,20 +17,23 @@ pub fn text(text: &str) -> Arc<Source> {
 }
 
 pub fn file(path: &Path) -> Result<Arc<Source>, Error> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Error::unreadable(path, &cause))?;
-    let name = path.display().to_string();
+    let file = std::fs::File::open(path).map_err(|cause| Error::unreadable(path, &cause))?;
+    let (name, text) = (path.display().to_string(), read_text(path, file)?);
+    Ok(Arc::new(Source { name, text, folder: path.parent().unwrap_or(path).into() }))
+}
+
+/// Reads the text of a scenario, which errors call `name`.
+pub fn read_text(name: &Path, source: impl Read) -> Result<String, Error> {
+    let (mut bytes, unreadable) = (Vec::new(), |cause| Error::unreadable(name, &cause));
+    source.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(Error::input(format!(
-            "{name} is over the limit of 16 MiB for a scenario file"
+            "{} is over the limit of 16 MiB for a scenario file",
+            name.display()
         )));
     }
-    let text = std::io::read_to_string(crate::text::decode(&bytes[..]))
-        .map_err(|cause| Error::unreadable(path, &cause))?;
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    Ok(Arc::new(Source { name, text, folder: path.parent().unwrap_or(path).into() }))
+    let text = std::io::read_to_string(crate::text::decode(&bytes[..])).map_err(unreadable)?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Returns the preset called `name`, or else the file at `path` together with that path.

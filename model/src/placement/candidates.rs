@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::index::Summary;
-use super::{Demand, View};
+use super::{Demand, Sight, View};
 use crate::ids::NodeId;
 use crate::random::Random;
 use crate::resources::Layer;
@@ -17,6 +17,7 @@ pub struct Candidates<'a> {
     random: &'a mut Random,
     /// The sandbox's layers, each with the bytes that it needs of it.
     image: &'a [(Layer, Bytes)],
+    sight: Option<&'a dyn Sight>,
 }
 
 /// How many blind draws are made for each node wanted, before the nodes that fit are listed.
@@ -27,33 +28,54 @@ const HOLDERS_PER_LAYER: usize = 16;
 impl<'a> Candidates<'a> {
     pub fn new(view: &'a mut View, demand: Demand, random: &'a mut Random) -> Self {
         view.sampled.clear();
-        Self { view, demand, random, image: &[] }
+        Self { view, demand, random, image: &[], sight: None }
     }
 
-    pub fn for_image(self, image: &'a [(Layer, Bytes)]) -> Self {
-        Self { image, ..self }
+    pub fn knowing(self, image: &'a [(Layer, Bytes)], sight: Option<&'a dyn Sight>) -> Self {
+        Self { image, sight, ..self }
     }
 
     /// Borrows the same candidates for a shorter lifetime.
     pub fn reborrow(&mut self) -> Candidates<'_> {
-        Candidates { view: self.view, demand: self.demand, random: self.random, image: self.image }
+        Candidates {
+            view: self.view,
+            demand: self.demand,
+            random: self.random,
+            image: self.image,
+            sight: self.sight,
+        }
     }
 
     pub fn demand(&self) -> Demand {
         self.demand
     }
 
-    /// What a node is believed to hold, if there is such a node and it fits.
-    pub fn held(&self, node: NodeId) -> Option<Usage> {
-        let beliefs = &self.view.beliefs;
-        let fits = node.index() < beliefs.len() && beliefs.fits(node, self.demand);
-        fits.then(|| self.view.held(node))
+    /// Panics unless the policy [reads it](super::Policy::reads_telemetry).
+    pub fn sight(&self) -> &'a dyn Sight {
+        self.sight.expect("the policy reads telemetry")
     }
 
-    /// The position of a node's group in the scenario, and what one of its nodes may hold.
-    pub fn group(&self, node: NodeId) -> (usize, Usage) {
-        let topology = &self.view.beliefs.topology;
-        (topology.group_number(node), topology.group(node).capacity)
+    /// Goes through all nodes that fit, in order and without the index.
+    pub fn all(&self) -> impl Iterator<Item = NodeId> {
+        let beliefs = &self.view.beliefs;
+        (0..beliefs.len() as u32).map(NodeId).filter(|node| beliefs.fits(*node, self.demand))
+    }
+
+    /// What any node is believed to hold, and what it may.
+    #[inline]
+    pub fn fill(&self, node: NodeId) -> (Usage, Usage) {
+        (self.view.held(node), self.view.beliefs.topology.group(node).capacity)
+    }
+
+    /// Whether there is such a node, and it fits.
+    pub fn fits(&self, node: NodeId) -> bool {
+        node.index() < self.view.beliefs.len() && self.view.beliefs.fits(node, self.demand)
+    }
+
+    /// The position of a node's group in the scenario.
+    #[inline]
+    pub fn group(&self, node: NodeId) -> usize {
+        self.view.beliefs.topology.group_number(node)
     }
 
     /// Returns a uniform draw between 0 and 1 from the replica's own stream.

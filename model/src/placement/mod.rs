@@ -17,6 +17,7 @@ pub use topology::Topology;
 pub use view::{Belief, View};
 
 use crate::ids::{BackendId, NodeId, WorkloadId};
+use crate::units::Bytes;
 use crate::usage::Usage;
 
 /// Chooses a node for each sandbox. Every replica has its own instance.
@@ -28,6 +29,28 @@ pub trait Policy: Send {
     fn weighs_images(&self) -> bool {
         false
     }
+
+    /// Whether its candidates must have a [`Sight`], which slows every command a little.
+    fn reads_telemetry(&self) -> bool {
+        false
+    }
+}
+
+/// What one placement can know beyond the reservations.
+pub trait Sight {
+    /// The number of the sandbox's group within its workload, if that has groups.
+    fn group(&self) -> Option<u64>;
+
+    /// The draw that picks the variant of each of the sandbox's layers.
+    fn variant(&self) -> u32;
+
+    /// How many of that group hold a reservation on a node.
+    fn members(&self, node: NodeId) -> u32;
+
+    /// The cores that commands have lately kept busy on a node.
+    fn busy_cores(&self, node: NodeId) -> f64;
+
+    fn resident(&self, node: NodeId) -> Bytes;
 }
 
 /// Makes a replica's instance of a policy.

@@ -57,6 +57,7 @@ impl View {
         self.beliefs.len()
     }
 
+    #[inline]
     pub fn held(&self, node: NodeId) -> Usage {
         self.beliefs.nodes[node.index()].held
     }

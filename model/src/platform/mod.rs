@@ -22,6 +22,7 @@ mod scaling;
 mod scheduler;
 mod snapshots;
 mod storage;
+mod telemetry;
 mod timeouts;
 
 pub use lifecycle::{Model, NodeStatus, SandboxStatus};

@@ -73,8 +73,8 @@ bitflags::bitflags! {
         const FAILS_ON_ERROR = 32;
         /// It has not ended and is no member of a pool, so a request may name it.
         const HAS_CLIENT = 64;
-        /// One of its commands has had a timeout.
-        const TIMES_COMMANDS = 128;
+        /// One of its commands has had a timeout, or was counted by the telemetry.
+        const TRACKS_COMMANDS = 128;
     }
 }
 

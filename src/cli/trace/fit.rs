@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Input, import, name};
-use crate::cli::{columns, print, tell, text};
+use crate::cli::{answer, columns, tell, text};
 use crate::error::{Error, ErrorKind};
 use crate::fit::{self, Busiest, Comparison, Fit, Pair, Pattern, Unit};
 use crate::scenario::dotted;
@@ -55,10 +55,8 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
         })?;
     }
     folder::write_whole(out, &scenario)?;
-    print(&match input.json {
-        true => format!("{:#}\n", serde_json::json!(fit)),
-        false => text(&account(&fit, out, is_copied.then_some(&copy))),
-    })?;
+    let json = |out: &mut dyn std::io::Write| writeln!(out, "{:#}", serde_json::json!(fit));
+    answer(input.json, json, || text(&account(&fit, out, is_copied.then_some(&copy))))?;
     match fit.workloads.iter().find(|(_, it)| !it.differs.is_empty()) {
         None => Ok(()),
         Some((name, it)) => Err(Error::new(

@@ -62,7 +62,9 @@ impl<'a, 'w> Sweep<'a, 'w> {
                 }
             }
         }
-        for file in files.into_values().chain(std::env::current_exe().map(|it| Source::file(&it))) {
+        let caller = crate::caller::current().inspect(|it| identity.write(it.build.as_bytes()));
+        let program = std::env::current_exe().ok().filter(|_| caller.is_none());
+        for file in files.into_values().chain(program.map(|it| Source::file(&it))) {
             hash_file(&file, &mut identity)
                 .map_err(|cause| Error::unreadable(&file.path, &cause))?;
         }

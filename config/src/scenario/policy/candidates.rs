@@ -5,6 +5,7 @@ use sandtable_model::placement;
 use sandtable_model::usage::Usage;
 
 use super::Names;
+use super::names::{Client, Group};
 
 /// One sandbox, and the nodes that fit it in the replica's view, which may be out of date.
 pub struct Candidates<'a> {
@@ -17,7 +18,7 @@ pub struct Candidates<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a> {
     pub(super) id: NodeId,
-    group: &'a str,
+    group: &'a Group,
     held: Usage,
     capacity: Usage,
 }
@@ -25,7 +26,23 @@ pub struct Node<'a> {
 impl<'a> Candidates<'a> {
     /// The name of the sandbox's workload, or `pools.NAME` for a member of a pool.
     pub fn workload(&self) -> &'a str {
-        &self.names.workloads[self.model.demand().workload.index()]
+        &self.client().name
+    }
+
+    /// The name of the sandbox's project, if it has one.
+    pub fn project(&self) -> Option<&'a str> {
+        self.client().project.as_deref()
+    }
+
+    /// The number of the sandbox's group within its workload, if that has a `group`.
+    pub fn group(&self) -> Option<u64> {
+        self.model.sight().group()
+    }
+
+    /// The name and the variant of each layer of the sandbox's image, the top one first.
+    pub fn image(&self) -> impl Iterator<Item = (&'a str, u32)> + use<'a> {
+        let draw = self.model.sight().variant();
+        self.client().layers.iter().map(move |(name, variants)| (&**name, draw % variants))
     }
 
     /// The cores that the sandbox reserves.
@@ -51,32 +68,33 @@ impl<'a> Candidates<'a> {
 
     /// The node with this [`index`](Node::index), if it fits.
     pub fn get(&self, index: usize) -> Option<Node<'a>> {
-        self.node(NodeId(index.try_into().ok()?))
+        let id = NodeId(index.try_into().ok()?);
+        self.model.fits(id).then(|| self.node(id))
     }
 
     /// The first that fits whose index is `index` or higher.
     pub fn first_from(&mut self, index: usize) -> Option<Node<'a>> {
         let found = self.model.first_from(NodeId(index.try_into().ok()?))?;
-        self.node(found)
+        Some(self.node(found))
     }
 
     /// The one with the lowest load; among equals, the first.
     pub fn least_loaded(&mut self) -> Option<Node<'a>> {
         let found = self.model.least_loaded()?;
-        self.node(found)
+        Some(self.node(found))
     }
 
     /// The one with the highest load; among equals, the first.
     pub fn most_loaded(&mut self) -> Option<Node<'a>> {
         let found = self.model.most_loaded()?;
-        self.node(found)
+        Some(self.node(found))
     }
 
     /// `k` distinct ones at random, or all if there are fewer.
     pub fn sample(&mut self, k: usize) -> Vec<Node<'a>> {
         let mut drawn = Vec::new();
         self.model.sample(k, |node, _| drawn.push(node));
-        drawn.into_iter().filter_map(|node| self.node(node)).collect()
+        drawn.into_iter().map(|node| self.node(node)).collect()
     }
 
     /// The share of the bytes that the sandbox needs of its image whose layers `node` is believed to
@@ -85,15 +103,44 @@ impl<'a> Candidates<'a> {
         self.model.cached(node.id)
     }
 
+    /// How many sandboxes of this one's group are on `node`.
+    pub fn members(&self, node: Node<'a>) -> u32 {
+        self.model.sight().members(node.id)
+    }
+
+    /// The cores that commands have kept busy on `node`, as a mean over about the last 10 seconds.
+    pub fn busy_cores(&self, node: Node<'a>) -> f64 {
+        self.model.sight().busy_cores(node.id)
+    }
+
+    /// The same as a share of its cores.
+    pub fn cpu_use(&self, node: Node<'a>) -> f64 {
+        self.busy_cores(node) / node.cores()
+    }
+
+    /// The bytes that the sandboxes on `node` really hold.
+    pub fn resident(&self, node: Node<'a>) -> u64 {
+        self.model.sight().resident(node.id).0
+    }
+
+    /// The same as a share of its memory, which is above 1 while it swaps.
+    pub fn memory_use(&self, node: Node<'a>) -> f64 {
+        self.resident(node) as f64 / node.group.memory
+    }
+
     /// A number between 0 and 1 that follows from the scenario's seed.
     pub fn random(&mut self) -> f64 {
         self.model.share()
     }
 
-    fn node(&self, id: NodeId) -> Option<Node<'a>> {
-        let held = self.model.held(id)?;
-        let (group, capacity) = self.model.group(id);
-        Some(Node { id, group: &self.names.groups[group], held, capacity })
+    pub(super) fn client(&self) -> &'a Client {
+        &self.names.workloads[self.model.demand().workload.index()]
+    }
+
+    #[inline(always)]
+    pub(super) fn node(&self, id: NodeId) -> Node<'a> {
+        let (held, capacity) = self.model.fill(id);
+        Node { id, group: &self.names.groups[self.model.group(id)], held, capacity }
     }
 }
 
@@ -105,7 +152,12 @@ impl<'a> Node<'a> {
 
     /// The name of its node group.
     pub fn group(&self) -> &'a str {
-        self.group
+        &self.group.name
+    }
+
+    /// How many cores it has. It is infinite if they have no limit.
+    pub fn cores(&self) -> f64 {
+        self.group.cores
     }
 
     /// The largest share that is taken of its CPU, its memory or its `max_sandboxes`, before the new

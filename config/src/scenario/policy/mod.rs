@@ -1,13 +1,22 @@
 //! Placement policies by name, and the interface through which a program adds its own.
 
 mod candidates;
+mod expression;
+mod fields;
+mod foreign;
+mod names;
 mod options;
 mod registry;
+mod score;
 
 pub use candidates::{Candidates, Node};
+pub use fields::Field;
+pub use foreign::{Chooser, Foreign};
+pub use names::Names;
 pub use options::Options;
 pub use registry::register;
-pub use registry::{Names, list, named};
+pub use registry::{list, named};
+pub use score::ScoreKeys;
 
 use crate::error::Error;
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value as Json, json};
 
 use crate::error::Error;
 use crate::scenario::declare::Key;
-use crate::scenario::declare::values::{Number, Share, Size, Whole};
+use crate::scenario::declare::values::{Literal, Number, Share, Size, Whole};
+use crate::scenario::document::{Entry, Value};
 
 /// The table `scheduler.options`. Each getter gives `None` for a key that is not set, and an error
 /// that points at the line for a value that is wrong.
@@ -59,6 +61,30 @@ impl<'a> Options<'a> {
         Self { given, asked: Vec::new() }
     }
 
+    pub(super) fn signed(&mut self, key: &str) -> Result<Option<f64>, Error> {
+        let text = self.given.get(key).and_then(|key| key.entry.literal()).unwrap_or_default();
+        match text.parse::<f64>() {
+            Ok(number) if number.is_finite() => self.read(key, |_: Literal| number),
+            _ if text.ends_with('%') => self.share(key),
+            _ => self.number(key),
+        }
+    }
+
+    pub(super) fn to_json(&self) -> Map<String, Json> {
+        fn convert(entry: &Entry) -> Json {
+            match &entry.value {
+                Value::Text(text) => json!(text),
+                Value::Number(text) => {
+                    text.parse::<i64>().map_or_else(|_| json!(text.parse::<f64>().ok()), Json::from)
+                }
+                Value::Flag(flag) => json!(flag),
+                Value::List(items) => items.iter().map(convert).collect(),
+                Value::Table(table) => table.iter().map(|(key, it)| (key, convert(it))).collect(),
+            }
+        }
+        self.given.iter().map(|(name, key)| (name.clone(), convert(key.entry))).collect()
+    }
+
     pub(super) fn refuse_unread(self, policy: &str) -> Result<(), Error> {
         match self.given.iter().find(|(key, _)| !self.asked.iter().any(|asked| asked == *key)) {
             Some((name, key)) => Err(key
@@ -71,7 +97,7 @@ impl<'a> Options<'a> {
     fn read<T: DeserializeOwned, V>(
         &mut self,
         key: &str,
-        value: fn(T) -> V,
+        value: impl FnOnce(T) -> V,
     ) -> Result<Option<V>, Error> {
         self.asked.push(key.into());
         self.given.get(key).map(|key| key.read().map(value)).transpose()

@@ -6,15 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use sandtable_model::ids::NodeId;
 use sandtable_model::placement::{self, BUILT_IN, PolicyMaker, Tuning};
 
-use super::{Candidates, Options, Policy};
+use super::{Candidates, Foreign, Names, Options, Policy};
 use crate::error::Error;
 use crate::scenario::declare::Key;
-
-/// What a policy calls the node groups and the workloads, in the scenario's order.
-pub struct Names {
-    pub groups: Vec<String>,
-    pub workloads: Vec<String>,
-}
 
 #[derive(Clone, Copy)]
 struct Registered {
@@ -58,11 +52,15 @@ pub fn named(
     name: &str,
     key: &Key<'_>,
     mut options: Options<'_>,
-    tuning: Tuning,
+    (tuning, foreign): (Tuning, &[Foreign]),
     names: Names,
     notes: &mut Vec<String>,
 ) -> Result<PolicyMaker, Error> {
-    let known: Vec<_> = list().into_iter().map(|(name, _)| name).collect();
+    if let Some(policy) = foreign.iter().find(|it| it.name == name) {
+        return Ok(policy.maker(options.to_json(), names));
+    }
+    let mut known: Vec<_> = list().into_iter().map(|(name, _)| name).collect();
+    known.extend(foreign.iter().map(|it| &*it.name));
     let at = key.choose("policy", name, &known)?;
     if let Some(policy) = BUILT_IN.get(at) {
         // This is only a note, so that one scenario can compare a user's policy with these.
@@ -92,6 +90,10 @@ impl<P: Policy> placement::Policy for UserPolicy<P> {
     }
 
     fn weighs_images(&self) -> bool {
+        true
+    }
+
+    fn reads_telemetry(&self) -> bool {
         true
     }
 }

@@ -35,6 +35,7 @@ impl<S: Default> Model<S> {
         self.nodes.admit(node, reserved, cx.world);
         self.node_changed(node, cx);
         self.sandboxes.set_node(tenant, node);
+        self.telemetry.iter_mut().for_each(|it| it.add_member(self.sandboxes.label(tenant), node));
         self.sandboxes.transition_from(tenant, State::Queued, State::Admitted, cx);
         // It gives the slot back at once, so no create is under way that could have taken the last.
         self.nodes.take_start_slot(node, tenant);

@@ -90,7 +90,7 @@ impl<S: Default> Model<S> {
         timeout: Timeout,
         cx: &mut Context<'_, impl World>,
     ) {
-        *self.sandboxes.flags(command.sandbox) |= Flags::TIMES_COMMANDS;
+        *self.sandboxes.flags(command.sandbox) |= Flags::TRACKS_COMMANDS;
         self.command_timeouts.insert(command, cx.now + timeout.span(), cx);
     }
 
@@ -127,7 +127,6 @@ impl<S: Default> Model<S> {
         cx: &mut Context<'_, impl World>,
     ) {
         let id = command.sandbox;
-        let (label, node) = (self.sandboxes.label(id), self.sandboxes.node(id));
         let flags = *self.sandboxes.flags(id);
         match self.sandboxes.current_state(id) {
             State::Ready => self.sandboxes.transition_from(id, State::Ready, State::Running, cx),
@@ -137,8 +136,24 @@ impl<S: Default> Model<S> {
         if flags.contains(Flags::HAS_PENDING_DEMAND) {
             self.prepare_command(command, *spec, &mut cx.reborrow());
         } else {
-            cx.world.start_command(node, command, label, spec);
+            self.start_command(command, spec, cx);
         }
+    }
+
+    #[inline(always)]
+    fn start_command(
+        &mut self,
+        command: CommandId,
+        spec: &ExecSpec,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        let id = command.sandbox;
+        let (label, node) = (self.sandboxes.label(id), self.sandboxes.node(id));
+        if let Some(telemetry) = &mut self.telemetry {
+            telemetry.start_command(command, node, spec.work, cx.now);
+            *self.sandboxes.flags(id) |= Flags::TRACKS_COMMANDS;
+        }
+        cx.world.start_command(node, command, label, spec);
     }
 
     /// Runs a held command. A lease may have changed its sandbox's limit of threads meanwhile.
@@ -162,15 +177,7 @@ impl<S: Default> Model<S> {
         cx: &mut Context<'_, impl World>,
     ) {
         match self.state(command.sandbox) {
-            State::Running => {
-                let id = command.sandbox;
-                cx.world.start_command(
-                    self.sandboxes.node(id),
-                    command,
-                    self.sandboxes.label(id),
-                    &spec,
-                );
-            }
+            State::Running => self.start_command(command, &spec, cx),
             _ => self.backlog.push(command.sandbox, Held::PreparedCommand(command, spec)),
         }
     }
@@ -211,12 +218,13 @@ impl<S: Default> Model<S> {
             return false;
         };
         let flags = *self.sandboxes.flags(command.sandbox);
-        if flags.intersects(Flags::USES_SCRATCH | Flags::TIMES_COMMANDS) {
+        if flags.intersects(Flags::USES_SCRATCH | Flags::TRACKS_COMMANDS) {
             if flags.contains(Flags::USES_SCRATCH) && !self.is_halted {
                 self.memory.free_scratch(command, cx.world);
             }
-            if flags.contains(Flags::TIMES_COMMANDS) {
+            if flags.contains(Flags::TRACKS_COMMANDS) {
                 self.command_timeouts.remove(command);
+                self.telemetry.iter_mut().for_each(|it| it.end_command(command, cx.now));
             }
         }
         let sandbox = self.sandboxes.subject(command.sandbox);

@@ -33,6 +33,7 @@ use super::scaling::Scaling;
 use super::scheduler::Scheduler;
 use super::snapshots::Snapshots;
 use super::storage::{Storage, Waiter};
+use super::telemetry::Telemetry;
 use super::timeouts::Timeouts;
 use crate::action::{Action, Completion, OpId, Task};
 use crate::api::{ApiError, Output, Reply, Request, RequestId};
@@ -73,6 +74,7 @@ pub struct Model<S = ()> {
 
     nodes: Nodes,
     scheduler: Scheduler,
+    telemetry: Option<Box<Telemetry>>,
     autoscaler: Option<Autoscaler>,
     scaling: Option<Box<Scaling>>,
     quotas: Quotas,
@@ -137,6 +139,7 @@ impl<S: Default> Model<S> {
             late: VecDeque::new(),
             nodes: Nodes::new(&scenario.nodes, scenario.scheduler.rechecks),
             scheduler: Scheduler::new(scenario),
+            telemetry: Telemetry::new(scenario),
             autoscaler: Autoscaler::new(scenario),
             scaling: Scaling::new(scenario),
             quotas: Quotas::new(&scenario.projects),
@@ -308,7 +311,10 @@ impl<S: Default> Model<S> {
             return None;
         }
         match op {
-            OpId::Exec(command) => return self.command_ended(command, result, cx),
+            OpId::Exec(command) => {
+                self.telemetry.iter_mut().for_each(|it| it.report(command, work, cx.now));
+                return self.command_ended(command, result, cx);
+            }
             OpId::Create(id) => self.create_ended(id, phases, result.err(), cx),
             // The sandbox has done its work, so a failed stop does not change its outcome.
             OpId::Stop(id) if self.state(id) == State::Stopping => self.release(id, cx),

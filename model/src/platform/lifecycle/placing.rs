@@ -5,7 +5,7 @@ use crate::api::{ApiError, SandboxSpec};
 use crate::facts::{Fact, Health, ReplicaView};
 use crate::ids::{NodeId, SandboxId, SnapshotId, WorkloadId};
 use crate::lifecycle::{Outcome, Reason, State};
-use crate::placement::Demand;
+use crate::placement::{Demand, Sight};
 use crate::platform::sandboxes::Flags;
 use crate::platform::scheduler::LineId;
 use crate::world::{Context, RentalTimer, World};
@@ -340,7 +340,12 @@ impl<S: Default> Model<S> {
         let is_member = self.sandboxes.pool_of(id).is_some();
         self.scheduler.set_image(|| self.storage.wants(id, self.sandboxes.label(id)));
         loop {
-            let chosen = self.scheduler.choose(replica, demand, avoided);
+            let reading = self.telemetry.as_mut().map(|telemetry| {
+                let variant = if self.uses_resources { self.storage.needs(id).0 } else { 0 };
+                telemetry.read((self.sandboxes.label(id), variant), &self.memory, cx.now)
+            });
+            let sight = reading.as_ref().map(|it| it as &dyn Sight);
+            let chosen = self.scheduler.choose(replica, demand, avoided, sight);
             if !is_member {
                 let truth = &|node| self.nodes.sample(node);
                 let sight = ReplicaView { replica, view: self.scheduler.view(replica), truth };
@@ -413,6 +418,7 @@ impl<S: Default> Model<S> {
     fn bind(&mut self, id: SandboxId, node: NodeId, cx: &mut Context<'_, impl World>) {
         self.node_changed(node, cx);
         self.sandboxes.set_node(id, node);
+        self.telemetry.iter_mut().for_each(|it| it.add_member(self.sandboxes.label(id), node));
         self.sandboxes.transition_from(id, State::Queued, State::Admitted, cx);
         if self.nodes.take_start_slot(node, id) {
             self.begin_create(id, cx);

@@ -99,6 +99,9 @@ impl<S: Default> Model<S> {
         // A pool's request uses its member's reservation.
         if self.template(id).pool.is_none() {
             self.nodes.release(node, reserved, cx.world);
+            self.telemetry
+                .iter_mut()
+                .for_each(|it| it.remove_member(self.sandboxes.label(id), node));
             self.room_freed(node, cx);
         }
     }
@@ -116,8 +119,11 @@ impl<S: Default> Model<S> {
         }
         self.abandon_work(id, cx);
         if self.state(id).is_alive() && self.template(id).pool.is_none() {
-            let reserved = self.sandboxes.life(id).reserved();
-            self.nodes.release(self.sandboxes.node(id), reserved, cx.world);
+            let (node, reserved) = (self.sandboxes.node(id), self.sandboxes.life(id).reserved());
+            self.nodes.release(node, reserved, cx.world);
+            self.telemetry
+                .iter_mut()
+                .for_each(|it| it.remove_member(self.sandboxes.label(id), node));
         }
         self.end(id, cx);
     }

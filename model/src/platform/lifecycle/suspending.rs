@@ -336,12 +336,18 @@ impl<S: Default> Model<S> {
 
     fn suspend_commands(&mut self, id: SandboxId, state: State, cx: &mut Context<'_, impl World>) {
         self.sandboxes.transition(id, state, cx);
-        self.sandboxes.commands(id).for_each(|command| cx.apply(Effect::Suspend(command)));
+        for command in self.sandboxes.commands(id) {
+            self.telemetry.iter_mut().for_each(|it| it.set_running(command, false, cx.now));
+            cx.apply(Effect::Suspend(command));
+        }
     }
 
     fn resume_commands(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         self.sandboxes.transition(id, self.awake_state(id), cx);
-        self.sandboxes.commands(id).for_each(|command| cx.apply(Effect::Resume(command)));
+        for command in self.sandboxes.commands(id) {
+            self.telemetry.iter_mut().for_each(|it| it.set_running(command, true, cx.now));
+            cx.apply(Effect::Resume(command));
+        }
     }
 
     /// Serves the backlog of a sandbox that is awake. A snapshot in it has the rest held again, and

@@ -325,6 +325,11 @@ impl Memory {
         }
     }
 
+    /// What a node's sandboxes hold, in its memory and in its swap.
+    pub fn resident(&self, node: NodeId) -> Bytes {
+        Bytes(self.nodes[node.index()].private)
+    }
+
     /// The share of the host's page cache that the node has had to drop.
     pub fn dropped_share(&self, node: NodeId) -> f64 {
         let Node { paged, shared, .. } = self.nodes[node.index()];

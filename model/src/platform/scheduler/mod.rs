@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::ids::{Label, NodeId, SandboxId};
-use crate::placement::{Demand, Topology, View};
+use crate::placement::{Demand, Sight, Topology, View};
 use crate::resources::Layer;
 use crate::scenario::{Scenario, WhenFull};
 use crate::slots::Slots;
@@ -200,8 +200,9 @@ impl Scheduler {
         replica: u32,
         demand: Demand,
         avoided: Option<NodeId>,
+        sight: Option<&dyn Sight>,
     ) -> Option<NodeId> {
-        self.replicas[replica as usize].choose(demand, avoided, &self.image)
+        self.replicas[replica as usize].choose(demand, avoided, &self.image, sight)
     }
 
     pub fn view(&self, replica: u32) -> &View {

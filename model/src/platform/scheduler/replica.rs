@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::ids::NodeId;
-use crate::placement::{Candidates, Demand, Policy, Topology, View};
+use crate::placement::{Candidates, Demand, Policy, Sight, Topology, View};
 use crate::random::{Random, Stream};
 use crate::resources::Layer;
 use crate::scenario::Scenario;
@@ -44,11 +44,12 @@ impl Replica {
         demand: Demand,
         avoided: Option<NodeId>,
         image: &[(Layer, Bytes)],
+        sight: Option<&dyn Sight>,
     ) -> Option<NodeId> {
         let hidden = avoided.filter(|node| !self.view.belief(*node).full);
         hidden.inspect(|node| self.view.set_full(*node, true));
         let mut candidates =
-            Candidates::new(&mut self.view, demand, &mut self.random).for_image(image);
+            Candidates::new(&mut self.view, demand, &mut self.random).knowing(image, sight);
         let chosen = self.policy.choose(&mut candidates);
         hidden.inspect(|node| self.view.set_full(*node, false));
         chosen
