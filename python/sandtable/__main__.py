@@ -1,0 +1,5 @@
+"""`python -m sandtable` is `sim`."""
+
+from sandtable.program import main
+
+main()
