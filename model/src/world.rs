@@ -194,7 +194,7 @@ impl Event {
 }
 
 impl Timer {
-    #[inline]
+    #[inline(always)]
     pub fn rank(self) -> Rank {
         match self {
             Self::Client(timer) => timer.rank,

@@ -32,6 +32,8 @@ impl<C: Client, O: Observer> Simulation<C, O> {
 
     /// Handles up to `events` more events, and returns whether the run is over. A run in which
     /// nothing more can happen ends as stuck.
+    // Within its caller the loop finds its state on the stack, which frees a register.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn advance(&mut self, events: u64) -> Result<bool, Limit> {
         self.sweep_if_due()?;
         for _ in 0..events {
