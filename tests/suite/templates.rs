@@ -191,8 +191,8 @@ fn a_saved_sandbox_is_a_template_whose_export_is_an_image_and_whose_layers_go_wi
     assert_eq!(in_a_sandbox_of(&server, "saved:v1", check), "saved\n");
 
     let counts = || {
-        let node = format!("tmp/{}/records", site.0.list("tmp")[0]);
-        let layers = site.0.list(&node).into_iter().filter(|it| it.starts_with("layer-"));
+        let files = walkdir::WalkDir::new(site.0.path("tmp")).max_depth(3).into_iter().flatten();
+        let layers = files.filter(|it| it.file_name().to_string_lossy().starts_with("layer-"));
         [site.0.list("o/templates/default/images/blobs").len(), layers.count()]
     };
     let user = server.create("saved:v1");
