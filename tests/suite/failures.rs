@@ -107,3 +107,15 @@ fn a_run_that_is_stuck_ends_at_once_and_its_waits_are_endless() {
         (Some(2.0), Some(false))
     );
 }
+
+#[test]
+fn a_run_is_not_stuck_while_an_empty_node_that_is_cut_off_holds_the_stores_only_request() {
+    let scenario =
+        "nodes = { a = { cores = 1 }, b = { cores = 2 } }\nscheduler.policy = 'first-fit'
+        store = { bandwidth = '1GB/s', max_requests = 1 }\nlayers.l.size = '10GB'
+        workloads.first = { count = 1, image = 'l', prefetch = true, steps = 0, lifetime = '1s' }
+        workloads.second = { count = 1, start = '2s', cpu = 2, image = 'l', loading = 'eager' }
+        events.e = { cut_off = 'a', at = '5s', for = '95s' }";
+    // The first's prefetch is reported at 100 s, and the second's fetch then takes 10 s.
+    expect(scenario, &[], &[("sandboxes.completed", 2.0), ("makespan_s", 110.0)]);
+}

@@ -103,6 +103,10 @@ impl Nodes {
         self.nodes[node.index()].withheld.push((now, completion));
     }
 
+    pub fn has_withheld(&self, node: NodeId) -> bool {
+        !self.nodes[node.index()].withheld.is_empty()
+    }
+
     /// The completions that a node can report again. The delay counts as a wait.
     pub fn take_withheld(&mut self, node: NodeId, now: Time) -> Vec<Completion> {
         let node = &mut self.nodes[node.index()];

@@ -67,7 +67,9 @@ impl<S: Default> Model<S> {
                     has_plans && !resumed.is_empty() || self.sandboxes.iter().any(is_resumed)
                 }
                 Disruption::Nodes(fault, _) => self.incidents.hit(id, round).iter().any(|&node| {
-                    *fault == NodeFault::CutOff && holds_some(node)
+                    // A fetch that an empty node cannot report still holds a request to the store.
+                    *fault == NodeFault::CutOff
+                        && (holds_some(node) || self.nodes.has_withheld(NodeId(node)))
                         || !self.is_out_for_good(node) && has_room(NodeId(node))
                         || self.scheduler.awaits_answer(NodeId(node))
                 }),
