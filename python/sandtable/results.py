@@ -36,6 +36,7 @@ class Result:
         self.failure: str | None = answer.failure
         """Why a check failed, a plan has no answer, or a fit differs from its trace."""
         self._text, self._folder = answer.text, folder
+        self._written = self._stamp()
 
     @property
     def passed(self) -> bool:
@@ -47,17 +48,27 @@ class Result:
         """The folder of its files. Without `out`, it lasts only as long as this result."""
         return self._folder.path
 
+    def _stamp(self) -> tuple[int, int] | None:
+        """Tells one report from the next, since each is a new file."""
+        report = self.folder / "report.html"
+        return (report.stat().st_ino, report.stat().st_mtime_ns) if report.is_file() else None
+
+    def _file(self, name: str) -> Path:
+        """Returns one of its files, which are read only when they are asked for."""
+        if self._stamp() != self._written:
+            raise Error(f"{self.folder} no longer holds this result; give each study its own `out`")
+        return self.folder / name
+
     def __repr__(self) -> str:
         report = str(self.folder / "report.html")
         until = ", while this result exists; `out=` keeps it" if self._folder.is_temporary else ""
         return self._text.replace(report, report + until)
 
     def _repr_html_(self) -> str | None:
-        report = self.folder / "report.html"
-        if not report.is_file():
+        if self._written is None:
             return None
         # A frame keeps the report's style from the notebook's.
-        page = html.escape(report.read_text(encoding="utf-8"))
+        page = html.escape(self._file("report.html").read_text(encoding="utf-8"))
         style = "width:100%;height:44rem;border:0;background:white;resize:vertical"
         return f'<iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe>'
 
@@ -82,20 +93,20 @@ class Run(Result):
         """The time series, with the columns of `timeline.csv`."""
         from sandtable import tables
 
-        return tables.read(self.folder / "timeline.csv")
+        return tables.read(self._file("timeline.csv"))
 
     @cached_property
     def sandboxes(self) -> "pa.Table":
         """A row for each sandbox. Unless `record` named "sandboxes", this repeats the run."""
         from sandtable import tables
 
-        folder = self._folder if (self.folder / "sandboxes.csv").is_file() else self._record()
+        folder = self._folder if self._file("sandboxes.csv").is_file() else self._record()
         whole = ("commands", "trainer", "step", "group")
         return tables.read(folder.path / "sandboxes.csv", whole=whole)
 
     def _record(self) -> Folder:
         folder = Folder(None)
-        call = Call(["run"], operands=[str(self.folder / "scenario.toml")], policies=self.policies)
+        call = Call(["run"], operands=[str(self._file("scenario.toml"))], policies=self.policies)
         call.add(record="sandboxes", out=folder.path)
         if carry_out(call, None).summary["digest"] != self.summary["digest"]:
             raise Error(
@@ -126,7 +137,7 @@ class Sweep(Result):
         from sandtable import tables
 
         text = ["digest", *self.summary["points"][0]["set"]]
-        return tables.read(self.folder / "runs.csv", text, whole=["point", "seed", "goals_met"])
+        return tables.read(self._file("runs.csv"), text, whole=["point", "seed", "goals_met"])
 
 
 class Fit(Result):

@@ -144,6 +144,14 @@ def test_a_trace_may_be_a_data_frame(convert: Callable[[pd.DataFrame], Any], uni
     )
 
 
+def test_a_result_never_shows_the_files_of_a_later_study(rounds: dict[str, Any]) -> None:
+    first, second = (sandtable.run(rounds, set={"workloads.w.count": it}, out="o") for it in (3, 5))
+    for table in ("timeline", "sandboxes"):
+        with pytest.raises(sandtable.Error, match="no longer holds"):
+            getattr(first, table)
+    assert (sum(second.timeline["arrivals"].to_pylist()), len(second.sandboxes)) == (5, 5)
+
+
 def test_a_fit_stands_for_its_scenario() -> None:
     fitted = sandtable.fit(pd.DataFrame({"arrival_s": range(200), "duration_s": 3}))
     result = sandtable.run(fitted, set={"nodes.n.cores": 99})
