@@ -67,10 +67,13 @@ class Call:
         self.input = tomlkit.dumps(plain(document))
         return "-"
 
+    def refuse_others(self, keywords: Iterable[str], known: Iterable[str]) -> None:
+        for name in {*keywords} - {*known}:
+            raise TypeError(f"{self.command[-1]}() got an unexpected keyword argument {name!r}")
+
     def change(self, changes: Mapping[str, Any], known: Iterable[str] = ()) -> None:
         """Adds the flags of `Changes`, and refuses any other keyword that is not `known`."""
-        for name in changes.keys() - {*Changes.__annotations__, *known}:
-            raise TypeError(f"{self.command[-1]}() got an unexpected keyword argument {name!r}")
+        self.refuse_others(changes, [*Changes.__annotations__, *known])
         self.add(with_=changes.get("with_"), seed=changes.get("seed"))
         self.assign("set", changes.get("set"))
         if changes.get("policy") is not None:

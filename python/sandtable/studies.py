@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
-from sandtable.call import Call, Changes, FilePath, Scenario, listed, toml
+from sandtable.call import Call, Changes, FilePath, Scenario, listed, text, toml
 from sandtable.console import Answer, Progress, carry_out
 from sandtable.results import Fit, Folder, Lesson, Result, Run, Sweep
 
@@ -124,7 +124,7 @@ def plan(
     call = _begin("plan", keywords)
     call.operands.append(call.read(scenario))
     if range is not None and not isinstance(range, str):
-        range = "..".join(call.value("", it) for it in range)
+        range = "..".join(map(text, range))
     call.add(least=least, most=most, cheapest=cheapest, step=step, range=range, seeds=seeds)
     call.add(share_of_runs=share_of_runs, no_sensitivity=not sensitivity)
     call.add(threads=_threads(call, threads))
@@ -174,8 +174,7 @@ def fit(
     With `whole`, sandboxes are drawn whole from a copy of the trace.
     """
     call, scratch = Call(["trace", "fit"]), Folder(None)
-    for name in reading.keys() - Reading.__annotations__.keys():
-        raise TypeError(f"fit() got an unexpected keyword argument {name!r}")
+    call.refuse_others(reading, Reading.__annotations__)
     _add_trace(
         call, trace.folder / "trace.csv" if isinstance(trace, Run) else trace, reading, scratch
     )

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 # These hold users' names, which may look like numbers, and may be empty throughout.
-TEXT = ("sandbox", "workload", "node", "outcome", "reason", "op", "command", "digest")
+TEXT = ("sandbox", "workload", "node", "outcome", "reason")
 
 
 def read(path: Path, text: Iterable[str] = TEXT, whole: Iterable[str] = ()) -> pa.Table:
