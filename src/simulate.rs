@@ -112,7 +112,7 @@ fn run(scenario: &Scenario, observer: impl Observer, look: Look<'_>) -> Result<R
 /// Estimates how much of a run is done, by its clock or by its sandboxes.
 pub fn share_done(scenario: &Scenario) -> impl Fn(Progress) -> f64 + Send + Sync + use<> {
     let mut counts = scenario.model.workloads.iter().map(|workload| match &workload.arrivals {
-        Arrivals::Trace(recording) => Some(recording.sandboxes.len() as u64),
+        Arrivals::Trace(recording) => Some(recording.count()),
         _ => workload.count,
     });
     let total = counts.try_fold(0u64, |total, count| total.checked_add(count?));

@@ -9,31 +9,49 @@ pub struct Decimal {
 
 /// Digits beyond these are dropped, which leaves room to scale by any unit.
 const MOST_DIGITS: u128 = 10u128.pow(21);
+const POWERS: [u64; 19] = {
+    let (mut powers, mut at) = ([1; 19], 1);
+    while at < powers.len() {
+        powers[at] = 10 * powers[at - 1];
+        at += 1;
+    }
+    powers
+};
 
 impl Decimal {
     /// Reads forms such as `12`, `-0.5`, `.5` and `1.5e-3`.
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
-        let (number, mut exponent) = match text.split_once(['e', 'E']) {
-            Some((number, exponent)) => (number, i32::from(exponent.parse::<i16>().ok()?)),
-            None => (text, 0),
+        let (is_negative, rest) = match text.as_bytes() {
+            [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),
+            rest => (false, rest),
         };
-        let negative = number.starts_with('-');
-        let number = number.strip_prefix(['-', '+']).unwrap_or(number);
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if whole.is_empty() && fraction.is_empty() {
-            return None;
+        let (mut digits, mut exponent) = (0, 0);
+        let (whole, dropped) = take_digits(rest, &mut digits);
+        exponent += dropped as i32;
+        let (mut count, mut rest) = (whole, &rest[whole..]);
+        if let [b'.', fraction @ ..] = rest {
+            let (places, dropped) = take_digits(fraction, &mut digits);
+            exponent -= (places - dropped) as i32;
+            (count, rest) = (count + places, &fraction[places..]);
         }
-        let mut digits = 0u128;
-        for (position, byte) in whole.bytes().chain(fraction.bytes()).enumerate() {
-            let digit = char::from(byte).to_digit(10)?;
-            if digits < MOST_DIGITS {
-                digits = digits * 10 + u128::from(digit);
-                exponent -= i32::from(position >= whole.len());
-            } else {
-                exponent += i32::from(position < whole.len());
+        match rest {
+            _ if count == 0 => return None,
+            [] => {}
+            [b'e' | b'E', power @ ..] => {
+                exponent += i32::from(text[text.len() - power.len()..].parse::<i16>().ok()?);
             }
+            _ => return None,
         }
-        Some(Self { digits: if negative { -(digits as i128) } else { digits as i128 }, exponent })
+        Some(Self {
+            digits: if is_negative { -(digits as i128) } else { digits as i128 },
+            exponent,
+        })
+    }
+
+    /// Whether it was written with digits after the point.
+    pub fn has_places(self) -> bool {
+        self.exponent < 0
     }
 
     pub fn is_negative(self) -> bool {
@@ -45,7 +63,21 @@ impl Decimal {
     }
 
     /// Multiplies by `unit` and rounds to the nearest whole number. Returns `None` on overflow.
+    #[inline]
     pub fn times(self, unit: u64) -> Option<i128> {
+        // Most products fit in 64 bits, in which dividing takes a tenth of the time.
+        let narrow = || {
+            let power = *POWERS.get(usize::try_from(-self.exponent).ok()?)?;
+            let digits = u64::try_from(self.digits).ok()?;
+            match unit % power {
+                0 => digits.checked_mul(unit / power),
+                _ => Some(digits.checked_mul(unit)?.checked_add(power / 2)? / power),
+            }
+        };
+        narrow().map(i128::from).or_else(|| self.wide_times(unit))
+    }
+
+    fn wide_times(self, unit: u64) -> Option<i128> {
         let product = self.digits.checked_mul(unit.into())?;
         let power = 10i128.checked_pow(self.exponent.unsigned_abs());
         match power {
@@ -55,6 +87,21 @@ impl Decimal {
             None => Some(0),
         }
     }
+}
+
+/// Appends the digits with which `text` begins to `digits`. Returns how many there were, and how many
+/// of them had to be dropped.
+#[inline]
+fn take_digits(text: &[u8], digits: &mut u128) -> (usize, usize) {
+    let (mut count, mut dropped) = (0, 0);
+    while let Some(digit @ ..10) = text.get(count).map(|byte| byte.wrapping_sub(b'0')) {
+        match *digits < MOST_DIGITS {
+            true => *digits = *digits * 10 + u128::from(digit),
+            false => dropped += 1,
+        }
+        count += 1;
+    }
+    (count, dropped)
 }
 
 /// Appends `value / unit` with just enough places for [`Decimal::times`] to give `value` back.

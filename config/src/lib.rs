@@ -4,6 +4,7 @@
 
 pub mod decimal;
 pub mod error;
+pub mod quantity;
 pub mod run_folder;
 pub mod scenario;
 pub mod text;

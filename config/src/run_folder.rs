@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const SUMMARY: &str = "summary.json";
 pub const SCENARIO: &str = "scenario.toml";
@@ -17,6 +17,16 @@ pub const HEADING: &str =
 pub fn holds_a_run(folder: &Path) -> bool {
     [SUMMARY, SCENARIO].iter().all(|name| folder.join(name).is_file())
         || begins_with(&folder.join(SCENARIO), HEADING)
+}
+
+/// Returns the name that one of the tables has as Parquet.
+pub fn as_parquet(name: &str) -> String {
+    name.replace(".csv", ".parquet")
+}
+
+/// Finds one of a run's tables, in either form.
+pub fn table_in(folder: &Path, name: &str) -> Option<PathBuf> {
+    [name, &as_parquet(name)].map(|name| folder.join(name)).into_iter().find(|path| path.is_file())
 }
 
 /// Returns whether `path` is a file with `signature` near its start.

@@ -336,7 +336,8 @@ impl Recorder {
             abandoned: self.abandoned,
             event_windows: self.activity.map(|it| it.event_windows(end)).unwrap_or_default(),
         };
-        results.summary.warnings = warnings::of(&results, stuck::describe(scenario, &self.stuck));
+        results.summary.warnings =
+            warnings::of(&results, scenario, stuck::describe(scenario, &self.stuck));
         results
     }
 

@@ -1,6 +1,7 @@
 //! Warns of whatever makes a run's figures less sound than they look.
 
 use sandtable_model::lifecycle::State;
+use sandtable_model::scenario::Scenario;
 
 use crate::results::Results;
 use crate::summary::Warning;
@@ -12,9 +13,10 @@ type Length = fn(&Row) -> f64;
 /// A percentile is sound once this many samples lie beyond it.
 const SAMPLES_BEYOND: u64 = 10;
 
-pub(super) fn of(results: &Results, stuck: Option<String>) -> Vec<Warning> {
+pub(super) fn of(results: &Results, scenario: &Scenario, stuck: Option<String>) -> Vec<Warning> {
     let found = [
         ("stuck", stuck),
+        ("assumed", assumed(scenario)),
         ("warmup", warmup(results)),
         ("queue_growing", queue_growing(results)),
         ("expired", expired(results)),
@@ -25,6 +27,17 @@ pub(super) fn of(results: &Results, stuck: Option<String>) -> Vec<Warning> {
     let warning =
         |(kind, message): (&str, _)| Some(Warning { kind: kind.into(), message: message? });
     found.into_iter().filter_map(warning).collect()
+}
+
+/// Says which figures the scenario's traces lack, and what stood in for them.
+fn assumed(scenario: &Scenario) -> Option<String> {
+    let mut sentences = Vec::new();
+    for sentence in
+        scenario.workloads.iter().filter_map(|it| it.recording()).flat_map(|it| &it.assumptions)
+    {
+        sentences.extend(Some(sentence.as_str()).filter(|it| !sentences.contains(it)));
+    }
+    (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
 fn warmup(results: &Results) -> Option<String> {

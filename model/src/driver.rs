@@ -56,7 +56,7 @@ pub trait Client {
     }
 
     /// The shell command that a handle stands for in a sandbox of this workload.
-    fn text(&self, _: WorkloadId, _: TextId) -> Option<&str> {
+    fn text(&self, _: WorkloadId, _: TextId) -> Option<String> {
         None
     }
 

@@ -57,6 +57,24 @@ impl Stream {
     pub fn below(self, bound: usize) -> usize {
         ((u128::from(self.0) * bound as u128) >> 64) as usize
     }
+
+    /// Returns where a random order of `0..count` puts `position`, without holding that order.
+    ///
+    /// A Feistel network orders the next power of four, and is followed until it lands below `count`.
+    pub fn shuffled(self, mut position: u64, count: u64) -> u64 {
+        let half = count.next_power_of_two().ilog2().div_ceil(2);
+        let mask = (1 << half) - 1;
+        loop {
+            let round = |(left, right): (u64, u64), n: u64| {
+                (right, left ^ self.child(right << 2 | n).0 & mask)
+            };
+            let (left, right) = (0..4).fold((position >> half, position & mask), round);
+            position = left << half | right;
+            if position < count {
+                return position;
+            }
+        }
+    }
 }
 
 impl Random {
@@ -74,6 +92,18 @@ impl Random {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shuffle_takes_each_position_once_and_leaves_few_in_place() {
+        for count in [1, 2, 3, 16, 17, 1_000] {
+            let mut order: Vec<_> =
+                (0..count).map(|at| Stream(count).shuffled(at, count)).collect();
+            // A random order leaves one in place on average, and ten with a chance of 1e-7.
+            assert!((0..).zip(&order).filter(|(at, to)| at == *to).count() < 10);
+            order.sort_unstable();
+            assert!(order.into_iter().eq(0..count));
+        }
+    }
 
     #[test]
     fn the_seed_and_every_word_of_the_purpose_matter() {

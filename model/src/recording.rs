@@ -3,45 +3,88 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::commands::Timeout;
 use crate::units::{Bytes, Cores, Span};
 
-/// The sandboxes of a trace in order of arrival. A sandbox's position here is its index.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// The sandboxes of a trace in order of arrival. A sandbox's position in that order is its index.
+#[derive(Clone, Debug)]
 pub struct Recording {
-    pub sandboxes: Vec<Recorded>,
-    /// Every sandbox's steps; [`Recorded::steps`] points into it.
-    pub steps: Vec<Step>,
-    /// Every sandbox's name, end to end; [`Recorded::name`] points into it.
-    pub names: String,
-    /// Every distinct shell command; [`Step::command`] points into it.
-    pub commands: Arc<[Box<str>]>,
+    pub store: Arc<dyn Store>,
+    pub outline: Outline,
     /// Whether the trace says what its sandboxes did. A mere list leaves that to the workload.
     pub has_operations: bool,
+    /// The most sandboxes that the whole trace had alive at once.
+    pub alive: u64,
+    /// A sentence for each figure that the trace lacks and that was assumed.
+    pub assumptions: Vec<String>,
+}
+
+/// Holds a recording, which may be larger than memory. Each method is a pure function.
+pub trait Store: std::fmt::Debug + Send + Sync {
+    fn sandbox(&self, index: u64) -> Recorded;
+    /// A sandbox's name, which is empty if the trace gives none.
+    fn name(&self, index: u64) -> String;
+    /// The step at a position that [`Recorded::steps`] gives.
+    fn step(&self, position: u64) -> Step;
+    /// The shell command at a position that [`Step::command`] gives, counted from 0.
+    fn command(&self, position: u32) -> String;
+}
+
+/// What holds for a recording as a whole, so that no run has to read it through to find out.
+#[derive(Clone, Debug, Default)]
+pub struct Outline {
+    pub sandboxes: u64,
+    pub steps: u64,
+    pub cpu: Bounds<Cores>,
+    pub memory: Bounds<Bytes>,
+    /// The most threads that any command asks for.
+    pub threads: u16,
+    /// Whether any command begins while another of its sandbox is running.
+    pub has_overlaps: bool,
+    pub has_step_columns: bool,
+    pub has_tokens: bool,
+    pub has_texts: bool,
+    /// Whether any command has no text, and CPU work.
+    pub has_synthetic_work: bool,
+    /// Whether any command [`Step::includes_overhead`], and whether any [`Step::lacks_cpu_work`].
+    pub includes_overhead: bool,
+    pub lacks_cpu_work: bool,
+    /// The first command whose cost nothing says.
+    pub untold: Option<Step>,
+    /// Whether a live program was the client, and how many of its sandboxes never became ready.
+    pub is_served: bool,
+    pub unserved: u64,
+}
+
+/// The least and the most of a reservation, and whether any sandbox has none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bounds<T> {
+    pub given: Option<[T; 2]>,
+    pub has_gaps: bool,
 }
 
 /// One sandbox of a [`Recording`].
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recorded {
-    /// Its name's range in [`Recording::names`], which is empty if the trace gives none.
-    pub name: Range<u32>,
     /// When it arrives, counted from the recording's first arrival.
     pub arrival: Span,
     pub cpu: Option<Cores>,
     pub memory: Option<Bytes>,
     /// How long it lives, counted from when it is ready.
     pub lifetime: Option<Span>,
-    pub steps: Range<u32>,
+    pub steps: Range<u64>,
     /// Whether the end of `lifetime` cuts the steps short, rather than waiting for them.
     pub repeats: bool,
     /// The idle time between its last step and its stop.
     pub linger: Span,
     /// What else it asked for, if a live program was its client.
-    pub served: Option<Box<Served>>,
+    pub served: Option<Arc<Served>>,
 }
 
 /// What a live program asked of one sandbox, beyond its commands.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Served {
     pub create: ServedCreate,
     /// How long the client waited for it to be ready, if it then gave up.
@@ -55,7 +98,7 @@ pub struct Served {
     pub concurrent_at_stop: u16,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServedCreate {
     pub ttl: Option<Span>,
     pub pauses_at_ttl: bool,
@@ -66,7 +109,7 @@ pub struct ServedCreate {
 }
 
 /// A think, then a request that is no command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Control {
     /// How many of the sandbox's commands come before it.
     pub after: u32,
@@ -76,7 +119,7 @@ pub struct Control {
     pub kind: ControlKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ControlKind {
     Pause,
     Resume,
@@ -95,7 +138,7 @@ pub enum ControlKind {
 }
 
 /// A think, then a command.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub think: Span,
     pub cpu: Span,
@@ -114,44 +157,109 @@ pub struct Step {
     pub is_untold: bool,
     /// Whether its shell command was abandoned, so that the cost covers only a part of it.
     pub is_cut_short: bool,
+    /// Whether the trace does not say how much of its wait was CPU work.
+    pub lacks_cpu_work: bool,
+    /// How many tokens the model generated in its think, or 0 if the trace does not say.
+    pub tokens: u32,
 }
 
 impl Recording {
+    pub fn count(&self) -> u64 {
+        self.outline.sandboxes
+    }
+
+    #[inline]
+    pub fn sandbox(&self, index: u64) -> Recorded {
+        self.store.sandbox(index)
+    }
+
+    pub fn sandboxes(&self) -> impl Iterator<Item = Recorded> + Clone {
+        (0..self.count()).map(|index| self.sandbox(index))
+    }
+
     /// The name that the trace gave a sandbox, if any.
-    pub fn name(&self, sandbox: &Recorded) -> Option<&str> {
-        let name = &self.names[sandbox.name.start as usize..sandbox.name.end as usize];
-        (!name.is_empty()).then_some(name)
+    pub fn name(&self, index: u64) -> Option<String> {
+        Some(self.store.name(index)).filter(|name| !name.is_empty())
     }
 
-    /// Returns a recording of the same kind and with the same commands, but with no sandbox.
-    pub fn emptied(&self) -> Self {
-        Self {
-            has_operations: self.has_operations,
-            commands: self.commands.clone(),
-            ..Self::default()
-        }
+    /// A sandbox's step with this number, if it takes so many.
+    #[inline]
+    pub fn step(&self, sandbox: &Recorded, number: u32) -> Option<Step> {
+        let position = sandbox.steps.start + u64::from(number);
+        (position < sandbox.steps.end).then(|| self.store.step(position))
     }
 
-    pub fn command(&self, step: &Step) -> Option<&str> {
-        Some(&self.commands[step.command.checked_sub(1)? as usize])
+    pub fn steps_of<'a>(&'a self, sandbox: &Recorded) -> impl Iterator<Item = Step> + use<'a> {
+        sandbox.steps.clone().map(|position| self.store.step(position))
     }
 
-    /// Whether any command begins while another of its sandbox is running.
-    pub fn has_overlaps(&self) -> bool {
-        self.steps.iter().any(|step| step.concurrent > 0)
+    pub fn command(&self, step: &Step) -> Option<String> {
+        Some(self.store.command(step.command.checked_sub(1)?))
     }
 
     /// Whether a live program was the client of its sandboxes.
     pub fn is_served(&self) -> bool {
-        self.sandboxes.first().is_some_and(|sandbox| sandbox.served.is_some())
+        self.outline.is_served
     }
 
     /// The first command whose cost nothing says.
-    pub fn untold(&self) -> Option<&str> {
-        self.command(self.steps.iter().find(|step| step.is_untold)?)
+    pub fn untold(&self) -> Option<String> {
+        self.command(self.outline.untold.as_ref()?)
+    }
+}
+
+impl Outline {
+    /// How many creates and commands it has.
+    pub fn operations(&self) -> u64 {
+        self.sandboxes + self.steps
     }
 
-    pub fn steps_of(&self, sandbox: &Recorded) -> &[Step] {
-        &self.steps[sandbox.steps.start as usize..sandbox.steps.end as usize]
+    pub fn add(&mut self, sandbox: &Recorded, steps: &[Step]) {
+        self.sandboxes += 1;
+        self.cpu.add(sandbox.cpu);
+        self.memory.add(sandbox.memory);
+        self.is_served |= sandbox.served.is_some();
+        self.unserved += u64::from(sandbox.served.as_ref().is_some_and(|it| it.is_unserved));
+        for step in steps {
+            self.threads = self.threads.max(step.threads);
+            self.steps += 1;
+            self.has_overlaps |= step.concurrent > 0;
+            self.has_step_columns |= step.needs_step_columns();
+            self.has_tokens |= step.tokens > 0;
+            self.has_texts |= step.command > 0;
+            self.has_synthetic_work |= step.command == 0 && step.cpu > Span::ZERO;
+            self.includes_overhead |= step.includes_overhead;
+            self.lacks_cpu_work |= step.lacks_cpu_work;
+            self.untold = self.untold.or(step.is_untold.then_some(*step));
+        }
+    }
+}
+
+impl<T: Copy + Ord> Bounds<T> {
+    fn add(&mut self, value: Option<T>) {
+        let Some(value) = value else { return self.has_gaps = true };
+        let [least, most] = self.given.unwrap_or([value; 2]);
+        self.given = Some([least.min(value), most.max(value)]);
+    }
+
+    /// The least and the most, where a sandbox with no reservation gets one within these bounds.
+    pub fn with(self, usual: [T; 2]) -> [T; 2] {
+        match self.given {
+            Some([least, most]) if self.has_gaps => [least.min(usual[0]), most.max(usual[1])],
+            given => given.unwrap_or(usual),
+        }
+    }
+}
+
+impl Recorded {
+    pub fn step_count(&self) -> u64 {
+        self.steps.end - self.steps.start
+    }
+}
+
+impl Step {
+    /// Whether a trace needs more than its usual columns to say all of it.
+    pub fn needs_step_columns(&self) -> bool {
+        self.concurrent > 0 || self.includes_overhead || self.tokens > 0
     }
 }

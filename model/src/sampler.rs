@@ -121,6 +121,22 @@ impl Sampler {
         phases::scaled(amount, self.draw(difficulty, self.group(index), 0, Quantity::Difficulty))
     }
 
+    /// Which of a trace's `count` sandboxes the one with this index copies.
+    #[inline]
+    pub fn drawn_from(&self, index: u64, count: u64) -> u64 {
+        let Some(block) = self.workload.options.shuffle else {
+            return self.address(index, 0, Quantity::Recorded).below(count as usize) as u64;
+        };
+        // A last group that is not whole is left out, since it would shift all after it.
+        let size = self.workload.options.group.unwrap_or(1).min(count);
+        let (groups, group) = (count / size, lineage::original(index) / size);
+        let within = group % groups % block;
+        let (stream, first) =
+            (self.address(group - within, 0, Quantity::Recorded), group % groups - within);
+        let drawn = first + stream.shuffled(within, block.min(groups - first));
+        drawn * size + lineage::original(index) % size
+    }
+
     #[inline]
     fn group(&self, index: u64) -> u64 {
         lineage::original(index) / self.workload.options.group.unwrap_or(1)

@@ -1,10 +1,8 @@
 //! Decompresses a blob. Its first bytes say how, because `docker save` records no media type.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 
 use flate2::bufread::MultiGzDecoder;
-use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
-use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 /// The size of the buffers between a stream and its file or socket.
 pub const BUFFER: usize = 128 << 10;
@@ -22,7 +20,7 @@ pub fn decompress<'a>(mut blob: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a
     Ok(match format {
         Format::Plain => (Box::new(source), false),
         Format::Gzip => (Box::new(MultiGzDecoder::new(source)), true),
-        Format::Zstd => (Box::new(Zstd { source, frame: FrameDecoder::new() }), true),
+        Format::Zstd => (Box::new(zstd::Decoder::with_buffer(source)?), true),
     })
 }
 
@@ -48,35 +46,5 @@ fn sniff(blob: impl Read) -> io::Result<(Format, Vec<u8>)> {
             Err(io::Error::other("xz and bzip2 are not supported: use gzip, zstd or a plain tar"))
         }
         _ => Ok((Format::Plain, magic)),
-    }
-}
-
-/// A zstd stream of any number of frames. Podman's `zstd:chunked` writes a frame for each file,
-/// and keeps its index in skippable frames.
-struct Zstd<R> {
-    source: R,
-    frame: FrameDecoder,
-}
-
-impl<R: BufRead> Read for Zstd<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.frame.can_collect() == 0 {
-            if !self.frame.is_finished() {
-                let one_block = BlockDecodingStrategy::UptoBlocks(1);
-                self.frame.decode_blocks(&mut self.source, one_block).map_err(io::Error::other)?;
-            } else if self.source.fill_buf()?.is_empty() {
-                return Ok(0);
-            } else {
-                match self.frame.reset(&mut self.source) {
-                    Err(FrameDecoderError::ReadFrameHeaderError(
-                        ReadFrameHeaderError::SkipFrame { length, .. },
-                    )) => {
-                        io::copy(&mut self.source.by_ref().take(length.into()), &mut io::sink())?;
-                    }
-                    other => other.map_err(io::Error::other)?,
-                }
-            }
-        }
-        self.frame.read(buffer)
     }
 }

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
@@ -35,10 +36,30 @@ class Reading(TypedDict, total=False):
     dates: Literal["day-first", "month-first"]
     skip_bad_rows: bool
     open_ends: bool
+    where: str | Iterable[str]
+    """Conditions such as "project=a", which every row that is read must meet."""
+    window: str
+    """The time in which the sandboxes that are kept arrive, such as "2h..3h"."""
+    join: Trace
+    """A table of tool calls, whose rollouts are the rows of the trace."""
+    join_columns: Mapping[str, str]
+    command_time: str | timedelta
+    think: str | timedelta
+    arrival_gap: str | timedelta
+    cpu_share: str | float
 
 
 class Replaying(Common, Reading, total=False):
     """The keywords of `replay`."""
+
+
+class Studying(Replaying, total=False):
+    """The keywords of `plan` and `sweep`."""
+
+    trace: Trace
+    """A trace to replay in place of the scenario's workloads."""
+    copies: int
+    speed: float
 
 
 def run(
@@ -76,7 +97,8 @@ def replay(
     call, scratch = Call(["replay"]), Folder(None)
     call.add(with_=None if scenario is None else call.read(scenario))
     call.change(keywords, Replaying.__annotations__)
-    _add_trace(call, trace, keywords, scratch)
+    call.operands.append(_path_of(call, trace, scratch.path / "frame.arrow"))
+    _add_reading(call, keywords, scratch)
     call.add(speed=speed, copies=copies, record=record, verify=verify)
     return _run(call, keywords)
 
@@ -88,13 +110,13 @@ def sweep(
     seeds: int | None = None,
     show: str | Iterable[str] = (),
     threads: int | None = None,
-    **keywords: "Unpack[Common]",
+    **keywords: "Unpack[Studying]",
 ) -> Sweep:
     """Runs every combination of the values in `vary`, each with five seeds or with `seeds`.
 
     A key's values are a list, or text such as "100..160:20". The report draws the figures in `show`.
     """
-    call = _begin("sweep", keywords)
+    call, _scratch = _begin_study("sweep", keywords)
     call.operands.append(call.read(scenario))
     for key, values in (vary or {}).items():
         items = [_item(call.value(key, it), it) for it in listed(values)]
@@ -115,13 +137,13 @@ def plan(
     seeds: int | None = None,
     sensitivity: bool = True,
     threads: int | None = None,
-    **keywords: "Unpack[Common]",
+    **keywords: "Unpack[Studying]",
 ) -> Result:
     """Finds the `least` or the `most` of a key, or the `cheapest` mix, that meets the goals.
 
     The value is `summary["answer"]`. If none will do, that is None, and `failure` says so.
     """
-    call = _begin("plan", keywords)
+    call, _scratch = _begin_study("plan", keywords)
     call.operands.append(call.read(scenario))
     if range is not None and not isinstance(range, str):
         range = "..".join(map(text, range))
@@ -175,9 +197,9 @@ def fit(
     """
     call, scratch = Call(["trace", "fit"]), Folder(None)
     call.refuse_others(reading, Reading.__annotations__)
-    _add_trace(
-        call, trace.folder / "trace.csv" if isinstance(trace, Run) else trace, reading, scratch
-    )
+    trace = trace.folder / "trace.csv" if isinstance(trace, Run) else trace
+    call.operands.append(_path_of(call, trace, scratch.path / "frame.arrow"))
+    _add_reading(call, reading, scratch)
     folder = Folder(None if out is None else Path(out).parent)
     path = folder.path / ("fitted.toml" if out is None else Path(out).name)
     call.add(out=path, whole=whole, json=True)
@@ -199,6 +221,17 @@ def _begin(command: str, keywords: Mapping[str, Any]) -> Call:
     return call
 
 
+def _begin_study(command: str, keywords: Mapping[str, Any]) -> tuple[Call, Folder]:
+    """Also returns the folder that holds any data frames, which must outlive the command."""
+    call, scratch = Call([command]), Folder(None)
+    call.change(keywords, Studying.__annotations__)
+    if keywords.get("trace") is not None:
+        call.add(trace=_path_of(call, keywords["trace"], scratch.path / "frame.arrow"))
+    _add_reading(call, keywords, scratch)
+    call.add(copies=keywords.get("copies"), speed=keywords.get("speed"))
+    return call, scratch
+
+
 def _finish(call: Call, keywords: Mapping[str, Any]) -> tuple[Answer, Folder]:
     folder = Folder(keywords.get("out"))
     call.add(out=folder.path, json=True)
@@ -209,15 +242,25 @@ def _run(call: Call, keywords: Mapping[str, Any]) -> Run:
     return Run(*_finish(call, keywords), call.policies)
 
 
-def _add_trace(call: Call, trace: Trace, reading: Mapping[str, Any], scratch: Folder) -> None:
-    if not isinstance(trace, (Run, str, os.PathLike)):
-        from sandtable import tables
+def _add_reading(call: Call, keywords: Mapping[str, Any], scratch: Folder) -> None:
+    for name in Reading.__annotations__:
+        value = keywords.get(name)
+        if name.endswith("columns"):
+            call.assign(name, value)
+        elif name == "join" and value is not None:
+            call.add(join=_path_of(call, value, scratch.path / "calls.arrow"))
+        else:
+            call.add(**{name: value})
 
-        frame, trace = trace, scratch.path / "frame.csv"
-        tables.write(frame, trace)
-    call.operands.append(_folder_of(call, trace))
-    call.add(**{name: reading.get(name) for name in Reading.__annotations__ if name != "columns"})
-    call.assign("columns", reading.get("columns"))
+
+def _path_of(call: Call, trace: Trace | Run, spare: Path) -> str:
+    """Returns the path of a trace. A data frame is first written to the `spare` one."""
+    if isinstance(trace, (Run, str, os.PathLike)):
+        return _folder_of(call, trace)
+    from sandtable import tables
+
+    tables.write(trace, spare)
+    return os.fspath(spare)
 
 
 def _folder_of(call: Call, source: Run | FilePath) -> str:

@@ -1,11 +1,10 @@
-"""Moves tables between Arrow and the CSV files that `sim` reads and writes."""
+"""Moves tables between Arrow and the files that `sim` reads and writes."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 # These hold users' names, which may look like numbers, and may be empty throughout.
@@ -27,20 +26,5 @@ def read(path: Path, text: Iterable[str] = TEXT, whole: Iterable[str] = ()) -> p
 def write(frame: Any, path: Path) -> None:
     """Writes any data frame that Arrow can take as a trace."""
     table = pa.table(frame)
-    table = pa.table([writable(it) for it in table.columns], table.column_names)
-    csv.write_csv(table, path)
-
-
-def writable(column: Any) -> Any:
-    """Returns the column in a type that Arrow writes as a trace has it."""
-    kind = column.type
-    if pa.types.is_duration(kind):
-        # Arrow would write a bare number, in whatever unit the type has.
-        return pc.binary_join_element_wise(column.cast(pa.int64()).cast(pa.string()), kind.unit, "")
-    if pa.types.is_dictionary(kind):
-        column = column.combine_chunks()
-        return writable(column.dictionary).take(column.indices)
-    if kind == pa.string_view():
-        return column.cast(pa.large_string())
-    # No column of a trace holds a list or a table.
-    return pa.nulls(len(column), pa.string()) if pa.types.is_nested(kind) else column
+    with pa.ipc.new_stream(str(path), table.schema) as stream:
+        stream.write_table(table)

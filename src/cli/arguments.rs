@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::trace_flags::{Reading, WhatIf};
 use super::world::{ServiceFlags, World};
 use crate::error::Error;
-use crate::scenario::{Layers, quantity};
-use crate::trace::{self, DateOrder, Format};
+use crate::scenario::Layers;
+use crate::trace;
 
 /// Sandtable simulates a cluster of agent sandboxes.
 #[derive(Parser)]
@@ -78,6 +79,9 @@ pub struct Run {
     pub changes: Changes,
     #[command(flatten)]
     pub output: Output,
+    /// How to write the timeline, and the tables that --record adds
+    #[arg(long, value_name = "FORM", default_value = "csv", ignore_case = true, help_heading = None)]
+    pub format: Tables,
 }
 
 #[derive(Args)]
@@ -85,20 +89,14 @@ pub struct Replay {
     /// A trace (a file, a folder, or - for standard input), or the folder of an earlier run. With no
     /// cluster given, nothing is ever short
     pub source: PathBuf,
-    /// What if the same work came sooner? Sandboxes arrive this many times as fast, as in 2 or 0.5,
-    /// and each still does the same. A burst keeps its size
-    #[arg(long, value_name = "FACTOR", value_parser = quantity::factor)]
-    pub speed: Option<f64>,
-    /// What if there were more users? Each sandbox is asked for this many times, over the same
-    /// hours. A burst grows as many times, so this is the one for "three times the load"
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    pub copies: Option<u64>,
     #[command(flatten)]
     pub changes: Changes,
     #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
     pub reading: Reading,
+    #[command(flatten)]
+    pub what_if: WhatIf,
 }
 
 #[derive(Args)]
@@ -169,26 +167,18 @@ pub enum Record {
     Perfetto,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Reading a trace")]
-pub struct Reading {
-    /// list, operations, commands, served, harbor, openhands, swe-agent, atif, sacct, swf, azure-vm,
-    /// azure-functions or alibaba-pods [default: told by the content]
-    #[arg(long, value_name = "NAME")]
-    format: Option<String>,
-    /// Map other column names or JSON keys, as in arrival=created_at,duration_ms=ran_for;
-    /// `workload=` leaves that column unread
-    #[arg(long, value_name = "OURS=THEIRS", value_delimiter = ',')]
-    columns: Vec<String>,
-    /// How to read 03/04/2026: day-first or month-first
-    #[arg(long, value_name = "ORDER")]
-    dates: Option<String>,
-    /// Leave out rows that cannot be right, and count them
-    #[arg(long)]
-    skip_bad_rows: bool,
-    /// Keep a row with no start or no end, cut at the edge of the time that the trace covers
-    #[arg(long)]
-    open_ends: bool,
+/// The form in which a run writes its tables.
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Tables {
+    #[default]
+    Csv,
+    Parquet,
+}
+
+impl Tables {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::from_str(name.trim(), true).ok()
+    }
 }
 
 impl Threads {
@@ -203,12 +193,17 @@ impl Threads {
 impl Changes {
     /// The scenario file with every change.
     pub fn lay_over(&self, scenario: &std::path::Path) -> Result<Layers, Error> {
+        self.set_keys(self.files_over(scenario)?)
+    }
+
+    /// The scenario file with those of `--with`.
+    pub fn files_over(&self, scenario: &std::path::Path) -> Result<Layers, Error> {
         if scenario.is_dir() {
             let copy = scenario.join(crate::folder::SCENARIO);
             let help = format!("the scenario `{}` repeats a run", copy.display());
             return Err(Error::input(format!("{} is a folder", scenario.display())).help(help));
         }
-        self.set_keys(self.lay_files(crate::presets::layers_from_file(scenario)?)?)
+        self.lay_files(crate::presets::layers_from_file(scenario)?)
     }
 
     pub fn lay_files(&self, layers: Layers) -> Result<Layers, Error> {
@@ -229,24 +224,6 @@ impl Changes {
             .chain(self.set.iter().cloned())
             .chain(world.map(str::to_owned))
             .collect()
-    }
-}
-
-impl Reading {
-    pub fn options(&self) -> Result<trace::Options, Error> {
-        let column = |pair: &String| match pair.split_once('=') {
-            Some((ours, theirs)) => Ok((ours.trim().to_owned(), theirs.trim().to_owned())),
-            None => Err(Error::input(format!("`--columns` takes OURS=THEIRS, not `{pair}`"))
-                .help("for example: --columns arrival=created_at,duration=ran_for")),
-        };
-        Ok(trace::Options {
-            format: self.format.as_deref().map(Format::parse).transpose()?,
-            columns: self.columns.iter().map(column).collect::<Result<_, _>>()?,
-            dates: self.dates.as_deref().map(DateOrder::parse).transpose()?,
-            skip_bad_rows: self.skip_bad_rows,
-            open_ends: self.open_ends,
-            ..trace::Options::default()
-        })
     }
 }
 

@@ -21,7 +21,9 @@ pub fn script(shell: Shell) -> Vec<u8> {
 /// Lists values for the flags that take more than their list, and so cannot have it when parsed.
 fn with_values(command: Command, shell: Shell) -> Command {
     let list = |flag: Arg| match flag.get_long() {
-        Some("format") => flag.value_parser(<Format as strum::VariantNames>::VARIANTS.to_vec()),
+        Some("format") if flag.get_default_values().is_empty() => {
+            flag.value_parser(<Format as strum::VariantNames>::VARIANTS.to_vec())
+        }
         Some("dates") => flag.value_parser(<DateOrder as strum::VariantNames>::VARIANTS.to_vec()),
         // Only bash still offers a hosts file where no listed value matches.
         Some("on") if shell == Shell::Bash => match flag.get_default_values() {

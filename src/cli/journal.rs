@@ -78,6 +78,7 @@ fn recover(Recover { journal: arguments, force }: &Recover) -> Result<(), Error>
     }
     let name = folder_name(&out);
     let results = RunRequest {
+        tables: Default::default(),
         name: &name,
         scenario: &scenario,
         out: &out,

@@ -25,6 +25,7 @@ mod serve;
 mod service;
 mod sweep;
 mod trace;
+mod trace_flags;
 mod twin;
 mod validate;
 mod world;

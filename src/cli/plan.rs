@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::arguments::{Changes, Threads, stem};
 use super::progress::Meter;
+use super::trace_flags::Replayed;
 use super::{answer, columns, tell, text};
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder};
@@ -53,6 +54,8 @@ pub struct Arguments {
     /// Print the plan as JSON, and nothing else
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    replayed: Replayed,
 }
 
 const FILES: [&str; 2] = [folder::PLAN, folder::REPORT];
@@ -77,8 +80,10 @@ pub fn plan(arguments: &Arguments) -> Result<(), Error> {
         most_seeds: arguments.seeds.map(usize::from),
         with_sensitivity: !arguments.no_sensitivity,
     };
-    let (layers, name) =
-        (arguments.changes.lay_over(&arguments.scenario)?, stem(&arguments.scenario));
+    let (layers, name) = (
+        arguments.replayed.lay_over(&arguments.scenario, &arguments.changes)?,
+        stem(&arguments.scenario),
+    );
     let least = arguments.least.as_ref().map(|key| (Aim::Least, key));
     if let Some((aim, key)) = least.or(arguments.most.as_ref().map(|key| (Aim::Most, key))) {
         let prepared = question.prepare(&layers, aim, key)?;
@@ -104,7 +109,10 @@ fn search(
     tell("note", &start.notes);
     let out = arguments.out.clone().unwrap_or_else(|| {
         let name = format!("{}-plan", stem(&arguments.scenario));
-        folder::default_path(&name, &[keys, &arguments.changes.names(None)].concat())
+        folder::default_path(
+            &name,
+            &[keys, &arguments.replayed.names(), &arguments.changes.names(None)].concat(),
+        )
     });
     // Whatever would keep the results from being written is refused before the search.
     let unknown = Resolved { text: String::new(), ..start.resolved() };

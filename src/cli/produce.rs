@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sandtable_sim::invariants::Checker;
 
+use super::arguments::Tables;
 use super::progress::Meter;
 use super::tell;
 use crate::error::{Error, ErrorKind};
@@ -19,6 +20,7 @@ use crate::twin::inventory::Inventory;
 use crate::twin::reading;
 
 /// A run to be made, and where it goes.
+#[derive(Clone, Copy)]
 pub struct RunRequest<'a> {
     pub name: &'a str,
     pub scenario: &'a Scenario,
@@ -27,6 +29,7 @@ pub struct RunRequest<'a> {
     /// Whether the results of a real run may be replaced.
     pub force: bool,
     pub wanted: Wanted,
+    pub tables: Tables,
 }
 
 pub const RESULTS: [&str; 3] = [folder::SUMMARY, folder::TIMELINE, folder::REPORT];
@@ -111,10 +114,15 @@ impl RunRequest<'_> {
     }
 
     fn open(&self, more: impl Iterator<Item = &'static str>) -> Result<Folder, Error> {
-        let names: Vec<_> = RESULTS.into_iter().chain(more).collect();
-        let Self { scenario, out, force, .. } = *self;
-        Folder::open(out, &names, &scenario.resolved(), &scenario.files, force)
-            .inspect(|folder| tell("note", &folder.displaces(folder::SUMMARY)))
+        let (Self { scenario, out, force, .. }, is_parquet) =
+            (*self, self.tables == Tables::Parquet);
+        let stored = |name: &str| if is_parquet { folder::as_parquet(name) } else { name.into() };
+        let names: Vec<_> = RESULTS.into_iter().chain(more).map(stored).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let mut folder = Folder::open(out, &names, &scenario.resolved(), &scenario.files, force)?;
+        tell("note", &folder.displaces(folder::SUMMARY));
+        folder.is_parquet = is_parquet;
+        Ok(folder)
     }
 
     fn write_from_journal(&self, folder: Folder) -> Result<Results, Error> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use sandtable_model::lifecycle::Reason;
 
-use super::arguments::{Changes, Output, Record, Replay, Run, folder_name, stem};
+use super::arguments::{Changes, Output, Record, Replay, Run, Tables, folder_name, stem};
 use super::produce::RunRequest;
 use super::world::{RealWorld, World};
 use super::{answer, glance, tell};
@@ -19,18 +19,18 @@ use crate::trace::served::SERVED_HEADER;
 use crate::twin::hosting;
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
-    let Run { scenario: path, changes, output } = arguments;
+    let Run { scenario: path, changes, output, format } = arguments;
     let layers = changes.lay_over(path)?;
     let is_on_a_service = output.on == World::Real(RealWorld::Service);
     let scenario = if is_on_a_service { layers.for_a_service() } else { layers }.resolve()?;
     let beside = Path::new(".").join(path.with_file_name(""));
     let repeats_a_run = path.ends_with(folder::SCENARIO) && beside.join(folder::SUMMARY).is_file();
     let name = if repeats_a_run { format!("{}-again", folder_name(&beside)) } else { stem(path) };
-    carry_out(&name, &scenario, changes, output)
+    carry_out(&name, &scenario, changes, output, *format)
 }
 
 pub fn replay(arguments: &Replay) -> Result<(), Error> {
-    let Replay { source, speed, copies, changes, output, reading } = arguments;
+    let Replay { source, changes, output, reading, what_if } = arguments;
     let (name, layers) = if folder::is_a_run(source) {
         let name = format!("{}-replay", folder_name(source));
         (name, replay_of_folder(source, changes, &reading.options()?)?)
@@ -44,32 +44,23 @@ pub fn replay(arguments: &Replay) -> Result<(), Error> {
             )?,
         )
     };
-    let (name, layers) = match speed {
-        Some(speed) => (format!("{name}+speed={speed}"), layers.at_speed(*speed)?),
-        None => (name, layers),
-    };
-    let (name, layers) = match copies {
-        Some(copies) => (format!("{name}+copies={copies}"), layers.with_copies(*copies)),
-        None => (name, layers),
-    };
-    carry_out(&name, &changes.set_keys(layers)?.resolve()?, changes, output)
+    let scenario = changes.set_keys(what_if.apply(layers)?)?.resolve()?;
+    let name = [vec![name], reading.names(), what_if.names()].concat().join("+");
+    carry_out(&name, &scenario, changes, output, reading.tables())
 }
 
 /// The trace of an earlier run, on that run's cluster and clock.
-pub fn replay_of_folder(
-    source: &Path,
-    changes: &Changes,
-    options: &Options,
-) -> Result<Layers, Error> {
-    let (scenario, trace) = (source.join(folder::SCENARIO), source.join(folder::TRACE));
+fn replay_of_folder(source: &Path, changes: &Changes, options: &Options) -> Result<Layers, Error> {
+    let scenario = source.join(folder::SCENARIO);
+    let trace = folder::table_in(source, folder::TRACE).unwrap_or(source.join(folder::TRACE));
     if !source.join(folder::SUMMARY).exists() && folder::begins_with(&trace, SERVED_HEADER) {
         tell(
             "note",
             &["the server was killed, so this replays the requests that it had answered"
                 .to_owned()],
         );
-        let read = crate::trace::read(&trace, options)?;
-        let end = read.origin as f64 / 1e9 + read.stats().span_s;
+        let read = crate::trace::describe(&trace, options)?;
+        let end = read.origin as f64 / 1e9 + read.stats.span_s;
         let layers = crate::presets::layers_from_file(scenario)?
             .set(&format!("duration={}ms", (end * 1e3) as u64 + 1))?;
         return changes.lay_files(layers)?.replaying(&trace, options, Some(&Summary::default()));
@@ -110,6 +101,7 @@ fn carry_out(
     scenario: &Scenario,
     changes: &Changes,
     output: &Output,
+    tables: Tables,
 ) -> Result<(), Error> {
     tell("note", &scenario.notes);
     let (site, began) = (output.on.inventory(&output.service)?, Instant::now());
@@ -128,6 +120,7 @@ fn carry_out(
         verify: output.verify,
         force: output.force,
         wanted,
+        tables,
     };
     let results = match &site {
         Some(site) => job.run_for_real(site)?,

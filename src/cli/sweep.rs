@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::arguments::{Changes, Threads, stem};
 use super::progress::Meter;
+use super::trace_flags::Replayed;
 use super::{answer, columns, print, tell, text};
 use crate::error::Error;
 use crate::folder::{self, Folder};
@@ -47,21 +48,24 @@ pub struct Arguments {
     /// Make only this share of the runs, as in 2/8; the same command without it gathers them
     #[arg(long, value_name = "I/N", value_parser = shard, overrides_with = "shard")]
     shard: Option<Shard>,
+    #[command(flatten)]
+    replayed: Replayed,
 }
 
 const FILES: [&str; 4] = [folder::SWEEP, folder::SWEEP_TIDY, folder::SWEEP_RUNS, folder::REPORT];
 const MOST_LINES: usize = 60;
 
 pub fn sweep(arguments: &Arguments) -> Result<(), Error> {
-    let Arguments { scenario: path, changes, .. } = arguments;
-    let grid = Grid::new(changes.lay_over(path)?, &arguments.vary, arguments.seeds as usize)?;
+    let Arguments { scenario: path, changes, replayed, .. } = arguments;
+    let grid =
+        Grid::new(replayed.lay_over(path, changes)?, &arguments.vary, arguments.seeds as usize)?;
     let (name, first) = (stem(path), grid.scenario(0)?);
     let shown = shown(&arguments.show, &first, &grid.scenario(grid.points() - 1)?)?;
     let out = arguments.out.clone().unwrap_or_else(|| {
         let keys = grid.axes.iter().map(|axis| axis.key.clone());
         folder::default_path(
             &format!("{name}-sweep"),
-            &keys.chain(changes.names(None)).collect::<Vec<_>>(),
+            &keys.chain(replayed.names()).chain(changes.names(None)).collect::<Vec<_>>(),
         )
     });
     let meter = Meter::new();

@@ -103,6 +103,7 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
         let played = inventory.map(|it| hosting::as_played(&scenario, it)).transpose()?;
         let scenario = played.as_deref().unwrap_or(&scenario);
         let request = RunRequest {
+            tables: Default::default(),
             name: &name,
             scenario,
             out: &out.join(&part),

@@ -1,8 +1,6 @@
 //! Compares a fitted workload's sandboxes with the trace's, in the fitted amounts and in those that
 //! follow from them.
 
-use std::collections::BTreeMap;
-
 use sandtable_model::api::Work;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Cores, Span};
@@ -10,7 +8,7 @@ use sandtable_workload::Script;
 use serde::Serialize;
 
 use super::demands::thinks;
-use super::sample::{Sample, distance};
+use super::sample::{Reservoir, Sample, distance};
 use super::shape::Unit;
 
 /// A workload is drawn from until it has given this many sandboxes, or ten times as many commands.
@@ -28,13 +26,6 @@ const QUANTITIES: [(&str, Unit); 10] = [
     ("memory × life", Unit::MibSeconds),
 ];
 
-/// What `sim trace fit --json` prints.
-#[derive(Serialize)]
-pub struct Fit {
-    pub format: u32,
-    pub workloads: BTreeMap<String, Comparison>,
-}
-
 #[derive(Serialize)]
 pub struct Comparison {
     pub sandboxes: u64,
@@ -48,12 +39,14 @@ pub struct Comparison {
     pub differs: Vec<&'static str>,
     /// Whether each sandbox is one of the trace's.
     pub whole: bool,
+    pub arrivals: super::Pattern,
+    /// How many sandboxes in a row are drawn as a group, and within how many groups they are shuffled.
+    pub group: u64,
+    pub shuffle: Option<u64>,
     /// The quantities that independent distributions got wrong, if that is why sandboxes are drawn
     /// whole.
     #[serde(skip)]
     pub needs_whole: Vec<&'static str>,
-    #[serde(skip)]
-    pub pattern: super::Pattern,
 }
 
 #[derive(Clone, Serialize)]
@@ -94,16 +87,23 @@ pub(super) enum Criterion {
     MeanOf(usize),
 }
 
+impl Comparison {
+    /// Whether each sandbox comes at about the time at which it came in the trace.
+    pub fn is_in_order(&self) -> bool {
+        self.shuffle.is_some_and(|shuffle| shuffle < self.sandboxes / self.group)
+    }
+}
+
 impl Amounts {
     /// Draws the amounts of the first `sandboxes`, or of as many as have `most_steps` steps.
     pub fn drawn(scenario: &Scenario, sandboxes: u64, most_steps: u64) -> Self {
         let script = &Script::all(scenario)[0];
-        let mut values: [Vec<u64>; 10] = Default::default();
+        let mut values: [Reservoir; 10] = Default::default();
         let [cpus, memories, counts, idle, work, waits, threads, lives, cpu_held, memory_held] =
             &mut values;
-        let mut steps = Vec::new();
+        let (mut steps, mut taken) = (Vec::new(), 0);
         for index in 0..sandboxes {
-            if work.len() as u64 >= most_steps {
+            if taken >= most_steps {
                 break;
             }
             let (life, reserved) = (life(script, index, &mut steps), script.reserved(index));
@@ -115,13 +115,14 @@ impl Amounts {
             memories.push(reserved.memory.0);
             cpu_held.push(held(reserved.cpu.0, Cores::ONE.0));
             memory_held.push(held(reserved.memory.0, Bytes::MIB.0));
+            taken += steps.len() as u64;
             counts.push(steps.len() as u64);
             idle.extend(thinks(steps.iter().map(|(think, _)| *think), script.linger(index)));
             work.extend(steps.iter().map(|(_, command)| command.cpu.0));
             waits.extend(steps.iter().map(|(_, command)| command.wait.0));
             threads.extend(steps.iter().map(|(_, command)| u64::from(command.threads)));
         }
-        Self(values.map(Sample::new))
+        Self(values.map(Sample::from))
     }
 
     /// Returns the amounts of a workload of distributions. Only those that combine several are

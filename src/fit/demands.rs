@@ -1,7 +1,7 @@
 //! What a sandbox asks for, as one distribution for each amount.
 
 use sandtable_model::recording::{Recorded, Recording, Step};
-use sandtable_model::units::Span;
+use sandtable_model::units::{Cores, Span};
 
 use super::Keys;
 use super::sample::Sample;
@@ -9,34 +9,31 @@ use super::shape::{Unit, shape};
 
 /// The keys that say what a sandbox asks for.
 pub(super) fn keys(recording: &Recording) -> Keys {
-    let all = &recording.sandboxes;
-    let of_sandboxes = |unit, value: fn(&Recorded) -> Option<u64>| {
-        shape(&Sample::new(all.iter().filter_map(value)), unit)
-    };
-    let of_steps = |unit, usual: u64, value: fn(&Step) -> u64| {
-        let sample = Sample::new(recording.steps.iter().map(value));
+    let (all, outline) = (|| recording.sandboxes(), &recording.outline);
+    let of_sandboxes =
+        |unit, value: fn(Recorded) -> u64| shape(&Sample::new(all().map(value)), unit);
+    let of_steps = |unit, usual: u64, value: fn(Step) -> u64| {
+        let sample = Sample::new(all().flat_map(|it| recording.steps_of(&it)).map(value));
         shape(&sample, unit).filter(|_| sample.mean() != Some(usual as f64))
     };
-    let has_steps = !recording.steps.is_empty();
+    let has_steps = outline.steps > 0;
     let lifetime = match has_steps {
-        false => {
-            of_sandboxes(Unit::Time, |it| Some(it.lifetime.unwrap_or_default().max(it.linger).0))
-        }
-        true if all.iter().all(|it| it.lifetime.is_none()) => None,
-        true => of_sandboxes(Unit::Time, |it| Some(it.lifetime.unwrap_or_default().0)),
+        false => of_sandboxes(Unit::Time, |it| it.lifetime.unwrap_or_default().max(it.linger).0),
+        true if all().all(|it| it.lifetime.is_none()) => None,
+        true => of_sandboxes(Unit::Time, |it| it.lifetime.unwrap_or_default().0),
     };
-    let thinks = Sample::new(all.iter().flat_map(|sandbox| {
-        thinks(recording.steps_of(sandbox).iter().map(|it| it.think), sandbox.linger)
-    }));
-    let counts_steps = has_steps && !all.iter().all(|it| it.repeats);
+    let thinks = Sample::new(
+        all().flat_map(|it| thinks(recording.steps_of(&it).map(|step| step.think), it.linger)),
+    );
+    let counts_steps = has_steps && !all().all(|it| it.repeats);
+    // A replay gives a sandbox with no reservation a core and no memory.
+    let cpu = |_| of_sandboxes(Unit::Cores, |it| it.cpu.unwrap_or(Cores::ONE).0);
+    let memory = |_| of_sandboxes(Unit::Bytes, |it| it.memory.unwrap_or_default().0);
     let keys = [
-        ("cpu", of_sandboxes(Unit::Cores, |it| Some(it.cpu?.0))),
-        ("memory", of_sandboxes(Unit::Bytes, |it| Some(it.memory?.0))),
+        ("cpu", outline.cpu.given.and_then(cpu)),
+        ("memory", outline.memory.given.and_then(memory)),
         ("lifetime", lifetime),
-        (
-            "steps",
-            of_sandboxes(Unit::Count, |it| Some(it.steps.len() as u64)).filter(|_| counts_steps),
-        ),
+        ("steps", counts_steps.then(|| of_sandboxes(Unit::Count, |it| it.step_count())).flatten()),
         ("think", shape(&thinks, Unit::Time).filter(|_| thinks.mean() > Some(0.0))),
         ("exec.cpu", of_steps(Unit::Time, 0, |it| it.cpu.0)),
         // A workload with no key of `exec` would have no commands to repeat.

@@ -1,20 +1,65 @@
 //! The values of one quantity, in a trace or from a distribution, and how far apart two such sets are.
 
 use sandtable_model::distribution::{Amount, Distribution};
+use sandtable_model::random::Stream;
+
+/// A sample keeps at most this many values, chosen at random.
+const MOST_KEPT: usize = 200_000;
 
 /// Values in their smallest unit, in order.
 #[derive(Clone, Default)]
 pub(super) struct Sample {
     pub values: Vec<u64>,
+    /// How many values there were, kept or not, and their sum.
+    pub count: u64,
+    sum: u128,
     /// For values that stand for a distribution, its mean, of which they may miss a rare part.
     exact_mean: Option<f64>,
 }
 
+/// Gathers a [`Sample`] value by value.
+#[derive(Default)]
+pub(super) struct Reservoir(Sample);
+
+impl Reservoir {
+    pub fn push(&mut self, value: u64) {
+        let Sample { values, count, sum, .. } = &mut self.0;
+        (*count, *sum) = (*count + 1, *sum + u128::from(value));
+        if values.len() < MOST_KEPT {
+            values.push(value);
+        } else if let Some(kept) =
+            values.get_mut(Stream::default().child(*count).below(*count as usize))
+        {
+            *kept = value;
+        }
+    }
+}
+
+impl Extend<u64> for Reservoir {
+    fn extend<T: IntoIterator<Item = u64>>(&mut self, values: T) {
+        values.into_iter().for_each(|value| self.push(value));
+    }
+}
+
+impl From<Reservoir> for Sample {
+    fn from(Reservoir(mut sample): Reservoir) -> Self {
+        sample.values.sort_unstable();
+        sample
+    }
+}
+
 impl Sample {
     pub fn new(values: impl IntoIterator<Item = u64>) -> Self {
-        let mut values: Vec<_> = values.into_iter().collect();
-        values.sort_unstable();
-        Self { values, exact_mean: None }
+        let mut reservoir = Reservoir::default();
+        reservoir.extend(values);
+        reservoir.into()
+    }
+
+    /// Puts samples of one size together.
+    pub fn pooled<'a>(samples: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let (count, sum) =
+            samples.clone().fold((0, 0), |(count, sum), it| (count + it.count, sum + it.sum));
+        Self { count, sum, ..Self::new(samples.flat_map(|it| &it.values).copied()) }
     }
 
     /// The values at `count` even shares of a distribution, which have none of the noise of draws.
@@ -37,8 +82,7 @@ impl Sample {
     }
 
     pub fn mean(&self) -> Option<f64> {
-        let sum = || self.values.iter().map(|&value| u128::from(value)).sum::<u128>();
-        self.exact_mean.or_else(|| (self.len() > 0).then(|| sum() as f64 / self.len() as f64))
+        self.exact_mean.or((self.count > 0).then(|| self.sum as f64 / self.count as f64))
     }
 
     /// The standard error of the mean of `draws` of these values.

@@ -64,7 +64,7 @@ impl Unit {
     }
 
     /// Formats a value exactly, as TOML.
-    pub(super) fn write(self, value: u64) -> String {
+    pub fn write(self, value: u64) -> String {
         let mut number = String::new();
         push_ratio(
             &mut number,

@@ -20,7 +20,9 @@ pub use naming::default_path;
 pub use ownership::{is_a_run, refuse_to_lose_a_real_run, would_replace};
 pub use reading::{check_format, read_summary};
 pub use records::{Costs, Records, Wanted};
-pub use sandtable_config::run_folder::{SANDBOXES, SCENARIO, SUMMARY, TRACE, begins_with};
+pub use sandtable_config::run_folder::{
+    SANDBOXES, SCENARIO, SUMMARY, TRACE, as_parquet, begins_with, table_in,
+};
 pub use single::{refuse_to_replace_other, stream_whole, write_whole};
 
 use crate::error::Error;
@@ -53,6 +55,8 @@ pub struct Folder {
     made: Vec<PathBuf>,
     /// The files that grow after they have been put in place, and are whole once the summary is written.
     growing: &'static [&'static str],
+    /// Whether each table that is written as CSV is put in place as Parquet.
+    pub is_parquet: bool,
     /// Keeps a second run out, where the platform can lock a folder.
     _lock: Option<File>,
 }
@@ -188,6 +192,7 @@ impl Folder {
     /// and added last, so a folder that has one holds the files of one run, apart from any that
     /// were edited.
     pub fn commit(&mut self) -> Result<(), Error> {
+        self.convert_tables()?;
         let staged = fs::read_dir(self.staged("")).map_err(|cause| self.failed(STAGING, &cause))?;
         let mut new: Vec<String> =
             staged.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -238,6 +243,19 @@ impl Folder {
         self.record(&results)
     }
 
+    fn convert_tables(&self) -> Result<(), Error> {
+        let tables = [TIMELINE, SANDBOXES, TRACE].into_iter();
+        for name in tables.filter(|name| self.is_parquet && self.staged(name).exists()) {
+            let (csv, mut parquet) = (self.staged(name), self.create(&as_parquet(name))?);
+            let written = File::open(&csv)
+                .and_then(|mut it| crate::trace::write_parquet(&mut it, &mut parquet));
+            written
+                .and_then(|()| fs::remove_file(csv))
+                .map_err(|it| self.failed(&as_parquet(name), &it))?;
+        }
+        Ok(())
+    }
+
     fn record(&self, results: &BTreeMap<String, Option<String>>) -> Result<(), Error> {
         Checksums::update(&self.path, |list| {
             list.single.retain(|name, _| !results.contains_key(name));
@@ -262,8 +280,14 @@ impl Folder {
         let unwritable = |cause| Error::unwritable(path, &cause);
         fs::create_dir_all(path).map_err(unwritable)?;
         let lock = File::open(path).ok().filter(|folder| folder.lock().is_ok());
-        let folder =
-            Self { path: path.into(), old: Vec::new(), made, growing: &[JOURNAL], _lock: lock };
+        let folder = Self {
+            path: path.into(),
+            old: Vec::new(),
+            made,
+            growing: &[JOURNAL],
+            is_parquet: false,
+            _lock: lock,
+        };
         // Under the lock, whatever is there was left by a run that was killed.
         let _ = fs::remove_dir_all(path.join(STAGING));
         fs::create_dir_all(path.join(STAGING)).map_err(unwritable)?;

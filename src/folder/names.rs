@@ -1,6 +1,5 @@
 //! The names of sandboxes and nodes in a run's files.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use sandtable_model::ids::{NodeId, WorkloadId};
@@ -8,6 +7,7 @@ use sandtable_model::lineage;
 use sandtable_model::recording::Recording;
 use sandtable_model::scenario::{Arrivals, Scenario};
 
+use crate::error::Error;
 use crate::trace;
 
 pub struct Names {
@@ -20,25 +20,25 @@ const RETRY: &str = "-retry";
 const CHILD: &str = "-child";
 
 impl Names {
-    pub fn new(scenario: &Scenario) -> Self {
+    pub fn new(scenario: &Scenario) -> Result<Self, Error> {
         let workloads = scenario.workloads.iter().map(|workload| match &workload.arrivals {
-            Arrivals::Trace(recording) if trace::names_identify(recording) => {
-                (workload.name.clone(), Some(recording.clone()))
+            Arrivals::Trace(recording) if trace::names_identify(recording)? => {
+                Ok((workload.name.clone(), Some(recording.clone())))
             }
-            _ => (workload.name.clone(), None),
+            _ => Ok((workload.name.clone(), None)),
         });
-        Self { workloads: workloads.collect(), nodes: scenario.node_names().collect() }
+        let workloads = workloads.collect::<Result<_, Error>>()?;
+        Ok(Self { workloads, nodes: scenario.node_names().collect() })
     }
 
-    pub fn sandbox(&self, workload: WorkloadId, index: u64) -> Cow<'_, str> {
+    pub fn sandbox(&self, workload: WorkloadId, index: u64) -> String {
         let (workload, recording) = &self.workloads[workload.index()];
         let original = lineage::original(index);
-        let recorded = recording.as_ref().and_then(|r| r.name(&r.sandboxes[original as usize]));
-        let mut name =
-            recorded.map_or_else(|| format!("{workload}-{original}").into(), Cow::Borrowed);
+        let recorded = recording.as_ref().and_then(|recording| recording.name(original));
+        let mut name = recorded.unwrap_or_else(|| format!("{workload}-{original}"));
         for (mark, number) in [(RETRY, lineage::retry(index)), (CHILD, lineage::child(index))] {
             if number > 0 {
-                name.to_mut().push_str(&format!("{mark}{number}"));
+                name.push_str(&format!("{mark}{number}"));
             }
         }
         name
@@ -64,11 +64,7 @@ impl Names {
         let workloads = || (0..).map(WorkloadId).zip(&self.workloads);
         let recorded = workloads().find_map(|(id, (_, recording))| {
             let recording = recording.as_ref()?;
-            let index = recording
-                .sandboxes
-                .iter()
-                .position(|sandbox| recording.name(sandbox) == Some(name))?;
-            Some((id, index as u64))
+            Some((id, (0..recording.count()).find(|&index| recording.store.name(index) == name)?))
         });
         recorded.or_else(|| {
             let (workload, index) = name.rsplit_once('-')?;

@@ -17,9 +17,7 @@ use sandtable_workload::{IdealStep, Plan, Script};
 use super::perfetto::Perfetto;
 use super::{Folder, Names, PERFETTO, SANDBOXES, TRACE};
 use crate::error::Error;
-use crate::trace::{
-    COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS, needs_step_columns,
-};
+use crate::trace::{COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS};
 
 /// What each shell command of a real run was measured to cost, by its sandbox and step.
 pub type Costs = HashMap<(Label, u32), ShellResult>;
@@ -114,12 +112,12 @@ impl<'a> Records<'a> {
         };
         let perfetto =
             wanted.perfetto.then(|| output(PERFETTO, &Perfetto::opening())).transpose()?;
-        let has_commands = scenario.workloads.iter().any(|workload| !workload.texts().is_empty());
+        let has_commands = scenario.workloads.iter().any(Workload::has_texts);
         let has_step_columns = scenario
             .workloads
             .iter()
             .filter_map(|it| it.recording())
-            .any(|it| needs_step_columns(&it.steps));
+            .any(|it| it.outline.has_step_columns);
         let header = [
             Some(OPERATIONS_HEADER),
             has_commands.then_some(COMMAND_COLUMNS),
@@ -141,7 +139,7 @@ impl<'a> Records<'a> {
             costs,
             scenario,
             scripts: Script::all(scenario),
-            names: Names::new(scenario),
+            names: Names::new(scenario)?,
             perfetto: perfetto.map(|output| (output, Perfetto::new(scenario))),
             list: wanted.sandboxes.then(|| output(SANDBOXES, list_header)).transpose()?,
             trace: wanted.trace.then(|| output(TRACE, header)).transpose()?,
@@ -349,18 +347,14 @@ impl<'a> Records<'a> {
         row.text(self.node_name(sandbox)).text(outcome).version();
         if self.has_commands {
             let script = &self.scripts[sandbox.workload.index()];
-            row.text(step.and_then(|step| script.text(sandbox.index, step)).unwrap_or_default());
+            row.text(&step.and_then(|step| script.text(sandbox.index, step)).unwrap_or_default());
             row.ratio(ran.and_then(|ran| ran.status).map(u64::from), 1);
             row.ratio(ran.map(|ran| ran.output_bytes), 1);
         }
         if self.has_step_columns {
             let script = &self.scripts[sandbox.workload.index()];
-            row.step_columns(step.map(|step| {
-                (
-                    script.concurrent(sandbox.index, step),
-                    script.exec(sandbox.index, step, 1).includes_overhead,
-                )
-            }));
+            let recorded = |step| script.recorded_step(sandbox.index, step).unwrap_or_default();
+            row.step_columns(step.map(recorded), None);
         }
         self.trace.iter_mut().for_each(|output| output.write(row.end()));
     }

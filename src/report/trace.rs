@@ -4,7 +4,7 @@ use super::chart::{Chart, Colour, Curve, Measure, Point, Scale, distribution};
 use super::page::{self, Capped, Frame};
 use crate::error::printable;
 use crate::results::Tally;
-use crate::trace::{Overview, Trace};
+use crate::trace::{Description, Overview};
 use crate::words;
 
 #[derive(askama::Template)]
@@ -17,14 +17,15 @@ struct Report {
     workloads: Capped<String>,
 }
 
-pub fn trace(name: &str, trace: &Trace) -> String {
-    let (stats, overview) = (trace.stats(), trace.overview());
+pub fn trace(name: &str, trace: &Description) -> String {
+    let (stats, overview) = (&trace.stats, &trace.overview);
     let headlines = [
         ("sandboxes", Some(words::count(stats.sandboxes))),
         ("from first to last", Some(words::seconds(stats.span_s))),
         ("alive at the peak", Some(words::count(stats.peak_alive))),
         ("median life", overview.lives.spread().p50.map(words::seconds)),
         ("commands", (stats.commands > 0).then(|| words::count(stats.commands))),
+        ("model turns", (stats.turns > 0).then(|| words::count(stats.turns))),
         ("rows left out", (stats.skipped_rows > 0).then(|| words::count(stats.skipped_rows))),
     ];
     let charts = [
@@ -38,20 +39,28 @@ pub fn trace(name: &str, trace: &Trace) -> String {
             kind: "Trace",
             title: page::name(name),
             subtitle: format!("Read as {}", stats.trace_format),
-            footer: "These are the times that the trace observed. Nothing was simulated.".into(),
+            footer: match trace.assumptions.is_empty() {
+                true => {
+                    "These are the times that the trace observed. Nothing was simulated.".into()
+                }
+                false => {
+                    "Some of these times are assumed, as the notes say. Nothing was simulated."
+                        .into()
+                }
+            },
         },
         headlines: headlines
             .into_iter()
             .filter_map(|(label, value)| Some((label, value?)))
             .collect(),
         charts: charts.into_iter().flatten().collect(),
-        notes: trace.notes.iter().map(|note| printable(note, 500)).collect(),
-        workloads: Capped::new(
-            trace.workloads().iter().map(|it| page::name(it)),
-            30,
-            "workload",
-            "",
-        ),
+        notes: trace
+            .assumptions
+            .iter()
+            .chain(&trace.notes)
+            .map(|note| printable(note, 500))
+            .collect(),
+        workloads: Capped::new(trace.workloads.iter().map(|it| page::name(it)), 30, "workload", ""),
     })
 }
 

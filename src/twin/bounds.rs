@@ -48,7 +48,7 @@ pub fn max_open_forks(scenario: &Scenario, id: WorkloadId) -> u64 {
     let count = workload.count.unwrap_or(u64::MAX);
     let parents = match (&workload.arrivals, &workload.options.job) {
         _ if workload.options.fork.is_none() => 0,
-        (Arrivals::Trace(trace), _) => trace.sandboxes.len() as u64,
+        (Arrivals::Trace(trace), _) => trace.count(),
         // What a trainer or a client asks for next queues behind the children that it left.
         (_, Some(job)) => count.min(rollouts(job, false, 2)),
         (Arrivals::Closed { clients, .. }, None) => count.min(*clients),
@@ -74,10 +74,11 @@ fn asked(scenario: &Scenario, id: WorkloadId) -> u64 {
         _ if options.verifies.is_some() => (options.verifies)
             .filter(|it| scenario.workload(*it).options.pool.is_none() && !leaves_some)
             .map_or(u64::MAX, |rollouts| asked(scenario, rollouts)),
-        (Arrivals::Trace(trace), Some(_)) => trace.sandboxes.len() as u64,
+        (Arrivals::Trace(trace), Some(_)) => trace.count(),
         (_, Some(job)) => count.min(rollouts(job, leaves_some, u64::MAX)),
         (Arrivals::Trace(trace), None) => {
-            trace.sandboxes.partition_point(|s| workload.start + s.arrival < scenario.end()) as u64
+            trace.sandboxes().take_while(|it| workload.start + it.arrival < scenario.end()).count()
+                as u64
         }
         (Arrivals::Closed { clients, .. }, None) if !leaves_some => count.min(*clients),
         _ => count,

@@ -120,7 +120,7 @@ impl Refusals {
     }
 
     fn find_in_trace(&mut self, workload: &Workload) {
-        let overlaps = workload.recording().is_some_and(|recording| recording.has_overlaps());
+        let overlaps = workload.recording().is_some_and(|recording| recording.outline.has_overlaps);
         let why = "its commands overlap, and a real sandbox runs one at a time";
         self.add(overlaps, &["workloads", &workload.name, "trace"], why, None);
         let why = "it replays a live program, whose pauses and snapshots only the simulator plays; \

@@ -14,7 +14,7 @@ use crate::scenario::Scenario;
 /// cost only after the model has ended it.
 pub fn read(scenario: &Scenario, journal: &Path) -> Result<Costs, Error> {
     let mut costs = Costs::new();
-    if scenario.model.workloads.iter().all(|workload| workload.texts().is_empty()) {
+    if !scenario.model.workloads.iter().any(|workload| workload.has_texts()) {
         return Ok(costs);
     }
     reading::read(scenario, reading::open(journal)?, (), |entry| {

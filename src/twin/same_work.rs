@@ -69,11 +69,7 @@ pub fn difference(a: &Run, b: &Run) -> Option<String> {
 }
 
 fn length(arrivals: &Arrivals) -> u64 {
-    if let Arrivals::Trace(recording) = arrivals {
-        recording.sandboxes.len() as u64
-    } else {
-        u64::MAX
-    }
+    if let Arrivals::Trace(recording) = arrivals { recording.count() } else { u64::MAX }
 }
 
 fn arrivals(model: &Scenario) -> BTreeMap<usize, Vec<Time>> {

@@ -9,22 +9,23 @@ use crate::error::{Error, printable};
 /// Refuses a command that one of `hosts` could not run. A trace that also gives its cost is
 /// replayed there as that much work.
 pub fn check(workload: &Workload, hosts: Vec<&Target>) -> Result<(), Error> {
-    let quote = |text| format!("the command `{}` of `{}`", printable(text, 60), workload.name);
+    let quote =
+        |text: &str| format!("the command `{}` of `{}`", printable(text, 60), workload.name);
     let (with, without) = hosts.into_iter().partition::<Vec<_>, _>(|host| has_shell(host));
-    for text in workload.texts().into_iter().filter(|_| !with.is_empty()) {
-        sandtable_model::commands::check_command(text)
-            .map_err(|problem| Error::input(format!("{} {problem}", quote(text))))?;
+    for text in workload.texts().take_while(|_| !with.is_empty()) {
+        sandtable_model::commands::check_command(&text)
+            .map_err(|problem| Error::input(format!("{} {problem}", quote(&text))))?;
     }
     let needs_a_shell = match workload.recording() {
         Some(trace) if trace.has_operations => trace.untold(),
-        _ => workload.commands.texts.first().map(String::as_str),
+        _ => workload.commands.texts.first().cloned(),
     };
     let Some((text, host)) = needs_a_shell.zip(without.first()) else { return Ok(()) };
     let why = match host.host.setup.runtime {
         Runtime::Process => "the `process` runtime isolates nothing",
         _ => "the probe guest has no shell",
     };
-    let error = Error::input(format!("{} cannot run on {}: {why}", quote(text), host.title()));
+    let error = Error::input(format!("{} cannot run on {}: {why}", quote(&text), host.title()));
     Err(host.point_at(error).help(
         "use `--on container`; or make an image with `sim image`, and name it in a hosts file: `runtime = \"firecracker\"`, \
          `image = \"FOLDER\"`",
@@ -32,7 +33,7 @@ pub fn check(workload: &Workload, hosts: Vec<&Target>) -> Result<(), Error> {
 }
 
 pub fn notes(workload: &Workload, hosts: Vec<&Target>) -> Vec<String> {
-    if workload.texts().is_empty() {
+    if !workload.has_texts() {
         return Vec::new();
     }
     let name = &workload.name;

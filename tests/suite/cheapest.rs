@@ -86,6 +86,20 @@ fn a_goal_on_the_overflow_holds_for_a_mix_that_has_none() {
 }
 
 #[test]
+fn a_group_with_no_nodes_excuses_only_the_goals_on_what_it_would_have_had() {
+    let scenario =
+        "nodes.a.cores = 1\nnodes.b = { count = 0, cores = 1, memory = '1GB', swap = '1GB' }
+        workloads.w = { count = 1, lifetime = '1s' }";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    assert_eq!(desk.json("run s.toml --set goals.swap.peak_bytes=<=1GB")["goals_met"], true);
+    for figure in ["cost.training", "hosted.share", "retries.count"] {
+        assert!(
+            desk.error(&format!("run s.toml --set goals.{figure}=<=0"), 2).contains("not a figure")
+        );
+    }
+}
+
+#[test]
 fn a_mix_that_cannot_be_run_is_named() {
     let scenario = format!("{HUNDRED}\nevents.e = {{ drain = 'small-0', at = '2h' }}");
     let warnings = plan(&scenario, "small,large --no-sensitivity")["warnings"].to_string();

@@ -1,4 +1,4 @@
-//! A trace of one's own: piped, as a folder, converted, drawn and fitted.
+//! A trace of one's own: piped, as a folder, converted and drawn.
 
 use std::io::Write;
 use std::process::Stdio;
@@ -154,102 +154,6 @@ fn what_drawn_commands_write_is_not_said_to_do_nothing() {
 }
 
 #[test]
-fn a_fit_gives_back_the_distributions_that_made_the_trace() {
-    let scenario = "nodes.n.cores = 1000\n[workloads.w]\ncount = 1500\narrivals.poisson = '20/s'\n\
-        cpu = { samples = [1, 1, 1, 4] }\nsteps = { uniform = [1, 5] }\nthink = { exp = '2s' }\n\
-        exec.cpu = { p50 = '100ms', p99 = '2s' }";
-    let desk = Desk::with(&[("s.toml", scenario)]);
-    desk.json("run s.toml --record trace --out o");
-    let fit = desk.json("trace fit o --out w.toml");
-    for quantity in fit["workloads"]["w"]["quantities"].as_array().unwrap() {
-        // Two samples of 1,500 from one distribution differ by more once in a hundred times.
-        assert!(number(quantity, "/distance") < 0.06, "{quantity}");
-        assert_near(number(quantity, "/mean/workload"), number(quantity, "/mean/trace"), 0.03);
-    }
-    assert!(desk.read("w.toml").contains("poisson"));
-    let run = desk.json("run w.toml --set nodes.n.cores=1000 --set workloads.w.count=10000");
-    assert_near(number(&run, "/makespan_s"), 10_000.0 / 20.0, 0.1);
-    assert_near(number(&run, "/exec_s/count"), 3.0 * 10_000.0, 0.05);
-    assert_near(number(&run, "/exec_s/p50"), 0.1, 0.1);
-}
-
-#[test]
-fn a_fit_that_cannot_be_made_names_the_trace_and_no_line() {
-    let desk = Desk::with(&[("vast.csv", "arrival_s,duration_s,cpu\n0,1,2000000000\n")]);
-    let message = desk.error("trace fit vast.csv --out w.toml", 2);
-    assert!(
-        message.contains("the trace `vast`") && message.contains("a billion cores"),
-        "{message}"
-    );
-    assert!(!message.contains('┌'), "{message}");
-}
-
-/// A list with these arrivals, and for each the cells `duration,cpu`.
-fn list(arrivals: impl Iterator<Item = f64>, cells: impl Fn(u32) -> (f64, u32)) -> String {
-    let row = |(at, n)| format!("{at},{},{}\n", cells(n).0, cells(n).1);
-    format!("start,duration,cpu\n{}", arrivals.zip(0..).map(row).collect::<String>())
-}
-
-/// A number between 0 and 1 for each `n`. They cover that range evenly, in no order.
-fn scattered(n: u32) -> f64 {
-    (f64::from(n + 1) * 0.618_033_988_75).fract()
-}
-
-#[test]
-fn a_fit_of_rounded_times_keeps_the_mean_gap_and_the_mean_life() {
-    // Exponential, in whole seconds: gaps of 20 s and lives of 100 s on average.
-    let draw = |mean: f64, n| (-mean * libm::log(1.0 - scattered(n))).round();
-    let arrivals = (0..3_000).scan(0.0, |at, n| Some(std::mem::replace(at, *at + draw(20.0, n))));
-    let desk = Desk::with(&[("t.csv", &list(arrivals, |n| (draw(100.0, n * 7), 1)))]);
-    let fit = desk.json("trace fit t.csv --out w.toml");
-    for (at, mean) in [(0, 20.0), (1, 100.0)] {
-        let quantity = &fit["workloads"]["trace"]["quantities"][at];
-        assert_near(number(quantity, "/mean/workload"), mean, 0.02);
-        assert_near(number(quantity, "/p99/workload"), mean * libm::log(100.0), 0.03);
-    }
-    let run = desk.json("run w.toml --set nodes.n.cores=1000 --set workloads.trace.count=10000");
-    assert_near(number(&run, "/makespan_s"), 10_000.0 * 20.0, 0.04);
-}
-
-#[test]
-fn a_fit_keeps_bursts_and_busy_hours() {
-    // 200 arrive within 20 s and then 200 more 100 s apart; or 200 come together every 10 minutes.
-    let hour = |n| if n < 200 { f64::from(n) / 10.0 } else { f64::from(n - 199) * 100.0 };
-    let bursts = |n: u32| f64::from(n / 200 * 600);
-    let minute = |_| (60.0, 1);
-    for trace in [list((0..400).map(hour), minute), list((0..1_000).map(bursts), minute)] {
-        let desk = Desk::with(&[("t.csv", &trace)]);
-        desk.json("trace fit t.csv --out w.toml");
-        let run = desk.json("run w.toml --set nodes.n.cores=1000");
-        assert_near(number(&run, "/sandboxes/peak_alive"), 200.0, 0.15);
-    }
-}
-
-#[test]
-fn a_fit_draws_whole_sandboxes_where_the_large_ones_live_longest() {
-    let cells = |n| if scattered(n) < 0.1 { (100.0, 16) } else { (1.0, 1) };
-    let desk = Desk::with(&[("t.csv", &list([0.0; 500].into_iter(), cells))]);
-    assert_eq!(desk.json("trace fit t.csv --out w.toml")["workloads"]["trace"]["whole"], true);
-    desk.json("run w.toml --set nodes.n.cores=1000 --record sandboxes --out o");
-    let rows = desk.rows("o/sandboxes.csv");
-    assert_eq!(rows.len(), 500);
-    assert!(rows.iter().all(|row| (row["cpu"] == "16") == (row["duration_s"] == "100")));
-}
-
-#[test]
-fn a_fit_that_differs_from_its_trace_fails_and_is_not_labelled_as_measured() {
-    // Those that live long all come in a row, which no form of arrivals can say.
-    let cells = |n| (if n < 100 { 100.0 } else { 1.0 }, 1);
-    let desk = Desk::with(&[("t.csv", &list((0..500).map(f64::from), cells))]);
-    assert!(desk.error("trace fit t.csv --out w.toml", 1).contains("differs from the trace in"));
-    let text = desk.read("w.toml");
-    assert!(
-        text.lines().any(|it| it.starts_with("arrivals") && it.contains("# assumed")),
-        "{text}"
-    );
-}
-
-#[test]
 fn a_fit_or_an_import_replaces_no_file_that_has_been_edited() {
     let desk = Desk::with(&[("t.csv", "start,end\n0,1\n2,5\n")]);
     assert!(desk.error("trace fit t.csv --out t.csv", 2).contains("did not write"));
@@ -268,7 +172,7 @@ fn a_fit_or_an_import_replaces_no_file_that_has_been_edited() {
 
 #[test]
 fn copies_make_a_burst_larger_and_speed_does_not() {
-    let desk = Desk::with(&[("t.csv", &list([0.0, 0.0, 0.0, 600.0].into_iter(), |_| (1.0, 1)))]);
+    let desk = Desk::with(&[("t.csv", "start,duration\n0,1\n0,1\n0,1\n600,1\n")]);
     let peak = |flag| desk.json(&format!("replay t.csv {flag}"))["sandboxes"]["peak_alive"].clone();
     // The copies of the burst's last sandbox are spread over the gap after it.
     assert_eq!([peak("--speed 3"), peak("--copies 3")], [3, 3 + 3 + 1]);
@@ -285,38 +189,32 @@ fn a_replay_of_too_many_workloads_is_refused_with_a_remedy_that_works() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_trace_that_outgrows_a_cap_on_memory_is_refused_and_the_rows_said_to_fit_do() {
-    let rows = |count| format!("start,duration\n{}", "1,2\n".repeat(count));
-    let steps = [r#"{"action": "ls", "execution_time": 1}"#; 100].join(",");
-    let desk = Desk::with(&[
-        ("t.csv", &rows(1_000_000)),
-        ("t.jsonl", &"{\"start\":1,\"end\":2}\n".repeat(1_000_000)),
-        ("t.traj", &format!("{{\"trajectory\": [{steps}]}}\n").repeat(10_000)),
-        ("few.csv", &rows(1_000)),
-    ]);
+fn a_trace_that_is_unsorted_and_larger_than_memory_is_read_and_replayed() {
+    const ROWS: u64 = 300_000;
+    // The rows hold 90 MB of names and commands. Two sandboxes are alive at a time.
+    let row = |n: u64| format!("{:0>150},exec,{},2,0,{n:0>150}\n", n / 2, n / 2 * 2 + n % 2 * 2);
+    let rows: String = (0..ROWS).map(|n| row(n * 7_919 % ROWS)).collect();
+    let desk =
+        Desk::with(&[("t.csv", &format!("sandbox,op,start,duration,cpu_s,command\n{rows}"))]);
     let capped = |line: &str| {
         let mut shell = std::process::Command::new("sh");
-        shell.args(["-c", &format!("ulimit -v 100000; exec \"$0\" {line}"), crate::program::SIM]);
+        shell.args([
+            "-c",
+            &format!("ulimit -d 60000; exec \"$0\" {line} --json"),
+            crate::program::SIM,
+        ]);
         let output = shell.current_dir(desk.path(".")).output().unwrap();
-        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()
     };
-    for line in [
-        "replay t.csv",
-        "trace import t.csv --out i.csv",
-        "trace stats t.jsonl",
-        "trace stats t.traj",
-        "replay few.csv --copies 10000",
-    ] {
-        let (status, message) = capped(line);
-        assert!(status == Some(2) && message.contains("memory that is left"), "{line}: {message}");
-    }
-    for command in ["trace stats t.csv --json", "trace fit t.csv --out w.toml"] {
-        std::fs::write(desk.path("t.csv"), rows(1_000_000)).unwrap();
-        let message = capped(command).1;
-        let count = message.split("about ").nth(1).unwrap().split(' ').next().unwrap();
-        std::fs::write(desk.path("t.csv"), rows(count.replace(',', "").parse().unwrap())).unwrap();
-        assert_eq!(capped(command).0, Some(0), "{command}: {message}");
-    }
+    let stats = capped("trace import t.csv --out i.csv");
+    assert_eq!(
+        [&stats["sandboxes"], &stats["commands"], &stats["peak_alive"]],
+        [ROWS / 2, ROWS, 2]
+    );
+    let run = capped("replay i.csv");
+    assert_eq!([&run["exec_s"]["count"], &run["sandboxes"]["peak_alive"]], [ROWS, 2]);
+    assert_eq!(run["makespan_s"], (ROWS + 2) as f64);
 }
 
 /// The samples are never written again. Both are of `tests/cases/traces/agents`.
@@ -326,7 +224,9 @@ fn an_import_and_a_fit_of_format_1_still_open() {
     for name in ["import-1.csv", "fit-1.toml"] {
         std::fs::copy(in_project("tests/samples/traces").join(name), desk.path(name)).unwrap();
     }
-    assert_eq!(desk.json("replay import-1.csv"), desk.json("replay agents"));
+    let stored = desk.json("replay import-1.csv");
+    // That import gave its commands no CPU work, and SWE-agent's run no time between them.
+    assert_eq!(stored["digest"], desk.json("replay agents --cpu-share 0% --think 0s")["digest"]);
     assert_eq!(desk.json("run fit-1.toml --set nodes.n.cores=4")["sandboxes"]["completed"], 3);
     desk.json("trace import agents --out import-1.csv");
     desk.json("trace fit agents --out fit-1.toml");

@@ -20,6 +20,7 @@ mod explaining;
 mod failures;
 mod fairness;
 mod figures;
+mod fits;
 mod folders;
 mod formats;
 mod gate;
@@ -96,3 +97,4 @@ mod supply;
 mod sweeps;
 #[cfg(target_os = "linux")]
 mod templates;
+mod what_if;

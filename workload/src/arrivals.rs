@@ -42,6 +42,8 @@ struct Source {
     name: String,
     arrivals: Arrivals,
     profile: Option<Profile>,
+    /// How many members of a burst or a batch come each second, unless all come at once.
+    pace: Option<f64>,
     /// Whether it asks for sandboxes only when a trainer, or a rollout to verify, says so.
     is_driven: bool,
     start: Time,
@@ -77,15 +79,19 @@ pub fn open_arrivals(scenario: &Scenario) -> impl Iterator<Item = (WorkloadId, T
 
 impl Calendar {
     pub fn new(scenario: &Scenario) -> Self {
-        let source = |workload: &Workload| Source {
-            profile: workload.options.profile.clone(),
-            is_driven: workload.options.job.is_some() || workload.options.verifies.is_some(),
-            start: workload.start,
-            count: match &workload.arrivals {
-                Arrivals::Trace(recording) => recording.sandboxes.len() as u64,
-                _ => workload.count.unwrap_or(u64::MAX),
-            },
-            ..Source::new(scenario, ["arrivals", &workload.name], &workload.arrivals)
+        let source = |workload: &Workload| {
+            let idle = Source::new(scenario, ["arrivals", &workload.name], &workload.arrivals);
+            Source {
+                profile: workload.options.profile.clone(),
+                pace: workload.options.job.as_ref().map_or(idle.pace, |job| job.per_second),
+                is_driven: workload.options.job.is_some() || workload.options.verifies.is_some(),
+                start: workload.start,
+                count: match &workload.arrivals {
+                    Arrivals::Trace(recording) => recording.count(),
+                    _ => workload.count.unwrap_or(u64::MAX),
+                },
+                ..idle
+            }
         };
         Self::of(scenario, source)
     }
@@ -236,6 +242,11 @@ impl Source {
             name: purpose[1].into(),
             arrivals: arrivals.clone(),
             profile: None,
+            pace: if let Arrivals::Bursts { per_second, .. } = arrivals {
+                *per_second
+            } else {
+                None
+            },
             is_driven: false,
             start: Time::ZERO,
             count: 0,
@@ -270,9 +281,7 @@ impl Source {
                 (previous + gap, size.draw(|| draw(1)).max(1))
             }
             Arrivals::Closed { clients, .. } => (previous, *clients),
-            Arrivals::Trace(recording) => {
-                (self.start + recording.sandboxes[job as usize].arrival, 1)
-            }
+            Arrivals::Trace(recording) => (self.start + recording.sandbox(job).arrival, 1),
         };
         let at = self.profile.as_ref().map_or(at, |profile| profile.after(previous, at - previous));
         let size = size.min(left);
@@ -282,10 +291,7 @@ impl Source {
 
     fn member_after(&self, arrival: Arrival) -> Option<Arrival> {
         let member = arrival.member + 1;
-        let offset = match self.arrivals {
-            Arrivals::Bursts { per_second: Some(rate), .. } => member as f64 * 1e9 / rate + 0.5,
-            _ => 0.0,
-        };
+        let offset = self.pace.map_or(0.0, |rate| member as f64 * 1e9 / rate + 0.5);
         (member < arrival.size).then(|| Arrival {
             at: arrival.began + Span(offset as u64),
             member,

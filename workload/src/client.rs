@@ -119,7 +119,7 @@ impl Client for Workloads {
         matches!(timer.into(), Alarm::Think(id) | Alarm::Leave(id) | Alarm::CommandTimeout(id) if self.sessions.is_clock_stopped(id))
     }
 
-    fn text(&self, workload: WorkloadId, text: TextId) -> Option<&str> {
+    fn text(&self, workload: WorkloadId, text: TextId) -> Option<String> {
         self.sessions.script(Label { workload, index: 0 }).text_of(text)
     }
 

@@ -63,7 +63,7 @@ impl Playback {
         let mut playback = Self::default();
         for (id, workload) in (0..).map(WorkloadId).zip(&scenario.workloads) {
             let sandboxes = workload.recording().filter(|it| it.is_served()).into_iter();
-            let served = sandboxes.flat_map(|it| &it.sandboxes).filter_map(|it| it.served.as_ref());
+            let served = sandboxes.flat_map(|it| it.sandboxes()).filter_map(|it| it.served);
             for number in served.filter_map(|served| served.create.snapshot) {
                 playback.snapshots.entry((id, number)).or_default().children += 1;
             }

@@ -32,6 +32,8 @@ pub struct Script {
     children_draw: bool,
     /// Whether it has no phases and no tokens, so that each step is one draw of its own keys.
     is_plain: bool,
+    /// Whether its trace says how many tokens each turn has, and its own keys do not.
+    has_recorded_tokens: bool,
     /// The nanoseconds that a token takes on its fleet, when that is idle.
     token_time: f64,
 }
@@ -78,12 +80,14 @@ impl Script {
             spreads_demand: !(workload.resources.image.is_empty()
                 && workload.resources.writes.is_zero()
                 && workload.resources.growth.is_zero()),
-            overlaps: workload.recording().is_some_and(Recording::has_overlaps),
+            overlaps: workload.recording().is_some_and(|it| it.outline.has_overlaps),
             children_draw: !(is_plain(workload)
                 && workload.think.is_zero()
                 && workload.exec.cpu.is_zero()
                 && workload.exec.wait.is_zero()),
             is_plain: is_plain(workload),
+            has_recorded_tokens: workload.recording().is_some_and(|it| it.outline.has_tokens)
+                && workload.options.inference.as_ref().is_some_and(|it| it.tokens.is_none()),
             token_time: (workload.options.inference.as_ref())
                 .map_or(0.0, |it| scenario.fleets[it.fleet].token_time),
         };
@@ -127,8 +131,9 @@ impl Script {
 
     /// What a live program asked of the sandbox, if this replays one.
     #[inline]
-    pub(crate) fn served(&self, index: u64) -> Option<&Served> {
-        self.recorded(index)?.1.served.as_deref()
+    pub(crate) fn served(&self, index: u64) -> Option<Arc<Served>> {
+        self.recording.as_ref().filter(|it| it.is_served())?;
+        self.recorded(index)?.1.served
     }
 
     /// Over how many commands a live program's sandbox spreads its demand. Nobody knows how many it
@@ -148,10 +153,10 @@ impl Script {
         let Workload { lifetime, steps, .. } = self.workload();
         let lifetime = match self.recorded(index) {
             Some((recording, sandbox)) if recording.has_operations => {
-                let Recorded { lifetime, repeats, .. } = *sandbox;
+                let Recorded { lifetime, repeats, .. } = sandbox;
                 let repeats = repeats && lifetime.is_some();
                 let is_endless = repeats && self.draws_its_own(index);
-                let steps = if is_endless { Plan::ENDLESS } else { sandbox.steps.len() as u32 };
+                let steps = if is_endless { Plan::ENDLESS } else { sandbox.step_count() as u32 };
                 return Plan { steps, lifetime, repeats };
             }
             Some((_, sandbox)) => sandbox.lifetime,
@@ -196,9 +201,13 @@ impl Script {
             Some((phase, _)) => (&phase.think, phase.tokens.as_ref()),
             None => (think, options.inference.as_ref().and_then(|it| it.tokens.as_ref())),
         };
-        let tokens = tokens.map(|it| self.sampler.draw(it, index, step, Quantity::Tokens));
+        let recorded = self.recorded_step(index, step);
+        let tokens = match recorded.filter(|_| self.has_recorded_tokens) {
+            Some(recorded) => Some(recorded.tokens.into()),
+            None => tokens.map(|it| self.sampler.draw(it, index, step, Quantity::Tokens)),
+        };
         let turn = tokens.map(|tokens| Span((tokens as f64 * self.token_time + 0.5) as u64));
-        let think = match self.recorded_step(index, step) {
+        let think = match recorded {
             Some(recorded) => recorded.think,
             None => {
                 self.sampler.draw(think, index, step, Quantity::Think) + turn.unwrap_or_default()
@@ -222,9 +231,9 @@ impl Script {
         let scratch = self.sampler.draw(scratch, index, step, Quantity::Scratch);
         let portion = CommandDemand { step, of: parts, scratch };
         if self.recording.is_some() || !self.is_plain {
-            let Step { includes_overhead, timeout, .. } =
-                self.recorded_step(index, step).copied().unwrap_or_default();
-            let (work, text) = (self.work(index, step), self.text_id(index, step));
+            let recorded = self.recorded_step(index, step);
+            let Step { includes_overhead, timeout, .. } = recorded.unwrap_or_default();
+            let (work, text) = (self.work_of(recorded, index, step), self.text_id(index, step));
             let planned = self.served(index).and_then(|served| served.create.planned_steps);
             let portion = CommandDemand { of: planned.unwrap_or(parts), ..portion };
             return ExecSpec { work, text, portion, includes_overhead, timeout };
@@ -241,7 +250,12 @@ impl Script {
     /// A step's work as it is asked for. The sandbox's reservation may allow it fewer threads.
     #[inline]
     pub fn work(&self, index: u64, step: u32) -> Work {
-        if let Some(&Step { cpu, wait, threads, .. }) = self.recorded_step(index, step) {
+        self.work_of(self.recorded_step(index, step), index, step)
+    }
+
+    #[inline]
+    fn work_of(&self, recorded: Option<Step>, index: u64, step: u32) -> Work {
+        if let Some(Step { cpu, wait, threads, .. }) = recorded {
             return Work { cpu, wait, threads: threads.max(1) };
         }
         let phase = if self.is_plain { None } else { self.phase(index, step) };
@@ -260,15 +274,15 @@ impl Script {
     }
 
     /// What a shell is to run at a step, if that is more than a cost.
-    pub fn text(&self, index: u64, step: u32) -> Option<&str> {
+    pub fn text(&self, index: u64, step: u32) -> Option<String> {
         self.text_of(self.text_id(index, step)?)
     }
 
     /// The shell command that a handle stands for.
-    pub(crate) fn text_of(&self, id: TextId) -> Option<&str> {
+    pub(crate) fn text_of(&self, id: TextId) -> Option<String> {
         match self.workload().recording().filter(|recording| recording.has_operations) {
-            Some(recording) => recording.commands.get(id.index()).map(|text| &**text),
-            None => self.workload().commands.texts.get(id.index()).map(String::as_str),
+            Some(recording) => Some(recording.store.command(id.0)),
+            None => self.workload().commands.texts.get(id.index()).cloned(),
         }
     }
 
@@ -339,9 +353,10 @@ impl Script {
 
     #[inline(always)]
     fn text_id(&self, index: u64, step: u32) -> Option<TextId> {
-        match self.recorded(index) {
-            Some((recording, sandbox)) if recording.has_operations => {
-                recording.steps_of(sandbox).get(step as usize)?.command.checked_sub(1).map(TextId)
+        match &self.recording {
+            Some(recording) if recording.has_operations => {
+                let (_, sandbox) = recording.outline.has_texts.then(|| self.recorded(index))??;
+                recording.step(&sandbox, step)?.command.checked_sub(1).map(TextId)
             }
             _ if self.is_plain => self.listed_text(step),
             _ => self.phase(index, step).map_or(self.listed_text(step), |(phase, steps)| {
@@ -356,26 +371,26 @@ impl Script {
         step.checked_rem(self.workload().commands.texts.len() as u32).map(TextId)
     }
 
+    /// The recorded sandbox that the one with this index replays, or is drawn to copy.
     #[inline(always)]
-    fn recorded(&self, index: u64) -> Option<(&Recording, &Recorded)> {
+    fn recorded(&self, index: u64) -> Option<(&Recording, Recorded)> {
         let recording = self.recording.as_deref()?;
         Some((recording, self.sandbox_of(recording, index)))
     }
 
-    /// The recorded sandbox that the one with this index replays, or is drawn to copy.
-    #[inline]
-    fn sandbox_of<'a>(&self, recording: &'a Recording, index: u64) -> &'a Recorded {
-        let all = &recording.sandboxes;
-        match self.workload().arrivals {
-            Arrivals::Trace(_) => &all[lineage::original(index) as usize],
-            _ => &all[self.sampler.address(index, 0, Quantity::Recorded).below(all.len())],
-        }
+    #[inline(never)]
+    fn sandbox_of(&self, recording: &Recording, index: u64) -> Recorded {
+        recording.sandbox(match self.workload().arrivals {
+            Arrivals::Trace(_) => lineage::original(index),
+            _ => self.sampler.drawn_from(index, recording.count()),
+        })
     }
 
+    /// The step as a trace recorded it, if one did.
     #[inline(always)]
-    fn recorded_step(&self, index: u64, step: u32) -> Option<&Step> {
-        let (recording, sandbox) = self.recorded(index)?;
-        recording.steps_of(sandbox).get(step as usize).filter(|_| !self.draws_its_own(index))
+    pub fn recorded_step(&self, index: u64, step: u32) -> Option<Step> {
+        let recording = self.recording.as_deref().filter(|_| !self.draws_its_own(index))?;
+        recording.step(&self.sandbox_of(recording, index), step)
     }
 
     #[inline(always)]

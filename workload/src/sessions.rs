@@ -113,7 +113,7 @@ impl Sessions {
     ) -> Option<SandboxId> {
         let script = &self.scripts[label.workload.index()];
         match script.served(label.index) {
-            Some(served) => self.playback.create(label, served, script, &mut model.reborrow()),
+            Some(served) => self.playback.create(label, &served, script, &mut model.reborrow()),
             None => {
                 model.submit(Request::Create(script.sandbox(label.index), snapshot)).ok()?.sandbox()
             }

@@ -94,7 +94,7 @@ impl Client for WithServer {
         self.background.is_on_hold(timer)
     }
 
-    fn text(&self, workload: WorkloadId, text: TextId) -> Option<&str> {
+    fn text(&self, workload: WorkloadId, text: TextId) -> Option<String> {
         self.background.text(workload, text)
     }
 }

@@ -71,11 +71,11 @@ pub fn require_costs(scenario: &Scenario) -> Result<(), Error> {
             _ => {
                 let phase = workload.options.phases.iter().find(|phase| !phase.is_costed);
                 let first = phase.map_or(0, |phase| phase.texts.start as usize);
-                (workload.commands.texts.get(first).map(String::as_str), &["phases", "exec"][..])
+                (workload.commands.texts.get(first).cloned(), &["phases", "exec"][..])
             }
         };
         let Some(command) = uncosted else { continue };
-        let (command, name) = (printable(command, 60), &workload.name);
+        let (command, name) = (printable(&command, 60), &workload.name);
         let error = Error::input(format!(
             "the simulator is not told what the command `{command}` of `{name}` costs"
         ))

@@ -12,8 +12,25 @@ use sandtable_metrics::{Figure, Goal, Prices, Relation, Summary, Unit};
 pub struct LeftOut {
     /// The prefixes of the figures of such workloads and events. Their goals go with them.
     pub prefixes: Vec<String>,
-    /// Whether a node group or the hosted sandboxes are. The goals on their figures stay.
-    pub has_supply: bool,
+    /// The prefixes of the figures that only such nodes or hosted sandboxes would have. Their goals
+    /// stay, and are judged on 0.
+    pub supply: Vec<&'static str>,
+}
+
+/// Returns [`LeftOut::supply`] for a scenario, given the keys at its `top`.
+pub fn absent_supply(top: &Key<'_>, scenario: &Scenario) -> Vec<&'static str> {
+    let groups = top.get("nodes").and_then(|key| key.entry.table()).into_iter().flatten();
+    let dropped = groups.filter(|(name, _)| scenario.nodes.iter().all(|it| it.name != **name));
+    let had =
+        |key| dropped.clone().any(|(_, it)| it.table().is_some_and(|it| it.contains_key(key)));
+    let kinds: [(bool, &[&str]); 5] = [
+        (top.has("cloud") && scenario.cloud.is_none(), &["cloud.", "cost.cloud"]),
+        (top.has("hosted") && scenario.hosted().is_none(), &["hosted.", "cost.hosted"]),
+        (top.has("autoscale"), &["scaling."]),
+        (had("swap"), &["swap.", "disk.", "time_to_ready_parts_s.swap"]),
+        (had("iops"), &["disk."]),
+    ];
+    kinds.into_iter().filter(|kind| kind.0).flat_map(|kind| kind.1).copied().collect()
 }
 
 /// Reads the goals. It skips one that is `false`.
@@ -31,8 +48,9 @@ pub fn goals(
     let mut goals = Vec::new();
     for (path, entry) in leaves {
         let figure = path.join(".");
-        let is_of_supply = || matches!(Figure::pattern_of(&figure), Some((_, None)));
-        if blank.find(&figure).is_some() || left_out.has_supply && is_of_supply() {
+        let is_of_supply = left_out.supply.iter().any(|start| figure.starts_with(start))
+            && Figure::pattern_of(&figure).is_some();
+        if blank.find(&figure).is_some() || is_of_supply {
             goals.push(goal(figure, entry, prices)?);
         } else if left_out.prefixes.iter().any(|start| figure.starts_with(start)) {
             notes.push(format!(

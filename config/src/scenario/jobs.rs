@@ -8,7 +8,7 @@ use sandtable_model::scenario::options::{Job, Pacing, Stragglers};
 use sandtable_model::scenario::{Arrivals, Workload};
 use sandtable_model::units::{Span, Time};
 
-use super::arrivals::{self, ArrivalKeys};
+use super::arrivals::{self, ArrivalKeys, Rate};
 use super::declare::Key;
 use super::declare::values::*;
 use super::prices::Price;
@@ -30,6 +30,8 @@ crate::keys! {
         steps: Option<DrawnCount<1, 100_000_000>> => "",
         /// A step asks for this many rollouts.
         batch: DrawnCount<1, SANDBOXES>,
+        /// It asks for them at this rate.
+        rate: Option<Rate> => "at once",
         /// Training starts once this much of the batch completes.
         wait_for: PositiveShare = "100%",
         /// This happens to rollouts that still run then.
@@ -150,7 +152,7 @@ impl JobKeys {
             let needs = "a `count`, or gaps between its arrivals and a `duration`";
             return Err(key.error(format!("never ends: it needs {needs}")));
         }
-        Ok(Job {
+        let job = Job {
             name: name.into(),
             count,
             start: Time::ZERO + self.start.0,
@@ -158,12 +160,22 @@ impl JobKeys {
             profile,
             steps: self.steps.as_ref().map(DrawnCount::get),
             batch: self.batch.get(),
+            per_second: self.rate.map(|it| it.0),
             wait_for: self.wait_for.0,
             stragglers: self.stragglers.0,
             train: self.train.get(),
             pacing: self.pacing(key, count)?,
             gpus: self.gpus.map(|it| it.0),
-        })
+        };
+        // Otherwise the rollouts of two batches could come between each other.
+        if job.per_second.is_some()
+            && !(count == Some(1) && job.is_lockstep() && job.wait_for == 1.0)
+        {
+            return Err(key
+                .at("rate")
+                .error("needs a job with one trainer that waits for each whole batch"));
+        }
+        Ok(job)
     }
 
     fn pacing(&self, key: &Key<'_>, trainers: Option<u64>) -> Result<Option<Pacing>, Error> {

@@ -2,7 +2,7 @@
 
 use super::declare::DISTRIBUTION_FORMS;
 use super::document::{Entry, Table, Value};
-use super::{arrivals, backends, events};
+use super::{arrivals, backends, events, traces};
 
 /// Lays `upper` over `document`.
 pub fn overlay(document: &mut Table, upper: Table) {
@@ -20,6 +20,10 @@ pub fn set(document: &mut Table, path: &[String], entry: Entry) {
         }
         let empty = || Entry::new(Value::Table(Table::new()), &entry.origin);
         let inner = table.entry(key.clone()).or_insert_with(empty);
+        if matches!(&path[..=depth], [kind, _, key] if kind == "workloads" && traces::KEYS.contains(&key.as_str()))
+        {
+            traces::spell_out(inner);
+        }
         if inner.table().is_none() {
             *inner = empty();
         }

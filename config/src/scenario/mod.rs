@@ -24,7 +24,6 @@ mod phases;
 pub mod policy;
 mod prices;
 mod print;
-pub mod quantity;
 mod replay;
 mod resolve;
 mod scheduler;
@@ -40,6 +39,7 @@ use std::path::PathBuf;
 
 use sandtable_model::units::Span;
 
+pub use crate::quantity;
 pub use assumptions::{Setting, blind_overcommit};
 pub use backends::Range;
 pub use gate::Gate;

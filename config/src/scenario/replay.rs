@@ -33,15 +33,17 @@ impl Layers {
     ) -> Result<Self, Error> {
         let mut options = options.clone();
         options.columns.sort();
-        let loaded = self.traces.load(path, &options, true, &mut self.notes)?;
+        options.join.iter_mut().for_each(|join| join.columns.sort());
+        let loaded = self.traces.load(path, &options, &mut self.notes)?;
+        let parts = &loaded.sandboxes.parts;
         // A run's own workloads were a scenario's, however many they are.
-        if run.is_none() && loaded.parts.len() > MOST_WORKLOADS {
-            return Err(too_many_workloads(loaded.parts.len(), MOST_WORKLOADS, "a replay"));
+        if run.is_none() && parts.len() > MOST_WORKLOADS {
+            return Err(too_many_workloads(parts.len(), MOST_WORKLOADS, "a replay"));
         }
         let most = memory_budget::available() / WORKLOAD_BYTES;
-        if loaded.parts.len() as u64 > most.max(1) {
+        if parts.len() as u64 > most.max(1) {
             let work = "a replay in the memory that is left";
-            return Err(too_many_workloads(loaded.parts.len(), most as usize, work));
+            return Err(too_many_workloads(parts.len(), most as usize, work));
         }
         let origin = Origin::flag(path.display().to_string());
         let first = u64::try_from(loaded.origin).ok().filter(|_| run.is_some()).unwrap_or(0);
@@ -53,7 +55,7 @@ impl Layers {
         let is_served = run.is_some()
             && own.values().filter_map(Entry::table).any(|it| it.contains_key("template"));
         // Verifiers follow their rollouts, so a replay asks for them again as it does for retries.
-        let replayed = own.iter().filter(|(name, _)| is_served || loaded.parts.contains_key(*name));
+        let replayed = own.iter().filter(|(name, _)| is_served || parts.contains_key(*name));
         let verifiers = replayed.filter_map(|(_, it)| it.table()?.get("verifier")?.literal());
         let verifiers: Vec<String> = verifiers.map(String::from).collect();
         let is_verifier = |name: &str| verifiers.iter().any(|verifier| verifier == name);
@@ -61,7 +63,7 @@ impl Layers {
             let figures = whole_run.and_then(|run| run.workloads.get(name));
             is_served
                 || is_verifier(name)
-                || loaded.parts.contains_key(name)
+                || parts.contains_key(name)
                 || figures.is_some_and(|figures| figures.sandboxes.requested == 0)
         };
         for (name, workload) in own.iter_mut().filter(|(name, _)| !stays(name)) {
@@ -72,9 +74,7 @@ impl Layers {
                 self.notes.push(format!("[{path}] is left out: the trace has no sandbox of it"));
             }
         }
-        for (name, (offset, recording)) in
-            loaded.parts.iter().filter(|(name, _)| !is_verifier(name))
-        {
+        for (name, (offset, recording)) in parts.iter().filter(|(name, _)| !is_verifier(name)) {
             let mut keys = own.get(name).and_then(Entry::table).cloned().unwrap_or_default();
             let forks = keys.contains_key("fork");
             keys.retain(|key, _| !traces::is_given_by(recording, key, forks));
@@ -91,26 +91,30 @@ impl Layers {
         Ok(self)
     }
 
-    /// Asks for each sandbox of a replay `copies` times.
-    pub fn with_copies(mut self, copies: u64) -> Self {
-        let origin = Origin::flag(format!("--copies {copies}"));
+    /// Sets one key of each replayed trace, as the flag of that name asks.
+    pub fn set_on_traces(mut self, key: &str, number: String) -> Result<Self, Error> {
+        let origin = Origin::flag(format!("--{} {number}", key.replace('_', "-")));
         let workloads = self.document.get_mut("workloads").and_then(Entry::table_mut);
         let workloads = workloads.into_iter().flat_map(|all| all.values_mut());
-        for trace in workloads.filter_map(|it| it.table_mut()?.get_mut("trace")?.table_mut()) {
-            trace.insert("copies".into(), Entry::new(Value::Number(copies.to_string()), &origin));
+        let mut is_set = false;
+        for trace in workloads.filter_map(|it| it.table_mut()?.get_mut("trace")) {
+            traces::spell_out(trace);
+            let entry = document::parse_value(&number, &origin);
+            is_set |= trace.table_mut().map(|keys| keys.insert(key.into(), entry)).is_some();
         }
-        self
+        let error = || Error::input("this is for a trace, and no workload replays one");
+        is_set
+            .then_some(self)
+            .ok_or_else(|| error().at(origin.place()).help("name one with --trace"))
     }
 
     /// Lets the workloads of a replay arrive `speed` times as fast, each from its `start` on.
     pub fn at_speed(mut self, speed: f64) -> Result<Self, Error> {
+        self = self.set_on_traces("speed", speed.to_string())?;
         let origin = Origin::flag(format!("--speed {speed}"));
         let workloads = self.document.get_mut("workloads").and_then(Entry::table_mut);
-        for keys in
-            workloads.into_iter().flat_map(|all| all.values_mut()).filter_map(Entry::table_mut)
-        {
-            let Some(trace) = keys.get_mut("trace").and_then(Entry::table_mut) else { continue };
-            trace.insert("speed".into(), Entry::new(Value::Number(speed.to_string()), &origin));
+        let workloads = workloads.into_iter().flat_map(|all| all.values_mut());
+        for keys in workloads.filter_map(Entry::table_mut).filter(|it| it.contains_key("trace")) {
             if let Some(entry) = keys.get_mut("start") {
                 let start = Key::new("start", entry).read::<TimeSpan>()?.0;
                 let error = || Error::input(format!("this {TOO_SLOW}")).at(origin.place());

@@ -124,7 +124,7 @@ impl Layers {
         let dropped = dropped.map(|(name, _)| format!("workloads.{name}."));
         let left_out = goals::LeftOut {
             prefixes: dropped.chain(skipped.iter().map(|name| format!("events.{name}."))).collect(),
-            has_supply: keys.nodes.len() + usize::from(keys.hosted.is_some()) > model.nodes.len(),
+            supply: goals::absent_supply(&top, &model),
         };
         let mut calibrations: Vec<_> =
             keys.backends.values().map(BackendKeys::calibrated_range).collect();
@@ -260,7 +260,7 @@ impl Layers {
 
     /// Marks the workloads whose memory a swap or a fork carries.
     fn mark_moving_memory(&mut self, model: &mut model::Scenario) {
-        let has_swap = model.nodes.iter().any(|group| group.storage.swap.is_some());
+        let has_swap = model.has_swap();
         for (id, workload) in (0..).map(sandtable_model::ids::WorkloadId).zip(&mut model.workloads)
         {
             let swaps_out = |effect: &Disruption| match effect {

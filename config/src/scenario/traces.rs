@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use sandtable_model::limits;
-use sandtable_model::recording::{Recorded, Recording};
-use sandtable_model::units::Span;
+use sandtable_model::recording::Recording;
 
 use super::declare::Key;
 use super::declare::values::*;
 use super::document::{Entry, Origin, Table, Value};
 use super::workloads::WorkloadKeys;
-use super::{TRACE_COPY, quantity};
+use super::{TRACE_COPY, quantity, replay};
 use crate::error::Error;
-use crate::trace::{self, DateOrder, Format, Options, Purpose, Source, reshape};
+use crate::trace::reshape::Reshaping;
+use crate::trace::{
+    self, Assumed, Condition, DateOrder, Format, Join, Options, Sandboxes, Source, Window,
+    stand_ins,
+};
 
 crate::keys! {
     /// # Trace
@@ -25,9 +27,21 @@ crate::keys! {
         /// Only this workload of the trace is used.
         workload: Option<String> => "",
         /// A command with no CPU work spends this much of its wait on it.
-        cpu_share: Option<Share> => "",
+        cpu_share: Option<Share> => "50% if CPU work is not recorded (assumed)",
         /// A command with no gap before it gets this one.
-        think: Option<TimeSpan> => "",
+        think: Option<TimeSpan> => "3s in a log with no clock (assumed)",
+        /// A command takes this long if an agent's log does not say.
+        command_time: Option<TimeSpan> => "1s (assumed)",
+        /// The runs of logs with no clock arrive this far apart.
+        arrival_gap: Option<TimeSpan> => "1s (assumed)",
+        /// Only rows that meet these conditions are read, as in `"project=a"`.
+        r#where: Option<OneOrMany<String>> => "",
+        /// Only sandboxes that arrive in this time are kept, as in `"2h..3h"`.
+        window: Option<String> => "",
+        /// This table holds the tool calls of the file's rollouts.
+        join: Option<String> => "",
+        /// This is `columns` for that table.
+        join_columns: Named<String> = {},
         /// The file has this format.
         format: Option<String> => "detected",
         /// This maps Sandtable's column names to the file's.
@@ -38,7 +52,9 @@ crate::keys! {
         skip_bad_rows: bool = false,
         /// A row with no start or end is cut at the trace's edge.
         open_ends: bool = false,
-        /// `trace` asks for each sandbox this many times.
+        /// `draw_from` takes the sandboxes in turn, shuffled within blocks of this many groups.
+        shuffle: Option<Whole<1>> => "each is drawn anew",
+        /// `trace`, or a `shuffle`, has each sandbox this many times.
         copies: Whole<1> = 1,
         /// `trace` arrives this many times as fast.
         speed: Option<Factor> => "1",
@@ -53,11 +69,18 @@ crate::quantities! {
 pub const KEYS: [&str; 2] = ["trace", "draw_from"];
 pub const TOO_SLOW: &str = "takes the trace past the limit of 100 years";
 
+/// With its copies, a trace has at most this many sandboxes, each of which needs an index.
+const MOST_SANDBOXES: u64 = 10_000_000_000;
+
 /// These keys say how to parse a file, so they do not apply to a trace that has been converted.
-const READING: [&str; 5] = ["format", "columns", "dates", "skip_bad_rows", "open_ends"];
+#[rustfmt::skip]
+const READING: [&str; 11] = [
+    "format", "columns", "dates", "skip_bad_rows", "open_ends", "command_time", "arrival_gap", "where",
+    "window", "join", "join_columns",
+];
 
 /// For each workload whose trace cannot be copied as it is, that trace in our own format: a folder,
-/// a pipe, or a file with names that a spreadsheet would run.
+/// a pipe, a join, a part of a file, or a file with names that a spreadsheet would run.
 pub type Converted = BTreeMap<String, Source>;
 
 /// Clones share what was read, so a study's many variants read each trace once.
@@ -71,12 +94,9 @@ pub struct Traces {
 pub struct Loaded {
     path: PathBuf,
     options: Options,
-    /// Whether its workloads were parted, if it has several. Holding it both ways would double it.
-    is_split: Option<bool>,
     /// Its first arrival as the file gave it.
     pub origin: i128,
-    /// For each of its workloads, or for all as one, the first arrival and the sandboxes.
-    pub parts: BTreeMap<String, (Span, Arc<Recording>)>,
+    pub sandboxes: Sandboxes,
     notes: Vec<String>,
     converted: Option<Source>,
 }
@@ -86,17 +106,13 @@ impl Traces {
         &mut self,
         path: &Path,
         options: &Options,
-        split: bool,
         notes: &mut Vec<String>,
     ) -> Result<Arc<Loaded>, Error> {
         let mut all = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        let serves = |it: &&Arc<Loaded>| {
-            it.path == path && it.options == *options && it.is_split != Some(!split)
-        };
-        let loaded = match all.iter().find(serves) {
+        let loaded = match all.iter().find(|it| it.path == path && it.options == *options) {
             Some(loaded) => loaded.clone(),
             None => {
-                let loaded = Arc::new(Loaded::read(path, options, split)?);
+                let loaded = Arc::new(Loaded::read(path, options)?);
                 all.push(loaded.clone());
                 loaded
             }
@@ -122,14 +138,15 @@ impl Traces {
             (None, Some(trace)) => ("draw_from", trace),
             (None, None) => return Ok(None),
         };
-        let timing = ["copies", "speed"].iter().find_map(|name| key.at(own).get(name));
+        let shuffle = key.at(own).get("shuffle");
+        let timing =
+            key.at(own).get("speed").or(key.at(own).get("copies").filter(|_| shuffle.is_none()));
         if let Some(timing) = timing.filter(|_| own == "draw_from") {
             return Err(timing.error("is only for a `trace`").help("set `count` and `arrivals`"));
+        } else if let Some(shuffle) = shuffle.filter(|_| own == "trace") {
+            return Err(shuffle.error("is only for `draw_from`"));
         }
-        let mut recording = self.recording((name, own == "trace"), trace, &key.at(own), notes)?;
-        if own == "draw_from" && recording.is_served() {
-            reshape::keep_only_commands(Arc::make_mut(&mut recording));
-        }
+        let recording = self.recording((name, own == "trace"), trace, &key.at(own), notes)?;
         let forks = key.has("fork");
         for name in WorkloadKeys::KEYS.iter().filter(|name| is_given_by(&recording, name, forks)) {
             let Some(given) = key.get(name) else { continue };
@@ -165,28 +182,37 @@ impl Traces {
         let options = table.map_or(Ok(Options::default()), |table| table.options(key))?;
         let (file, wanted) = (key.at("file"), table.and_then(|table| table.workload.as_deref()));
         let loaded = self
-            .load(&file.entry.origin.resolve(path), &options, wanted.is_some(), notes)
+            .load(&file.entry.origin.resolve(path), &options, notes)
             .map_err(|error| error.at(file.place()))?;
         self.converted.extend(loaded.converted.clone().map(|source| (name.into(), source)));
-        let part = wanted.map_or(loaded.parts.values().next(), |name| loaded.parts.get(name));
-        let Some((_, recording)) = part else {
+        let Sandboxes { whole, parts, .. } = &loaded.sandboxes;
+        let Some(recording) = wanted.map_or(Some(whole), |name| Some(&parts.get(name)?.1)) else {
             let error = key.at("workload").error("names a workload that the trace lacks");
-            return Err(error.suggest(wanted.unwrap_or_default(), loaded.parts.keys()));
+            return Err(error.suggest(wanted.unwrap_or_default(), parts.keys()));
         };
-        let (mut recording, stand_ins) = (recording.clone(), reshape::stand_ins(recording));
-        let is_unserved = |it: &&Recorded| it.served.as_ref().is_some_and(|it| it.is_unserved);
-        if let unserved @ 1.. = recording.sandboxes.iter().filter(is_unserved).count() {
-            let then = match stand_ins.is_empty() {
+        let unserved = recording.outline.unserved;
+        if unserved > 0 {
+            let then = match unserved == recording.count() {
                 true => "does nothing, so serve a larger cluster before you plan on this run",
                 false => "does what another did, even if it was only a client's retry",
             };
             notes.push(format!("some sandboxes of `{name}` ({unserved}) never became ready as they were served; one that does here {then}"));
         }
-        // A trace that is drawn from gets this as it is cut down to its commands.
-        if !stand_ins.is_empty() && is_replayed {
-            reshape::lend_work(Arc::make_mut(&mut recording), &stand_ins);
-        }
-        table.map_or(Ok(recording.clone()), |table| table.reshape(recording, key))
+        let recording = match is_replayed {
+            false if recording.is_served() => stand_ins::keep_only_commands(recording)?,
+            true if unserved > 0 => stand_ins::lend_work(recording)?,
+            _ => Recording::clone(recording),
+        };
+        let reshaping = table
+            .map_or(Ok(Reshaping::default()), |table| table.reshaping(&recording, whole, key))?;
+        reshaping.apply(&recording).map(Arc::new).ok_or_else(|| key.at("speed").error(TOO_SLOW))
+    }
+}
+
+/// Turns a path that is short for a trace's `file` into a table, which can take other keys.
+pub fn spell_out(trace: &mut Entry) {
+    if matches!(trace.value, Value::Text(_)) {
+        trace.value = Value::Table(Table::from([("file".into(), trace.clone())]));
     }
 }
 
@@ -196,58 +222,60 @@ pub fn is_given_by(recording: &Recording, key: &str, forks: bool) -> bool {
     match key {
         "count" | "arrivals" | "draw_from" | "lifetime" => true,
         "steps" | "think" | "exec" => recording.has_operations && !forks,
-        "cpu" => recording.sandboxes.iter().all(|sandbox| sandbox.cpu.is_some()),
-        "memory" => recording.sandboxes.iter().all(|sandbox| sandbox.memory.is_some()),
+        "cpu" => !recording.outline.cpu.has_gaps,
+        "memory" => !recording.outline.memory.has_gaps,
         _ => false,
     }
 }
 
 impl Loaded {
-    fn read(path: &Path, options: &Options, split: bool) -> Result<Self, Error> {
-        let reading = &Options { purpose: Purpose::Run, ..options.clone() };
-        let plain = trace::is_a_file(path).then(|| trace::read(path, reading)).transpose()?;
-        let (trace, converted) = match plain.filter(|trace| !trace.has_formulas()) {
+    fn read(path: &Path, options: &Options) -> Result<Self, Error> {
+        let is_whole =
+            options.conditions.is_empty() && options.window.is_none() && options.join.is_none();
+        let plain =
+            (is_whole && trace::is_a_file(path)).then(|| trace::read(path, options)).transpose()?;
+        let (trace, converted) = match plain.filter(|trace| !trace.sandboxes.has_formulas) {
             Some(trace) => (trace, None),
-            None => trace::convert(path, reading).map(|(trace, source)| (trace, Some(source)))?,
+            None => trace::convert(path, options).map(|(trace, source)| (trace, Some(source)))?,
         };
-        let (origin, notes) = (trace.origin, trace.remarks(path));
-        let is_split = (trace.workloads().len() > 1).then_some(split);
-        let parts = match is_split {
-            Some(false) => BTreeMap::from([(String::new(), (Span::ZERO, trace.recording))]),
-            _ => trace.split(),
-        };
-        Ok(Self {
-            path: path.into(),
-            options: options.clone(),
-            is_split,
-            origin,
-            parts,
-            notes,
-            converted,
-        })
+        let (origin, notes) = (trace.description.origin, trace.description.remarks(path));
+        let (path, options) = (path.into(), options.clone());
+        Ok(Self { path, options, origin, sandboxes: trace.sandboxes, notes, converted })
     }
 
     /// The value of a `trace` key that stands for one of its workloads.
     pub fn key(&self, workload: &str, origin: &Origin) -> Result<Entry, Error> {
-        let Some(path) = self.path.to_str() else {
-            return Err(Error::input(format!(
-                "the path {} is not valid Unicode",
-                self.path.display()
-            )));
-        };
         let entry = |value| Entry::new(value, origin);
         let text = |text: &str| entry(Value::Text(text.into()));
-        let Options { columns, dates, skip_bad_rows, open_ends, format, .. } = &self.options;
-        let columns: Table =
-            columns.iter().map(|(ours, theirs)| (ours.clone(), text(theirs))).collect();
+        let path = |path: &Path| {
+            let error =
+                || Error::input(format!("the path {} is not valid Unicode", path.display()));
+            path.to_str().map(text).ok_or_else(error)
+        };
+        let mapping = |columns: &[(String, String)]| {
+            let pairs = columns.iter().map(|(ours, theirs)| (ours.clone(), text(theirs)));
+            (!columns.is_empty()).then(|| entry(Value::Table(pairs.collect())))
+        };
+        let time = |span: Option<_>| span.map(|span| replay::time(span, origin));
+        let Options {
+            columns, dates, skip_bad_rows, open_ends, format, window, join, assumed, ..
+        } = &self.options;
+        let conditions: Vec<_> = self.options.conditions.iter().map(|it| text(&it.text)).collect();
         let pairs = [
-            ("file", Some(text(path))),
-            ("workload", (self.parts.len() > 1).then(|| text(workload))),
+            ("file", Some(path(&self.path)?)),
+            ("workload", (self.sandboxes.parts.len() > 1).then(|| text(workload))),
             ("format", format.map(|format| text(format.name()))),
-            ("columns", (!columns.is_empty()).then(|| entry(Value::Table(columns)))),
+            ("columns", mapping(columns)),
             ("dates", dates.map(|order| text(order.into()))),
             ("skip_bad_rows", skip_bad_rows.then(|| entry(Value::Flag(true)))),
             ("open_ends", open_ends.then(|| entry(Value::Flag(true)))),
+            ("where", (!conditions.is_empty()).then(|| entry(Value::List(conditions)))),
+            ("window", window.as_ref().map(|window| text(&window.text))),
+            ("join", join.as_ref().map(|join| path(&join.file)).transpose()?),
+            ("join_columns", join.as_ref().and_then(|join| mapping(&join.columns))),
+            ("think", time(assumed.think)),
+            ("command_time", time(assumed.command_time)),
+            ("arrival_gap", time(assumed.arrival_gap)),
         ];
         let table = pairs.into_iter().filter_map(|(key, entry)| Some((key.to_owned(), entry?)));
         Ok(entry(Value::Table(table.collect())))
@@ -287,52 +315,57 @@ pub fn point_at_copy(
 }
 
 impl TraceKeys {
-    fn reshape(
+    fn reshaping(
         &self,
-        mut recording: Arc<Recording>,
+        recording: &Recording,
+        whole: &Recording,
         key: &Key<'_>,
-    ) -> Result<Arc<Recording>, Error> {
+    ) -> Result<Reshaping, Error> {
         let for_commands = key.get("cpu_share").or(key.get("think"));
-        if let Some(key) = for_commands.filter(|_| recording.steps.is_empty()) {
+        if let Some(key) = for_commands.filter(|_| whole.outline.steps == 0) {
             return Err(key.error("is for a trace's commands, and this one has none"));
         }
-        let make_room = |recording: &Recording, copies, key: Key<'_>| {
-            reshape::make_room(recording, copies).map_err(|error| error.at(key.place()))
-        };
-        // The first change is made to a copy, since other workloads may share the trace.
-        if let Some(key) =
-            ["cpu_share", "think", "speed"].into_iter().find_map(|name| key.get(name))
-        {
-            make_room(&recording, 1, key)?;
-        }
-        if let Some(Share(share)) = self.cpu_share {
-            reshape::assume_cpu(Arc::make_mut(&mut recording), share);
-        }
-        if let Some(TimeSpan(think)) = self.think {
-            reshape::assume_think(Arc::make_mut(&mut recording), think);
-        }
-        let most = (limits::SANDBOXES / recording.sandboxes.len() as u64).max(1);
-        if let copies @ 2.. = key.at("copies").at_most(self.copies.0, most)? {
-            make_room(&recording, copies, key.at("copies"))?;
-            recording = Arc::new(reshape::multiply(&recording, copies));
-        }
-        if let Some(Factor(speed)) = self.speed {
-            reshape::scale_arrivals(Arc::make_mut(&mut recording), speed)
-                .ok_or_else(|| key.at("speed").error(TOO_SLOW))?;
-        }
-        Ok(recording)
+        Ok(Reshaping {
+            cpu_share: self.cpu_share.map(|it| it.0),
+            think: self.think.map(|it| it.0),
+            copies: Some(
+                key.at("copies")
+                    .at_most(self.copies.0, (MOST_SANDBOXES / recording.count()).max(1))?,
+            ),
+            speed: self.speed.map(|it| it.0),
+        })
     }
 
     fn options(&self, key: &Key<'_>) -> Result<Options, Error> {
-        let format = self.format.as_deref().map(Format::parse).transpose();
-        let dates = self.dates.as_deref().map(DateOrder::parse).transpose();
+        fn parsed<T>(
+            key: Key<'_>,
+            text: Option<&String>,
+            parse: fn(&str) -> Result<T, Error>,
+        ) -> Result<Option<T>, Error> {
+            text.map(|text| parse(text).map_err(|error| error.at(key.place()))).transpose()
+        }
+        let conditions = self.r#where.iter().flat_map(OneOrMany::all);
+        let conditions = conditions
+            .filter_map(|it| parsed(key.at("where"), Some(it), Condition::parse).transpose());
+        if self.join.is_none() && !self.join_columns.is_empty() {
+            return Err(key.at("join_columns").error("needs a `join`"));
+        }
+        let [command_time, think, arrival_gap] =
+            [self.command_time, self.think, self.arrival_gap].map(|time| time.map(|it| it.0));
         Ok(Options {
-            format: format.map_err(|error| error.at(key.at("format").place()))?,
+            format: parsed(key.at("format"), self.format.as_ref(), Format::parse)?,
             columns: self.columns.clone().into_iter().collect(),
-            dates: dates.map_err(|error| error.at(key.at("dates").place()))?,
+            dates: parsed(key.at("dates"), self.dates.as_ref(), DateOrder::parse)?,
             skip_bad_rows: self.skip_bad_rows,
             open_ends: self.open_ends,
-            ..Options::default()
+            conditions: conditions.collect::<Result<_, _>>()?,
+            window: parsed(key.at("window"), self.window.as_ref(), Window::parse)?,
+            join: self.join.as_ref().map(|file| Join {
+                file: key.at("join").entry.origin.resolve(file),
+                columns: self.join_columns.clone().into_iter().collect(),
+            }),
+            assumed: Assumed { command_time, think, arrival_gap },
+            except: None,
         })
     }
 }

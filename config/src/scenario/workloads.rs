@@ -203,6 +203,10 @@ impl WorkloadKeys {
         let (replayed, drawn_from) =
             if self.trace.is_some() { (recording, None) } else { (None, recording) };
         let (arrivals, profile) = arrivals::read(self.arrivals.as_ref(), key)?;
+        let shuffle = match &self.draw_from {
+            Some(OrTable::Table(keys)) => keys.shuffle.map(|it| it.0),
+            _ => None,
+        };
         let (exec, texts) = self.exec.split(&key.at("exec"))?;
         let has_lifetime = self.lifetime.is_some() || replayed.is_some() || drawn_from.is_some();
         let has_step = key.has("exec") || self.tokens.is_some();
@@ -240,7 +244,7 @@ impl WorkloadKeys {
             ttl: self.ttl.as_ref().map(Drawn::get),
             idle_timeout: self.idle_timeout.as_ref().map(Drawn::get),
             resources: self.resources(key, known.images, notes)?,
-            options: WorkloadOptions { profile, ..self.options(key, known)? },
+            options: WorkloadOptions { profile, shuffle, ..self.options(key, known)? },
         };
         if let Some(names) = self.phases.get() {
             known.phases.give(names.all(), &mut workload, key)?;

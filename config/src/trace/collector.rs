@@ -1,38 +1,52 @@
-//! Gathers sandboxes in whatever order a file has them, and puts them in order of arrival.
+//! Gathers sandboxes in whatever order a file has them, and hands those that are wanted on to be put
+//! in order of arrival.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use indexmap::IndexSet;
-use sandtable_model::recording::{Recorded, Recording, Step};
+use sandtable_model::recording::{Recorded, Step};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 
-use super::budget::Budget;
 use super::import::TraceWriter;
-use super::operations::{Entry, Operations};
+use super::operations::{Entry, Kind, Operations};
+use super::ordering::{Arrivals, Sandbox};
 use super::stats::Observed;
 use super::table::{Fault, Findings, OpenEnds};
-use super::{DEFAULT_WORKLOAD, Options, Trace, commands, natural, room};
+use super::{DEFAULT_WORKLOAD, Description, Options, Sandboxes, too_many_workloads};
 use crate::error::Error;
+use sandtable_metrics::words;
 
-/// Holds the rows read so far, until `finish` makes a [`Trace`] of them.
+const MOST_WORKLOADS: usize = 1_000_000;
+
+/// Takes the rows of a trace, until `finish` makes a [`Description`] and the [`Sandboxes`] of them.
 #[derive(Default)]
 pub(super) struct Collector {
     pub observed: Observed,
     pub operations: Operations,
-    pub budget: Budget,
     pub findings: Findings,
-    pub open_ends: OpenEnds,
+    pub pass: Pass,
     pub skipped_rows: u64,
-    /// The distinct shell commands, to which each step's `command` refers.
-    pub commands: IndexSet<Box<str>>,
+    /// The conditions of `--where` that some table had the column for.
+    pub applied: IndexSet<String>,
+    /// The sandboxes, unless only the trace's figures are wanted.
+    arrivals: Option<Arrivals>,
     skip_bad_rows: bool,
     notes: IndexSet<String>,
-    recording: Recording,
-    keys: Vec<Key>,
+    assumptions: IndexSet<String>,
     workloads: IndexSet<Box<str>>,
+    /// The position of the latest sandbox's workload, which the next one usually shares.
+    workload: usize,
     names_workloads: bool,
-    window: Option<Window>,
+    covered: Option<Covered>,
+    counts: Counts,
+}
+
+/// What one reading of a trace knows from those before it.
+#[derive(Clone, Default)]
+pub(super) struct Pass {
+    pub open_ends: OpenEnds,
+    /// Only the sandboxes that arrive in this stretch of the file's clock are kept.
+    pub window: Option<Range<i128>>,
 }
 
 /// A sandbox with a lifetime and no commands. Its times are on the file's clock.
@@ -46,16 +60,8 @@ pub(super) struct SandboxRow<'a> {
     pub memory: Option<Bytes>,
 }
 
-/// A sort key. Keys are sorted in place of the sandboxes, which are five times the size.
-#[derive(Clone, Copy)]
-struct Key {
-    arrival: Time,
-    workload: u32,
-    index: u32,
-}
-
 /// The stretch of the file's clock seen so far.
-struct Window {
+struct Covered {
     /// The file's time for [`Time::ZERO`]. It lies a whole [`Span::LIMIT`] before the first time
     /// seen, so that every time allowed fits in 64 bits before the earliest is known.
     zero: i128,
@@ -63,62 +69,65 @@ struct Window {
     latest: i128,
 }
 
+#[derive(Default)]
+struct Counts {
+    sandboxes: u64,
+    first_arrival: Option<Time>,
+    /// How many sandboxes have no CPU reservation, and how many have none of memory.
+    unreserved: [u64; 2],
+    cut_short: u64,
+    /// How many sandboxes arrived before the window and lived into it.
+    straddling: u64,
+}
+
 impl Collector {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, pass: Pass, keeps_sandboxes: bool) -> Self {
         Self {
             skip_bad_rows: options.skip_bad_rows,
-            budget: Budget::new(options),
+            operations: Operations::new(options.join.is_some()),
+            arrivals: keeps_sandboxes.then(Arrivals::new),
+            pass,
             ..Self::default()
         }
     }
 
-    /// Adds a note on what the trace does not record or what was assumed, unless it is there
-    /// already.
+    /// Adds a note on what the trace does not record or how it was read, unless it is there already.
     pub fn note(&mut self, sentence: impl Into<String>) {
         self.notes.insert(sentence.into());
+    }
+
+    /// Adds a sentence on a figure that the trace lacks and that was assumed. Every result repeats it.
+    pub fn assume(&mut self, sentence: impl Into<String>) {
+        self.assumptions.insert(sentence.into());
+    }
+
+    pub fn assumptions(&self) -> Vec<String> {
+        self.assumptions.iter().cloned().collect()
     }
 
     pub fn skip_or_fail(&mut self, fault: Fault) -> Result<(), Error> {
         fault.skip_or_fail(self.skip_bad_rows, &mut self.skipped_rows)
     }
 
-    /// Returns a workload's name, which is empty if no row names a workload.
-    pub fn workload_name(&self, workload: u32) -> &str {
-        if self.names_workloads { &self.workloads[workload as usize] } else { "" }
-    }
-
     /// The earliest time so far.
     pub fn beginning(&self) -> Time {
-        self.window
-            .as_ref()
-            .map_or(Time::ZERO, |window| Time((window.earliest - window.zero) as u64))
+        self.covered.as_ref().map_or(Time::ZERO, |it| Time((it.earliest - it.zero) as u64))
     }
 
     /// The earliest and the latest time so far, on the file's clock.
-    pub fn window(&self) -> Option<(i128, i128)> {
-        self.window.as_ref().map(|window| (window.earliest, window.latest))
-    }
-
-    /// The number that stands for a workload in [`Self::add`]. The name may be empty.
-    fn workload(&mut self, name: &str) -> Result<u32, Error> {
-        self.names_workloads |= !name.is_empty();
-        let name = if name.is_empty() { DEFAULT_WORKLOAD } else { name };
-        intern(&mut self.workloads, name, &mut self.budget)
-    }
-
-    /// The number that stands for a shell command in a step.
-    pub fn command(&mut self, text: &str) -> Result<u32, Error> {
-        Ok(intern(&mut self.commands, text, &mut self.budget)? + 1)
+    pub fn covered(&self) -> Option<(i128, i128)> {
+        self.covered.as_ref().map(|covered| (covered.earliest, covered.latest))
     }
 
     /// Moves an interval, which must not run backwards, from the file's clock to the collector's.
+    #[inline]
     fn interval(&mut self, start: i128, end: i128) -> Result<(Time, Time), Error> {
         let limit = i128::from(Span::LIMIT.0);
-        let first = Window { zero: start - limit, earliest: start, latest: end };
-        let window = self.window.get_or_insert(first);
-        window.earliest = window.earliest.min(start);
-        window.latest = window.latest.max(end);
-        if window.latest - window.earliest > limit {
+        let first = || Covered { zero: start - limit, earliest: start, latest: end };
+        let covered = self.covered.get_or_insert_with(first);
+        covered.earliest = covered.earliest.min(start);
+        covered.latest = covered.latest.max(end);
+        if covered.latest - covered.earliest > limit {
             return Err(Error::input(
                 "with this row, the trace spans more than the limit of 100 years",
             )
@@ -126,212 +135,139 @@ impl Collector {
                 "if its times are not in seconds, give their unit in the header, as in `start_ms`",
             ));
         }
-        Ok((Time((start - window.zero) as u64), Time((end - window.zero) as u64)))
+        Ok((Time((start - covered.zero) as u64), Time((end - covered.zero) as u64)))
     }
 
+    /// Whether a sandbox with this life arrives within the window.
+    #[inline]
+    pub fn admits(&mut self, arrival: Time, end: Time) -> bool {
+        let Some((window, covered)) = self.pass.window.as_ref().zip(self.covered.as_ref()) else {
+            return true;
+        };
+        let [arrival, end] = [arrival, end].map(|time| covered.zero + i128::from(time.0));
+        self.counts.straddling += u64::from(arrival < window.start && end > window.start);
+        window.contains(&arrival)
+    }
+
+    #[inline]
     pub fn add_sandbox(&mut self, listed: SandboxRow<'_>) -> Result<(), Error> {
         let (start, end) = self.interval(listed.start, listed.end)?;
-        self.observed.life(start, end);
-        let SandboxRow { cpu, memory, .. } = listed;
-        let sandbox = Recorded { cpu, memory, lifetime: Some(end - start), ..Recorded::default() };
-        let workload = self.workload(listed.workload)?;
-        self.budget.spend_on_row(self.budget.costs.sandbox(listed.name.len()))?;
-        self.add(workload, listed.name, start, sandbox, &[])
+        if !self.admits(start, end) {
+            return Ok(());
+        }
+        self.observed.life(start, end)?;
+        let SandboxRow { workload, name, cpu, memory, .. } = listed;
+        let recorded = Recorded { cpu, memory, lifetime: Some(end - start), ..Recorded::default() };
+        self.add(start, &Sandbox { workload, name, recorded, ..Sandbox::default() })
+    }
+
+    /// Adds a rollout, whose commands are in another table.
+    pub fn add_rollout(&mut self, row: SandboxRow<'_>, line: u64) -> Result<(), Error> {
+        let SandboxRow { workload, name, start, end, cpu, memory } = row;
+        let create = Kind::Create { lifetime: None, repeats: false };
+        [(start, create), (end, Kind::Stop { think: None })].into_iter().try_for_each(
+            |(at, kind)| {
+                let entry = Entry::new(name, line, (at, at), kind);
+                self.add_operation(Entry { workload, reservation: (cpu, memory), ..entry })
+            },
+        )
     }
 
     pub fn add_operation(&mut self, entry: Entry<'_>) -> Result<(), Error> {
         let times = entry.times.map(|(start, end)| self.interval(start, end)).transpose()?;
-        let workload = self.workload(entry.workload)?;
-        let (costs, before) = (self.budget.costs, self.operations.distinct());
-        self.operations.add(&entry, workload, times)?;
-        let [sandboxes, reservations] =
-            [0, 1].map(|at| self.operations.distinct()[at] - before[at]);
-        let new = sandboxes * costs.sandbox_of_operations(entry.sandbox.len())
-            + reservations * costs.entry("");
-        self.budget.spend_on_row(costs.operation() + new)
+        self.operations.add(&entry, times)
     }
 
-    /// Adds a sandbox, filling in its name, arrival and steps.
-    pub fn add(
-        &mut self,
-        workload: u32,
-        name: &str,
-        arrival: Time,
-        mut sandbox: Recorded,
-        steps: &[Step],
-    ) -> Result<(), Error> {
-        let all = &mut self.recording;
-        let sizes =
-            [all.sandboxes.len() + 1, all.names.len() + name.len(), all.steps.len() + steps.len()];
-        if sizes.into_iter().any(|size| u32::try_from(size).is_err()) {
-            return Err(too_many());
+    /// Adds a sandbox that the window admits.
+    #[inline]
+    pub fn add(&mut self, arrival: Time, sandbox: &Sandbox<'_>) -> Result<(), Error> {
+        self.add_workload(sandbox.workload)?;
+        let (counts, Recorded { cpu, memory, .. }) = (&mut self.counts, &sandbox.recorded);
+        counts.sandboxes += 1;
+        counts.first_arrival = Some(counts.first_arrival.map_or(arrival, |it| it.min(arrival)));
+        counts.unreserved[0] += u64::from(cpu.is_none());
+        counts.unreserved[1] += u64::from(memory.is_none());
+        counts.cut_short +=
+            sandbox.steps.iter().filter(|it: &&Step| it.is_cut_short).count() as u64;
+        self.arrivals.as_mut().map_or(Ok(()), |arrivals| arrivals.add(arrival, sandbox))
+    }
+
+    #[inline]
+    fn add_workload(&mut self, name: &str) -> Result<(), Error> {
+        self.names_workloads |= !name.is_empty();
+        let name = if name.is_empty() { DEFAULT_WORKLOAD } else { name };
+        if self.workloads.get_index(self.workload).is_none_or(|latest| **latest != *name) {
+            let known = self.workloads.get_index_of(name);
+            self.workload = known.unwrap_or_else(|| self.workloads.insert_full(name.into()).0);
         }
-        room::push(&mut self.keys, Key { arrival, workload, index: all.sandboxes.len() as u32 });
-        attach(all, &mut sandbox, name, steps);
-        room::push(&mut all.sandboxes, sandbox);
-        Ok(())
+        match self.workloads.len() > MOST_WORKLOADS {
+            true => Err(too_many_workloads(self.workloads.len(), MOST_WORKLOADS, "any command")),
+            false => Ok(()),
+        }
     }
 
-    /// Returns the trace, or `None` if it has no sandbox. With a `writer`, the trace is also
-    /// written there.
+    /// Returns what the trace is like, and its sandboxes if they were kept, or `None` if it has no
+    /// sandbox. With a `writer`, the trace is also written there. `is_played` says whether the
+    /// sandboxes are wanted for more than that.
     pub fn finish(
-        mut self,
+        &mut self,
         format: &'static str,
         mut writer: Option<TraceWriter<'_>>,
-    ) -> Result<Option<Trace>, Error> {
+        is_played: bool,
+    ) -> Result<Option<(Description, Option<Sandboxes>)>, Error> {
         let operations = std::mem::take(&mut self.operations);
-        self.recording.has_operations = !operations.is_empty();
-        let uncosted = operations.uncosted();
-        operations.assemble(&mut self, writer.as_mut())?;
-        if uncosted > 0 {
-            self.note(format!(
-                "Commands with neither `cpu_s` nor `wait_s` ({uncosted}) count their observed time as \
-                 a wait, which no contention lengthens."
-            ));
-        }
-        let trace = self.into_trace(format);
-        if let Some((writer, trace)) = writer.zip(trace.as_ref()) {
-            writer.close(trace)?;
-        }
-        Ok(trace)
-    }
-
-    fn into_trace(self, format: &'static str) -> Option<Trace> {
-        let Self { mut recording, mut keys, notes, skipped_rows, .. } = self;
-        let mut notes = Vec::from_iter(notes);
-        let (stats, overview) = self.observed.describe(format, keys.len() as u64, skipped_rows);
-
-        let mut workloads: Vec<String> = self.workloads.iter().map(|w| w.to_string()).collect();
+        let has_operations = !operations.is_empty();
+        operations.assemble(self, writer.as_mut())?;
+        let Some((first, covered)) = self.counts.first_arrival.zip(self.covered.take()) else {
+            return Ok(None);
+        };
+        let observed = std::mem::take(&mut self.observed);
+        let (stats, overview) =
+            observed.describe(format, self.counts.sandboxes, self.skipped_rows)?;
+        let mut workloads: Vec<String> = self.workloads.iter().map(|it| it.to_string()).collect();
         workloads.sort_unstable();
-        let rank = |name: &str| workloads.partition_point(|other| other.as_str() < name) as u32;
-        let ranks: Vec<u32> = self.workloads.iter().map(|name| rank(name)).collect();
-        keys.iter_mut().for_each(|key| key.workload = ranks[key.workload as usize]);
-        if !self.names_workloads {
-            workloads.clear();
+        let (mut notes, assumptions) = (Vec::from_iter(self.notes.drain(..)), self.assumptions());
+        notes.extend(self.counts.notes());
+        let mut sandboxes = None;
+        if let Some(arrivals) = self.arrivals.take() {
+            let store = is_played.then_some((has_operations, stats.peak_alive));
+            sandboxes = arrivals.finish(&workloads, writer, store, &assumptions, &mut notes)?;
         }
-
-        keys.sort_unstable_by_key(|key| (key.arrival, key.workload));
-        for tied in keys.chunk_by_mut(|a, b| (a.arrival, a.workload) == (b.arrival, b.workload)) {
-            if tied.len() > 1 {
-                break_ties(&recording, tied);
-            }
-        }
-        let first = keys.first()?.arrival;
-        permute(&mut recording.sandboxes, &mut keys);
-        for (sandbox, key) in recording.sandboxes.iter_mut().zip(&keys) {
-            sandbox.arrival = key.arrival - first;
-        }
-        let workload_of = keys.iter().map(|key| key.workload).collect();
-        drop(keys);
-
-        notes.extend(missing("CPU", &recording, |sandbox| sandbox.cpu.is_none()));
-        notes.extend(missing("memory", &recording, |sandbox| sandbox.memory.is_none()));
-        let mut recording = repack(recording);
-        commands::attach(&mut recording, self.commands);
-        if let count @ 1.. = recording.steps.iter().filter(|step| step.is_cut_short).count() {
-            notes.push(format!(
-                "Commands that were cut short ({count}) count for as long as they ran."
-            ));
-        }
-        if let count @ 1.. = commands::copy_costs(&mut recording) {
-            notes.push(format!(
-                "Commands that never ran ({count}) cost what the same ones did elsewhere."
-            ));
-        }
-        Some(Trace {
-            recording: Arc::new(recording),
-            origin: self.window?.zero + i128::from(first.0),
-            skipped_rows,
+        let description = Description {
+            origin: covered.zero + i128::from(first.0),
+            skipped_rows: self.skipped_rows,
+            workloads: if self.names_workloads { workloads } else { Vec::new() },
             notes,
-            workloads,
-            workload_of,
+            assumptions,
             stats,
             overview,
-        })
+        };
+        Ok(Some((description, sandboxes)))
     }
 }
 
-pub(super) fn too_many() -> Error {
-    Error::input("the trace is over the limit of 4 billion sandboxes, commands or bytes of names")
-}
-
-/// The position of `name` in `set`, which gains it if need be.
-fn intern(set: &mut IndexSet<Box<str>>, name: &str, budget: &mut Budget) -> Result<u32, Error> {
-    if let Some(at) = set.get_index_of(name) {
-        return Ok(at as u32);
-    }
-    budget.spend(budget.costs.entry(name))?;
-    Ok(set.insert_full(name.into()).0 as u32)
-}
-
-/// Stores a name and steps in `recording`, and points `sandbox` at them.
-pub(super) fn attach(
-    recording: &mut Recording,
-    sandbox: &mut Recorded,
-    name: &str,
-    steps: &[Step],
-) {
-    let before = (recording.names.len() as u32, recording.steps.len() as u32);
-    recording.names.push_str(name);
-    room::make(&mut recording.steps, steps.len());
-    recording.steps.extend_from_slice(steps);
-    sandbox.name = before.0..recording.names.len() as u32;
-    sandbox.steps = before.1..recording.steps.len() as u32;
-}
-
-/// Orders sandboxes of one workload that arrive together. A list may use a name twice.
-fn break_ties(recording: &Recording, tied: &mut [Key]) {
-    let sandbox = |index: u32| &recording.sandboxes[index as usize];
-    let name = |range: &Range<u32>| &recording.names[range.start as usize..range.end as usize];
-    let content = |index| {
-        let Recorded { name, lifetime, cpu, memory, .. } = sandbox(index);
-        (!name.is_empty()).then_some((lifetime, cpu, memory))
-    };
-    // With the names' positions at hand, a burst of millions takes half the cache misses.
-    let mut named: Vec<_> =
-        tied.iter().map(|key| (sandbox(key.index).name.clone(), key.index)).collect();
-    named.sort_unstable_by(|(p, a), (q, b)| {
-        natural::compare(name(p), name(q)).then_with(|| (content(*a), a).cmp(&(content(*b), b)))
-    });
-    for (key, (_, index)) in tied.iter_mut().zip(named) {
-        key.index = index;
-    }
-}
-
-/// Moves each sandbox to its key's position, cycle by cycle, so as to need no second copy.
-fn permute(sandboxes: &mut [Recorded], keys: &mut [Key]) {
-    for start in 0..keys.len() {
-        let mut at = start;
-        loop {
-            let from = std::mem::replace(&mut keys[at].index, at as u32) as usize;
-            if from == start {
-                break;
-            }
-            sandboxes.swap(at, from);
-            at = from;
-        }
-    }
-}
-
-/// Lays names and steps out in order of arrival, which leaves no sign of the file's order.
-fn repack(mut old: Recording) -> Recording {
-    let mut sandboxes = std::mem::take(&mut old.sandboxes);
-    let mut new = old.emptied();
-    new.names.reserve_exact(old.names.len());
-    new.steps.reserve_exact(old.steps.len());
-    for sandbox in &mut sandboxes {
-        let (name, steps) = (old.name(sandbox).unwrap_or_default(), old.steps_of(sandbox));
-        attach(&mut new, sandbox, name, steps);
-    }
-    sandboxes.shrink_to_fit();
-    Recording { sandboxes, ..new }
-}
-
-fn missing(what: &str, recording: &Recording, lacks: fn(&Recorded) -> bool) -> Option<String> {
-    let all = recording.sandboxes.len();
-    match recording.sandboxes.iter().filter(|sandbox| lacks(sandbox)).count() {
-        0 => None,
-        some if some == all => Some(format!("No {what} reservations were read from the trace.")),
-        some => Some(format!("The trace has no {what} reservation for {some} of {all} sandboxes.")),
+impl Counts {
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let Self { sandboxes: all, unreserved, cut_short, straddling, .. } = *self;
+        let missing =
+            ["CPU", "memory"].into_iter().zip(unreserved).filter_map(move |(what, count)| {
+                (count > 0).then(|| match count == all {
+                    true => format!("No {what} reservations were read from the trace."),
+                    false => format!(
+                        "The trace has no {what} reservation for {count} of {all} sandboxes."
+                    ),
+                })
+            });
+        let cut_short = (cut_short > 0).then(|| {
+            format!("Commands that were cut short ({cut_short}) count for as long as they ran.")
+        });
+        let straddling = (straddling > 0).then(|| {
+            format!(
+                "The window leaves out {} that arrived before it and lived into it. To count that \
+                 load, begin earlier and set `warmup`.",
+                words::several(straddling, "sandbox")
+            )
+        });
+        missing.chain(cut_short).chain(straddling)
     }
 }

@@ -5,34 +5,37 @@ use std::path::{Path, PathBuf};
 use super::agents::{self, Agents};
 use super::budget::MemoryWatch;
 use super::collector::Collector;
-use super::formats::LAYOUTS;
-use super::table::{Fault, Refusal, Table};
-use super::{Format, Options, Source};
+use super::table::{Fault, Layout, Refusal, Table};
+use super::{Format, Options, Source, unpacked};
 use crate::error::Error;
-use crate::run_folder::{SANDBOXES, TRACE, holds_a_run};
+use crate::run_folder::{SANDBOXES, TRACE, holds_a_run, table_in};
 use sandtable_metrics::words;
 
 /// Files with these extensions may quote a trace, but are not read.
 const PROSE: [&str; 7] = ["md", "rst", "html", "ipynb", "py", "sh", "patch"];
 /// A file with one of these extensions is meant to be data, so a fault in it is reported.
-const DATA: [&str; 6] = ["json", "jsonl", "ndjson", "traj", "csv", "swf"];
+const DATA: [&str; 9] =
+    ["json", "jsonl", "ndjson", "traj", "csv", "swf", "parquet", "arrow", "feather"];
+/// These hold no rows of their own. OpenHands keeps a second copy of its events in the first, and
+/// Spark and Dask leave the others beside the parts of a table.
+const PASSED_OVER: [&str; 5] =
+    ["event_cache", "_SUCCESS", "_metadata", "_common_metadata", "_temporary"];
 
 /// Reads every trace below `root`, and gives their format unless they have several.
 pub(super) fn read(
     root: &Path,
     options: &Options,
+    layouts: &[&'static Layout],
     collector: &mut Collector,
 ) -> Result<Option<Format>, Error> {
     let mut paths = Vec::new();
     if holds_a_run(root) {
-        paths.extend(
-            [TRACE, SANDBOXES].map(|name| root.join(name)).into_iter().find(|path| path.is_file()),
-        );
+        paths.extend([TRACE, SANDBOXES].into_iter().find_map(|name| table_in(root, name)));
     } else {
         list(root, &mut paths)?;
     }
     paths.retain(|path| options.except.is_none() || path.canonicalize().ok() != options.except);
-    let files: Vec<_> = paths.iter().map(|path| Source::file(path)).collect();
+    let files: Vec<_> = paths.iter().map(|path| part(root, path)).collect();
     let mut found = Vec::new();
     // A job also holds its agents' logs and whatever their tasks left, which may be anything.
     let results: Vec<_> = files.iter().filter(|file| agents::is_a_result(&file.path)).collect();
@@ -60,7 +63,7 @@ pub(super) fn read(
     if let Some(format) = options.format.filter(|format| agents::FORMATS.contains(format)) {
         first.ok_or_else(|| agents::mismatch(root, format))?;
     } else if found.is_empty() {
-        first = Some(read_tables(root, &mut unrecognised, options, collector)?);
+        first = Some(read_tables(root, &mut unrecognised, options, layouts, collector)?);
     }
     if let Some(file) = unrecognised.iter().max_by_key(|file| has_extension(&file.path, &DATA)) {
         let count = words::several(unrecognised.len() as u64, "file");
@@ -77,11 +80,12 @@ fn read_tables(
     root: &Path,
     files: &mut Vec<&Source>,
     options: &Options,
+    layouts: &[&'static Layout],
     collector: &mut Collector,
 ) -> Result<Format, Error> {
     let (mut first, mut why_not, mut count) = (None, None, 0);
     for file in std::mem::take(files) {
-        match Table::open(file, options, &LAYOUTS) {
+        match Table::open(file, options, layouts) {
             Ok(table) => {
                 let format = table.layout().format;
                 let (known, other) = *first.get_or_insert((format, &file.path));
@@ -109,6 +113,19 @@ fn read_tables(
     first.map(|(format, _)| format).ok_or_else(|| why_not.unwrap_or_else(|| no_trace(root)))
 }
 
+/// Returns a file below `root`, with the columns that Hive's names for the folders between give it.
+fn part(root: &Path, path: &Path) -> Source {
+    let folders = path.strip_prefix(root).ok().and_then(Path::parent).into_iter().flatten();
+    let decoded =
+        |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let pairs = folders.filter_map(|name| name.to_str()?.split_once('='));
+    let mut source = Source::file(path);
+    source.partition.extend(pairs.map(|(key, value)| {
+        (decoded(key), decoded(if value == "__HIVE_DEFAULT_PARTITION__" { "" } else { value }))
+    }));
+    source
+}
+
 fn no_trace(root: &Path) -> Error {
     let error = Error::input(format!("{} holds no trace", root.display()));
     if holds_a_run(root) { error.help("a run writes one with `--record trace`") } else { error }
@@ -121,9 +138,12 @@ fn list(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), Error> {
     entries.sort_by_key(std::fs::DirEntry::file_name);
     for entry in entries {
         let (path, name) = (entry.path(), entry.file_name());
-        // OpenHands keeps a second copy of its events.
-        if name.as_encoded_bytes().starts_with(b".") || name == "event_cache" {
+        if name.as_encoded_bytes().starts_with(b".") || PASSED_OVER.iter().any(|it| name == *it) {
             continue;
+        } else if name == "_delta_log" {
+            let problem = "is a Delta table, whose files may hold rows that were deleted";
+            return Err(Error::input(format!("{} {problem}", folder.display()))
+                .help("export it as Parquet"));
         }
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) && !holds_a_run(&path) {
             list(&path, files)?;
@@ -149,8 +169,7 @@ fn outermost<'a>(root: &Path, results: Vec<&'a Source>) -> Vec<&'a Source> {
     results.iter().copied().filter(|file| !is_within(file)).collect()
 }
 
-/// Whether the file's extension, before any `.gz`, is one of `any`.
+/// Whether the file's extension, before any such as `.gz`, is one of `any`.
 fn has_extension(path: &Path, any: &[&str]) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.trim_end_matches(".gz").rsplit_once('.').is_some_and(|(_, end)| any.contains(&end))
+    unpacked(path).extension().is_some_and(|end| any.iter().any(|it| end.eq_ignore_ascii_case(it)))
 }

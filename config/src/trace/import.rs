@@ -1,165 +1,185 @@
-//! Writes a trace in one of our two formats as it is read, with the times that it observed.
+//! Writes a trace in one of our own formats as it is read, with the times that it observed.
 
-use std::io::{BufRead, Write};
+use std::io::Write;
 use std::path::Path;
 
 use sandtable_model::recording::Recorded;
 use sandtable_model::units::{Bytes, Cores, Span, Time};
 
 use super::collector::Collector;
-use super::operations::{Kind, Operation};
+use super::operations::{Group, Kind, Operation, Operations};
+use super::ordering::Sandbox;
 use super::requests::{Request, Timed};
 use super::served::{self, SERVED_HEADER, ServedRow};
-use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, Options, STEP_COLUMNS, Source, Trace, reading};
+use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS, Source, table};
 use crate::error::Error;
 
-/// Writes the rows of an imported trace.
+/// Writes the rows of an imported trace, sandbox by sandbox in order of arrival.
 pub(super) struct TraceWriter<'a> {
     out: &'a mut dyn Write,
     name: &'a Path,
     has_header: bool,
-    pub has_step_columns: bool,
+    /// Times count from this one.
+    beginning: Time,
+    has_commands: bool,
+    has_step_columns: bool,
+    /// What was assumed as the trace was read. It is the last cell of the first sandbox.
+    assumed: String,
 }
 
-/// Reads the trace at `path`, and writes to `out`, which is called `name`, one that asks for the same.
-pub fn import(
-    path: &Path,
-    options: &Options,
-    out: &mut dyn Write,
-    name: &Path,
-) -> Result<Trace, Error> {
-    reading::read_into(
-        path,
-        options,
-        Some(TraceWriter { out, name, has_header: false, has_step_columns: false }),
-    )
-}
-
-/// Whether a file begins as those do that [`import`] writes.
+/// Whether a file has the columns of those that an import writes.
 pub fn is_imported(path: &Path) -> bool {
-    let is_ours = |start: &[u8]| {
-        [LIST_HEADER, OPERATIONS_HEADER, SERVED_HEADER]
-            .iter()
-            .any(|it| start.starts_with(it.as_bytes()))
+    let is_ours = |header: String| {
+        [LIST_HEADER, OPERATIONS_HEADER, SERVED_HEADER].iter().any(|it| header.starts_with(it))
     };
-    path.is_file()
-        && Source::file(path).text().is_ok_and(|mut text| text.fill_buf().is_ok_and(is_ours))
+    path.is_file() && table::first_line(&Source::file(path)).is_ok_and(is_ours)
 }
 
-impl TraceWriter<'_> {
-    /// Writes the rows of one sandbox of an operation trace.
-    pub fn operations(
-        &mut self,
-        collector: &Collector,
-        (workload, name): (u32, &str),
-        sandbox: &Recorded,
-        operations: &[Operation],
-    ) -> Result<(), Error> {
-        if sandbox.served.is_some() {
-            return self.requests(collector, (workload, name), sandbox, operations);
+impl<'a> TraceWriter<'a> {
+    /// Returns a writer to `out`, which messages call `name`.
+    pub fn new(out: &'a mut dyn Write, name: &'a Path) -> Self {
+        let (has_header, has_commands, has_step_columns, assumed) = Default::default();
+        Self {
+            out,
+            name,
+            has_header,
+            beginning: Time::ZERO,
+            has_commands,
+            has_step_columns,
+            assumed,
         }
-        let has_commands = !collector.commands.is_empty();
-        if !std::mem::replace(&mut self.has_header, true) {
-            self.write(&format!(
-                "{OPERATIONS_HEADER}{}{}\n",
-                if has_commands { ",command" } else { "" },
-                if self.has_step_columns { format!(",{STEP_COLUMNS}") } else { String::new() }
-            ))?;
-        }
-        let since = |time: Time| (time - collector.beginning()).0;
-        for (index, operation) in operations.iter().enumerate() {
-            let (op, think, step, cost, life) = match operation.kind {
-                Kind::Create { lifetime, repeats } => {
-                    ("create", None, None, None, (lifetime, repeats))
-                }
-                Kind::Served { .. } => continue,
-                Kind::Stop { think } => ("stop", think, None, None, (None, false)),
-                Kind::Exec { step, has_think, is_costed } => (
-                    "exec",
-                    has_think.then_some(step.think),
-                    Some(step),
-                    is_costed.then_some(step),
-                    (None, false),
-                ),
-            };
-            let (start, end) = operation.times().unzip();
-            // An end would say what the command costs.
-            let end = end.filter(|_| step.is_none_or(|step| !step.is_untold));
-            let mut row = Cells::default();
-            row.text(name).text(collector.workload_name(workload)).text(op);
-            row.seconds(start.map(since)).seconds(end.map(since));
-            for span in [think, cost.map(|it| it.cpu), cost.map(|it| it.wait)] {
-                row.seconds(span.map(|span| span.0));
-            }
-            row.ratio(step.map(|step| step.threads.into()), 1);
-            reservation(&mut row, (index == 0).then_some(sandbox));
-            row.seconds(life.0.map(|span: Span| span.0))
-                .text(if life.1 { "true" } else { "" })
-                .text("");
-            row.text(match step {
-                _ if !operation.ran => "not_run",
-                Some(step) if step.is_cut_short => "abandoned",
-                _ => "ok",
-            });
-            row.version();
-            if has_commands {
-                let at = step.and_then(|step| step.command.checked_sub(1));
-                row.text(at.map_or("", |at| &collector.commands[at as usize]));
-            }
-            if self.has_step_columns {
-                row.step_columns(step.map(|step| (step.concurrent, step.includes_overhead)));
-            }
-            self.write(row.end())?;
-        }
-        Ok(())
     }
 
-    /// Writes the rows of one sandbox of a served trace.
-    fn requests(
-        &mut self,
-        collector: &Collector,
-        (workload, name): (u32, &str),
-        sandbox: &Recorded,
-        operations: &[Operation],
-    ) -> Result<(), Error> {
-        if !std::mem::replace(&mut self.has_header, true) {
-            self.write(&format!("{SERVED_HEADER}\n"))?;
-        }
-        for Timed { request, start, end, is_ok } in operations.iter().filter_map(Operation::request)
-        {
-            let [start, end] = [start, end].map(|time| Time::ZERO + (time - collector.beginning()));
-            let outcome = match request {
-                _ if is_ok => served::OK,
-                Request::Create { is_unfinished: true, .. }
-                | Request::Stop { is_unfinished: true } => served::UNFINISHED,
-                Request::Create { is_given_up: false, .. } | Request::Stop { .. } => "failed",
-                _ => served::ABANDONED,
-            };
-            let op = request.op(sandbox, |at| &collector.commands[at as usize]);
-            let workload = collector.workload_name(workload);
-            self.write(
-                ServedRow { sandbox: name, workload, start, end, outcome, op }.cells().end(),
-            )?;
-        }
-        Ok(())
+    /// Chooses the columns for these operations.
+    pub fn prepare(&mut self, operations: &Operations, collector: &Collector) {
+        (self.has_commands, self.has_step_columns) =
+            (operations.has_commands, operations.has_step_columns);
+        (self.beginning, self.assumed) = (collector.beginning(), collector.assumptions().join(" "));
     }
 
-    /// Writes the rows of a sandbox list, which can wait until they are in order.
-    pub fn close(mut self, trace: &Trace) -> Result<(), Error> {
-        if !self.has_header {
-            self.write(&format!("{LIST_HEADER}\n"))?;
-            for (sandbox, &workload) in trace.recording.sandboxes.iter().zip(&trace.workload_of) {
-                let mut row = Cells::default();
-                row.text(trace.recording.name(sandbox).unwrap_or_default());
-                row.text(trace.workloads.get(workload as usize).map_or("", String::as_str));
-                row.seconds(Some(sandbox.arrival.0)).seconds(sandbox.lifetime.map(|span| span.0));
-                reservation(&mut row, Some(sandbox));
-                // Only a run fills the seven columns from `node` to `commands`.
-                (0..7).for_each(|_| _ = row.text(""));
-                self.write(row.version().end())?;
+    /// Returns the rows of one sandbox's operations.
+    pub fn rows(&self, group: &Group, sandbox: &Recorded) -> String {
+        let rows = group.operations.iter().enumerate().map(|(index, operation)| {
+            match operation.request() {
+                Some(request) => self.request(group, sandbox, request),
+                None => self.operation(group, (index == 0).then_some(sandbox), operation),
+            }
+        });
+        rows.fold(String::new(), |all, mut row| all + row.end())
+    }
+
+    pub fn sandbox(&mut self, sandbox: &Sandbox<'_>) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.has_header, true) {
+            self.write(&(self.header(sandbox) + "\n"))?;
+            if let Some(rows) = sandbox.rows.strip_suffix('\n').filter(|_| !self.assumed.is_empty())
+            {
+                return self.write(&(rows.to_owned() + Cells::default().text(&self.assumed).end()));
             }
         }
+        if !sandbox.rows.is_empty() {
+            return self.write(sandbox.rows);
+        }
+        let (mut row, recorded) = (Cells::default(), &sandbox.recorded);
+        row.text(sandbox.name).text(sandbox.workload);
+        row.seconds(Some(recorded.arrival.0)).seconds(recorded.lifetime.map(|span| span.0));
+        reservation(&mut row, Some(recorded));
+        // Only a run fills the seven columns from `node` to `commands`.
+        (0..7).for_each(|_| _ = row.text(""));
+        self.write(row.version().end())
+    }
+
+    pub fn close(self) -> Result<(), Error> {
         self.out.flush().map_err(|cause| Error::unwritable(self.name, &cause))
+    }
+
+    fn header(&self, first: &Sandbox<'_>) -> String {
+        let operations = [
+            Some(OPERATIONS_HEADER),
+            self.has_commands.then_some("command"),
+            self.has_step_columns.then_some(STEP_COLUMNS),
+            (!self.assumed.is_empty()).then_some("assumed"),
+        ];
+        match first {
+            Sandbox { rows: "", .. } => LIST_HEADER.into(),
+            _ if first.recorded.served.is_some() => SERVED_HEADER.into(),
+            _ => operations.into_iter().flatten().collect::<Vec<_>>().join(","),
+        }
+    }
+
+    /// Returns a row of an operation trace. It has the reservation of `sandbox`, if that is given.
+    fn operation(&self, group: &Group, sandbox: Option<&Recorded>, operation: &Operation) -> Cells {
+        let (mut think, mut step, mut cost, mut life, mut turn) =
+            (None, None, None, (None, false), None);
+        let op = match operation.kind {
+            Kind::Create { lifetime, repeats } => {
+                life = (lifetime, repeats);
+                "create"
+            }
+            Kind::Exec { step: its, has_think, is_costed } => {
+                (think, step, cost) =
+                    (has_think.then_some(its.think), Some(its), is_costed.then_some(its));
+                "exec"
+            }
+            Kind::Turn { tokens } => {
+                turn = Some(tokens);
+                "turn"
+            }
+            Kind::Stop { think: linger } => {
+                think = linger;
+                "stop"
+            }
+            Kind::Served { .. } | Kind::Unpicked => {
+                unreachable!("neither is written as an operation")
+            }
+        };
+        let (start, end) = operation.times.unzip();
+        // An end would say what the command costs.
+        let end = end.filter(|_| step.is_none_or(|step| !step.is_untold));
+        let (mut row, since) = (Cells::default(), |time: Time| (time - self.beginning).0);
+        row.text(&group.name).text(&group.workload).text(op);
+        row.seconds(start.map(since)).seconds(end.map(since));
+        for span in [think, cost.map(|it| it.cpu), cost.map(|it| it.wait)] {
+            row.seconds(span.map(|span| span.0));
+        }
+        row.ratio(step.map(|step| step.threads.into()), 1);
+        reservation(&mut row, sandbox);
+        row.seconds(life.0.map(|span: Span| span.0))
+            .text(if life.1 { "true" } else { "" })
+            .text("");
+        row.text(match step {
+            _ if !operation.ran => "not_run",
+            Some(step) if step.is_cut_short => "abandoned",
+            _ => "ok",
+        });
+        row.version();
+        if self.has_commands {
+            let at = step.and_then(|step| step.command.checked_sub(1));
+            row.text(at.map_or("", |at| &group.texts[at as usize]));
+        }
+        if self.has_step_columns {
+            row.step_columns(step, turn);
+        }
+        if !self.assumed.is_empty() {
+            row.text("");
+        }
+        row
+    }
+
+    /// Returns a row of a served trace.
+    fn request(&self, group: &Group, sandbox: &Recorded, timed: Timed) -> Cells {
+        let Timed { request, start, end, is_ok } = timed;
+        let [start, end] = [start, end].map(|time| Time::ZERO + (time - self.beginning));
+        let outcome = match request {
+            _ if is_ok => served::OK,
+            Request::Create { is_unfinished: true, .. } | Request::Stop { is_unfinished: true } => {
+                served::UNFINISHED
+            }
+            Request::Create { is_given_up: false, .. } | Request::Stop { .. } => "failed",
+            _ => served::ABANDONED,
+        };
+        let op = request.op(sandbox, |at| &group.texts[at as usize]);
+        ServedRow { sandbox: &group.name, workload: &group.workload, start, end, outcome, op }
+            .cells()
     }
 
     fn write(&mut self, text: &str) -> Result<(), Error> {

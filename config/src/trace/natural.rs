@@ -3,12 +3,11 @@
 use std::cmp::Ordering;
 
 /// Compares runs of digits by value and the rest by byte. Only identical names are equal.
-pub(super) fn compare(a: &str, b: &str) -> Ordering {
+pub(super) fn compare(a: &[u8], b: &[u8]) -> Ordering {
     // What both start with decides nothing, unless it ends within a number.
-    let shared = a.bytes().zip(b.bytes()).take_while(|(x, y)| x == y).count();
-    let from =
-        a.as_bytes()[..shared].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |i| i + 1);
-    let (mut left, mut right) = (&a.as_bytes()[from..], &b.as_bytes()[from..]);
+    let shared = a.iter().zip(b).take_while(|(x, y)| x == y).count();
+    let from = a[..shared].iter().rposition(|c| !c.is_ascii_digit()).map_or(0, |i| i + 1);
+    let (mut left, mut right) = (&a[from..], &b[from..]);
     while let (Some(x), Some(y)) = (left.first(), right.first()) {
         let order = if x.is_ascii_digit() && y.is_ascii_digit() {
             let (x, y) = (take_number(&mut left), take_number(&mut right));
@@ -51,7 +50,7 @@ mod tests {
         ];
         for (i, a) in sorted.iter().enumerate() {
             for (j, b) in sorted.iter().enumerate() {
-                assert_eq!(compare(a, b), i.cmp(&j), "{a} and {b}");
+                assert_eq!(compare(a.as_bytes(), b.as_bytes()), i.cmp(&j), "{a} and {b}");
             }
         }
     }

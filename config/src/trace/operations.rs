@@ -1,25 +1,27 @@
-//! Creates, commands and stops in any order, from which each sandbox's steps and the gaps between
-//! them are worked out.
+//! Creates, commands and stops in any order, which are brought together sandbox by sandbox.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet};
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, HashSet};
 
-use indexmap::IndexSet;
-use sandtable_model::recording::{ControlKind, Recorded, Step};
+use sandtable_model::recording::{ControlKind, Step};
 use sandtable_model::units::{Bytes, Cores, Span, Time};
+use serde::{Deserialize, Serialize};
 
-use super::collector::{Collector, too_many};
+use super::budget::MemoryWatch;
+use super::collector::Collector;
 use super::import::TraceWriter;
-use super::names::Names;
-use super::requests::{self, Request, Timed};
-use super::room;
+use super::ordering::Sandbox;
+use super::requests::{Request, Timed};
 use super::source::Source;
-use super::stats::Observed;
+use super::spill::{Sorter, decode, key_of};
+use super::steps;
 use super::table::Fault;
-use super::writing::needs_step_columns;
-use crate::error::{Error, Place};
+use crate::error::{Error, Place, printable};
 
 pub(super) type Reservation = (Option<Cores>, Option<Bytes>);
+
+/// The memory that is left is measured each time that one sandbox gains so many operations.
+const WATCHED: usize = 1 << 13;
 
 /// One operation as a format reads it, with times on the file's clock.
 pub(super) struct Entry<'a> {
@@ -30,10 +32,12 @@ pub(super) struct Entry<'a> {
     pub times: Option<(i128, i128)>,
     pub ran: bool,
     pub reservation: Reservation,
+    /// A command's text, which may be empty.
+    pub command: &'a str,
     pub kind: Kind,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Kind {
     Create {
         lifetime: Option<Span>,
@@ -46,6 +50,10 @@ pub(super) enum Kind {
         has_think: bool,
         is_costed: bool,
     },
+    /// A reply of the model, for which the sandbox waits.
+    Turn {
+        tokens: u32,
+    },
     Stop {
         think: Option<Span>,
     },
@@ -54,172 +62,197 @@ pub(super) enum Kind {
         request: Request,
         is_ok: bool,
     },
+    /// A rollout that `--where` did not pick, and whose calls go with it.
+    Unpicked,
 }
 
-/// The operations of all files. They are held until the end, since rows come in any order.
-#[derive(Default)]
+/// The operations of all files, under a hash of their sandbox.
 pub(super) struct Operations {
-    all: Vec<Operation>,
-    names: Names,
-    /// The distinct reservations, which are usually few.
-    reservations: IndexSet<Reservation>,
+    sorter: Sorter,
+    count: u64,
     /// Each file, and the number of its first operation.
-    files: Vec<(u32, Source)>,
+    files: Vec<(u64, Source)>,
+    /// Whether two tables are joined, so that a name alone tells the sandbox.
+    is_joined: bool,
+    pub has_commands: bool,
+    pub has_step_columns: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Operation {
-    sandbox: u32,
     /// How many operations were read before this one.
-    number: u32,
-    line: u32,
-    reservation: u32,
-    /// `start` and `end` are `NEVER` if the operation has no times.
-    start: Time,
-    end: Time,
+    number: u64,
+    line: u64,
+    pub times: Option<(Time, Time)>,
+    pub reservation: Reservation,
     pub ran: bool,
     pub kind: Kind,
 }
 
+/// The operations of one sandbox.
+#[derive(Default)]
+pub(super) struct Group {
+    pub workload: String,
+    pub name: String,
+    pub operations: Vec<Operation>,
+    /// The shell commands, in which each step's `command` counts from 1.
+    pub texts: Vec<String>,
+}
+
+/// What only all sandboxes together show.
+#[derive(Default)]
+struct Totals {
+    uncreated: u64,
+    uncosted: u64,
+    /// The snapshots that are taken, and the first create from each, by workload and number.
+    taken: HashSet<(String, u32)>,
+    restored: BTreeMap<(String, u32), Operation>,
+}
+
+impl<'a> Entry<'a> {
+    /// Returns an operation that ran, with no workload, reservation or text.
+    pub fn new(sandbox: &'a str, line: u64, times: (i128, i128), kind: Kind) -> Self {
+        let (times, reservation) = (Some(times), (None, None));
+        Self { workload: "", sandbox, line, times, ran: true, reservation, command: "", kind }
+    }
+}
+
+impl Default for Operations {
+    fn default() -> Self {
+        Self::new(false)
+    }
+}
+
 impl Operations {
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+    pub fn new(is_joined: bool) -> Self {
+        fn by_sandbox(mut a: &[u8], mut b: &[u8]) -> Ordering {
+            decode::<(&[u8], &[u8])>(&mut a).cmp(&decode(&mut b))
+        }
+        let (sorter, files) = (Sorter::new(by_sandbox), Vec::new());
+        Self { sorter, count: 0, files, is_joined, has_commands: false, has_step_columns: false }
     }
 
-    /// How many sandboxes there are, and how many distinct reservations.
-    pub fn distinct(&self) -> [u64; 2] {
-        [self.names.count(), self.reservations.len()].map(|count| count as u64)
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
     }
 
     pub fn begin_file(&mut self, source: &Source) {
-        self.files.push((self.all.len() as u32, source.clone()));
+        if self.files.last().is_none_or(|(_, last)| last != source) {
+            self.files.push((self.count, source.clone()));
+        }
     }
 
-    pub fn add(
-        &mut self,
-        entry: &Entry<'_>,
-        workload: u32,
-        times: Option<(Time, Time)>,
-    ) -> Result<(), Error> {
-        let (start, end) = times.unwrap_or((Time::NEVER, Time::NEVER));
-        let operation = Operation {
-            sandbox: self.names.intern(workload, entry.sandbox).ok_or_else(too_many)?,
-            number: self.all.len().try_into().map_err(|_| too_many())?,
-            line: entry.line.try_into().unwrap_or(u32::MAX),
-            reservation: self.reservations.insert_full(entry.reservation).0 as u32,
-            start,
-            end,
-            ran: entry.ran,
-            kind: entry.kind,
-        };
-        room::push(&mut self.all, operation);
-        Ok(())
+    pub fn add(&mut self, entry: &Entry<'_>, times: Option<(Time, Time)>) -> Result<(), Error> {
+        let Entry { workload, sandbox, line, ran, reservation, command, kind, .. } = *entry;
+        let operation = Operation { number: self.count, line, times, reservation, ran, kind };
+        self.count += 1;
+        self.has_commands |= !command.is_empty();
+        self.has_step_columns |= matches!(kind, Kind::Turn { .. })
+            || matches!(kind, Kind::Exec { step, .. } if step.needs_step_columns());
+        let is_unnamed = self.is_joined || workload == super::DEFAULT_WORKLOAD;
+        let key = (if is_unnamed { "" } else { workload }, sandbox);
+        self.sorter.push(key_of(key), &(key, workload, command, operation))
     }
 
-    /// Hands `collector` the sandboxes, and `writer` the operations of each.
+    /// Hands `collector` the sandboxes, each with its rows if there is a `writer`.
     pub fn assemble(
         mut self,
         collector: &mut Collector,
         mut writer: Option<&mut TraceWriter<'_>>,
     ) -> Result<(), Error> {
-        self.names.close();
-        self.check_snapshots()?;
-        if let Some(writer) = &mut writer {
-            writer.has_step_columns =
-                needs_step_columns(self.all.iter().filter_map(Operation::step));
+        if let Some(writer) = writer.as_mut().filter(|_| !self.is_empty()) {
+            writer.prepare(&self, collector);
         }
-        // Operations are taken from the back, so that their memory can go to the sandboxes and
-        // steps.
-        self.all.sort_unstable_by_key(|operation| Reverse(operation.order()));
-        let (mut group, mut sound, mut steps, mut uncreated) =
-            (Vec::new(), Vec::new(), Vec::new(), 0u64);
-        while let Some(&first) = self.all.last() {
-            group.clear();
-            group.extend(std::iter::from_fn(|| {
-                self.all.pop_if(|next| next.sandbox == first.sandbox)
-            }));
-            room::release(&mut self.all);
-            self.drop_contradictions(&group, &mut sound, collector)?;
-            let (workload, name) = self.names.get(first.sandbox);
-            let Some((arrival, _)) = sound.iter().find_map(Operation::times) else {
-                let message = format!("no row of sandbox `{name}` says when it arrived");
-                return Err(Error::input(message).at(self.place(&first)));
+        let mut sorted = std::mem::take(&mut self.sorter).finish()?;
+        let (mut group, mut scope) = (Group::default(), String::new());
+        let (mut totals, mut watch) = (Totals::default(), MemoryWatch::default());
+        loop {
+            let next =
+                sorted.next()?.map(|(_, mut bytes)| decode::<((&str, &str), _, _, _)>(&mut bytes));
+            if !group.operations.is_empty() && next.is_none_or(|it| it.0 != (&scope, &group.name)) {
+                self.close(&mut group, &mut totals, collector, writer.as_deref_mut())?;
+                group.operations.clear();
+                group.texts.clear();
+            }
+            let Some((key, workload, command, operation)) = next else { break };
+            if group.operations.is_empty() {
+                key.0.clone_into(&mut scope);
+                key.1.clone_into(&mut group.name);
+                str::clone_into(workload, &mut group.workload);
+            }
+            group.add(operation, command);
+            if group.operations.len().is_multiple_of(WATCHED) {
+                watch.check().map_err(|error| error.at(self.place(&operation)))?;
+            }
+        }
+        totals.conclude(collector, |operation| self.place(operation))
+    }
+
+    /// Hands on the sandbox of a group, unless it is not wanted.
+    fn close(
+        &self,
+        group: &mut Group,
+        totals: &mut Totals,
+        collector: &mut Collector,
+        writer: Option<&mut TraceWriter<'_>>,
+    ) -> Result<(), Error> {
+        let (first, name) = (group.operations[0], || printable(&group.name, 100));
+        let is_unpicked = |it: &Operation| matches!(it.kind, Kind::Unpicked);
+        if self.is_joined && !group.operations.iter().any(Operation::is_create) {
+            if group.operations.iter().any(is_unpicked) {
+                return Ok(());
+            }
+            let orphan = |_| {
+                let error =
+                    Error::input(format!("no rollout has the id `{}` of this call", name()));
+                let help = "if it is in other columns, name them with --columns sandbox=HEADER and --join-columns sandbox=HEADER";
+                collector.skip_or_fail(Fault::Row(error.at(self.place(&first)).help(help)))
             };
-            uncreated += u64::from(!sound[0].is_create());
-            self.take_work_from_waits(&mut sound);
-            observe(&sound, &mut collector.observed);
-            let recorded = self.asked_for(&sound, arrival, &mut steps);
-            if let Some(writer) = &mut writer {
-                writer.operations(collector, (workload, name), &recorded, &sound)?;
-            }
-            collector
-                .add(workload, name, arrival, recorded, &steps)
-                .map_err(|e| e.at(self.place(&first)))?;
+            return group.operations.iter().try_for_each(orphan);
         }
-        if uncreated > 0 {
-            collector.note(format!(
-                "Sandboxes with no create ({uncreated}) arrive when their first operation starts."
-            ));
-        }
-        Ok(())
-    }
-
-    /// Fails if a sandbox starts from a snapshot that no sandbox of its workload takes.
-    fn check_snapshots(&self) -> Result<(), Error> {
-        let key = |operation: &Operation, number| (self.names.get(operation.sandbox).0, number);
-        let taken = self.all.iter().filter_map(|it| match it.request()?.request {
-            Request::Control(ControlKind::Snapshot { number, .. }) => Some(key(it, number)),
-            _ => None,
-        });
-        let taken: HashSet<_> = taken.collect();
-        let orphan = self.all.iter().find_map(|it| match it.request()?.request {
-            Request::Create { create, .. } => {
-                create.snapshot.filter(|number| !taken.contains(&key(it, *number))).zip(Some(it))
-            }
-            _ => None,
-        });
-        orphan.map_or(Ok(()), |(number, create)| {
-            let problem = format!("no sandbox of this workload takes the snapshot {number}");
-            Err(Error::input(problem).at(self.place(create)))
-        })
-    }
-
-    /// How many commands gave neither their CPU work nor their wait.
-    pub fn uncosted(&self) -> usize {
-        let is_uncosted = |it: &&Operation| {
-            matches!(it.kind, Kind::Exec { step, is_costed: false, .. } if !step.is_untold && step.cpu == Span::ZERO)
-                || matches!(it.kind, Kind::Served { request: Request::Exec(step), .. } if step.includes_overhead)
+        group.operations.retain(|it| !is_unpicked(it));
+        group.operations.sort_unstable_by_key(Operation::order);
+        self.drop_contradictions(group, collector)?;
+        let times = || group.operations.iter().filter_map(|it| it.times);
+        let Some(((arrival, _), end)) = times().next().zip(times().map(|it| it.1).max()) else {
+            let message = format!("no row of sandbox `{}` says when it arrived", group.name);
+            return Err(Error::input(message).at(self.place(&first)));
         };
-        self.all.iter().filter(is_uncosted).count()
+        if !collector.admits(arrival, end) {
+            return Ok(());
+        }
+        totals.add(group);
+        steps::take_work_from_waits(&mut group.operations);
+        steps::observe(&group.operations, &mut collector.observed)?;
+        let (recorded, steps) = steps::asked_for(&group.operations, arrival);
+        let rows = writer.map(|writer| writer.rows(group, &recorded)).unwrap_or_default();
+        let Group { workload, name, texts, .. } = &*group;
+        let texts = texts.iter().map(String::as_str).collect();
+        let sandbox = Sandbox { workload, name, recorded, steps, texts, rows: &rows };
+        collector.add(arrival, &sandbox).map_err(|error| error.at(self.place(&first)))
     }
 
-    /// Leaves in `sound` those of one sandbox's operations that contradict no other.
+    /// Leaves those of one sandbox's operations that contradict no other, with the stop last.
     fn drop_contradictions(
         &self,
-        group: &[Operation],
-        sound: &mut Vec<Operation>,
+        group: &mut Group,
         collector: &mut Collector,
     ) -> Result<(), Error> {
-        sound.clear();
-        let mut stop = None;
+        let all = &group.operations;
+        let (mut sound, mut stop) = (Vec::<Operation>::with_capacity(all.len()), None);
         // The create and the stop go first, since each command is judged against them.
-        let (create_or_stop, execs) = (
-            |o: &&Operation| o.is_create() || o.is_stop(),
-            |o: &&Operation| !o.is_create() && !o.is_stop(),
-        );
-        for operation in group.iter().filter(create_or_stop).chain(group.iter().filter(execs)) {
-            match operation.contradiction(sound.first().filter(|o| o.is_create()), stop) {
+        let is_an_end = |it: &&Operation| it.is_create() || it.is_stop();
+        for operation in all.iter().filter(is_an_end).chain(all.iter().filter(|it| !is_an_end(it)))
+        {
+            match operation.contradiction(sound.first().filter(|it| it.is_create()), stop) {
                 Some((what, other)) => {
-                    let (name, [here, there]) = (
-                        self.names.get(other.sandbox).1,
-                        [operation, other].map(|it| self.place(it)),
-                    );
-                    let file = if here.source == there.source {
-                        String::new()
-                    } else {
-                        format!(" of {}", there.source)
+                    let [here, there] = [operation, other].map(|it| self.place(it));
+                    let file = match here.source == there.source {
+                        true => String::new(),
+                        false => format!(" of {}", there.source),
                     };
-                    let message = format!("sandbox `{name}` {what} on line {}{file}", other.line);
+                    let message =
+                        format!("sandbox `{}` {what} on line {}{file}", group.name, other.line);
                     collector.skip_or_fail(Fault::Row(Error::input(message).at(here)))?;
                 }
                 None if operation.is_stop() => stop = Some(operation),
@@ -227,82 +260,77 @@ impl Operations {
             }
         }
         sound.extend(stop);
+        group.operations = sound;
         Ok(())
-    }
-
-    /// Gives each command that has only CPU work the rest of its observed time as its wait.
-    fn take_work_from_waits(&self, operations: &mut [Operation]) {
-        let reserved =
-            operations.iter().find_map(|it| self.reservations[it.reservation as usize].0);
-        for operation in operations {
-            if let Kind::Exec { step, is_costed: is_costed @ false, .. } = &mut operation.kind
-                && step.cpu > Span::ZERO
-            {
-                let needed = step.cpu.0.div_ceil(step.wait.0.max(1));
-                let cores = reserved.map_or(needed, |cores| cores.threads().into());
-                step.wait -= Span(step.cpu.0.div_ceil(cores.clamp(1, step.threads.into())));
-                *is_costed = true;
-            }
-        }
-    }
-
-    /// Returns what one sandbox asked for, from its operations in order, and puts its steps in
-    /// `steps`.
-    fn asked_for(
-        &self,
-        operations: &[Operation],
-        arrival: Time,
-        steps: &mut Vec<Step>,
-    ) -> Recorded {
-        steps.clear();
-        let requests: Vec<_> = operations.iter().filter_map(Operation::request).collect();
-        let mut sandbox = match requests.is_empty() {
-            true => Recorded::default(),
-            false => requests::asked_for(&requests, steps),
-        };
-        // `running` holds the ends of the commands under way. `latest` is the last start or end so
-        // far.
-        let (mut running, mut latest) = (BinaryHeap::new(), arrival);
-        for operation in operations {
-            let (cpu, memory) = self.reservations[operation.reservation as usize];
-            sandbox.cpu = sandbox.cpu.or(cpu);
-            sandbox.memory = sandbox.memory.or(memory);
-            let times = operation.times().filter(|_| operation.is_exec());
-            // A stop, or a command without times, comes after all running commands have ended.
-            while let Some(&Reverse(end)) = running.peek()
-                && times.is_none_or(|(start, _)| end <= start)
-            {
-                latest = latest.max(end);
-                running.pop();
-            }
-            let (start, end) = operation.times().unwrap_or((latest, latest));
-            // The subtraction saturates, so a command that begins during the create has no gap.
-            let gap = start - latest;
-            latest = latest.max(if operation.is_exec() { start } else { end });
-            match operation.kind {
-                Kind::Create { lifetime, repeats } => {
-                    (sandbox.lifetime, sandbox.repeats) = (lifetime, repeats);
-                }
-                Kind::Exec { step, has_think, .. } => {
-                    let seen = running.len().try_into().unwrap_or(u16::MAX);
-                    let concurrent = if step.concurrent > 0 { step.concurrent } else { seen };
-                    steps.push(Step {
-                        think: if has_think { step.think } else { gap },
-                        concurrent,
-                        ..step
-                    });
-                    running.push(Reverse(end));
-                }
-                Kind::Stop { think } => sandbox.linger = think.unwrap_or(gap),
-                Kind::Served { .. } => {}
-            }
-        }
-        sandbox
     }
 
     fn place(&self, operation: &Operation) -> Place {
         let after = self.files.partition_point(|(first, _)| *first <= operation.number);
-        self.files[after - 1].1.place(operation.line.into(), "")
+        self.files[after - 1].1.place(operation.line, "")
+    }
+}
+
+impl Group {
+    fn add(&mut self, mut operation: Operation, command: &str) {
+        if let Kind::Exec { step, .. } | Kind::Served { request: Request::Exec(step), .. } =
+            &mut operation.kind
+            && !command.is_empty()
+        {
+            self.texts.push(command.into());
+            step.command = self.texts.len() as u32;
+        }
+        self.operations.push(operation);
+    }
+}
+
+impl Totals {
+    fn add(&mut self, group: &Group) {
+        self.uncreated += u64::from(!group.operations[0].is_create());
+        for operation in &group.operations {
+            let key = |number| (group.workload.clone(), number);
+            match operation.kind {
+                Kind::Exec { step, .. } | Kind::Served { request: Request::Exec(step), .. } => {
+                    self.uncosted += u64::from(step.lacks_cpu_work);
+                }
+                Kind::Served { request: Request::Create { create, .. }, .. } => {
+                    create
+                        .snapshot
+                        .inspect(|it| _ = self.restored.entry(key(*it)).or_insert(*operation));
+                }
+                Kind::Served {
+                    request: Request::Control(ControlKind::Snapshot { number, .. }),
+                    ..
+                } => _ = self.taken.insert(key(number)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Adds the notes, and fails if a sandbox starts from a snapshot that no sandbox of its workload
+    /// takes.
+    fn conclude(
+        self,
+        collector: &mut Collector,
+        place: impl Fn(&Operation) -> Place,
+    ) -> Result<(), Error> {
+        let Self { uncreated, uncosted, taken, restored } = self;
+        if uncreated > 0 {
+            collector.note(format!(
+                "Sandboxes with no create ({uncreated}) arrive when their first operation starts."
+            ));
+        }
+        if uncosted > 0 {
+            collector.note(format!(
+                "Commands with no recorded CPU work ({uncosted}) take their observed time on an idle node."
+            ));
+        }
+        restored.iter().find(|(key, _)| !taken.contains(key)).map_or(
+            Ok(()),
+            |((_, number), create)| {
+                let problem = format!("no sandbox of this workload takes the snapshot {number}");
+                Err(Error::input(problem).at(place(create)))
+            },
+        )
     }
 }
 
@@ -319,32 +347,30 @@ impl Operation {
     }
 
     /// Whether it deletes a snapshot, which may outlive the sandbox that took it.
-    fn is_delete(&self) -> bool {
+    pub fn is_delete(&self) -> bool {
         matches!(self.kind, Kind::Served { request: Request::Delete(_), .. })
     }
 
     pub fn request(&self) -> Option<Timed> {
         let Kind::Served { request, is_ok } = self.kind else { return None };
-        Some(Timed { request, start: self.start, end: self.end, is_ok })
+        self.times.map(|(start, end)| Timed { request, start, end, is_ok })
     }
 
-    fn is_exec(&self) -> bool {
+    pub fn is_exec(&self) -> bool {
         matches!(self.kind, Kind::Exec { .. } | Kind::Served { request: Request::Exec(_), .. })
     }
 
-    fn step(&self) -> Option<&Step> {
-        if let Kind::Exec { step, .. } = &self.kind { Some(step) } else { None }
+    fn start(&self) -> Time {
+        self.times.map_or(Time::NEVER, |(start, _)| start)
     }
 
-    pub fn times(&self) -> Option<(Time, Time)> {
-        (self.start != Time::NEVER).then_some((self.start, self.end))
-    }
-
-    /// Orders by sandbox. Within one come its create, what ran in order of start, and what never
-    /// ran.
+    /// First comes the create, then what ran in order of start, and then what never ran.
     fn order(&self) -> impl Ord + use<> {
-        let concurrent = self.step().filter(|_| self.ran).map_or(0, |step| step.concurrent);
-        (self.sandbox, !self.is_create(), !self.ran, self.start, concurrent, self.number)
+        let concurrent = match self.kind {
+            Kind::Exec { step, .. } if self.ran => step.concurrent,
+            _ => 0,
+        };
+        (!self.is_create(), !self.ran, self.start(), concurrent, self.number)
     }
 
     /// Returns how this operation contradicts the sandbox's `create` or `stop`, and which of the
@@ -354,8 +380,8 @@ impl Operation {
         create: Option<&'a Self>,
         stop: Option<&'a Self>,
     ) -> Option<(&'static str, &'a Self)> {
-        let too_early = |create: &Self| self.ran && self.start < create.start;
-        let too_late = |stop: &Self| self.ran && stop.ran && self.start > stop.start;
+        let too_early = |create: &Self| self.ran && self.start() < create.start();
+        let too_late = |stop: &Self| self.ran && stop.ran && self.start() > stop.start();
         match (create, stop) {
             _ if self.is_delete() => None,
             (Some(create), _) if self.is_create() => Some(("was already created", create)),
@@ -370,20 +396,5 @@ impl Operation {
             (_, Some(stop)) if too_late(stop) => Some(("has a command after its stop", stop)),
             _ => None,
         }
-    }
-}
-
-/// Adds what one sandbox was seen to do to the trace's figures.
-fn observe(operations: &[Operation], observed: &mut Observed) {
-    let mut life: Option<(Time, Time)> = None;
-    for operation in operations.iter().filter(|operation| operation.ran && !operation.is_delete()) {
-        let Some((start, end)) = operation.times() else { continue };
-        life = Some(life.map_or((start, end), |(first, last)| (first.min(start), last.max(end))));
-        if operation.is_exec() {
-            observed.command(end - start);
-        }
-    }
-    if let Some((start, end)) = life {
-        observed.life(start, end);
     }
 }

@@ -2,6 +2,7 @@
 
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
+use super::{Assumed, Condition, Window};
 use crate::error::Error;
 
 /// How to read a trace. The default works everything out from the file, and stops at a bad row.
@@ -15,18 +16,20 @@ pub struct Options {
     pub skip_bad_rows: bool,
     /// Cut a row with no start or no end at the edge of the trace's window.
     pub open_ends: bool,
-    pub purpose: Purpose,
+    /// Only the rows that meet all of these are read.
+    pub conditions: Vec<Condition>,
+    pub window: Option<Window>,
+    pub join: Option<Join>,
+    pub assumed: Assumed,
     /// A file of a folder to leave unread, by its canonical path.
     pub except: Option<std::path::PathBuf>,
 }
 
-/// What is to follow the reading, and so needs memory left for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Purpose {
-    #[default]
-    Describe,
-    Fit,
-    Run,
+/// A table of tool calls, whose rollouts are the rows of the trace.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Join {
+    pub file: std::path::PathBuf,
+    pub columns: Vec<(String, String)>,
 }
 
 /// A kind of trace file.
@@ -60,6 +63,10 @@ pub enum Format {
     SweAgent,
     /// The Agent Trajectory Interchange Format.
     Atif,
+    /// OpenTelemetry's spans, as OTLP's JSON or as its Python SDK prints them.
+    Otlp,
+    /// OpenTelemetry's spans, as Jaeger exports them.
+    Jaeger,
 }
 
 /// How to read a date such as `03/04/2026`.

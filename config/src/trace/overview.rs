@@ -19,6 +19,9 @@ pub struct Overview {
     pub peak: (Span, u64),
     pub lives: Tally,
     pub commands: Tally,
+    first: Time,
+    span: Span,
+    alive: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,33 +33,35 @@ pub struct Bin {
 }
 
 impl Overview {
-    /// `starts` and `ends` are in order.
-    pub fn new(starts: &[Time], ends: &[Time], lives: Tally, commands: Tally) -> Self {
-        let first = starts.first().copied().unwrap_or(Time::ZERO);
-        let span = ends.last().map_or(Span::ZERO, |&last| last - first);
-        let width = round_up(span.0 / MOST_BINS + 1);
-        let count = span.0.div_ceil(width).max(1) as usize;
-        let (mut bins, mut peak) = (Vec::<Bin>::new(), (Span::ZERO, 0));
-        let (mut started, mut ended) = (0, 0);
-        while let Some(&now) = [starts.get(started), ends.get(ended)].into_iter().flatten().min() {
-            let due = |times: &[Time]| times.iter().take_while(|&&time| time == now).count();
-            let (before, arrivals) = ((started - ended) as u64, due(&starts[started..]));
-            (started, ended) = (started + arrivals, ended + due(&ends[ended..]));
-            let (alive, at) = ((started - ended) as u64, now - first);
-            let level = |alive| Bin { arrivals: 0, least_alive: alive, most_alive: alive };
-            let index = (at.0 / width) as usize;
-            bins.resize(index.min(count - 1) + 1, level(before));
-            let bin = &mut bins[index.min(count - 1)];
-            if index < count && at.0.is_multiple_of(width) {
-                *bin = level(alive);
-            } else if at < span {
-                bin.least_alive = bin.least_alive.min(alive);
-                bin.most_alive = bin.most_alive.max(alive);
-            }
-            bin.arrivals += arrivals as u64;
-            peak = if alive > peak.1 { (at, alive) } else { peak };
+    /// Returns an overview with no bin yet, of a trace from the `first` start to the `last` end.
+    pub(super) fn new(first: Time, last: Time, lives: Tally, commands: Tally) -> Self {
+        let (span, peak) = (last - first, (Span::ZERO, 0));
+        let width = Span(round_up(span.0 / MOST_BINS + 1));
+        Self { width, bins: Vec::new(), peak, lives, commands, first, span, alive: 0 }
+    }
+
+    /// Adds all the starts and ends of the next instant.
+    #[inline]
+    pub(super) fn add(&mut self, now: Time, arrivals: u64, departures: u64) {
+        let (before, alive, at) =
+            (self.alive, self.alive + arrivals - departures, now - self.first);
+        let level = |alive| Bin { arrivals: 0, least_alive: alive, most_alive: alive };
+        // The last end opens no bin of its own.
+        let is_within = at < self.span || at == Span::ZERO;
+        while at.0.min(self.span.0.saturating_sub(1)) >= self.bins.len() as u64 * self.width.0 {
+            self.bins.push(level(before));
         }
-        Self { width: Span(width), bins, peak, lives, commands }
+        let last = self.bins.len() - 1;
+        let bin = &mut self.bins[last];
+        if is_within && at.0 == last as u64 * self.width.0 {
+            *bin = level(alive);
+        } else if is_within {
+            bin.least_alive = bin.least_alive.min(alive);
+            bin.most_alive = bin.most_alive.max(alive);
+        }
+        bin.arrivals += arrivals;
+        self.peak = if alive > self.peak.1 { (at, alive) } else { self.peak };
+        self.alive = alive;
     }
 }
 

@@ -10,10 +10,11 @@ use std::collections::BinaryHeap;
 use sandtable_model::api::Work;
 use sandtable_model::recording::{Control, ControlKind, Recorded, Served, ServedCreate, Step};
 use sandtable_model::units::{Span, Time};
+use serde::{Deserialize, Serialize};
 
 use super::served::ServedOp;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Request {
     Create { create: ServedCreate, is_given_up: bool, is_unfinished: bool },
     Exec(Step),
@@ -94,7 +95,7 @@ pub(super) fn asked_for(requests: &[Timed], steps: &mut Vec<Step>) -> Recorded {
         latest = latest.max(start);
         open.push(Reverse((end, !is_ok)));
     }
-    Recorded { linger, served: Some(Box::new(served)), ..Recorded::default() }
+    Recorded { linger, served: Some(served.into()), ..Recorded::default() }
 }
 
 impl Request {

@@ -1,28 +1,32 @@
-//! Where a trace's bytes come from: a file or a pipe, perhaps gzipped.
+//! Where a trace's bytes come from: a file or a pipe, perhaps compressed.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use flate2::read::MultiGzDecoder;
+use lzma_rust2::XzReader;
+use sandtable_columnar::Container;
 
-use crate::error::{Error, ErrorKind, Place};
+use super::spill::temporary_file;
+use crate::error::{Error, Place};
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
 
 /// Files that must be unpacked or exported first: the offset of a signature, the signature and the
 /// remedy.
-const CONTAINERS: [(usize, &[u8], &str); 7] = [
+const ARCHIVES: [(usize, &[u8], &str); 4] = [
     (0, b"PK\x03\x04", "a zip archive or a workbook: unpack it, or save it as CSV"),
     (0, b"\xd0\xcf\x11\xe0", "a workbook: save it as CSV"),
-    (0, b"PAR1\x15", "a Parquet file: export it as CSV"),
-    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd: pipe it in with `zstd -dc FILE | sim ... -`"),
-    (0, b"\xfd7zXZ\0", "compressed with xz: pipe it in with `xz -dc FILE | sim ... -`"),
     (4, b"1AY&SY", "compressed with bzip2: pipe it in with `bzip2 -dc FILE | sim ... -`"),
     (257, b"ustar", "a tar archive: unpack it, and give the folder"),
 ];
+
+/// The most memory that an xz stream may ask for. `xz -9` asks for 65 MiB.
+const XZ_KIB: u32 = 256 << 10;
+const PACKED: [&str; 4] = ["gz", "zst", "zstd", "xz"];
 
 /// Bytes that can be read from their start any number of times. Recognising a format takes several
 /// passes, and so does finding what `1,234` means.
@@ -30,7 +34,11 @@ const CONTAINERS: [(usize, &[u8], &str); 7] = [
 pub struct Source {
     /// The name that messages give the source.
     pub path: PathBuf,
+    /// The columns and values that the folders around a part of a table name, as `day=3` does.
+    pub(super) partition: Vec<(String, String)>,
     spool: Option<Arc<Mutex<Spool>>>,
+    /// The unpacked bytes, once a reader has had to seek in a pipe or a compressed file.
+    copy: Arc<OnceLock<Result<File, Error>>>,
 }
 
 /// A nameless file that holds what a pipe has given so far. It is filled only as readers ask, so
@@ -49,23 +57,27 @@ pub(super) type Text = BufReader<Box<dyn Read>>;
 
 impl Source {
     pub fn file(path: &Path) -> Self {
-        Self { path: path.into(), spool: None }
+        Self { path: path.into(), partition: Vec::new(), spool: None, copy: Arc::default() }
     }
 
     /// A file, a pipe or standard input.
     pub(super) fn open(path: &Path) -> Result<Self, Error> {
         if path == Path::new(STANDARD_INPUT) {
-            return Ok(Self::spooled("standard input".as_ref(), scratch()?, Box::new(io::stdin())));
+            return Ok(Self::spooled(
+                "standard input".as_ref(),
+                temporary_file()?,
+                Box::new(io::stdin()),
+            ));
         } else if path.is_file() {
             return Ok(Self::file(path));
         }
         let pipe = File::open(path).map_err(|cause| Error::unreadable(path, &cause))?;
-        Ok(Self::spooled(path, scratch()?, Box::new(pipe)))
+        Ok(Self::spooled(path, temporary_file()?, Box::new(pipe)))
     }
 
     /// Returns a source named `path` that yields the content of `file` and then that of `pipe`.
-    pub(super) fn spooled(path: &Path, file: File, pipe: Box<dyn Read + Send>) -> Self {
-        Self { path: path.into(), spool: Some(Arc::new(Mutex::new(Spool { file, pipe }))) }
+    pub fn spooled(path: &Path, file: File, pipe: Box<dyn Read + Send>) -> Self {
+        Self { spool: Some(Arc::new(Mutex::new(Spool { file, pipe }))), ..Self::file(path) }
     }
 
     /// Returns the bytes as they are stored, neither unpacked nor decoded.
@@ -81,6 +93,27 @@ impl Source {
         self.decoded().map_err(|cause| self.unreadable(&cause))
     }
 
+    /// Tells whether the content is Parquet or Arrow.
+    pub(super) fn container(&self) -> Result<Option<Container>, Error> {
+        let start = |mut bytes: Text| Ok(Container::of(bytes.fill_buf()?));
+        self.unpacked().and_then(start).map_err(|cause| self.unreadable(&cause))
+    }
+
+    /// Returns the unpacked content as a file, whose offset other readers may move.
+    pub(super) fn seekable(&self) -> Result<File, Error> {
+        let unreadable = |cause| self.unreadable(&cause);
+        let mut stored = self.bytes().and_then(peekable).map_err(unreadable)?;
+        if self.spool.is_none() && Container::of(stored.fill_buf().map_err(unreadable)?).is_some() {
+            return File::open(&self.path).map_err(unreadable);
+        }
+        let copy = self.copy.get_or_init(|| {
+            let mut file = temporary_file()?;
+            self.unpacked().and_then(|mut it| io::copy(&mut it, &mut file)).map_err(unreadable)?;
+            Ok(file)
+        });
+        copy.as_ref().map_err(Error::clone)?.try_clone().map_err(unreadable)
+    }
+
     pub(super) fn unreadable(&self, cause: &io::Error) -> Error {
         match cause.kind() {
             io::ErrorKind::StorageFull => Error::unwritable(&std::env::temp_dir(), cause),
@@ -88,21 +121,32 @@ impl Source {
         }
     }
 
-    /// Returns the place of a line for an error. Its `text` may be empty.
+    /// Returns the place of a line for an error. Its `text` may be empty, and line 0 is the whole file.
     pub(super) fn place(&self, line: u64, text: &str) -> Place {
         let text = text.chars().take_while(|c| !matches!(c, '\r' | '\n')).take(200).collect();
-        Place { text, ..Place::line(&self.path, line) }
+        Place { text, line: (line > 0).then_some(line), ..Place::line(&self.path, line) }
+    }
+
+    fn unpacked(&self) -> io::Result<Text> {
+        let mut bytes = peekable(self.bytes()?)?;
+        match bytes.fill_buf()? {
+            [0x1f, 0x8b, ..] => peekable(Box::new(MultiGzDecoder::new(bytes))),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                peekable(Box::new(zstd::Decoder::with_buffer(bytes)?))
+            }
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+                peekable(Box::new(XzReader::new_mem_limit(bytes, true, XZ_KIB)))
+            }
+            _ => Ok(bytes),
+        }
     }
 
     fn decoded(&self) -> io::Result<Text> {
-        let mut text = peekable(self.bytes()?)?;
-        if text.fill_buf()?.starts_with(b"\x1f\x8b") {
-            text = peekable(Box::new(MultiGzDecoder::new(text)))?;
-        }
+        let mut text = self.unpacked()?;
         let start = text.fill_buf()?;
         let lies_at =
             |at: usize, signature| start.get(at..).is_some_and(|s| s.starts_with(signature));
-        if let Some((.., what)) = CONTAINERS.iter().find(|(at, mark, _)| lies_at(*at, mark)) {
+        if let Some((.., what)) = ARCHIVES.iter().find(|(at, mark, _)| lies_at(*at, mark)) {
             return Err(io::Error::other(format!("it is {what}")));
         }
         peekable(Box::new(crate::text::decode(text)))
@@ -140,12 +184,17 @@ impl Read for SpoolReader {
     }
 }
 
-/// A file with no name, which goes when it is closed.
-pub(super) fn scratch() -> Result<File, Error> {
-    tempfile::tempfile().map_err(|cause| {
-        let folder = std::env::temp_dir();
-        Error::new(ErrorKind::Environment, format!("cannot write in {}: {cause}", folder.display()))
-    })
+/// Returns the path without an extension such as `.gz`.
+pub fn unpacked(path: &Path) -> PathBuf {
+    let is_packed =
+        path.extension().is_some_and(|it| PACKED.iter().any(|end| it.eq_ignore_ascii_case(end)));
+    if is_packed { path.with_extension("") } else { path.into() }
+}
+
+/// Returns the file at `path`, or else a compressed one in its place.
+pub(super) fn plain_or_packed(path: &Path) -> Option<Source> {
+    let packed = PACKED.map(|end| PathBuf::from(format!("{}.{end}", path.display())));
+    std::iter::once(path.into()).chain(packed).find(|it| it.is_file()).map(|it| Source::file(&it))
 }
 
 /// Buffers `input` so that the first `fill_buf` yields 8 KiB, however little a pipe gives at once.

@@ -4,7 +4,8 @@ use sandtable_model::units::{Span, Time};
 use serde::Serialize;
 
 use super::overview::Overview;
-use super::room;
+use super::spill::{Sorted, Sorter};
+use crate::error::Error;
 use sandtable_metrics::Tally;
 
 /// What `sim trace stats` prints.
@@ -22,26 +23,40 @@ pub struct Stats {
     pub peak_alive: u64,
     pub commands: u64,
     pub command_seconds: f64,
+    /// The model's replies, where the trace records them, and the tokens that it generated in those.
+    pub turns: u64,
+    pub tokens: u64,
     pub skipped_rows: u64,
 }
 
 /// The lives and commands seen so far, in any order.
 #[derive(Default)]
 pub(super) struct Observed {
-    starts: Vec<Time>,
-    ends: Vec<Time>,
+    starts: Sorter,
+    ends: Sorter,
+    /// The earliest start and the latest end.
+    span: Option<(Time, Time)>,
     life_ns: u128,
     lives: Tally,
     commands: Tally,
     command_ns: u128,
+    turns: u64,
+    tokens: u64,
 }
 
 impl Observed {
-    pub fn life(&mut self, start: Time, end: Time) {
-        room::push(&mut self.starts, start);
-        room::push(&mut self.ends, end);
+    #[inline]
+    pub fn life(&mut self, start: Time, end: Time) -> Result<(), Error> {
+        let (first, last) = self.span.unwrap_or((start, end));
+        self.span = Some((first.min(start), last.max(end)));
         self.lives.add((end - start).0);
         self.life_ns += u128::from((end - start).0);
+        self.starts.push(start.0, &())?;
+        self.ends.push(end.0, &())
+    }
+
+    pub fn turn(&mut self, tokens: u32) {
+        (self.turns, self.tokens) = (self.turns + 1, self.tokens + u64::from(tokens));
     }
 
     pub fn command(&mut self, length: Span) {
@@ -50,27 +65,40 @@ impl Observed {
     }
 
     pub fn describe(
-        mut self,
+        self,
         format: &'static str,
         sandboxes: u64,
         skipped_rows: u64,
-    ) -> (Stats, Overview) {
-        self.starts.sort_unstable();
-        self.ends.sort_unstable();
-        let overview = Overview::new(&self.starts, &self.ends, self.lives, self.commands);
-        let span = self.starts.first().zip(self.ends.last()).map(|(&first, &last)| last - first);
+    ) -> Result<(Stats, Overview), Error> {
+        let (first, last) = self.span.unwrap_or_default();
+        let mut overview = Overview::new(first, last, self.lives, self.commands);
+        let (mut starts, mut ends) = (self.starts.finish()?, self.ends.finish()?);
+        let next = |sorted: &mut Sorted| Ok::<_, Error>(sorted.next()?.map_or(u64::MAX, |it| it.0));
+        let (mut start, mut end) = (next(&mut starts)?, next(&mut ends)?);
+        while end < u64::MAX {
+            let (now, mut arrivals, mut departures) = (start.min(end), 0, 0);
+            while start == now {
+                (start, arrivals) = (next(&mut starts)?, arrivals + 1);
+            }
+            while end == now {
+                (end, departures) = (next(&mut ends)?, departures + 1);
+            }
+            overview.add(Time(now), arrivals, departures);
+        }
         let stats = Stats {
             format: 1,
             trace_format: format,
             sandboxes,
-            span_s: seconds(span.unwrap_or_default().0.into()),
+            span_s: seconds((last - first).0.into()),
             sandbox_seconds: seconds(self.life_ns),
             peak_alive: overview.peak.1,
             commands: overview.commands.count(),
             command_seconds: seconds(self.command_ns),
+            turns: self.turns,
+            tokens: self.tokens,
             skipped_rows,
         };
-        (stats, overview)
+        Ok((stats, overview))
     }
 }
 

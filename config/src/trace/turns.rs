@@ -1,11 +1,12 @@
-//! Reads a log of a model's turns: a table with one row for each request to an inference server.
+//! Reads a log of a model's turns: a table with one row for each request to an inference server, or
+//! OpenTelemetry spans.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Options;
 use super::source::Source;
-use super::table::{Extent, Field, Layout, Measure, Refusal, Table, Times};
+use super::table::{Extent, Fault, Field, Layout, Measure, Refusal, Table, Times};
+use super::{Options, agents};
 use crate::error::Error;
 
 const START: Field = Field::new("start", &["start", "starttime"], Measure::Time);
@@ -49,11 +50,61 @@ pub struct Turn {
 }
 
 pub fn read(path: &Path, options: &Options) -> Result<TurnLog, Error> {
-    if options.format.is_some() || options.open_ends {
-        return Err(Error::input("a log of turns takes neither --format nor --open-ends"));
+    if options.format.is_some()
+        || options.open_ends
+        || options.window.is_some()
+        || options.join.is_some()
+    {
+        return Err(Error::input(
+            "a log of turns takes no --format, --open-ends, --window or --join",
+        ));
     }
-    let source = Source::open(path)?;
-    let mut table = Table::open(&source, options, &[&LAYOUT]).map_err(|refusal| match refusal {
+    let (source, mut rows) = (Source::open(path)?, Vec::new());
+    let format = agents::recognise(&source, options)?.filter(|it| agents::SPANS.contains(it));
+    let (replicas, notes) = match format {
+        None => read_table(&source, options, &mut rows)?,
+        Some(format) => {
+            let mut keep = |life: agents::Life| {
+                let mut counted = life.turns.into_iter().filter(|(_, tokens)| *tokens > 0);
+                counted
+                    .try_for_each(|(interval, tokens)| add(&mut rows, (interval, tokens.into(), 0)))
+            };
+            (None, agents::read_spans(&source, format, options, &mut keep)?)
+        }
+    };
+    rows.sort_unstable();
+    let Some(&((first, _), ..)) = rows.first() else {
+        return Err(Error::input(format!("{} has no turn", source.path.display())));
+    };
+    let seconds = |instant: i128| (instant - first) as f64 / 1e9;
+    let turn = |((start, end), tokens, replica)| Turn {
+        start: seconds(start),
+        end: seconds(end),
+        tokens,
+        replica,
+    };
+    Ok(TurnLog { turns: rows.into_iter().map(turn).collect(), replicas, notes })
+}
+
+/// A turn's start and end on the file's clock, its tokens and its replica.
+type Row = ((i128, i128), u64, u32);
+
+fn add(rows: &mut Vec<Row>, row: Row) -> Result<(), Error> {
+    if rows.len() == MOST_TURNS {
+        let error = Error::input("the log has more than the limit of 10 million turns");
+        return Err(error.help("fit a part of it"));
+    }
+    rows.push(row);
+    Ok(())
+}
+
+/// Returns how many replicas the table names, and the notes on it.
+fn read_table(
+    source: &Source,
+    options: &Options,
+    rows: &mut Vec<Row>,
+) -> Result<(Option<u32>, Vec<String>), Error> {
+    let mut table = Table::open(source, options, &[&LAYOUT]).map_err(|refusal| match refusal {
         Refusal::Unrecognised(error) => error.help(COLUMNS),
         Refusal::Invalid(error) => error,
     })?;
@@ -66,33 +117,16 @@ pub fn read(path: &Path, options: &Options) -> Result<TurnLog, Error> {
     let admitted = start.absent();
     let times = Times { start, admitted, end, duration, prefers_end: false, may_queue: false };
     let extent = Extent::new(&mut table, times)?;
-    let (mut rows, mut replicas) = (Vec::new(), BTreeMap::<String, u32>::new());
+    let mut replicas = BTreeMap::<String, u32>::new();
     table.for_each_row(|row| {
         let count = row.count(tokens)?.ok_or_else(|| row.empty(tokens))?;
         if count > MOST_TOKENS {
             return Err(row.wrong(tokens, "is over the limit of a billion"));
-        } else if rows.len() == MOST_TURNS {
-            let error = Error::input("the log has more than the limit of 10 million turns");
-            return Err(super::table::Fault::File(error.help("fit a part of it")));
         }
         let (interval, next) = (extent.of(row)?, replicas.len() as u32);
-        rows.push((interval, count, *replicas.entry(row.name(replica).into()).or_insert(next)));
-        Ok(())
+        let replica = *replicas.entry(row.name(replica).into()).or_insert(next);
+        add(rows, (interval, count, replica)).map_err(Fault::File)
     })?;
-    rows.sort_unstable();
-    let Some(&((first, _), ..)) = rows.first() else {
-        return Err(Error::input(format!("{name} has no turn")));
-    };
-    let seconds = |instant: i128| (instant - first) as f64 / 1e9;
-    let turn = |((start, end), tokens, replica)| Turn {
-        start: seconds(start),
-        end: seconds(end),
-        tokens,
-        replica,
-    };
-    Ok(TurnLog {
-        turns: rows.into_iter().map(turn).collect(),
-        replicas: replica.exists().then_some(replicas.len() as u32),
-        notes: extent.note.iter().map(ToString::to_string).chain(table.remarks()).collect(),
-    })
+    let notes = extent.note.iter().map(ToString::to_string).chain(table.remarks()).collect();
+    Ok((replica.exists().then_some(replicas.len() as u32), notes))
 }

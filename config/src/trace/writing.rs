@@ -1,12 +1,15 @@
 //! Rows of our two formats, written so that the readers give every value back exactly.
 
-use std::collections::HashSet;
+use std::io::{self, Read, Write};
 
+use sandtable_columnar::Type;
 use sandtable_model::recording::{Recording, Step};
 use sandtable_model::units::Span;
 
 use super::natural;
+use super::spill::{Sorter, key_of};
 use crate::decimal::push_ratio;
+use crate::error::Error;
 
 pub const LIST_HEADER: &str = "sandbox,workload,arrival_s,duration_s,cpu,memory_mib,node,outcome,\
     reason,ready_s,ended_s,queue_s,commands,format";
@@ -14,8 +17,9 @@ pub const OPERATIONS_HEADER: &str = "sandbox,workload,op,start_s,end_s,think_s,c
     cpu,memory_mib,lifetime_s,repeats,node,outcome,format";
 /// These columns follow the header where a scenario has shell commands.
 pub const COMMAND_COLUMNS: &str = "command,exit_status,output_bytes";
-/// These columns follow where commands overlap, or were measured with the cost of starting them.
-pub const STEP_COLUMNS: &str = "concurrent,includes_exec";
+/// These columns follow where commands overlap, were measured with the cost of starting them, or
+/// follow turns whose tokens are known.
+pub const STEP_COLUMNS: &str = "concurrent,includes_exec,tokens";
 
 /// A spreadsheet would run a cell that starts with one of these, or drop its first character.
 pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
@@ -66,10 +70,11 @@ impl Cells {
         self
     }
 
-    /// Adds the cells of [`STEP_COLUMNS`], which only a command fills.
-    pub fn step_columns(&mut self, step: Option<(u16, bool)>) -> &mut Self {
-        self.ratio(step.map(|(concurrent, _)| concurrent.into()), 1);
-        self.text(if step.is_some_and(|(_, includes_exec)| includes_exec) { "true" } else { "" })
+    /// Adds the cells of [`STEP_COLUMNS`], which only a command or the tokens of a `turn` fill.
+    pub fn step_columns(&mut self, step: Option<Step>, turn: Option<u32>) -> &mut Self {
+        self.ratio(step.map(|step| step.concurrent.into()), 1);
+        self.text(if step.is_some_and(|step| step.includes_overhead) { "true" } else { "" });
+        self.ratio(step.map(|step| step.tokens).filter(|it| *it > 0).or(turn).map(u64::from), 1)
     }
 
     pub fn version(&mut self) -> &mut Self {
@@ -85,17 +90,44 @@ impl Cells {
     }
 }
 
-pub fn needs_step_columns<'a>(steps: impl IntoIterator<Item = &'a Step>) -> bool {
-    steps.into_iter().any(|step| step.concurrent > 0 || step.includes_overhead)
+/// Returns a name without the `'` that keeps a spreadsheet from running it as a formula.
+pub(super) fn unguarded(name: &str) -> &str {
+    name.strip_prefix('\'').filter(|rest| rest.starts_with(ESCAPED)).unwrap_or(name)
+}
+
+/// Writes one of our CSV tables again as Parquet, with the same columns.
+pub fn write_parquet(csv: &mut dyn Read, out: &mut (dyn Write + Send)) -> io::Result<()> {
+    let type_of = |title: &str| match title {
+        "sandbox" | "workload" | "op" | "node" | "outcome" | "reason" | "command"
+        | "on_timeout" | "e2b_id" | "assumed" => Type::Text(unguarded),
+        "format" | "commands" | "threads" | "trainer" | "step" | "group" | "exit_status"
+        | "output_bytes" | "concurrent" | "tokens" | "planned_steps" | "snapshot" => Type::Whole,
+        "repeats" | "includes_exec" => Type::Flag,
+        _ => Type::Float,
+    };
+    sandtable_columnar::write_parquet(csv, type_of, out)
 }
 
 /// Whether a trace written with the recording's own names would read back as the same sandboxes
 /// in the same order. A list may repeat a name, or leave some out.
-pub fn names_identify(recording: &Recording) -> bool {
-    let name = |sandbox| recording.name(sandbox).unwrap_or_default();
-    let mut seen = HashSet::from([""]);
-    recording.sandboxes.iter().all(|sandbox| seen.insert(name(sandbox)))
-        && recording.sandboxes.is_sorted_by(|a, b| {
-            a.arrival < b.arrival || natural::compare(name(a), name(b)).is_le()
-        })
+pub fn names_identify(recording: &Recording) -> Result<bool, Error> {
+    let (mut names, mut before) = (Sorter::new(<[u8]>::cmp), (Span::ZERO, String::new()));
+    for (index, sandbox) in (0..).zip(recording.sandboxes()) {
+        let Some(name) = recording.name(index) else { return Ok(false) };
+        if sandbox.arrival == before.0
+            && natural::compare(before.1.as_bytes(), name.as_bytes()).is_gt()
+        {
+            return Ok(false);
+        }
+        names.push(key_of(&name), &name)?;
+        before = (sandbox.arrival, name);
+    }
+    let (mut sorted, mut last) = (names.finish()?, Vec::new());
+    while let Some((_, name)) = sorted.next()? {
+        if name == last {
+            return Ok(false);
+        }
+        name.clone_into(&mut last);
+    }
+    Ok(true)
 }

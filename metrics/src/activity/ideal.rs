@@ -126,7 +126,7 @@ fn ideal_workload(workload: &Workload, plays_a_part: bool) -> Workload {
 
 fn is_costed(workload: &Workload) -> bool {
     match workload.recording() {
-        Some(trace) if trace.has_operations => trace.untold().is_none(),
+        Some(trace) if trace.has_operations => trace.outline.untold.is_none(),
         _ => workload.commands.are_costed || workload.commands.texts.is_empty(),
     }
 }

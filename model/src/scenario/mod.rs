@@ -255,7 +255,7 @@ impl Workload {
 
     /// Whether a sandbox of it could have this index.
     pub fn has_index(&self, index: u64) -> bool {
-        !matches!(&self.arrivals, Arrivals::Trace(it) if lineage::original(index) >= it.sandboxes.len() as u64)
+        !matches!(&self.arrivals, Arrivals::Trace(it) if lineage::original(index) >= it.count())
     }
 
     /// The trace that says what its sandboxes ask for, whether it is replayed or drawn from.
@@ -277,15 +277,25 @@ impl Workload {
             && tokens.is_none_or(Distribution::is_zero)
     }
 
-    /// Every distinct text that a shell may be asked to run.
-    pub fn texts(&self) -> Vec<&str> {
-        let texts: std::collections::BTreeSet<_> = match self.recording() {
-            Some(trace) if trace.has_operations => {
-                trace.steps.iter().filter_map(|step| trace.command(step)).collect()
-            }
-            _ => self.commands.texts.iter().map(String::as_str).collect(),
-        };
-        texts.into_iter().collect()
+    /// Whether a shell may be asked to run anything.
+    pub fn has_texts(&self) -> bool {
+        match self.recording() {
+            Some(trace) if trace.has_operations => trace.outline.has_texts,
+            _ => !self.commands.texts.is_empty(),
+        }
+    }
+
+    /// Every text that a shell may be asked to run, perhaps more than once.
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        let trace = self.recording().filter(|trace| trace.has_operations);
+        let recorded =
+            trace.into_iter().filter(|trace| trace.outline.has_texts).flat_map(|trace| {
+                trace
+                    .sandboxes()
+                    .flat_map(|it| trace.steps_of(&it))
+                    .filter_map(|it| trace.command(&it))
+            });
+        recorded.chain(self.commands.texts.iter().filter(move |_| trace.is_none()).cloned())
     }
 }
 

@@ -16,6 +16,9 @@ pub struct WorkloadOptions {
     pub profile: Option<Profile>,
     /// How many sandboxes in a row form a group and share an image, which is at least one.
     pub group: Option<u64>,
+    /// If set, the sandboxes of `drawn_from` are taken in turn, shuffled within blocks of this many
+    /// groups. Otherwise each is drawn anew.
+    pub shuffle: Option<u64>,
     /// The job that asks for the workload's sandboxes, in place of `arrivals`.
     pub job: Option<Job>,
     pub inference: Option<Inference>,
@@ -62,6 +65,8 @@ pub struct Job {
     /// The steps of each trainer. With `None` it goes on until the run or the workload ends.
     pub steps: Option<Distribution<u64>>,
     pub batch: Distribution<u64>,
+    /// How many of a batch are asked for each second, unless all are at once.
+    pub per_second: Option<f64>,
     /// The share of a batch's groups that must complete, which is above 0.
     pub wait_for: f64,
     pub stragglers: Stragglers,

@@ -79,10 +79,9 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// Two frames, with a skippable frame after each.
 pub fn zstd(bytes: &[u8]) -> Vec<u8> {
-    use ruzstd::encoding::{CompressionLevel, compress_to_vec};
     let skippable = b"\x50\x2a\x4d\x18\x03\0\0\0abc".to_vec();
     let halves = bytes.chunks(bytes.len().div_ceil(2));
-    let frames = halves.map(|half| compress_to_vec(half, CompressionLevel::Fastest));
+    let frames = halves.map(|half| zstd::encode_all(half, 1).unwrap());
     frames.flat_map(|frame| [frame, skippable.clone()].concat()).collect()
 }
 

@@ -43,7 +43,7 @@ pub fn explain(arguments: &Arguments) -> Result<(), Error> {
     let Arguments { folder: path, sandbox, slowest, all, json } = arguments;
     let summary = folder::read_summary(path)?;
     let scenario = crate::presets::layers_from_file(path.join(folder::SCENARIO))?.resolve()?;
-    let (model, names) = (&scenario.model, Names::new(&scenario.model));
+    let (model, names) = (&scenario.model, Names::new(&scenario.model)?);
     let unknown = || {
         let asked = summary.workloads.iter().take(4).map(|(name, figures)| {
             format!("{name} has {}", words::count(figures.sandboxes.requested))

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::{Input, import, name};
+use crate::cli::trace_flags::CpuShare;
 use crate::cli::{answer, columns, tell, text};
 use crate::error::{Error, ErrorKind};
-use crate::fit::{self, Busiest, Comparison, Fit, Pair, Pattern, Unit};
-use crate::scenario::dotted;
-use crate::trace::{Options, Purpose};
+use crate::fit::{self, Busiest, Check, Comparison, Fit, Pair, Pattern, Request, Unit};
+use crate::scenario::{dotted, quote};
+use crate::trace::Options;
+use crate::trace::reshape::Reshaping;
 use crate::{folder, trace, words};
 
 /// This many workloads are printed. The rest are only in the JSON.
@@ -23,10 +25,12 @@ pub struct Arguments {
     #[arg(long)]
     whole: bool,
     #[command(flatten)]
+    work: CpuShare,
+    #[command(flatten)]
     input: Input,
 }
 
-pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
+pub fn fit(Arguments { out, whole, work, input }: &Arguments) -> Result<(), Error> {
     folder::refuse_to_replace_other(out, fit::HEADING, "which `sim trace fit` did not write")?;
     let copy = out.with_extension("trace.csv");
     if *whole {
@@ -34,16 +38,35 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
     }
     // An earlier copy within the folder would be read as a part of it.
     let except = copy.canonicalize().ok();
-    let options = Options { except, purpose: Purpose::Fit, ..input.reading.options()? };
+    let options = Options { except, ..input.reading.options()? };
     // A pipe cannot be read a second time, should a copy turn out to be needed.
-    let (trace, converted) = match *whole || !trace::is_a_file(&input.file) && !input.file.is_dir()
-    {
+    let mut files = [&input.file].into_iter().chain(options.join.iter().map(|it| &it.file));
+    let (trace, converted) = match *whole || files.any(|it| !trace::is_a_file(it) && !it.is_dir()) {
         true => trace::convert(&input.file, &options).map(|(trace, it)| (trace, Some(it)))?,
         false => (trace::read(&input.file, &options)?, None),
     };
-    tell("note", &trace.remarks(&input.file));
+    tell("note", &trace.description.remarks(&input.file));
     let beside = copy.file_name().unwrap_or_default().to_string_lossy();
-    let (scenario, fit) = fit::fit(trace, &name(&input.file), &beside, *whole)?;
+    let (cpu_share, think) = (work.cpu_share, options.assumed.think);
+    let keys = [
+        ("cpu_share", work.text().map(|it| quote(&it))),
+        ("think", think.map(|it| Unit::Time.write(it.0))),
+    ];
+    let request = Request {
+        source: &name(&input.file),
+        copy: &beside,
+        whole: *whole,
+        reshaping: Reshaping { cpu_share, think, ..Reshaping::default() },
+        reshaping_keys: keys.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
+    };
+    if trace.sandboxes.whole.outline.steps == 0 && !request.reshaping_keys.is_empty() {
+        return Err(Error::input(
+            "--cpu-share and --think are for a trace's commands, and this one has none",
+        ));
+    }
+    let (scenario, fit) = fit::fit(&trace, &request)?;
+    drop(trace);
+    tell("warning", &fit.assumed);
     let is_copied = fit.workloads.values().any(|it| it.whole);
     if is_copied {
         import::refuse_to_replace(&input.file, &copy)?;
@@ -57,18 +80,19 @@ pub fn fit(Arguments { out, whole, input }: &Arguments) -> Result<(), Error> {
     folder::write_whole(out, &scenario)?;
     let json = |out: &mut dyn std::io::Write| writeln!(out, "{:#}", serde_json::json!(fit));
     answer(input.json, json, || text(&account(&fit, out, is_copied.then_some(&copy))))?;
-    match fit.workloads.iter().find(|(_, it)| !it.differs.is_empty()) {
-        None => Ok(()),
-        Some((name, it)) => Err(Error::new(
-            ErrorKind::Gate,
-            format!(
-                "the workload `{name}` differs from the trace in: {}; {} says so",
-                it.differs.join(", "),
-                out.display()
-            ),
-        )
-        .help("`sim replay TRACE --copies N` scales the trace itself, with all its bursts")),
-    }
+    let workload = fit.workloads.iter().find(|(_, it)| !it.differs.is_empty());
+    let (what, differs) = match workload {
+        _ if !fit.check.differs.is_empty() => ("the fit".into(), &fit.check.differs),
+        Some((name, it)) => (format!("the workload `{name}`"), &it.differs),
+        None => return Ok(()),
+    };
+    let message = format!(
+        "{what} differs from the trace in: {}; {} says so",
+        differs.join(", "),
+        out.display()
+    );
+    Err(Error::new(ErrorKind::Gate, message)
+        .help("`sim replay TRACE --copies N` scales the trace itself, with all its bursts"))
 }
 
 fn account(fit: &Fit, out: &Path, copy: Option<&Path>) -> Vec<String> {
@@ -77,30 +101,77 @@ fn account(fit: &Fit, out: &Path, copy: Option<&Path>) -> Vec<String> {
     if let more @ 1.. = fit.workloads.len().saturating_sub(MOST_SHOWN) {
         lines.push(format!("--json has {} too.", words::several(more as u64, "more workload")));
     }
+    lines.extend(checked(&fit.check));
     let copied = copy.map(|copy| format!(" and {}", copy.display())).unwrap_or_default();
     lines.push(format!("Wrote {}{copied}. Give it a cluster and a size, as in:", out.display()));
-    let sets = fit.workloads.keys().take(MOST_SHOWN).map(|name| (name, "backend=container".into()));
-    let larger = fit.workloads.iter().take(1).flat_map(|(name, it)| {
-        let sets = match it.pattern {
-            Pattern::Steady => vec!["count=100000".into(), "arrivals.poisson=500/s".into()],
-            Pattern::Bursts => vec![format!("count={}", 10 * it.sandboxes)],
-            Pattern::Profile { per_second } => vec![
-                format!("count={}", 10 * it.sandboxes),
-                format!("arrivals.poisson={}", fit::rate(10.0 * per_second)),
-            ],
-        };
-        sets.into_iter().map(move |set: String| (name, set))
-    });
-    let sets = sets.chain(larger);
-    let sets = sets.map(|(name, rest)| {
-        format!(" --set {}", word(&format!("{}.{rest}", dotted(&["workloads", name]))))
-    });
-    lines.push(format!(
-        "  sim run {} --with dsec{}",
-        word(&out.to_string_lossy()),
-        sets.collect::<String>()
-    ));
+    let backend = |name| format!("{}.backend=container", dotted(&["workloads", name]));
+    let backends = fit.workloads.keys().take(MOST_SHOWN).map(|name| backend(name));
+    let sets = backends.chain(fit.workloads.iter().take(1).flat_map(|(name, it)| larger(name, it)));
+    let sets: String = sets.map(|set| format!(" --set {}", word(&set))).collect();
+    lines.push(format!("  sim run {} --with dsec{sets}", word(&out.to_string_lossy())));
     lines
+}
+
+/// The keys that make a workload larger.
+fn larger(name: &str, comparison: &Comparison) -> Vec<String> {
+    let [workload, job] = ["workloads", "jobs"].map(|kind| dotted(&[kind, name]));
+    let count = format!("{workload}.count={}", 10 * comparison.sandboxes);
+    let tenfold = |per_second: f64| fit::rate((10.0 * per_second).min(1e9));
+    let mut keys = match comparison.arrivals {
+        Pattern::Poisson | Pattern::Steady => {
+            return vec![
+                format!("{workload}.count=100000"),
+                format!("{workload}.arrivals.poisson=500/s"),
+            ];
+        }
+        Pattern::Bursts => return vec![count],
+        Pattern::Profile { per_second } => {
+            vec![count, format!("{workload}.arrivals.poisson={}", tenfold(per_second))]
+        }
+        Pattern::Job { batch, per_second } => {
+            let rate = per_second.map(|it| format!("{job}.rate={}", tenfold(it)));
+            [count, format!("{job}.batch={}", 10 * batch)].into_iter().chain(rate).collect()
+        }
+    };
+    keys.extend(comparison.is_in_order().then(|| format!("{workload}.draw_from.copies=10")));
+    keys
+}
+
+/// Shows the fit beside the replay.
+fn checked(check: &Check) -> Vec<String> {
+    let memory = check.node.memory_bytes.map(|it| format!(" and {}", words::bytes(it as f64)));
+    let node =
+        format!("{}{}", words::several(check.node.cores, "core"), memory.unwrap_or_default());
+    let (peak, wait) = (check.peak_alive, check.wait_p99_s);
+    let rows = [
+        [
+            "".into(),
+            "replay".into(),
+            "fit".into(),
+            format!("worst of {}", words::several(check.seeds, "seed")),
+        ],
+        [
+            "peak alive".into(),
+            words::count(peak.trace),
+            words::count(peak.workload),
+            words::percent(check.peak_alive_error),
+        ],
+        [
+            format!("p99 wait on {node}"),
+            words::seconds(wait.trace),
+            words::seconds(wait.workload),
+            words::percent(check.wait_p99_error),
+        ],
+    ];
+    let tolerance = words::percent(fit::TOLERANCE);
+    let verdict = match &check.differs[..] {
+        [] if check.is_within_chance => {
+            "The arrivals are Poisson's, and the replay lies among the fit's own seeds, so the errors are chance.".into()
+        }
+        [] => format!("The fit agrees with the replay within {tolerance}. It was chosen by these two figures, so check others with `sim compare`."),
+        differs => format!("No fit came within {tolerance} of the replay in: {}.", differs.join(", ")),
+    };
+    [columns(&rows.map(Vec::from)), vec![String::new(), verdict, String::new()]].concat()
 }
 
 fn describe(name: &str, comparison: &Comparison) -> Vec<String> {
@@ -129,31 +200,34 @@ fn describe(name: &str, comparison: &Comparison) -> Vec<String> {
     let Busiest { within_s, most } = comparison.peak_arrivals;
     rows.push(vec!["peak alive".into(), counts(comparison.peak_alive)]);
     rows.push(vec![format!("peak arrivals in {}", words::seconds(within_s)), counts(most)]);
-    let mut verdict = vec![match &comparison.differs[..] {
-        [] if comparison.pattern == Pattern::Steady => "It matches the trace.".into(),
-        [] => "It matches the trace in its sandboxes, its peaks and its mean gap.".into(),
-        differs => format!("It differs from the trace in: {}.", differs.join(", ")),
-    }];
-    if !comparison.needs_whole.is_empty() {
-        verdict.push(format!(
-            "Sandboxes are drawn whole from a copy of the trace, since amounts drawn one by one differ in: {}.",
-            comparison.needs_whole.join(", ")
-        ));
-    }
-    verdict.extend(match comparison.pattern {
-        Pattern::Steady => None,
+    let mut verdict = Vec::from_iter(match &comparison.differs[..] {
+        [] => None,
+        differs => Some(format!("It differs from the trace in: {}.", differs.join(", "))),
+    });
+    verdict.extend(match comparison.arrivals {
+        Pattern::Poisson | Pattern::Steady => None,
         Pattern::Bursts => Some("Arrivals come in `bursts`. A larger `count` gives more of them, and a larger `size` larger ones.".into()),
         Pattern::Profile { .. } => Some("Arrivals follow a `profile` of the trace's busy times. A rate is the mean over its `period`.".into()),
+        Pattern::Job { batch, .. } => Some(format!("A job asks for batches of {}, each after it has trained on the last. A larger `count` gives more steps.", words::count(batch))),
     });
+    if let Some(shuffle) = comparison.shuffle {
+        let unit = match comparison.group {
+            1 => "Sandboxes".into(),
+            size => format!("Groups of {size} sandboxes"),
+        };
+        let how = match &comparison.needs_whole[..] {
+            _ if shuffle == 1 => ", in its own order".into(),
+            _ if comparison.is_in_order() => {
+                format!(", in its order but for a shuffle of each {shuffle}")
+            }
+            [] => String::new(),
+            lost => format!(", since amounts drawn one by one differ in: {}", lost.join(", ")),
+        };
+        verdict.push(format!("{unit} are drawn whole from a copy of the trace{how}."));
+    }
+    verdict.extend((!verdict.is_empty()).then(String::new));
     let heading = format!("{name}: {}", words::several(comparison.sandboxes, "sandbox"));
-    [
-        vec![heading, String::new()],
-        columns(&rows),
-        vec![String::new()],
-        verdict,
-        vec![String::new()],
-    ]
-    .concat()
+    [vec![heading, String::new()], columns(&rows), vec![String::new()], verdict].concat()
 }
 
 /// Quotes `text` as one word of a shell command.

@@ -1,21 +1,23 @@
 //! `sim trace import`.
 
-use std::io::BufWriter;
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::Input;
-use crate::cli::{print, print_with, tell, text};
+use crate::cli::arguments::Tables;
+use crate::cli::{print, print_with, text};
 use crate::error::Error;
 use crate::scenario::TRACE_COPY;
-use crate::trace::{self, Options, STANDARD_INPUT, Trace};
+use crate::trace::{self, Description, Options, STANDARD_INPUT};
 use crate::{folder, words};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The CSV file to write, gzipped if its name ends in .gz; or - for standard output
+    /// The file to write: CSV, gzipped CSV or Parquet, as its name ends; or - for standard output
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]
@@ -27,7 +29,7 @@ pub fn import(Arguments { out, input }: &Arguments) -> Result<(), Error> {
         return to_standard_output(input);
     }
     let trace = convert(input, out)?;
-    let stats = trace.stats();
+    let stats = trace.stats;
     print(&match input.json {
         true => format!("{:#}\n", serde_json::json!(stats)),
         false => text(&[format!(
@@ -43,8 +45,10 @@ pub fn import(Arguments { out, input }: &Arguments) -> Result<(), Error> {
 pub(super) fn refuse_to_replace(file: &Path, out: &Path) -> Result<(), Error> {
     let [source, target] = [file, out].map(|path| path.canonicalize().ok());
     let name = out.file_name().unwrap_or_default().to_string_lossy();
-    let is_a_record =
-        [folder::TRACE, folder::SANDBOXES].contains(&&*name) || name.starts_with(TRACE_COPY);
+    let is_a_record = [folder::TRACE, folder::SANDBOXES]
+        .iter()
+        .any(|it| name == *it || name == folder::as_parquet(it))
+        || name.starts_with(TRACE_COPY);
     if target.is_some() && source == target {
         return Err(folder::would_replace(out, "which is the trace itself"));
     } else if is_a_record && target.as_deref().and_then(Path::parent).is_some_and(folder::is_a_run)
@@ -61,19 +65,30 @@ pub(super) fn refuse_to_replace(file: &Path, out: &Path) -> Result<(), Error> {
 }
 
 /// Writes the trace to `out` in our format, whole or not at all.
-fn convert(Input { file, reading, .. }: &Input, out: &Path) -> Result<Trace, Error> {
+fn convert(Input { file, reading, .. }: &Input, out: &Path) -> Result<Description, Error> {
     refuse_to_replace(file, out)?;
+    reading.options()?.join.iter().try_for_each(|calls| refuse_to_replace(&calls.file, out))?;
     // An earlier import within the folder would be read as a part of it.
     let options = Options { except: out.canonicalize().ok(), ..reading.options()? };
-    let trace = folder::stream_whole(out, |staged| {
-        if out.extension().is_none_or(|extension| extension != "gz") {
-            return trace::import(file, &options, &mut BufWriter::new(staged), out);
+    let unwritable = |cause| Error::unwritable(out, &cause);
+    let extension = out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let trace = folder::stream_whole(out, |mut staged| match &*extension {
+        "gz" => {
+            let mut packer = GzEncoder::new(staged, Compression::default());
+            let trace = trace::import(file, &options, &mut BufWriter::new(&mut packer), out)?;
+            packer.finish().map(|_| trace).map_err(unwritable)
         }
-        let mut packer = GzEncoder::new(staged, Compression::default());
-        let trace = trace::import(file, &options, &mut BufWriter::new(&mut packer), out)?;
-        packer.finish().map(|_| trace).map_err(|cause| Error::unwritable(out, &cause))
+        "zst" | "xz" | "arrow" | "feather" => {
+            Err(Error::input(format!("an import cannot be written as `.{extension}`"))
+                .help("end its name in .csv, .csv.gz or .parquet"))
+        }
+        end if end == "parquet" || end != "csv" && reading.tables() == Tables::Parquet => {
+            let (trace, mut csv) = as_csv(file, &options)?;
+            trace::write_parquet(&mut csv, &mut staged).map(|()| trace).map_err(unwritable)
+        }
+        _ => trace::import(file, &options, &mut BufWriter::new(staged), out),
     })?;
-    tell("note", &trace.remarks(file));
+    super::tell_of(&trace, file);
     Ok(trace)
 }
 
@@ -81,8 +96,17 @@ fn convert(Input { file, reading, .. }: &Input, out: &Path) -> Result<Trace, Err
 fn to_standard_output(Input { file, json, reading }: &Input) -> Result<(), Error> {
     if *json {
         return Err(Error::input("--json and `--out -` both want standard output"));
+    } else if reading.tables() == Tables::Parquet {
+        return Err(Error::input("standard output gets CSV").help("give --out a file for Parquet"));
     }
-    let (trace, converted) = trace::convert(file, &reading.options()?)?;
-    tell("note", &trace.remarks(file));
-    print_with(|out| std::io::copy(&mut converted.bytes()?, out).map(drop))
+    let (trace, mut csv) = as_csv(file, &reading.options()?)?;
+    super::tell_of(&trace, file);
+    print_with(|out: &mut dyn Write| io::copy(&mut csv, out).map(drop))
+}
+
+/// Imports a trace into a temporary file, which is then ready to be read.
+fn as_csv(path: &Path, options: &Options) -> Result<(Description, File), Error> {
+    let (mut csv, folder) = (trace::temporary_file()?, std::env::temp_dir());
+    let trace = trace::import(path, options, &mut BufWriter::new(&csv), &folder)?;
+    csv.rewind().map(|()| (trace, csv)).map_err(|cause| Error::unwritable(&folder, &cause))
 }

@@ -7,9 +7,10 @@ mod stats;
 
 use std::path::{Path, PathBuf};
 
-use super::arguments::{Reading, folder_name, stem};
+use super::arguments::{folder_name, stem};
+use super::trace_flags::Reading;
 use crate::error::Error;
-use crate::trace::STANDARD_INPUT;
+use crate::trace::{Description, STANDARD_INPUT, unpacked};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,7 +18,7 @@ pub enum Command {
     Stats(stats::Arguments),
     /// Convert a trace to Sandtable's own format
     Import(import::Arguments),
-    /// Write a workload with a trace's distributions, and say how well they match
+    /// Write a workload or a job like a trace, and check it against a replay
     Fit(fit::Arguments),
     /// Write an inference fleet and a workload's tokens, from a log of a model's turns
     FitTurns(fit_turns::Arguments),
@@ -43,12 +44,17 @@ pub fn carry_out(command: &Command) -> Result<(), Error> {
     }
 }
 
+/// Says how a trace was read, and warns of what was assumed in it.
+fn tell_of(trace: &Description, path: &Path) {
+    super::tell("note", &trace.remarks(path));
+    super::tell("warning", &trace.assumptions);
+}
+
 /// What results call the trace at `path`.
 pub fn name(path: &Path) -> String {
-    match path.extension() {
+    match path {
         _ if path == Path::new(STANDARD_INPUT) => "stdin".into(),
         _ if path.is_dir() => folder_name(path),
-        Some(extension) if extension == "gz" => stem(&path.with_extension("")),
-        _ => stem(path),
+        _ => stem(&unpacked(path)),
     }
 }

@@ -109,7 +109,7 @@ fn hash(scenario: &Scenario, workload: &Workload) -> String {
     let mut add = |words: &[u64]| hash = words.iter().copied().fold(hash, Stream::child);
     add(&[alone.end().0, scenario.warmup.0, workload.count.unwrap_or(0), workload.start.0]);
     let (sandboxes, steps) = match &workload.arrivals {
-        Arrivals::Trace(recording) => (recording.sandboxes.len() as u64, None),
+        Arrivals::Trace(recording) => (recording.count(), None),
         Arrivals::Closed { clients, retry } => {
             add(&[*clients, retry.quantile(0.25).0, retry.quantile(0.75).0]);
             (SANDBOXES, Some(STEPS))

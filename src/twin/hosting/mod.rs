@@ -406,9 +406,7 @@ impl<G: FnMut(Progress) -> bool> Started<'_, G> {
 /// Whether any command of a workload is CPU work that has no text.
 fn has_cpu_work(workload: &Workload) -> bool {
     match workload.recording() {
-        Some(trace) if trace.has_operations => {
-            trace.steps.iter().any(|it| it.cpu.0 > 0 && it.command == 0)
-        }
+        Some(trace) if trace.has_operations => trace.outline.has_synthetic_work,
         _ => {
             let mut phases = workload.options.phases.iter();
             workload.commands.texts.is_empty() && !workload.exec.cpu.is_zero()

@@ -15,7 +15,7 @@ pub const KEYS: &[&str] = &[
     "n_total_trials", "trial_results",
 ];
 pub const NOTE: &str = "Harbor times no single command and no CPU work. The agent's setup, its whole \
-    run and the verifier are each one command that only waits, and the environment's setup is the create.";
+    run and the verifier are each one command, and the environment's setup is the create.";
 
 const PHASES: [&str; 3] = ["agent_setup", "agent_execution", "verifier"];
 
@@ -58,7 +58,7 @@ pub fn life(trial: &Json, clock: &mut Clock) -> Result<Life, Fault> {
     }
     let name = trial.get("trial_name").text().unwrap_or_default().into();
     let reservation = reservation(trial, clock)?;
-    Ok(Life { name, is_untimed: false, start, ready, end, calls, reservation })
+    Ok(Life { name, start, ready, end, calls, reservation, ..Life::default() })
 }
 
 pub fn reservation(trial: &Json, clock: &Clock) -> Result<Reservation, Fault> {

@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use sandtable_model::recording::Step;
 use sandtable_model::units::Span;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::trace::collector::Collector;
@@ -17,17 +18,23 @@ pub type Interval = (i128, i128);
 const FASTEST_REPLY: i128 = 10_000_000;
 
 /// What one sandbox did, in nanoseconds on its log's clock.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Life {
     /// The name is empty if the log gives none.
     pub name: String,
     /// Whether the times count from the sandbox's own start, because the log has no clock.
     pub is_untimed: bool,
+    /// Whether the length of some call is assumed.
+    pub has_untimed_calls: bool,
+    /// Whether it comes from spans, whose names are distinct.
+    pub is_of_spans: bool,
     pub start: i128,
     pub ready: i128,
     pub end: i128,
     /// The commands lie between `start` and `end`, and may overlap.
     pub calls: Vec<Interval>,
+    /// The model's replies, each with its tokens, if the log times them.
+    pub turns: Vec<(Interval, u32)>,
     pub reservation: Reservation,
 }
 
@@ -46,36 +53,32 @@ impl Life {
         self.ready = self.ready.min(other.ready);
         self.end = self.end.max(other.end);
         self.calls.extend(other.calls);
+        self.turns.extend(other.turns);
         self
     }
 
-    /// Hands `collector` the create, the commands and the stop, all moved `shift` later.
-    pub fn add(
-        &self,
-        sandbox: &str,
-        shift: i128,
-        line: u64,
-        collector: &mut Collector,
-    ) -> Result<(), Error> {
+    /// Puts a life with no clock on one, so that it begins at `start`.
+    pub fn beginning_at(mut self, start: i128) -> Self {
+        let calls = self.calls.iter_mut().flat_map(|(start, end)| [start, end]);
+        calls.chain([&mut self.start, &mut self.ready, &mut self.end]).for_each(|it| *it += start);
+        Self { is_untimed: false, ..self }
+    }
+
+    /// Hands `collector` the create, the turns, the commands and the stop.
+    pub fn add(&self, sandbox: &str, line: u64, collector: &mut Collector) -> Result<(), Error> {
         let command = |&(start, end): &Interval| {
-            let step = Step { wait: Span((end - start) as u64), threads: 1, ..Step::default() };
-            ((start, end), Kind::Exec { step, has_think: false, is_costed: true })
+            let wait = Span((end - start) as u64);
+            let step = Step { wait, threads: 1, lacks_cpu_work: true, ..Step::default() };
+            ((start, end), Kind::Exec { step, has_think: false, is_costed: false })
         };
         let create = ((self.start, self.ready), Kind::Create { lifetime: None, repeats: false });
+        let turns = self.turns.iter().map(|&(times, tokens)| (times, Kind::Turn { tokens }));
         let stop = ((self.end, self.end), Kind::Stop { think: None });
         let mut operations =
-            [create].into_iter().chain(self.calls.iter().map(command)).chain([stop]);
-        operations.try_for_each(|((start, end), kind)| {
-            let (times, reservation) = (Some((start + shift, end + shift)), self.reservation);
-            collector.add_operation(Entry {
-                workload: "",
-                sandbox,
-                line,
-                times,
-                ran: true,
-                reservation,
-                kind,
-            })
+            [create].into_iter().chain(turns).chain(self.calls.iter().map(command)).chain([stop]);
+        operations.try_for_each(|(times, kind)| {
+            let entry = Entry::new(sandbox, line, times, kind);
+            collector.add_operation(Entry { reservation: self.reservation, ..entry })
         })
     }
 }

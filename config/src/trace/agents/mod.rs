@@ -1,15 +1,17 @@
-//! The JSON logs that agent frameworks write.
+//! The JSON logs and the spans that agent frameworks write.
 //!
 //! Each format has a reader of its own. `sandboxes` decides which logs belong to one sandbox, and
 //! `life` hands that sandbox to the collector. The text of a command is never kept, since it would
 //! mean nothing without its image.
 
+mod assumed;
 mod atif;
 mod clock;
 mod harbor;
 mod life;
 mod openhands;
 mod sandboxes;
+mod spans;
 mod swe_agent;
 #[cfg(test)]
 mod tests;
@@ -18,19 +20,29 @@ mod trial;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+pub use self::assumed::Assumed;
 use self::clock::Clock;
-use self::life::Life;
+pub use self::life::Life;
 use self::openhands::Conversation;
 use self::sandboxes::{Content, Log};
+use self::spans::{Origin, Spans};
 use super::budget::MemoryWatch;
 use super::collector::Collector;
 use super::json::{Json, Keep, Records, is_json};
+use super::spill::ColumnWriter;
 use super::table::Fault;
-use super::{Format, Options, Source};
+use super::{Format, Options, Source, unpacked};
 use crate::error::Error;
 
-pub const FORMATS: [Format; 4] =
-    [Format::Harbor, Format::OpenHands, Format::SweAgent, Format::Atif];
+pub const FORMATS: [Format; 6] = [
+    Format::Harbor,
+    Format::OpenHands,
+    Format::SweAgent,
+    Format::Atif,
+    Format::Otlp,
+    Format::Jaeger,
+];
+pub const SPANS: [Format; 2] = [Format::Otlp, Format::Jaeger];
 
 /// Keys under which other tools put a whole document.
 const WRAPPERS: [&str; 3] = ["metadata", "trajectory", "result"];
@@ -50,17 +62,31 @@ const FIRST_RECORDS: usize = 100;
 
 /// The memory that is left is measured each time that so many more values have been kept.
 const WATCHED: usize = 8_192;
+/// Once a file has given so many logs, those that stand alone are made into sandboxes.
+const BATCH: usize = 1_024;
 
 /// The logs of the files read so far.
 pub(super) struct Agents<'a> {
     /// The folder that is being read, if one is.
     root: Option<&'a Path>,
     clock: Clock,
+    assumed: Assumed,
+    has_conditions: bool,
     logs: Vec<Log>,
+    spans: Spans,
+    lives: Lives,
     /// OpenHands's events, by the file that has them, or by the folder that has one file for each.
     conversations: BTreeMap<PathBuf, Conversation>,
     /// A job's own result may repeat those of its trials.
     trials: HashSet<(String, i128)>,
+}
+
+/// The sandboxes that are complete. They wait until it is known when the first with a clock began.
+#[derive(Default)]
+struct Lives {
+    all: ColumnWriter<(Life, Origin)>,
+    files: Vec<Source>,
+    first: Option<i128>,
 }
 
 /// The format of an agent's file, unless the file is none or `options` ask for another.
@@ -74,6 +100,9 @@ pub(super) fn recognise(source: &Source, options: &Options) -> Result<Option<For
     }
     let mut broken = None;
     if is_json(source)? {
+        if let Some(format) = spans::recognise(source)? {
+            return Ok(Some(format).filter(|&it| options.format.is_none_or(|told| told == it)));
+        }
         let mut records = Records::open(source, KEEP, false)?;
         for _ in 0..FIRST_RECORDS {
             match records.next() {
@@ -102,7 +131,7 @@ pub(super) fn mismatch(path: &Path, format: Format) -> Error {
 
 /// Whether it is named as Harbor names the result of a job or of a trial.
 pub(super) fn is_a_result(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name == "result.json" || name == "result.json.gz")
+    unpacked(path).ends_with("result.json")
 }
 
 pub(super) fn is_a_trial(source: &Source) -> bool {
@@ -128,8 +157,10 @@ fn document(record: &Json) -> Option<(Format, &Json)> {
 
 impl<'a> Agents<'a> {
     pub fn new(options: &Options, root: Option<&'a Path>) -> Self {
-        let (logs, conversations, trials) = Default::default();
-        Self { root, clock: Clock::new(options.dates), logs, conversations, trials }
+        let (logs, lives, conversations, trials) = Default::default();
+        let (clock, spans) = (Clock::new(options.dates), Spans::new(&options.conditions));
+        let (assumed, has_conditions) = (options.assumed, !options.conditions.is_empty());
+        Self { root, clock, assumed, has_conditions, logs, spans, lives, conversations, trials }
     }
 
     pub fn read(
@@ -138,11 +169,38 @@ impl<'a> Agents<'a> {
         format: Format,
         collector: &mut Collector,
     ) -> Result<(), Error> {
+        self.clock.begin(source);
+        let notes = [
+            Some(harbor::NOTE),
+            Some(openhands::NOTE),
+            None,
+            Some(atif::NOTE),
+            Some(spans::NOTE),
+            Some(spans::NOTE),
+        ];
+        let note =
+            FORMATS.into_iter().zip(notes).find_map(|(it, note)| note.filter(|_| it == format));
+        note.into_iter().for_each(|note| collector.note(note));
+        if SPANS.contains(&format) {
+            let number = self.lives.number_of(source);
+            return self.spans.read((number, source), format, &mut self.clock, collector);
+        } else if self.has_conditions {
+            let problem = format!(
+                "--where is for tables and spans, and {} is neither",
+                source.path.display()
+            );
+            return Err(Error::input(problem).help("`sim trace import` makes a table of it"));
+        }
         let (mut records, mut events) =
             (Records::open(source, KEEP, false)?, Conversation::default());
-        self.clock.begin(source);
-        let mut watch = MemoryWatch::default();
+        let (mut watch, mut settled) = (MemoryWatch::default(), self.logs.len());
         loop {
+            if self.logs.len() >= settled + BATCH {
+                let alone =
+                    self.logs.extract_if(settled.., |log| !log.content.has_links()).collect();
+                self.assemble(alone, collector)?;
+                settled = self.logs.len();
+            }
             if records.kept >= WATCHED {
                 records.kept = 0;
                 let line = self.logs.last().map_or(1, |log| log.line);
@@ -171,12 +229,6 @@ impl<'a> Agents<'a> {
                 .or_default()
                 .append(events);
         }
-        let notes = [harbor::NOTE, openhands::NOTE, swe_agent::NOTE, atif::NOTE];
-        FORMATS
-            .into_iter()
-            .zip(notes)
-            .filter(|(it, _)| *it == format)
-            .for_each(|(_, note)| collector.note(note));
         Ok(())
     }
 
@@ -192,29 +244,45 @@ impl<'a> Agents<'a> {
                 }
             }
         }
-        let mut lives = Vec::new();
-        for (life, source, line) in sandboxes::assemble(std::mem::take(&mut self.logs), self.root) {
+        let logs = std::mem::take(&mut self.logs);
+        self.assemble(logs, collector)?;
+        let Self { root, clock, assumed, spans, mut lives, .. } = self;
+        let note = spans.finish(&mut |life, origin| lives.add(life, origin))?;
+        note.into_iter().chain(clock.notes().map(String::from)).for_each(|it| collector.note(it));
+        let (all, mut names) = (lives.all.finish(1)?, HashMap::new());
+        let (mut untimed, mut unmeasured) = (0, 0);
+        for (mut life, (file, line)) in (0..all.count()).map(|at| all.get(at)) {
+            let source = &lives.files[file];
+            unmeasured += u64::from(life.has_untimed_calls);
+            if life.is_untimed {
+                life = life.beginning_at(lives.first.unwrap_or(0) + assumed.arrival(untimed));
+                untimed += 1;
+            }
+            let name = match std::mem::take(&mut life.name) {
+                // Spans with the same name have been joined.
+                name if life.is_of_spans => name,
+                name if name.is_empty() => distinct(name_of(&source.path, root), &mut names),
+                name => distinct(name, &mut names),
+            };
+            collector.operations.begin_file(source);
+            life.add(&name, line, collector).map_err(|error| error.at(source.place(line, "")))?;
+        }
+        assumed.sentences(untimed, unmeasured).for_each(|sentence| collector.assume(sentence));
+        Ok(())
+    }
+
+    fn assemble(&mut self, logs: Vec<Log>, collector: &mut Collector) -> Result<(), Error> {
+        for (life, source, line) in sandboxes::assemble(logs, self.root, &self.assumed) {
             match life {
-                Ok(life) => lives.push((life, source, line)),
-                Err(fault) => collector
-                    .skip_or_fail(fault)
-                    .map_err(|error| error.at(source.place(line, "")))?,
+                Ok(life) => {
+                    let file = self.lives.number_of(&source);
+                    self.lives.add(life, (file, line))?;
+                }
+                Err(fault) => {
+                    collector.skip_or_fail(fault).map_err(|it| it.at(source.place(line, "")))?
+                }
             }
         }
-        let timed = lives.iter().filter(|(life, ..)| !life.is_untimed);
-        let first = timed.map(|(life, ..)| life.start).min().unwrap_or(0);
-        let mut names = HashMap::new();
-        for (life, source, line) in &lives {
-            let name = distinct(
-                if life.name.is_empty() { self.name_of(&source.path) } else { life.name.clone() },
-                &mut names,
-            );
-            collector.operations.begin_file(source);
-            let shift = if life.is_untimed { first } else { 0 };
-            life.add(&name, shift, *line, collector)
-                .map_err(|error| error.at(source.place(*line, "")))?;
-        }
-        self.clock.notes().for_each(|note| collector.note(note));
         Ok(())
     }
 
@@ -255,22 +323,50 @@ impl<'a> Agents<'a> {
             ))))],
         }
     }
+}
 
-    /// Names a sandbox by its file's path within the folder, or else by the file's name, without an
-    /// extension.
-    fn name_of(&self, path: &Path) -> String {
-        let within = self
-            .root
-            .and_then(|root| path.strip_prefix(root).ok())
-            .filter(|it| it.file_name().is_some());
-        let path = within.or(path.file_name().map(Path::new)).unwrap_or("sandbox".as_ref());
-        let parts: Vec<_> = sandboxes::unpacked(path)
-            .with_extension("")
-            .iter()
-            .map(|part| part.to_string_lossy().into_owned())
-            .collect();
-        parts.join("/")
+impl Lives {
+    fn number_of(&mut self, source: &Source) -> usize {
+        if self.files.last() != Some(source) {
+            self.files.push(source.clone());
+        }
+        self.files.len() - 1
     }
+
+    fn add(&mut self, life: Life, origin: Origin) -> Result<(), Error> {
+        if !life.is_untimed {
+            self.first = Some(self.first.map_or(life.start, |first| first.min(life.start)));
+        }
+        self.all.push(&(life, origin))
+    }
+}
+
+/// Hands `keep` the life of each sandbox in a file of spans, and returns the notes on reading it.
+pub(super) fn read_spans(
+    source: &Source,
+    format: Format,
+    options: &Options,
+    keep: &mut dyn FnMut(Life) -> Result<(), Error>,
+) -> Result<Vec<String>, Error> {
+    let (mut agents, mut collector) =
+        (Agents::new(options, None), Collector::new(options, Default::default(), false));
+    agents.read(source, format, &mut collector)?;
+    let note = agents.spans.finish(&mut |life, _| keep(life))?;
+    let skipped = collector.skipped_rows;
+    Ok(note
+        .into_iter()
+        .chain((skipped > 0).then(|| format!("left out {skipped} of the spans")))
+        .collect())
+}
+
+/// Names a sandbox by its file's path within the folder, or else by the file's name, without an
+/// extension.
+fn name_of(path: &Path, root: Option<&Path>) -> String {
+    let within =
+        root.and_then(|root| path.strip_prefix(root).ok()).filter(|it| it.file_name().is_some());
+    let path = within.or(path.file_name().map(Path::new)).unwrap_or("sandbox".as_ref());
+    let path = unpacked(path).with_extension("");
+    Vec::from_iter(path.iter().map(|part| part.to_string_lossy())).join("/")
 }
 
 /// Returns `name`, or `name-2`, `name-3` and so on if it is taken. `taken` counts the requests for

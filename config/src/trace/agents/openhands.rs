@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::life::{Interval, Life, is_too_fast, start_in_turn};
-use super::trial::file_in;
 use super::{Clock, first_record};
 use crate::error::Error;
 use crate::trace::json::Json;
+use crate::trace::source::plain_or_packed;
 use crate::trace::table::Fault;
 
 #[rustfmt::skip]
@@ -16,7 +16,7 @@ pub const KEYS: &[&str] = &[
     "instance_id", "args", "extras", "tool_call_id", "status", "agent", "tool_concurrency_limit",
 ];
 pub const NOTE: &str = "OpenHands records no create and no CPU work. A sandbox lives from its first \
-    event to its last, and each tool call only waits, from its start to its observation.";
+    event to its last, and each tool call lasts from its start to its observation.";
 
 const SOURCES: [&str; 4] = ["agent", "user", "environment", "hook"];
 
@@ -66,7 +66,7 @@ pub fn life(record: &Json, clock: &mut Clock) -> Result<Life, Fault> {
 /// How many tool calls the SDK ran at a time, from the state that it saves beside a folder of events.
 pub fn workers_beside(events: &Path) -> usize {
     let limit = || {
-        let state = first_record(&file_in(&events.join(".."), "base_state.json")?)?;
+        let state = first_record(&plain_or_packed(&events.join("../base_state.json"))?)?;
         state.get("agent").get("tool_concurrency_limit").text()?.parse().ok()
     };
     limit().unwrap_or(1).max(1)

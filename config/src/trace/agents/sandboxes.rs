@@ -9,9 +9,9 @@ use petgraph::unionfind::UnionFind;
 
 use super::atif::{self, Part, Trajectory, before_continuation};
 use super::trial::{Trial, Trials};
-use super::{Life, openhands, swe_agent};
-use crate::trace::Source;
+use super::{Assumed, Life, openhands, swe_agent};
 use crate::trace::table::Fault;
+use crate::trace::{Source, unpacked};
 
 /// One record of a file, or one conversation.
 pub struct Log {
@@ -25,6 +25,13 @@ pub enum Content {
     OpenHands(Life),
     SweAgent(Vec<swe_agent::Attempt>),
     Atif(Trajectory),
+}
+
+impl Content {
+    /// Whether it may belong with another record of the same file.
+    pub fn has_links(&self) -> bool {
+        matches!(self, Self::Atif(it) if it.is_a_continuation || it.continued_in.is_some() || !it.subagent_files.is_empty())
+    }
 }
 
 /// A sandbox or the reason why there is none, with the file and line of its main log.
@@ -49,7 +56,7 @@ struct Located {
 
 /// Gives the sandboxes in the order of their first logs. `root` is the folder that is being read.
 /// Without one, nothing but the logs themselves is consulted, so a copy of a file reads as it does.
-pub fn assemble(logs: Vec<Log>, root: Option<&Path>) -> Vec<Outcome> {
+pub fn assemble(logs: Vec<Log>, root: Option<&Path>, assumed: &Assumed) -> Vec<Outcome> {
     let absolute = root.map(|root| root.canonicalize().unwrap_or_else(|_| root.into()));
     let mut trials = absolute.as_deref().map(Trials::new);
     let mut located = Vec::new();
@@ -65,7 +72,8 @@ pub fn assemble(logs: Vec<Log>, root: Option<&Path>) -> Vec<Outcome> {
             located.push(Located { log, path, trial });
         }
     }
-    let mut sandboxes: Vec<_> = groups(located).into_values().filter_map(sandbox).collect();
+    let mut sandboxes: Vec<_> =
+        groups(located).into_values().filter_map(|it| sandbox(it, assumed)).collect();
     // A regraded trial has a copy of its source's logs, which counts only where the source is absent.
     let identity = |life: &Life| (life.start, life.end, life.calls.len());
     let originals = sandboxes.iter().filter(|(_, is_regraded)| !is_regraded);
@@ -96,7 +104,7 @@ fn groups(logs: Vec<Located>) -> IndexMap<usize, Vec<Located>> {
 
 /// The sandbox of a group of logs, and whether its trial is a regrade. Harbor keeps an agent's own
 /// log beside its conversion to ATIF, and the agent's own log is the one that times the calls.
-fn sandbox(mut group: Vec<Located>) -> Option<(Outcome, bool)> {
+fn sandbox(mut group: Vec<Located>, assumed: &Assumed) -> Option<(Outcome, bool)> {
     let subagent_files: HashSet<_> = group.iter().flat_map(Located::subagent_files).collect();
     let is_a_subagent = |it: &Located| {
         subagent_files.contains(&unpacked(&it.path)) || openhands::parent_of(&it.path).is_some()
@@ -120,12 +128,19 @@ fn sandbox(mut group: Vec<Located>) -> Option<(Outcome, bool)> {
             }
         }
     }
+    let execution = trial.as_ref().and_then(|trial| trial.execution);
+    let in_a_row = |calls: &[_]| {
+        let life = assumed.life(calls, execution.map(|(start, end)| end - start));
+        execution.into_iter().fold(life, |life, (start, _)| life.beginning_at(start))
+    };
     let mut life = if !conversations.is_empty() {
         openhands::join(conversations).ok_or(Fault::Unusable)
     } else if !attempts.is_empty() {
-        swe_agent::life(attempts)
+        let calls = swe_agent::calls(attempts);
+        if calls.is_empty() { Err(Fault::Unusable) } else { Ok(in_a_row(&calls)) }
     } else {
-        atif::life(parts, trial.as_ref().and_then(|trial| trial.loaded_at)).map_err(Fault::Row)
+        let since = trial.as_ref().and_then(|trial| trial.loaded_at);
+        atif::life(parts, since, assumed.command_time.is_some(), in_a_row).map_err(Fault::Row)
     };
     if let (Ok(life), Some(trial)) = (&mut life, &trial) {
         life.reservation = trial.reservation;
@@ -169,15 +184,6 @@ impl Located {
 
     fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
-    }
-}
-
-/// The path without any `.gz`, which is how other logs refer to the file.
-pub fn unpacked(path: &Path) -> PathBuf {
-    if path.extension().is_some_and(|it| it == "gz") {
-        path.with_extension("")
-    } else {
-        path.into()
     }
 }
 

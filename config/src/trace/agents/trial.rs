@@ -11,9 +11,9 @@ use sandtable_model::units::Span;
 
 use super::{Clock, first_record, harbor};
 use crate::decimal::Decimal;
-use crate::trace::Source;
 use crate::trace::json::Json;
 use crate::trace::operations::Reservation;
+use crate::trace::source::plain_or_packed;
 
 #[rustfmt::skip]
 pub const KEYS: &[&str] = &[
@@ -36,6 +36,8 @@ pub struct Trial {
     pub is_regraded: bool,
     /// The trial's start, if its agent was given an earlier session to go on from.
     pub loaded_at: Option<i128>,
+    /// When its agent ran.
+    pub execution: Option<(i128, i128)>,
     /// The length of each request to the model, by the folder that holds the agent's logs.
     requests: HashMap<PathBuf, Vec<u64>>,
 }
@@ -86,14 +88,15 @@ impl Trial {
         let parent = folder.parent()?;
         let steps = parent.parent().filter(|it| it.ends_with("steps"));
         let trial = steps.and_then(Path::parent).unwrap_or(parent);
-        let has_a_log = || LOGS.iter().any(|name| file_in(folder, name).is_some());
+        let has_a_log = || LOGS.iter().any(|name| plain_or_packed(&folder.join(name)).is_some());
         Self::read(trial)
             .or_else(|| has_a_log().then(|| Self { folder: trial.into(), ..Self::default() }))
     }
 
     /// The result only adds detail to the logs, so whatever cannot be read in it is left unknown.
     fn read(folder: &Path) -> Option<Self> {
-        let result = first_record(&file_in(folder, "result.json")?).filter(harbor::is_a_trial)?;
+        let result = first_record(&plain_or_packed(&folder.join("result.json"))?)
+            .filter(harbor::is_a_trial)?;
         let mut clock = Clock::new(None);
         let (config, steps) = (result.get("config"), result.get("step_results").items());
         let start = clock.instant(&result, "started_at").ok().flatten();
@@ -113,18 +116,14 @@ impl Trial {
             has_a_result: true,
             reservation: harbor::reservation(&result, &clock).unwrap_or_default(),
             is_regraded,
+            execution: (clock.interval(result.get("agent_execution"), "started_at", "finished_at"))
+                .unwrap_or_default(),
             loaded_at: start.filter(|_| is_loaded && !is_regraded),
             requests: requests
                 .filter_map(|(folder, of)| Some((folder.join("agent"), request_times(of)?)))
                 .collect(),
         })
     }
-}
-
-/// The file of that name in `folder`, plain or gzipped.
-pub fn file_in(folder: &Path, name: &str) -> Option<Source> {
-    let paths = [folder.join(name), folder.join(format!("{name}.gz"))];
-    paths.iter().find(|path| path.is_file()).map(|path| Source::file(path))
 }
 
 fn request_times(result: &Json) -> Option<Vec<u64>> {

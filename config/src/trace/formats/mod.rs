@@ -3,12 +3,14 @@
 mod alibaba_pods;
 mod azure_functions;
 mod azure_vms;
+mod joined;
 mod list;
 mod operations;
 mod sacct;
 mod served;
 mod swf;
 
+pub(super) use self::joined::{CALLS, ROLLOUTS};
 use super::table::{Field, Layout, Measure};
 
 /// The most particular comes first, since a header may satisfy more than one.

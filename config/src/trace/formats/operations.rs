@@ -1,10 +1,10 @@
-//! Our operation trace, with one row per create, command or stop; and a log of commands alone.
+//! Our operation trace, with one row per create, command, turn or stop; and a log of commands alone.
 
 use sandtable_model::recording::Step;
 use sandtable_model::units::Span;
 
 use super::{CPU, DURATION, END, MEMORY, SANDBOX, START, WORKLOAD};
-use crate::error::Error;
+use crate::error::{Error, printable};
 use crate::trace::Format;
 use crate::trace::collector::Collector;
 use crate::trace::operations::{Entry, Kind};
@@ -22,32 +22,13 @@ pub(super) const COMMAND: Field = Field::new("command", &["command"], Measure::T
 const CONCURRENT: Field = Field::new("concurrent", &["concurrent"], Measure::Count);
 const INCLUDES_EXEC: Field = Field::new("includes_exec", &["includesexec"], Measure::Text);
 const OUTPUT: Field = Field::new("output_bytes", &["outputbytes"], Measure::Text);
+const TOKENS: Field = Field::new("tokens", &["tokens"], Measure::Count);
+const ASSUMED: Field = Field::new("assumed", &["assumed"], Measure::Text);
 pub(super) const NODE: Field = Field::new("node", &["node"], Measure::Text);
 
 pub(super) const LAYOUT: Layout = Layout {
     format: Format::Operations,
-    fields: &[
-        SANDBOX,
-        WORKLOAD,
-        OP,
-        START,
-        END,
-        DURATION,
-        THINK,
-        WORK,
-        WAIT,
-        THREADS,
-        CPU,
-        MEMORY,
-        LIFETIME,
-        REPEATS,
-        OUTCOME,
-        COMMAND,
-        NODE,
-        CONCURRENT,
-        INCLUDES_EXEC,
-        OUTPUT,
-    ],
+    fields: &fields(SANDBOX),
     // Fewer columns identify the format than it requires, so that a faulty operation trace is not
     // taken for a list.
     identified_by: &[&[OP], &[START]],
@@ -65,6 +46,14 @@ pub(super) const COMMANDS: Layout = Layout {
     ..LAYOUT
 };
 
+#[rustfmt::skip]
+pub(super) const fn fields(sandbox: Field) -> [Field; 22] {
+    [
+        sandbox, WORKLOAD, OP, START, END, DURATION, THINK, WORK, WAIT, THREADS, CPU, MEMORY, LIFETIME,
+        REPEATS, OUTCOME, COMMAND, NODE, CONCURRENT, INCLUDES_EXEC, OUTPUT, TOKENS, ASSUMED,
+    ]
+}
+
 fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
     collector.operations.begin_file(table.source());
     let has_ops = table.layout().format == Format::Operations;
@@ -72,7 +61,9 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         table.columns([SANDBOX, WORKLOAD, OP, START, END, DURATION, OUTCOME, COMMAND]);
     let [think, work, wait, threads, cpu, memory, lifetime, repeats] =
         table.columns([THINK, WORK, WAIT, THREADS, CPU, MEMORY, LIFETIME, REPEATS]);
-    let [concurrent, includes_exec, output] = table.columns([CONCURRENT, INCLUDES_EXEC, OUTPUT]);
+    let [concurrent, includes_exec, output, tokens, assumed] =
+        table.columns([CONCURRENT, INCLUDES_EXEC, OUTPUT, TOKENS, ASSUMED]);
+    let assumed = if table.is_written_by_us() { assumed } else { assumed.absent() };
     let extent = Extent::new(table, Times { duration, ..Times::between(start, end) })?;
     let mut has_bare_waits = false;
     table.for_each_row(|row| {
@@ -97,10 +88,13 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             None
         };
         let reservation = (row.cores(cpu)?, row.bytes(memory)?);
+        let tokens = row.count(tokens)?.unwrap_or(0).min(u32::MAX.into()) as u32;
         let kind = if is_op("create") {
             Kind::Create { lifetime: row.span(lifetime)?, repeats: row.flag(repeats)? }
         } else if is_op("stop") {
             Kind::Stop { think: row.span(think)? }
+        } else if is_op("turn") {
+            Kind::Turn { tokens }
         } else if is_op("exec") {
             let observed = times.map(|(start, end)| Span((end - start) as u64));
             let (think, cpu) = (row.span(think)?, cost(row, work, observed)?);
@@ -121,11 +115,9 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
                 cpu: cpu.unwrap_or_default(),
                 wait: wait.unwrap_or_default(),
                 threads,
-                command: if has_text {
-                    collector.command(row.name(command)).map_err(Fault::File)?
-                } else {
-                    0
-                },
+                command: 0,
+                lacks_cpu_work: !is_costed && !is_untold && cpu.is_none(),
+                tokens,
                 concurrent: row.count(concurrent)?.unwrap_or(0).min(u16::MAX.into()) as u16,
                 // Only a Linux guest reports the size of a command's output.
                 includes_overhead: row.flag(includes_exec)? || has_text && !row.is_missing(output),
@@ -135,10 +127,15 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             };
             Kind::Exec { step, has_think: think.is_some(), is_costed }
         } else {
-            return Err(row.wrong(op, "is not `create`, `exec` or `stop`"));
+            return Err(row.wrong(op, "is not `create`, `exec`, `turn` or `stop`"));
         };
         let (workload, sandbox) = (row.name(workload), row.name(name));
-        let entry = Entry { workload, sandbox, line: row.line(), times, ran, reservation, kind };
+        let has_text = matches!(kind, Kind::Exec { .. }) && !row.text(command).is_empty();
+        let (line, command) = (row.line(), if has_text { row.name(command) } else { "" });
+        if !row.text(assumed).is_empty() {
+            collector.assume(printable(row.text(assumed), 1_000));
+        }
+        let entry = Entry { workload, sandbox, line, times, ran, reservation, command, kind };
         collector.add_operation(entry).map_err(Fault::File)
     })?;
     extent.note.into_iter().for_each(|note| collector.note(note));

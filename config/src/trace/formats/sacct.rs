@@ -68,7 +68,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             return Err(Fault::Unusable);
         }
         has_unfinished |= is_under_way;
-        let length = match collector.open_ends {
+        let length = match collector.pass.open_ends {
             // Unlike the local times, this is right across a change of the clocks.
             _ if elapsed.exists() => minutes_and_seconds(row.text(elapsed))
                 .map_or_else(|| row.required_span(elapsed), Ok)?

@@ -64,14 +64,13 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             },
             "exec" => {
                 let (cpu, wait) = (row.span(work)?, row.span(wait)?);
-                let text = Some(row.name(command)).filter(|text| !text.is_empty());
                 let is_measured = cpu.is_none() && wait.is_none();
                 let observed = Span((times.1 - times.0) as u64);
                 Request::Exec(Step {
                     cpu: cpu.unwrap_or_default(),
                     wait: if is_measured { observed } else { wait.unwrap_or_default() },
                     threads: row.count(threads)?.unwrap_or(1).clamp(1, u16::MAX.into()) as u16,
-                    command: text.map_or(Ok(0), |it| collector.command(it).map_err(Fault::File))?,
+                    lacks_cpu_work: is_measured,
                     includes_overhead: is_measured,
                     timeout: row.span(ttl)?.and_then(Timeout::new),
                     ..Step::default()
@@ -97,6 +96,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
             times: Some(times),
             ran: true,
             reservation: (row.cores(cpu)?, row.bytes(memory)?),
+            command: row.name(command),
             kind: Kind::Served { request, is_ok },
         };
         collector.add_operation(entry).map_err(Fault::File)

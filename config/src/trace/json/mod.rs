@@ -6,7 +6,7 @@ mod scanner;
 
 pub use records::{Keep, Records, is_json};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Json {
     Null,
     Flag(bool),

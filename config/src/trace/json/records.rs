@@ -40,8 +40,24 @@ pub struct Records<'a> {
     pub kept: usize,
 }
 
+/// An object or a list that is being read member by member.
+pub struct Opened {
+    pub line: u64,
+    close: u8,
+    has_begun: bool,
+}
+
+impl Opened {
+    pub fn is_a_list(&self) -> bool {
+        self.close == b']'
+    }
+}
+
 /// Whether the text opens as an object does, or a list of them. `[Title]` above a table does not.
 pub fn is_json(source: &Source) -> Result<bool, Error> {
+    if source.container()?.is_some() {
+        return Ok(false);
+    }
     let mut text = source.text()?;
     let start = text.fill_buf().map_err(|cause| source.unreadable(&cause))?;
     let lines = start.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
@@ -68,15 +84,7 @@ impl<'a> Records<'a> {
 
     /// Returns the next record and its line. After a [`Fault::Row`], reading can go on.
     pub fn next(&mut self) -> Result<Option<(u64, Json)>, Fault> {
-        self.advance(|records| Ok((records.scanner.line, records.value(records.depth)?)))
-    }
-
-    /// Passes over the next record without parsing it, and returns whether there was one.
-    pub fn skip(&mut self) -> Result<bool, Fault> {
-        Ok(self.advance(|records| records.scanner.take_value(records.depth))?.is_some())
-    }
-
-    fn advance<T>(&mut self, read: fn(&mut Self) -> Result<T, Fault>) -> Result<Option<T>, Fault> {
+        let read = |records: &mut Self| Ok((records.scanner.line, records.value(records.depth)?));
         self.scanner.taken = 0;
         match self.find_record().and_then(|found| found.then(|| read(self)).transpose()) {
             // In JSON Lines, the next record begins a line.
@@ -93,6 +101,48 @@ impl<'a> Records<'a> {
             Err(Fault::Row(error)) => Err(Fault::File(error)),
             record => record,
         }
+    }
+
+    /// Moves into the object or the list that comes next, which may then be of any size.
+    pub fn enter(&mut self) -> Result<Opened, Fault> {
+        while self.scanner.peek()?.is_some_and(|next| COMMENT_MARKS.contains(&next)) {
+            self.scanner.skip_line()?;
+        }
+        let line = self.scanner.line;
+        for (open, close) in [(b'{', b'}'), (b'[', b']')] {
+            if self.scanner.eat(open)? {
+                return Ok(Opened { line, close, has_begun: false });
+            }
+        }
+        Err(self.unexpected("`{` or `[`"))
+    }
+
+    /// Moves to the next member of what is open, and returns its key, which is empty in a list.
+    pub fn next_key(&mut self, opened: &mut Opened) -> Result<Option<String>, Fault> {
+        self.scanner.taken = 0;
+        let more = match std::mem::replace(&mut opened.has_begun, true) {
+            true => self.goes_on(opened.close)?,
+            false => !self.scanner.eat(opened.close)?,
+        };
+        more.then(|| if opened.is_a_list() { Ok(String::new()) } else { self.key(1) }).transpose()
+    }
+
+    /// Reads the value of that member whole.
+    pub fn member(&mut self) -> Result<Json, Fault> {
+        self.value(1)
+    }
+
+    /// Fails unless only comments are left.
+    pub fn expect_the_end(&mut self) -> Result<(), Fault> {
+        if self.find_record()? { Err(self.unexpected("the end of the file")) } else { Ok(()) }
+    }
+
+    /// Reads a key and its colon, which lie within `depth` brackets.
+    fn key(&mut self, depth: usize) -> Result<String, Fault> {
+        let Json::Text(key) = self.value(depth)? else {
+            return Err(self.unexpected("a key in quotes"));
+        };
+        if self.scanner.eat(b':')? { Ok(key) } else { Err(self.unexpected("`:`")) }
     }
 
     /// Moves to the first byte of the next record, and returns whether there is one.
@@ -125,16 +175,12 @@ impl<'a> Records<'a> {
                 self.goes_on(b'}')?
             };
             let depth = self.wrappers.len();
+            self.scanner.taken = 0;
             if !more {
                 self.wrappers.pop();
                 continue;
             }
-            let Json::Text(key) = self.value(depth)? else {
-                return Err(self.unexpected("a key in quotes"));
-            };
-            if !self.scanner.eat(b':')? {
-                return Err(self.unexpected("`:`"));
-            }
+            let key = self.key(depth)?;
             self.list_path.truncate(self.wrappers[depth - 1]);
             self.list_path.extend([if depth > 1 { "." } else { "" }, &key]);
             if self.scanner.peek()? == Some(b'{') && depth < DEEPEST_WRAPPER {
@@ -145,7 +191,9 @@ impl<'a> Records<'a> {
                 self.depth = depth + 1;
                 break;
             } else if !self.scanner.eat(b']')? {
-                while self.value(depth + 1).and_then(|_| self.goes_on(b']'))? {}
+                while self.value(depth + 1).and_then(|_| self.goes_on(b']'))? {
+                    self.scanner.taken = 0;
+                }
             }
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! A table's header: which column holds each of a format's fields, and in what unit.
 
+use sandtable_columnar::Kind;
+
 use super::Layout;
 use super::field::{Field, Heading, Measure};
 use super::record::{Record, trim};
@@ -29,12 +31,33 @@ pub struct Column {
     pub(super) index: Option<usize>,
     /// The unit of a number that has none of its own, if the header gives one.
     pub(super) unit: Option<u64>,
+    /// What the type of a column of Parquet or Arrow says, which counts for more than its title.
+    pub(super) kind: Kind,
     mapped: bool,
     /// Another column whose title names the field equally well.
     rival: Option<usize>,
 }
 
 impl Column {
+    fn new(field: Field, index: Option<usize>, unit: Option<u64>, form: &Form) -> Self {
+        let kind = match (form, index) {
+            (Form::Columnar(schema), Some(index)) => schema.kind(index),
+            _ => Kind::Plain,
+        };
+        let unit = match (kind, field.measure) {
+            (Kind::Instant { unit, .. } | Kind::Length { unit }, Measure::Time | Measure::Work) => {
+                Some(unit)
+            }
+            _ => unit,
+        };
+        Self { field, index, unit, kind, mapped: false, rival: None }
+    }
+
+    /// Whether its type makes it a column of instants or of lengths.
+    pub(super) fn is_typed(self) -> bool {
+        self.kind != Kind::Plain
+    }
+
     pub fn exists(self) -> bool {
         self.index.is_some()
     }
@@ -73,7 +96,7 @@ impl Header {
         form: &Form,
         options: &Options,
     ) -> Self {
-        let columns = bind(layout, record, headings, options);
+        let columns = bind(layout, record, headings, form, options);
         Self { layout, form: form.clone(), record: record.clone(), columns, is_written: true }
     }
 
@@ -95,14 +118,28 @@ impl Header {
     }
 
     pub(super) fn column(&self, field: Field) -> Column {
-        let found = self.columns.iter().find(|column| column.field == field);
+        let found = self.columns.iter().find(|column| column.field.name == field.name);
         *found.expect("a format reads only the fields of its layout")
+    }
+
+    /// Finds a column by its title, or else by the name of the field that it is read as. Its numbers
+    /// are taken for times if they must be.
+    pub(super) fn titled(&self, name: &str) -> Option<Column> {
+        const ANY: Field = Field::new("", &[], Measure::Time);
+        let read_as = || self.columns.iter().find(|it| it.field.name == name)?.index;
+        let index = position(&self.record, name).or_else(read_as)?;
+        let read = self
+            .columns
+            .iter()
+            .find(|it| it.index == Some(index) && it.field.measure == Measure::Time);
+        let unit = Heading::new(self.record.cell(index)).unit(Measure::Time);
+        Some(read.copied().unwrap_or(Column::new(ANY, Some(index), unit, &self.form)))
     }
 
     pub(super) fn claim(&mut self, field: Field) -> Column {
         let named = |(at, title)| Some((at, Heading::new(title).names(field)?.1));
         let (index, unit) = self.unread().find_map(named).unzip();
-        let column = Column { field, index, unit: unit.flatten(), mapped: false, rival: None };
+        let column = Column::new(field, index, unit.flatten(), &self.form);
         self.columns.push(column);
         column
     }
@@ -115,7 +152,7 @@ impl Header {
             let mut read = self.columns.iter().rev().filter(|column| column.exists());
             let (&column, (_, unit)) = read.find_map(|it| Some((it, heading.names(it.field)?)))?;
             (!column.mapped && column.field.measure != Measure::Text)
-                .then_some([column, Column { index: Some(at), unit, ..column }])
+                .then_some([column, Column::new(column.field, Some(at), unit, &self.form)])
         };
         self.unread().filter_map(duplicate).take(self.columns.len()).collect()
     }
@@ -223,6 +260,11 @@ pub(super) fn field_named(layout: &Layout, name: &str) -> Option<(Field, Option<
 
 /// The column with this title, exactly or else in any case and spacing.
 fn position(record: &Record, title: &str) -> Option<usize> {
+    // The titles of rows that are lists count from 0, where `#1` is the first column of any table.
+    let number = title.strip_prefix('#').and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
+    if let Some(number) = number.filter(|_| record.cell(0) == "0") {
+        return record.cells().position(|cell| cell == number.to_string());
+    }
     let key = Heading::new(title).key;
     let alike = |cell| !key.is_empty() && Heading::new(cell).key == key;
     record
@@ -232,13 +274,19 @@ fn position(record: &Record, title: &str) -> Option<usize> {
 }
 
 /// Finds each of a layout's fields: where `--columns` says, or else under its best spelling.
-fn bind(layout: &Layout, record: &Record, headings: &[Heading], options: &Options) -> Vec<Column> {
+fn bind(
+    layout: &Layout,
+    record: &Record,
+    headings: &[Heading],
+    form: &Form,
+    options: &Options,
+) -> Vec<Column> {
     let map = |(ours, theirs): &(String, String)| {
         let (field, unit) = field_named(layout, ours)?;
         // With nothing after its `=`, a field is not read.
         let index = position(record, theirs).filter(|_| !theirs.is_empty());
         let unit = unit.or_else(|| Heading::new(record.cell(index?)).unit(field.measure));
-        Some(Column { field, index, unit, mapped: true, rival: None })
+        Some(Column { mapped: true, ..Column::new(field, index, unit, form) })
     };
     let mapped: Vec<Column> = options.columns.iter().filter_map(map).collect();
     let by_spelling = |field: Field| {
@@ -250,13 +298,7 @@ fn bind(layout: &Layout, record: &Record, headings: &[Heading], options: &Option
         claims.sort_unstable();
         let best = claims.first();
         let rival = claims.get(1).filter(|second| second.0 == claims[0].0).map(|second| second.1);
-        Column {
-            field,
-            index: best.map(|b| b.1),
-            unit: best.and_then(|b| b.2),
-            mapped: false,
-            rival,
-        }
+        Column { rival, ..Column::new(field, best.map(|b| b.1), best.and_then(|b| b.2), form) }
     };
     let column = |&field: &Field| {
         mapped

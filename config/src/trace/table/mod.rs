@@ -1,6 +1,6 @@
-//! A table as people save it, in CSV or JSON: finds its header, and hands a format the rows that are data.
+//! A table as people save it, in CSV, JSON, Parquet or Arrow: finds its header, and hands a format the rows that are data.
 
-mod capacity;
+mod columnar;
 mod date;
 mod exports;
 mod extent;
@@ -13,6 +13,7 @@ mod midnight;
 mod notation;
 mod number;
 mod objects;
+mod picking;
 mod record;
 mod row;
 mod rows;
@@ -27,6 +28,7 @@ pub use self::field::{Field, Measure};
 pub use self::header::{Column, Header};
 pub use self::notation::unix_fraction;
 use self::notation::{Finding, Notation};
+use self::picking::Picks;
 use self::record::{Record, trim};
 pub use self::row::{LATEST, Row};
 use self::rows::{Form, Rows};
@@ -142,6 +144,7 @@ impl Fault {
 pub struct Table<'a> {
     rows: Rows<'a>,
     notation: Notation<'a>,
+    picks: Picks,
     /// The normalised titles, by which a repeated header is recognised.
     keys: Vec<String>,
     version_index: Option<usize>,
@@ -163,6 +166,7 @@ impl<'a> Table<'a> {
         let header = search::find(source, options, layouts)?;
         let is_text = matches!(header.form, Form::Text { .. });
         let mut table = Self {
+            picks: Picks::new(&header, options).map_err(|error| header.point_at(source, error))?,
             rows: Rows::open(source, &header.form)?,
             keys: keys(&header.record).collect(),
             version_index: header.version_index(),
@@ -188,8 +192,9 @@ impl<'a> Table<'a> {
     /// Reads every row into `collector`, with what had to be assumed.
     pub fn read(mut self, collector: &mut Collector) -> Result<(), Error> {
         self.notation.findings.set(collector.findings.seen);
-        (self.open_ends, self.first_clock) = (collector.open_ends, collector.findings.first_clock);
-        self.refuse_too_many_rows(collector.budget.costs)?;
+        (self.open_ends, self.first_clock) =
+            (collector.pass.open_ends, collector.findings.first_clock);
+        collector.applied.extend(self.picks.conditions().map(|it| it.text.clone()));
         (self.layout().read)(&mut self, collector)?;
         collector.findings =
             Findings { seen: self.notation.findings.get(), first_clock: self.first_clock };
@@ -230,13 +235,16 @@ impl<'a> Table<'a> {
         Heading::new(self.notation.header.title(column)).names(field).is_some()
     }
 
-    /// Shows `visit` the rows from the first on, for as long as it returns true. It records no
+    /// Shows `visit` the rows that are picked, from the first on, for as long as it returns true. It records no
     /// findings, and passes over bad rows.
     fn preview(&self, mut visit: impl FnMut(&Row<'_>) -> bool) -> Result<(), Error> {
         let (notation, rows) =
             (&self.notation, Rows::open(self.source(), &self.notation.header.form)?);
         notation.without_findings(|| {
-            rows.visit(|record| visit(&Row { record, notation, verbatim: false }))
+            rows.visit(|record| {
+                let row = Row { record, notation, verbatim: false };
+                !self.picks.hold(&row).unwrap_or(false) || visit(&row)
+            })
         })
     }
 
@@ -248,10 +256,18 @@ impl<'a> Table<'a> {
         self.notation.source
     }
 
-    /// Calls `read` on each row of data, and deals with the faults that it finds.
+    /// Calls `read` on each row that `--where` picks, and deals with the faults that it finds.
     pub fn for_each_row(
         &mut self,
         mut read: impl FnMut(&Row<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Error> {
+        self.for_every_row(|row, is_picked| if is_picked { read(row) } else { Ok(()) })
+    }
+
+    /// Does the same for every row of data, and tells `read` whether it is picked.
+    pub fn for_every_row(
+        &mut self,
+        mut read: impl FnMut(&Row<'_>, bool) -> Result<(), Fault>,
     ) -> Result<(), Error> {
         let padded = self.notation.header.record.cells().any(|cell| cell != trim(cell));
         let verbatim = self.is_written_by_us() && !padded;
@@ -268,8 +284,10 @@ impl<'a> Table<'a> {
             let before = self.notation.findings.replace(0);
             let outcome = self.check_shape(&record).and_then(|()| {
                 let row = Row { record: &record, notation: &self.notation, verbatim };
-                duplicates.iter().try_for_each(|&pair| row.check_duplicates(pair))?;
-                read(&row)?;
+                let is_picked = self.picks.hold(&row)?;
+                (duplicates.iter().filter(|_| is_picked))
+                    .try_for_each(|&it| row.check_duplicates(it))?;
+                read(&row, is_picked)?;
                 self.check_clock(before)
             });
             if let Err(fault) = outcome {
@@ -379,6 +397,15 @@ impl<'a> Table<'a> {
         };
         header.layout.required.iter().all(|group| group.iter().any(is_named))
     }
+}
+
+/// Returns a file's first line, or the titles of one that has a schema, with commas between them.
+pub fn first_line(source: &Source) -> Result<String, Error> {
+    let Some(container) = source.container()? else {
+        let mut lines = lines::Lines::open(source)?;
+        return lines.advance().map(|_| lines.text);
+    };
+    Ok(Vec::from_iter(columnar::Schema::of(source, container)?.1.cells()).join(","))
 }
 
 fn keys(record: &Record) -> impl Iterator<Item = String> {

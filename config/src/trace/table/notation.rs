@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
+use sandtable_columnar::Kind;
 use sandtable_model::units::Span;
 
 use super::date::{self, Stamp};
@@ -66,14 +67,20 @@ pub(super) struct Notation<'a> {
     pub source: &'a Source,
     pub header: Header,
     dates: Option<DateOrder>,
-    survey: OnceCell<Result<Survey, Error>>,
+    /// What the file shows first of its decimal mark, and all that it shows of its dates. Each is
+    /// looked for only once a cell could mean two things.
+    marks: OnceCell<Result<Survey, Error>>,
+    orders: OnceCell<Result<Survey, Error>>,
+    /// Whether a number has had to have a decimal point, and whether one has had to have a comma.
+    shown: [Cell<bool>; 2],
     /// One bit for each [`Finding`].
     pub findings: Cell<u16>,
 }
 
 impl<'a> Notation<'a> {
     pub fn new(source: &'a Source, header: Header, dates: Option<DateOrder>) -> Self {
-        Self { source, header, dates, survey: OnceCell::new(), findings: Cell::new(0) }
+        let (marks, orders, shown, findings) = Default::default();
+        Self { source, header, dates, marks, orders, shown, findings }
     }
 
     pub fn has(&self, finding: Finding) -> bool {
@@ -102,24 +109,51 @@ impl<'a> Notation<'a> {
         }
     }
 
+    /// Reads a number such as `12.5`, unless it could mean something else in this file.
+    #[inline]
+    fn plain(&self, text: &str) -> Option<Decimal> {
+        let number = Decimal::parse(text)?;
+        let could_be_thousands = matches!(text.as_bytes(), [.., b'.', _, _, _]) && text.len() <= 8;
+        let is_plain = match self.marks.get() {
+            None => !could_be_thousands,
+            Some(survey) => survey.as_ref().is_ok_and(|it| it.decimal_point.is_some()),
+        };
+        if is_plain && number.has_places() {
+            self.shown[0].set(true);
+        }
+        (is_plain && !self.shown[1].get()).then_some(number)
+    }
+
+    /// Reads a number with either decimal mark. A file in which one is in doubt must have only one.
     pub fn number(&self, text: &str) -> Result<Decimal, Problem> {
-        // Once the mark is known to be a point, there is no other reading to work out.
-        if let Some(Ok(Survey { decimal_point: Some(_), decimal_comma: None, .. })) =
-            self.survey.get()
-            && let Some(number) = Decimal::parse(text)
-        {
+        let Readings { point, comma } = Readings::of(text);
+        let number = point.or(comma).ok_or(Problem::Malformed)?;
+        let in_doubt = point.zip(comma).filter(|(point, comma)| point != comma);
+        if point.is_none() || comma.is_none() {
+            self.shown[usize::from(point.is_none())].set(true);
+        }
+        if in_doubt.is_none() && self.marks.get().is_none() {
             return Ok(number);
         }
-        let (point, comma) = match Readings::of(text) {
-            Readings { point: Some(point), comma: Some(comma) } if point != comma => (point, comma),
-            Readings { point, comma } => return point.or(comma).ok_or(Problem::Malformed),
+        let survey =
+            self.survey(&self.marks, |it| it.decimal_point.or(it.decimal_comma).is_some())?;
+        let has_point = self.shown[0].get() || survey.decimal_point.is_some();
+        let has_comma = self.shown[1].get() || survey.decimal_comma.is_some();
+        let Some((point, comma)) = in_doubt else {
+            let is_the_other = point.is_some() != comma.is_some() && has_point && has_comma;
+            return match is_the_other {
+                false => Ok(number),
+                true => Err(Problem::Ambiguous(
+                    "has another decimal mark than other rows, so some of those may have a thousands separator".into(),
+                    "write every number with the same mark".into(),
+                )),
+            };
         };
-        let survey = self.survey()?;
-        match (survey.decimal_point, survey.decimal_comma, self.header.form.separator()) {
-            (Some(_), None, _) => Ok(point),
-            (None, Some(_), _) => Ok(comma),
+        match (has_point, has_comma, self.header.form.separator()) {
+            (true, false, _) => Ok(point),
+            (false, true, _) => Ok(comma),
             // A point is what our formats use. Semicolons, though, mark the locales that don't.
-            (None, None, separator) if text.contains('.') && separator != b';' => {
+            (false, false, separator) if text.contains('.') && separator != b';' => {
                 if separator != b',' {
                     self.saw(Finding::AssumedPoint);
                 }
@@ -139,8 +173,10 @@ impl<'a> Notation<'a> {
         column: Column,
         default: Option<u64>,
     ) -> Result<i128, Problem> {
-        let (number, word) = number::split(text);
-        let number = self.number(number)?;
+        let (number, word) = match self.plain(text) {
+            Some(number) => (number, ""),
+            None => (self.number(number::split(text).0)?, number::split(text).1),
+        };
         let unit = match word {
             "" => column.unit.or(default).ok_or_else(|| {
                 let title = self.header.title(column);
@@ -156,11 +192,13 @@ impl<'a> Notation<'a> {
 
     /// Reads `90`, `1.5min`, `1h30m`, `PT90S`, `00:01:30` or `2 days 00:01:30` as nanoseconds.
     pub fn length(&self, text: &str, column: Column) -> Result<i128, Problem> {
-        if let (number, "") = number::split(text) {
+        let plain = self.plain(text);
+        if plain.is_some() || number::split(text).1.is_empty() {
+            let number = plain.map_or_else(|| self.number(number::split(text).0), Ok)?;
             if column.unit.is_none() {
                 self.saw(Finding::BareSeconds);
             }
-            return Ok(scale(self.number(number)?, column.unit.unwrap_or(SECOND)));
+            return Ok(scale(number, column.unit.unwrap_or(SECOND)));
         }
         if let Some(iso) = text.strip_prefix('P') {
             // Before the `T`, an `M` would be months, which have no fixed length.
@@ -191,21 +229,27 @@ impl<'a> Notation<'a> {
         if let Some(stamp) = is_long.then(|| Stamp::compact(text)).flatten() {
             return self.date(stamp);
         }
-        let instant = match number::split(text) {
-            (number, "") if !is_dotted_date(number) => match self.number(number) {
-                Ok(number) => scale(
-                    number,
-                    column.unit.map_or_else(|| self.unit_by_size(number, column), Ok)?,
-                ),
-                Err(problem) => return self.date(Stamp::parse(text).ok_or(problem)?),
-            },
-            _ => match Stamp::parse(text) {
+        let number = self.plain(text).map(Ok).or_else(|| match number::split(text) {
+            (number, "") if !is_dotted_date(number) => Some(self.number(number)),
+            _ => None,
+        });
+        let instant = match number {
+            Some(Ok(number)) => {
+                scale(number, column.unit.map_or_else(|| self.unit_by_size(number, column), Ok)?)
+            }
+            Some(Err(problem)) => return self.date(Stamp::parse(text).ok_or(problem)?),
+            None => match Stamp::parse(text) {
                 Some(stamp) => return self.date(stamp),
                 None => date::twelve_hour(text).map_or_else(|| self.length(text, column), Ok)?,
             },
         };
-        // A billion seconds is 31 years elapsed, or the year 2001.
-        self.saw(if instant >= PRESENT.start { Finding::Unix } else { Finding::Elapsed });
+        self.saw(match column.kind {
+            Kind::Instant { is_zoned: true, .. } => Finding::Zoned,
+            Kind::Instant { .. } => Finding::Unzoned,
+            // A billion seconds is 31 years elapsed, or the year 2001.
+            _ if instant >= PRESENT.start => Finding::Unix,
+            _ => Finding::Elapsed,
+        });
         Ok(self.on_clock(instant))
     }
 
@@ -251,7 +295,10 @@ impl<'a> Notation<'a> {
                 return Err(ambiguous("could start with the day, the month or the year".into()));
             }
             None if day == month => day,
-            None => match self.survey().map(|survey| (survey.day_first, survey.month_first))? {
+            None => match self
+                .survey(&self.orders, |_| false)
+                .map(|it| (it.day_first, it.month_first))?
+            {
                 (Some(_), None) => day,
                 (None, Some(_)) => month,
                 (None, None) => {
@@ -286,8 +333,12 @@ impl<'a> Notation<'a> {
         Ok(sum)
     }
 
-    fn survey(&self) -> Result<Survey, Problem> {
-        let survey = self.survey.get_or_init(|| Survey::of(self.source, &self.header));
+    fn survey(
+        &self,
+        known: &OnceCell<Result<Survey, Error>>,
+        is_enough: fn(&Survey) -> bool,
+    ) -> Result<Survey, Problem> {
+        let survey = known.get_or_init(|| Survey::of(self.source, &self.header, is_enough));
         survey.clone().map_err(Problem::Unreadable)
     }
 

@@ -1,5 +1,7 @@
 //! JSON objects as the rows of a table, whose header is their keys: `id`, `times.start`, `disks.0`.
 
+use std::sync::Arc;
+
 use indexmap::{IndexMap, IndexSet};
 
 use super::header::Header;
@@ -7,11 +9,11 @@ use super::lines::MOST_BYTES;
 use super::record::Record;
 use super::rows::Form;
 use super::search::{Refusal, Search};
-use super::{Fault, capacity, frame};
+use super::{Fault, frame};
 use crate::error::{Error, printable};
-use crate::trace::budget::Costs;
 use crate::trace::json::{Json, Keep, Records};
 use crate::trace::source::Source;
+use crate::trace::spill::Column;
 
 const ALL: Keep = Keep { member: |_| true, text: MOST_BYTES, bytes: MOST_BYTES };
 /// A format must show within so many records. Its other keys may first appear in any.
@@ -29,29 +31,29 @@ pub(super) struct Keys {
     shape: Shape,
     /// The other lists of objects in the file, which hold no rows.
     other_lists: Vec<String>,
-    pub records: usize,
+    records: usize,
     first_line: u64,
     /// A line with a JSON number that has a fraction, which shows that the decimal mark is a point.
     pub fraction: Option<u64>,
 }
 
 /// Where in the file the records are.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 enum Shape {
     /// There is one record on each line, or the file is one list of them.
     #[default]
     Plain,
     /// The records are in the list at this path within an object, as in `{"items": […]}`.
     Wrapped(String),
-    /// The file is one object, which [`frame::rows`] takes apart.
-    Frame { by_row: bool },
+    /// The file is one object, which [`frame::rows`] has taken apart.
+    Frame(Arc<Column<Json>>),
 }
 
 pub(super) struct Objects<'a> {
     source: &'a Source,
     records: Records<'a>,
-    /// The rows of a frame that are still to come.
-    rows: std::vec::IntoIter<Json>,
+    /// How many rows of a frame have been read.
+    position: u64,
     keys: Keys,
 }
 
@@ -61,13 +63,6 @@ pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, 
     // One object, or one too long for a record, may be only a wrapper.
     let is_one = !plain.as_ref().is_ok_and(|keys| keys.records > 1);
     let is_a_table = plain.as_ref().is_ok_and(|keys| keys.consider(&mut search).is_some());
-    if is_one || is_a_table {
-        capacity::refuse_too_many_records(
-            Records::open(source, ALL, is_one)?,
-            Costs::new(search.options),
-        )
-        .map_err(|error| error.at(source.place(1, "")))?;
-    }
     let lists = if is_one { Keys::of_lists(source, &search) } else { Ok(IndexMap::new()) };
     let lists = lists.map_err(Refusal::Unrecognised)?;
     let mut tables: Vec<_> =
@@ -77,17 +72,19 @@ pub(super) fn header(source: &Source, mut search: Search<'_>) -> Result<Header, 
     } else if let Some((_, header)) = tables.pop() {
         return Ok(search.accept(header)?);
     }
-    let frames = [false, true].map(|by_row| Shape::Frame { by_row });
-    let frames = frames.into_iter().filter(|_| is_one && plain.is_ok());
-    for shape in frames.chain(is_a_table.then_some(Shape::Plain)) {
-        if let Some(header) = Keys::of(source, &search, shape, usize::MAX)?.consider(&mut search) {
+    let frame = |by_row| Ok(frame::rows(Records::open(source, ALL, false)?, by_row)?.map(Arc::new));
+    let frames =
+        [false, true].into_iter().filter(|_| is_one).filter_map(|it| frame(it).transpose());
+    for shape in frames
+        .map(|rows: Result<_, Error>| rows.map(Shape::Frame))
+        .chain(is_a_table.then_some(Ok(Shape::Plain)))
+    {
+        if let Some(header) = Keys::of(source, &search, shape?, usize::MAX)?.consider(&mut search) {
             return Ok(search.accept(header)?);
         }
     }
     match plain {
-        Err(error) if lists.is_empty() => Err(Refusal::Unrecognised(error.or_help(
-            "a table of any size can have one object on each line, as pandas writes with orient=\"records\", lines=True".into(),
-        ))),
+        Err(error) if lists.is_empty() => Err(Refusal::Unrecognised(error)),
         _ => Err(search.not_found("has no records")),
     }
 }
@@ -105,7 +102,7 @@ fn several_lists<'a>(source: &Source, names: impl Iterator<Item = &'a str>) -> E
 impl Keys {
     /// Whether the file is laid out as only data frames write it.
     pub fn is_frame(&self) -> bool {
-        matches!(self.shape, Shape::Frame { .. })
+        matches!(self.shape, Shape::Frame(_))
     }
 
     /// A sentence that names the lists that were passed over, if any were.
@@ -178,20 +175,15 @@ impl Keys {
 
 impl<'a> Objects<'a> {
     pub fn open(source: &'a Source, keys: Keys) -> Result<Self, Error> {
-        let mut records = Records::open(source, ALL, matches!(keys.shape, Shape::Wrapped(_)))?;
-        let rows = match keys.shape {
-            Shape::Frame { by_row } => match records.next() {
-                Err(Fault::File(error)) => return Err(error),
-                whole => whole.ok().flatten().and_then(|(_, it)| frame::rows(it, by_row)),
-            },
-            _ => None,
-        };
-        Ok(Self { source, records, rows: rows.unwrap_or_default().into_iter(), keys })
+        let records = Records::open(source, ALL, matches!(keys.shape, Shape::Wrapped(_)))?;
+        Ok(Self { source, records, position: 0, keys })
     }
 
     fn next_record(&mut self) -> Result<Option<(u64, Json)>, Fault> {
-        if let Some(row) = self.rows.next() {
-            return Ok(Some((row.line().unwrap_or(1), row)));
+        if let Shape::Frame(rows) = &self.keys.shape {
+            let row = (self.position < rows.count()).then(|| rows.get(self.position));
+            self.position += 1;
+            return Ok(row.map(|row| (row.line().unwrap_or(1), row)));
         }
         loop {
             let record = self.records.next()?;

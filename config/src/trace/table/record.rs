@@ -36,7 +36,7 @@ pub(super) struct Record {
     /// Whether a line end follows it.
     pub terminated: bool,
     text: String,
-    ends: Vec<u32>,
+    ends: Vec<usize>,
 }
 
 impl Splitter {
@@ -113,10 +113,20 @@ impl Splitter {
 impl Record {
     /// Takes cells that are already apart.
     pub fn fill<'a>(&mut self, line: u64, cells: impl Iterator<Item = &'a str>) {
+        self.fill_with(line, |_, _| ());
+        cells.for_each(|cell| self.push(cell));
+    }
+
+    /// Lets `write` append the cells' text, and the position at which each ends.
+    pub fn fill_with<T>(
+        &mut self,
+        line: u64,
+        write: impl FnOnce(&mut String, &mut Vec<usize>) -> T,
+    ) -> T {
         (self.line, self.terminated) = (line, true);
         self.text.clear();
         self.ends.clear();
-        cells.for_each(|cell| self.push(cell));
+        write(&mut self.text, &mut self.ends)
     }
 
     /// Joins the cell at `index` with the `surplus` cells after it.
@@ -150,7 +160,7 @@ impl Record {
     pub fn cell(&self, index: usize) -> &str {
         let Some(&end) = self.ends.get(index) else { return "" };
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.text[start as usize..end as usize]
+        &self.text[start..end]
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {
@@ -164,14 +174,22 @@ impl Record {
             .map_or(0, |last| last + 1)
     }
 
-    fn push(&mut self, rest_of_cell: &str) {
+    pub fn push(&mut self, rest_of_cell: &str) {
         self.text.push_str(rest_of_cell);
-        self.ends.push(self.text.len() as u32);
+        self.ends.push(self.text.len());
     }
 }
 
 /// Removes blanks, and the invisible marks that editors leave, from both ends.
+#[inline]
 pub(super) fn trim(text: &str) -> &str {
+    match text.as_bytes() {
+        [] | [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => text,
+        _ => trim_marks(text),
+    }
+}
+
+fn trim_marks(text: &str) -> &str {
     text.trim_matches(|c: char| {
         c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}')
     })

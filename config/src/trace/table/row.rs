@@ -9,6 +9,7 @@ use super::header::Column;
 use super::midnight::DAY;
 use super::notation::{self, Finding, Notation, Problem, TWO_CLOCKS, unix_fraction};
 use super::record::{Record, trim};
+use super::rows::Form;
 use crate::decimal::Decimal;
 use crate::error::{Error, printable};
 
@@ -37,8 +38,10 @@ impl<'a> Row<'a> {
     /// A name, without the `'` that keeps a spreadsheet from running it as a formula.
     pub fn name(&self, column: Column) -> &'a str {
         let name = if self.verbatim { self.untrimmed(column) } else { self.text(column) };
-        let guarded = |rest: &&str| rest.starts_with(crate::trace::writing::ESCAPED);
-        name.strip_prefix('\'').filter(guarded).unwrap_or(name)
+        match self.notation.header.form {
+            Form::Columnar(_) => name,
+            _ => crate::trace::writing::unguarded(name),
+        }
     }
 
     pub fn is_missing(&self, column: Column) -> bool {
@@ -100,6 +103,9 @@ impl<'a> Row<'a> {
     /// The midnight at which the date in this cell begins.
     pub(super) fn day(&self, column: Column) -> Result<i128, Fault> {
         let text = self.present(column).ok_or_else(|| self.empty(column))?;
+        if column.is_typed() {
+            return self.instant(column).map(|it| it - it.rem_euclid(DAY));
+        }
         let stamp = Stamp::compact(text).or_else(|| Stamp::parse(text)).ok_or(Problem::Malformed);
         let instant = stamp.and_then(|stamp| self.notation.date(stamp));
         instant.map(|it| it - it.rem_euclid(DAY)).map_err(|it| self.fault(column, it, "a date"))
@@ -135,7 +141,7 @@ impl<'a> Row<'a> {
 
     /// The unit of an instant that is a number, by its header or its size.
     pub(super) fn unit_of(&self, column: Column) -> Option<u64> {
-        let number = Decimal::parse(self.text(column))?;
+        let number = Decimal::parse(self.text(column)).filter(|_| !column.is_typed())?;
         let is_a_date = Stamp::compact(self.text(column)).is_some();
         column.unit.or_else(|| unix_fraction(number).filter(|_| !is_a_date))
     }
@@ -242,8 +248,9 @@ impl<'a> Row<'a> {
     }
 
     fn present(&self, column: Column) -> Option<&'a str> {
+        let is_null = |text: &str| NULLS.iter().any(|null| null.eq_ignore_ascii_case(text));
         Some(self.text(column))
-            .filter(|text| !NULLS.iter().any(|null| null.eq_ignore_ascii_case(text)))
+            .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()) || !is_null(text))
     }
 
     /// Reads a cell that may be missing and cannot be negative.

@@ -1,6 +1,9 @@
-//! The rows of a table, from lines of text or from JSON objects.
+//! The rows of a table, from lines of text, from JSON objects or from batches of columns.
+
+use std::sync::Arc;
 
 use super::Fault;
+use super::columnar::{Batches, Schema};
 use super::lines::Lines;
 use super::objects::{Keys, Objects};
 use super::record::{Record, Separator, Splitter};
@@ -16,18 +19,20 @@ pub(super) enum Form {
         below: u64,
     },
     Json(Keys),
+    Columnar(Arc<Schema>),
 }
 
 pub(super) enum Rows<'a> {
     Text(Lines<'a>, Splitter),
     Json(Box<Objects<'a>>),
+    Columnar(Box<Batches<'a>>),
 }
 
 impl Form {
     pub fn separator(&self) -> u8 {
         match self {
             Self::Text { separator, .. } => separator.mark,
-            Self::Json(_) => b',',
+            Self::Json(_) | Self::Columnar(_) => b',',
         }
     }
 }
@@ -41,6 +46,9 @@ impl<'a> Rows<'a> {
                 Ok(Self::Text(lines, Splitter::new(separator.mark, separator.quotes)))
             }
             Form::Json(keys) => Objects::open(source, keys.clone()).map(Box::new).map(Self::Json),
+            Form::Columnar(it) => {
+                Batches::open(source, it.clone()).map(Box::new).map(Self::Columnar)
+            }
         }
     }
 
@@ -61,6 +69,7 @@ impl<'a> Rows<'a> {
     pub fn next(&mut self, record: &mut Record) -> Result<bool, Fault> {
         match self {
             Self::Json(objects) => objects.next(record),
+            Self::Columnar(batches) => batches.next(record),
             Self::Text(lines, splitter) => {
                 while lines.advance().map_err(Fault::File)? {
                     splitter.start(lines, record);

@@ -5,7 +5,7 @@ use super::header::{Header, field_named, headings};
 use super::lines::Lines;
 use super::record::{Record, Splitter, trim};
 use super::rows::Form;
-use super::{Layout, headerless, objects};
+use super::{Layout, columnar, headerless, objects};
 use crate::error::Error;
 use crate::trace::source::Source;
 use crate::trace::{Options, json};
@@ -45,7 +45,9 @@ pub(super) fn find(
 ) -> Result<Header, Refusal> {
     let layouts = candidates(layouts, options)?;
     let mut search = Search { source, options, layouts, nearest: None };
-    if json::is_json(source).map_err(Refusal::Unrecognised)? {
+    if let Some(container) = source.container().map_err(Refusal::Unrecognised)? {
+        return columnar::header(container, search);
+    } else if json::is_json(source).map_err(Refusal::Unrecognised)? {
         return objects::header(source, search);
     }
     // An error here is met again as a header or a row is read.
@@ -105,9 +107,11 @@ impl Search<'_> {
         let error = header.check(self.options).err().filter(|_| told).unwrap_or_else(|| {
             let error = unrecognised(match header.form {
                 Form::Text { .. } => "this is not the header of any known trace format".into(),
-                Form::Json(_) => {
+                Form::Json(_) | Form::Columnar(_) => {
                     let keys: Vec<_> = header.record.cells().take(20).collect();
-                    format!("no known trace format has the keys `{}`", keys.join("`, `"))
+                    let what =
+                        if matches!(header.form, Form::Json(_)) { "keys" } else { "columns" };
+                    format!("no known trace format has the {what} `{}`", keys.join("`, `"))
                 }
             });
             match header.likely_columns(&["arrival", "duration", "end", "cpu", "memory"]) {
@@ -121,7 +125,9 @@ impl Search<'_> {
     /// Whether a column with this title could be of use.
     pub fn may_read(&self, title: &str) -> bool {
         let heading = Heading::new(title);
-        self.options.columns.iter().any(|(_, theirs)| Heading::new(theirs).key == heading.key)
+        let mapped = self.options.columns.iter().map(|(_, theirs)| theirs);
+        let mut named = mapped.chain(self.options.conditions.iter().map(|it| &it.column));
+        named.any(|name| Heading::new(name).key == heading.key)
             || self.layouts.iter().flat_map(|l| l.fields).any(|&f| heading.names(f).is_some())
     }
 

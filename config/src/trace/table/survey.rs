@@ -1,5 +1,5 @@
-//! Finds what `1,234` or `03/04/2026` means from the file's other cells. The whole file is read
-//! again for this, so that the answer cannot depend on the order of rows.
+//! Finds what `1,234` or `03/04/2026` means from the file's other cells. The file is read again
+//! from its start for this, so that the answer cannot depend on the order of rows.
 
 use super::date::Stamp;
 use super::field::Measure;
@@ -22,17 +22,24 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub fn of(source: &Source, header: &Header) -> Result<Self, Error> {
+    /// Reads on until what it has found `is_enough`.
+    pub fn of(
+        source: &Source,
+        header: &Header,
+        is_enough: fn(&Self) -> bool,
+    ) -> Result<Self, Error> {
         let numeric = header.columns.iter().filter(|column| column.field.measure != Measure::Text);
         let mut survey = Self::default();
-        if let Form::Json(keys) = &header.form {
-            survey.decimal_point = keys.fraction;
-        }
+        survey.decimal_point = match &header.form {
+            Form::Json(keys) => keys.fraction,
+            Form::Columnar(_) => Some(0),
+            Form::Text { .. } => None,
+        };
         Rows::open(source, &header.form)?.visit(|record| {
             for index in numeric.clone().filter_map(|column| column.index) {
                 survey.add_cell(trim(record.cell(index)), record.line);
             }
-            true
+            !is_enough(&survey)
         })?;
         Ok(survey)
     }

@@ -1,14 +1,10 @@
 //! What each format's rows mean.
 
-use std::path::Path;
-use std::sync::Arc;
-
-use sandtable_model::recording::Step;
 use sandtable_model::units::{Bytes, Cores};
 
 use super::*;
 
-fn sample(name: &str) -> Trace {
+fn sample(name: &str) -> Loaded {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/samples/traces").join(name);
     read(&path, &Options::default()).unwrap()
 }
@@ -17,8 +13,13 @@ fn step(think: u64, cpu: u64, wait: u64, threads: u16) -> Step {
     Step { think: ms(think), cpu: ms(cpu), wait: ms(wait), threads, ..Step::default() }
 }
 
-fn steps(trace: &Trace, index: usize) -> &[Step] {
-    trace.recording.steps_of(&trace.recording.sandboxes[index])
+/// A command of which only the length is recorded.
+fn timed(think: u64, length: u64) -> Step {
+    Step { lacks_cpu_work: true, ..step(think, 0, length, 1) }
+}
+
+fn steps(trace: &Loaded, index: usize) -> &[Step] {
+    &trace.recording.steps[index]
 }
 
 #[test]
@@ -28,9 +29,9 @@ fn an_end_comes_before_a_start_and_a_life_of_no_length_is_never_alive() {
     let expected = serde_json::json!({
         "format": 1, "trace_format": "list", "sandboxes": 4, "span_s": 10.0,
         "sandbox_seconds": 14.0, "peak_alive": 2, "commands": 0, "command_seconds": 0.0,
-        "skipped_rows": 0,
+        "turns": 0, "tokens": 0, "skipped_rows": 0,
     });
-    assert_eq!(serde_json::to_value(trace.stats()).unwrap(), expected);
+    assert_eq!(serde_json::to_value(&trace.stats).unwrap(), expected);
     assert!(!trace.recording.has_operations);
 }
 
@@ -52,22 +53,13 @@ fn ties_go_by_workload_then_by_name_or_else_as_in_the_file() {
 #[test]
 fn each_workload_counts_from_its_own_first_arrival() {
     let trace = trace("workload,sandbox,op,start,end\nb,x,exec,7,9\n,x,exec,5,6\nb,y,exec,8,11\n");
-    assert_eq!(trace.workloads(), ["b", "trace"]);
-    let parts = trace.split();
+    assert_eq!(trace.workloads, ["b", "trace"]);
+    let parts = trace.parts;
     let (offset, b) = &parts["b"];
     assert_eq!((parts["trace"].0, *offset), (ms(0), ms(2_000)));
-    let y = &b.sandboxes[1];
-    assert_eq!((b.name(y), y.arrival), (Some("y"), ms(1_000)));
-    assert_eq!(b.steps_of(y), [step(0, 0, 3_000, 1)]);
+    assert_eq!((&*b.names[1], b.sandboxes[1].arrival), ("y", ms(1_000)));
+    assert_eq!(b.steps[1], [timed(0, 3_000)]);
     assert!(b.has_operations);
-}
-
-#[test]
-fn a_trace_without_workloads_is_split_without_a_copy() {
-    let trace = sample("list.csv");
-    assert!(trace.workloads().is_empty());
-    let whole = trace.recording.clone();
-    assert!(Arc::ptr_eq(&trace.split()["trace"].1, &whole));
 }
 
 #[test]
@@ -78,24 +70,22 @@ fn operations_keep_gaps_and_work_but_not_the_cost_of_create_and_stop() {
     let expected = [
         // Its 3 s of work take 1.5 s of the 2 s seen, on the two cores that it reserved.
         step(1_000, 3_000, 500, 4),
-        step(500, 0, 5_000, 1),
+        timed(500, 5_000),
         Step { concurrent: 1, ..step(500, 0, 250, 1) },
-        Step { concurrent: 1, ..step(1_500, 0, 1_000, 1) },
+        Step { concurrent: 1, ..timed(1_500, 1_000) },
     ];
-    let costs =
-        |at| steps(&trace, at).iter().map(|it| Step { command: 0, ..*it }).collect::<Vec<_>>();
-    assert_eq!(costs(0), expected);
-    let texts = steps(&trace, 0).iter().map(|step| trace.recording.command(step).unwrap());
+    assert_eq!(steps(&trace, 0), expected);
+    let texts = trace.recording.texts[..4].iter().flatten();
     assert!(texts.eq(["make -j4", "sh -c \"sleep 5, twice\"", "ls", "ls"]));
     let [build, probe] = &trace.recording.sandboxes[..] else { panic!() };
     assert_eq!(build.linger, ms(2_000));
     assert_eq!((build.cpu, build.memory), (Some(Cores(2_000_000)), Some(Bytes(1 << 29))));
     assert_eq!((probe.arrival, probe.linger), (ms(4_000), ms(0)));
-    assert_eq!(costs(1), [step(0, 100, 400, 1)]);
-    let stats = trace.stats();
+    assert_eq!(steps(&trace, 1), [step(0, 100, 400, 1)]);
+    let stats = &trace.stats;
     assert_eq!((stats.span_s, stats.sandbox_seconds, stats.peak_alive), (13.0, 13.5, 2));
     assert_eq!((stats.commands, stats.command_seconds), (5, 9.0));
-    for note in ["no create (1)", "nor `wait_s` (2)", "no CPU reservation for 1 of 2"] {
+    for note in ["no create (1)", "no recorded CPU work (2)", "no CPU reservation for 1 of 2"] {
         assert!(trace.notes.iter().any(|sentence| sentence.contains(note)), "{note}");
     }
 }
@@ -103,14 +93,14 @@ fn operations_keep_gaps_and_work_but_not_the_cost_of_create_and_stop() {
 #[test]
 fn our_own_trace_keeps_work_that_never_ran_and_leaves_it_out_of_the_figures() {
     let trace = sample("trace.csv");
-    assert_eq!(trace.workloads(), ["=w"]);
+    assert_eq!(trace.workloads, ["=w"]);
     assert_eq!(names(&trace), ["=w-0", "'tis-1"]);
     let [ran, rejected] = &trace.recording.sandboxes[..] else { panic!() };
     assert_eq!((ran.lifetime, ran.repeats, ran.linger), (Some(ms(60_000)), true, ms(250)));
     assert_eq!(steps(&trace, 0), [step(750, 2_000, 0, 2), step(1_000, 3_000, 500, 1)]);
     assert_eq!((rejected.lifetime, rejected.repeats, rejected.linger), (None, false, ms(4_000)));
     assert_eq!(steps(&trace, 1), [step(1_000, 2_000, 0, 1), step(3_000, 1_000, 0, 1)]);
-    let stats = trace.stats();
+    let stats = &trace.stats;
     assert_eq!((stats.sandboxes, stats.span_s, stats.sandbox_seconds), (2, 4.0, 4.0));
     assert_eq!((stats.commands, stats.command_seconds), (1, 1.0));
 }
@@ -126,24 +116,21 @@ fn our_own_list_leaves_out_a_sandbox_with_no_duration() {
 #[test]
 fn an_azure_invocation_is_stamped_with_its_end() {
     let trace = sample("azure-functions.csv");
-    assert_eq!((trace.stats().trace_format, trace.origin), ("azure-functions", -500_000_000));
+    assert_eq!((trace.stats.trace_format, trace.origin), ("azure-functions", -500_000_000));
     assert_eq!(lives(&trace), [(ms(0), ms(8_000)), (ms(2_500), ms(250)), (ms(4_500), ms(0))]);
 }
 
 #[test]
 fn an_alibaba_pod_lives_from_creation_to_deletion_scheduled_or_not() {
     let trace = sample("alibaba-pods.csv");
-    assert_eq!(
-        (trace.stats().trace_format, names(&trace)),
-        ("alibaba-pods", vec!["pod-a", "pod-b"])
-    );
+    assert_eq!((trace.stats.trace_format, names(&trace)), ("alibaba-pods", vec!["pod-a", "pod-b"]));
     assert_eq!(lives(&trace), [(ms(0), ms(600_000)), (ms(30_000), ms(60_000))]);
     let pod = &trace.recording.sandboxes[0];
     assert_eq!((pod.cpu, pod.memory), (Some(Cores(2_500_000)), Some(Bytes(4 << 30))));
 }
 
 /// Each sandbox's cores and MiB.
-fn reservations(trace: &Trace) -> Vec<(Option<f64>, Option<u64>)> {
+fn reservations(trace: &Loaded) -> Vec<(Option<f64>, Option<u64>)> {
     let each = trace.recording.sandboxes.iter();
     each.map(|it| (it.cpu.map(Cores::count), it.memory.map(|bytes| bytes.0 >> 20))).collect()
 }
@@ -166,7 +153,7 @@ fn a_list_with_a_job_id_is_still_a_list() {
     for header in ["job_id,start,end,note", "job_id|start|end|cpu", "job_id,start,duration,submit"]
     {
         let row = if header.contains('|') { "7.1|1|2|3" } else { "7.1,1,2,3" };
-        assert_eq!(trace(format!("{header}\n{row}\n")).stats().trace_format, "list", "{header}");
+        assert_eq!(trace(format!("{header}\n{row}\n")).stats.trace_format, "list", "{header}");
     }
 }
 
@@ -174,7 +161,7 @@ fn a_list_with_a_job_id_is_still_a_list() {
 fn a_trajectory_keeps_the_gaps_between_its_calls_and_is_named_by_its_id_or_its_file() {
     let trace = read(&case("agents"), &Options::default()).unwrap();
     assert_eq!(names(&trace), ["openhands", "swe-agent", "fix-typo"]);
-    assert_eq!(steps(&trace, 0), [step(3_000, 0, 1_500, 1), step(5_500, 0, 250, 1)]);
+    assert_eq!(steps(&trace, 0), [timed(3_000, 1_500), timed(5_500, 250)]);
     assert_eq!(trace.recording.sandboxes[0].linger, ms(2_250));
     let thrice = std::fs::read(case("agents/atif.json")).unwrap().repeat(3);
     assert_eq!(names(&super::trace(thrice)), ["fix-typo", "fix-typo-2", "fix-typo-3"]);
@@ -184,7 +171,7 @@ fn a_trajectory_keeps_the_gaps_between_its_calls_and_is_named_by_its_id_or_its_f
 fn an_overview_has_the_arrivals_and_the_range_alive_in_each_bin() {
     // Columns of 5 s: 1,000 s over at most 240, rounded up.
     let trace = trace("start,end\n0,1000\n1,2\n5,15\n7,7\n");
-    let overview = trace.overview();
+    let overview = &trace.overview;
     assert_eq!(
         (overview.width, overview.bins.len(), overview.peak),
         (ms(5_000), 200, (ms(1_000), 2))

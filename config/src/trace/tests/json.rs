@@ -107,7 +107,7 @@ fn a_broken_line_is_one_bad_row_and_takes_no_other_with_it() {
         let text = format!("{sound}{broken}\n{sound}{sound}");
         assert_refused(&text, &Options::default(), &[says, "--skip-bad-rows"]);
         let trace = read_with(&text, &skipping()).unwrap();
-        assert_eq!((trace.stats().sandboxes, trace.skipped_rows), (3, 1), "{broken}");
+        assert_eq!((trace.stats.sandboxes, trace.skipped_rows), (3, 1), "{broken}");
     }
     assert_refused(&format!("[{sound},{sound}"), &skipping(), &["t.csv:3", "cut off"]);
 }
@@ -117,7 +117,7 @@ fn a_record_may_be_128_deep_and_no_deeper() {
     let text = |lists: usize| {
         format!("{{\"start\": 0, \"end\": 1, \"x\": {}{}}}", "[".repeat(lists), "]".repeat(lists))
     };
-    assert_eq!(trace(text(127)).stats().sandboxes, 1);
+    assert_eq!(trace(text(127)).stats.sandboxes, 1);
     for text in [text(128), "[".repeat(100_000)] {
         assert_refused(&text, &skipping(), &["t.csv:1", "limit of 128"]);
     }

@@ -4,7 +4,6 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use sandtable_model::recording::{Recording, Step};
 
 use super::*;
 
@@ -79,8 +78,8 @@ fn operation_rows() -> impl Strategy<Value = Vec<String>> {
 fn assert_alike(header: &str, orders: [String; 2]) {
     let [a, b] = orders.map(|rows| trace(format!("{header}\n{rows}")));
     assert_eq!(
-        (&a.recording, a.origin, a.stats(), a.clone().split()),
-        (&b.recording, b.origin, b.stats(), b.clone().split())
+        (&a.recording, a.origin, &a.stats, &a.parts),
+        (&b.recording, b.origin, &b.stats, &b.parts)
     );
 }
 
@@ -120,32 +119,14 @@ fn rich_operations() -> impl Strategy<Value = String> {
 /// A replay is given nothing of a trace but its parts.
 fn assert_imports_alike(path: &std::path::Path) {
     let mut written = Vec::new();
-    let source = crate::trace::import(path, &skipping(), &mut written, path).unwrap();
+    crate::trace::import(path, &skipping(), &mut written, path).unwrap();
+    let source = read(path, &skipping()).unwrap();
     let imported = trace(written);
-    let figures = |it: &Trace| {
-        (
-            it.stats().span_s,
-            it.stats().sandbox_seconds,
-            it.stats().command_seconds,
-            it.stats().peak_alive,
-        )
+    let figures = |it: &Loaded| {
+        (it.stats.span_s, it.stats.sandbox_seconds, it.stats.command_seconds, it.stats.peak_alive)
     };
     assert_eq!(figures(&imported), figures(&source));
-    let asked_for = |trace: Trace| {
-        let mut parts = trace.split();
-        parts.retain(|_, (_, part)| !part.sandboxes.is_empty());
-        let texts = |part: &Recording| {
-            Vec::from_iter(
-                part.steps
-                    .iter()
-                    .map(|it| (Step { command: 0, ..*it }, part.command(it).map(String::from))),
-            )
-        };
-        Vec::from_iter(parts.into_iter().map(|(name, (first, it))| {
-            (name, first, it.sandboxes.clone(), it.names.clone(), texts(&it))
-        }))
-    };
-    assert_eq!(asked_for(imported), asked_for(source));
+    assert_eq!(imported.parts, source.parts);
 }
 
 fn assert_text_imports_alike(text: &str) {
@@ -162,14 +143,14 @@ fn every_foreign_format_imports_as_it_reads() {
         .for_each(|name| assert_imports_alike(&case(name)));
 }
 
-fn assert_sound_or_refused(bytes: &[u8]) {
+pub fn assert_sound_or_refused(bytes: &[u8]) {
     for options in [Options::default(), skipping()] {
         match read_with(bytes, &options) {
             Ok(trace) => {
                 let sandboxes = &trace.recording.sandboxes;
                 assert_eq!(sandboxes[0].arrival, Span::ZERO);
                 assert!(sandboxes.is_sorted_by_key(|sandbox| sandbox.arrival));
-                assert!(trace.stats().span_s <= Span::LIMIT.seconds());
+                assert!(trace.stats.span_s <= Span::LIMIT.seconds());
             }
             Err(error) => assert!(error.contains("t.csv"), "{error}"),
         }
@@ -193,7 +174,7 @@ proptest! {
     fn the_peak_is_the_most_lives_that_cover_one_instant(lives in vec((0..9u64, 0..4u64), 1..20)) {
         let rows: String = lives.iter().map(|(start, length)| format!("{start},{length}\n")).collect();
         let alive = |t| lives.iter().filter(|&&(start, length)| (start..start + length).contains(&t)).count();
-        let peak = trace(format!("arrival,duration\n{rows}")).stats().peak_alive;
+        let peak = trace(format!("arrival,duration\n{rows}")).stats.peak_alive;
         assert_eq!(Some(peak as usize), (0..9).map(alive).max());
     }
 

@@ -5,7 +5,7 @@ use crate::trace::{DateOrder, Format};
 
 #[track_caller]
 pub fn assert_refused(text: &str, options: &Options, says: &[&str]) {
-    let error = read_with(text, options).map(|trace| trace.stats().clone()).unwrap_err();
+    let error = read_with(text, options).map(|trace| trace.stats.clone()).unwrap_err();
     for words in says {
         assert!(error.contains(words), "`{words}` is not in: {error}");
     }
@@ -28,7 +28,7 @@ fn a_bad_row_is_named_by_its_line_or_else_skipped_and_counted() {
             let text = ["Title", "arrival,duration,cpu", "", "1,1,1", row].join(end);
             assert_refused(&text, &Options::default(), &["t.csv:5", says, "--skip-bad-rows"]);
             let trace = read_with(&text, &skipping()).unwrap();
-            assert_eq!((trace.stats().sandboxes, trace.skipped_rows), (1, 1));
+            assert_eq!((trace.stats.sandboxes, trace.skipped_rows), (1, 1));
         }
     }
 }
@@ -54,7 +54,7 @@ fn an_operation_that_contradicts_another_names_both_lines() {
         let text = format!("sandbox,op,start,end\na,create,2,3\na,stop,7,8\n{row}\n");
         assert_refused(&text, &Options::default(), &["t.csv:4", says]);
         let trace = read_with(&text, &skipping()).unwrap();
-        assert_eq!((trace.stats().sandbox_seconds, trace.skipped_rows), (6.0, 1), "{row}");
+        assert_eq!((trace.stats.sandbox_seconds, trace.skipped_rows), (6.0, 1), "{row}");
     }
 }
 

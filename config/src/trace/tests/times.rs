@@ -34,7 +34,7 @@ fn a_column_with_no_unit_takes_the_one_under_which_start_end_and_duration_agree(
     let mapped = mapping(&[("duration", "ran")]);
     assert_stays("start,end,ran\n0,4.5,4500\n", &mapped, &[(0, 4_500)]);
     let commands = trace("sandbox,op,start,end,duration\na,exec,0,2,2000\na,exec,3,,500\n");
-    assert_eq!(commands.stats().command_seconds, 2.5);
+    assert_eq!(commands.stats.command_seconds, 2.5);
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn open_rows_are_cut_at_the_window_which_begins_at_zero_only_for_times_elapsed()
     assert_stays("start,duration\n2,\n1,4\n", &open_ends(), &[(0, 4_000), (1_000, 3_000)]);
 
     let operations = "sandbox,op,start,end\na,create,,\na,exec,2,\nb,exec,1,6\nb,stop,,\n";
-    let stats = read_with(operations, &open_ends()).unwrap().stats().clone();
+    let stats = read_with(operations, &open_ends()).unwrap().stats.clone();
     assert_eq!((stats.sandbox_seconds, stats.command_seconds), (6.0 + 5.0, 4.0 + 5.0));
     let jobs =
         "JobID|Start|End|State\n1|10|Unknown|RUNNING\n2|20|50|COMPLETED\n3|None|None|PENDING\n";
@@ -204,7 +204,7 @@ fn a_command_that_gives_only_its_cpu_work_waits_for_the_rest_of_its_time() {
     ] {
         let trace =
             trace(format!("sandbox,op,start,end,cpu_s,wait_s,threads,cpu\na,exec,0,20,{cells}\n"));
-        let step = trace.recording.steps[0];
+        let step = trace.recording.steps[0][0];
         assert_eq!(
             (step.cpu, step.wait, step.threads),
             (ms(cpu * 1_000), ms(wait * 1_000), threads),

@@ -47,7 +47,7 @@ impl Pages {
 impl Swap {
     /// Returns `None` if no node has a swap.
     pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
-        scenario.nodes.iter().find_map(|group| group.storage.swap)?;
+        scenario.has_swap().then_some(())?;
         let capacities = scenario.each_node().map(|it| it.storage.swap.unwrap_or_default().0);
         let nodes = capacities.map(|capacity| Node { capacity, ..Node::default() }).collect();
         Some(Box::new(Self { nodes, sandboxes: Slots::default(), clock: 0 }))

@@ -129,7 +129,7 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
                 match text.filter(|_| has_shell) {
                     Some(text) => {
                         let max_output = self.scenario.workload(workload).commands.max_output;
-                        Request::Shell { op, sandbox, command: text.into(), max_output }
+                        Request::Shell { op, sandbox, command: text, max_output }
                     }
                     None => {
                         let (Work { cpu, wait, threads }, accesses) =

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use super::{Producer, Step, Trajectory, timing};
 use crate::error::{Error, printable};
+use crate::trace::agents::assumed::UntimedCall;
 use crate::trace::agents::life::Life;
 
 /// A document, with what its surroundings say about it.
@@ -17,7 +18,15 @@ pub struct Part<'a> {
 }
 
 /// Steps that are stamped before `since` were loaded from an earlier session, and are left out.
-pub fn life(mut parts: Vec<Part<'_>>, since: Option<i128>) -> Result<Life, Error> {
+///
+/// A run whose timestamps time nothing has its calls put `in_a_row`, if the user `has_set_a_time` for
+/// them or it has no timestamps and lists them. Otherwise too little is known, or a better log exists.
+pub fn life(
+    mut parts: Vec<Part<'_>>,
+    since: Option<i128>,
+    has_set_a_time: bool,
+    in_a_row: impl Fn(&[UntimedCall]) -> Life,
+) -> Result<Life, Error> {
     parts.sort_by_cached_key(|part| {
         let last = part.trajectory.steps.iter().filter_map(|step| step.time).max();
         (part.is_a_subagent, last.unwrap_or(i128::MAX))
@@ -51,20 +60,35 @@ pub fn life(mut parts: Vec<Part<'_>>, since: Option<i128>) -> Result<Life, Error
         timing::life(steps, *producer, nested).ok()
     };
     let has_subagents = subagents.iter().any(|it| time(it, false).is_some());
-    let mut lives = Vec::new();
+    let own = || runs.iter().flat_map(|run| &run.trajectory.steps);
+    let nested = || subagents.iter().flat_map(|(steps, _)| steps);
+    let may_assume = has_set_a_time
+        || own().all(|step| step.time.is_none())
+            && own().flat_map(|it| &it.calls).any(|it| it.is_listed);
+    let delegates = nested().any(|step| !step.calls.is_empty());
+    let untimed: Vec<_> =
+        own().chain(nested()).flat_map(|step| step.untimed_calls(delegates)).collect();
+    let (mut lives, mut is_untimed) = (Vec::new(), false);
     for Part { trajectory: mut run, requests, .. } in runs {
         if run.steps.is_empty() && !lives.is_empty() {
             continue;
         } else if run.producer == Producer::StampsAfter {
             timing::add_model_times(&mut run.steps, requests);
         }
-        lives.push(timing::life(&run.steps, run.producer, has_subagents)?);
+        match timing::life(&run.steps, run.producer, has_subagents) {
+            Ok(life) => lives.push(life),
+            Err(_) if may_assume => is_untimed = true,
+            Err(error) => return Err(error.help("to assume its times, give --command-time")),
+        }
         if let Some(path) = run.continued_in {
             return Err(Error::input(format!(
                 "this trajectory continues in `{}`; give a folder that holds both",
                 printable(&path, 100)
             )));
         }
+    }
+    if is_untimed {
+        return Ok(Life { name, ..in_a_row(&untimed) });
     }
     lives.extend(subagents.iter().filter_map(|it| time(it, true)));
     let life = lives.into_iter().reduce(Life::merge);

@@ -12,6 +12,7 @@ use sandtable_model::units::Span;
 
 pub use self::joining::{Part, life};
 use super::Clock;
+use super::assumed::UntimedCall;
 use super::life::Interval;
 use crate::trace::json::Json;
 use crate::trace::table::Fault;
@@ -28,7 +29,7 @@ pub const KEYS: &[&str] = &[
 ];
 /// Codex keys the details of a tool call by the call's id, which begins with this.
 pub const CALL_ID: &str = "call_";
-pub const NOTE: &str = "ATIF records no create and no CPU work. A tool call waits for the time that \
+pub const NOTE: &str = "ATIF records no create and no CPU work. A tool call takes the time that \
     the trajectory records for it, or else for its share of the gap between two steps, which includes \
     the model's time unless a Harbor trial records that.";
 
@@ -75,6 +76,8 @@ struct Step {
 #[derive(Default)]
 struct Call {
     id: String,
+    /// Whether the trajectory lists it, and does not just show its result.
+    is_listed: bool,
     interval: Option<Interval>,
     length: Option<i128>,
     /// How many milliseconds the model asked the terminal to wait for this call.
@@ -184,6 +187,15 @@ impl Producer {
 }
 
 impl Step {
+    /// Its calls, without those that wait for a subagent if the run `delegates` to any that ran some.
+    fn untimed_calls(&self, delegates: bool) -> impl Iterator<Item = UntimedCall> {
+        let own = self.calls.iter().filter(move |call| !(delegates && call.delegates));
+        own.enumerate().map(|(at, call)| UntimedCall {
+            length: call.length.and_then(|length| length.try_into().ok()),
+            follows_a_reply: at == 0,
+        })
+    }
+
     fn read(json: &Json, clock: &mut Clock) -> Result<Self, Fault> {
         let time = clock.instant(json, "timestamp")?;
         let source = json.get("source").text().unwrap_or_default();
@@ -217,6 +229,7 @@ impl Step {
             let length = length.or(clock.amount(details, "duration_seconds", Span::SECOND.0)?);
             calls.push(Call {
                 id: id.into(),
+                is_listed: true,
                 interval,
                 length: length.map(i128::from),
                 // The model chooses this number, so a senseless one is no fault of the file.
