@@ -1,7 +1,6 @@
 //! Decodes a file one batch of rows at a time.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -14,20 +13,17 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderOptions, ParquetRecordBatchReaderBuilder as Builder,
 };
 
-use crate::Container;
+use crate::{Container, SharedFile};
 
 const BATCH_ROWS: usize = 2_048;
 
 pub(crate) struct Batches {
-    batches: Box<dyn RecordBatchReader>,
+    batches: Box<dyn RecordBatchReader + Send>,
     /// The months of the same rows' intervals, which the decoder would drop without a word.
-    months: Option<Box<dyn RecordBatchReader>>,
+    months: Option<Box<dyn RecordBatchReader + Send>>,
 }
 
-/// Reads a file from its start, wherever other handles of it have moved the offset that they share.
-struct OwnOffset(File, u64);
-
-pub(crate) fn schema(container: Container, file: File) -> io::Result<SchemaRef> {
+pub(crate) fn schema(container: Container, file: SharedFile) -> io::Result<SchemaRef> {
     match container {
         Container::Parquet => Ok(Builder::try_new(file)?.schema().clone()),
         _ => Ok(Batches::open(container, file, |_| false)?.batches.schema()),
@@ -37,16 +33,16 @@ pub(crate) fn schema(container: Container, file: File) -> io::Result<SchemaRef> 
 impl Batches {
     pub fn open(
         container: Container,
-        file: File,
+        file: SharedFile,
         is_wanted: impl Fn(&str) -> bool,
     ) -> io::Result<Self> {
-        let batches: Box<dyn RecordBatchReader> = match container {
+        let batches: Box<dyn RecordBatchReader + Send> = match container {
             Container::Parquet => return Self::of_parquet(file, is_wanted),
             Container::ArrowFile => {
                 Box::new(FileReader::try_new(file, None).map_err(io::Error::other)?)
             }
             Container::ArrowStream => {
-                let bytes = BufReader::new(OwnOffset(file, 0));
+                let bytes = BufReader::new(file);
                 Box::new(StreamReader::try_new(bytes, None).map_err(io::Error::other)?)
             }
         };
@@ -68,8 +64,8 @@ impl Batches {
         self.batches.next().transpose().map_err(io::Error::other)
     }
 
-    fn of_parquet(file: File, is_wanted: impl Fn(&str) -> bool) -> io::Result<Self> {
-        let whole = Builder::try_new(file.try_clone()?)?;
+    fn of_parquet(file: SharedFile, is_wanted: impl Fn(&str) -> bool) -> io::Result<Self> {
+        let whole = Builder::try_new(file.clone())?;
         let (stored, fields) = (whole.parquet_schema(), whole.schema().fields());
         // The leaves of a list have longer paths than the list's own title.
         let is_read = |leaf: &usize| {
@@ -82,7 +78,7 @@ impl Batches {
             *field.data_type() == DataType::Interval(IntervalUnit::DayTime)
                 && is_wanted(field.name())
         };
-        let mut months = None::<Box<dyn RecordBatchReader>>;
+        let mut months = None::<Box<dyn RecordBatchReader + Send>>;
         if fields.iter().any(has_months) {
             let in_months = fields.iter().map(|field| match has_months(field) {
                 true => {
@@ -99,12 +95,5 @@ impl Batches {
         }
         let batches = whole.with_projection(leaves).with_batch_size(BATCH_ROWS).build()?;
         Ok(Self { batches: Box::new(batches), months })
-    }
-}
-
-impl Read for OwnOffset {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.seek(SeekFrom::Start(self.1))?;
-        self.0.read(buffer).inspect(|length| self.1 += *length as u64)
     }
 }

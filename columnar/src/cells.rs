@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Fields, IntervalUnit, TimeUnit};
 
 const DAY: i128 = 86_400_000_000_000;
 
-type Writer = Box<dyn Fn(usize, &mut String)>;
+type Writer = Box<dyn Fn(usize, &mut String) + Send>;
 
 /// One column of a batch.
 pub(crate) struct Cells {
@@ -120,14 +120,17 @@ fn writer(array: &ArrayRef) -> Writer {
     }
 }
 
-fn with<A: Clone + 'static>(array: &A, write: impl Fn(&A, usize, &mut String) + 'static) -> Writer {
+fn with<A: Clone + Send + 'static>(
+    array: &A,
+    write: impl Fn(&A, usize, &mut String) + Send + 'static,
+) -> Writer {
     let array = array.clone();
     Box::new(move |row, out| write(&array, row, out))
 }
 
 fn each<T: ArrowPrimitiveType>(
     array: &ArrayRef,
-    write: impl Fn(T::Native, &mut String) + 'static,
+    write: impl Fn(T::Native, &mut String) + Send + 'static,
 ) -> Writer {
     with(array.as_primitive::<T>().values(), move |values, row, out| write(values[row], out))
 }
@@ -141,8 +144,14 @@ fn whole(value: impl itoa::Integer, out: &mut String) {
 }
 
 /// Writes the fewest digits that read back as the same float, which are those that its writer meant.
-fn float(value: impl zmij::Float, out: &mut String) {
-    out.push_str(zmij::Buffer::new().format(value));
+/// A whole number gets no point, since pandas turns a column of ids into floats if one is missing.
+fn float(value: impl zmij::Float + Into<f64> + Copy, out: &mut String) {
+    match value.into() as i64 {
+        number if number as f64 == value.into() && number.unsigned_abs() < 1 << 53 => {
+            whole(number, out)
+        }
+        _ => out.push_str(zmij::Buffer::new().format(value)),
+    }
 }
 
 /// Writes nanoseconds. Months have no fixed length, so they make a cell that no reader takes for one.

@@ -6,15 +6,16 @@
 mod batches;
 mod cells;
 mod columns;
+mod file;
 mod guard;
 mod writing;
 
-use std::fs::File;
 use std::io;
 
 use self::batches::Batches;
 use self::cells::Cells;
 pub use self::columns::{Column, Kind};
+pub use self::file::SharedFile;
 pub use self::writing::{Type, write_parquet};
 
 /// How a file holds its columns.
@@ -38,8 +39,12 @@ pub struct Rows {
 impl Container {
     /// Tells the container by a file's first bytes.
     pub fn of(start: &[u8]) -> Option<Self> {
+        let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
         match start {
-            [b'P', b'A', b'R', b'1' | b'E', 0x15 | 0x19, ..] => Some(Self::Parquet),
+            // A header such as `PARENT,...` has nothing but text after these letters.
+            [b'P', b'A', b'R', b'1' | b'E', rest @ ..] if rest.iter().take(8).any(is_binary) => {
+                Some(Self::Parquet)
+            }
             [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => Some(Self::ArrowFile),
             [0xff, 0xff, 0xff, 0xff, ..] => Some(Self::ArrowStream),
             _ => None,
@@ -47,12 +52,12 @@ impl Container {
     }
 
     /// Lists a file's columns. The fields of a struct are columns too, as in `times.start`.
-    pub fn columns(self, file: File) -> io::Result<Vec<Column>> {
+    pub fn columns(self, file: SharedFile) -> io::Result<Vec<Column>> {
         guard::guarded(|| Ok(columns::of(batches::schema(self, file)?.as_ref())))
     }
 
     /// Opens a file's rows. The cells of a column that is not `wanted` are empty, and cost nothing.
-    pub fn rows(self, file: File, columns: &[Column], wanted: &[bool]) -> io::Result<Rows> {
+    pub fn rows(self, file: SharedFile, columns: &[Column], wanted: &[bool]) -> io::Result<Rows> {
         let titles = columns.iter().zip(wanted);
         let titles: Vec<_> = titles.map(|(it, wanted)| wanted.then(|| it.title.clone())).collect();
         let is_wanted = |title: &str| titles.iter().flatten().any(|it| it == title);
@@ -62,14 +67,15 @@ impl Container {
 }
 
 impl Rows {
-    /// Appends the next row's cells to `text`, and the position at which each ends to `ends`.
-    /// Returns whether there was a row.
+    /// Appends the next row's cells to `text`, each with a comma after it, and the position of
+    /// each such comma to `ends`. Returns whether there was a row.
     pub fn next(&mut self, text: &mut String, ends: &mut Vec<usize>) -> io::Result<bool> {
         loop {
             if let Some(row) = self.rows.next() {
                 for cells in &self.batch {
                     cells.iter().for_each(|cells| cells.write(row, text));
                     ends.push(text.len());
+                    text.push(',');
                 }
                 return Ok(true);
             }

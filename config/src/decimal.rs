@@ -93,7 +93,14 @@ impl Decimal {
 /// of them had to be dropped.
 #[inline]
 fn take_digits(text: &[u8], digits: &mut u128) -> (usize, usize) {
-    let (mut count, mut dropped) = (0, 0);
+    // Nearly every number fits in 64 bits, in which this takes half the time.
+    let (mut narrow, mut count, mut dropped) = (u64::try_from(*digits).unwrap_or(u64::MAX), 0, 0);
+    while let Some(digit @ ..10) = text.get(count).map(|byte| byte.wrapping_sub(b'0'))
+        && narrow < POWERS[18]
+    {
+        (narrow, count) = (narrow * 10 + u64::from(digit), count + 1);
+    }
+    *digits = if count > 0 { narrow.into() } else { *digits };
     while let Some(digit @ ..10) = text.get(count).map(|byte| byte.wrapping_sub(b'0')) {
         match *digits < MOST_DIGITS {
             true => *digits = *digits * 10 + u128::from(digit),

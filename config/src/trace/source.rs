@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use flate2::read::MultiGzDecoder;
 use lzma_rust2::XzReader;
-use sandtable_columnar::Container;
+use sandtable_columnar::{Container, SharedFile};
 
 use super::spill::temporary_file;
 use crate::error::{Error, Place};
@@ -38,7 +38,7 @@ pub struct Source {
     pub(super) partition: Vec<(String, String)>,
     spool: Option<Arc<Mutex<Spool>>>,
     /// The unpacked bytes, once a reader has had to seek in a pipe or a compressed file.
-    copy: Arc<OnceLock<Result<File, Error>>>,
+    copy: Arc<OnceLock<Result<SharedFile, Error>>>,
 }
 
 /// A nameless file that holds what a pipe has given so far. It is filled only as readers ask, so
@@ -53,7 +53,7 @@ struct SpoolReader {
     offset: u64,
 }
 
-pub(super) type Text = BufReader<Box<dyn Read>>;
+pub(super) type Text = BufReader<Box<dyn Read + Send>>;
 
 impl Source {
     pub fn file(path: &Path) -> Self {
@@ -81,7 +81,7 @@ impl Source {
     }
 
     /// Returns the bytes as they are stored, neither unpacked nor decoded.
-    pub fn bytes(&self) -> io::Result<Box<dyn Read>> {
+    pub fn bytes(&self) -> io::Result<Box<dyn Read + Send>> {
         Ok(match &self.spool {
             Some(spool) => Box::new(SpoolReader { spool: spool.clone(), offset: 0 }),
             None => Box::new(File::open(&self.path)?),
@@ -99,19 +99,19 @@ impl Source {
         self.unpacked().and_then(start).map_err(|cause| self.unreadable(&cause))
     }
 
-    /// Returns the unpacked content as a file, whose offset other readers may move.
-    pub(super) fn seekable(&self) -> Result<File, Error> {
+    /// Returns the unpacked content as a file in which a reader can seek.
+    pub(super) fn seekable(&self) -> Result<SharedFile, Error> {
         let unreadable = |cause| self.unreadable(&cause);
         let mut stored = self.bytes().and_then(peekable).map_err(unreadable)?;
         if self.spool.is_none() && Container::of(stored.fill_buf().map_err(unreadable)?).is_some() {
-            return File::open(&self.path).map_err(unreadable);
+            return File::open(&self.path).and_then(SharedFile::new).map_err(unreadable);
         }
         let copy = self.copy.get_or_init(|| {
             let mut file = temporary_file()?;
             self.unpacked().and_then(|mut it| io::copy(&mut it, &mut file)).map_err(unreadable)?;
-            Ok(file)
+            SharedFile::new(file).map_err(unreadable)
         });
-        copy.as_ref().map_err(Error::clone)?.try_clone().map_err(unreadable)
+        copy.clone()
     }
 
     pub(super) fn unreadable(&self, cause: &io::Error) -> Error {
@@ -198,7 +198,7 @@ pub(super) fn plain_or_packed(path: &Path) -> Option<Source> {
 }
 
 /// Buffers `input` so that the first `fill_buf` yields 8 KiB, however little a pipe gives at once.
-fn peekable(mut input: Box<dyn Read>) -> io::Result<Text> {
+fn peekable(mut input: Box<dyn Read + Send>) -> io::Result<Text> {
     let mut start = Vec::new();
     input.by_ref().take(1 << 13).read_to_end(&mut start)?;
     Ok(BufReader::with_capacity(1 << 16, Box::new(io::Cursor::new(start).chain(input))))

@@ -18,8 +18,9 @@ pub fn key_of(name: impl Hash) -> u64 {
 }
 
 /// Appends a value's bytes. They never outlive the process, so their layout is no format.
+#[inline]
 fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) {
-    *bytes = postcard::to_extend(value, std::mem::take(bytes)).expect("a vector takes any value");
+    postcard::to_io(value, bytes).expect("a vector takes any value");
 }
 
 /// Reads the value with which `bytes` begin, and moves past it.

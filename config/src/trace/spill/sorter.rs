@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::trace::budget;
 
 /// A run has at most this many bytes, and no more than this share of the memory that is left.
-const RUN_BYTES: Range<usize> = 1 << 18..32 << 20;
+const RUN_BYTES: Range<usize> = 1 << 18..16 << 20;
 const SHARE_OF_MEMORY: u64 = 32;
 /// Each run is read back in pieces of this size, unless there are very many.
 const PIECE_BYTES: Range<usize> = 4 << 10..64 << 10;

@@ -187,7 +187,11 @@ impl Header {
     }
 
     pub(super) fn point_at(&self, source: &Source, error: Error) -> Error {
-        error.at(source.place(self.record.line, &self.record.source))
+        error.at(source.place(self.record.line, self.quoted_line()))
+    }
+
+    fn quoted_line(&self) -> &str {
+        if self.is_written { self.form.quoted(&self.record) } else { "" }
     }
 
     /// The first of `groups` from which no field is present.

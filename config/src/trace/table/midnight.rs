@@ -21,7 +21,7 @@ pub(super) enum Days {
     /// The times need no day: they are dates, Unix times or times elapsed.
     Needless,
     /// The dates of the start and of the end.
-    Dated(Column, Column),
+    Dated(Box<[Column; 2]>),
     /// All starts lie on one day, whose midnight is this far from that of the first file.
     One(i128),
     /// Each start is on the day that puts it nearest to the previous start, which the cell holds.
@@ -55,7 +55,7 @@ impl Days {
         let Some(times) = times.filter(|_| !is_elapsed) else { return Ok(Self::Needless) };
         let date = table.claim(DATE);
         if date.exists() {
-            return Ok(Self::Dated(date, table.claim(END_DATE)));
+            return Ok(Self::Dated(Box::new([date, table.claim(END_DATE)])));
         }
         // The files of a folder are taken to begin within half a day of each other.
         let first = nearest(times.first, table.first_clock.unwrap_or(times.first));
@@ -93,7 +93,7 @@ impl Days {
     /// Returns the row's start without tracking its day, for a caller that needs only a length.
     pub fn start_on_any_day(&self, row: &Row<'_>, column: Column) -> Result<i128, Fault> {
         match (self, self.time_of_day(row, column)) {
-            (Self::Dated(date, _), Some(time)) => Ok(row.day(*date)? + time),
+            (Self::Dated(dates), Some(time)) => Ok(row.day(dates[0])? + time),
             (_, Some(time)) => {
                 row.notation.saw(Finding::TimeOfDay);
                 row.instant(column).map(|_| time)
@@ -106,7 +106,8 @@ impl Days {
     /// on the next day.
     pub fn end(&self, row: &Row<'_>, column: Column, from: i128) -> Result<i128, Fault> {
         let Some(time) = self.time_of_day(row, column) else { return row.instant(column) };
-        if let Self::Dated(_, date) = self
+        if let Self::Dated(dates) = self
+            && let [_, date] = &**dates
             && !row.is_missing(*date)
         {
             return Ok(row.day(*date)? + time);

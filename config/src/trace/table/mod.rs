@@ -1,5 +1,6 @@
 //! A table as people save it, in CSV, JSON, Parquet or Arrow: finds its header, and hands a format the rows that are data.
 
+mod ahead;
 mod columnar;
 mod date;
 mod exports;
@@ -21,6 +22,7 @@ mod search;
 mod survey;
 mod unread;
 
+use self::ahead::Ahead;
 pub use self::date::Stamp;
 pub use self::extent::{Extent, OpenEnds, Times};
 use self::field::Heading;
@@ -142,7 +144,8 @@ impl Fault {
 }
 
 pub struct Table<'a> {
-    rows: Rows<'a>,
+    /// The rows, until they are handed to the thread that reads them.
+    rows: Option<Rows<'a>>,
     notation: Notation<'a>,
     picks: Picks,
     /// The normalised titles, by which a repeated header is recognised.
@@ -165,9 +168,10 @@ impl<'a> Table<'a> {
     ) -> Result<Self, Refusal> {
         let header = search::find(source, options, layouts)?;
         let is_text = matches!(header.form, Form::Text { .. });
+        let mut rows = Rows::open(source, &header.form)?;
         let mut table = Self {
             picks: Picks::new(&header, options).map_err(|error| header.point_at(source, error))?,
-            rows: Rows::open(source, &header.form)?,
+            rows: None,
             keys: keys(&header.record).collect(),
             version_index: header.version_index(),
             notation: Notation::new(source, header, options.dates),
@@ -178,15 +182,15 @@ impl<'a> Table<'a> {
             open_ends: OpenEnds::Refused,
             first_clock: None,
         };
-        table.advance(Record::default())?;
+        table.advance(Record::default(), |record| rows.next(record))?;
         if table
             .ahead
             .as_ref()
             .is_some_and(|first| is_text && table.notation.header.adopt_units(first))
         {
-            table.advance(Record::default())?;
+            table.advance(Record::default(), |record| rows.next(record))?;
         }
-        Ok(table)
+        Ok(Self { rows: Some(rows), ..table })
     }
 
     /// Reads every row into `collector`, with what had to be assumed.
@@ -267,6 +271,15 @@ impl<'a> Table<'a> {
     /// Does the same for every row of data, and tells `read` whether it is picked.
     pub fn for_every_row(
         &mut self,
+        read: impl FnMut(&Row<'_>, bool) -> Result<(), Fault>,
+    ) -> Result<(), Error> {
+        let rows = self.rows.take().expect("a table is read once");
+        std::thread::scope(|scope| self.take_rows(Ahead::start(scope, rows)?, read))
+    }
+
+    fn take_rows(
+        &mut self,
+        mut rows: Ahead,
         mut read: impl FnMut(&Row<'_>, bool) -> Result<(), Fault>,
     ) -> Result<(), Error> {
         let padded = self.notation.header.record.cells().any(|cell| cell != trim(cell));
@@ -277,7 +290,7 @@ impl<'a> Table<'a> {
         let (titles, unquoted) =
             (self.notation.header.record.len(), self.notation.header.unquoted_index());
         while let Some(mut record) = self.ahead.take() {
-            self.advance(spare)?;
+            self.advance(spare, |record| rows.next(record))?;
             if let Some(index) = unquoted.filter(|_| record.len() > titles) {
                 record.join(index, record.len() - titles);
             }
@@ -303,9 +316,14 @@ impl<'a> Table<'a> {
     }
 
     /// Reads the row ahead into the memory of `record`.
-    fn advance(&mut self, mut record: Record) -> Result<(), Error> {
+    #[inline]
+    fn advance(
+        &mut self,
+        mut record: Record,
+        mut next: impl FnMut(&mut Record) -> Result<bool, Fault>,
+    ) -> Result<(), Error> {
         loop {
-            match self.rows.next(&mut record) {
+            match next(&mut record) {
                 Ok(more) => {
                     self.ahead = more.then_some(record);
                     return Ok(());
@@ -341,7 +359,7 @@ impl<'a> Table<'a> {
         self.notation.header.check_decoded(record).map_err(Fault::File)?;
         let version = self.version_index.map(|index| trim(record.cell(index)));
         // A row that Sandtable wrote may have any name.
-        let is_text = matches!(self.rows, Rows::Text(..));
+        let is_text = matches!(self.notation.header.form, Form::Text { .. });
         if self.ahead.is_none() && is_text && version != Some("1") && is_total(record) {
             return Err(Fault::Row(Error::input("the last row looks like a total, not a sandbox")));
         }
@@ -383,7 +401,8 @@ impl<'a> Table<'a> {
             fault => fault,
         };
         let outcome = fault.skip_or_fail(self.skip_bad_rows, &mut self.skipped_rows);
-        outcome.map_err(|error| error.at(self.source().place(record.line, &record.source)))
+        let text = self.notation.header.form.quoted(record);
+        outcome.map_err(|error| error.at(self.source().place(record.line, text)))
     }
 
     /// Whether a row names the fields that the format requires. Those below it would be misread.

@@ -1,5 +1,5 @@
-//! Splits lines into cells with `csv_core`, which is fed one line at a time so that every row has
-//! its line number and a stray quote cannot swallow the rows after it.
+//! Splits lines into cells. Quotes are read by `csv_core`, which is fed one line at a time so that
+//! every row has its line number and a stray quote cannot swallow the rows after it.
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
@@ -30,13 +30,25 @@ pub(super) struct Splitter {
 /// One row's cells, unquoted.
 #[derive(Clone, Default)]
 pub(super) struct Record {
-    /// The number and the text of its first line.
+    /// The number of its first line.
     pub line: u64,
-    pub source: String,
     /// Whether a line end follows it.
     pub terminated: bool,
+    /// The cells, each with one byte after it, and the positions of those bytes.
     text: String,
     ends: Vec<usize>,
+    /// The text of its first line, unless `text` is that.
+    source: String,
+}
+
+/// Records end to end, which one core reads from another far quicker than many small buffers.
+#[derive(Default)]
+pub(super) struct Packed {
+    text: String,
+    ends: Vec<usize>,
+    /// For each record, its line, whether that is terminated, and where its text, its source and its
+    /// `ends` end.
+    rows: Vec<(u64, bool, [u32; 3])>,
 }
 
 impl Splitter {
@@ -48,10 +60,17 @@ impl Splitter {
     /// Splits the current line alone into `record`.
     pub fn start(&mut self, lines: &Lines<'_>, record: &mut Record) {
         record.fill(lines.number, std::iter::empty());
-        record.source.clone_from(&lines.text);
-        self.reader.reset();
-        self.in_quotes = false;
-        self.split(lines, record);
+        (record.terminated, self.in_quotes) = (lines.is_terminated, false);
+        let (mark, line) = (self.separator.mark, lines.text.trim_end_matches(['\r', '\n']));
+        if mark == Separator::BLANKS || memchr::memchr(b'"', line.as_bytes()).is_some() {
+            record.source.push_str(line);
+            self.reader.reset();
+            return self.split(lines, record);
+        }
+        record.text.push_str(&lines.text);
+        let marks = line.bytes().enumerate().filter(|(_, byte)| *byte == mark);
+        marks.for_each(|(at, _)| record.ends.push(at));
+        record.ends.push(line.len());
     }
 
     /// Reads on to the end of a quoted cell that holds line ends.
@@ -77,7 +96,7 @@ impl Splitter {
                 continue;
             };
             return Err(Error::input(format!("a quote on this line {problem}"))
-                .at(lines.source.place(record.line, &record.source))
+                .at(lines.source.place(record.line, record.source()))
                 .help("within a quoted cell, write a quote twice"));
         }
         Ok(())
@@ -117,7 +136,7 @@ impl Record {
         cells.for_each(|cell| self.push(cell));
     }
 
-    /// Lets `write` append the cells' text, and the position at which each ends.
+    /// Lets `write` append the cells, each with one byte after it, and the positions of those bytes.
     pub fn fill_with<T>(
         &mut self,
         line: u64,
@@ -126,6 +145,7 @@ impl Record {
         (self.line, self.terminated) = (line, true);
         self.text.clear();
         self.ends.clear();
+        self.source.clear();
         write(&mut self.text, &mut self.ends)
     }
 
@@ -152,14 +172,24 @@ impl Record {
             && indexes.any(|at| self.cell(at).contains([char::REPLACEMENT_CHARACTER, '\0']))
     }
 
+    /// The text of its first line, or else its cells with commas between them.
+    pub fn source(&self) -> &str {
+        if self.source.is_empty() {
+            &self.text[..self.ends.last().copied().unwrap_or(0)]
+        } else {
+            &self.source
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
 
     /// Returns a cell, which is empty past the last one.
+    #[inline]
     pub fn cell(&self, index: usize) -> &str {
         let Some(&end) = self.ends.get(index) else { return "" };
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before] + 1);
         &self.text[start..end]
     }
 
@@ -177,6 +207,45 @@ impl Record {
     pub fn push(&mut self, rest_of_cell: &str) {
         self.text.push_str(rest_of_cell);
         self.ends.push(self.text.len());
+        self.text.push(',');
+    }
+}
+
+impl Packed {
+    pub fn count(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.text.len() + size_of_val(&self.ends[..]) + size_of_val(&self.rows[..])
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.ends.clear();
+        self.rows.clear();
+    }
+
+    pub fn push(&mut self, record: &Record) {
+        let text = self.text.len() + record.text.len();
+        self.text.extend([&*record.text, &record.source]);
+        self.ends.extend_from_slice(&record.ends);
+        let ends = [text, self.text.len(), self.ends.len()].map(|end| end as u32);
+        self.rows.push((record.line, record.terminated, ends));
+    }
+
+    #[inline]
+    pub fn unpack(&self, index: usize, record: &mut Record) {
+        let (line, terminated, ends) = self.rows[index];
+        let before = index.checked_sub(1).map_or([0; 3], |before| self.rows[before].2);
+        let [[_, start, first], [text, source, last]] =
+            [before, ends].map(|it| it.map(|at| at as usize));
+        record.fill_with(line, |own_text, own_ends| {
+            own_text.push_str(&self.text[start..text]);
+            own_ends.extend_from_slice(&self.ends[first..last]);
+        });
+        record.source.push_str(&self.text[text..source]);
+        record.terminated = terminated;
     }
 }
 

@@ -31,6 +31,7 @@ impl<'a> Row<'a> {
     }
 
     /// Returns the trimmed cell, which is empty if there is no such column.
+    #[inline(always)]
     pub fn text(&self, column: Column) -> &'a str {
         trim(self.untrimmed(column))
     }
@@ -44,6 +45,7 @@ impl<'a> Row<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn is_missing(&self, column: Column) -> bool {
         self.present(column).is_none()
     }
@@ -247,10 +249,10 @@ impl<'a> Row<'a> {
         column.index.map_or("", |index| self.record.cell(index))
     }
 
+    #[inline(always)]
     fn present(&self, column: Column) -> Option<&'a str> {
-        let is_null = |text: &str| NULLS.iter().any(|null| null.eq_ignore_ascii_case(text));
-        Some(self.text(column))
-            .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()) || !is_null(text))
+        let text = self.text(column);
+        (text.as_bytes().first()?.is_ascii_digit() || !is_null(text)).then_some(text)
     }
 
     /// Reads a cell that may be missing and cannot be negative.
@@ -286,4 +288,8 @@ impl<'a> Row<'a> {
             Problem::Unreadable(error) => Fault::File(error),
         }
     }
+}
+
+fn is_null(text: &str) -> bool {
+    NULLS.iter().any(|null| null.eq_ignore_ascii_case(text))
 }

@@ -29,6 +29,11 @@ pub(super) enum Rows<'a> {
 }
 
 impl Form {
+    /// What a message shows of a row. Only a line of text looks as it does in the file.
+    pub fn quoted<'r>(&self, record: &'r Record) -> &'r str {
+        if matches!(self, Self::Text { .. }) { record.source() } else { "" }
+    }
+
     pub fn separator(&self) -> u8 {
         match self {
             Self::Text { separator, .. } => separator.mark,

@@ -159,7 +159,7 @@ impl Search<'_> {
                 splitter.complete(&mut lines, &mut record)?;
                 separator.quotes = found.layout.unquoted.is_empty()
                     || separator.mark != b'|'
-                    || record.source.contains('"');
+                    || record.source().contains('"');
                 let form = Form::Text { separator, below: lines.number };
                 return Ok(Ok(Header::new(found.layout, &record, &form, self.options)));
             }

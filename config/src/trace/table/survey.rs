@@ -29,12 +29,12 @@ impl Survey {
         is_enough: fn(&Self) -> bool,
     ) -> Result<Self, Error> {
         let numeric = header.columns.iter().filter(|column| column.field.measure != Measure::Text);
-        let mut survey = Self::default();
-        survey.decimal_point = match &header.form {
+        let decimal_point = match &header.form {
             Form::Json(keys) => keys.fraction,
             Form::Columnar(_) => Some(0),
             Form::Text { .. } => None,
         };
+        let mut survey = Self { decimal_point, ..Self::default() };
         Rows::open(source, &header.form)?.visit(|record| {
             for index in numeric.clone().filter_map(|column| column.index) {
                 survey.add_cell(trim(record.cell(index)), record.line);
