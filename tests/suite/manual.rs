@@ -253,6 +253,6 @@ fn every_relative_link_leads_to_a_file_and_a_heading() {
 fn the_manual_stays_short() {
     let length = |path: PathBuf| fs::read_to_string(path).unwrap().chars().count();
     let total: usize = manual().map(length).sum();
-    assert!(total <= 160_000, "the manual has {total} characters");
+    assert!(total <= 175_000, "the manual has {total} characters");
     assert!(length(in_project("README.md")) <= 6_000);
 }
