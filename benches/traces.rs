@@ -39,7 +39,8 @@ fn write(path: &Path, header: &str, rows: impl Iterator<Item = String>) -> Outco
 
 /// Splits each row, and parses its first `numbers` numbers.
 fn bare_loop(path: &Path, numbers: usize) -> Outcome<()> {
-    let (mut rows, mut row, mut sum) = (csv::Reader::from_path(path)?, csv::StringRecord::new(), 0.0);
+    let (mut rows, mut row, mut sum) =
+        (csv::Reader::from_path(path)?, csv::StringRecord::new(), 0.0);
     while rows.read_record(&mut row)? {
         for cell in row.iter().skip(1).take(numbers) {
             sum += cell.parse::<f64>()?;
@@ -70,7 +71,8 @@ fn speed(folder: &Path) -> Outcome<()> {
             cpu.push(began.1.elapsed());
         }
     }
-    let medians = times.map(|both| both.map(|mut all| all.select_nth_unstable(ROUNDS / 2).1.as_secs_f64()));
+    let medians =
+        times.map(|both| both.map(|mut all| all.select_nth_unstable(ROUNDS / 2).1.as_secs_f64()));
     println!("{:<26}million rows/s  wall ratio  CPU ratio", "median of five");
     for ((name, _), [wall, cpu]) in readers.iter().zip(medians) {
         let (rate, [bare_wall, bare_cpu]) = (TIMED_ROWS as f64 / wall / 1e6, medians[0]);
@@ -86,7 +88,8 @@ fn measure(folder: &Path, line: &str) -> Outcome<(f64, u64)> {
     let (began, mut child, mut peak) = (Instant::now(), command.spawn()?, 0);
     while child.try_wait()?.is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
-        let kibibytes = status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        let kibibytes =
+            status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
         peak = kibibytes.map_or(Ok(peak), str::parse)?;
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -104,7 +107,10 @@ fn main() -> Outcome<()> {
     let rows = std::env::var("ROWS").map_or(Ok(10_000_000), |rows| rows.parse::<u64>())?;
     speed(tempfile::tempdir()?.path())?;
     println!("\n{:<26}seconds  resident MiB", format!("{rows} rows"));
-    let kinds = [("list", LIST, sandbox as fn(u64) -> String), ("operations", "sandbox,op,start_s,end_s,cpu_s", operation)];
+    let kinds = [
+        ("list", LIST, sandbox as fn(u64) -> String),
+        ("operations", "sandbox,op,start_s,end_s,cpu_s", operation),
+    ];
     for (kind, header, row) in kinds.into_iter().filter(|_| rows > 0) {
         let folder = tempfile::tempdir()?;
         // A stride that shares no factor with the count visits every row once, far from the last.

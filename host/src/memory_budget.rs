@@ -2,13 +2,16 @@
 
 use crate::cgroup::Cgroups;
 
-/// Returns the bytes that this process may still take: the least that its address-space limit, its
+/// Returns the bytes that this process may still take: the least that its own limits, its
 /// cgroups and the host leave. On systems other than Linux there is no bound.
 pub fn available() -> u64 {
-    let address_space = number_after("/proc/self/limits", "Max address space");
-    let of_address_space = address_space.map(|limit| limit.saturating_sub(mapped()));
+    let limits = [("Max address space", "VmSize:"), ("Max data size", "VmData:")];
+    let of_limits = limits.into_iter().filter_map(|(limit, used)| {
+        let limit = number_after("/proc/self/limits", limit)?;
+        Some(limit.saturating_sub(kibibytes("/proc/self/status", used)?))
+    });
     let of_cgroups = Cgroups::of_this_process().limits().into_iter().filter_map(|it| it.memory);
-    of_cgroups.map(|it| it.0).chain(of_host()).chain(of_address_space).min().unwrap_or(u64::MAX)
+    of_cgroups.map(|it| it.0).chain(of_host()).chain(of_limits).min().unwrap_or(u64::MAX)
 }
 
 /// The bytes that the kernel estimates to be available on the whole host.

@@ -177,6 +177,15 @@ impl Recording {
         (0..self.count()).map(|index| self.sandbox(index))
     }
 
+    /// The time from a sandbox's arrival to the next. After the last comes the mean gap.
+    pub fn gap_after(&self, index: u64) -> Span {
+        let arrival = self.sandbox(index).arrival;
+        match index + 1 < self.count() {
+            true => self.sandbox(index + 1).arrival - arrival,
+            false => Span(arrival.0 / index.max(1)),
+        }
+    }
+
     /// The name that the trace gave a sandbox, if any.
     pub fn name(&self, index: u64) -> Option<String> {
         Some(self.store.name(index)).filter(|name| !name.is_empty())

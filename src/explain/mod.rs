@@ -112,7 +112,7 @@ impl<'a> HistoryRecorder<'a> {
         let (history, life) = (&mut self.history, sandbox.life);
         match fact {
             Fact::Arrived(_) => {
-                history.sandbox = self.names.sandbox(sandbox.workload, sandbox.index).into();
+                history.sandbox = self.names.sandbox(sandbox.workload, sandbox.index);
                 history
                     .workload
                     .clone_from(&self.scenario.workloads[sandbox.workload.index()].name);

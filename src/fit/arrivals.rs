@@ -30,6 +30,8 @@ pub enum Pattern {
     Profile {
         per_second: f64,
     },
+    /// The arrivals are the trace's own.
+    Recorded,
     /// A trainer asks for each batch, at this rate or at once, when it has trained on the last.
     Job {
         batch: u64,
@@ -62,6 +64,10 @@ pub(super) struct Crowd {
 impl Form {
     pub fn at_once(start: Span) -> Self {
         Self { start, keys: Vec::new(), pattern: Pattern::Steady }
+    }
+
+    pub fn recorded(start: Span) -> Self {
+        Self::new(start, "recorded = true".into(), Pattern::Recorded)
     }
 
     fn new(start: Span, keys: String, pattern: Pattern) -> Self {

@@ -16,8 +16,10 @@ use crate::simulate::Simulate;
 pub const TOLERANCE: f64 = 0.1;
 /// The node has the first of these shares of the trace's peak at which the replay's p99 waits.
 const SHARES: [f64; 4] = [0.8, 0.6, 0.4, 0.2];
-/// It has at least this much of the mean, or the queue would grow with the length of the trace.
+/// It has at least this much of the mean, or the queue would grow with the length of the trace. Only a
+/// short trace that would otherwise never wait may get less.
 const LEAST_OF_THE_MEAN: f64 = 1.05;
+const SHORT: u64 = 1_000_000;
 /// A fit must agree under this many seeds, if the trace is small enough to run so often.
 const AGREEING_SEEDS: u64 = 3;
 
@@ -60,10 +62,12 @@ impl Reference {
         let largest = |of: fn(&Extremes) -> u64| extremes.iter().map(of).max().unwrap_or(0);
         let largest = [largest(|it| it.cpu.0), largest(|it| it.memory.0)];
         let mut smallest = (Node { cores: 1, memory_bytes: None }, 0.0);
-        for share in SHARES {
+        let is_short = replay.iter().map(|it| it.recording.count()).sum::<u64>() <= SHORT;
+        let floors = [LEAST_OF_THE_MEAN].into_iter().chain(is_short.then_some(0.0));
+        for (floor, share) in floors.flat_map(|floor| SHARES.map(|share| (floor, share))) {
             let [cpu, memory] = [0, 1].map(|at| {
                 let (peak, mean) = (outcome.peak_reserved[at] as f64, outcome.mean_reserved[at]);
-                ((share * peak).max(LEAST_OF_THE_MEAN * mean).min(peak) as u64).max(largest[at])
+                ((share * peak).max(floor * mean).min(peak) as u64).max(largest[at])
             });
             let cores = (cpu / Cores::ONE.0).max(largest[0].div_ceil(Cores::ONE.0)).max(1);
             let memory_bytes = (memory > 0).then(|| memory.next_multiple_of(Bytes::MIB.0));

@@ -65,7 +65,9 @@ impl Draft {
         let start = self.arrivals.start;
         let mut arrivals =
             Vec::from_iter((start.0 > 0).then(|| ("start", Unit::Time.write(start.0))));
-        arrivals.extend(self.arrivals.keys.clone());
+        let is_of_the_copy = self.arrivals.pattern == Pattern::Recorded;
+        arrivals
+            .extend(self.arrivals.keys.iter().filter(|_| names_copy || !is_of_the_copy).cloned());
         let job = match self.arrivals.pattern {
             Pattern::Job { .. } => [vec![("workload", quote(&self.name))], arrivals].concat(),
             _ => {
@@ -104,6 +106,9 @@ pub(super) fn scenario(drafts: &[Draft], node: Option<&str>) -> Result<Scenario,
     let scenario = crate::presets::layers_from_text(&text)?.resolve()?;
     let mut scenario = if node.is_some() { scenario } else { scenario.without_nodes() };
     for (workload, draft) in scenario.model.workloads.iter_mut().zip(drafts) {
+        if draft.arrivals.pattern == Pattern::Recorded {
+            workload.arrivals = Arrivals::Recorded(draft.recording.clone());
+        }
         match draft.demands {
             Demands::Drawn(_) => {}
             Demands::Whole { shuffle, .. } => {

@@ -20,13 +20,24 @@ pub(super) fn size(script: &Script, count: u64) -> u64 {
 }
 
 fn size_of_runs(values: &[f64]) -> usize {
-    let sizes = (2..=LARGEST_GROUP.min(values.len() / FEWEST_GROUPS))
-        .map(|size| (size, evidence(values, size)));
-    // Lives that only drift over time are as alike across a border as within a group.
+    // Lives that only drift over time are as alike across a border as within a group, and a few long
+    // runs of like lives would favour some size by chance. So each half must show the size anew.
     let is_found = |&(size, found): &(usize, f64)| {
-        found > LEAST_EVIDENCE && evidence(&values[size / 2..], size) < 0.7 * found
+        let (first, second) = values.split_at(values.len() / 2 / size * size);
+        found > LEAST_EVIDENCE
+            && evidence(&values[size / 2..], size) < 0.7 * found
+            && [first, second]
+                .iter()
+                .all(|half| likeliest(half, values.len()).is_some_and(|it| it.0 == size))
     };
-    sizes.max_by(|a, b| a.1.total_cmp(&b.1)).filter(is_found).map_or(1, |(size, _)| size)
+    likeliest(values, values.len()).filter(is_found).map_or(1, |(size, _)| size)
+}
+
+/// The size with the most evidence, and that evidence, in a part of a trace of `count` sandboxes.
+fn likeliest(values: &[f64], count: usize) -> Option<(usize, f64)> {
+    let sizes =
+        (2..=LARGEST_GROUP.min(count / FEWEST_GROUPS)).map(|size| (size, evidence(values, size)));
+    sizes.max_by(|a, b| a.1.total_cmp(&b.1))
 }
 
 /// The log of the ratio of likelihoods, for values that share a part in runs of this `size` against

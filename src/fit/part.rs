@@ -20,19 +20,22 @@ pub(super) enum Rung {
     Simplest,
     /// Each sandbox of the trace comes once in each round, at any time.
     Whole,
-    /// Each comes at about its own time. Batches are a job's, or else are taken for bursts.
-    InOrder { as_a_job: bool },
-    /// The arrivals follow the trace too, in so many parts. Each sandbox stays within a few of those,
-    /// or within its own.
-    Profile { parts: u64, is_shuffled: bool },
+    /// Each comes in its own batch, if a job asks for them.
+    InItsBatch,
+    /// They arrive when the trace's did, shuffled within a part of so many, and within at most so many
+    /// groups.
+    Shuffled { parts: u64, most: u64 },
+    /// They come in the trace's order, each in its own one of so many parts of the time.
+    InOrder { parts: u64 },
 }
 
 #[rustfmt::skip]
-pub(super) const RUNGS: [Rung; 10] = [
-    Rung::Simplest, Rung::Whole, Rung::InOrder { as_a_job: true }, Rung::InOrder { as_a_job: false },
-    Rung::Profile { parts: 128, is_shuffled: true }, Rung::Profile { parts: 128, is_shuffled: false },
-    Rung::Profile { parts: 512, is_shuffled: true }, Rung::Profile { parts: 512, is_shuffled: false },
-    Rung::Profile { parts: 2_048, is_shuffled: false }, Rung::Profile { parts: 8_192, is_shuffled: false },
+pub(super) const RUNGS: [Rung; 11] = [
+    Rung::Simplest, Rung::Whole, Rung::InItsBatch,
+    Rung::Shuffled { parts: 1, most: u64::MAX }, Rung::Shuffled { parts: 8, most: u64::MAX },
+    Rung::Shuffled { parts: 64, most: u64::MAX }, Rung::Shuffled { parts: 64, most: 16 },
+    Rung::Shuffled { parts: 64, most: 4 }, Rung::Shuffled { parts: 64, most: 2 },
+    Rung::InOrder { parts: 512 }, Rung::InOrder { parts: 8_192 },
 ];
 
 pub(super) struct Part {
@@ -109,16 +112,16 @@ impl Part {
                 };
             }
             (Rung::Simplest | Rung::Whole, _) => (usual(), groups),
-            (Rung::InOrder { as_a_job }, _) => match usual() {
-                job @ Form { pattern: Pattern::Job { batch, .. }, .. } if as_a_job => {
-                    (job, batch / self.group)
-                }
-                _ => (self.open.clone(), groups / 32),
+            (Rung::InItsBatch, _) => match usual() {
+                job @ Form { pattern: Pattern::Job { batch, .. }, .. } => (job, batch / self.group),
+                open => (open, groups),
             },
-            (Rung::Profile { parts, is_shuffled }, _) => {
-                let profile =
-                    arrivals::following(self.times(), parts).unwrap_or_else(|| self.open.clone());
-                (profile, if is_shuffled { 4 * groups / parts } else { 1 })
+            // A shuffle of one would be the replay itself, which is no fit.
+            (Rung::Shuffled { parts, most }, _) => {
+                (Form::recorded(self.replay.arrivals.start), (groups / parts).clamp(2, most))
+            }
+            (Rung::InOrder { parts }, _) => {
+                (arrivals::following(self.times(), parts).unwrap_or_else(|| self.open.clone()), 1)
             }
         };
         let (draw_from, group, shuffle) = (self.draw_from.clone(), self.group, shuffle.max(1));

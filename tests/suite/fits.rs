@@ -110,7 +110,10 @@ fn twelve_batches_become_a_job_that_keeps_their_size_their_pace_and_their_groups
         assert_agrees(&fit);
         assert_eq!(fit["workloads"]["trace"]["group"], 8);
         let run = desk.json("run w.toml");
-        assert_eq!([&run["sandboxes"]["peak_alive"], &run["jobs"]["trace"]["steps"]], [256, 12]);
+        assert_eq!(
+            [&run["sandboxes"]["peak_alive"], &run["jobs"]["trace"]["step_s"]["count"]],
+            [256, 12]
+        );
         assert_near(number(&run, "/makespan_s"), 11.0 * 300.0 + 220.0, 0.03);
         assert_eq!(desk.read("w.toml").contains("rate = \"20.0000/s\""), gap > 0.0);
     }
@@ -163,10 +166,21 @@ fn a_shuffle_takes_each_group_whole_and_once_in_each_round() {
 
 #[test]
 fn a_fit_that_differs_from_its_trace_fails_and_is_not_labelled_as_measured() {
-    // Two crowds of one size lie within a year, which no profile can resolve.
-    let sparse = (1..200).map(|n| f64::from(n) * 1e5 + 1e5 * scattered(n));
-    let arrivals = [0.0; 100].into_iter().chain(sparse).chain([3e7; 100]);
-    let desk = Desk::with(&[("t.csv", &list(arrivals, |_| (1.0, 1)))]);
+    // No profile resolves crowds of many sizes within years, and their wait is the life of the large
+    // sandbox before each. A shuffle would put some of those much earlier.
+    let round = |n: u32| {
+        let (at, crowd) = (n * 10_000_000 + n * n * 100_000, 20 + 20 * n as usize);
+        format!(
+            "{at},1,1\n{},{},400\n{}",
+            at + 5_000_000,
+            100_000 << n,
+            format!("{},1,1\n", at + 5_000_001).repeat(crowd)
+        )
+    };
+    let desk = Desk::with(&[(
+        "t.csv",
+        &format!("start,duration,cpu\n{}", (0..6).map(round).collect::<String>()),
+    )]);
     assert!(desk.error("trace fit t.csv --out w.toml", 1).contains("differs from the trace in"));
     let text = desk.read("w.toml");
     assert!(

@@ -120,7 +120,7 @@ fn names_stay_text_in_every_file_that_comes_of_a_trace() {
 #[test]
 fn a_drawn_sandbox_has_the_whole_sequence_of_one_that_was_recorded() {
     let desk = with_agents();
-    desk.json("trace fit agents --whole --out w.toml");
+    desk.json("trace fit agents --whole --cpu-share 0% --out w.toml");
     desk.json("run w.toml --set workloads.trace.count=60 --record trace --out o");
     let mut waits = std::collections::BTreeMap::<_, Vec<_>>::new();
     for row in desk.rows("o/trace.csv").iter().filter(|row| row["op"] == "exec") {

@@ -268,7 +268,8 @@ impl Source {
         }
         let draw = |what: u64| self.stream.child(job).child(what);
         let (at, size) = match &self.arrivals {
-            Arrivals::Every(_) if job == 0 => (previous, 1),
+            Arrivals::Every(_) | Arrivals::Recorded(_) if job == 0 => (previous, 1),
+            Arrivals::Recorded(trace) => (previous + trace.gap_after((job - 1) % trace.count()), 1),
             Arrivals::Every(gap) => (previous + gap.draw(|| draw(0)), 1),
             Arrivals::Poisson { per_second } => {
                 let gap = self.carried - ln(draw(0).share()) * 1e9 / per_second;

@@ -1,7 +1,10 @@
 //! Declares and reads the `arrivals` of a workload or a job.
 
+use std::sync::Arc;
+
 use sandtable_model::distribution::Distribution;
 use sandtable_model::limits::SANDBOXES;
+use sandtable_model::recording::Recording;
 use sandtable_model::scenario::Arrivals;
 use sandtable_model::scenario::options::Profile;
 use sandtable_model::units::Span;
@@ -12,11 +15,12 @@ use super::quantity;
 use crate::error::Error;
 
 /// The ways to write `arrivals`. A table holds the keys of just one.
-pub const FORMS: [&[&str]; 4] = [&["every"], &["poisson"], &["bursts"], &["closed", "retry"]];
+pub const FORMS: [&[&str]; 5] =
+    [&["every"], &["poisson"], &["bursts"], &["recorded"], &["closed", "retry"]];
 
 crate::keys! {
     /// # Arrivals
-    /// Give one of the first four keys.
+    /// Give one of the first five keys.
     pub struct ArrivalKeys {
         /// Arrivals are this far apart, from `start` on.
         every: Option<Drawn<TimeSpan>> => "",
@@ -24,6 +28,8 @@ crate::keys! {
         poisson: Option<Rate> => "",
         /// Arrivals come in bursts, from `start` on.
         bursts: Option<BurstKeys> => "",
+        /// With `true`, arrivals are those of the trace in `draw_from`, round after round.
+        recorded: Option<bool> => "",
         /// This many clients each ask again when their sandbox ends.
         closed: Option<Whole<1, SANDBOXES>> => "",
         /// A `closed` client waits this long after a rejection.
@@ -57,6 +63,7 @@ crate::quantities! {
 pub fn read(
     keys: Option<&ArrivalKeys>,
     owner: &Key<'_>,
+    drawn_from: Option<&Arc<Recording>>,
 ) -> Result<(Arrivals, Option<Profile>), Error> {
     let Some(keys) = keys else { return Ok((Arrivals::Every(Distribution::default()), None)) };
     let key = owner.at("arrivals");
@@ -67,6 +74,9 @@ pub fn read(
         Arrivals::Poisson { per_second }
     } else if let Some(BurstKeys { every, size, rate }) = &keys.bursts {
         Arrivals::Bursts { every: every.get(), size: size.get(), per_second: rate.map(|it| it.0) }
+    } else if let Some(is_on) = keys.recorded {
+        let error = || key.at("recorded").error("must be `true`, in a workload with `draw_from`");
+        Arrivals::Recorded(drawn_from.filter(|_| is_on).ok_or_else(error)?.clone())
     } else {
         let clients = keys.closed.ok_or_else(|| key.error("needs `closed`"))?.0;
         Arrivals::Closed { clients, retry: keys.retry.get() }

@@ -47,6 +47,7 @@ pub fn check(
     let at_once = match arrivals {
         _ if is_driven => 1,
         Arrivals::Every(every) | Arrivals::Bursts { every, .. } if every.is_zero() => u64::MAX,
+        Arrivals::Recorded(trace) if trace.gap_after(trace.count() - 1) == Span::ZERO => u64::MAX,
         Arrivals::Bursts { size, per_second: None, .. } => size.smallest(),
         _ => 1,
     };
@@ -64,6 +65,7 @@ pub fn check(
         Arrivals::Every(every) => mean(every),
         Arrivals::Poisson { per_second } => 1e9 / per_second,
         Arrivals::Bursts { every, size, .. } => mean(every) / size.largest().max(1) as f64,
+        Arrivals::Recorded(trace) => trace.gap_after(trace.count() - 1).0 as f64,
         Arrivals::Closed { .. } | Arrivals::Trace(_) => 0.0,
     };
     let factors = workload.options.profile.iter().flat_map(|profile| profile.factors());

@@ -145,7 +145,7 @@ impl<'a> Jobs<'a> {
 
 impl JobKeys {
     fn job(&self, name: &str, key: &Key<'_>, duration: Option<Span>) -> Result<Job, Error> {
-        let (arrivals, profile) = arrivals::read(self.arrivals.as_ref(), key)?;
+        let (arrivals, profile) = arrivals::read(self.arrivals.as_ref(), key, None)?;
         let count = self.count.map(|it| it.0).or(self.arrivals.is_none().then_some(1));
         let at_once = matches!(&arrivals, Arrivals::Every(every) | Arrivals::Bursts { every, .. } if every.is_zero());
         if count.is_none() && (duration.is_none() || at_once) {

@@ -56,7 +56,7 @@ crate::keys! {
         shuffle: Option<Whole<1>> => "each is drawn anew",
         /// `trace`, or a `shuffle`, has each sandbox this many times.
         copies: Whole<1> = 1,
-        /// `trace` arrives this many times as fast.
+        /// `trace`, or the `recorded` arrivals of a `shuffle`, come this many times as fast.
         speed: Option<Factor> => "1",
     }
 }
@@ -139,8 +139,10 @@ impl Traces {
             (None, None) => return Ok(None),
         };
         let shuffle = key.at(own).get("shuffle");
-        let timing =
-            key.at(own).get("speed").or(key.at(own).get("copies").filter(|_| shuffle.is_none()));
+        let timing = ["copies", "speed"]
+            .iter()
+            .find_map(|name| key.at(own).get(name))
+            .filter(|_| shuffle.is_none());
         if let Some(timing) = timing.filter(|_| own == "draw_from") {
             return Err(timing.error("is only for a `trace`").help("set `count` and `arrivals`"));
         } else if let Some(shuffle) = shuffle.filter(|_| own == "trace") {

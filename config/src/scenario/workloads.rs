@@ -202,7 +202,7 @@ impl WorkloadKeys {
         let recording = traces.of_workload(name, self, key, notes)?;
         let (replayed, drawn_from) =
             if self.trace.is_some() { (recording, None) } else { (None, recording) };
-        let (arrivals, profile) = arrivals::read(self.arrivals.as_ref(), key)?;
+        let (arrivals, profile) = arrivals::read(self.arrivals.as_ref(), key, drawn_from.as_ref())?;
         let shuffle = match &self.draw_from {
             Some(OrTable::Table(keys)) => keys.shuffle.map(|it| it.0),
             _ => None,

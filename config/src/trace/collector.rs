@@ -218,7 +218,9 @@ impl Collector {
         let operations = std::mem::take(&mut self.operations);
         let has_operations = !operations.is_empty();
         operations.assemble(self, writer.as_mut())?;
-        let Some((first, covered)) = self.counts.first_arrival.zip(self.covered.take()) else {
+        let Some((first, zero)) =
+            self.counts.first_arrival.zip(self.covered.as_ref().map(|it| it.zero))
+        else {
             return Ok(None);
         };
         let observed = std::mem::take(&mut self.observed);
@@ -234,7 +236,7 @@ impl Collector {
             sandboxes = arrivals.finish(&workloads, writer, store, &assumptions, &mut notes)?;
         }
         let description = Description {
-            origin: covered.zero + i128::from(first.0),
+            origin: zero + i128::from(first.0),
             skipped_rows: self.skipped_rows,
             workloads: if self.names_workloads { workloads } else { Vec::new() },
             notes,
@@ -249,15 +251,11 @@ impl Collector {
 impl Counts {
     fn notes(&self) -> impl Iterator<Item = String> {
         let Self { sandboxes: all, unreserved, cut_short, straddling, .. } = *self;
-        let missing =
-            ["CPU", "memory"].into_iter().zip(unreserved).filter_map(move |(what, count)| {
-                (count > 0).then(|| match count == all {
-                    true => format!("No {what} reservations were read from the trace."),
-                    false => format!(
-                        "The trace has no {what} reservation for {count} of {all} sandboxes."
-                    ),
-                })
-            });
+        let lacking = ["CPU", "memory"].into_iter().zip(unreserved).filter(|(_, count)| *count > 0);
+        let missing = lacking.map(move |(what, count)| match count == all {
+            true => format!("No {what} reservations were read from the trace."),
+            false => format!("The trace has no {what} reservation for {count} of {all} sandboxes."),
+        });
         let cut_short = (cut_short > 0).then(|| {
             format!("Commands that were cut short ({cut_short}) count for as long as they ran.")
         });

@@ -60,12 +60,9 @@ impl Reshaped {
     #[inline]
     fn copy(&self, index: u64) -> Recorded {
         let Some(copies) = self.change.copies else { return self.original.sandbox(index) };
-        let (count, position, copy) = (self.original.count(), index / copies, index % copies);
-        let original = self.original.sandbox(position);
-        let gap = match position + 1 < count {
-            true => (self.original.sandbox(position + 1).arrival - original.arrival).0,
-            false => original.arrival.0 / (count - 1).max(1),
-        };
+        let (position, copy) = (index / copies, index % copies);
+        let (original, gap) =
+            (self.original.sandbox(position), self.original.gap_after(position).0);
         let delay = Span((u128::from(gap) * u128::from(copy) / u128::from(copies)) as u64);
         Recorded {
             arrival: original.arrival + delay,

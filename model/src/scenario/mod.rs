@@ -154,6 +154,8 @@ pub enum Arrivals {
         retry: Distribution<Span>,
     },
     Trace(Arc<Recording>),
+    /// The gaps are those of a trace, round after round. What each sandbox asks for is drawn.
+    Recorded(Arc<Recording>),
 }
 
 impl Scenario {

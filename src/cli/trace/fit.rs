@@ -125,6 +125,7 @@ fn larger(name: &str, comparison: &Comparison) -> Vec<String> {
             ];
         }
         Pattern::Bursts => return vec![count],
+        Pattern::Recorded => return vec![count, format!("{workload}.draw_from.copies=10")],
         Pattern::Profile { per_second } => {
             vec![count, format!("{workload}.arrivals.poisson={}", tenfold(per_second))]
         }
@@ -168,7 +169,7 @@ fn checked(check: &Check) -> Vec<String> {
         [] if check.is_within_chance => {
             "The arrivals are Poisson's, and the replay lies among the fit's own seeds, so the errors are chance.".into()
         }
-        [] => format!("The fit agrees with the replay within {tolerance}. It was chosen by these two figures, so check others with `sim compare`."),
+        [] => format!("The fit agrees with the replay within {tolerance}. It was chosen by these two figures, so others may be further off."),
         differs => format!("No fit came within {tolerance} of the replay in: {}.", differs.join(", ")),
     };
     [columns(&rows.map(Vec::from)), vec![String::new(), verdict, String::new()]].concat()
@@ -208,6 +209,7 @@ fn describe(name: &str, comparison: &Comparison) -> Vec<String> {
         Pattern::Poisson | Pattern::Steady => None,
         Pattern::Bursts => Some("Arrivals come in `bursts`. A larger `count` gives more of them, and a larger `size` larger ones.".into()),
         Pattern::Profile { .. } => Some("Arrivals follow a `profile` of the trace's busy times. A rate is the mean over its `period`.".into()),
+        Pattern::Recorded => Some("Arrivals are the trace's own, since no simpler form was near enough. A larger `count` repeats them.".into()),
         Pattern::Job { batch, .. } => Some(format!("A job asks for batches of {}, each after it has trained on the last. A larger `count` gives more steps.", words::count(batch))),
     });
     if let Some(shuffle) = comparison.shuffle {

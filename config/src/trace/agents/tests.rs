@@ -379,6 +379,23 @@ fn every_attempt_of_swe_agent_counts_once() {
         ("task/attempt_2/task.traj", traj(&[4])),
         ("other/other.traj", traj(&[4])),
     ];
-    let retried = sandbox((0, 10), &[(0, 1), (1, 3), (3, 4), (4, 6), (6, 10)]);
-    assert_eq!(folder(&files), [sandbox((0, 4), &[(0, 4)]), retried]);
+    // The runs are assumed to arrive 1 s apart, and each reply to take 3 s.
+    let retried = sandbox((1, 26), &[(4, 5), (8, 10), (13, 14), (17, 19), (22, 26)]);
+    assert_eq!(folder(&files), [sandbox((0, 7), &[(3, 7)]), retried]);
+}
+
+#[test]
+fn a_run_with_no_clock_fills_the_time_that_its_trial_gave_the_agent() {
+    let trial = |name: &str, start| {
+        let execution = json!({"started_at": at(start), "finished_at": at(start + 23)});
+        json!({"trial_name": name, "started_at": at(0), "agent_execution": execution})
+    };
+    let files = [
+        ("a/result.json", trial("a", 5)),
+        ("a/agent/swe-agent.trajectory.json", traj(&[1, 2])),
+        ("b/result.json", trial("b", 65)),
+        ("b/agent/swe-agent.trajectory.json", traj(&[3])),
+    ];
+    let expected = [sandbox((0, 23), &[(10, 11), (21, 23)]), sandbox((60, 83), &[(80, 83)])];
+    assert_eq!(read(&files, "", Some(Format::SweAgent)).unwrap(), expected);
 }

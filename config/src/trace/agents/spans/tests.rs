@@ -131,6 +131,7 @@ fn each_agent_of_a_training_step_has_a_sandbox_and_a_conversation_has_one_in_all
     let of_chat =
         json!({"gen_ai.operation.name": "execute_tool", "gen_ai.conversation.id": "chat"});
     let [first, second] = [(0, 1), (7, 9)].map(|times| [("tool", "", times, of_chat.clone())]);
+    let first = [first[0].clone(), ("gateway", "lost", (0, 1), agent())];
     let other = [("get", "", (3, 4), json!({}))];
     let rows = rows_where(&[("two", &second), ("web", &other), ("one", &first)], &[]);
     assert_eq!(rows, ["chat create 0-0", "chat exec 0-1", "chat exec 7-9", "chat stop 9-9"]);

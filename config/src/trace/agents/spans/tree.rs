@@ -75,8 +75,11 @@ pub(super) fn sandboxes(trace: &str, mut spans: Vec<Span>) -> Vec<Part> {
     parts.extend(
         (0..spans.len()).filter(|&at| spans[at].role != Role::Other).map(|at| (owner(at), None)),
     );
-    // Beside one conversation or agent, the calls of a trace that belong to none are its too.
-    if parts.len() == 2 {
+    // All of a trace with one conversation belongs to that, even where a span between is missing.
+    let is_named = |owner: &Owner<'_>| matches!(owner, Owner::Conversation(_));
+    if parts.keys().filter(|owner| is_named(owner)).count() == 1 {
+        parts.retain(|owner, _| is_named(owner));
+    } else if parts.len() == 2 {
         parts.shift_remove(&Owner::Trace);
     }
     let is_alone = parts.len() == 1;
