@@ -72,7 +72,9 @@ def sql(query: str) -> None:
 
 
 @pytest.mark.parametrize(("name", "write"), list(variants()), ids=[it for it, _ in variants()])
-def test_a_frame_replays_as_its_csv_does(sim: Sim, name: str, write: Callable[[str], object]) -> None:
+def test_a_frame_replays_as_its_csv_does(
+    sim: Sim, name: str, write: Callable[[str], object]
+) -> None:
     Path("t.csv").write_text(CSV)
     write("t")
     assert sim("replay t") == sim("replay t.csv"), name
