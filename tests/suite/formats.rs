@@ -56,3 +56,14 @@ fn each_study_still_writes_all_of_format_1_and_takes_the_old_files_for_its_own()
         }
     }
 }
+
+/// The samples are of two commands of 1.5 s, in turn on one core.
+#[test]
+fn parquet_tables_of_format_1_still_open() {
+    let desk = Desk::with(&[]);
+    desk.bring("tests/samples/parquet-1", "old");
+    let stats = |name| desk.json(&format!("trace stats old/{name}.parquet"));
+    assert_eq!([&stats("trace")["commands"], &stats("sandboxes")["sandboxes"]], [2, 2]);
+    assert_eq!(stats("trace")["command_seconds"], 3.0);
+    assert_eq!(stats("sandboxes")["sandbox_seconds"], 3.0);
+}

@@ -114,7 +114,10 @@ const _: () = assert!(size_of::<Row<[u64; 2]>>() == 64 && size_of::<AlignedLife>
 
 impl<S: Default> SandboxTable<S> {
     pub fn new(scenario: &Scenario) -> Self {
-        let counts = scenario.workloads.iter().map(|workload| workload.count.unwrap_or(u64::MAX));
+        let counts = scenario.workloads.iter().map(|workload| match &workload.arrivals {
+            crate::scenario::Arrivals::Trace(trace) => trace.alive,
+            _ => workload.count.unwrap_or(u64::MAX),
+        });
         let capacity = counts.fold(0, u64::saturating_add).min(FIRST_CAPACITY) as usize;
         Self::with_capacity(capacity, scenario.workloads.len() as u32, scenario.pools.len())
     }
