@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -20,6 +21,8 @@ const SHORTEST_GAP: Duration = Duration::from_millis(5);
 const GAP_PER_THREAD: Duration = Duration::from_millis(1);
 /// If a sample is later than this, the sandbox was paused, which is no part of a command.
 const LATEST: Duration = Duration::from_millis(100);
+/// While the thread that was found runnable still is, this many samples in a row look at no other.
+const MOST_GLANCES: u32 = 3;
 const MOST_THREADS: usize = 4096;
 /// `/proc` gives CPU times in these.
 const TICK: Duration = Duration::from_millis(10);
@@ -44,13 +47,16 @@ struct Meter {
     runnable: Duration,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Sample {
     /// The command's own process, and then those that descend from it.
     processes: Vec<u32>,
     threads: u32,
     /// The threads that run or wait for a core, up to the number of cores.
     runnable: u32,
+    /// The `stat` file of one of those, and how many samples have since looked only at that.
+    witness: Option<PathBuf>,
+    glances: u32,
 }
 
 impl Meters {
@@ -89,8 +95,9 @@ impl Meters {
                 all = self.started.wait_timeout(all, rest).unwrap().0;
                 continue;
             }
+            let latest = all[&pid].sample.clone();
             drop(all);
-            let sample = Sample::of(pid);
+            let sample = latest.confirmed().unwrap_or_else(|| Sample::of(pid));
             all = self.all.lock().unwrap();
             let commands = all.len() as u32;
             all.entry(pid).and_modify(|meter| meter.add(sample, commands));
@@ -119,6 +126,13 @@ impl Meter {
 }
 
 impl Sample {
+    /// Returns this sample again, if one look shows that the command is still awake.
+    fn confirmed(self) -> Option<Self> {
+        let is_awake =
+            self.glances < MOST_GLANCES && self.witness.as_ref().is_some_and(is_runnable);
+        is_awake.then(|| Self { glances: self.glances + 1, ..self })
+    }
+
     fn of(pid: u32) -> Self {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
@@ -134,10 +148,15 @@ impl Sample {
             visited += 1;
         }
         // Children come first, so that one which exits meanwhile has woken its parent in time.
-        let states = threads.iter().rev().filter_map(fields).filter(|it| it.starts_with('R'));
-        let runnable = states.take(*CORES).count() as u32;
-        Self { processes, threads: threads.len() as u32, runnable }
+        let found: Vec<_> =
+            threads.iter().rev().filter(|it| is_runnable(it)).take(*CORES).collect();
+        let (runnable, witness) = (found.len() as u32, found.first().map(|it| (*it).clone()));
+        Self { processes, threads: threads.len() as u32, runnable, witness, glances: 0 }
     }
+}
+
+fn is_runnable(stat: impl AsRef<std::path::Path>) -> bool {
+    fields(stat).is_some_and(|it| it.starts_with('R'))
 }
 
 /// Returns the CPU time of a process and of the children that it has waited for.

@@ -63,7 +63,7 @@ impl Relation {
         !matches!(self, Self::AtLeast | Self::Above)
     }
 
-    fn sign(self) -> &'static str {
+    pub fn sign(self) -> &'static str {
         ["<", "≤", "=", "≥", ">"][self as usize]
     }
 }

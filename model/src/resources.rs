@@ -97,6 +97,8 @@ pub struct MemoryRules {
     /// What a command has freed stays resident.
     pub high_water: bool,
     pub page_cache: PageCache,
+    /// The host's page cache keeps a layer's pages after its last reader has ended.
+    pub keeps_cache: bool,
     pub reclaim: Option<Reclaim>,
 }
 

@@ -16,6 +16,7 @@ pub(crate) struct Contention {
     pub best_effort: Cpu,
     cores: u64,
     interference: CpuInterference,
+    idle_weight: f64,
     /// The share of their speed that the cores run at. It is `None` if no event can slow them.
     pub pace: Option<f64>,
     /// The busy threads, the best-effort ones among them and the lost speed, as last reported.
@@ -23,13 +24,24 @@ pub(crate) struct Contention {
 }
 
 impl Contention {
-    pub fn new(group: &NodeGroup, has_best_effort: bool, may_slow: bool) -> Option<Box<Self>> {
+    /// There is an `idle_weight` if any work is best-effort.
+    pub fn new(group: &NodeGroup, idle_weight: Option<f64>, may_slow: bool) -> Option<Box<Self>> {
         let cores = group.cores.map_or(u64::MAX, u64::from);
         let (interference, pace) = (group.interference, may_slow.then_some(1.0));
-        (has_best_effort || may_slow || interference != CpuInterference::default()).then(|| {
-            let best_effort = Cpu::new(group.cores, group.speed);
-            Box::new(Self { best_effort, cores, interference, pace, reported: [0; 3] })
-        })
+        (idle_weight.is_some() || may_slow || interference != CpuInterference::default()).then(
+            || {
+                let best_effort = Cpu::new(group.cores, group.speed);
+                let idle_weight = idle_weight.unwrap_or(0.0);
+                Box::new(Self {
+                    best_effort,
+                    cores,
+                    interference,
+                    idle_weight,
+                    pace,
+                    reported: [0; 3],
+                })
+            },
+        )
     }
 
     /// Divides the node between the classes, after its runnable threads changed by `runnable`.
@@ -40,15 +52,22 @@ impl Contention {
         normal: &mut Cpu,
         runnable: i64,
     ) -> [Fact<'static>; 3] {
-        let shares =
-            shares(self.interference, self.cores, normal.runnable(), self.best_effort.runnable());
-        let pace = self.pace.unwrap_or(1.0);
-        if self.interference != CpuInterference::default() || self.pace.is_some() {
+        let threads = [normal.runnable(), self.best_effort.runnable()];
+        let shares = shares(self.interference, self.cores, threads[0], threads[1]);
+        let (shares, pace) =
+            (shares.weighted(threads, self.cores, self.idle_weight), self.pace.unwrap_or(1.0));
+        if self.interference != CpuInterference::default()
+            || self.pace.is_some()
+            || self.idle_weight > 0.0
+        {
             normal.throttle(now, self.cores, pace * shares.normal_speed);
         }
         self.best_effort.throttle(now, shares.leftover, pace * shares.best_effort_speed);
-        let theirs = self.best_effort.busy();
-        let amounts = [normal.busy() + theirs, theirs, normal.lost() + self.best_effort.lost()];
+        // A hardware thread on which both classes take turns is busy only once.
+        let theirs = self.best_effort.busy().min(self.cores - normal.busy());
+        let twice = (self.best_effort.busy() - theirs) * 1_000_000;
+        let lost = (normal.lost() + self.best_effort.lost()).saturating_sub(twice);
+        let amounts = [normal.busy() + theirs, theirs, lost];
         let reported = std::mem::replace(&mut self.reported, amounts);
         let [busy, theirs, lost] =
             std::array::from_fn(|at| amounts[at] as i64 - reported[at] as i64);
@@ -67,6 +86,26 @@ struct Shares {
     /// The hardware threads that best-effort work may have.
     leftover: u64,
     best_effort_speed: f64,
+}
+
+impl Shares {
+    /// Gives best-effort threads their weight's share of the cores, if that is more than is left.
+    fn weighted(self, [normal, best_effort]: [u64; 2], cores: u64, weight: f64) -> Self {
+        if weight == 0.0 || normal == 0 || best_effort == 0 {
+            return self;
+        }
+        let (running, weights) = (normal.min(cores) as f64, weight * best_effort as f64);
+        let (usable, left) = (running + self.leftover as f64, self.leftover as f64);
+        let due = usable * weights / (normal as f64 + weights);
+        if due <= left || best_effort <= self.leftover {
+            return self;
+        }
+        Self {
+            normal_speed: self.normal_speed * (usable - due) / running,
+            leftover: due.ceil() as u64,
+            best_effort_speed: self.best_effort_speed * due / due.ceil(),
+        }
+    }
 }
 
 /// Divides `cores` hardware threads between `normal` and `best_effort` runnable threads.

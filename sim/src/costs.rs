@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use sandtable_model::action::{Action, OpId, Task};
 use sandtable_model::distribution::Distribution;
-use sandtable_model::ids::WorkloadId;
+use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::random::Stream;
-use sandtable_model::scenario::{Backend, Cost, Scenario};
+use sandtable_model::scenario::{Backend, Cost, Drift, Scenario};
 use sandtable_model::units::{Span, Time};
 
 /// The stages of an action in order: those of the backend's cost, and then a command's own.
@@ -15,6 +16,7 @@ pub(crate) const STAGES: [Stage; 7] = {
     [Launcher, Dispatch, Cpu, Lock, Wait, Cpu, Wait]
 };
 /// Positions in [`STAGES`]. The backend's CPU work runs on one thread, and a command's on its own.
+pub(crate) const COST_LAUNCH: usize = 0;
 pub(crate) const COST_CPU: usize = 2;
 pub(crate) const COMMAND_CPU: usize = 5;
 pub(crate) const COST_WAIT: usize = 4;
@@ -58,10 +60,19 @@ pub(crate) fn deduct_overhead(lengths: &mut Lengths) {
 }
 
 /// The costs of each workload, and then of each pool's members.
-pub(crate) struct Costs(Vec<WorkloadCosts>);
+pub(crate) struct Costs {
+    workloads: Vec<WorkloadCosts>,
+    drift: Stream,
+}
+
+/// A backend, with the position in its `hosts` of each node that has costs of its own.
+struct Hosts {
+    usual: Backend,
+    own: FxHashMap<NodeId, usize>,
+}
 
 struct WorkloadCosts {
-    backend: Arc<Backend>,
+    hosts: Arc<Hosts>,
     stream: Stream,
     fixed_exec: Option<([Span; COMMAND_CPU], u8)>,
     /// The costs of a lease and of a reset in the workload's pool, or zero without a pool.
@@ -70,51 +81,80 @@ struct WorkloadCosts {
 
 impl Costs {
     pub fn new(scenario: &Scenario) -> Self {
-        let backends: Vec<_> = scenario.backends.iter().cloned().map(Arc::new).collect();
+        let hosts = |backend: &Backend| {
+            let lists = backend.hosts.iter().enumerate();
+            let own = lists.flat_map(|(at, (nodes, _))| nodes.iter().map(move |node| (*node, at)));
+            Arc::new(Hosts { usual: backend.clone(), own: own.collect() })
+        };
+        let backends: Vec<_> = scenario.backends.iter().map(hosts).collect();
         let pools = scenario.pools.iter().map(|pool| [pool.lease.clone(), pool.reset.clone()]);
         let (pools, no_pool): (Vec<_>, Arc<_>) = (pools.map(Arc::new).collect(), Arc::default());
         let workloads =
             (0..).map(WorkloadId).zip(scenario.all_workloads()).map(|(id, workload)| {
                 let pool = scenario.pool_of(id).or(workload.options.pool);
-                let backend = backends[workload.backend.index()].clone();
+                let hosts = backends[workload.backend.index()].clone();
+                let backend = &hosts.usual;
                 let Cost { launch, dispatch, cpu, lock, wait } = &backend.exec;
                 let parts = [launch, dispatch, cpu, lock, wait];
-                let is_fixed = parts.iter().all(|part| matches!(part, Distribution::Fixed(_)));
+                let is_fixed = parts.iter().all(|part| matches!(part, Distribution::Fixed(_)))
+                    && backend.drift.is_none()
+                    && backend.hosts.is_empty();
                 let largest = parts.map(Distribution::largest);
                 WorkloadCosts {
                     fixed_exec: (is_fixed && workload.resources.cpu_limit.is_none())
                         .then_some((largest, stage_mask(&largest))),
-                    backend,
+                    hosts,
                     stream: Stream::named(scenario.seed, &["costs", &workload.name]),
                     of_pool: pool.map_or(&no_pool, |pool| &pools[pool]).clone(),
                 }
             });
-        Self(workloads.collect())
+        Self { workloads: workloads.collect(), drift: Stream::named(scenario.seed, &["drift"]) }
     }
 
     /// Returns the cost of a workload's commands and its [`stage_mask`], if no part is random
     /// and they have no CPU limit.
     #[inline(always)]
     pub fn fixed_exec(&self, workload: WorkloadId) -> Option<(&[Span; COMMAND_CPU], u8)> {
-        self.0[workload.index()].fixed_exec.as_ref().map(|(cost, stages)| (cost, *stages))
+        self.workloads[workload.index()].fixed_exec.as_ref().map(|(cost, stages)| (cost, *stages))
+    }
+
+    /// Returns what a workload's actions cost on a node.
+    #[inline]
+    pub fn backend(&self, workload: WorkloadId, node: NodeId) -> &Backend {
+        let Hosts { usual, own, .. } = &*self.workloads[workload.index()].hosts;
+        own.get(&node).map_or(usual, |at| &usual.hosts[*at].1)
     }
 
     /// Draws an action's costs. They depend on no other sandbox, so all policies meet the same.
     #[inline]
-    pub fn draw(&self, op: OpId, action: Action, now: Time) -> Lengths {
-        self.0[action.label.workload.index()].draw(op, action.label.index, action.task, now)
+    pub fn draw(&self, backend: &Backend, op: OpId, action: Action, now: Time) -> Lengths {
+        let Action { label, task } = action;
+        self.workloads[label.workload.index()].draw(backend, op, label.index, task, now)
+    }
+
+    /// Makes the backend's CPU costs as high or as low as their node's are at this time.
+    #[inline(never)]
+    pub fn drift(&self, drift: Drift, node: NodeId, now: Time, lengths: &mut Lengths) {
+        // Steps of the golden ratio spread even a few periods over the whole range.
+        let steps = (now.0 / drift.every.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let level =
+            self.drift.child(node.0.into()).bits().wrapping_add(steps) as f64 / u64::MAX as f64;
+        let factor = 1.0 + drift.by * (2.0 * level - 1.0);
+        for at in [COST_LAUNCH, COST_CPU] {
+            lengths[at] = Span((lengths[at].0 as f64 * factor) as u64);
+        }
     }
 }
 
 impl WorkloadCosts {
     #[inline]
-    fn draw(&self, op: OpId, index: u64, task: Task, now: Time) -> Lengths {
-        let Self { backend, stream, .. } = self;
+    fn draw(&self, backend: &Backend, op: OpId, index: u64, task: Task, now: Time) -> Lengths {
+        let stream = self.stream;
         let (cost, operation) = match (task, op) {
             (Task::Create { .. }, _) => (&backend.create, 0),
             (_, OpId::Exec(command)) => (&backend.exec, 64 + u64::from(command.number)),
             (Task::Stop, _) => (&backend.stop, 1),
-            _ => match self.rare_cost(task, now) {
+            _ => match self.rare_cost(backend, task, now) {
                 Some(found) => found,
                 None => return Lengths::default(),
             },
@@ -133,9 +173,13 @@ impl WorkloadCosts {
     }
 
     /// Returns a cost and the key for its draws. An operation that can repeat is keyed by its time.
-    fn rare_cost(&self, task: Task, now: Time) -> Option<(&Cost, u64)> {
-        let (backend, again) =
-            (&self.backend, |kind: u64| self.stream.child(now.0).child(kind).bits());
+    fn rare_cost<'a>(
+        &'a self,
+        backend: &'a Backend,
+        task: Task,
+        now: Time,
+    ) -> Option<(&'a Cost, u64)> {
+        let again = |kind: u64| self.stream.child(now.0).child(kind).bits();
         Some(match task {
             Task::Restore(source) => {
                 let child = source.and(backend.child.as_ref());
@@ -149,4 +193,9 @@ impl WorkloadCosts {
             _ => return None,
         })
     }
+}
+
+/// Returns a backend's costs on each kind of host.
+pub(crate) fn on_each_host(backend: &Backend) -> impl Iterator<Item = &Backend> {
+    backend.hosts.iter().map(|(_, host)| host).chain([backend])
 }

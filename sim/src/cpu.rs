@@ -104,6 +104,15 @@ impl Cpu {
         (CpuTask::new(self.served + self.need(work, threads), number), taken)
     }
 
+    /// Gives a task that has just been taken as finished this much more work.
+    pub fn extended(&self, number: u32, work: Span, threads: u16) -> CpuTask {
+        CpuTask::new(self.served + self.need(work, threads), number)
+    }
+
+    pub fn is_short_of_cores_for(&self, threads: u16) -> bool {
+        self.runnable + u64::from(threads) > self.cores
+    }
+
     /// Returns whether `threads` more threads would each find an idle, unthrottled core.
     #[inline(always)]
     pub fn has_cores_for(&self, threads: u16) -> bool {

@@ -6,6 +6,7 @@
 mod contention;
 mod costs;
 pub mod cpu;
+mod crowding;
 mod event;
 mod hardware;
 pub mod invariants;
@@ -15,5 +16,6 @@ mod paging;
 pub mod queue;
 mod simulation;
 mod slab;
+mod slices;
 
 pub use simulation::Simulation;

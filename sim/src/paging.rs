@@ -1,13 +1,13 @@
-//! What it costs to touch memory for the first time, and to mount and read layers.
+//! What it costs to touch memory for the first time and to free it, and to mount, read and copy layers.
 
 use sandtable_model::action::Task;
 use sandtable_model::ids::{SandboxId, WorkloadId};
 use sandtable_model::resources::{Bandwidth, ResourceDemand};
-use sandtable_model::scenario::{Scenario, Workload};
+use sandtable_model::scenario::{Backend, Scenario, Workload};
 use sandtable_model::slots::Slots;
 use sandtable_model::units::{Bytes, Span};
 
-use crate::costs::{COST_CPU, COST_WAIT, Lengths};
+use crate::costs::{COST_CPU, COST_WAIT, Lengths, on_each_host};
 
 pub(crate) struct Paging {
     workloads: Vec<Option<PagingCosts>>,
@@ -15,12 +15,9 @@ pub(crate) struct Paging {
 }
 
 struct PagingCosts {
-    touch: Option<Bandwidth>,
-    read: Option<Bandwidth>,
     /// The bytes that a sandbox reads of all its layers.
     reads: Bytes,
-    /// The CPU work and the wait of mounting all its layers.
-    mounts: [Span; 2],
+    layers: u64,
     keeps_scratch: bool,
 }
 
@@ -29,6 +26,8 @@ struct Sandbox {
     needs: ResourceDemand,
     /// The most scratch memory that the sandbox has touched and kept.
     high_water: Bytes,
+    /// All that it has touched and kept.
+    held: Bytes,
 }
 
 impl Paging {
@@ -39,13 +38,12 @@ impl Paging {
             let shapes = workload.resources.image.iter();
             let layers = shapes.len() as u64;
             let reads = shapes.map(|shape| scenario.store.layers[*shape as usize].read());
-            let has_cost =
-                backend.touch.or(backend.read).is_some() || backend.mount != [Span::ZERO; 2];
+            let has_cost = on_each_host(backend).any(|it| {
+                it.touch.or(it.read).or(it.free).is_some() || it.mount != [Span::ZERO; 2]
+            });
             (has_cost && workload.uses_resources(scenario)).then(|| PagingCosts {
-                touch: backend.touch,
-                read: backend.read,
                 reads: reads.fold(Bytes::ZERO, |sum, read| sum + read),
-                mounts: backend.mount.map(|each| Span(each.0.saturating_mul(layers))),
+                layers,
                 keeps_scratch: backend.memory.high_water,
             })
         };
@@ -55,7 +53,7 @@ impl Paging {
     }
 
     pub fn attach(&mut self, id: SandboxId, needs: ResourceDemand) {
-        *self.sandboxes.fresh(id) = Sandbox { needs, high_water: Bytes::ZERO };
+        *self.sandboxes.fresh(id) = Sandbox { needs, ..Sandbox::default() };
     }
 
     /// Adds the costs of paging to the `lengths` of the stages of a sandbox's action.
@@ -63,33 +61,39 @@ impl Paging {
     pub fn charge(
         &mut self,
         id: SandboxId,
-        workload: WorkloadId,
+        (workload, backend): (WorkloadId, &Backend),
         task: Task,
         lengths: &mut Lengths,
     ) {
         let Some(costs) = &self.workloads[workload.index()] else { return };
-        let Sandbox { needs, high_water } = self.sandboxes.fresh(id);
-        let (touched, read) = match task {
+        let (Sandbox { needs, high_water, held }, none) = (self.sandboxes.fresh(id), Bytes::ZERO);
+        let (touched, read, freed) = match task {
             Task::Create { .. } => {
-                lengths[COST_CPU] += costs.mounts[0];
-                lengths[COST_WAIT] += costs.mounts[1];
-                (needs.resident, Bytes::ZERO)
+                let [cpu, wait] = backend.mount.map(|it| Span(it.0.saturating_mul(costs.layers)));
+                lengths[COST_CPU] += cpu;
+                lengths[COST_WAIT] += wait;
+                (needs.resident, none, none)
             }
             // The layers are mounted already. A fork's child gets its memory from its parent.
-            Task::Restore(None) | Task::Lease(_) | Task::Reset => (needs.resident, Bytes::ZERO),
+            Task::Restore(None) | Task::Lease(_) => (needs.resident, none, none),
+            Task::Reset => (needs.resident, none, *held),
             Task::Exec(spec) => {
                 let fresh = spec.portion.scratch - *high_water;
-                if costs.keeps_scratch {
-                    *high_water += fresh;
-                }
-                (spec.portion.length(needs.growth) + fresh, spec.portion.length(costs.reads))
+                let kept = if costs.keeps_scratch { fresh } else { none };
+                *high_water += kept;
+                let touched = spec.portion.length(needs.growth) + fresh;
+                (touched, spec.portion.length(costs.reads), fresh - kept)
             }
+            Task::Stop => (none, none, *held),
             _ => return,
         };
-        lengths[COST_CPU] += at(costs.touch, touched) + at(costs.read, read);
+        *held = *held + touched - freed;
+        lengths[COST_CPU] +=
+            at(backend.touch, touched) + at(backend.read, read) + at(backend.free, freed);
     }
 }
 
-fn at(speed: Option<Bandwidth>, bytes: Bytes) -> Span {
+/// Returns the CPU work of going through `bytes` at a speed. With no speed there is none.
+pub(crate) fn at(speed: Option<Bandwidth>, bytes: Bytes) -> Span {
     Span(speed.map_or(0.0, |speed| bytes.0 as f64 / speed * 1e9).round() as u64)
 }

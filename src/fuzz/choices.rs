@@ -104,7 +104,15 @@ pub const BACKEND: Keys = &[
     ("pause", COST),
     ("resume", COST),
     ("reset", COST),
+    ("touch", &["'2GB/s'"]),
+    ("free", &["'5GB/s'"]),
+    ("copy", &["'1GB/s'"]),
+    ("crowding", &["{ launch = '2s', cpu = '5s' }"]),
+    ("slice", &["'4ms'", "'300ms'"]),
+    ("idle_weight", &["'3%'", "'100%'"]),
+    ("drift", &["{ by = '50%', every = '2s' }"]),
     ("page_cache", &["'guest'", "'host'"]),
+    ("keeps_cache", YES),
     ("reclaim", &["{ after = '1s' }", "{ after = '3s', share = '40%' }"]),
 ];
 pub const STORE: Keys = &[

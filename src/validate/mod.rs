@@ -89,9 +89,9 @@ impl Row {
         });
         let worth = match (self.fitted, self.within) {
             (true, Some(true)) => "fitted",
-            (true, _) => "fitted, and OFF",
+            (true, _) => "fitted, and a MISS",
             (_, Some(true)) => "predicted, and holds",
-            (_, Some(false)) => "predicted, and OFF",
+            (_, Some(false)) => "predicted, and a MISS",
             (_, None) => "predicted",
         };
         let or_dash = |text: Option<String>| text.unwrap_or("–".into());

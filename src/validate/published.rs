@@ -31,7 +31,7 @@ fn loading() -> Experiment {
                 Row::new("loading.eager.minutes", minutes(&runs[1]), Fitted(57.0)),
                 Row::new("loading.eager.written_gb", written(&runs[1]), Fitted(1645.0)),
                 Row::new("loading.eager.peak_running", most as f64, Unknown),
-                Row::new("loading.eager.peak_minute", at.seconds() / 60.0, Unknown),
+                Row::new("loading.eager.peak_minute", at.seconds() / 60.0, Predicted(19.5)),
                 Row::new("loading.on_demand.minutes", minutes(&runs[2]), Predicted(34.2)),
                 Row::new("loading.on_demand.written_gb", written(&runs[2]), Predicted(703.0)),
             ]

@@ -43,6 +43,7 @@ mod lifecycle_ops;
 mod listening;
 #[cfg(unix)]
 mod manual;
+mod mechanisms;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod microvms;
 #[cfg(unix)]

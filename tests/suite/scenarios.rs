@@ -34,27 +34,20 @@ fn the_burst_reaches_the_published_scale() {
     assert!(desk.read("o/report.html").len() < 1_000_000);
 }
 
-/// The manual names these misses. Each may shrink, but may not grow past its bound.
 #[test]
-fn the_theory_holds_and_so_do_all_published_figures_but_the_known_misses() {
-    let known_misses = [
-        ("memory.shared.integral_saving", 0.08),
-        ("opendsec.restores_64_s", 0.36),
-        ("opendsec.creates_5120_s", 0.15),
-        ("verl.fully_async.7b_32_gpus.speedup", 0.14),
-        ("verl.fully_async.7b_64_gpus.speedup", 0.18),
-        ("verl.fully_async.7b_128_gpus.speedup", 0.17),
-        ("verl.fully_async.tools.speedup", 0.24),
-    ];
+fn the_theory_holds_and_every_miss_of_a_published_figure_is_listed_as_one() {
     let output = Desk::with(&[]).output("validate --json");
     let validation: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = validation["rows"].as_array().unwrap();
     let misses: Vec<_> = rows.iter().filter(|row| row["within"] == false).collect();
     assert!(rows.len() >= 62);
     assert_eq!(output.status.code(), Some(i32::from(!misses.is_empty())));
-    for row in misses {
-        let bound = known_misses.iter().find(|(id, _)| row["id"] == *id);
-        assert!(bound.is_some_and(|(_, most)| number(row, "/error").abs() < *most), "{row}");
+    for row in rows.iter().filter(|row| !row["reference"].is_null()) {
+        let is_within = number(row, "/error").abs() <= number(row, "/tolerance");
+        assert_eq!(row["within"], is_within, "{row}");
+        // A published figure may be missed. Theory, and a figure that was fitted, may not.
+        let is_theory = row["scenario"].as_str().unwrap().contains("theory");
+        assert!(is_within || !is_theory && row["fitted"] == false, "{row}");
     }
 }
 

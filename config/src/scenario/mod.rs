@@ -41,7 +41,7 @@ use sandtable_model::units::Span;
 
 pub use crate::quantity;
 pub use assumptions::{Setting, blind_overcommit};
-pub use backends::Range;
+pub use backends::{ModelError, Range};
 pub use gate::Gate;
 pub use layers::Layers;
 pub use print::{dotted, quote};

@@ -97,7 +97,10 @@ impl Layers {
         let origin = self.origin.take().unwrap_or_else(|| Origin::flag("scenario".into()));
         let root = Entry::new(Value::Table(self.document.clone()), &origin);
         let top = Key::new("", &root);
-        let keys: ScenarioKeys = top.read()?;
+        let mut keys: ScenarioKeys = top.read()?;
+        let host_costs: Named<BackendKeys>;
+        (host_costs, keys.backends) =
+            keys.backends.into_iter().partition(|(_, it)| it.of.is_some() || it.nodes.is_some());
         // Each file's own `format` and `extends` were removed as it was read, so a flag set these.
         if keys.extends.is_some() {
             return Err(top.at("extends").error("can stand only in a file").help("use --with"));
@@ -112,6 +115,7 @@ impl Layers {
         }
 
         let mut model = self.model(&keys, &top)?;
+        super::backends::add_hosts(&host_costs, &top.at("backends"), &mut model)?;
         let scope = EventScope { model: &model, nodes: &keys.nodes, workloads: &keys.workloads };
         let (incidents, skipped) =
             scope.events(&keys.events, &top.at("events"), &mut self.notes)?;
@@ -243,8 +247,9 @@ impl Layers {
 
     /// Refuses a layer that changes only unused backends, since it would seem to have no effect.
     fn refuse_unused_backend_changes(&self, model: &model::Scenario) -> Result<(), Error> {
-        let used = model.all_workloads().map(|w| model.backends[w.backend.index()].name.as_str());
-        let used: std::collections::BTreeSet<&str> = used.collect();
+        let used = model.all_workloads().map(|w| &model.backends[w.backend.index()]);
+        let used = used.flat_map(|it| it.hosts.iter().map(|(_, host)| host).chain([it]));
+        let used: std::collections::BTreeSet<&str> = used.map(|it| it.name.as_str()).collect();
         for (origin, names) in &self.backend_changes {
             if let Some(name) =
                 names.first().filter(|_| !names.iter().any(|n| used.contains(n.as_str())))

@@ -90,9 +90,30 @@ pub struct Backend {
     /// How fast one core touches memory for the first time, and reads a layer that its node has.
     pub touch: Option<crate::resources::Bandwidth>,
     pub read: Option<crate::resources::Bandwidth>,
+    /// How fast one core frees memory, and copies the bytes that its node fetches or writes.
+    pub free: Option<crate::resources::Bandwidth>,
+    pub copy: Option<crate::resources::Bandwidth>,
     /// What each layer of its image adds to a create's `cpu`, and to its `wait`.
     pub mount: [Span; 2],
+    /// What a thousand other sandboxes on its node add to a create's `launch`, and to its `cpu`.
+    pub crowding: [Span; 2],
+    /// How long a thread keeps a core that others wait for.
+    pub slice: Span,
+    /// The weight of a best-effort thread against that of a normal one, from 0 to 1.
+    pub idle_weight: f64,
+    pub drift: Option<Drift>,
+    /// The nodes that have other costs, with those costs. No node is in two lists.
+    pub hosts: Vec<(Vec<crate::ids::NodeId>, Backend)>,
     pub memory: MemoryRules,
+}
+
+/// A host's speed wanders, so all its CPU costs are high or low together.
+#[derive(Clone, Copy, Debug)]
+pub struct Drift {
+    /// They lie within this share of their mean, which is at most 1.
+    pub by: f64,
+    /// They stay as they are for this long, which is never zero.
+    pub every: Span,
 }
 
 /// The stages of an operation, which are paid in the order of the fields.

@@ -6,6 +6,7 @@ use sandtable_model::units::{Span, Time};
 use sandtable_model::world::World;
 
 use super::{Hardware, Node};
+use crate::costs::COMMAND_CPU;
 use crate::cpu::{Cpu, CpuTask};
 use crate::event::SimEvent;
 use crate::ops::CpuMode;
@@ -28,7 +29,9 @@ impl<O: Observer> Hardware<O> {
         let age = |number: u32| self.tasks_started.wrapping_sub(self.ops[number].start_order);
         self.finished.sort_unstable_by_key(|&number| std::cmp::Reverse(age(number)));
         for at in 0..self.finished.len() {
-            self.end_stage(self.finished[at]);
+            if self.slices.is_none() || !self.is_too_early(self.finished[at]) {
+                self.end_stage(self.finished[at]);
+            }
         }
         self.finished.clear();
         self.nodes[id.index()].cpu_due = Time::NEVER;
@@ -102,6 +105,8 @@ impl<O: Observer> Hardware<O> {
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
         let cpu = &mut self.nodes[id.index()].cpu;
+        let slices = self.slices.as_mut().filter(|_| op.position() == COMMAND_CPU);
+        let work = slices.map_or(work, |it| it.with_lag(id, work));
         let (cpu_task, busy) = cpu.join(self.queue.now(), number, work, threads);
         (op.cpu_task, op.mode) = (cpu_task, CpuMode::Shared);
         cpu.watch(cpu_task);
@@ -116,10 +121,32 @@ impl<O: Observer> Hardware<O> {
         let (id, threads) = (op.node, op.threads_now());
         op.mode = if op.mode == CpuMode::Alone { CpuMode::Shared } else { op.mode };
         let cpu = self.nodes[id.index()].cpu_of(op.mode);
+        let slices = self
+            .slices
+            .as_mut()
+            .filter(|_| op.position() == COMMAND_CPU && cpu.is_short_of_cores_for(threads));
+        let work = slices.map_or(work, |it| it.with_lag(id, work));
         (op.cpu_task, _) = cpu.join(self.queue.now(), number, work, threads);
         cpu.watch(op.cpu_task);
         self.rebalance(id, threads.into());
         self.watch_cpu(id);
+    }
+
+    /// Lets a task run on if its lead would end it sooner than on a node of its own.
+    #[inline(never)]
+    fn is_too_early(&mut self, number: u32) -> bool {
+        let (now, op) = (self.queue.now(), &mut self.ops[number]);
+        let (cpu, threads) = (self.nodes[op.node.index()].cpu_of(op.mode), op.threads_now());
+        let alone = Span(cpu.time_alone(op.length()).0 / u64::from(threads));
+        let early = op.stage_began + alone - now;
+        let Some(slices) = self.slices.as_mut().filter(|_| early > Span::ZERO) else {
+            return false;
+        };
+        let rest = cpu.work_in(Span(early.0 * u64::from(threads)));
+        slices.give_back(op.node, rest);
+        op.cpu_task = cpu.extended(number, rest, threads);
+        cpu.watch(op.cpu_task);
+        true
     }
 
     #[inline(never)]

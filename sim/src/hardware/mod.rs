@@ -12,7 +12,7 @@ use sandtable_model::action::{Action, Completion, OpId, Task};
 use sandtable_model::api::ExecSpec;
 use sandtable_model::driver::{Agenda, Client, Driver};
 use sandtable_model::facts::{Fact, Observer};
-use sandtable_model::ids::{CommandId, Label, NodeId};
+use sandtable_model::ids::{CommandId, Label, NodeId, WorkloadId};
 use sandtable_model::scenario::Scenario;
 use sandtable_model::scenario::incidents::{Disruption, share};
 use sandtable_model::units::{Span, Time};
@@ -21,12 +21,14 @@ use sandtable_model::world::{Effect, Timer, World};
 use crate::contention::Contention;
 use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, stage_mask};
 use crate::cpu::Cpu;
+use crate::crowding::Crowding;
 use crate::event::{Packed, SimEvent};
 use crate::hardware::transfers::Transfers;
 use crate::ops::{CpuMode, Ops, SLICED};
 use crate::paging::Paging;
 use crate::queue::Queue;
 use crate::slab::Slab;
+use crate::slices::Slices;
 use suspension::Suspension;
 use throttling::Throttling;
 
@@ -40,6 +42,8 @@ pub(crate) struct Hardware<O> {
     pub transfers: Transfers,
     costs: Costs,
     paging: Option<Box<Paging>>,
+    crowding: Option<Box<Crowding>>,
+    slices: Option<Box<Slices>>,
     throttling: Option<Box<Throttling>>,
     /// The CPU mode that each workload's actions begin in.
     modes: Vec<CpuMode>,
@@ -126,6 +130,11 @@ impl<O: Observer> World for Hardware<O> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn record(&mut self, fact: Fact<'_>) {
         self.last_fact = self.queue.now();
+        if let Fact::Moved { sandbox, from, to } | Fact::Member { member: sandbox, from, to } = fact
+            && let Some(crowding) = &mut self.crowding
+        {
+            crowding.moved(sandbox.workload, sandbox.node, from, to);
+        }
         self.observer.observe(self.last_fact, fact);
     }
 }
@@ -190,11 +199,14 @@ impl<O: Observer> Hardware<O> {
         let classes = scenario.all_workloads().map(|workload| workload.resources.is_best_effort);
         let mode = |best_effort| if best_effort { CpuMode::BestEffort } else { CpuMode::Alone };
         let modes: Vec<_> = classes.map(mode).collect();
-        let has_best_effort = modes.contains(&CpuMode::BestEffort);
         let may_slow =
             scenario.incidents.iter().any(|it| matches!(it.effect, Disruption::Slow { .. }));
-        let nodes = scenario.each_node().map(|group| Node {
-            contention: Contention::new(group, has_best_effort, may_slow),
+        let costs = Costs::new(scenario);
+        let first_idle = modes.iter().position(|mode| *mode == CpuMode::BestEffort);
+        let idle_weight =
+            |node| first_idle.map(|at| costs.backend(WorkloadId(at as u32), node).idle_weight);
+        let nodes = (0..).map(NodeId).zip(scenario.each_node()).map(|(id, group)| Node {
+            contention: Contention::new(group, idle_weight(id), may_slow),
             cpu: Cpu::new(group.cores, group.speed),
             unshared: Slab::default(),
             cpu_due: Time::NEVER,
@@ -209,11 +221,13 @@ impl<O: Observer> Hardware<O> {
             observer,
             last_fact: Time::ZERO,
             transfers: Transfers::new(scenario),
-            costs: Costs::new(scenario),
+            nodes: nodes.collect(),
+            slices: Slices::new(scenario, &costs),
+            costs,
             paging: Paging::new(scenario),
+            crowding: Crowding::new(scenario),
             throttling: Throttling::new(scenario),
             modes,
-            nodes: nodes.collect(),
             ops: Ops::default(),
             tasks_started: 0,
             finished: Vec::new(),
@@ -226,7 +240,7 @@ impl<O: Observer> Hardware<O> {
         let Action { label, task } = action;
         let spec = match (task, id) {
             (Task::Transfer(transfer), OpId::Transfer(id)) => {
-                return self.start_transfer(node, id, transfer);
+                return self.start_transfer((node, label.workload), id, transfer);
             }
             (Task::Exec(spec), _) => spec,
             _ => Default::default(),
@@ -234,13 +248,16 @@ impl<O: Observer> Hardware<O> {
         let (mode, now) = (self.modes[label.workload.index()], self.queue.now());
         let mut withheld = None;
         let number = self.ops.add(id, node, (spec.work.threads, mode), now, |lengths| {
-            *lengths = self.costs.draw(id, action, now);
+            let backend = self.costs.backend(label.workload, node);
+            *lengths = self.costs.draw(backend, id, action, now);
             if spec.includes_overhead {
                 deduct_overhead(lengths);
             }
             if let Some((paging, sandbox)) = self.paging.as_mut().zip(id.sandbox()) {
-                paging.charge(sandbox, label.workload, task, lengths);
+                paging.charge(sandbox, (label.workload, backend), task, lengths);
             }
+            self.crowding.iter().for_each(|it| it.charge(node, backend, task, lengths));
+            backend.drift.inspect(|drift| self.costs.drift(*drift, node, now, lengths));
             withheld = self.throttling.as_ref().and_then(|it| it.withhold(label, lengths));
             stage_mask(lengths) | withheld.map_or(0, |_| SLICED)
         });

@@ -2,7 +2,7 @@
 
 use sandtable_model::action::{OpId, Route, Transfer};
 use sandtable_model::facts::{Fact, Observer};
-use sandtable_model::ids::{NodeId, TransferId};
+use sandtable_model::ids::{NodeId, TransferId, WorkloadId};
 use sandtable_model::resources::NodeStorage;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Span, Time};
@@ -10,6 +10,7 @@ use sandtable_model::units::{Bytes, Span, Time};
 use crate::event::SimEvent;
 use crate::hardware::Hardware;
 use crate::network::Network;
+use crate::paging;
 
 pub(crate) struct Transfers {
     pub network: Network,
@@ -17,8 +18,18 @@ pub(crate) struct Transfers {
     /// The limits of each node, if any counts operations.
     disks: Vec<NodeStorage>,
     /// The transfers, indexed by the slot of their id.
-    under_way: Vec<Option<(OpId, NodeId, Route, Bytes)>>,
+    under_way: Vec<Option<UnderWay>>,
     finished: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct UnderWay {
+    id: OpId,
+    node: NodeId,
+    route: Route,
+    bytes: Bytes,
+    /// The CPU work of copying the bytes, which follows their passage.
+    copy: Span,
 }
 
 impl Transfers {
@@ -32,19 +43,28 @@ impl Transfers {
 
 impl<O: Observer> Hardware<O> {
     #[inline(never)]
-    pub(crate) fn start_transfer(&mut self, node: NodeId, id: TransferId, transfer: Transfer) {
+    pub(crate) fn start_transfer(
+        &mut self,
+        (node, workload): (NodeId, WorkloadId),
+        id: TransferId,
+        transfer: Transfer,
+    ) {
         let (slot, id) = (id.slot, OpId::Transfer(id));
         let Some((route, bytes)) = transfer.traffic() else {
             let cpu = if let Transfer::Unpack { cpu } = transfer { cpu } else { Span::ZERO };
             return self.work(node, id, cpu);
         };
+        // The costs of a pause, a resume and a fork already hold the copying of memory.
+        let speed = self.costs.backend(workload, node).copy;
+        let copy =
+            paging::at(speed.filter(|_| !matches!(transfer, Transfer::Memory { .. })), bytes);
         let Transfers { under_way, latency, disks, .. } = &mut self.transfers;
         let bytes = match (transfer, disks.get(node.index())) {
             (Transfer::Disk { operations, .. }, Some(disk)) => disk.disk_load(bytes, operations),
             _ => bytes,
         };
         under_way.resize(under_way.len().max(slot as usize + 1), None);
-        under_way[slot as usize] = Some((id, node, route, bytes));
+        under_way[slot as usize] = Some(UnderWay { id, node, route, bytes, copy });
         if route == Route::Disk || *latency == Span::ZERO {
             self.request_answered(slot);
         } else {
@@ -54,12 +74,14 @@ impl<O: Observer> Hardware<O> {
     }
 
     pub(crate) fn request_answered(&mut self, transfer: u32) {
-        let Some((id, node, route, bytes)) = self.transfers.under_way[transfer as usize] else {
+        let Some(UnderWay { id, node, route, bytes, copy }) =
+            self.transfers.under_way[transfer as usize]
+        else {
             return;
         };
         match self.transfers.network.join(self.queue.now(), node, route, bytes, transfer) {
             true => self.watch_flows(),
-            false => self.work(node, id, Span::ZERO),
+            false => self.work(node, id, copy),
         }
     }
 
@@ -77,15 +99,15 @@ impl<O: Observer> Hardware<O> {
         self.watch_flows();
         for at in 0..self.transfers.finished.len() {
             let ended = self.transfers.under_way[self.transfers.finished[at] as usize];
-            ended.inspect(|&(id, node, ..)| self.work(node, id, Span::ZERO));
+            ended.inspect(|it| self.work(it.node, it.id, it.copy));
         }
         self.transfers.finished.clear();
     }
 
     /// Ends a node's transfers at once. One that still waits out its latency ends after that.
     pub(crate) fn end_transfers(&mut self, node: NodeId) {
-        let own = self.transfers.under_way.iter_mut().flatten().filter(|(_, own, ..)| *own == node);
-        own.for_each(|(.., bytes)| *bytes = Bytes::ZERO);
+        let own = self.transfers.under_way.iter_mut().flatten().filter(|it| it.node == node);
+        own.for_each(|it| (it.bytes, it.copy) = Default::default());
         for number in self.transfers.network.flows_of(node) {
             let Transfers { network, finished, .. } = &mut self.transfers;
             network.take(self.queue.now(), number, Time::NEVER, finished);

@@ -19,6 +19,8 @@ use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Span, Time};
 use sandtable_model::usage::Usage;
 
+use crate::costs::on_each_host;
+
 use admission::AdmissionChecker;
 use control::ControlChecker;
 use inference::InferenceChecker;
@@ -51,6 +53,10 @@ pub struct Checker<'a> {
     work_offered: f64,
     /// The tolerance in nanoseconds, since a task holds its cores until the next whole one.
     work_slack: f64,
+    /// A task may be this far ahead or behind when it is cut short.
+    longest_slice: f64,
+    /// How many transfers are under way.
+    transfers: i64,
     /// The work of the command that ended last.
     command_work: Span,
     resources: ResourceChecker<'a>,
@@ -101,6 +107,9 @@ impl<'a> Checker<'a> {
             work_reported: 0.0,
             work_offered: 0.0,
             work_slack: 0.0,
+            transfers: 0,
+            longest_slice: (scenario.backends.iter().flat_map(on_each_host))
+                .fold(0.0, |most, it| f64::max(most, it.slice.0 as f64)),
             command_work: Span::ZERO,
             resources: ResourceChecker::new(scenario),
             admission: AdmissionChecker::new(scenario),
@@ -121,10 +130,13 @@ impl<'a> Checker<'a> {
         self.close_instant();
         let open = self.open.len();
         self.require(open == 0, || format!("{open} sandboxes never ended"));
-        let running = self.nodes.iter().any(|node| node.runnable != 0);
-        self.require(!running, || "threads still run after the end".into());
+        // The run does not wait for a transfer that nobody needs any more, nor for its CPU work.
+        let running: i64 = self.nodes.iter().map(|node| node.runnable.abs()).sum();
+        self.require(running <= self.transfers, || "threads still run after the end".into());
+        (0..self.nodes.len() as u32).for_each(|node| self.count_work(NodeId(node)));
         let (reported, offered) = (self.work_reported, self.work_offered);
-        self.require((reported - offered).abs() <= self.work_slack + offered * 1e-9, || {
+        let gap = if running > 0 { reported - offered } else { (reported - offered).abs() };
+        self.require(gap <= self.work_slack + offered * 1e-9, || {
             format!("actions report {reported} ns of CPU work, but the cores did {offered} ns")
         });
         let verdict = self.resources.finish(self.now, !self.halted, self.is_simulated);
@@ -237,8 +249,10 @@ impl<'a> Checker<'a> {
         let workload = self.scenario.workload(sandbox.workload);
         let backend = &self.scenario.backends[workload.backend.index()];
         // The costs of the backend are outside the limit, and those of paging have no bound here.
-        let limit =
-            workload.resources.cpu_limit.filter(|_| backend.touch.or(backend.read).is_none());
+        let is_bounded = backend.touch.or(backend.read).or(backend.free).is_none()
+            && backend.drift.is_none()
+            && backend.hosts.is_empty();
+        let limit = workload.resources.cpu_limit.filter(|_| is_bounded);
         let Some(limit) = limit else { return };
         let work = self.command_work - backend.exec.cpu.largest();
         let periods = work.0 as f64 / speed / limit.quota.0 as f64 - 2.0;
@@ -247,12 +261,18 @@ impl<'a> Checker<'a> {
         });
     }
 
-    fn cpu_changed(&mut self, id: NodeId, busy: i64, runnable: i64) {
+    /// Adds the work that a node's cores have done since its threads last changed.
+    fn count_work(&mut self, id: NodeId) {
         let node = &mut self.nodes[id.index()];
         let elapsed = self.now - std::mem::replace(&mut node.busy_since, self.now);
         self.work_offered +=
             (node.busy as f64 - node.crowded as f64 / 1e6) * elapsed.0 as f64 * node.group.speed;
-        self.work_slack += runnable.abs() as f64 * node.group.speed.max(1.0);
+    }
+
+    fn cpu_changed(&mut self, id: NodeId, busy: i64, runnable: i64) {
+        self.count_work(id);
+        let node = &mut self.nodes[id.index()];
+        self.work_slack += runnable.abs() as f64 * (node.group.speed.max(1.0) + self.longest_slice);
         node.busy += busy;
         node.runnable += runnable;
         let (busy, runnable) = (node.busy, node.runnable);
@@ -325,6 +345,7 @@ impl Observer for Checker<'_> {
                 self.command_work = if matches!(op, OpId::Exec(_)) { work } else { Span::ZERO };
             }
             Fact::Cpu { node, busy, runnable } => self.cpu_changed(node, busy, runnable),
+            Fact::Transfer { has_ended, .. } => self.transfers += if has_ended { -1 } else { 1 },
             Fact::Halted => {
                 self.close_instant();
                 self.halted = true;

@@ -139,7 +139,9 @@ impl<'a> ResourceChecker<'a> {
             )
         })?;
         for (id, Node { stocks, kept, made, .. }) in self.nodes.iter().enumerate() {
-            let mut held = NodeGauge::RESIDENT.iter().chain([&NodeGauge::Waiting]);
+            let keeps_cache = self.scenario.backends.iter().any(|it| it.memory.keeps_cache);
+            let held = NodeGauge::RESIDENT.iter().chain([&NodeGauge::Waiting]);
+            let mut held = held.filter(|it| !keeps_cache || **it != NodeGauge::SharedPages);
             require(!is_whole || held.all(|gauge| stocks[*gauge as usize] == 0), || {
                 format!("node {id} still holds {stocks:?} with no sandbox")
             })?;

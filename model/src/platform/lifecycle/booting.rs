@@ -147,6 +147,9 @@ impl<S: Default> Model<S> {
     /// Tells the scheduler which layers have entered or left the nodes' caches.
     #[inline]
     pub(super) fn report_caches(&mut self, cx: &mut Context<'_, impl World>) {
+        self.storage
+            .unpaged()
+            .for_each(|(node, by)| self.memory.page(node, -(by as i64), cx.world));
         self.storage.changes().for_each(|change| self.scheduler.layer_changed(change, cx));
     }
 

@@ -145,8 +145,7 @@ impl<S: Default> Model<S> {
     pub(super) fn end(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         if self.uses_resources && self.state(id).is_alive() {
             self.memory.release(id, cx.world);
-            let unpaged = self.storage.release(id);
-            self.memory.page(self.sandboxes.node(id), -(unpaged as i64), cx.world);
+            self.storage.release(id);
             self.report_caches(cx);
             cx.apply(Effect::Detach(id));
         }

@@ -27,6 +27,8 @@ pub(super) struct Caches {
     clock: u64,
     /// Whether a node now has a layer, for each time that changed.
     pub changes: Vec<(NodeId, Layer, bool)>,
+    /// The bytes that have left a node's page cache, for each time that some did.
+    pub unpaged: Vec<(NodeId, u64)>,
 }
 
 struct Cache {
@@ -48,6 +50,8 @@ pub(super) struct Entry {
     pub held: u64,
     /// How much of its start is in the node's page cache.
     pub paged: u64,
+    /// Whether that stays there while no sandbox uses the layer.
+    pub keeps_pages: bool,
     /// The fetches in flight, which are sorted and never overlap.
     pub flights: SmallVec<[Flight; 1]>,
     pub node: NodeId,
@@ -101,6 +105,7 @@ impl Caches {
             holders: scenario.store.peers.then(HashMap::new),
             clock: 0,
             changes: Vec::new(),
+            unpaged: Vec::new(),
         }
     }
 
@@ -123,13 +128,13 @@ impl Caches {
         number
     }
 
-    /// Ends a sandbox's use of a layer. Returns the page cache that is freed if it was the last user.
-    pub fn give_up(&mut self, number: u32) -> u64 {
-        let entry = &mut self[number];
-        entry.sandboxes -= 1;
-        let unpaged = if entry.sandboxes == 0 { std::mem::take(&mut entry.paged) } else { 0 };
+    /// Ends a sandbox's use of a layer.
+    pub fn give_up(&mut self, number: u32) {
+        self[number].sandboxes -= 1;
+        if self[number].sandboxes == 0 && !self[number].keeps_pages {
+            self.drop_pages(number);
+        }
         self.mark_unused(number);
-        unpaged
     }
 
     /// Keeps an entry for as long as a transfer needs it.
@@ -306,7 +311,7 @@ impl Caches {
         let entry = &mut self.entries[number as usize];
         let cache = &mut self.nodes[entry.node.index()];
         self.clock += 1;
-        if entry.is_idle() && entry.held + entry.unpacked == 0 {
+        if entry.is_idle() && entry.held + entry.unpacked + entry.paged == 0 {
             self.forget(number);
         } else if entry.is_idle() && cache.room.is_some() {
             entry.last_used = self.clock;
@@ -321,7 +326,13 @@ impl Caches {
         self.free.push(number);
     }
 
+    fn drop_pages(&mut self, number: u32) {
+        let (node, paged) = (self[number].node, std::mem::take(&mut self[number].paged));
+        self.unpaged.extend((paged > 0).then_some((node, paged)));
+    }
+
     fn unlist(&mut self, number: u32) {
+        self.drop_pages(number);
         let Entry { node, layer, is_announced, .. } = self[number];
         self.nodes[node.index()].numbers.remove(&layer);
         if let Some(holders) = &mut self.holders

@@ -53,6 +53,7 @@ pub(super) struct Storage {
 struct Profile {
     resources: ResourceProfile,
     shares_pages: bool,
+    keeps_pages: bool,
     /// Whether the sandbox leases a pool's member, which has unpacked its layers already.
     is_pooled: bool,
 }
@@ -101,6 +102,7 @@ impl Storage {
             workloads.push(resources.uses_storage().then(|| Profile {
                 resources: resources.clone(),
                 shares_pages,
+                keeps_pages: rules.keeps_cache,
                 is_pooled: workload.options.pool.is_some(),
             }));
             resources.pack.inspect(|shape| is_packed[*shape as usize] = true);
@@ -165,6 +167,11 @@ impl Storage {
     /// The layers that came into a node's cache or left it since this was last asked.
     pub fn changes(&mut self) -> impl Iterator<Item = (NodeId, Layer, bool)> {
         self.caches.changes.drain(..)
+    }
+
+    /// The bytes that have left a node's page cache since this was last asked.
+    pub fn unpaged(&mut self) -> impl Iterator<Item = (NodeId, u64)> {
+        self.caches.unpaged.drain(..)
     }
 
     pub fn lose(&mut self, node: NodeId) {

@@ -17,7 +17,7 @@ impl Storage {
     /// Takes the sandbox's layers into use, and starts to fetch what its create needs. Returns
     /// whether that can go on at once.
     pub fn load(&mut self, who: Waiter, world: &mut impl World) -> Result<bool, Reason> {
-        let Some(Profile { resources, shares_pages, .. }) =
+        let Some(Profile { resources, shares_pages, keeps_pages, .. }) =
             &self.workloads[who.label.workload.index()]
         else {
             return Ok(self.is_clear(who, Next::Create, world));
@@ -38,6 +38,7 @@ impl Storage {
         // All are taken first, so that none is evicted to make room for another.
         let entries: SmallVec<[_; 4]> =
             layers.iter().map(|layer| self.caches.take(who.node, *layer, is_fetched)).collect();
+        entries.iter().for_each(|entry| self.caches[*entry].keeps_pages |= *keeps_pages);
         let mut open = 0;
         for (depth, (layer, &entry)) in layers.iter().zip(&entries).enumerate().rev() {
             let shape = self.store.shape(*layer);
@@ -139,13 +140,11 @@ impl Storage {
         self.is_clear(who, Next::Stop, world)
     }
 
-    /// Gives up the layers of a sandbox that has ended. Returns the page cache that goes with them.
-    pub fn release(&mut self, id: SandboxId) -> u64 {
+    /// Gives up the layers of a sandbox that has ended.
+    pub fn release(&mut self, id: SandboxId) {
         // The top layer is let go first, and so is the first to be evicted.
-        std::mem::take(&mut self.sandboxes[id].entries)
-            .into_iter()
-            .map(|entry| self.caches.give_up(entry))
-            .sum()
+        let entries = std::mem::take(&mut self.sandboxes[id].entries);
+        entries.into_iter().for_each(|entry| self.caches.give_up(entry));
     }
 
     fn mark_fetching(&mut self, id: SandboxId, is_fetching: bool) {

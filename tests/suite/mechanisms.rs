@@ -1,0 +1,143 @@
+//! The costs that a calibration measures under load, and the error that it carries into a plan.
+
+use serde_json::json;
+
+use crate::program::{Desk, assert_near, expect, number, simulate};
+
+#[test]
+fn a_stop_frees_what_was_kept_and_a_command_its_scratch() {
+    let scenario = "nodes.n.cores = 1\nbackends.b.free = '1GB/s'
+        workloads.w = { count = 1, steps = 2, resident = '1GB', growth = '2GB', scratch = '4GB' }";
+    expect(scenario, &[], &[("exec_s.max", 4.0), ("stop_s.max", 3.0)]);
+    expect(scenario, &["backends.b.high_water=true"], &[("exec_s.max", 0.0), ("stop_s.max", 7.0)]);
+}
+
+#[test]
+fn fetched_bytes_are_copied_by_a_core_that_others_want_too() {
+    // The fetch takes 2 s, and its copy of 1 s then shares the one core with a long command.
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 2, network = '1GB/s' }
+        backends.b.copy = '2GB/s'\nlayers.l.size = '2GB'
+        workloads.w = { count = 1, image = 'l', loading = 'eager' }
+        workloads.busy = { count = 1, exec.cpu = '9s' }";
+    expect(scenario, &[], &[("time_to_ready_s.max", 4.0), ("makespan_s", 10.0)]);
+}
+
+#[test]
+fn each_sandbox_on_a_node_lengthens_the_next_launch() {
+    // The launches take 1, 2, 3 and 4 s. Once those sandboxes have ended, one takes 1 s again.
+    let scenario = "nodes.n.cores = 4\nbackends.b = { create.launch = '1s', crowding.launch = '1000s' }
+        workloads.w = { count = 4, lifetime = '20s' }\nworkloads.late = { count = 1, start = '1m' }";
+    let figures = [("time_to_ready_s.max", 10.0), ("workloads.late.time_to_ready_s.max", 1.0)];
+    expect(scenario, &[], &figures);
+}
+
+#[test]
+fn best_effort_work_gets_its_weights_share_of_a_contended_core_and_all_of_a_spare_one() {
+    // It gets a fifth of the core, so it has done 1 s when the other has done 4 s.
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 2 }\nbackends.b.idle_weight = '25%'
+        workloads.idle = { count = 1, class = 'best-effort', exec.cpu = '3s' }
+        workloads.urgent = { count = 1, exec.cpu = '4s' }";
+    for (cores, urgent, idle) in [(1, 5.0, 7.0), (2, 4.0, 3.0)] {
+        let summary = simulate(scenario, &[&format!("nodes.n.cores={cores}")]);
+        assert_near(summary.figure("workloads.urgent.exec_s.max").unwrap(), urgent, 1e-5);
+        assert_near(summary.figure("workloads.idle.exec_s.max").unwrap(), idle, 1e-5);
+    }
+}
+
+#[test]
+fn slices_spread_the_commands_of_a_crowded_node_and_keep_their_mean() {
+    // A lag is the difference of two even draws from 4 ms, so 1% of lags are over
+    // 4 ms × (1 - √0.02). Ten threads share the core, which makes each time ten times as long.
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 10 }\nbackends.b.slice = '4ms'
+        workloads.w = { count = 10, steps = 2000, exec.cpu = '10ms' }";
+    let figure = |keys: &[&str], name| simulate(scenario, keys).figure(name).unwrap();
+    assert_near(figure(&[], "exec_s.mean"), 0.1, 0.005);
+    assert_near(figure(&[], "exec_s.p99"), 0.1 + 0.04 * (1.0 - 0.02_f64.sqrt()), 0.01);
+    assert_near(figure(&[], "makespan_s"), 200.0, 1e-4);
+    assert_eq!(figure(&["nodes.n.cores=10"], "exec_s.max"), 0.01);
+}
+
+#[test]
+fn drift_moves_all_costs_of_a_period_together() {
+    let scenario = "nodes.n.cores = 1\nworkloads.w = { count = 5000, arrivals.every = '2s' }
+        backends.b = { create.cpu = '1s', drift = { by = '50%', every = '2s' } }";
+    let ready = |keys: &[&str]| {
+        let summary = simulate(scenario, keys);
+        ["p50", "p90", "max"].map(|it| summary.figure(&format!("time_to_ready_s.{it}")).unwrap())
+    };
+    ready(&[])
+        .into_iter()
+        .zip([1.0, 1.4, 1.5])
+        .for_each(|(got, even)| assert_near(got, even, 0.02));
+    let [median, _, most] = ready(&["backends.b.drift.every=1d"]);
+    assert!(median == most && most != 1.0);
+}
+
+#[test]
+fn a_host_that_keeps_its_cache_holds_a_layer_until_it_is_evicted() {
+    // One sandbox reads 1 GB for 10 s. Another, with no image, keeps the run going to 100 s.
+    let scenario = "nodes.n = { cores = 2, cache = '1GB' }\nbackends.b.page_cache = 'host'
+        layers = { a.size = '1GB', b.size = '1GB' }
+        workloads.w = { count = 1, image = 'a', steps = 1, lifetime = '10s' }
+        workloads.other = { count = 1, start = '50s', lifetime = '50s', loading = 'eager' }";
+    let keeps = "backends.b.keeps_cache=true";
+    expect(scenario, &[], &[("memory.byte_seconds", 10e9)]);
+    expect(scenario, &[keeps], &[("memory.byte_seconds", 100e9)]);
+    expect(scenario, &[keeps, "workloads.other.image=b"], &[("memory.byte_seconds", 50e9)]);
+}
+
+#[test]
+fn each_kind_of_host_has_its_own_costs() {
+    let scenario = "nodes = { new = { count = 2, cores = 1 }, old = { count = 2, cores = 1 } }
+        workloads.w = { count = 4, lifetime = '1m' }\nbackends.b.create.wait = '1s'
+        backends.slow = { of = 'b', nodes = ['old', 'new-1', 'gone-7'], create.wait = '5s' }";
+    expect(scenario, &[], &[("time_to_ready_s.mean", 4.0)]);
+    for (keys, words) in [
+        ("{ of = 'b', nodes = 'old-0' }", "has too"),
+        ("{ of = 'b' }", "needs both `of` and `nodes`"),
+        ("{ of = 'c', nodes = 'new-0' }", "`c`"),
+        ("{ of = 'b', nodes = 'new-0', high_water = true }", "is no cost"),
+    ] {
+        let desk = Desk::with(&[("s.toml", &format!("{scenario}\nbackends.third = {keys}"))]);
+        let message = desk.error("run s.toml", 2);
+        assert!(message.contains(words) && message.contains("s.toml:"), "{message}");
+    }
+}
+
+/// On n nodes, the last of 120 creates is ready after ⌈120 / n⌉ seconds.
+const BURST: &str = "nodes.n = { count = 5, cores = 200, price = '$1/h' }
+    scheduler.policy = 'round-robin'\nworkloads.w = { count = 120, lifetime = '1h' }
+    goals.time_to_ready_s.max = '<= 12s'\n[backends.b]\ncreate.lock = '1s'  # assumed\n";
+
+#[test]
+fn a_plan_says_how_many_nodes_the_models_error_adds_and_what_was_not_measured() {
+    let calibration =
+        "calibration = { world = 'process', creates_at_once = 8, alive = 99, error.ready = '50%' }";
+    let desk = Desk::with(&[("s.toml", &format!("{BURST}{calibration}"))]);
+    // With half as much again, the goal allows 8 simulated seconds.
+    let plan = desk.json("plan s.toml --least nodes.n.count --no-sensitivity");
+    assert_eq!(
+        ["/answer", "/model_error/answer", "/model_error/added"].map(|it| number(&plan, it)),
+        [10.0, 15.0, 5.0]
+    );
+    assert!(plan["model_error"]["words"].as_str().unwrap().ends_with("15, which adds 5 nodes."));
+    assert!(
+        plan["warnings"].to_string().contains("12 creates at once on a node, against 8"),
+        "{plan}"
+    );
+    assert!(plan["basis"].is_null());
+    let cheapest = desk.json("plan s.toml --cheapest nodes.n.count --no-sensitivity");
+    assert_eq!(cheapest["model_error"]["answer"], json!(["nodes.n.count=15"]));
+    assert_near(number(&cheapest, "/model_error/added"), 5.0, 1e-9);
+}
+
+#[test]
+fn a_plan_on_assumed_costs_says_so_beside_its_answer() {
+    let output = Desk::with(&[("s.toml", BURST)])
+        .output("plan s.toml --least nodes.n.count --no-sensitivity");
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        said.contains("The costs of `b` are only assumed, so the model’s error here is unknown"),
+        "{said}"
+    );
+}
