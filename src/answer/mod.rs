@@ -1,6 +1,7 @@
 //! A run's answer in words, the same in the terminal and in the report.
 
 mod activity;
+mod calibration;
 mod hosted;
 mod inference;
 mod jobs;
@@ -8,12 +9,12 @@ mod shortage;
 mod strain;
 
 pub use activity::activity;
+pub use calibration::{beyond_calibration, model_error, shortfalls, unmeasured};
 pub use hosted::{break_even, hosted};
 pub use inference::{FleetAnswer, fleets};
 pub use jobs::{JobAnswer, jobs, leads_with_jobs};
 pub use shortage::{FULL, Shortage};
 
-use crate::extremes::Extremes;
 use crate::results::{Results, Summary, Verdict};
 use crate::scenario::Scenario;
 use crate::words;
@@ -181,54 +182,4 @@ pub fn disturbance(stolen_share: Option<f64>) -> Option<String> {
     Some(format!(
         "The hypervisor gave {share} of the cores’ working time to others, and that is in the latencies. Measure again when the host is quiet."
     ))
-}
-
-fn beyond_calibration(scenario: &Scenario, summary: &Summary) -> Vec<String> {
-    let model = &scenario.model;
-    let mut beyond = std::collections::BTreeSet::new();
-    let mut unlike_groups = std::collections::BTreeMap::new();
-    for workload in &model.workloads {
-        let Some(range) = &scenario.calibrations[workload.backend.index()] else { continue };
-        let mut groups = model.nodes.iter().filter(|it| it.runs(workload.backend) && !it.is_hosted);
-        let unlike = *unlike_groups.entry(workload.backend).or_insert_with(|| {
-            groups.find(|group| range.cores.is_some() && group.cores != range.cores)
-        });
-        let memory = Extremes::of(workload).memory;
-        let (creates, alive) = (summary.nodes.peak_creates, summary.nodes.peak_sandboxes);
-        let [count, size] = [|n| words::count(n), |n| words::bytes(n as f64)];
-        let excesses = [
-            (creates > range.creates_at_once).then(|| {
-                ("creates at once on a node", count(creates), count(range.creates_at_once))
-            }),
-            (alive > range.alive)
-                .then(|| ("sandboxes alive on a node", count(alive), count(range.alive))),
-            range
-                .memory
-                .filter(|most| memory > *most)
-                .map(|most| ("of memory for a sandbox", size(memory.0), size(most.0))),
-            unlike.zip(range.cores).map(|(group, cores)| {
-                (
-                    "as a node’s cores",
-                    group.cores.map_or("unlimited".into(), |n| count(n.into())),
-                    count(cores.into()),
-                )
-            }),
-        ];
-        beyond.extend(
-            excesses
-                .into_iter()
-                .flatten()
-                .map(|(what, here, measured)| format!("{here} {what}, against {measured}")),
-        );
-    }
-    let beyond: Vec<_> = beyond.into_iter().take(4).collect();
-    let caution = format!(
-        "This run goes beyond the range that its calibration measured: {}.",
-        beyond.join("; ")
-    );
-    let mut used = model.workloads.iter().flat_map(|it| &scenario.calibrations[it.backend.index()]);
-    let simulated = used.any(|range| simulated_service(&range.world).is_some());
-    let simulated =
-        simulated.then(|| "The costs were calibrated on a service that is simulated.".into());
-    simulated.into_iter().chain((!beyond.is_empty()).then_some(caution)).collect()
 }

@@ -109,12 +109,18 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
         for (cost, speed) in fragment::speeds(host) {
             text += &format!("  {cost:<8}{} a second, on one core\n", words::bytes(speed));
         }
+        for (key, value) in fragment::mechanisms(host) {
+            text += &format!("  {key} = {value}\n");
+        }
+        if let Some(error) = fragment::error(host) {
+            let error = crate::answer::shortfalls(error);
+            text += &format!("\nOn runs that these costs did not come from, {error}.\n");
+        }
         text += "\n";
     }
     let out = printable(&out.display().to_string(), 500);
-    let what = if hosts.len() > 1 { "the mixture of their" } else { "their" };
     print(&format!(
-        "{text}Those are means. Use {what} distributions with: sim run SCENARIO --with {out}\n"
+        "{text}Those are means. Use their distributions with: sim run SCENARIO --with {out}\n"
     ))
 }
 
@@ -129,8 +135,9 @@ fn hosts_to_measure(arguments: &Arguments, inventory: &Inventory) -> Result<Vec<
     }
     let (memory, swap) = (memory.unwrap_or_default(), *swap);
     let is_cheap = |at| memory <= SMALL || !has_snapshots(at);
-    let subject = |at| Subject {
+    let subject = |at: usize| Subject {
         inventory: inventory.only(at),
+        nodes: inventory.targets[at].host.nodes.clone(),
         cores: cores.map(u32::from),
         memory,
         lifecycle: (*snapshots || swap || is_cheap(at))
@@ -201,6 +208,7 @@ fn describe(hosts: &[Calibration], report: &mut Value) {
     if let Some([cpu, wait]) = fragment::mount(hosts) {
         report["mount"] = json!({ "cpu_s": cpu, "wait_s": wait });
     }
+    report["error"] = json!(fragment::error(hosts));
     for (cost, speed) in fragment::speeds(hosts) {
         report[format!("{cost}_bytes_per_s")] = speed.into();
     }

@@ -93,9 +93,9 @@ pub fn plan(arguments: &Arguments) -> Result<(), Error> {
     }
     let keys = arguments.cheapest.clone().unwrap_or_default();
     let space = Space::new(&layers, &keys, &question)?;
-    let keys = if keys.is_empty() { vec!["cheapest".into()] } else { keys };
-    search(arguments, &keys, &space.start.clone(), |runner| {
-        Ok(of_choice(&name, &question.cheapest(runner, space)?))
+    let names = if keys.is_empty() { vec!["cheapest".into()] } else { keys.clone() };
+    search(arguments, &names, &space.start.clone(), |runner| {
+        Ok(of_choice(&name, &question.cheapest(runner, space, (&layers, &keys))?))
     })
 }
 

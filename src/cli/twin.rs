@@ -19,6 +19,7 @@ use crate::twin::calibration::service::ServiceSubject;
 use crate::twin::calibration::{Calibration, Subject};
 use crate::twin::comparison::Run;
 use crate::twin::hosting::{self, Hosting};
+use crate::twin::inference::median;
 use crate::twin::inventory::Inventory;
 use crate::twin::snapshots;
 use crate::words;
@@ -35,7 +36,8 @@ pub struct Arguments {
     /// How many real runs to make
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeats: u32,
-    /// Fail unless every figure's error is within this, as in 10%
+    /// Fail unless every figure's error is within this, as in 10%. A real run may be slower by
+    /// the share of time that a hypervisor stole from it
     #[arg(long, value_name = "SHARE", value_parser = quantity::tolerance)]
     within: Option<f64>,
     /// Use this file from `sim calibrate`, and do not calibrate again
@@ -128,9 +130,14 @@ pub fn twin(arguments: &Arguments) -> Result<(), Error> {
 
     let comparison = compare::show(&name, &predicted, &measured, &out, arguments.json)?;
     let Some(tolerance) = arguments.within else { return Ok(()) };
-    let beyond: Vec<_> = comparison.beyond(tolerance).map(|row| row.label.as_str()).collect();
+    let stolen = measured.iter().filter_map(|run| run.summary.real.as_ref()?.stolen_share);
+    let stolen = median(&Vec::from_iter(stolen));
+    let beyond = comparison.beyond(tolerance, stolen);
+    let beyond: Vec<_> = beyond.map(|row| row.label.as_str()).collect();
     if beyond.is_empty() {
         return Ok(());
+    } else if let Some(caution) = crate::answer::disturbance(Some(stolen)) {
+        return Err(Error::new(ErrorKind::Environment, "these runs cannot be judged").help(caution));
     }
     Err(Error::new(
         ErrorKind::Gate,
@@ -150,7 +157,8 @@ fn hosts_to_measure(
         let cores = hosting.groups_on(at).map(|group| group.cores).max()?;
         let memory = memory.unwrap_or_default();
         let lifecycle = snapshots::lifecycle(model, &inventory.targets[at].host.setup);
-        Some(Subject { inventory: inventory.only(at), cores, memory, lifecycle, quick })
+        let nodes = inventory.targets[at].host.nodes.clone();
+        Some(Subject { inventory: inventory.only(at), nodes, cores, memory, lifecycle, quick })
     };
     Subjects::Hosts((0..inventory.targets.len()).filter_map(subject).collect())
 }

@@ -206,15 +206,16 @@ impl Comparison {
         self.subject.world == "sim" && self.reference.world != "sim"
     }
 
-    /// The figures and counts of outcomes whose error is over `tolerance`, or has no value.
-    pub fn beyond(&self, tolerance: f64) -> impl Iterator<Item = &Row> {
+    /// The figures and counts of outcomes whose error is over `tolerance`, or has no value. A
+    /// prediction may be lower by the share of the real runs' time that was `stolen`.
+    pub fn beyond(&self, tolerance: f64, stolen: f64) -> impl Iterator<Item = &Row> {
         let requested: f64 = self.outcomes.iter().filter_map(|row| row.reference).sum();
         // One sandbox more in a rare outcome is a small error, though it may be twice as many.
         let outcomes =
             self.outcomes.iter().filter(move |row| row.gap().abs() > tolerance * requested);
         self.figures
             .iter()
-            .filter(move |row| row.error.is_none_or(|error| error.abs() > tolerance))
+            .filter(move |row| row.error.is_none_or(|error| !is_within(error, tolerance, stolen)))
             .chain(outcomes)
     }
 
@@ -272,7 +273,7 @@ impl Comparison {
             verdict +=
                 &format!(" {lead} the real runs differ from each other by {}.", percent(spread));
         }
-        if self.beyond(0.01).any(|row| row.figure.starts_with("sandboxes.")) {
+        if self.beyond(0.01, 0.0).any(|row| row.figure.starts_with("sandboxes.")) {
             verdict += " The sandboxes did not end alike: see the outcomes.";
         }
         verdict
@@ -327,6 +328,10 @@ impl Row {
     }
 }
 
+fn is_within(error: f64, tolerance: f64, stolen: f64) -> bool {
+    ((1.0 - tolerance) * (1.0 - stolen) - 1.0 - 1e-12..=tolerance).contains(&error)
+}
+
 /// Returns whether a figure is the median or the p99 of a spread in [`ACTIVITY`].
 fn is_activity(figure: &str) -> bool {
     let parts = Figure::pattern_of(figure).and_then(|(pattern, _)| pattern.rsplit_once('.'));
@@ -378,4 +383,15 @@ fn warnings(subject: &Run, references: &[Run], difference: Option<&str>) -> Vec<
         );
     }
     warnings
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn stolen_time_excuses_only_a_prediction_that_is_too_low() {
+        // Of a real 100 s, 5 s were stolen, so 10% reaches down to 85.5 s.
+        let verdicts = [-0.15, -0.14, 0.1, 0.11].map(|error| super::is_within(error, 0.1, 0.05));
+        assert_eq!(verdicts, [false, true, true, false]);
+        assert!(!super::is_within(-0.14, 0.1, 0.0));
+    }
 }

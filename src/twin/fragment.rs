@@ -7,8 +7,9 @@ use sandtable_model::units::Bytes;
 
 use super::calibration::{Calibration, Parts};
 use super::inference::{mean, sorted};
+use super::mechanisms::Mechanisms;
 use crate::error::printable;
-use crate::scenario::{FORMAT, dotted};
+use crate::scenario::{FORMAT, ModelError, dotted, quote};
 
 /// How the first line of a calibration begins.
 pub const HEADING: &str = "# Written by `sim calibrate`";
@@ -17,8 +18,9 @@ const PERCENTILES: [f64; 11] = [0.0, 5.0, 10.0, 25.0, 40.0, 50.0, 60.0, 75.0, 90
 /// How many values stand for each host where several are mixed.
 const DRAWS: u32 = 200;
 
-/// Gives each of `backends` the measured costs. A backend costs the same on every node, so each
-/// part is an even mixture of the hosts', and the range is what all of them covered.
+/// Gives each of `backends` the measured costs, with a table for each host that lists its nodes.
+/// Other nodes get the costs of the host that takes the rest, or else an even mixture of all. The
+/// range is what all hosts covered, and the error is the largest.
 pub fn fragment(hosts: &[Calibration], backends: &[&str]) -> String {
     let mut text = match hosts {
         [one] => format!("{HEADING} on {}.\n# {}\n", printable(&one.host, 200), one.finding()),
@@ -35,29 +37,76 @@ pub fn fragment(hosts: &[Calibration], backends: &[&str]) -> String {
     let memory = hosts.iter().filter_map(|it| it.memory).min();
     let memory = memory.map(|it| format!(", memory = \"{}MiB\"", it.0.div_ceil(Bytes::MIB.0)));
     let (memory, world) = (memory.unwrap_or_default(), world(hosts.iter().map(|it| &it.world)));
+    let alive = hosts.iter().map(|it| it.most_alive).min().unwrap_or(0);
+    let error = error(hosts).map(|ModelError { ready, exec, makespan }| {
+        let [ready, exec, makespan] = [ready, exec, makespan].map(percent);
+        format!(", error = {{ ready = {ready}, exec = {exec}, makespan = {makespan} }}")
+    });
+    let rest = hosts.chunks(1).find(|host| host[0].nodes.is_none()).unwrap_or(hosts);
     for backend in backends {
         let _ = writeln!(text, "\n[{}]", dotted(&["backends", backend]));
-        for (name, parts) in mixture(hosts) {
-            let paid = parts.iter().filter(|(_, samples)| mean(samples) > 0.0);
-            let paid: Vec<_> =
-                paid.map(|(part, samples)| format!("{part} = {}", distribution(samples))).collect();
-            let _ = writeln!(text, "{name} = {{ {} }}  # measured", paid.join(", "));
-        }
-        if let Some([cpu, wait]) = mount(hosts).map(|parts| parts.map(|part| part * 1e6)) {
-            let _ = writeln!(
-                text,
-                "mount = {{ cpu = \"{cpu:.0}us\", wait = \"{wait:.0}us\" }}  # measured"
-            );
-        }
-        for (name, speed) in speeds(hosts) {
-            let _ = writeln!(text, "{name} = \"{:.1}MB/s\"  # measured", (speed / 1e6).max(0.1));
-        }
+        text += &costs(rest);
         let _ = writeln!(
             text,
-            "calibration = {{ world = \"{world}\"{cores}, creates_at_once = {burst}, alive = {burst}{memory} }}  # measured",
+            "calibration = {{ world = \"{world}\"{cores}, creates_at_once = {burst}, alive = {alive}{memory}{} }}  # measured",
+            error.as_deref().unwrap_or_default()
         );
+        for host in hosts.chunks(1).filter(|_| hosts.len() > 1) {
+            let (Some(name), Some(nodes)) = (&host[0].name, &host[0].nodes) else { continue };
+            let (table, nodes) = (format!("{backend}-on-{name}"), nodes.iter().map(|it| quote(it)));
+            let (table, nodes) = (dotted(&["backends", &table]), Vec::from_iter(nodes).join(", "));
+            let _ = writeln!(text, "\n[{table}]\nof = {}\nnodes = [{nodes}]", quote(backend));
+            text += &costs(host);
+        }
     }
     text
+}
+
+/// Returns the keys of a backend with the costs of these hosts.
+fn costs(hosts: &[Calibration]) -> String {
+    let mut keys = Vec::new();
+    for (name, parts) in mixture(hosts) {
+        let paid = parts.iter().filter(|(_, samples)| mean(samples) > 0.0);
+        let paid = paid.map(|(part, samples)| format!("{part} = {}", distribution(samples)));
+        keys.push((name, format!("{{ {} }}", Vec::from_iter(paid).join(", "))));
+    }
+    if let Some([cpu, wait]) = mount(hosts).map(|parts| parts.map(time)) {
+        keys.push(("mount", format!("{{ cpu = {cpu}, wait = {wait} }}")));
+    }
+    let speed = |speed: f64| format!("\"{:.1}MB/s\"", (speed / 1e6).max(0.1));
+    keys.extend(speeds(hosts).map(|(name, it)| (name, speed(it))));
+    keys.extend(mechanisms(hosts));
+    keys.into_iter().map(|(key, value)| format!("{key} = {value}  # measured\n")).collect()
+}
+
+/// Returns the key and the value of each mechanism that was seen, as the mean of the hosts.
+pub fn mechanisms(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, String)> {
+    let all = |of: fn(Mechanisms) -> f64| {
+        mean(&Vec::from_iter(hosts.iter().map(|it| of(it.mechanisms()))))
+    };
+    let (slice, weight) = (all(|it| it.slice), all(|it| it.idle_weight));
+    let (launch, cpu) = (all(|it| it.crowding[0]), all(|it| it.crowding[1]));
+    let (by, every) = (all(|it| it.drift[0]), all(|it| it.drift[1]).max(0.001));
+    let keys = [
+        (slice, "slice", time(slice)),
+        (weight, "idle_weight", percent(weight)),
+        (launch + cpu, "crowding", format!("{{ launch = {}, cpu = {} }}", time(launch), time(cpu))),
+        (by, "drift", format!("{{ by = {}, every = {} }}", percent(by), time(every))),
+    ];
+    keys.into_iter().filter(|(size, ..)| *size > 0.0).map(|(_, key, value)| (key, value))
+}
+
+/// Returns the largest error on any of the hosts, if it was measured.
+pub fn error(hosts: &[Calibration]) -> Option<ModelError> {
+    hosts.iter().filter_map(|it| it.error).reduce(ModelError::max)
+}
+
+fn time(seconds: f64) -> String {
+    format!("\"{:.0}us\"", seconds * 1e6)
+}
+
+fn percent(share: f64) -> String {
+    format!("\"{:.1}%\"", share * 100.0)
 }
 
 /// Returns the samples of each part of each cost, in seconds, from the hosts that measured it.
@@ -81,7 +130,7 @@ pub fn mount(hosts: &[Calibration]) -> Option<[f64; 2]> {
     (!mounts.is_empty()).then(|| [part(0), part(1)])
 }
 
-/// Returns the bytes a second of touching and reading, from the hosts' mean cost of a byte.
+/// Returns the bytes a second of each kind of work on bytes, from the hosts' mean cost of a byte.
 pub fn speeds(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, f64)> {
     hosts[0].paging().into_iter().enumerate().filter_map(|(at, (name, _))| {
         let costs: Vec<_> = hosts.iter().filter_map(|host| host.paging()[at].1).collect();
@@ -109,7 +158,7 @@ fn distribution(samples: &[f64]) -> String {
     let sorted = sorted(samples);
     let at = |percent: f64| {
         let rank = (percent / 100.0 * sorted.len() as f64).ceil().max(1.0) as usize;
-        format!("\"{:.0}us\"", sorted[rank - 1] * 1e6)
+        time(sorted[rank - 1])
     };
     if sorted.len() == 1 {
         return at(0.0);

@@ -1,6 +1,8 @@
 //! Infers costs from measurements. Nothing here is fitted to a workload: each cost follows from an
 //! operation's latency alone and under load, and from the throughput of a saturated node.
 
+use super::mechanisms::{Mechanisms, Probes};
+
 /// One operation as it was measured, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
@@ -20,6 +22,7 @@ pub struct Samples {
     pub pause: Vec<Sample>,
     pub resume: Vec<Sample>,
     pub reset: Vec<Sample>,
+    pub transfer: Vec<Sample>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,7 +37,8 @@ pub struct Measurements {
     /// A closed loop that creates and stops sandboxes, and the seconds per sandbox of each run.
     pub churn: Samples,
     pub seconds_per_life: Vec<f64>,
-    /// Sandboxes whose create touches [`PAGED`] bytes, and whose command reads as many of a layer.
+    /// Sandboxes whose create touches [`PAGED`] bytes, which their stop frees. They fetch a layer of
+    /// that size, and their command reads it.
     pub paging: Samples,
     /// Creates, one at a time, that mount [`MOUNTED`] layers.
     pub mounting: Vec<Sample>,
@@ -43,6 +47,7 @@ pub struct Measurements {
     /// Resets in pools whose members reset without rest, and the seconds per reset of each run.
     pub resets: Vec<Sample>,
     pub seconds_per_reset: Vec<f64>,
+    pub probes: Probes,
 }
 
 /// The samples of each part of a cost, in seconds. A part with no samples costs nothing.
@@ -73,9 +78,9 @@ pub struct Inference {
     pub bound: Bound,
     /// What one more create adds to a burst.
     pub seconds_per_create: f64,
-    /// Seconds of CPU time for each byte, where that was measured.
-    pub touch: Option<f64>,
-    pub read: Option<f64>,
+    /// Seconds of CPU time for each byte, where that was measured, in the order of [`BYTE_COSTS`].
+    pub per_byte: [Option<f64>; 4],
+    pub mechanisms: Mechanisms,
     /// What a layer adds to a create's CPU time, and to its wait.
     pub mount: Option<[f64; 2]>,
 }
@@ -87,6 +92,7 @@ type Operation = fn(&Samples) -> &Vec<Sample>;
 const SATURATED: f64 = 0.7;
 pub const SPINNERS_PER_CORE: u32 = 2;
 pub const PAGED: u64 = 32 << 20;
+pub const BYTE_COSTS: [&str; 4] = ["touch", "read", "free", "copy"];
 pub const MOUNTED: u32 = 4;
 
 impl Measurements {
@@ -104,7 +110,9 @@ impl Measurements {
         } else if !is_serial {
             stop.lock.push(life - mean(&create.lock));
         }
-        let exec = Cost { cpu: column(&self.alone.exec, |s| s.cpu), ..Cost::default() };
+        let mechanisms = self.probes.infer();
+        let cpu = column(&self.alone.exec, |s| s.cpu + mechanisms.uncharged);
+        let exec = Cost { cpu, ..Cost::default() };
         let mount = self.per_layer();
         Inference {
             create,
@@ -113,8 +121,13 @@ impl Measurements {
             lifecycle: self.lifecycle(),
             bound,
             seconds_per_create,
-            touch: self.per_byte(|of| &of.create, mount.map_or(0.0, |[cpu, _]| cpu)),
-            read: self.per_byte(|of| &of.exec, 0.0),
+            per_byte: [
+                self.per_byte(|of| &of.create, mount.map_or(0.0, |[cpu, _]| cpu)),
+                self.per_byte(|of| &of.exec, 0.0),
+                self.per_byte(|of| &of.stop, 0.0),
+                self.per_byte(|of| &of.transfer, 0.0),
+            ],
+            mechanisms,
             mount,
         }
     }
@@ -266,8 +279,11 @@ mod tests {
             mounting: vec![Sample { wall: 32.0, cpu: cpu + 4.0, launch }],
             paging: Samples {
                 create: vec![Sample { wall: 0.0, cpu: cpu + 3.0, launch }],
+                stop: vec![Sample { wall: 0.0, cpu: 5.0, launch }],
+                transfer: vec![Sample { wall: 0.0, cpu: 8.0, launch }],
                 ..Samples::default()
             },
+            probes: Probes::default(),
         }
         .infer()
     }
@@ -302,7 +318,8 @@ mod tests {
     #[test]
     fn a_byte_or_a_layer_costs_what_it_adds_if_that_was_measured() {
         let inference = host(0.5, 4.0, 3.0, 5.0);
-        assert_eq!((inference.touch, inference.read), (Some(2.0 / PAGED as f64), None));
+        let of_all = inference.per_byte.map(|cost| cost.map(|it| it * PAGED as f64));
+        assert_eq!(of_all, [Some(2.0), None, Some(4.0), Some(8.0)]);
         assert_eq!(inference.mount, Some([1.0, 2.0]));
     }
 

@@ -13,6 +13,7 @@ pub mod hosting;
 pub mod hosts_file;
 pub mod inference;
 pub mod inventory;
+pub mod mechanisms;
 pub mod reading;
 mod same_work;
 mod shells;

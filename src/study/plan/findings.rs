@@ -7,7 +7,7 @@ use super::plateau::Closest;
 use super::{Aim, Outcome, Plan, Point, Sensitivity, Series, Trial, Verdict};
 use crate::study::reliability::RISK;
 use crate::study::{self, Diagnosis, Reliability};
-use crate::words;
+use crate::{answer, words};
 
 impl Plan {
     /// Returns the answer, or else the value that came nearest to the goals.
@@ -86,6 +86,8 @@ impl Plan {
             ("Limit", binding.map(|(binding, at)| binding.words(at, &format!("at {}", at.value)))),
             ("Commands", slowdown),
             ("Cost", cost),
+            ("Error", self.margin.as_ref().map(|it| it.words.clone())),
+            ("Basis", answer::unmeasured(&point.scenario)),
         ];
         remarks.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
     }
@@ -141,6 +143,8 @@ impl Plan {
             "exec_slowdown": { "p50": at_answer("exec_slowdown.p50"), "p99": at_answer("exec_slowdown.p99") },
             "headroom": answer.map(|answer| answer.headroom()),
             "sensitivity": sensitivity.collect::<Value>(),
+            "model_error": self.margin,
+            "basis": answer::unmeasured(&self.subject().scenario),
             "rivals": [],
             "warnings": self.warnings(),
         });

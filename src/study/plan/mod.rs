@@ -4,6 +4,7 @@ mod bill;
 mod binding;
 mod findings;
 mod knob;
+mod margin;
 pub mod mix;
 mod plateau;
 mod search;
@@ -19,6 +20,7 @@ use super::{Amount, Diagnosis, LIGHT, Reliability, Runner};
 use crate::error::Error;
 use crate::scenario::{Layers, Scenario};
 use knob::Knob;
+use margin::Margin;
 use plateau::Closest;
 use trials::Trials;
 
@@ -46,6 +48,7 @@ pub struct Question {
 pub struct Plan {
     pub series: Series,
     pub sensitivity: Vec<Sensitivity>,
+    margin: Option<Margin>,
     /// Why the goals are missed, if there is no answer.
     diagnosis: Option<Diagnosis>,
 }
@@ -113,7 +116,8 @@ impl Question {
         } else if self.with_sensitivity {
             sensitivity = sensitivity::study(runner, &prepared.layers, &series)?;
         }
-        Ok(Plan { series, sensitivity, diagnosis })
+        let margin = Margin::of_a_key(runner, self, prepared, &series)?;
+        Ok(Plan { series, sensitivity, margin, diagnosis })
     }
 
     /// Returns the test that a value must pass, with the seeds that runs of this effort can afford.

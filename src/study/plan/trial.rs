@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::search::Verdict;
+use crate::answer;
 use crate::error::Error;
 use crate::results::{GroupPeak, Results};
 use crate::scenario::{Scenario, blind_overcommit};
@@ -100,6 +101,9 @@ impl Trial {
                 "Memory is overcommitted on the nodes of {} while `resident` is 0, so they never run \
                  out. Say how much the sandboxes really touch, or the answer may be too good.", groups.join(", ")));
         }
+        let first = self.runs.iter().take(1);
+        warnings
+            .extend(first.flat_map(|run| answer::beyond_calibration(&self.scenario, &run.summary)));
         let runs = self.runs.iter().map(|run| &run.summary.warnings[..]);
         let of_runs = study::gather(self.scenario.model.seed, runs);
         warnings.extend(of_runs.into_iter().map(|warning| warning.message));

@@ -1,6 +1,8 @@
 //! Measures a host by running small scenarios on it, and infers what it charges.
 
+mod held_out;
 mod lifecycle;
+mod probes;
 pub mod service;
 
 use std::cell::RefCell;
@@ -13,14 +15,15 @@ use sandtable_real::{Runtime, Steal, doctor};
 use super::budget::Budget;
 use super::hosting::Hosting;
 use super::inference::{
-    Bound, Cost, Inference, MOUNTED, Measurements, PAGED, SPINNERS_PER_CORE, Sample, Samples,
-    median,
+    BYTE_COSTS, Bound, Cost, Inference, MOUNTED, Measurements, PAGED, SPINNERS_PER_CORE, Sample,
+    Samples, median,
 };
 use super::inventory::Inventory;
+use super::mechanisms::Mechanisms;
 use super::reading;
 use crate::error::{Error, ErrorKind};
 use crate::results::Summary;
-use crate::scenario::Layers;
+use crate::scenario::{Layers, ModelError};
 use crate::words;
 pub use lifecycle::LifecycleExperiment;
 
@@ -28,6 +31,8 @@ pub use lifecycle::LifecycleExperiment;
 pub struct Subject {
     /// An inventory with the one host to measure.
     pub inventory: Inventory,
+    /// The nodes that the host runs, or `None` for all that no other host does.
+    pub nodes: Option<Vec<String>>,
     /// The cores of the node, or `None` for all that the host has.
     pub cores: Option<u32>,
     pub memory: Bytes,
@@ -55,9 +60,23 @@ pub struct Calibration {
     pub cores: Option<u32>,
     /// The memory of each sandbox, if the runtime reserves any.
     pub memory: Option<Bytes>,
+    /// As in [`Subject`].
+    pub nodes: Option<Vec<String>>,
     pub largest_burst: u64,
+    pub most_alive: u64,
+    /// A service's is not measured.
+    pub error: Option<ModelError>,
     pub stolen_share: Option<f64>,
     inference: Inference,
+}
+
+/// What a pilot run has shown of a host, by which the experiments are sized.
+#[derive(Clone, Copy)]
+struct Pace {
+    /// The seconds that a create takes alone, and that each adds to a burst.
+    alone: f64,
+    in_a_burst: f64,
+    largest_burst: u64,
 }
 
 /// What a run of a small scenario has shown.
@@ -81,6 +100,13 @@ const SECONDS_ALONE: f64 = 1.5;
 const SECONDS_OF_CHURN: f64 = 0.8;
 const SPINNERS: &str = "spinners";
 
+impl Pace {
+    /// Returns the seconds within which a burst of this size is surely ready.
+    fn seconds_for(self, size: u64) -> f64 {
+        1.5 * (self.alone + size as f64 * self.in_a_burst)
+    }
+}
+
 impl Subject {
     pub fn bench(&self, keep_going: &dyn Fn() -> bool) -> Result<Bench<'_>, Error> {
         let host = self.inventory.targets[0].survey(self.cores, keep_going)?;
@@ -95,7 +121,7 @@ impl Bench<'_> {
         &self,
         mut progress: impl FnMut(f64) -> Result<(), Error>,
     ) -> Result<Calibration, Error> {
-        let (cores, Subject { inventory, memory, quick, lifecycle, .. }) =
+        let (cores, Subject { inventory, memory, quick, lifecycle, nodes, .. }) =
             (u64::from(self.cores), self.subject);
         let target = &inventory.targets[0];
         let (runtime, footprint) = (target.host.setup.runtime, target.host.setup.footprint());
@@ -109,6 +135,7 @@ impl Bench<'_> {
         let create_in_a_burst = typical(&pilot.create, |s| s.launch)
             .max(typical(&pilot.create, |s| s.cpu) / cores as f64);
         let largest_burst = self.largest_burst(*memory, create_in_a_burst);
+        let pace = Pace { alone: create_alone, in_a_burst: create_in_a_burst, largest_burst };
 
         let rate = (0.2 / create_alone).min(30.0);
         let count = (rate * SECONDS_ALONE).ceil().max(4.0);
@@ -150,17 +177,15 @@ impl Bench<'_> {
         let mut measured = Measurements { cores: cores as f64, ..Measurements::default() };
         let rounds = if *quick { QUICK_ROUNDS } else { ROUNDS };
         for round in 0..rounds {
-            let mut run = |workload: &str| {
-                self.run(round, *memory, workload, || {
-                    progress(f64::from(round) / f64::from(rounds))
-                })
-            };
+            let mut keep_going = || progress(f64::from(round) / f64::from(rounds + 1));
+            let mut run = |workload: &str| self.run(round, *memory, workload, &mut keep_going);
             measured.alone.append(run(&alone)?.0);
             measured.loaded.append(run(&loaded)?.0);
             for quarters in if *quick { &[2, 4][..] } else { &[2, 3, 4] } {
                 measured.bursts.push(run(&burst(largest_burst * quarters / 4))?.0.create);
             }
             let (samples, summary, _) = run(&churn)?;
+            measured.probes.sustained.push((summary.all.makespan_s, samples.create.clone()));
             measured.churn.append(samples);
             // The waits of the last stops overlap with no other work, so they are left out.
             let busy = summary.all.makespan_s - typical(&pilot.stop, |s| s.wall - s.cpu);
@@ -172,33 +197,43 @@ impl Bench<'_> {
                 measured.mounting.append(&mut run(&mounting)?.0.create);
             }
             if let Some(lifecycle) = lifecycle.filter(|_| !quick || round == 0) {
-                let keep_going = || progress(f64::from(round) / f64::from(rounds));
                 let creates = [create_alone, create_in_a_burst];
-                lifecycle.measure(self, round, creates, &mut measured, keep_going)?;
+                lifecycle.measure(self, round, creates, &mut measured, &mut keep_going)?;
             }
+            self.probe(round, pace, &mut measured.probes, &mut keep_going)?;
         }
         let host = summary.real.map(|real| real.host).unwrap_or_default();
-        Ok(Calibration {
+        let populations = measured.probes.populated.iter().map(|(idle, _)| *idle);
+        let mut calibration = Calibration {
             name: target.name().map(Into::into),
             host,
             world: runtime.to_string(),
             cores: Some(self.cores),
             memory: (runtime != Runtime::Process).then_some(footprint.smallest.max(*memory)),
+            nodes: nodes.clone(),
             largest_burst,
-            stolen_share: self.steal.take().share(),
+            most_alive: populations.fold(largest_burst, u64::max),
+            error: None,
+            stolen_share: None,
             inference: measured.infer(),
-        })
+        };
+        let mut keep_going = || progress(f64::from(rounds) / f64::from(rounds + 1));
+        calibration.error = Some(self.error_of(&calibration, pace, &mut keep_going)?);
+        Ok(Calibration { stolen_share: self.steal.take().share(), ..calibration })
+    }
+
+    /// Returns how many sandboxes of this size the host has room for.
+    fn room(&self, memory: Bytes) -> u64 {
+        let setup = &self.subject.inventory.targets[0].host.setup;
+        Budget::of(&self.host).room_for(setup.footprint().of(memory), setup.disk_per_sandbox())
     }
 
     /// Returns how many sandboxes the host has room for, and can create in about a second.
     fn largest_burst(&self, memory: Bytes, create_in_a_burst: f64) -> u64 {
-        let setup = &self.subject.inventory.targets[0].host.setup;
-        let room =
-            Budget::of(&self.host).room_for(setup.footprint().of(memory), setup.disk_per_sandbox());
         (64 * u64::from(self.cores))
             .clamp(128, 1024)
             .min((1.0 / create_in_a_burst) as u64)
-            .min(room / 2)
+            .min(self.room(memory) / 2)
             .max(4)
     }
 
@@ -216,15 +251,26 @@ impl Bench<'_> {
     fn run(
         &self,
         seed: u32,
-        Bytes(memory): Bytes,
+        memory: Bytes,
         workload: &str,
         keep_going: impl FnMut() -> Result<(), Error>,
     ) -> Result<(Samples, Summary, String), Error> {
+        self.run_scenario(&self.scenario(seed, memory, workload), keep_going)
+    }
+
+    fn scenario(&self, seed: u32, Bytes(memory): Bytes, workload: &str) -> String {
         let cores = self.cores;
-        let text = format!(
+        format!(
             "seed = {seed}\nnodes.n.cores = {cores}\n[workloads.calibration]\ncpu = 0\nmemory = '{memory}B'\n{workload}"
-        );
-        let experiment = run_experiment(&self.subject.inventory, &text, keep_going)?;
+        )
+    }
+
+    fn run_scenario(
+        &self,
+        text: &str,
+        mut keep_going: impl FnMut() -> Result<(), Error>,
+    ) -> Result<(Samples, Summary, String), Error> {
+        let experiment = run_experiment(&self.subject.inventory, text, &mut keep_going)?;
         self.steal.borrow_mut().add(experiment.steal);
         if experiment.summary.all.sandboxes.failed > 0 || !experiment.details.is_empty() {
             return Err(experiment.failure(&self.subject.inventory));
@@ -237,7 +283,7 @@ impl Bench<'_> {
 fn run_experiment(
     inventory: &Inventory,
     text: &str,
-    mut keep_going: impl FnMut() -> Result<(), Error>,
+    keep_going: &mut dyn FnMut() -> Result<(), Error>,
 ) -> Result<Experiment, Error> {
     let scenario =
         crate::presets::layers_from_text(text).map(Layers::for_a_service).and_then(Layers::resolve);
@@ -300,9 +346,13 @@ impl Calibration {
         format!("A node of {cores} makes up to {rate} a second, held back by {bound}.")
     }
 
-    /// Returns the seconds that touching a byte, and reading one, were measured to take.
-    pub fn paging(&self) -> [(&'static str, Option<f64>); 2] {
-        [("touch", self.inference.touch), ("read", self.inference.read)]
+    /// Returns the seconds that each kind of work on a byte was measured to take.
+    pub fn paging(&self) -> [(&'static str, Option<f64>); 4] {
+        std::array::from_fn(|at| (BYTE_COSTS[at], self.inference.per_byte[at]))
+    }
+
+    pub fn mechanisms(&self) -> Mechanisms {
+        self.inference.mechanisms
     }
 
     /// Returns the seconds of CPU time, and of waiting, that mounting one layer takes.
@@ -324,6 +374,7 @@ impl Samples {
         self.create.append(&mut more.create);
         self.exec.append(&mut more.exec);
         self.stop.append(&mut more.stop);
+        self.transfer.append(&mut more.transfer);
     }
 
     fn of(&mut self, operation: Operation) -> Option<&mut Vec<Sample>> {
@@ -336,6 +387,7 @@ impl Samples {
             Operation::Pause => &mut self.pause,
             Operation::Resume => &mut self.resume,
             Operation::Reset => &mut self.reset,
+            Operation::Transfer => &mut self.transfer,
             _ => return None,
         })
     }

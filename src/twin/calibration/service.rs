@@ -70,8 +70,8 @@ impl ServiceSubject {
             lifecycle: lifecycle.map(|(name, samples)| (name, waits(samples))).collect(),
             bound: Bound::Lock,
             seconds_per_create: lock / self.nodes as f64,
-            touch: None,
-            read: None,
+            per_byte: [None; 4],
+            mechanisms: Default::default(),
             mount: None,
         };
         let at_once = bursts.iter().map(Vec::len).max().unwrap_or(0).max(1) as u64;
@@ -82,6 +82,9 @@ impl ServiceSubject {
             cores: None,
             memory: None,
             largest_burst: at_once.div_ceil(self.nodes),
+            most_alive: at_once.div_ceil(self.nodes),
+            nodes: None,
+            error: None,
             stolen_share: None,
             inference,
         })
@@ -115,7 +118,7 @@ fn run(
     keep_going: impl FnMut() -> Result<(), Error>,
 ) -> Result<Experiment, Error> {
     let text = format!("{top}\n[workloads.base]\n{workload}");
-    let experiment = run_experiment(inventory, &text, keep_going)?;
+    let experiment = run_experiment(inventory, &text, &mut { keep_going })?;
     match experiment.summary.all.sandboxes.failed > 0
         || experiment.samples.create.is_empty() && top.is_empty()
     {

@@ -118,6 +118,8 @@ impl Choice {
             ("The bill", bill.map(sentence).collect()),
             ("Break-even", break_even.collect()),
             ("What would change it", self.turns()),
+            ("Error", Vec::from_iter(self.margin.as_ref().map(|it| it.words.clone()))),
+            ("Basis", Vec::from_iter(answer::unmeasured(scenario))),
         ];
         let said = remarks.into_iter().filter(|(_, sentences)| !sentences.is_empty());
         said.map(|(label, sentences)| (label, sentences.join(" "))).collect()
@@ -202,6 +204,8 @@ impl Choice {
             "sensitivity": what_ifs.collect::<Value>(),
             "rivals": self.finalists[1..].iter().map(|it| self.finalist(it)).collect::<Value>(),
             "tried": tried.collect::<Value>(),
+            "model_error": self.margin,
+            "basis": answer::unmeasured(&self.subject().scenario),
             "warnings": self.warnings(),
         });
         let parts = [self.finalist(self.subject()), rest];

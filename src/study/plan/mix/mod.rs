@@ -12,9 +12,11 @@ pub use axes::Space;
 pub use mixes::Candidate;
 pub use what_if::WhatIf;
 
+use super::margin::Margin;
 use super::{Question, Verdict};
 use crate::error::Error;
 use crate::results::Charges;
+use crate::scenario::Layers;
 use crate::study::{Diagnosis, Reliability, Runner};
 use mixes::Mixes;
 
@@ -29,6 +31,7 @@ pub struct Choice {
     /// The answer with one step less of its main key.
     leaner: Option<Candidate>,
     pub what_ifs: Vec<WhatIf>,
+    pub(super) margin: Option<Margin>,
     /// How many runs the search took.
     pub runs: usize,
     /// The finalists' costs are means over this many seeds, which all of them were run with.
@@ -42,7 +45,21 @@ pub struct Choice {
 }
 
 impl Question {
-    pub fn cheapest(&self, runner: Runner<'_>, space: Space) -> Result<Choice, Error> {
+    /// Searches `space`, which `layers` and `keys` have made.
+    pub fn cheapest(
+        &self,
+        runner: Runner<'_>,
+        space: Space,
+        (layers, keys): (&Layers, &[String]),
+    ) -> Result<Choice, Error> {
+        let mut choice = self.choose(runner, space)?;
+        choice.what_ifs = what_if::study(runner, self, &choice)?;
+        let again = |layers: &Layers| self.choose(runner, Space::new(layers, keys, self)?);
+        choice.margin = Margin::of_a_mix(layers, &choice, again)?;
+        Ok(choice)
+    }
+
+    fn choose(&self, runner: Runner<'_>, space: Space) -> Result<Choice, Error> {
         let mut mixes = Mixes::new(runner, &space, self)?;
         search::explore(&mut mixes)?;
         let is_cut_short = mixes.is_spent();
@@ -54,11 +71,12 @@ impl Question {
         let leaner = leaner.and_then(|leaner| mixes.get(&leaner).cloned());
         let diagnosis = if answer.is_none() { finalists[0].diagnose(runner)? } else { None };
         let (test, glance, runs) = (mixes.test, mixes.glance, mixes.runs_used());
-        let mut choice = Choice {
+        Ok(Choice {
             seeds: search::common_seeds(&finalists),
             tried: mixes.tried,
             refused: mixes.refused,
             what_ifs: Vec::new(),
+            margin: None,
             space,
             finalists,
             leaner,
@@ -67,9 +85,7 @@ impl Question {
             is_cut_short,
             test,
             diagnosis,
-        };
-        choice.what_ifs = what_if::study(runner, self, &choice)?;
-        Ok(choice)
+        })
     }
 }
 
