@@ -26,6 +26,7 @@
 #![warn(missing_docs)]
 
 mod answer;
+mod blind;
 mod caller;
 #[doc(hidden)]
 pub mod cli;

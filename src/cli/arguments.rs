@@ -56,6 +56,8 @@ pub enum Command {
     Compare(super::compare::Arguments),
     /// Calibrate, predict, run for real, and say how far to trust the simulator
     Twin(super::twin::Arguments),
+    /// Record real commands at low load, predict heavier loads, and then run those
+    Blind(super::blind::Arguments),
     /// Say what a host lacks for real runs, and how to get it
     Doctor(super::doctor::Arguments),
     /// Make the image of a Linux guest, to run real commands in

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod arguments;
+mod blind;
 mod calibrate;
 mod check;
 mod compare;
@@ -93,6 +94,7 @@ fn carry_out(command: Command) -> Result<ExitCode, Error> {
         Command::Calibrate(arguments) => calibrate::calibrate(&arguments),
         Command::Compare(arguments) => compare::compare(&arguments),
         Command::Twin(arguments) => twin::twin(&arguments),
+        Command::Blind(arguments) => blind::blind(&arguments),
         Command::Doctor(arguments) => doctor::examine(&arguments),
         Command::Image(arguments) => image::make(&arguments),
         Command::Journal(command) => journal::carry_out(&command),

@@ -38,6 +38,7 @@ pub const SWEEP: &str = "sweep.json";
 pub const SWEEP_TIDY: &str = "sweep.csv";
 pub const SWEEP_RUNS: &str = "runs.csv";
 pub const VALIDATION: &str = "validation.json";
+pub const BLIND: &str = "blind.json";
 pub const COMPARISON: &str = "comparison.json";
 
 /// `sweep.csv` and `runs.csv` begin with these columns.

@@ -1,6 +1,7 @@
 //! Reports: single HTML files that open offline. `page` and `chart` serve every kind of report.
 
 mod assumptions;
+mod blind;
 mod chart;
 mod choice;
 mod comparison;
@@ -11,6 +12,7 @@ mod sweep;
 mod trace;
 mod validation;
 
+pub use blind::blind;
 pub use choice::choice;
 pub use comparison::comparison;
 pub use plan::plan;

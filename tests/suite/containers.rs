@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::program::{Desk, number, skip};
+use crate::program::{Desk, in_project, number, skip};
 use crate::real::NODE;
 
 /// Returns a desk with a scenario of these workloads, unless this host cannot run containers.
@@ -70,4 +70,37 @@ fn what_containers_cannot_do_is_refused_by_name() {
     let output = command.env("XDG_CACHE_HOME", desk.path("cache")).output().unwrap();
     assert_eq!(output.status.code(), Some(3));
     assert!(String::from_utf8_lossy(&output.stderr).contains("missing.tar"));
+}
+
+#[test]
+fn a_blind_test_writes_its_predictions_before_it_makes_any_of_their_runs() {
+    let Some(desk) = desk("a blind test on containers", "") else { return };
+    let work = "bash -c 'for ((i = 0; i < 60000; i++)); do :; done'";
+    std::fs::write(desk.path("c.txt"), format!("# one command\r\n{work}\r\n")).unwrap();
+    std::fs::copy(in_project("tests/samples/calibration-1.toml"), desk.path("host.toml")).unwrap();
+    let blind = "blind --on container --commands c.txt --repeats 1 --out o";
+    let predictions =
+        json(&desk, &format!("{blind} --cores 1 --quick --calibration host.toml --predict-only"));
+    assert!(desk.path("o/recorded/trace.csv").exists() && !desk.path("o/runs").exists());
+    let (cases, capacity) =
+        (predictions["cases"].as_array().unwrap(), number(&predictions, "/capacity"));
+    assert_eq!(number(&cases[2], "/condition/workers"), (8.0 * capacity).ceil());
+    assert!(desk.error(blind, 2).contains("holds earlier results"));
+
+    // The first load and the pool are enough to show that the runs follow what was written.
+    let mut fewer = predictions.clone();
+    fewer["cases"] = [&cases[0], &cases[3]].map(Value::clone).into();
+    std::fs::write(desk.path("o/predictions.json"), fewer.to_string()).unwrap();
+    let findings = json(&desk, &format!("{blind} --resume"));
+    assert_eq!(desk.list("o/runs"), ["container-load-2-1", "container-pool-1"]);
+    let real: Value = desk.read("o/runs/container-load-2-1/summary.json").parse().unwrap();
+    let (row, own) = (&findings["rows"][3], &real["workloads"]["rollouts"]);
+    assert_eq!(own["sandboxes"]["completed"], cases[0]["condition"]["rollouts"]);
+    let (predicted, measured) =
+        (number(&cases[0], "/figures/exec_s.p99"), number(own, "/exec_s/p99"));
+    assert_eq!(
+        (&row["figure"], number(row, "/error")),
+        (&"exec_s.p99".into(), predicted / measured - 1.0)
+    );
+    assert!(desk.read("o/report.html").contains("load-2, command p99"));
 }

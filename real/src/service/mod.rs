@@ -7,6 +7,8 @@
 mod sandbox;
 mod work;
 
+pub use sandbox::run_to_success;
+
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
@@ -118,7 +120,7 @@ impl Agent {
         let sandbox = &self.create(template).await?;
         let rate = work::rate(|line| async move {
             let began = Instant::now();
-            sandbox::run_to_success(&self.client, sandbox, &line).await.map(|()| began.elapsed())
+            run_to_success(&self.client, sandbox, &line).await.map(|()| began.elapsed())
         });
         let rate = rate.await;
         self.kill(&sandbox.sandbox_id).await;

@@ -1,0 +1,15 @@
+//! `sim blind`: real commands are recorded at low load, heavier loads are predicted from that, and
+//! only then are those loads run.
+
+mod commands;
+mod conditions;
+mod findings;
+mod harness;
+mod memory;
+mod server;
+
+pub use commands::Commands;
+pub use conditions::{Condition, Recorded, Setting};
+pub use findings::{Figures, Findings, Prediction, Predictions, Row};
+pub use harness::Harness;
+pub use server::Server;
