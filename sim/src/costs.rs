@@ -194,8 +194,3 @@ impl WorkloadCosts {
         })
     }
 }
-
-/// Returns a backend's costs on each kind of host.
-pub(crate) fn on_each_host(backend: &Backend) -> impl Iterator<Item = &Backend> {
-    backend.hosts.iter().map(|(_, host)| host).chain([backend])
-}

@@ -7,7 +7,7 @@ use sandtable_model::lifecycle::State;
 use sandtable_model::scenario::{Backend, Scenario};
 use sandtable_model::units::Span;
 
-use crate::costs::{COST_CPU, COST_LAUNCH, Lengths, on_each_host};
+use crate::costs::{COST_CPU, COST_LAUNCH, Lengths};
 
 pub(crate) struct Crowding {
     /// For each node, the sandboxes whose create has begun.
@@ -22,7 +22,7 @@ impl Crowding {
         scenario
             .backends
             .iter()
-            .flat_map(on_each_host)
+            .flat_map(Backend::on_each_host)
             .find(|it| it.crowding != [Span::ZERO; 2])?;
         let is_pooled = scenario.all_workloads().map(|it| it.options.pool.is_some()).collect();
         Some(Box::new(Self { begun: vec![0; scenario.node_count()], is_pooled }))

@@ -7,7 +7,7 @@ use sandtable_model::scenario::{Backend, Scenario, Workload};
 use sandtable_model::slots::Slots;
 use sandtable_model::units::{Bytes, Span};
 
-use crate::costs::{COST_CPU, COST_WAIT, Lengths, on_each_host};
+use crate::costs::{COST_CPU, COST_WAIT, Lengths};
 
 pub(crate) struct Paging {
     workloads: Vec<Option<PagingCosts>>,
@@ -38,7 +38,7 @@ impl Paging {
             let shapes = workload.resources.image.iter();
             let layers = shapes.len() as u64;
             let reads = shapes.map(|shape| scenario.store.layers[*shape as usize].read());
-            let has_cost = on_each_host(backend).any(|it| {
+            let has_cost = backend.on_each_host().any(|it| {
                 it.touch.or(it.read).or(it.free).is_some() || it.mount != [Span::ZERO; 2]
             });
             (has_cost && workload.uses_resources(scenario)).then(|| PagingCosts {

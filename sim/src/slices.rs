@@ -7,10 +7,10 @@
 
 use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::random::Stream;
-use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::{Backend, Scenario};
 use sandtable_model::units::Span;
 
-use crate::costs::{Costs, on_each_host};
+use crate::costs::Costs;
 
 pub(crate) struct Slices {
     stream: Stream,
@@ -27,7 +27,11 @@ struct Node {
 impl Slices {
     /// Returns `None` if no backend has a slice. A node has the longest of those that run on it.
     pub fn new(scenario: &Scenario, costs: &Costs) -> Option<Box<Self>> {
-        scenario.backends.iter().flat_map(on_each_host).find(|it| it.slice > Span::ZERO)?;
+        scenario
+            .backends
+            .iter()
+            .flat_map(Backend::on_each_host)
+            .find(|it| it.slice > Span::ZERO)?;
         let mut kinds: Vec<_> = (0..).map(WorkloadId).zip(scenario.all_workloads()).collect();
         kinds.sort_by_key(|(_, workload)| workload.backend);
         kinds.dedup_by_key(|(_, workload)| workload.backend);
@@ -54,9 +58,10 @@ impl Slices {
         Span(work.0.saturating_add_signed(lag))
     }
 
-    /// Notes that a task has had to give up this much of its lead.
-    pub fn give_back(&mut self, id: NodeId, work: Span) {
+    /// Notes that a task has had to give up this much of its lead, and returns that.
+    pub fn give_back(&mut self, id: NodeId, work: Span) -> Span {
         self.nodes[id.index()].balance += work.0 as i64;
+        work
     }
 }
 

@@ -88,6 +88,11 @@ impl Condition {
         ])
     }
 
+    pub(super) fn is_within_limits(&self) -> bool {
+        let mut counts = [self.workers, self.rollouts / 2 + 1].into_iter().chain(self.room);
+        self.rollouts > 0 && counts.all(|count| (1..=MOST_WORKERS).contains(&count))
+    }
+
     /// When a scenario's own rollouts begin.
     pub fn start(&self) -> f64 {
         if self.is_pooled { POOL_START } else { 0.0 }
@@ -134,7 +139,7 @@ impl Condition {
             "format = {FORMAT}\n\n[nodes.host]\ncores = {cores}\ncpu_overcommit = {MOST_WORKERS}\n"
         );
         if let Some(room) = self.room {
-            let _ = writeln!(text, "memory = '{}B'", room * setting.memory_bytes);
+            let _ = writeln!(text, "memory = '{}B'", room.saturating_mul(setting.memory_bytes));
         }
         if self.is_pooled {
             let _ = write!(text, "\n[pools.warm]\nsize = {}\n{size}", self.workers);

@@ -28,7 +28,9 @@ pub type Figures = indexmap::IndexMap<String, f64>;
 /// The contents of `predictions.json`.
 #[derive(Serialize, Deserialize)]
 pub struct Predictions {
-    format: u32,
+    pub format: u32,
+    /// The sandboxes' image, unless that is the minimal one.
+    pub image: Option<String>,
     pub commands: Vec<String>,
     /// The number of rollouts that were recorded, and how many at once would just fill the cores.
     pub scripts: u64,
@@ -76,9 +78,7 @@ pub struct Row {
 }
 
 impl Predictions {
-    pub fn new(commands: Vec<String>, scripts: u64, capacity: f64, cases: Vec<Prediction>) -> Self {
-        Self { format: FORMAT, commands, scripts, capacity, cases }
-    }
+    pub const FORMAT: u32 = FORMAT;
 
     pub fn read(path: &Path) -> Result<Self, Error> {
         let file = std::fs::File::open(path).map_err(|cause| Error::unreadable(path, &cause))?;
@@ -94,10 +94,17 @@ impl Predictions {
         let read: Self =
             serde_json::from_str(&text).map_err(|why| wrong(why.to_string(), why.line() as u64))?;
         let is_plain = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '-');
-        let is_sound = |it: &Prediction| is_plain(&it.world) && is_plain(&it.condition.name);
-        match read.scripts > 0 && !read.commands.is_empty() && read.cases.iter().all(is_sound) {
+        let is_sound = |Prediction { world, condition, figures, .. }: &Prediction| {
+            let is_known = FIGURES.iter().any(|(name, ..)| figures.contains_key(*name));
+            is_known && is_plain(world) && is_plain(&condition.name) && condition.is_within_limits()
+        };
+        let has_work = read.scripts > 0 && !read.commands.is_empty() && !read.cases.is_empty();
+        match has_work && read.cases.iter().all(is_sound) {
             true => Ok(read),
-            false => Err(wrong("they have no rollouts, or a name that it never gives".into(), 1)),
+            false => Err(wrong(
+                "a case is missing, or has a name or a size that it never gives".into(),
+                1,
+            )),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::blind::{
     Commands, Condition, Figures, Findings, Harness, Prediction, Predictions, Recorded, Row,
     Server, Setting,
 };
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder};
 use crate::results::Summary;
 use crate::scenario::{Scenario, quantity};
@@ -56,8 +56,8 @@ pub struct Arguments {
     /// Stop once the predictions are written, so that you can commit them
     #[arg(long)]
     predict_only: bool,
-    /// Make the real runs for the predictions in --out. Give the same --on and --image
-    #[arg(long, conflicts_with_all = ["predict_only", "calibration", "probe_guest", "cores", "memory", "quick"])]
+    /// Make the real runs for the predictions in --out
+    #[arg(long, conflicts_with_all = ["predict_only", "image", "commands", "calibration", "probe_guest", "cores", "memory", "quick"])]
     resume: bool,
     /// Where results go
     #[arg(long, value_name = "DIR", default_value = "reports/blind")]
@@ -68,25 +68,32 @@ pub struct Arguments {
 }
 
 const PREDICTIONS: &str = "predictions.json";
+const USUAL_IMAGE: &str = "python:3.12";
 const PROBE_GUEST: &str = "firecracker-probe";
 const PROBE_MEMORY: Bytes = Bytes(32 << 20);
 /// A prediction is the median of this many seeds.
 const SEEDS: u64 = 15;
 
 pub fn blind(arguments: &Arguments) -> Result<(), Error> {
-    let (out, meter) = (&arguments.out, Meter::new());
-    let file = out.join(PREDICTIONS);
-    let is_taken = match arguments.resume {
-        true => out.join(folder::BLIND).exists(),
-        false => out.read_dir().is_ok_and(|mut entries| entries.next().is_some()),
-    };
-    if is_taken {
+    let meter = Meter::new();
+    // Ctrl-C reaches the server too, whose failure is then no news.
+    test(arguments, &meter).map_err(|error| match meter.check() {
+        Ok(()) => error,
+        Err(_) => Error::new(ErrorKind::Interrupted, "interrupted")
+            .help("if the predictions were written, --resume makes their runs"),
+    })
+}
+
+fn test(arguments: &Arguments, meter: &Meter) -> Result<(), Error> {
+    let (out, file) = (&arguments.out, arguments.out.join(PREDICTIONS));
+    if out.join(folder::BLIND).exists() || file.exists() && !arguments.resume {
         let help =
             "choose another folder with --out; --resume makes the runs that predictions still lack";
         return Err(Error::input(format!("{} holds earlier results", out.display())).help(help));
     }
+    drop(Folder::for_report(out, folder::BLIND)?);
     let predictions =
-        if arguments.resume { Predictions::read(&file)? } else { arguments.predict(&meter)? };
+        if arguments.resume { Predictions::read(&file)? } else { arguments.predict(meter)? };
     if !arguments.resume {
         let json = format!("{:#}\n", serde_json::json!(predictions));
         folder::write_whole(&file, &json)?;
@@ -95,13 +102,12 @@ pub fn blind(arguments: &Arguments) -> Result<(), Error> {
             return print(if arguments.json { &json } else { &said });
         }
     }
-    let findings = arguments.run(&predictions, &meter)?;
+    let findings = arguments.run(&predictions, meter)?;
     let json = format!("{:#}\n", serde_json::json!(findings));
     let mut folder = Folder::for_report(out, folder::BLIND)?;
     folder.write(folder::BLIND, &json)?;
     folder.write(folder::REPORT, &report::blind(&predictions, &findings))?;
     folder.commit()?;
-    drop(meter);
     tell("warning", &findings.warnings);
     answer(arguments.json, |out| write!(out, "{json}"), || text(&account(&findings, out)))
 }
@@ -112,6 +118,10 @@ impl Arguments {
         let commands = self.commands.as_deref().map_or(Ok(Commands::usual()), Commands::read)?;
         let harness =
             Harness { commands: Rc::new(commands), scripts: if self.quick { 2 } else { 12 } };
+        let image = self.image.clone().or(self.commands.is_none().then(|| USUAL_IMAGE.into()));
+        self.calibration
+            .iter()
+            .try_for_each(|it| crate::presets::layers_from_file(it).map(drop))?;
         let all = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let cores = self.cores.map_or(all, u32::from);
         let setting = Setting { cores, memory_bytes: self.memory.0, is_probe: false };
@@ -120,8 +130,11 @@ impl Arguments {
             "note",
             &[format!("recording {} at low load", words::several(harness.scripts, "rollout"))],
         );
-        let server =
-            Server::start(&low_load.served(setting), &self.flags(), &self.out.join(folder))?;
+        let server = Server::start(
+            &low_load.served(setting),
+            &self.flags(image.as_deref()),
+            &self.out.join(folder),
+        )?;
         let observed = harness.play(&server, &low_load, &|| meter.check())?;
         server.stop()?;
         let recorded =
@@ -143,7 +156,8 @@ impl Arguments {
                 let layers = crate::presets::layers_from_file(self.scenario_file(&case))?;
                 let scenario = layers.with(&calibration)?.resolve()?;
                 let run = |seed| {
-                    let summary = scenario.reseeded(seed).simulate()?;
+                    let summary =
+                        scenario.reseeded(seed).simulate_plainly(&mut |_| meter.check())?.summary;
                     let peak = summary.figure("memory.peak_bytes").map(|it| it + recorded.at_rest);
                     Ok(figures_of_a_scenario(&case, &summary, peak.filter(|_| !setting.is_probe)))
                 };
@@ -152,7 +166,16 @@ impl Arguments {
                 cases.push(case);
             }
         }
-        Ok(Predictions::new(harness.commands.0.clone(), harness.scripts, recorded.capacity, cases))
+        let (format, commands, scripts) =
+            (Predictions::FORMAT, harness.commands.0.clone(), harness.scripts);
+        meter.check().map(|()| Predictions {
+            format,
+            image,
+            commands,
+            scripts,
+            capacity: recorded.capacity,
+            cases,
+        })
     }
 
     /// Returns the file with a world's calibration.
@@ -172,7 +195,7 @@ impl Arguments {
             Subject { inventory, nodes: None, cores, memory, lifecycle, quick: self.quick };
         let file = self.out.join(format!("{world}-calibration.toml"));
         tell("note", &[format!("calibrating {world}")]);
-        calibrate::measure_into(&file, &Subjects::Hosts(vec![subject]), &["measured"], false)
+        calibrate::measure_into(&file, &Subjects::Hosts(vec![subject]), &["measured"], true)
             .map(|_| file)
     }
 
@@ -184,6 +207,7 @@ impl Arguments {
             return Err(Error::input(format!("the predictions are for `--on {}`", other.world)));
         }
         let harness = Harness { commands, scripts: predictions.scripts };
+        let flags = self.flags(predictions.image.as_deref());
         let (mut runs, mut warnings, mut host) = (vec![Vec::new(); cases.len()], Vec::new(), None);
         for repeat in 1..=self.repeats {
             for (case, runs) in cases.iter().zip(&mut runs) {
@@ -192,7 +216,7 @@ impl Arguments {
                 let out = self.out.join("runs").join(&name);
                 let (summary, figures) = match case.setting.is_probe {
                     true => self.run_on_the_probe_guest(case, &out)?,
-                    false => self.serve(case, &harness, &out, meter)?,
+                    false => serve(case, (&harness, &flags), &out, meter)?,
                 };
                 runs.push(figures);
                 let stolen = summary.real.as_ref().and_then(|real| real.stolen_share);
@@ -202,22 +226,6 @@ impl Arguments {
             }
         }
         Ok(Findings::new(cases, &runs, host.unwrap_or_default(), warnings))
-    }
-
-    fn serve(
-        &self,
-        case: &Prediction,
-        harness: &Harness,
-        out: &Path,
-        meter: &Meter,
-    ) -> Result<(Summary, Figures), Error> {
-        let server = Server::start(&case.condition.served(case.setting), &self.flags(), out)?;
-        let observed = harness.play(&server, &case.condition, &|| meter.check())?;
-        server.stop()?;
-        let peak = observed.memory.iter().map(|(bytes, _)| *bytes).reduce(f64::max);
-        let summary = folder::read_summary(out)?;
-        let figures = Prediction::figures_of(&summary, observed.makespan, peak);
-        Ok((summary, figures))
     }
 
     fn run_on_the_probe_guest(
@@ -241,13 +249,27 @@ impl Arguments {
     }
 
     /// The flags of the server.
-    fn flags(&self) -> Vec<String> {
-        let image = self.image.as_deref().or(self.commands.is_none().then_some("python:3.12"));
+    fn flags(&self, image: Option<&str>) -> Vec<String> {
         [format!("--on={}", self.on)]
             .into_iter()
             .chain(image.map(|it| format!("--image={it}")))
             .collect()
     }
+}
+
+fn serve(
+    case: &Prediction,
+    (harness, flags): (&Harness, &[String]),
+    out: &Path,
+    meter: &Meter,
+) -> Result<(Summary, Figures), Error> {
+    let server = Server::start(&case.condition.served(case.setting), flags, out)?;
+    let observed = harness.play(&server, &case.condition, &|| meter.check())?;
+    server.stop()?;
+    let peak = observed.memory.iter().map(|(bytes, _)| *bytes).reduce(f64::max);
+    let summary = folder::read_summary(out)?;
+    let figures = Prediction::figures_of(&summary, observed.makespan, peak);
+    Ok((summary, figures))
 }
 
 fn figures_of_a_scenario(case: &Prediction, summary: &Summary, peak_bytes: Option<f64>) -> Figures {

@@ -17,10 +17,12 @@ use crate::trace::served::SERVED_HEADER;
 use crate::trace::{LIST_HEADER, OPERATIONS_HEADER};
 
 pub const CHANGED: &str = "which has changed since Sandtable wrote it";
+const BLIND_SIGNATURE: &str = "\n  \"study\": \"blind\"";
 const BACKUPS: &str = ".sandtable-backups";
 
 /// Lists each file that Sandtable writes into a folder, with text that stands near its start.
-const SIGNATURES: [(&str, &str); 15] = [
+const SIGNATURES: [(&str, &str); 16] = [
+    (super::BLIND, BLIND_SIGNATURE),
     (SUMMARY, "\n  \"digest\": \""),
     (TIMELINE, Timeline::SIGNATURE),
     (REPORT, "<meta name=\"generator\" content=\"Sandtable"),
@@ -84,7 +86,8 @@ pub fn is_a_run(folder: &Path) -> bool {
 
 /// Refuses to replace a real or a served run without `force`, because its seed cannot repeat it.
 pub fn refuse_to_lose_a_real_run(path: &Path, force: bool) -> Result<(), Error> {
-    let is_real = begins_with(&path.join(JOURNAL), sandtable_real::journal::SIGNATURE);
+    let is_real = begins_with(&path.join(JOURNAL), sandtable_real::journal::SIGNATURE)
+        || begins_with(&path.join(super::BLIND), BLIND_SIGNATURE);
     if force || !is_real && !is_served(path) {
         return Ok(());
     }

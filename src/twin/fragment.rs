@@ -79,7 +79,8 @@ fn costs(hosts: &[Calibration]) -> String {
     keys.into_iter().map(|(key, value)| format!("{key} = {value}  # measured\n")).collect()
 }
 
-/// Returns the key and the value of each mechanism that was seen, as the mean of the hosts.
+/// Returns the key and the value of each mechanism, as the mean of the hosts. One that was not seen is
+/// 0, so that no lower layer's value stands beside these costs.
 pub fn mechanisms(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, String)> {
     let all = |of: fn(Mechanisms) -> f64| {
         mean(&Vec::from_iter(hosts.iter().map(|it| of(it.mechanisms()))))
@@ -88,12 +89,13 @@ pub fn mechanisms(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, 
     let (launch, cpu) = (all(|it| it.crowding[0]), all(|it| it.crowding[1]));
     let (by, every) = (all(|it| it.drift[0]), all(|it| it.drift[1]).max(0.001));
     let keys = [
-        (slice, "slice", time(slice)),
-        (weight, "idle_weight", percent(weight)),
-        (launch + cpu, "crowding", format!("{{ launch = {}, cpu = {} }}", time(launch), time(cpu))),
-        (by, "drift", format!("{{ by = {}, every = {} }}", percent(by), time(every))),
+        ("slice", time(slice)),
+        ("idle_weight", percent(weight)),
+        ("crowding", format!("{{ launch = {}, cpu = {} }}", time(launch), time(cpu))),
+        ("drift", format!("{{ by = {}, every = {} }}", percent(by), time(every))),
     ];
-    keys.into_iter().filter(|(size, ..)| *size > 0.0).map(|(_, key, value)| (key, value))
+    // A service shows nothing of its hosts.
+    keys.into_iter().filter(|_| hosts[0].cores.is_some())
 }
 
 /// Returns the largest error on any of the hosts, if it was measured.

@@ -78,9 +78,13 @@ fn a_blind_test_writes_its_predictions_before_it_makes_any_of_their_runs() {
     let work = "bash -c 'for ((i = 0; i < 60000; i++)); do :; done'";
     std::fs::write(desk.path("c.txt"), format!("# one command\r\n{work}\r\n")).unwrap();
     std::fs::copy(in_project("tests/samples/calibration-1.toml"), desk.path("host.toml")).unwrap();
-    let blind = "blind --on container --commands c.txt --repeats 1 --out o";
-    let predictions =
-        json(&desk, &format!("{blind} --cores 1 --quick --calibration host.toml --predict-only"));
+    let blind = "blind --on container --repeats 1 --out o";
+    let predictions = json(
+        &desk,
+        &format!(
+            "{blind} --commands c.txt --cores 1 --quick --calibration host.toml --predict-only"
+        ),
+    );
     assert!(desk.path("o/recorded/trace.csv").exists() && !desk.path("o/runs").exists());
     let (cases, capacity) =
         (predictions["cases"].as_array().unwrap(), number(&predictions, "/capacity"));
@@ -103,4 +107,5 @@ fn a_blind_test_writes_its_predictions_before_it_makes_any_of_their_runs() {
         (&"exec_s.p99".into(), predicted / measured - 1.0)
     );
     assert!(desk.read("o/report.html").contains("load-2, command p99"));
+    assert!(desk.error("run s.toml --set workloads.w.count=1 --out o", 2).contains("a real run"));
 }

@@ -58,6 +58,18 @@ fn slices_spread_the_commands_of_a_crowded_node_and_keep_their_mean() {
 }
 
 #[test]
+fn a_paused_command_never_ends_sooner_than_alone() {
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 2 }\nbackends.b.slice = '900ms'
+        workloads.first = { count = 1, exec.cpu = '1s' }
+        workloads.paused = { count = 1, start = '1ms', exec.cpu = '1s' }
+        events.e = { pause = 'paused', at = '2ms', for = '10s' }";
+    for seed in 0..20 {
+        let summary = simulate(scenario, &[&format!("seed={seed}")]);
+        assert!(summary.figure("makespan_s").unwrap() >= 11.001 - 1e-6);
+    }
+}
+
+#[test]
 fn drift_moves_all_costs_of_a_period_together() {
     let scenario = "nodes.n.cores = 1\nworkloads.w = { count = 5000, arrivals.every = '2s' }
         backends.b = { create.cpu = '1s', drift = { by = '50%', every = '2s' } }";
@@ -92,6 +104,10 @@ fn each_kind_of_host_has_its_own_costs() {
         workloads.w = { count = 4, lifetime = '1m' }\nbackends.b.create.wait = '1s'
         backends.slow = { of = 'b', nodes = ['old', 'new-1', 'gone-7'], create.wait = '5s' }";
     expect(scenario, &[], &[("time_to_ready_s.mean", 4.0)]);
+    let recalibrated =
+        "backends.b.calibration = { world = 'process', creates_at_once = 1, alive = 1 }";
+    let desk = Desk::with(&[("s.toml", scenario), ("c.toml", recalibrated)]);
+    assert_eq!(desk.json("run s.toml --with c.toml")["time_to_ready_s"]["max"], 1.0);
     for (keys, words) in [
         ("{ of = 'b', nodes = 'old-0' }", "has too"),
         ("{ of = 'b' }", "needs both `of` and `nodes`"),

@@ -2,7 +2,7 @@
 
 use sandtable_model::node_group::NodeGroup;
 use sandtable_model::scenario::incidents::Disruption;
-use sandtable_model::scenario::{WhenFull, Workload};
+use sandtable_model::scenario::{Backend, WhenFull, Workload};
 
 use super::declare::reference;
 use super::document::{self, Entry, Table};
@@ -28,8 +28,8 @@ impl Scenario {
     /// The node groups, backends and workloads that take part, as in `nodes.metal`.
     pub fn tables_in_force(&self) -> std::collections::BTreeSet<String> {
         let model = &self.model;
-        let used =
-            model.all_workloads().map(|w| ("backends", &model.backends[w.backend.index()].name));
+        let used = model.all_workloads().map(|w| &model.backends[w.backend.index()]);
+        let used = used.flat_map(Backend::on_each_host).map(|it| ("backends", &it.name));
         let named = (model.nodes.iter().map(|group| ("nodes", &group.name)))
             .chain(model.workloads.iter().map(|workload| ("workloads", &workload.name)))
             .chain(used)

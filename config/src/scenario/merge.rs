@@ -36,6 +36,12 @@ pub fn set(document: &mut Table, path: &[String], entry: Entry) {
 
 fn overlay_at(lower: &mut Table, upper: Table, path: &mut Vec<String>) {
     upper.keys().for_each(|key| remove_conflicts(lower, path, key));
+    if path[..] == ["backends"] {
+        // A calibration also takes the place of the backend's costs on single hosts.
+        let is_calibrated = |name: String| upper.get(&name)?.table()?.get("calibration");
+        let of = |entry: &Entry| Some(entry.table()?.get("of")?.literal()?.to_owned());
+        lower.retain(|_, entry| of(entry).is_none_or(|name| is_calibrated(name).is_none()));
+    }
     for (key, entry) in upper {
         // A layer replaces a key of a named table whole, even if that key is itself a table such as
         // a cost. The exception is `exec`, whose keys are independent settings.

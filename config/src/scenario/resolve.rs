@@ -248,7 +248,7 @@ impl Layers {
     /// Refuses a layer that changes only unused backends, since it would seem to have no effect.
     fn refuse_unused_backend_changes(&self, model: &model::Scenario) -> Result<(), Error> {
         let used = model.all_workloads().map(|w| &model.backends[w.backend.index()]);
-        let used = used.flat_map(|it| it.hosts.iter().map(|(_, host)| host).chain([it]));
+        let used = used.flat_map(Backend::on_each_host);
         let used: std::collections::BTreeSet<&str> = used.map(|it| it.name.as_str()).collect();
         for (origin, names) in &self.backend_changes {
             if let Some(name) =

@@ -107,6 +107,13 @@ pub struct Backend {
     pub memory: MemoryRules,
 }
 
+impl Backend {
+    /// Its costs on each kind of host.
+    pub fn on_each_host(&self) -> impl Iterator<Item = &Self> {
+        self.hosts.iter().map(|(_, host)| host).chain([self])
+    }
+}
+
 /// A host's speed wanders, so all its CPU costs are high or low together.
 #[derive(Clone, Copy, Debug)]
 pub struct Drift {

@@ -143,8 +143,7 @@ impl<O: Observer> Hardware<O> {
             return false;
         };
         let rest = cpu.work_in(Span(early.0 * u64::from(threads)));
-        slices.give_back(op.node, rest);
-        op.cpu_task = cpu.extended(number, rest, threads);
+        op.cpu_task = cpu.extended(number, slices.give_back(op.node, rest), threads);
         cpu.watch(op.cpu_task);
         true
     }

@@ -33,7 +33,12 @@ impl<O: Observer> Hardware<O> {
                 if mode != CpuMode::Alone {
                     node.cpu_of(mode).unwatch(op.cpu_task);
                 }
-                node.cpu_of(mode).work_left(now, op.cpu_task, threads).min(length)
+                let cpu = node.cpu_of(mode);
+                let left = cpu.work_left(now, op.cpu_task, threads).min(length);
+                // It may go on alone, where it could not give up a lead that is too large.
+                let ran = Span((now - op.stage_began).0.saturating_mul(threads.into()));
+                let lead = length - cpu.work_in(ran) - left;
+                left + self.slices.as_mut().map_or(Span::ZERO, |it| it.give_back(id, lead))
             }
         };
         op.stamp = op.stamp.wrapping_add(1);

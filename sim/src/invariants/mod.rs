@@ -15,11 +15,9 @@ use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::lifecycle::{Outcome, State};
 use sandtable_model::lineage;
 use sandtable_model::node_group::NodeGroup;
-use sandtable_model::scenario::Scenario;
+use sandtable_model::scenario::{Backend, Scenario};
 use sandtable_model::units::{Span, Time};
 use sandtable_model::usage::Usage;
-
-use crate::costs::on_each_host;
 
 use admission::AdmissionChecker;
 use control::ControlChecker;
@@ -108,7 +106,7 @@ impl<'a> Checker<'a> {
             work_offered: 0.0,
             work_slack: 0.0,
             transfers: 0,
-            longest_slice: (scenario.backends.iter().flat_map(on_each_host))
+            longest_slice: (scenario.backends.iter().flat_map(Backend::on_each_host))
                 .fold(0.0, |most, it| f64::max(most, it.slice.0 as f64)),
             command_work: Span::ZERO,
             resources: ResourceChecker::new(scenario),

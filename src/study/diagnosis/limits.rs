@@ -3,7 +3,7 @@
 use sandtable_model::lifecycle::{Reason, State};
 use sandtable_model::node_group::{NodeGroup, Presence};
 use sandtable_model::resources::{CpuInterference, Loading};
-use sandtable_model::scenario::{Cost, Scenario};
+use sandtable_model::scenario::{Backend, Cost, Scenario};
 use sandtable_model::units::{Span, Time};
 use sandtable_model::usage::Usage;
 use strum::VariantArray;
@@ -208,7 +208,9 @@ impl Limit {
                     let turns = [&mut cost.lock, &mut cost.launch].map(std::mem::take);
                     turns.iter().any(|turn| !turn.is_zero())
                 };
-                any(creates(model), unlock) | any(operations(model), unlock)
+                creates(model, unlock)
+                    | operations(model, unlock)
+                    | backends(model, |it| std::mem::take(&mut it.crowding[0]) > Span::ZERO)
             }
             Self::Store => {
                 let store = &mut model.store;
@@ -218,9 +220,10 @@ impl Limit {
             }
             Self::Images => {
                 model.store.layers.iter_mut().for_each(|layer| layer.unpack = None);
-                for backend in &mut model.backends {
-                    (backend.read, backend.mount) = (None, Default::default());
-                }
+                backends(model, |it| {
+                    (it.read, it.copy, it.mount) = Default::default();
+                    true
+                });
                 let members = model.pools.iter_mut().map(|pool| &mut pool.members);
                 any(model.workloads.iter_mut().chain(members), |workload| {
                     workload.resources.loading = Loading::Cached;
@@ -230,10 +233,13 @@ impl Limit {
             Self::Cloud => any(&mut model.cloud, |cloud| {
                 cloud.mean_life.take().is_some() | !std::mem::take(&mut cloud.start_up).is_zero()
             }),
-            Self::Creates => any(creates(model), waive),
+            Self::Creates => {
+                creates(model, waive)
+                    | backends(model, |it| std::mem::take(&mut it.crowding[1]) > Span::ZERO)
+            }
             Self::Operations => {
-                any(operations(model), waive)
-                    | any(&mut model.backends, |backend| backend.touch.take().is_some())
+                operations(model, waive)
+                    | backends(model, |it| it.touch.take().or(it.free.take()).is_some())
             }
             // A goal on the figures of an event cannot be judged without that event.
             Self::Events => {
@@ -258,19 +264,23 @@ fn waive(cost: &mut Cost) -> bool {
     parts.iter().any(|part| !part.is_zero())
 }
 
-/// The costs of getting a sandbox ready.
-fn creates(model: &mut Scenario) -> impl Iterator<Item = &mut Cost> {
-    let of_backends = model.backends.iter_mut().flat_map(|backend| {
-        [&mut backend.create].into_iter().chain(&mut backend.restore).chain(&mut backend.child)
-    });
-    of_backends.chain(model.pools.iter_mut().map(|pool| &mut pool.lease))
+/// Lifts a limit of every backend, on every kind of host.
+fn backends(model: &mut Scenario, lift: impl Fn(&mut Backend) -> bool) -> bool {
+    any(&mut model.backends, |it| lift(it) | any(&mut it.hosts, |(_, host)| lift(host)))
 }
 
-/// The costs of everything that is done with a sandbox once it is ready.
-fn operations(model: &mut Scenario) -> impl Iterator<Item = &mut Cost> {
-    let of_backends = model
-        .backends
-        .iter_mut()
-        .flat_map(|it| [&mut it.exec, &mut it.stop, &mut it.fork, &mut it.pause, &mut it.resume]);
-    of_backends.chain(model.pools.iter_mut().map(|pool| &mut pool.reset))
+/// Lifts one of the costs of getting a sandbox ready.
+fn creates(model: &mut Scenario, lift: fn(&mut Cost) -> bool) -> bool {
+    let of_a_backend = |it: &mut Backend| {
+        any([&mut it.create].into_iter().chain(&mut it.restore).chain(&mut it.child), lift)
+    };
+    backends(model, of_a_backend) | any(&mut model.pools, |pool| lift(&mut pool.lease))
+}
+
+/// Lifts one of the costs of everything that is done with a sandbox once it is ready.
+fn operations(model: &mut Scenario, lift: fn(&mut Cost) -> bool) -> bool {
+    let of_a_backend = |it: &mut Backend| {
+        any([&mut it.exec, &mut it.stop, &mut it.fork, &mut it.pause, &mut it.resume], lift)
+    };
+    backends(model, of_a_backend) | any(&mut model.pools, |pool| lift(&mut pool.reset))
 }

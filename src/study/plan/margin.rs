@@ -5,7 +5,6 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::findings::number;
-use super::knob::Knob;
 use super::mix::Choice;
 use super::{Prepared, Question, Series};
 use crate::error::Error;
@@ -18,7 +17,7 @@ use crate::{answer, words};
 #[derive(Serialize)]
 pub struct Margin {
     error: ModelError,
-    /// The answer that allows for the error: a value, or the settings of a mix. Null if none does.
+    /// The answer that allows for the error: a value, or the settings of a mix. Null if none was found.
     answer: Value,
     /// That value or that mix's cost, less the plain answer's.
     added: Option<f64>,
@@ -35,15 +34,12 @@ impl Margin {
     ) -> Result<Option<Self>, Error> {
         let Some(plain) = series.answer() else { return Ok(None) };
         let Some(error) = answer::model_error(&plain.scenario) else { return Ok(None) };
-        let safe = match stricter(&prepared.layers, &plain.scenario, error)? {
-            None => Some(plain.notch),
-            Some(layers) => {
-                let mut knob: Knob = prepared.knob.clone();
-                (knob.start, knob.notches) = (plain.notch, plain.notch..=*knob.notches.end());
-                let series = question.search(runner, &Prepared { knob, layers })?;
-                series.answer().map(|it| it.notch)
-            }
+        let Some(layers) = stricter(&prepared.layers, &plain.scenario, error)? else {
+            return Ok(Some(Self::unapplied(error)));
         };
+        let mut knob = prepared.knob.clone();
+        (knob.start, knob.notches) = (plain.notch, plain.notch..=*knob.notches.end());
+        let safe = question.search(runner, &Prepared { knob, layers })?.answer().map(|it| it.notch);
         let (knob, safe) = (&series.knob, safe.map(|notch| series.knob.at(notch)));
         let added = safe.as_ref().map(|it| it.value() - plain.value.value());
         let counts_nodes = knob.path[0] == "nodes" && knob.key.ends_with(".count");
@@ -59,6 +55,14 @@ impl Margin {
         Ok(Some(Self { error, answer, added, words: sentences(error, &effect) }))
     }
 
+    fn unapplied(error: ModelError) -> Self {
+        let seen = answer::shortfalls(error);
+        let words = format!(
+            "In the calibration, {seen}. No goal is on such a time, so what that adds is unknown."
+        );
+        Self { error, answer: Value::Null, added: None, words }
+    }
+
     /// Does the same for the cheapest mix, which `choose` finds.
     pub(super) fn of_a_mix(
         layers: &Layers,
@@ -67,8 +71,10 @@ impl Margin {
     ) -> Result<Option<Self>, Error> {
         let Some(plain) = choice.answer() else { return Ok(None) };
         let Some(error) = answer::model_error(&plain.scenario) else { return Ok(None) };
-        let again = stricter(layers, &plain.scenario, error)?.map(|it| choose(&it)).transpose()?;
-        let again = again.as_ref().unwrap_or(choice);
+        let Some(layers) = stricter(layers, &plain.scenario, error)? else {
+            return Ok(Some(Self::unapplied(error)));
+        };
+        let again = choose(&layers)?;
         let safe = again.answer();
         let effect = safe.map_or("no mix that was tried meets the goals".into(), |safe| {
             let (mix, cost) = (again.space.describe(safe), again.amount(again.cost(safe)));
@@ -93,30 +99,38 @@ fn stricter(
     scenario: &Scenario,
     error: ModelError,
 ) -> Result<Option<Layers>, Error> {
-    let caps = scenario
-        .goals
-        .iter()
-        .filter(|it| matches!(it.relation, Relation::Below | Relation::AtMost));
     let mut changed = None;
-    for Goal { figure, relation, bound } in caps {
-        let is_a_time = Figure::named(figure).unit == Unit::Seconds;
-        let name = Figure::pattern_of(figure).map_or(figure.as_str(), |(pattern, _)| pattern);
-        let (share, unit) = match (is_a_time, name) {
-            (true, _) if name.contains("ready") => (error.ready, "s"),
-            (true, _) if name.contains("exec_s") => (error.exec, "s"),
-            (true, _) => (error.makespan, "s"),
-            (false, _) if name.contains("exec_slowdown") => (error.exec, ""),
-            (false, _) => continue,
+    for Goal { figure, relation, bound } in &scenario.goals {
+        let Some(share) = error_of(figure, error) else { continue };
+        let (bound, unit) = match (Figure::named(figure).unit, relation) {
+            (Unit::Seconds, Relation::Below | Relation::AtMost) => (bound / (1.0 + share), "s"),
+            (Unit::Ratio, Relation::Below | Relation::AtMost) => (bound / (1.0 + share), ""),
+            (Unit::PerSecond, Relation::Above | Relation::AtLeast) => (bound * (1.0 + share), "/s"),
+            _ => continue,
         };
-        if share > 0.0 && *bound > 0.0 {
-            let goal = format!(
-                "{}={} {:.9}{unit}",
-                dotted(&["goals", figure]),
-                relation.sign(),
-                bound / (1.0 + share)
-            );
-            changed = Some(changed.unwrap_or_else(|| layers.clone()).set(&goal)?);
-        }
+        let goal = format!("{}={} {bound:.9}{unit}", dotted(&["goals", figure]), relation.sign());
+        changed = Some(changed.unwrap_or_else(|| layers.clone()).set(&goal)?);
     }
     Ok(changed)
+}
+
+/// Returns the error of the measured figure that this one is most like, if it is like any.
+fn error_of(figure: &str, ModelError { ready, exec, makespan }: ModelError) -> Option<f64> {
+    let has = |names: &[&str]| figure.split('.').any(|part| names.contains(&part));
+    let starts = [
+        "time_to_ready_s",
+        "time_to_served_s",
+        "child_ready_s",
+        "resume_s",
+        "boot_s",
+        "reset_s",
+        "creates_per_s",
+    ];
+    let kinds = [
+        (has(&starts), ready),
+        (has(&["exec_s", "exec_slowdown"]), exec),
+        (has(&["time_to_first_result_s"]), ready.max(exec)),
+        (has(&["makespan_s", "batch_s", "step_s"]) || figure == "length_s", makespan),
+    ];
+    kinds.into_iter().find(|(is_like, _)| *is_like).map(|(_, share)| share)
 }
