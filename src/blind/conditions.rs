@@ -110,8 +110,12 @@ impl Condition {
         let (start, file) = (self.start(), quote(&trace.to_string_lossy()));
         let _ =
             writeln!(text, "count = {rollouts}\nstart = '{start}s'\narrivals.closed = {workers}");
-        let _ =
-            writeln!(text, "draw_from = {{ file = {file}, workload = '{ROLLOUTS}', shuffle = 1 }}");
+        // A probe guest is smaller than the sandboxes that were recorded.
+        let own = if setting.is_probe { ", columns.memory = ''" } else { "" };
+        let _ = writeln!(
+            text,
+            "draw_from = {{ file = {file}, workload = '{ROLLOUTS}', shuffle = 1{own} }}"
+        );
         let Recorded { resident, scratch, unpacking, .. } = recorded;
         if !setting.is_probe {
             let scratch = Vec::from_iter(scratch.iter().map(|it| format!("'{it:.0}B'"))).join(", ");
