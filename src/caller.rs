@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use crate::error::Error;
 use crate::scenario::policy::Foreign;
 
 /// Receives what a command would print. It is called from several threads.
@@ -21,6 +22,19 @@ pub trait Console: Send + Sync {
     fn is_interrupted(&self) -> bool;
 }
 
+/// Machines that make a sweep's runs. They are called from several threads.
+pub trait Workers: Send + Sync {
+    /// How many runs to have under way at once.
+    fn count(&self) -> usize;
+
+    /// Keeps a piece of a trace where every worker can get it, and returns its number.
+    fn store(&self, piece: &[u8]) -> Result<usize, Error>;
+
+    /// Sweeps over one seed of a resolved scenario, and returns the line of that sweep's ledger.
+    /// Each trace beside the scenario has a name, and is made of the pieces with these numbers.
+    fn make(&self, scenario: &str, traces: Vec<(String, Vec<usize>)>) -> Result<String, Error>;
+}
+
 /// What a program brings to a command.
 pub struct Caller {
     /// Where its output goes.
@@ -31,6 +45,8 @@ pub struct Caller {
     pub input: String,
     /// A sweep resumes only runs that were made under the same value.
     pub build: String,
+    /// Who makes a sweep's runs, if not this process.
+    pub workers: Option<Arc<dyn Workers>>,
 }
 
 thread_local! {

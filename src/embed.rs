@@ -7,7 +7,7 @@ use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::lifecycle::State;
 use sandtable_model::units::Time;
 
-pub use crate::caller::{Caller, Console};
+pub use crate::caller::{Caller, Console, Workers};
 use crate::cli;
 use crate::error::Error;
 use crate::scenario::Scenario;

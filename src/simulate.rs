@@ -3,14 +3,12 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use sandtable_model::facts::{Fact, Observer};
+use sandtable_engine::Watcher;
+use sandtable_model::facts::Observer;
 use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Arrivals;
-use sandtable_model::units::Time;
 use sandtable_real::coordinator::Progress;
-use sandtable_sim::Simulation;
 use sandtable_sim::invariants::Checker;
-use sandtable_workload::Workloads;
 
 use crate::error::{Error, ErrorKind};
 use crate::results::{Recorder, Results, Summary};
@@ -24,19 +22,6 @@ const FEWEST_EVENTS: u64 = 4;
 const MOST_EVENTS: u64 = 1 << 15;
 
 type Look<'a> = &'a mut dyn FnMut(Progress) -> Result<(), Error>;
-
-/// Any observer. The event loop is compiled just twice: for this, and for the plain run.
-struct Shared<'a>(&'a RefCell<dyn Observer + 'a>);
-
-impl Observer for Shared<'_> {
-    fn observe(&mut self, now: Time, fact: Fact<'_>) {
-        self.0.borrow_mut().observe(now, fact);
-    }
-
-    fn audits(&self) -> bool {
-        self.0.borrow().audits()
-    }
-}
 
 /// The ways to run a scenario in the simulator.
 pub trait Simulate {
@@ -67,7 +52,7 @@ impl Simulate for Scenario {
     }
 
     fn simulate_plainly(&self, look: Look<'_>) -> Result<Results, Error> {
-        run(self, (), look)
+        run(self, None, look)
     }
 
     fn simulate_watched<O: Observer>(
@@ -76,33 +61,30 @@ impl Simulate for Scenario {
         mut look: impl FnMut(Progress, &O) -> Result<(), Error>,
     ) -> Result<(Results, O), Error> {
         let observer = RefCell::new(observer);
-        let results =
-            run(self, Shared(&observer), &mut |progress| look(progress, &observer.borrow()))?;
+        let watcher = Some(Watcher(&observer));
+        let results = run(self, watcher, &mut |progress| look(progress, &observer.borrow()))?;
         Ok((results, observer.into_inner()))
     }
 }
 
-fn run(scenario: &Scenario, observer: impl Observer, look: Look<'_>) -> Result<Results, Error> {
+fn run(
+    scenario: &Scenario,
+    watcher: Option<Watcher<'_>>,
+    look: Look<'_>,
+) -> Result<Results, Error> {
     commands::require_costs(scenario)?;
     let mut guard = SizeGuard::new(&scenario.model)?;
-    let (client, observer) = (
-        Workloads::new(&scenario.model),
-        (Recorder::new(&scenario.model, scenario.warmup), observer),
-    );
-    let mut simulation = Simulation::new(&scenario.model, client, observer).map_err(refusal)?;
-    let mut events = FEWEST_EVENTS;
-    loop {
-        let began = Instant::now();
-        if simulation.advance(events).map_err(refusal)? {
-            break;
-        }
+    let (mut events, mut began, mut verdict) = (0, Instant::now(), Ok(()));
+    let mut pace = |now, counts, recorder: &Recorder| {
         let is_slow = began.elapsed() > TIME_BETWEEN_LOOKS;
         events = if is_slow { events / 2 } else { events * 2 }.clamp(FEWEST_EVENTS, MOST_EVENTS);
-        guard.check(simulation.sandbox_counts(), simulation.now())?;
-        let (requested, ended) = simulation.observer().0.progress();
-        look(Progress { now: simulation.now(), requested, ended })?;
-    }
-    let (now, (mut recorder, _)) = (simulation.now(), simulation.into_observer());
+        let (requested, ended) = recorder.progress();
+        verdict = guard.check(counts, now).and_then(|()| look(Progress { now, requested, ended }));
+        began = Instant::now();
+        verdict.is_ok().then_some(events)
+    };
+    let ran = sandtable_engine::run(&scenario.model, scenario.warmup, watcher, &mut pace);
+    let (now, mut recorder) = verdict.and(ran.map_err(refusal))?;
     let (requested, ended) = recorder.progress();
     recorder
         .compare_with_ideal(&scenario.model, &mut || look(Progress { now, requested, ended }))?;
@@ -147,8 +129,9 @@ pub(crate) fn refusal(limit: Limit) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use sandtable_model::facts::NodeGauge;
+    use sandtable_model::facts::{Fact, NodeGauge};
     use sandtable_model::lifecycle::State;
+    use sandtable_model::units::Time;
 
     use super::*;
 

@@ -54,6 +54,7 @@ pub struct Recorder {
     work: u128,
     refusals: u64,
     cut_off: [u64; 3],
+    has_stopped_a_loss: bool,
     /// The latest whole second in which a sandbox became ready, and how many did.
     second: (u64, u64),
     busiest_second: u64,
@@ -93,6 +94,7 @@ impl Observer for Recorder {
                     State::Admitted => {
                         self.workloads[sandbox.workload.index()].alive.change(now, 1)
                     }
+                    State::Stopping => self.has_stopped_a_loss |= sandbox.life.outcome.is_lost(),
                     State::Ended => self.ended(now, sandbox, from),
                     _ => {}
                 }
@@ -186,6 +188,7 @@ impl Recorder {
             work: 0,
             refusals: 0,
             cut_off: [0; 3],
+            has_stopped_a_loss: false,
             second: (0, 0),
             busiest_second: 0,
             abandoned: 0,
@@ -329,6 +332,7 @@ impl Recorder {
             peak,
             lacked_a_node: self.workloads.iter().map(|stats| stats.lacked_a_node).collect(),
             cut_off: self.cut_off,
+            has_stopped_a_loss: self.has_stopped_a_loss,
             time_to_ready: all.time_to_ready,
             time_to_first_result: self.time_to_first_result,
             exec: all.exec,

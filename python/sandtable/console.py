@@ -8,9 +8,9 @@ import sys
 import traceback
 import uuid
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from sandtable import _native
 from sandtable.call import Call
@@ -33,12 +33,30 @@ class Answer(NamedTuple):
     failure: str | None
 
 
-def carry_out(call: Call, progress: Progress) -> Answer:
+class Workers(Protocol):
+    """Other machines that make a sweep's runs, `count` at a time."""
+
+    count: int
+
+    def store(self, piece: bytes) -> int:
+        """Keeps a piece of a trace where every worker can get it, and returns its number."""
+
+    def make(self, scenario: str, traces: Sequence[tuple[str, Sequence[int]]]) -> tuple[bool, str]:
+        """Returns whether the run was made, and its record or else the refusal."""
+
+    def stop(self) -> None:
+        """Gives up the runs that are under way."""
+
+
+def carry_out(call: Call, progress: Progress, workers: Workers | None = None) -> Answer:
     # Nothing shows whether a Python function is still the one that an unfinished sweep ran.
     build = str(uuid.uuid4() if call.policies else os.stat(_native.__file__).st_mtime_ns)
-    command = _native.Command(call.words(), call.input, call.makers(), build)
+    remote = None if workers is None else (workers, workers.count)
+    command = _native.Command(call.words(), call.input, call.makers(), build, remote)
     with ExitStack() as stack:
         stack.callback(command.interrupt)
+        if workers is not None:
+            stack.callback(workers.stop)
         show = None
         while (answer := command.wait(LOOK_EVERY_S)) is None:
             tell(command.take_lines())

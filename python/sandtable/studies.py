@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from sandtable.call import Call, Changes, FilePath, Scenario, listed, text, toml
-from sandtable.console import Answer, Progress, carry_out
+from sandtable.console import Answer, Progress, Workers, carry_out
 from sandtable.results import Fit, Folder, Lesson, Result, Run, Sweep
 
 if TYPE_CHECKING:
@@ -110,11 +110,14 @@ def sweep(
     seeds: int | None = None,
     show: str | Iterable[str] = (),
     threads: int | None = None,
+    ray: bool | int = False,
     **keywords: "Unpack[Studying]",
 ) -> Sweep:
     """Runs every combination of the values in `vary`, each with five seeds or with `seeds`.
 
     A key's values are a list, or text such as "100..160:20". The report draws the figures in `show`.
+    With `ray`, the runs are tasks of the Ray cluster that this process has joined: that many at a
+    time, or with True one for each of its CPUs.
     """
     call, _scratch = _begin_study("sweep", keywords)
     call.operands.append(call.read(scenario))
@@ -122,7 +125,11 @@ def sweep(
         items = [_item(call.value(key, it), it) for it in listed(values)]
         call.add(vary=f"{key}={values if isinstance(values, str) else ','.join(items)}")
     call.add(seeds=seeds, show=show, threads=_threads(call, threads))
-    return Sweep(*_finish(call, keywords))
+    if ray is False:
+        return Sweep(*_finish(call, keywords))
+    from sandtable.on_ray import RayWorkers
+
+    return Sweep(*_finish(call, keywords, RayWorkers(ray, call.policies)))
 
 
 def plan(
@@ -232,10 +239,12 @@ def _begin_study(command: str, keywords: Mapping[str, Any]) -> tuple[Call, Folde
     return call, scratch
 
 
-def _finish(call: Call, keywords: Mapping[str, Any]) -> tuple[Answer, Folder]:
+def _finish(
+    call: Call, keywords: Mapping[str, Any], workers: Workers | None = None
+) -> tuple[Answer, Folder]:
     folder = Folder(keywords.get("out"))
     call.add(out=folder.path, json=True)
-    return carry_out(call, keywords.get("progress")), folder
+    return carry_out(call, keywords.get("progress"), workers), folder
 
 
 def _run(call: Call, keywords: Mapping[str, Any]) -> Run:

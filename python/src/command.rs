@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use sandtable::embed::{self, Caller};
+use sandtable::embed::{self, Caller, Workers};
 use sandtable::{Error, ErrorKind};
 
 use crate::desk::{Desk, Papers};
+use crate::workers::Remote;
 use crate::{STACK, policy};
 
 #[pyclass(frozen, module = "sandtable._native")]
@@ -27,10 +28,15 @@ impl Command {
         input: String,
         policies: Vec<(String, Py<PyAny>)>,
         build: String,
+        workers: Option<(Py<PyAny>, usize)>,
     ) -> PyResult<Self> {
         let (desk, (finish, done)) = (Arc::<Desk>::default(), mpsc::channel());
         let policies = policies.into_iter().map(|(name, make)| policy::foreign(name, make, &desk));
-        let caller = Caller { console: desk.clone(), policies: policies.collect(), input, build };
+        let workers = workers.map(|(object, count)| {
+            Arc::new(Remote { object, count, desk: desk.clone() }) as Arc<dyn Workers>
+        });
+        let (console, policies) = (desk.clone(), policies.collect());
+        let caller = Caller { console, policies, input, build, workers };
         let work = move || {
             let has_policies = !caller.policies.is_empty();
             let run = || embed::command(words, caller);

@@ -77,7 +77,8 @@ impl Episodes {
         };
         let (desk, policies) =
             (Arc::<Desk>::default(), vec![Foreign { name: AGENT.into(), make: Arc::new(make) }]);
-        let caller = Caller { console: desk.clone(), policies, input, build: String::new() };
+        let (console, build) = (desk.clone(), String::new());
+        let caller = Caller { console, policies, input, build, workers: None };
         words.insert(words.len() - 2, format!("--set=scheduler.policy={AGENT}").into());
         let episodes = py
             .detach(|| embed::Episodes::new(words, caller))

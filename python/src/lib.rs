@@ -5,6 +5,7 @@ mod command;
 mod desk;
 mod episode;
 mod policy;
+mod workers;
 
 use pyo3::prelude::*;
 

@@ -65,7 +65,7 @@ pub fn fuzz(
             serde_json::json!({ "format": 1, "passed": true, "sound": sound, "refused": refused })
         ),
         false => format!(
-            "No fault in {} scenarios: each kept every invariant, drained, and ran twice alike. {} more were refused as bad input.\n",
+            "No fault in {} scenarios: each kept every invariant, drained, and ran twice alike, and those that were recorded replayed alike. {} more were refused as bad input.\n",
             words::count(sound),
             words::count(refused)
         ),

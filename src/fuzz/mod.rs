@@ -1,12 +1,17 @@
-//! `sim fuzz`: random scenarios with faults, each run with every invariant checked.
+//! `sim fuzz`: random scenarios with faults, each run with every invariant checked. Some are also
+//! recorded and replayed, served to a live program, or damaged and read again.
 
 mod choices;
 mod draft;
 mod generator;
+mod live;
+mod recorded;
+mod typos;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::random::{Random, Stream};
 use sandtable_model::units::Time;
 use sandtable_sim::invariants::Checker;
 
@@ -14,6 +19,8 @@ pub use draft::Draft;
 pub use generator::scenario;
 
 use crate::error::{Error, ErrorKind};
+use crate::folder;
+use crate::scenario::{Layers, Scenario};
 use crate::simulate::Simulate;
 
 /// A run with this many facts counts as endless. A sound one has under a fortieth of them.
@@ -42,6 +49,9 @@ pub enum Fault {
     Endless,
     Undrained,
     Unrepeatable,
+    Replay,
+    /// Sound input was refused, or damaged input was refused unclearly.
+    Refusal,
 }
 
 pub fn judge(draft: &Draft) -> Verdict {
@@ -69,7 +79,9 @@ pub fn shrink(draft: Draft, fault: Fault) -> Draft {
 }
 
 fn run(draft: &Draft) -> Result<Verdict, Error> {
-    let scenario = crate::presets::layers_from_text(&draft.to_string())?.resolve()?;
+    let text = draft.to_string();
+    let layers = crate::presets::layers_from_text(&text)?;
+    let scenario = layers.clone().resolve()?;
     let observers = (Checker::new(&scenario.model), FactCount(0));
     let (results, (checker, _)) = scenario.simulate_watched(observers, |_, (_, facts)| {
         (facts.0 < MAX_FACTS)
@@ -92,14 +104,35 @@ fn run(draft: &Draft) -> Result<Verdict, Error> {
         let what = "a second run, of the resolved scenario, gave another summary";
         Verdict::Faulty(Fault::Unrepeatable, what.into())
     } else {
-        Verdict::Sound
+        match use_otherwise(&text, layers, &scenario) {
+            Err(error) if error.kind() == ErrorKind::Input => Verdict::Faulty(
+                Fault::Refusal,
+                format!("its run or its trace was refused: {error}"),
+            ),
+            judged => judged?,
+        }
     })
+}
+
+/// Puts a sound scenario to the further use that its seed picks.
+fn use_otherwise(text: &str, layers: Layers, scenario: &Scenario) -> Result<Verdict, Error> {
+    let mut random = Random::new(Stream::named(scenario.model.seed, &["typos"]));
+    let folder =
+        || tempfile::tempdir().map_err(|cause| Error::unwritable(&std::env::temp_dir(), &cause));
+    typos::in_words(&mut random);
+    let (verdict, out) = match scenario.model.seed % 8 {
+        0 => folder().and_then(|out| Ok((live::judge(layers, out.path())?, out))),
+        4 => folder().and_then(|out| Ok((recorded::judge(scenario, out.path())?, out))),
+        _ => return Ok(typos::in_a_scenario(text, &mut random)),
+    }?;
+    match verdict {
+        Verdict::Sound => typos::in_a_trace(&out.path().join(folder::TRACE), &mut random),
+        fault => Ok(fault),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use sandtable_model::random::Stream;
-
     use super::*;
 
     #[test]
@@ -131,25 +164,5 @@ mod tests {
         assert_eq!(judge(&draft), Verdict::Sound);
         draft.lines.pop();
         assert!(matches!(judge(&draft), Verdict::Faulty(Fault::Undrained, _)));
-    }
-
-    #[test]
-    fn no_typo_makes_a_panic() {
-        let typos: Vec<_> = "-][{}=,.'\"#\n é019aemsz".chars().map(Some).chain([None; 4]).collect();
-        for seed in 0..3000 {
-            let (mut text, random): (Vec<_>, _) =
-                (scenario(seed).to_string().chars().map(Some).collect(), Stream::named(seed, &[]));
-            for typo in 0..=seed % 3 {
-                let at = random.child(2 * typo).below(text.len());
-                text[at] = typos[random.child(2 * typo + 1).below(typos.len())];
-            }
-            let text: String = text.into_iter().flatten().collect();
-            if let Err(error) =
-                crate::presets::layers_from_text(&text).and_then(crate::scenario::Layers::resolve)
-            {
-                assert_eq!(error.kind(), ErrorKind::Input);
-                assert!(error.to_string().contains("┌─ scenario"), "{error} points nowhere");
-            }
-        }
     }
 }

@@ -114,7 +114,7 @@ fn curve(series: &Series, subject: &Point) -> Part {
     let shows_slowdown =
         subject.figure(slowdown).mean.is_some() && goals.iter().all(|goal| goal.figure != slowdown);
     let slowest = |point: &Point| {
-        point.tried().filter_map(|(_, run)| run.summary.exec_slowdown.p99).reduce(f64::max)
+        point.whole().filter_map(|run| run.summary.exec_slowdown.p99).reduce(f64::max)
     };
     let slowdown = shows_slowdown.then(|| chart(series, subject, &points, slowdown, None, slowest));
     Part {

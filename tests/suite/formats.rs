@@ -67,3 +67,13 @@ fn parquet_tables_of_format_1_still_open() {
     assert_eq!(stats("trace")["command_seconds"], 3.0);
     assert_eq!(stats("sandboxes")["sandbox_seconds"], 3.0);
 }
+
+/// Its first case is for containers, which a test for microVMs says once it has read them all.
+#[test]
+fn blind_predictions_of_format_1_still_open() {
+    let desk = Desk::with(&[]);
+    desk.bring("tests/samples/blind-1", "old");
+    std::fs::remove_file(desk.path("old/blind.json")).unwrap();
+    let said = desk.error("blind --on firecracker --resume --out old", 2);
+    assert!(said.contains("the predictions are for `--on container`"), "{said}");
+}

@@ -80,7 +80,6 @@ mod served;
 mod served_hosts;
 #[cfg(target_os = "linux")]
 mod served_real;
-mod served_replay;
 #[cfg(target_os = "linux")]
 mod served_time;
 mod served_traces;

@@ -2,6 +2,7 @@
 
 mod bill;
 mod binding;
+mod early;
 mod findings;
 mod knob;
 mod margin;

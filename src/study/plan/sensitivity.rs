@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::knob::Knob;
-use super::{Point, Series};
+use super::{Point, Series, early};
 use crate::error::{Error, ErrorKind};
 use crate::results::Summary;
 use crate::scenario::Layers;
@@ -151,9 +151,9 @@ pub fn study(
             |number, simulate| {
                 let (which, notch) = round[number / seeds.len()];
                 let scenario = knob.scenario(&all[which].layers, notch);
-                match scenario
-                    .and_then(|scenario| simulate(&scenario.reseeded(seeds[number % seeds.len()])))
-                {
+                match scenario.and_then(|it| {
+                    early::settle(&it.reseeded(seeds[number % seeds.len()]), simulate)
+                }) {
                     Err(error) if error.kind() != ErrorKind::Input => Err(error),
                     ran => Ok(ran.ok().map(|results| results.summary)),
                 }

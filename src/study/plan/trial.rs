@@ -29,6 +29,8 @@ pub struct Trial {
     /// Holds runs of later seeds, by position, which were picked because they missed at a value
     /// nearby.
     pub(super) suspects: BTreeMap<usize, Arc<Results>>,
+    /// Runs of seeds from this position on may have ended as soon as their goals were settled.
+    pub(super) whole_seeds: usize,
     /// The limit of the simulator that a run reached, if one did.
     pub refusal: Option<Error>,
 }
@@ -42,6 +44,7 @@ impl Trial {
             scenario,
             runs: Vec::new(),
             suspects: BTreeMap::new(),
+            whole_seeds: usize::MAX,
             refusal: None,
         }
     }
@@ -104,7 +107,7 @@ impl Trial {
         let first = self.runs.iter().take(1);
         warnings
             .extend(first.flat_map(|run| answer::beyond_calibration(&self.scenario, &run.summary)));
-        let runs = self.runs.iter().map(|run| &run.summary.warnings[..]);
+        let runs = self.runs.iter().take(self.whole_seeds).map(|run| &run.summary.warnings[..]);
         let of_runs = study::gather(self.scenario.model.seed, runs);
         warnings.extend(of_runs.into_iter().map(|warning| warning.message));
         warnings
@@ -140,6 +143,11 @@ impl Trial {
         self.runs.iter().enumerate().chain(suspects).map(|(seed, run)| (seed, &**run))
     }
 
+    /// Every run whose figures are all those of its whole length.
+    pub fn whole(&self) -> impl Iterator<Item = &Results> {
+        self.tried().filter(|(seed, _)| *seed < self.whole_seeds).map(|(_, run)| run)
+    }
+
     /// The positions of the seeds that missed a goal, in order.
     pub fn missed(&self) -> Vec<usize> {
         let missed = self.tried().filter(|(_, run)| run.summary.goals_met == Some(false));
@@ -164,10 +172,8 @@ impl Trial {
     }
 
     pub fn figure(&self, name: &str) -> Interval {
-        Interval::of(
-            Estimate::of(self.runs.iter().filter_map(|run| run.summary.figure(name))),
-            name,
-        )
+        let runs = self.runs.iter().take(self.whole_seeds);
+        Interval::of(Estimate::of(runs.filter_map(|run| run.summary.figure(name))), name)
     }
 
     /// For each node group, its highest peaks in any seed.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::knob::Knob;
 use super::search::{self, Finding, Findings, Step, Verdict};
 use super::trial::{Run, Trial};
-use super::{Point, Question};
+use super::{Point, Question, early};
 use crate::error::{Error, ErrorKind};
-use crate::scenario::Layers;
-use crate::study::{self, Reliability, Runner};
+use crate::scenario::{Layers, Scenario};
+use crate::study::{self, LIGHT, Reliability, Runner};
 
 pub struct Trials<'a> {
     pub knob: &'a Knob,
@@ -24,7 +24,12 @@ pub struct Trials<'a> {
     /// Holds runs by notch and seed, including any that were made ahead and never needed.
     made: BTreeMap<(i64, usize), Run>,
     findings: Findings,
+    /// This many of the first seeds run to their end. The others end once their goals are settled.
+    whole_seeds: usize,
 }
+
+/// Where runs are long, only the seeds that every value gets are run to their end.
+const WHOLE_SEEDS: usize = 2;
 
 impl<'a> Trials<'a> {
     /// Makes the first runs, which tell how many seeds can be afforded.
@@ -46,9 +51,15 @@ impl<'a> Trials<'a> {
             seeds: study::seeds(knob.scenario(layers, knob.start)?.model.seed, most)?.collect(),
             made: BTreeMap::new(),
             findings: Findings::new(),
+            whole_seeds: usize::MAX,
         };
         let first = trials.runs(knob.start, &Vec::from_iter(0..most.min(2)))?.remove(0)?;
         trials.test = question.test(study::effort(&first));
+        if study::effort(&first) >= LIGHT {
+            trials.whole_seeds = WHOLE_SEEDS;
+            // What spare threads have made of later seeds must be as if it were made from now on.
+            trials.made.retain(|(_, seed), _| *seed < WHOLE_SEEDS);
+        }
         Ok(trials)
     }
 
@@ -83,6 +94,9 @@ impl<'a> Trials<'a> {
     pub fn judge(&mut self, step: Step, at_least: usize) -> Result<&Point, Error> {
         let notch = step.notch;
         let mut trial = Trial::new(self.knob.scenario(self.layers, notch)?);
+        if early::applies(&trial.scenario) {
+            trial.whole_seeds = self.whole_seeds;
+        }
         let seeds = (at_least.max(2).min(self.test.most_seeds), self.suspects(notch));
         trial.judge(self.test, step.thoroughly, seeds, |seeds| self.runs(notch, seeds))?;
         let point = Point { notch, value: self.knob.at(notch), trial };
@@ -109,7 +123,11 @@ impl<'a> Trials<'a> {
         let runs = self.runner.each(wanted.len(), &doing, |number, simulate| {
             let (notch, seed) = wanted[number];
             let scenario = self.knob.scenario(self.layers, notch);
-            match scenario.and_then(|scenario| simulate(&scenario.reseeded(self.seeds[seed]))) {
+            let run = |scenario: Scenario| match seed < self.whole_seeds {
+                true => simulate(&scenario.reseeded(self.seeds[seed])),
+                false => early::settle(&scenario.reseeded(self.seeds[seed]), simulate),
+            };
+            match scenario.and_then(run) {
                 Err(error) if error.kind() != ErrorKind::Input => Err(error),
                 ran => Ok(ran.map(Arc::new)),
             }

@@ -4,6 +4,7 @@ mod grid;
 mod ledger;
 mod slurm;
 mod table;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -19,12 +20,14 @@ use crate::error::{Error, ErrorKind};
 use crate::trace::Source;
 use crate::words;
 use ledger::{Ledger, Run};
+use workers::{Briefed, Traces};
 
 /// A sweep whose every point has been checked.
 pub struct Sweep<'a, 'w> {
     grid: &'a Grid,
     runner: Runner<'w>,
     ledger: Ledger,
+    traces: Traces,
     /// What was noted in reading any point.
     pub notes: Vec<String>,
 }
@@ -48,7 +51,7 @@ impl<'a, 'w> Sweep<'a, 'w> {
         // Runs are shared only among processes that would make the very same ones. The program
         // counts too, since a policy of the user's own may have changed within it.
         let (mut identity, mut notes) = (DefaultHasher::new(), Vec::new());
-        let mut files = BTreeMap::new();
+        let mut files = Traces::new();
         identity.write_usize(grid.seeds);
         for (text, traces, noted) in points {
             identity.write_u64(text);
@@ -64,11 +67,11 @@ impl<'a, 'w> Sweep<'a, 'w> {
         }
         let caller = crate::caller::current().inspect(|it| identity.write(it.build.as_bytes()));
         let program = std::env::current_exe().ok().filter(|_| caller.is_none());
-        for file in files.into_values().chain(program.map(|it| Source::file(&it))) {
+        for file in files.values().cloned().chain(program.map(|it| Source::file(&it))) {
             hash_file(&file, &mut identity)
                 .map_err(|cause| Error::unreadable(&file.path, &cause))?;
         }
-        Ok(Self { grid, runner, ledger: Ledger::new(out, identity.finish()), notes })
+        Ok(Self { grid, runner, ledger: Ledger::new(out, identity.finish()), traces: files, notes })
     }
 
     /// Makes one shard's runs, for a later sweep to gather, and says how many were still missing.
@@ -128,15 +131,21 @@ impl<'a, 'w> Sweep<'a, 'w> {
 
     fn make(&self, numbers: &[usize]) -> Result<Vec<Run>, Error> {
         let doing = words::several(numbers.len() as u64, "run");
-        let made = self.runner.each(numbers.len(), &doing, |at, simulate| {
+        let workers = crate::caller::current().and_then(|caller| caller.workers.clone());
+        let threads = workers.as_ref().map_or(self.runner.threads, |workers| workers.count());
+        let workers = workers.as_deref().map(|it| Briefed::new(it, &self.traces)).transpose()?;
+        let made = Runner { threads, ..self.runner }.each(numbers.len(), &doing, |at, simulate| {
             let (point, seed) = (numbers[at] / self.grid.seeds, numbers[at] % self.grid.seeds);
             let scenario = self.grid.scenario(point)?;
-            let results = simulate(&scenario.reseeded(scenario.model.seed + seed as u64));
-            let results = results.map_err(|error| match self.grid.axes.len() {
+            let scenario = scenario.reseeded(scenario.model.seed + seed as u64);
+            let run = match &workers {
+                Some(workers) => workers.make(numbers[at], &scenario),
+                None => simulate(&scenario).map(|it| Run::of(numbers[at], &scenario, it.summary)),
+            };
+            let run = run.map_err(|error| match self.grid.axes.len() {
                 0 => error,
                 _ => error.during(&format!("with {}", self.grid.name(point))),
             })?;
-            let run = Run::of(numbers[at], &scenario, results.summary);
             self.ledger.add(&run).map(|()| run)
         });
         made.map_err(kept_so_far)

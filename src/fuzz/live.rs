@@ -1,26 +1,35 @@
 //! Whatever a live program does to whatever cluster, its trace replays to the very same summary.
 //!
-//! The server is driven in virtual time, with no HTTP, on the scenarios of `sim fuzz`.
+//! The server is driven in virtual time, with no HTTP.
 
 use std::fs::File;
+use std::path::Path;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use sandtable_config::scenario::Layers;
 use sandtable_e2b::process::{ProcessConfig, ProcessSelector, Signal, StartRequest};
 use sandtable_e2b::sandboxes::{AutoResume, NewSandbox, Sandbox};
-use sandtable_model::random::Stream;
+use sandtable_model::random::{Random, Stream};
 use sandtable_model::units::Span;
 use sandtable_serve::Project;
 use sandtable_serve::cluster::{Cluster, Credentials, Options};
 use sandtable_serve::responder::{Promise, Responder, promise};
 
-use crate::program::Desk;
+use super::{Verdict, recorded, typos};
+use crate::error::{Error, ErrorKind};
+use crate::folder;
+use crate::scenario::Layers;
+use crate::simulate::Simulate;
+
+const CALLS: usize = 150;
+const RULE: &str =
+    "serve.rules = { pattern = 'heavy', cpu = { exp = '2s' }, wait = '1s', threads = 2 }";
+const LINES: [&str; 6] =
+    ["ls", "heavy", "sleep 0", "sleep 2.5", "sleep infinity", "echo 'a;b' && sleep 1m; sleep .5"];
 
 /// A program that makes random calls, whether or not its earlier ones have been answered.
 struct Harness {
-    stream: Stream,
-    draws: u64,
+    random: Random,
     projects: usize,
     templates: Vec<String>,
     creating: Vec<(Project, Promise<Sandbox>)>,
@@ -30,8 +39,7 @@ struct Harness {
 
 impl Harness {
     fn below(&mut self, count: usize) -> usize {
-        self.draws += 1;
-        self.stream.child(self.draws).below(count)
+        self.random.draw().below(count)
     }
 
     fn take_answers(&mut self) {
@@ -72,10 +80,12 @@ impl Harness {
         let (project, Sandbox { sandbox_id: id, envd_access_token, .. }) =
             &self.sandboxes[recent].clone();
         let (project, credentials) =
-            (*project, Credentials::new(id, envd_access_token.as_ref().unwrap()));
+            (*project, Credentials::new(id, envd_access_token.as_deref().unwrap_or_default()));
         match kind {
             3..10 => {
-                let line = ["ls", "heavy", "sleep 0", "sleep 2.5", "sleep infinity"][self.below(5)];
+                let line = LINES[self.below(LINES.len())];
+                let damaged = (kind == 3).then(|| typos::damage(line, &mut self.random));
+                let line = damaged.as_deref().unwrap_or(line);
                 let request =
                     StartRequest { process: ProcessConfig::shell(line), ..Default::default() };
                 let timeout =
@@ -118,75 +128,74 @@ fn answered<T>(promise: &mut Promise<T>) -> Option<Option<T>> {
     }
 }
 
-/// `SERVED_SEEDS` asks for more seeds than the usual.
-#[test]
-fn a_served_trace_replays_to_the_same_summary() {
-    let seeds = std::env::var("SERVED_SEEDS").map_or(150, |count| count.parse().unwrap());
-    let mut ops = std::collections::BTreeSet::new();
-    for seed in 0..seeds {
-        let desk = Desk::with(&[]);
-        let text =
-            String::from_utf8(desk.output(&format!("fuzz --seed {seed} --show")).stdout).unwrap();
-        let layers = Layers::default().start_from_text(&text).unwrap();
-        if layers.clone().resolve().is_err() {
-            continue;
-        }
-        let rule =
-            "serve.rules = { pattern = 'heavy', cpu = { exp = '2s' }, wait = '1s', threads = 2 }";
-        let scenario =
-            layers.with_text(rule).and_then(Layers::serving).and_then(Layers::resolve).unwrap();
-        let trace = Box::new(File::create(desk.path("trace.csv")).unwrap());
-        let mut cluster =
-            Cluster::new(&scenario, Options { speed: 1.0, trace, records_commands: seed % 2 == 0 })
-                .unwrap();
-        let mut harness = Harness {
-            stream: Stream::named(seed, &["harness"]),
-            draws: 0,
-            projects: scenario.model.projects.len().max(1),
-            templates: scenario.serving.templates.values().cloned().collect(),
-            creating: Vec::new(),
-            forking: Vec::new(),
-            sandboxes: Vec::new(),
-        };
-        let mut time = cluster.now() + scenario.warmup;
-        for _ in 0..150 {
-            // Round gaps make ties likely, if any are possible.
-            time += Span([0, 1, 1_000_000, 500_000_000, 2_000_000_000][harness.below(5)]);
-            while !cluster.skip_to(time) {}
-            cluster.serve(|cluster| harness.call(cluster));
-            cluster.do_chores();
-        }
-        let served = cluster.finish(&scenario);
-        std::fs::write(
-            desk.path("s.toml"),
-            scenario.as_served(served.end, &served.first_arrivals).text,
-        )
-        .unwrap();
-        ops.extend(
-            desk.rows("trace.csv")
-                .into_iter()
-                .map(|row| format!("{} {}", row["op"], row["outcome"])),
-        );
-        let replay = sandtable::Layers::from_file(desk.path("s.toml"))
-            .and_then(|it| it.resolve()?.simulate_checked());
-        let replayed = replay.unwrap_or_else(|error| panic!("seed {seed}: {error}")).to_json();
-        let served = served.results.unwrap().unwrap().summary.to_json();
-        let difference = served.lines().zip(replayed.lines()).find(|(one, other)| one != other);
-        assert!(served == replayed, "seed {seed}: {difference:?}");
+/// Serves random calls on the cluster of `layers`, and replays their trace from the folder `out`.
+pub fn judge(layers: Layers, out: &Path) -> Result<Verdict, Error> {
+    let scenario = layers.with_text(RULE)?.serving()?.resolve()?;
+    let (seed, unwritable) = (scenario.model.seed, |cause| Error::unwritable(out, &cause));
+    let mut harness = Harness {
+        random: Random::new(Stream::named(seed, &["harness"])),
+        projects: scenario.model.projects.len().max(1),
+        templates: scenario.serving.templates.values().cloned().collect(),
+        creating: Vec::new(),
+        forking: Vec::new(),
+        sandboxes: Vec::new(),
+    };
+    let trace = Box::new(File::create(out.join(folder::TRACE)).map_err(unwritable)?);
+    let options = Options { speed: 1.0, trace, records_commands: harness.below(2) == 0 };
+    let mut cluster = Cluster::new(&scenario, options).map_err(crate::simulate::refusal)?;
+    let mut time = cluster.now() + scenario.warmup;
+    for _ in 0..CALLS {
+        // Round gaps make ties likely, if any are possible.
+        time += Span([0, 1, 1_000_000, 500_000_000, 2_000_000_000][harness.below(5)]);
+        while !cluster.skip_to(time) {}
+        cluster.serve(|cluster| harness.call(cluster));
+        cluster.do_chores();
     }
-    let kinds = [
-        "cancel", "create", "delete", "exec", "pause", "resume", "snapshot", "stop", "timeout",
-        "touch",
-    ];
-    let rare = [
-        "create abandoned",
-        "create quota",
-        "exec abandoned",
-        "exec command_timeout",
-        "stop ttl",
-        "stop node_lost",
-        "stop unfinished",
-    ];
-    let wanted = kinds.iter().map(|kind| format!("{kind} ok")).chain(rare.map(String::from));
-    assert_eq!(wanted.filter(|op| !ops.contains(op)).collect::<Vec<_>>(), [""; 0]);
+    let served = cluster.finish(&scenario);
+    let text = scenario.as_served(served.end, &served.first_arrivals).text;
+    std::fs::write(out.join(folder::SCENARIO), text).map_err(unwritable)?;
+    let results = served.results.ok().flatten();
+    let results = results.ok_or(Error::new(ErrorKind::Internal, "the server has no results"))?;
+    let layers = crate::presets::layers_from_file(out.join(folder::SCENARIO))?;
+    Ok(recorded::compare(
+        [results.summary, layers.resolve()?.simulate_checked()?].map(|it| it.to_json()),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_calls_reach_every_operation_and_its_rare_outcomes() {
+        let kinds = "cancel create delete exec pause resume snapshot stop timeout touch".split(' ');
+        let rare = [
+            "create abandoned",
+            "create quota",
+            "exec abandoned",
+            "exec command_timeout",
+            "stop ttl",
+            "stop node_lost",
+            "stop unfinished",
+        ];
+        let mut unseen: Vec<_> =
+            kinds.map(|kind| format!("{kind} ok")).chain(rare.map(String::from)).collect();
+        for seed in 0..300 {
+            let layers = crate::presets::layers_from_text(&crate::fuzz::scenario(seed).to_string());
+            let Some(layers) = layers.ok().filter(|it| it.clone().resolve().is_ok()) else {
+                continue;
+            };
+            let out = tempfile::tempdir().unwrap();
+            assert_eq!(judge(layers, out.path()).unwrap(), Verdict::Sound, "seed {seed}");
+            let trace = csv::Reader::from_path(out.path().join(folder::TRACE));
+            for row in trace.unwrap().deserialize::<std::collections::HashMap<String, String>>() {
+                let row = row.unwrap();
+                unseen.retain(|it| *it != format!("{} {}", row["op"], row["outcome"]));
+            }
+            if unseen.is_empty() {
+                return;
+            }
+        }
+        panic!("no call led to {unseen:?}");
+    }
 }
