@@ -1,7 +1,7 @@
 //! Joins a scenario's workloads, the model, the simulated world and the recorder into one loop.
 //!
 //! Nothing that this crate exports is generic, so the loop is compiled here and nowhere else. The
-//! crates above it can then be built with little optimisation, and so quickly.
+//! tests can then optimise it fully, and the crates above it hardly at all.
 
 use std::cell::RefCell;
 

@@ -20,7 +20,7 @@ pub(crate) struct Contention {
     /// The share of their speed that the cores run at. It is `None` if no event can slow them.
     pub pace: Option<f64>,
     /// The busy threads, the best-effort ones among them and the lost speed, as last reported.
-    reported: [u64; 3],
+    reported: [i64; 3],
 }
 
 impl Contention {
@@ -66,11 +66,11 @@ impl Contention {
         // A hardware thread on which both classes take turns is busy only once.
         let theirs = self.best_effort.busy().min(self.cores - normal.busy());
         let twice = (self.best_effort.busy() - theirs) * 1_000_000;
-        let lost = (normal.lost() + self.best_effort.lost()).saturating_sub(twice);
-        let amounts = [normal.busy() + theirs, theirs, lost];
+        // Two speeds that were both rounded up lose a little less than nothing.
+        let lost = (normal.lost() + self.best_effort.lost()) as i64 - twice as i64;
+        let amounts = [(normal.busy() + theirs) as i64, theirs as i64, lost];
         let reported = std::mem::replace(&mut self.reported, amounts);
-        let [busy, theirs, lost] =
-            std::array::from_fn(|at| amounts[at] as i64 - reported[at] as i64);
+        let [busy, theirs, lost] = std::array::from_fn(|at| amounts[at] - reported[at]);
         [
             Fact::Cpu { node, busy, runnable },
             Fact::Gauge { node, gauge: NodeGauge::BestEffort, by: theirs },

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use sandtable_model::limits;
 use sandtable_model::recording::Recording;
 use sandtable_model::scenario::Arrivals;
 
@@ -61,7 +62,9 @@ impl Draft {
         remark: &str,
         label: impl Fn(&str) -> &'static str,
     ) -> String {
-        let mut own = vec![("count", self.recording.count().to_string())];
+        // Without the copy's arrivals, all would seem to come at once, which has a limit.
+        let most = if names_copy { u64::MAX } else { limits::SANDBOXES };
+        let mut own = vec![("count", self.recording.count().min(most).to_string())];
         let start = self.arrivals.start;
         let mut arrivals =
             Vec::from_iter((start.0 > 0).then(|| ("start", Unit::Time.write(start.0))));
@@ -106,6 +109,7 @@ pub(super) fn scenario(drafts: &[Draft], node: Option<&str>) -> Result<Scenario,
     let scenario = crate::presets::layers_from_text(&text)?.resolve()?;
     let mut scenario = if node.is_some() { scenario } else { scenario.without_nodes() };
     for (workload, draft) in scenario.model.workloads.iter_mut().zip(drafts) {
+        workload.count = Some(draft.recording.count());
         if draft.arrivals.pattern == Pattern::Recorded {
             workload.arrivals = Arrivals::Recorded(draft.recording.clone());
         }
@@ -119,4 +123,25 @@ pub(super) fn scenario(drafts: &[Draft], node: Option<&str>) -> Result<Scenario,
         }
     }
     Ok(scenario)
+}
+
+#[cfg(test)]
+mod tests {
+    use sandtable_model::units::Span;
+
+    use super::*;
+    use crate::trace::reshape::Reshaping;
+
+    #[test]
+    fn a_trace_may_have_more_sandboxes_than_can_be_alive_at_once() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let rows: String = (0..1000).map(|at| format!("{at},1\n")).collect();
+        std::fs::write(&file, format!("arrival_s,duration_s\n{rows}")).unwrap();
+        let trace = crate::trace::read(file.path(), &Default::default()).unwrap();
+        let copies = Reshaping { copies: Some(60_000), ..Reshaping::default() };
+        let recording = copies.apply(&trace.sandboxes.whole).unwrap().into();
+        let (arrivals, demands) = (Form::at_once(Span::ZERO), Demands::Replayed);
+        let drafts = [Draft { name: "w".into(), recording, arrivals, demands }];
+        assert_eq!(scenario(&drafts, None).unwrap().model.workloads[0].count, Some(60_000_000));
+    }
 }

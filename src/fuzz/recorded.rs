@@ -27,7 +27,7 @@ pub fn judge(scenario: &Scenario, out: &Path) -> Result<Verdict, Error> {
     let layers =
         layers.replaying(&out.join(folder::TRACE), &Options::default(), Some(&first.summary))?;
     let second = layers.resolve()?.simulate_checked()?;
-    Ok(compare([&first.summary, &second].map(known_from_a_trace)))
+    Ok(compare([&first.summary, &second].map(|it| known_from_a_trace(scenario, it))))
 }
 
 /// Holds the summary of a run against that of its replay, both as JSON.
@@ -42,15 +42,17 @@ pub fn compare([first, second]: [String; 2]) -> Verdict {
     }
 }
 
-/// An asynchronous job's waits are explained by a run on ideal sandboxes. Where the real run was cut
-/// short, that one asks for rollouts which no trace of the real run holds.
-fn known_from_a_trace(summary: &Summary) -> String {
+/// The waits of a job that is not in lockstep are explained by a run on ideal sandboxes. That one may
+/// ask for rollouts, or at times, that no trace of the real run holds.
+fn known_from_a_trace(scenario: &Scenario, summary: &Summary) -> String {
     let mut json = serde_json::json!(summary);
-    if summary.all.sandboxes.unfinished > 0
-        && let Some(jobs) = json.get_mut("jobs").and_then(Value::as_object_mut)
-    {
-        for job in jobs.values_mut().filter(|job| job.get("staleness").is_some()) {
-            job["step_parts_s"].take();
+    let mut jobs = scenario.model.workloads.iter().flat_map(|it| &it.options.job);
+    if jobs.any(|job| !job.is_lockstep()) {
+        let explained =
+            [("jobs", "step_parts_s"), ("jobs", "sandbox_idle_share"), ("inference", "idle_parts")];
+        for (kind, figure) in explained {
+            let each = json.get_mut(kind).and_then(Value::as_object_mut);
+            each.into_iter().flat_map(|all| all.values_mut()).for_each(|it| _ = it[figure].take());
         }
     }
     format!("{json:#}")

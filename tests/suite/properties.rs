@@ -10,6 +10,15 @@ fn every_invariant_holds_and_everything_drains() {
     assert!(number(&found, "/sound") > 1800.0, "too many were refused: {found}");
 }
 
+/// These are past the seeds above, and each once broke a rule.
+#[test]
+fn seeds_with_rare_faults_stay_sound() {
+    for seed in [4228, 5260, 8204] {
+        let found = Desk::with(&[]).json(&format!("fuzz --seed {seed} --seeds 1"));
+        assert_eq!(found["sound"], 1, "seed {seed}");
+    }
+}
+
 /// Each of these turns a part of the model on for every workload, and never lets it act.
 const DORMANT: [(&str, &str); 8] = [
     ("workloads.*.pause_idle", "{ after = '1000d' }"),

@@ -45,6 +45,26 @@ fn a_command_that_is_slower_on_another_cluster_is_killed_at_its_timeout() {
     }
 }
 
+/// The first command would keep a hundredth of a core busy, and the second four tenths.
+#[test]
+fn a_command_that_was_killed_keeps_its_share_of_cpu_work_and_is_killed_again() {
+    let trace = "sandbox,op,start_s,end_s,outcome,on_timeout,planned_steps,cpu_s,wait_s
+        a,create,0,0,ok,,,,
+        a,exec,1,2,abandoned,,,1,99
+        a,stop,9,9,ok,,,,
+        b,create,1.1,1.1,ok,,,,
+        b,exec,1.1,2.1,ok,,,0.4,0.6
+        b,stop,9,9,ok,,,,
+        c,create,3,3,ok,,,,
+        c,stop,4,4,ok,,,,";
+    let scenario = "nodes.n = { count = 2, cores = 4 }\nscheduler.policy.score = '0 - cpu_use'";
+    let desk = Desk::with(&[("t.csv", trace), ("s.toml", scenario)]);
+    let run = desk.json("replay t.csv --with s.toml --record sandboxes --out o");
+    assert_eq!(number(&run, "/exec_s/count"), 1.0);
+    let rows = desk.rows("o/sandboxes.csv");
+    assert_eq!(rows.iter().find(|row| row["sandbox"] == "c").unwrap()["node"], "n-0");
+}
+
 #[test]
 fn the_descendants_of_a_parent_that_fails_before_its_snapshot_fail_too() {
     let grandchild = "\nb,snapshot,20,20,,,,8,,\nc,create,30,31,100,,,8,,\nc,stop,32,32,,,,,,";

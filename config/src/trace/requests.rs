@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use sandtable_model::api::Work;
+use sandtable_model::commands::Timeout;
 use sandtable_model::recording::{Control, ControlKind, Recorded, Served, ServedCreate, Step};
 use sandtable_model::units::{Span, Time};
 use serde::{Deserialize, Serialize};
@@ -68,11 +69,17 @@ pub(super) fn asked_for(requests: &[Timed], steps: &mut Vec<Step>) -> Recorded {
                 latest = end;
                 continue;
             }
-            Request::Exec(step) => {
+            Request::Exec(mut step) => {
                 // On another cluster a command that was killed, such as a server's, ends about then.
-                let longest = if is_ok { step.wait } else { end - start + LONGER };
-                let wait = if step.includes_overhead { longest } else { step.wait.min(longest) };
-                steps.push(Step { think, concurrent, wait, ..step });
+                // Its work stays whole, since a policy sees what share of that is CPU work.
+                let longest = end - start + LONGER;
+                if !is_ok && step.includes_overhead {
+                    step.wait = longest;
+                } else if !is_ok && step.wait > longest {
+                    step.timeout =
+                        step.timeout.filter(|it| it.span() < longest).or(Timeout::new(longest));
+                }
+                steps.push(Step { think, concurrent, ..step });
             }
             Request::Control(mut kind) => {
                 if let ControlKind::Snapshot { number, kept } = &mut kind {

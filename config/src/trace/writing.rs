@@ -36,6 +36,10 @@ impl Default for Cells {
 impl Cells {
     /// Adds a text, which no spreadsheet will run as a formula.
     pub fn text(&mut self, text: &str) -> &mut Self {
+        // A reader takes these two for signs of a wrong encoding, so they are written as symbols.
+        if text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+            return self.text(&text.replace('\0', "␀").replace(char::REPLACEMENT_CHARACTER, "⯑"));
+        }
         let guard = if text.starts_with(ESCAPED) { "'" } else { "" };
         // A spreadsheet may also split at `;` or a tab, and so find a formula within the text.
         // `csv::Writer` cannot be told to quote such a cell, so the choice is made here.
@@ -130,4 +134,12 @@ pub fn names_identify(recording: &Recording) -> Result<bool, Error> {
         name.clone_into(&mut last);
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_a_reader_would_take_for_a_wrong_encoding_is_written_as_a_symbol() {
+        assert_eq!(super::Cells::default().text("a\0\u{fffd}").end(), "a␀⯑\n");
+    }
 }

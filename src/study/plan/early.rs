@@ -83,6 +83,9 @@ mod tests {
     const GOALS: &str =
         "[goals]\ntime_to_ready_s.mean = '<= 1s'\nsandboxes.rejected_share = '<= 10%'";
 
+    /// Lets a random scenario go on after its arrivals.
+    const LASTING: &str = "workloads.last = { count = 1, lifetime = '1m', cpu = 0, backend = 'a' }";
+
     /// Returns the settled run, and the simulated seconds that it took in all.
     fn settled(scenario: &Scenario) -> (Results, f64) {
         let seconds = Cell::new(0.0);
@@ -116,10 +119,8 @@ mod tests {
     fn the_verdicts_are_those_of_the_whole_run() {
         let mut shortened = 0;
         for seed in 0..1500 {
-            let layers = crate::presets::layers_from_text(&format!(
-                "{}{GOALS}",
-                crate::fuzz::scenario(seed)
-            ));
+            let layers = crate::presets::layers_from_text(&crate::fuzz::scenario(seed).to_string());
+            let layers = layers.and_then(|it| it.with_text(&format!("{LASTING}\n{GOALS}")));
             let Some(scenario) = layers.and_then(|it| it.resolve()).ok().filter(applies) else {
                 continue;
             };
