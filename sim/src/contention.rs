@@ -20,7 +20,7 @@ pub(crate) struct Contention {
     /// The share of their speed that the cores run at. It is `None` if no event can slow them.
     pub pace: Option<f64>,
     /// The busy threads, the best-effort ones among them and the lost speed, as last reported.
-    reported: [i64; 3],
+    reported: [u64; 3],
 }
 
 impl Contention {
@@ -66,11 +66,11 @@ impl Contention {
         // A hardware thread on which both classes take turns is busy only once.
         let theirs = self.best_effort.busy().min(self.cores - normal.busy());
         let twice = (self.best_effort.busy() - theirs) * 1_000_000;
-        // Two speeds that were both rounded up lose a little less than nothing.
-        let lost = (normal.lost() + self.best_effort.lost()) as i64 - twice as i64;
-        let amounts = [(normal.busy() + theirs) as i64, theirs as i64, lost];
+        let lost = (normal.lost() + self.best_effort.lost()).saturating_sub(twice);
+        let amounts = [normal.busy() + theirs, theirs, lost];
         let reported = std::mem::replace(&mut self.reported, amounts);
-        let [busy, theirs, lost] = std::array::from_fn(|at| amounts[at] - reported[at]);
+        let [busy, theirs, lost] =
+            std::array::from_fn(|at| amounts[at] as i64 - reported[at] as i64);
         [
             Fact::Cpu { node, busy, runnable },
             Fact::Gauge { node, gauge: NodeGauge::BestEffort, by: theirs },
@@ -100,10 +100,12 @@ impl Shares {
         if due <= left || best_effort <= self.leftover {
             return self;
         }
+        // A core counts speeds in millionths. Rounded up, the two would get more than it has.
+        let down = |speed: f64| (speed * 1e6 + 1e-6).floor() / 1e6;
         Self {
-            normal_speed: self.normal_speed * (usable - due) / running,
+            normal_speed: down(self.normal_speed * (usable - due) / running),
             leftover: due.ceil() as u64,
-            best_effort_speed: self.best_effort_speed * due / due.ceil(),
+            best_effort_speed: down(self.best_effort_speed * due / due.ceil()),
         }
     }
 }

@@ -268,7 +268,7 @@ impl<'a> Records<'a> {
         let from = written.max(if is_first { attempt.commands } else { 0 });
         (from..steps).for_each(|step| self.step(first, step, None, "not_run"));
         let retries = self.scenario.workload(attempt.workload).options.retry.is_some();
-        if retries && (attempt.life.outcome.is_lost() || !is_first) {
+        if retries && (attempt.life.outcome != Outcome::Completed || !is_first) {
             self.written.insert(first.label(), from.max(steps));
         }
     }

@@ -13,7 +13,7 @@ fn every_invariant_holds_and_everything_drains() {
 /// These are past the seeds above, and each once broke a rule.
 #[test]
 fn seeds_with_rare_faults_stay_sound() {
-    for seed in [4228, 5260, 8204] {
+    for seed in [4228, 5260, 8204, 8244, 8814] {
         let found = Desk::with(&[]).json(&format!("fuzz --seed {seed} --seeds 1"));
         assert_eq!(found["sound"], 1, "seed {seed}");
     }

@@ -119,7 +119,12 @@ mod tests {
     fn the_verdicts_are_those_of_the_whole_run() {
         let mut shortened = 0;
         for seed in 0..1500 {
-            let layers = crate::presets::layers_from_text(&crate::fuzz::scenario(seed).to_string());
+            // Nearly every scenario has one of these keys, and would then not be cut short.
+            let mut draft = crate::fuzz::scenario(seed);
+            draft
+                .lines
+                .retain(|it| seed % 4 == 0 || !["page_cache", "exec_timeout"].contains(&it.key));
+            let layers = crate::presets::layers_from_text(&draft.to_string());
             let layers = layers.and_then(|it| it.with_text(&format!("{LASTING}\n{GOALS}")));
             let Some(scenario) = layers.and_then(|it| it.resolve()).ok().filter(applies) else {
                 continue;
