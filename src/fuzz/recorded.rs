@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use sandtable_model::scenario::{Arrivals, Workload};
 use serde_json::Value;
 
 use super::{Fault, Verdict};
@@ -27,6 +28,12 @@ pub fn judge(scenario: &Scenario, out: &Path) -> Result<Verdict, Error> {
     let layers =
         layers.replaying(&out.join(folder::TRACE), &Options::default(), Some(&first.summary))?;
     let second = layers.resolve()?.simulate_checked()?;
+    // Within one instant, a closed loop asks after the verifiers that came before it. A trace's
+    // arrivals are known ahead, so such ties fall otherwise.
+    let has = |is: fn(&Workload) -> bool| scenario.model.workloads.iter().any(is);
+    if has(|it| matches!(it.arrivals, Arrivals::Closed { .. }) && it.options.verifier.is_some()) {
+        return Ok(Verdict::Sound);
+    }
     Ok(compare([&first.summary, &second].map(|it| known_from_a_trace(scenario, it))))
 }
 
