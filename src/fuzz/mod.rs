@@ -117,14 +117,17 @@ fn run(draft: &Draft) -> Result<Verdict, Error> {
 /// Puts a sound scenario to the further use that its seed picks.
 fn use_otherwise(text: &str, layers: Layers, scenario: &Scenario) -> Result<Verdict, Error> {
     let mut random = Random::new(Stream::named(scenario.model.seed, &["typos"]));
-    let folder =
-        || tempfile::tempdir().map_err(|cause| Error::unwritable(&std::env::temp_dir(), &cause));
     typos::in_words(&mut random);
-    let (verdict, out) = match scenario.model.seed % 8 {
-        0 => folder().and_then(|out| Ok((live::judge(layers, out.path())?, out))),
-        4 => folder().and_then(|out| Ok((recorded::judge(scenario, out.path())?, out))),
-        _ => return Ok(typos::in_a_scenario(text, &mut random)),
-    }?;
+    let kind = scenario.model.seed % 8;
+    if ![0, 4].contains(&kind) {
+        return Ok(typos::in_a_scenario(text, &mut random));
+    }
+    let out =
+        tempfile::tempdir().map_err(|cause| Error::unwritable(&std::env::temp_dir(), &cause))?;
+    let verdict = match kind {
+        0 => live::judge(layers, out.path())?,
+        _ => recorded::judge(scenario, out.path())?,
+    };
     match verdict {
         Verdict::Sound => typos::in_a_trace(&out.path().join(folder::TRACE), &mut random),
         fault => Ok(fault),

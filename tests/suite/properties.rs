@@ -6,8 +6,46 @@ use crate::program::{Desk, number};
 
 #[test]
 fn every_invariant_holds_and_everything_drains() {
-    let found = Desk::with(&[]).json("fuzz --seeds 2000");
-    assert!(number(&found, "/sound") > 1800.0, "too many were refused: {found}");
+    let found = Desk::with(&[]).json("fuzz --seeds 3000");
+    assert!(number(&found, "/sound") > 2700.0, "too many were refused: {found}");
+}
+
+#[test]
+fn the_folder_of_a_run_replays_to_the_same_summary() {
+    let (desk, mut replayed) = (Desk::with(&[]), 0);
+    for seed in 1..=150 {
+        std::fs::write(
+            desk.path("s.toml"),
+            desk.output(&format!("fuzz --show --seed {seed}")).stdout,
+        )
+        .unwrap();
+        let first = desk.output("run s.toml --record trace --out first --json");
+        // A few random scenarios are refused as input.
+        if first.status.code() == Some(2) {
+            continue;
+        }
+        assert!(first.status.success(), "seed {seed}: {}", String::from_utf8_lossy(&first.stderr));
+        let first: serde_json::Value = serde_json::from_slice(&first.stdout).unwrap();
+        if first["sandboxes"]["requested"].as_u64() > Some(0) {
+            let second = desk.json("replay first --verify --out second");
+            assert_eq!(known_from_a_trace(second), known_from_a_trace(first), "seed {seed}");
+            replayed += 1;
+        }
+    }
+    assert!(replayed > 120, "only {replayed} asked for anything");
+}
+
+/// An asynchronous job's waits are explained by a run on ideal sandboxes. Where the real run was cut
+/// short, that one asks for rollouts which no trace of the real run holds.
+fn known_from_a_trace(mut summary: serde_json::Value) -> serde_json::Value {
+    if summary["sandboxes"]["unfinished"] != 0
+        && let Some(jobs) = summary.get_mut("jobs").and_then(|it| it.as_object_mut())
+    {
+        for job in jobs.values_mut().filter(|job| job.get("staleness").is_some()) {
+            job["step_parts_s"].take();
+        }
+    }
+    summary
 }
 
 /// These are past the seeds above, and each once broke a rule.

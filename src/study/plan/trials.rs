@@ -8,7 +8,7 @@ use super::search::{self, Finding, Findings, Step, Verdict};
 use super::trial::{Run, Trial};
 use super::{Point, Question, early};
 use crate::error::{Error, ErrorKind};
-use crate::scenario::{Layers, Scenario};
+use crate::scenario::Layers;
 use crate::study::{self, LIGHT, Reliability, Runner};
 
 pub struct Trials<'a> {
@@ -123,11 +123,10 @@ impl<'a> Trials<'a> {
         let runs = self.runner.each(wanted.len(), &doing, |number, simulate| {
             let (notch, seed) = wanted[number];
             let scenario = self.knob.scenario(self.layers, notch);
-            let run = |scenario: Scenario| match seed < self.whole_seeds {
-                true => simulate(&scenario.reseeded(self.seeds[seed])),
-                false => early::settle(&scenario.reseeded(self.seeds[seed]), simulate),
-            };
-            match scenario.and_then(run) {
+            let run = scenario.map(|it| it.reseeded(self.seeds[seed])).and_then(|it| {
+                if seed < self.whole_seeds { simulate(&it) } else { early::settle(&it, simulate) }
+            });
+            match run {
                 Err(error) if error.kind() != ErrorKind::Input => Err(error),
                 ran => Ok(ran.map(Arc::new)),
             }
