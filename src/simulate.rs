@@ -83,7 +83,8 @@ fn run(
         began = Instant::now();
         verdict.is_ok().then_some(events)
     };
-    let ran = sandtable_engine::run(&scenario.model, scenario.warmup, watcher, &mut pace);
+    let Scenario { model, warmup, only_starts, .. } = scenario;
+    let ran = sandtable_engine::run(model, *warmup, *only_starts, watcher, &mut pace);
     let (now, mut recorder) = verdict.and(ran.map_err(refusal))?;
     let (requested, ended) = recorder.progress();
     recorder

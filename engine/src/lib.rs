@@ -7,6 +7,7 @@ use std::cell::RefCell;
 
 use sandtable_metrics::Recorder;
 use sandtable_model::SandboxCounts;
+use sandtable_model::driver::{Client, Outlook};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::limits::Limit;
 use sandtable_model::scenario::Scenario;
@@ -31,18 +32,24 @@ impl Observer for Watcher<'_> {
     }
 }
 
-/// Runs a scenario until it is over or `pace` ends it. Returns the time then, and the recorder.
+/// A run that is to end once it has started every sandbox is looked at after each so many events.
+/// The number is fixed, so that its end does not depend on its pace.
+const STRETCH: u64 = 16;
+
+/// Runs a scenario until it is over or `pace` ends it, or with `only_starts` until no sandbox is
+/// still to become ready. Returns the time then, and the recorder.
 #[inline(never)]
 pub fn run(
     scenario: &Scenario,
     warmup: Span,
+    only_starts: bool,
     watcher: Option<Watcher<'_>>,
     pace: Pace<'_>,
 ) -> Result<(Time, Recorder), Limit> {
     let recorder = Recorder::new(scenario, warmup);
     match watcher {
-        Some(watcher) => run_with(scenario, (recorder, watcher), pace),
-        None => run_with(scenario, (recorder, ()), pace),
+        Some(watcher) => run_with(scenario, (recorder, watcher), only_starts, pace),
+        None => run_with(scenario, (recorder, ()), only_starts, pace),
     }
 }
 
@@ -50,12 +57,25 @@ pub fn run(
 fn run_with(
     scenario: &Scenario,
     observers: (Recorder, impl Observer),
+    only_starts: bool,
     pace: Pace<'_>,
 ) -> Result<(Time, Recorder), Limit> {
     let mut simulation = Simulation::new(scenario, Workloads::new(scenario), observers)?;
     while let Some(events) =
         pace(simulation.now(), simulation.sandbox_counts(), &simulation.observer().0)
-        && !simulation.advance(events)?
-    {}
+    {
+        let stretch = if only_starts { STRETCH } else { events };
+        for _ in 0..events.div_ceil(stretch) {
+            if simulation.advance(stretch)? {
+                return Ok((simulation.now(), simulation.into_observer().0));
+            } else if only_starts
+                && simulation.client().outlook() == Outlook::Done
+                && simulation.observer().0.has_started_all()
+            {
+                simulation.end()?;
+                return Ok((simulation.now(), simulation.into_observer().0.ended_on_purpose()));
+            }
+        }
+    }
     Ok((simulation.now(), simulation.into_observer().0))
 }

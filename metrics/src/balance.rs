@@ -4,6 +4,7 @@
 use sandtable_model::facts::Health;
 use sandtable_model::ids::NodeId;
 use sandtable_model::placement::NodeSet;
+use sandtable_model::prefetch::prefetch;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::Time;
 use sandtable_model::usage::Usage;
@@ -51,6 +52,7 @@ pub(super) struct LoadRecorder {
 }
 
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 struct Node {
     group: u32,
     sandboxes: u64,
@@ -127,6 +129,11 @@ impl LoadRecorder {
             nodes_by_load,
             absent,
         }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, id: NodeId) {
+        prefetch(self.nodes.as_ptr().wrapping_add(id.index()));
     }
 
     pub fn held(&mut self, now: Time, id: NodeId, before: Usage, after: Usage) {

@@ -12,6 +12,7 @@ pub struct Gauge {
 }
 
 impl Gauge {
+    #[inline]
     pub fn change(&mut self, now: Time, by: i64) {
         if now > self.since {
             self.close_instant();

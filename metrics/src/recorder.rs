@@ -6,6 +6,7 @@ use sandtable_model::action::{Phases, Transfer};
 use sandtable_model::facts::{Fact, NodeGauge, Observer, Subject};
 use sandtable_model::ids::NodeId;
 use sandtable_model::lifecycle::{Outcome, State};
+use sandtable_model::prefetch::prefetch;
 use sandtable_model::random::Stream;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::units::{Bytes, Span, Time};
@@ -54,7 +55,11 @@ pub struct Recorder {
     work: u128,
     refusals: u64,
     cut_off: [u64; 3],
+    /// Whether a sandbox that had failed began to stop. One that is still stopping at the end
+    /// counts as unfinished.
     has_stopped_a_loss: bool,
+    /// Whether whatever is unfinished at the end has been cut off, and so is not stuck.
+    is_cut_off: bool,
     /// The latest whole second in which a sandbox became ready, and how many did.
     second: (u64, u64),
     busiest_second: u64,
@@ -70,6 +75,8 @@ pub struct Recorder {
     /// The next end of a timeline row or of the warm-up. Keeping the earlier saves a comparison.
     next_boundary: Time,
 }
+
+const STARTING: [State; 3] = [State::Queued, State::Admitted, State::Creating];
 
 impl Observer for Recorder {
     #[inline(always)]
@@ -149,13 +156,18 @@ impl Observer for Recorder {
             }
             Fact::Halted => {
                 self.is_halted = true;
-                self.cut_off = [State::Queued, State::Admitted, State::Creating]
-                    .map(|state| self.timeline.level(state));
+                self.cut_off = STARTING.map(|state| self.timeline.level(state));
                 let alive = self.workloads.iter_mut().map(|stats| &mut stats.alive);
                 alive.chain(&mut self.creating).for_each(Gauge::close_instant);
             }
             _ => {}
         }
+    }
+
+    #[inline]
+    fn prefetch(&self, node: NodeId) {
+        self.loads.prefetch(node);
+        prefetch(self.creating.as_ptr().wrapping_add(node.index()));
     }
 }
 
@@ -189,6 +201,7 @@ impl Recorder {
             refusals: 0,
             cut_off: [0; 3],
             has_stopped_a_loss: false,
+            is_cut_off: scenario.duration.is_some(),
             second: (0, 0),
             busiest_second: 0,
             abandoned: 0,
@@ -205,6 +218,21 @@ impl Recorder {
     /// Returns how many sandboxes have been requested so far, and how many have ended.
     pub fn progress(&self) -> (u64, u64) {
         (self.timeline.requested(), self.timeline.level(State::Ended))
+    }
+
+    /// Whether the warm-up is over, and the figures have how each sandbox so far has started.
+    pub fn has_started_all(&self) -> bool {
+        let is_empty = |state| self.timeline.level(state) == 0;
+        self.is_warm
+            && !self.is_halted
+            && STARTING.into_iter().all(is_empty)
+            && (!self.has_stopped_a_loss || is_empty(State::Stopping))
+    }
+
+    /// Notes that the run was ended before its time, though it was not stuck.
+    #[must_use]
+    pub fn ended_on_purpose(self) -> Self {
+        Self { is_cut_off: true, ..self }
     }
 
     /// Does the slow part of [`Self::finish`] ahead of it: the second run, on ideal sandboxes, that
@@ -321,8 +349,7 @@ impl Recorder {
         let cohorts = named().map(|(name, stats)| (None, name, stats)).chain(of_events);
         let cohorts: Vec<_> =
             cohorts.map(|(event, workload, stats)| Cohort { event, workload, stats }).collect();
-        let is_stuck = scenario.duration.is_none();
-        summary.goals = verdicts::judge(goals, &summary, &cohorts, is_stuck);
+        summary.goals = verdicts::judge(goals, &summary, &cohorts, !self.is_cut_off);
         summary.goals_met =
             (!goals.is_empty()).then(|| summary.goals.iter().all(|verdict| verdict.met));
         let mut results = Results {
@@ -332,7 +359,6 @@ impl Recorder {
             peak,
             lacked_a_node: self.workloads.iter().map(|stats| stats.lacked_a_node).collect(),
             cut_off: self.cut_off,
-            has_stopped_a_loss: self.has_stopped_a_loss,
             time_to_ready: all.time_to_ready,
             time_to_first_result: self.time_to_first_result,
             exec: all.exec,

@@ -19,9 +19,6 @@ pub struct Results {
     pub lacked_a_node: Vec<bool>,
     /// How many sandboxes were queued, awaiting a start slot and being created as the run ended.
     pub cut_off: [u64; 3],
-    /// Whether a sandbox that had failed began to stop. One that was still stopping at the end
-    /// counts as unfinished.
-    pub has_stopped_a_loss: bool,
     /// Commands that were issued and never finished.
     pub abandoned: u64,
     pub time_to_ready: Tally,

@@ -3,6 +3,7 @@
 //! Each turns one uniform share into a value through its quantile function, so a larger parameter
 //! never gives a sandbox a smaller value. None uses the platform's `ln` or `exp`, which differ.
 
+use crate::exponential::{ERROR, REACH, exp};
 use crate::logarithm::ln;
 use crate::random::Stream;
 use crate::units::{Bytes, Cores, Span};
@@ -56,6 +57,7 @@ impl<T: Amount> Distribution<T> {
         match self {
             Self::Fixed(value) => *value,
             Self::Exponential { mean } => exponential(*mean, stream().share()),
+            Self::LogNormal { median, sigma } => log_normal(*median, *sigma, stream().share()),
             _ => self.quantile(stream().share()),
         }
     }
@@ -71,19 +73,17 @@ impl<T: Amount> Distribution<T> {
                 let above = nearest((high.raw() - low.raw()) as f64 * share);
                 T::from_raw(low.raw().saturating_add(above.raw())).min(*high)
             }
-            Self::LogNormal { median, sigma } => {
-                nearest(float(median) * libm::exp(sigma * normal_quantile(share)))
-            }
+            Self::LogNormal { median, sigma } => log_normal(*median, *sigma, share),
             Self::Quantiles(points) => match points.partition_point(|(at, _)| *at <= share) {
                 0 => points[0].1,
                 above if above == points.len() => points[above - 1].1,
                 above => {
                     let ((from, low), (to, high)) = (&points[above - 1], &points[above]);
                     let along = (share - from) / (to - from);
-                    nearest(match low.raw() {
-                        0 => float(high) * along,
-                        _ => float(low) * libm::exp(along * libm::log(float(high) / float(low))),
-                    })
+                    match low.raw() {
+                        0 => nearest(float(high) * along),
+                        _ => grown(*low, along * libm::log(float(high) / float(low))),
+                    }
                 }
             },
             Self::Rounded { fine, per_unit } => {
@@ -157,7 +157,25 @@ fn exponential<T: Amount>(mean: T, share: f64) -> T {
     nearest(-(mean.raw() as f64) * ln(1.0 - share))
 }
 
+#[inline(never)]
+fn log_normal<T: Amount>(median: T, sigma: f64, share: f64) -> T {
+    grown(median, sigma * normal_quantile(share))
+}
+
+/// Multiplies an amount by `e` to this power. Where the table's error could change how the result
+/// is rounded, `libm` settles it, so that a draw does not depend on the table.
+#[inline(always)]
+fn grown<T: Amount>(amount: T, power: f64) -> T {
+    let (amount, nearest) = (amount.raw() as f64, nearest::<T>);
+    let value = amount * exp(power);
+    match [1.0 - ERROR, 1.0 + ERROR].map(|bound| nearest(value * bound)) {
+        [low, high] if low == high && power.abs() <= REACH => low,
+        _ => nearest(amount * libm::exp(power)),
+    }
+}
+
 /// The standard normal quantile function, by Acklam's rational approximation (error under 1e-8).
+#[inline(always)]
 fn normal_quantile(share: f64) -> f64 {
     const MIDDLE: [[f64; 6]; 2] = [
         [
@@ -189,7 +207,8 @@ fn normal_quantile(share: f64) -> f64 {
         [0.0, 0.007784695709041462, 0.3224671290700398, 2.445134137142996, 3.754408661907416, 1.0],
     ];
     let ratio = |polynomials: [[f64; 6]; 2], x: f64| {
-        let [above, below] = polynomials.map(|terms| terms.iter().fold(0.0, |sum, c| sum * x + c));
+        let [above, below] =
+            polynomials.map(|[first, rest @ ..]| rest.iter().fold(first, |sum, c| sum * x + c));
         above / below
     };
     let (centred, tail) = (share - 0.5, share.min(1.0 - share));
@@ -216,6 +235,15 @@ mod tests {
     fn a_log_normal_passes_through_its_two_percentiles() {
         let shape = Distribution::log_normal(200u64, 20_000);
         assert_eq!((shape.quantile(0.5), shape.quantile(0.99)), (200, 20_000));
+    }
+
+    #[test]
+    fn a_grown_amount_is_rounded_as_libm_would_have_it() {
+        for n in 0..200_000 {
+            let draw = |what| Stream::default().child(n).child(what);
+            let (amount, power) = (1u64 << draw(0).below(50), 30.0 * draw(1).share() - 15.0);
+            assert_eq!(grown(amount, power), nearest(amount as f64 * libm::exp(power)));
+        }
     }
 
     #[test]

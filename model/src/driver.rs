@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use crate::action::{Completion, OpId};
 use crate::api::{ApiError, ExitStatus, Output, Request, RequestId};
 use crate::facts::Fact;
-use crate::ids::{CommandId, Label, SandboxId, TextId, WorkloadId};
+use crate::ids::{CommandId, Label, NodeId, SandboxId, TextId, WorkloadId};
 use crate::lifecycle::{Outcome, Reason, State};
 use crate::limits::{self, Limit};
 use crate::platform::{Model, SandboxView};
@@ -60,8 +60,9 @@ pub trait Client {
         None
     }
 
-    /// Whether a sandbox that has had so many commands may be killed next. This only guides prefetching.
-    fn may_end(_: &Self::Session, _commands: u32) -> bool {
+    /// Whether a sandbox in this state and with so many commands may be killed next. This only guides
+    /// prefetching.
+    fn may_end(_: &Self::Session, _: State, _commands: u32) -> bool {
         true
     }
 }
@@ -202,10 +203,19 @@ impl<C: Client> Driver<C> {
     }
 
     /// Says that events for these sandboxes come soon, and again once that `is_near`. It changes
-    /// nothing but speed.
+    /// nothing but speed. In a large cluster, `of_world` gets their nodes, each with whether its
+    /// sandbox may be beginning or ending.
     #[inline(always)]
-    pub fn prefetch(&self, sandboxes: impl Iterator<Item = SandboxId> + Clone, is_near: bool) {
-        self.model.prefetch(sandboxes, is_near, C::may_end);
+    pub fn prefetch(
+        &self,
+        sandboxes: impl Iterator<Item = SandboxId> + Clone,
+        is_near: bool,
+        of_world: impl Fn(NodeId, bool),
+    ) {
+        match is_near {
+            true => self.model.prefetch_near(sandboxes, C::may_end, of_world),
+            false => self.model.prefetch_far(sandboxes),
+        }
     }
 
     pub fn model(&self) -> &Model<C::Session> {

@@ -17,6 +17,9 @@ pub trait Observer {
     fn audits(&self) -> bool {
         false
     }
+
+    /// Says that a sandbox may soon come to this node or leave it. It changes nothing but speed.
+    fn prefetch(&self, _: NodeId) {}
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -447,5 +450,11 @@ impl<A: Observer, B: Observer> Observer for (A, B) {
 
     fn audits(&self) -> bool {
         self.0.audits() || self.1.audits()
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, node: NodeId) {
+        self.0.prefetch(node);
+        self.1.prefetch(node);
     }
 }

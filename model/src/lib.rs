@@ -12,6 +12,7 @@ pub mod api;
 pub mod commands;
 pub mod distribution;
 pub mod driver;
+mod exponential;
 pub mod facts;
 pub mod ids;
 pub mod lifecycle;

@@ -1,5 +1,9 @@
 //! The one cache prefetch. With 380,000 sandboxes alive, most of an event's cost is a cache miss.
 
+/// How many events are prefetched for at once. A prefetch stalls the processor until its address is
+/// translated, and only adjacent prefetches are translated together.
+pub const GROUP: usize = 16;
+
 /// Starts loading `address` into the processor's cache. It has no other effect, so the address
 /// need not be valid.
 #[inline(always)]

@@ -28,6 +28,9 @@ pub trait World {
         true
     }
 
+    /// Says that a sandbox may soon be placed on this node. It changes nothing but speed.
+    fn prefetch(&self, _: NodeId) {}
+
     /// Passes what just happened on to whatever records the run.
     fn record(&mut self, fact: Fact<'_>);
 

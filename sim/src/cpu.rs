@@ -12,7 +12,9 @@ use std::collections::BinaryHeap;
 
 use sandtable_model::units::{Span, Time};
 
+// All that a task needs while it runs alone is in the first 64 bytes.
 #[derive(Default)]
+#[repr(C)]
 pub struct Cpu {
     cores: u64,
     /// The speed of a core, in millionths of the reference speed.
@@ -20,9 +22,9 @@ pub struct Cpu {
     runnable: u64,
     /// The share of `speed` that threads run at, in millionths. It is `None` if never throttled.
     pace: Option<u64>,
+    updated: Time,
     /// The service that each thread had had at `updated`.
     served: u128,
-    updated: Time,
     tasks: BinaryHeap<Reverse<CpuTask>>,
     /// The cancelled members of `tasks`. Each leaves both heaps when it reaches the top.
     cancelled: BinaryHeap<Reverse<CpuTask>>,

@@ -15,7 +15,6 @@ mod ops;
 mod paging;
 pub mod queue;
 mod simulation;
-mod slab;
 mod slices;
 
 pub use simulation::Simulation;

@@ -124,8 +124,8 @@ impl Client for Workloads {
     }
 
     #[inline(always)]
-    fn may_end(session: &Session, commands: u32) -> bool {
-        session.may_end(commands)
+    fn may_end(session: &Session, state: State, commands: u32) -> bool {
+        session.may_end(state, commands)
     }
 }
 

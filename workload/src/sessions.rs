@@ -8,7 +8,7 @@ use sandtable_model::SandboxView;
 use sandtable_model::api::{Request, RequestId};
 use sandtable_model::driver::Connection;
 use sandtable_model::ids::{CommandId, Label, SandboxId, SnapshotId};
-use sandtable_model::lifecycle::Reason;
+use sandtable_model::lifecycle::{Reason, State};
 use sandtable_model::lineage;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::slots::Slots;
@@ -64,6 +64,8 @@ bitflags::bitflags! {
         const IS_SERVED = 128;
         /// A fleet generates its thinks.
         const TAKES_TURNS = 256;
+        /// Its timer is for its end. This only guides prefetching.
+        const LEAVES = 512;
     }
 }
 
@@ -84,10 +86,10 @@ struct CommandDeadlines {
 }
 
 impl Session {
-    /// Whether the session may have no step left after this many commands.
+    /// Whether the session's next event may end it.
     #[inline(always)]
-    pub(crate) fn may_end(&self, commands: u32) -> bool {
-        commands >= self.steps
+    pub(crate) fn may_end(&self, state: State, commands: u32) -> bool {
+        (commands >= self.steps) & (state != State::Ready) | self.flags.contains(Flags::LEAVES)
     }
 }
 
@@ -300,6 +302,9 @@ impl Sessions {
             };
             if at > now {
                 session.flags |= Flags::HAS_ALARM;
+                if let Alarm::Leave(_) = alarm {
+                    session.flags |= Flags::LEAVES;
+                }
                 return model.set_timer(at, alarm.into());
             } else if alarm == Alarm::Leave(id) {
                 return kill(id, None, &mut model.reborrow());

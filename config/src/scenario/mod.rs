@@ -59,6 +59,8 @@ pub struct Scenario {
     pub model: sandtable_model::scenario::Scenario,
     /// The figures leave out this much of the run's start.
     pub warmup: Span,
+    /// Whether a run ends once no sandbox is still to become ready. Only a study sets this.
+    pub only_starts: bool,
     pub goals: Vec<Goal>,
     pub gate: Gate,
     pub prices: Prices,

@@ -146,6 +146,7 @@ impl Layers {
             model,
             calibrations,
             document: self.document,
+            only_starts: false,
             about: self.about,
             notes: self.notes,
             files: self.files,

@@ -109,7 +109,7 @@ impl<'a> Candidates<'a> {
         let nodes = view.beliefs.len();
         let draws = if k < nodes { (k * DRAWS_PER_NODE).min(2 * nodes) } else { 0 };
         for _ in 0..draws {
-            let node = NodeId(random.draw().below(nodes) as u32);
+            let node = view.draw(random);
             if view.beliefs.fits(node, *demand) && view.drawn.insert(node) {
                 visit(node, view.beliefs.load(node));
                 if view.drawn.len() == k {

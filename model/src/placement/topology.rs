@@ -3,6 +3,7 @@
 use super::Demand;
 use crate::ids::NodeId;
 use crate::node_group::NodeGroup;
+use crate::prefetch::prefetch;
 
 pub struct Topology {
     groups: Vec<NodeGroup>,
@@ -33,6 +34,11 @@ impl Topology {
     #[inline]
     pub(crate) fn group_number(&self, node: NodeId) -> usize {
         self.group_of[node.index()] as usize
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, node: NodeId) {
+        prefetch(&raw const self.group_of[node.index()]);
     }
 
     /// Whether some node but the avoided one would fit the sandbox if it were empty. `count` says

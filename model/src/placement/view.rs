@@ -6,6 +6,8 @@ use super::holders::Holders;
 use super::index::{Index, Summary};
 use super::{Demand, NodeSet, Topology};
 use crate::ids::NodeId;
+use crate::prefetch::prefetch_row;
+use crate::random::Random;
 use crate::usage::Usage;
 
 pub struct View {
@@ -55,6 +57,18 @@ impl View {
 
     pub fn node_count(&self) -> usize {
         self.beliefs.len()
+    }
+
+    /// Draws any node, whether it fits or not.
+    #[inline]
+    pub fn draw(&self, random: &mut Random) -> NodeId {
+        NodeId(random.draw().below(self.beliefs.len()) as u32)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, node: NodeId) {
+        prefetch_row(&raw const self.beliefs.nodes[node.index()]);
+        self.beliefs.topology.prefetch(node);
     }
 
     #[inline]

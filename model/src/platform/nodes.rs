@@ -1,12 +1,13 @@
 //! What the nodes really hold. A node hands out its start slots and, unless it does not recheck,
 //! has the last word on admission.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::action::Completion;
 use crate::facts::{Fact, Health};
 use crate::ids::{BackendId, NodeId, SandboxId};
 use crate::node_group::NodeGroup;
+use crate::prefetch::prefetch_row;
 use crate::scenario::incidents::NodeFault;
 use crate::units::Time;
 use crate::usage::Usage;
@@ -17,12 +18,15 @@ pub(super) struct Nodes {
     groups: Vec<NodeGroup>,
     /// Each group's count of nodes that are up, and its reservations. It is empty without a cloud.
     totals: Vec<(u32, [u128; 3])>,
+    /// The completions that each node could not report while cut off, each with its time.
+    withheld: BTreeMap<NodeId, Vec<(Time, Completion)>>,
     /// How many nodes are cut off.
     cut_off: u32,
     /// Whether a node refuses what would take it past its capacity.
     rechecks: bool,
 }
 
+#[repr(align(64))]
 struct Node {
     group: u32,
     held: Usage,
@@ -31,8 +35,6 @@ struct Node {
     /// Its health if it had no fault, and for each fault how many incidents cause it.
     base_health: Health,
     faults: [u32; 3],
-    /// The completions that it could not report while cut off, each with its time.
-    withheld: Vec<(Time, Completion)>,
     /// Whether the world has lost it, which the scheduler then knows too.
     is_lost: bool,
     slots: u32,
@@ -40,6 +42,8 @@ struct Node {
     /// The admitted sandboxes that wait for a start slot.
     waiting: VecDeque<SandboxId>,
 }
+
+const _: () = assert!(size_of::<Node>() == 128);
 
 impl Nodes {
     pub fn new(groups: &[NodeGroup], rechecks: bool) -> Self {
@@ -55,7 +59,6 @@ impl Nodes {
             health,
             base_health: health,
             faults: [0; 3],
-            withheld: Vec::new(),
             is_lost: false,
             slots: group.start_slots.unwrap_or(u32::MAX),
             free_slots: group.start_slots.unwrap_or(u32::MAX),
@@ -63,8 +66,13 @@ impl Nodes {
         });
         let has_cloud = groups.iter().any(|group| group.is_rented);
         let totals = groups.iter().filter(|_| has_cloud).map(|it| (it.count_at_start(), [0; 3]));
-        let totals = totals.collect();
-        Self { nodes: nodes.collect(), groups: groups.to_vec(), totals, cut_off: 0, rechecks }
+        let (nodes, totals, withheld) = (nodes.collect(), totals.collect(), BTreeMap::new());
+        Self { nodes, groups: groups.to_vec(), totals, withheld, cut_off: 0, rechecks }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, node: NodeId) {
+        prefetch_row(self.nodes.as_ptr().wrapping_add(node.index()));
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
@@ -100,22 +108,23 @@ impl Nodes {
 
     /// Keeps a completion of a node that is cut off.
     pub fn withhold(&mut self, node: NodeId, completion: Completion, now: Time) {
-        self.nodes[node.index()].withheld.push((now, completion));
+        self.withheld.entry(node).or_default().push((now, completion));
     }
 
     pub fn has_withheld(&self, node: NodeId) -> bool {
-        !self.nodes[node.index()].withheld.is_empty()
+        self.withheld.contains_key(&node)
     }
 
     /// The completions that a node can report again. The delay counts as a wait.
     pub fn take_withheld(&mut self, node: NodeId, now: Time) -> Vec<Completion> {
-        let node = &mut self.nodes[node.index()];
-        let count = if node.health == Health::CutOff { 0 } else { node.withheld.len() };
+        if self.health(node) == Health::CutOff {
+            return Vec::new();
+        }
         let delayed = |(since, mut completion): (Time, Completion)| {
             completion.phases.wait += now - since;
             completion
         };
-        node.withheld.drain(..count).map(delayed).collect()
+        self.withheld.remove(&node).into_iter().flatten().map(delayed).collect()
     }
 
     /// Returns what a probe finds. A node that is not up appears full.

@@ -1,7 +1,6 @@
 //! The sandboxes that have not ended and their open commands, in slots that are used again.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::hint::select_unpredictable;
 
 use rustc_hash::FxHashMap;
 
@@ -421,26 +420,26 @@ impl<S: Default> SandboxTable<S> {
         self.sorted(ids.copied().filter(|id| self.state(*id) != State::Ended))
     }
 
-    #[inline]
-    pub fn prefetch_rows(&self, ids: impl Iterator<Item = SandboxId>) {
-        let rows = self.rows.as_ptr();
-        ids.for_each(|id| prefetch(rows.wrapping_add(id.slot as usize)));
+    #[inline(always)]
+    pub fn prefetch_row(&self, id: SandboxId) {
+        prefetch(self.rows.as_ptr().wrapping_add(id.slot as usize));
     }
 
-    /// Prefetches the [`Life`] of each sandbox that is at its first command or may be at its last.
     #[inline(always)]
-    pub fn prefetch_lives(
-        &self,
-        ids: impl Iterator<Item = SandboxId>,
-        may_end: impl Fn(&S, u32) -> bool,
-    ) {
-        let (rows, lives) = (&self.rows[..], self.lives.as_ptr());
-        for slot in ids.map(|id| id.slot as usize) {
-            let Some(row) = rows.get(slot) else { continue };
-            let is_at_an_end = (row.commands <= 1) | may_end(&row.session, row.commands);
-            let is_needed = is_at_an_end & (row.state != State::Ready);
-            prefetch(lives.wrapping_add(select_unpredictable(is_needed, slot, 0)));
-        }
+    pub fn prefetch_life(&self, id: SandboxId) {
+        prefetch(self.lives.as_ptr().wrapping_add(id.slot as usize));
+    }
+
+    /// Returns the session, the state and the count of commands of whatever is in a slot.
+    #[inline(always)]
+    pub fn glance(&self, id: SandboxId) -> Option<(&S, State, u32)> {
+        self.rows.get(id.slot as usize).map(|row| (&row.session, row.state, row.commands))
+    }
+
+    /// Returns the slot that the next sandbox will get, unless the table grows for it.
+    #[inline]
+    pub fn next_free(&self) -> Option<SandboxId> {
+        self.free.last().map(|&slot| SandboxId { slot, generation: 0 })
     }
 
     #[inline(always)]
@@ -454,9 +453,12 @@ impl<S: Default> SandboxTable<S> {
     }
 
     fn sorted(&self, ids: impl Iterator<Item = SandboxId>) -> Vec<SandboxId> {
-        let mut labelled: Vec<_> = ids.map(|id| (self.label(id), id)).collect();
+        // A run's end sorts all its sandboxes, at what may be the peak of its memory.
+        let key = |id: SandboxId| (self.row(id).workload, self.row(id).index, id.slot);
+        let mut labelled: Vec<_> = ids.map(key).collect();
         labelled.sort_unstable();
-        labelled.into_iter().map(|(_, id)| id).collect()
+        let id = |slot: u32| SandboxId { slot, generation: self.rows[slot as usize].generation };
+        labelled.into_iter().map(|(.., slot)| id(slot)).collect()
     }
 
     #[inline(never)]

@@ -6,8 +6,8 @@ use sandtable_model::units::{Span, Time};
 use sandtable_model::world::World;
 
 use super::{Hardware, Node};
-use crate::costs::COMMAND_CPU;
-use crate::cpu::{Cpu, CpuTask};
+use crate::costs::{COMMAND_CPU, Stage};
+use crate::cpu::Cpu;
 use crate::event::SimEvent;
 use crate::ops::CpuMode;
 
@@ -50,7 +50,7 @@ impl<O: Observer> Hardware<O> {
         } else if !node.cpu.has_cores_for(threads) {
             return self.start_shared_task(number, work);
         }
-        let (cpu_task, end) = node.cpu.join_alone(now, node.unshared.insert(number), work, threads);
+        let (cpu_task, end) = node.cpu.join_alone(now, node.crowded_starts, work, threads);
         (op.cpu_task, op.mode) = (cpu_task, CpuMode::Alone);
         let (stamp, slot) = (op.stamp, op.slot());
         self.queue.push(end, SimEvent::Stage { op: number, stamp, slot }.pack());
@@ -58,13 +58,11 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(always)]
-    pub(super) fn leave_cpu(&mut self, id: NodeId, threads: u16, mode: CpuMode, cpu_task: CpuTask) {
+    pub(super) fn leave_cpu(&mut self, id: NodeId, threads: u16, mode: CpuMode) {
         if mode != CpuMode::Alone {
             return self.leave_shared_cpu(id, threads, mode);
         }
-        let node = &mut self.nodes[id.index()];
-        node.unshared.remove(cpu_task.number());
-        node.cpu.leave_alone(threads);
+        self.nodes[id.index()].cpu.leave_alone(threads);
         self.record(Fact::Cpu {
             node: id,
             busy: -i64::from(threads),
@@ -104,13 +102,14 @@ impl<O: Observer> Hardware<O> {
     fn start_shared_task(&mut self, number: u32, work: Span) {
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
-        let cpu = &mut self.nodes[id.index()].cpu;
+        let Node { cpu, crowded_starts, .. } = &mut self.nodes[id.index()];
+        *crowded_starts = crowded_starts.wrapping_add(1);
         let slices = self.slices.as_mut().filter(|_| op.position() == COMMAND_CPU);
         let work = slices.map_or(work, |it| it.with_lag(id, work));
         let (cpu_task, busy) = cpu.join(self.queue.now(), number, work, threads);
         (op.cpu_task, op.mode) = (cpu_task, CpuMode::Shared);
         cpu.watch(cpu_task);
-        self.share(id);
+        self.watch_cpu(id);
         self.record(Fact::Cpu { node: id, busy: busy.into(), runnable: threads.into() });
     }
 
@@ -159,16 +158,27 @@ impl<O: Observer> Hardware<O> {
         }
     }
 
-    /// Moves the tasks that ran alone to processor sharing, because the node has more threads than
-    /// cores and their known ends no longer hold. A task is moved at most once.
-    fn share(&mut self, id: NodeId) {
-        let Node { cpu, unshared, .. } = &mut self.nodes[id.index()];
-        for number in unshared.drain() {
-            let op = &mut self.ops[number];
-            (op.stamp, op.mode, op.cpu_task) =
-                (op.stamp.wrapping_add(1), CpuMode::Shared, op.cpu_task.numbered(number));
-            cpu.watch(op.cpu_task);
+    /// Moves a task that began alone to processor sharing, if its node has been short of cores
+    /// since, and returns whether it did. Sharing only delays a task, so this can wait for its event.
+    #[inline(always)]
+    pub(super) fn shares_if_slowed(&mut self, number: u32) -> bool {
+        let op = &self.ops[number];
+        let is_slowed = op.stage() == Stage::Cpu
+            && op.mode == CpuMode::Alone
+            && op.cpu_task.number() != self.nodes[op.node.index()].crowded_starts;
+        if is_slowed {
+            self.share(number);
         }
+        is_slowed
+    }
+
+    #[inline(never)]
+    fn share(&mut self, number: u32) {
+        let op = &mut self.ops[number];
+        (op.stamp, op.mode, op.cpu_task) =
+            (op.stamp.wrapping_add(1), CpuMode::Shared, op.cpu_task.numbered(number));
+        let id = op.node;
+        self.nodes[id.index()].cpu.watch(op.cpu_task);
         self.watch_cpu(id);
     }
 }

@@ -13,6 +13,7 @@ use sandtable_model::api::ExecSpec;
 use sandtable_model::driver::{Agenda, Client, Driver};
 use sandtable_model::facts::{Fact, Observer};
 use sandtable_model::ids::{CommandId, Label, NodeId, WorkloadId};
+use sandtable_model::prefetch::prefetch_row;
 use sandtable_model::scenario::Scenario;
 use sandtable_model::scenario::incidents::{Disruption, share};
 use sandtable_model::units::{Span, Time};
@@ -27,7 +28,6 @@ use crate::hardware::transfers::Transfers;
 use crate::ops::{CpuMode, Ops, SLICED};
 use crate::paging::Paging;
 use crate::queue::Queue;
-use crate::slab::Slab;
 use crate::slices::Slices;
 use suspension::Suspension;
 use throttling::Throttling;
@@ -54,22 +54,30 @@ pub(crate) struct Hardware<O> {
     suspended: BTreeMap<u32, Suspension>,
 }
 
+#[repr(C, align(64))]
 struct Node {
-    cpu: Cpu,
     contention: Option<Box<Contention>>,
-    /// The actions whose tasks run alone. While every thread has a core, a task's end is known at
-    /// its start and is an ordinary event. Such a task's number is its index in this slab.
-    unshared: Slab,
+    /// The actions that wait for dispatch. An entry with an old stamp no longer waits.
+    undispatched: VecDeque<(u32, u32)>,
     /// When the node's current `SimEvent::Cpu` is due. An early one is harmless, so a start that
     /// only slows the other tasks sets no new one.
     cpu_due: Time,
     stamp: u32,
-    /// The launcher's and the lock's queues, of actions with their stamps. The first is the holder.
-    fifos: [VecDeque<(u32, u32)>; 2],
+    /// Counts the tasks that found too few cores. While every thread has a core, a task's end is
+    /// known at its start and is an ordinary event. Such a task has this count as its number, and
+    /// its end holds if the count is still the same then.
+    crowded_starts: u32,
     /// Each hosted sandbox has a launcher and a lock to itself.
     is_hosted: bool,
-    /// The actions that wait for dispatch. An entry with an old stamp no longer waits.
-    undispatched: VecDeque<(u32, u32)>,
+    cpu: Cpu,
+    /// The launcher's and the lock's queues, of actions with their stamps. The first is the holder.
+    fifos: [VecDeque<(u32, u32)>; 2],
+}
+
+/// Prefetches the first two cache lines of a node, which are all that a task needs to run alone.
+#[inline(always)]
+fn prefetch_node(nodes: &[Node], node: NodeId) {
+    prefetch_row(nodes.as_ptr().wrapping_add(node.index()).cast::<[u8; 128]>());
 }
 
 // The larger methods are force-inlined only in release builds, since that costs minutes to compile.
@@ -89,6 +97,12 @@ impl<O: Observer> World for Hardware<O> {
             Effect::Attach { .. } if self.paging.is_none() => {}
             _ => self.apply_rare(effect),
         }
+    }
+
+    #[inline]
+    fn prefetch(&self, node: NodeId) {
+        prefetch_node(&self.nodes, node);
+        self.observer.prefetch(node);
     }
 
     fn reads_command_demand(&self) -> bool {
@@ -176,13 +190,13 @@ impl<O: Observer> Hardware<O> {
     /// Cancels an action. A transfer goes on until its node or the run ends.
     fn cancel(&mut self, node: NodeId, id: OpId) {
         let Some(number) = self.ops.under_way(id) else { return };
-        let op = &mut self.ops[number];
         if let Some(Suspension::Stopped { left, .. }) = self.suspended.remove(&number) {
-            op.cut_short(left);
-            op.give_up();
+            self.ops[number].cut_short(left);
+            self.ops[number].give_up();
             return self.done.push_back(number);
         }
-        let mut undone = Span::ZERO;
+        self.shares_if_slowed(number);
+        let (op, mut undone) = (&mut self.ops[number], Span::ZERO);
         if op.stage() == Stage::Cpu {
             let cpu = self.nodes[node.index()].cpu_of(op.mode);
             undone = cpu.work_left(self.queue.now(), op.cpu_task, op.threads_now());
@@ -208,7 +222,7 @@ impl<O: Observer> Hardware<O> {
         let nodes = (0..).map(NodeId).zip(scenario.each_node()).map(|(id, group)| Node {
             contention: Contention::new(group, idle_weight(id), may_slow),
             cpu: Cpu::new(group.cores, group.speed),
-            unshared: Slab::default(),
+            crowded_starts: 0,
             cpu_due: Time::NEVER,
             stamp: 0,
             fifos: Default::default(),
@@ -309,7 +323,12 @@ impl<O: Observer> Hardware<O> {
     pub fn pop(&mut self, driver: &Driver<impl Client>) -> Option<Packed> {
         self.queue.pop(|coming, is_near| {
             let coming = coming.iter().map(|entry| entry.item);
-            driver.prefetch(coming.clone().map(Packed::sandbox), is_near);
+            driver.prefetch(coming.clone().map(Packed::sandbox), is_near, |node, is_at_an_end| {
+                match is_at_an_end {
+                    true => self.observer.prefetch(node),
+                    false => prefetch_node(&self.nodes, node),
+                }
+            });
             if !is_near {
                 self.ops.prefetch(coming.map(Packed::op));
             }
@@ -320,14 +339,14 @@ impl<O: Observer> Hardware<O> {
     #[inline(always)]
     pub fn stage_due(&mut self, number: u32, stamp: u32) -> bool {
         let mut is_done = false;
-        if self.ops[number].stamp == stamp {
+        if self.ops[number].stamp == stamp && !self.shares_if_slowed(number) {
             self.end_stage_or(number, |_| is_done = true);
         }
         is_done
     }
 
     pub fn end_stage_if_current(&mut self, number: u32, stamp: u32) {
-        if self.ops[number].stamp == stamp {
+        if self.ops[number].stamp == stamp && !self.shares_if_slowed(number) {
             self.end_stage(number);
         }
     }
@@ -378,9 +397,9 @@ impl<O: Observer> Hardware<O> {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (node, threads, mode, stage) = (op.node, op.threads_now(), op.mode, op.stage());
         op.end_stage(now);
-        let (goes_on, cpu_task) = (op.is_under_way(), op.cpu_task);
+        let goes_on = op.is_under_way();
         if stage == Stage::Cpu {
-            self.leave_cpu(node, threads, mode, cpu_task);
+            self.leave_cpu(node, threads, mode);
         } else if stage.is_exclusive() {
             self.dequeue(node, stage, number);
             if !self.suspended.is_empty() && self.halts_after_release(number) {

@@ -17,6 +17,7 @@ pub(super) enum Suspension {
 
 impl<O: Observer> Hardware<O> {
     pub(super) fn suspend(&mut self, number: u32) {
+        self.shares_if_slowed(number);
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (id, threads, mode, length) = (op.node, op.threads_now(), op.mode, op.length());
         let (node, stage) = (&mut self.nodes[id.index()], op.stage());
@@ -42,10 +43,9 @@ impl<O: Observer> Hardware<O> {
             }
         };
         op.stamp = op.stamp.wrapping_add(1);
-        let cpu_task = op.cpu_task;
         self.suspended.insert(number, Suspension::Stopped { left, since: now });
         if stage == Stage::Cpu {
-            self.leave_cpu(id, threads, mode, cpu_task);
+            self.leave_cpu(id, threads, mode);
             self.watch_cpu(id);
             self.dispatch(id);
         }

@@ -9,6 +9,7 @@ mod wheel;
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
+use sandtable_model::prefetch::GROUP;
 use sandtable_model::units::Time;
 
 use crate::queue::sorter::{Sorter, order};
@@ -49,9 +50,6 @@ const SORTED_AT_ONCE: usize = 2048;
 const MAX_LATE: usize = 128;
 /// The least size of a batch. It is large because a batch's first events are not prefetched.
 const BATCH: usize = 128;
-/// How many events the caller prefetches for at once. A prefetch stalls the processor until its
-/// address is translated, and only adjacent prefetches are translated together.
-const GROUP: usize = 16;
 const INCOMING: usize = 256;
 
 impl<T: Ranked> Queue<T> {

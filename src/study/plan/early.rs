@@ -5,30 +5,17 @@
 
 use sandtable_model::resources::PageCache;
 use sandtable_model::scenario::{Arrivals, Workload};
-use sandtable_model::units::Span;
-use sandtable_workload::open_arrivals;
 
 use crate::error::Error;
 use crate::results::{Goal, Results};
 use crate::scenario::Scenario;
 use crate::study::runner::Simulate;
 
-/// The last sandboxes get this share of the time that the arrivals took, and a second, to be ready.
-const GRACE: u64 = 32;
-/// Past this many arrivals, nobody looks for the last.
-const MOST_ARRIVALS: usize = 50_000_000;
-
 /// Runs a scenario for as long as its goals need. Only those figures are sure to be the whole run's.
 pub fn settle(scenario: &Scenario, simulate: Simulate<'_>) -> Result<Results, Error> {
-    if let Some(duration) = enough(scenario) {
-        let mut short = scenario.clone();
-        short.model.duration = Some(duration);
-        let run = simulate(&short)?;
-        if run.cut_off == [0; 3] && !run.has_stopped_a_loss {
-            return Ok(run);
-        }
-    }
-    simulate(scenario)
+    let mut short = scenario.clone();
+    short.only_starts = applies(scenario);
+    simulate(&short)
 }
 
 /// Whether the goals are settled once every sandbox is ready, and a bill does not need the rest.
@@ -64,54 +51,40 @@ fn is_on_starts(goal: &Goal, workloads: &[Workload]) -> bool {
         || figure.strip_prefix("sandboxes.").is_some_and(|count| counts.contains(&count))
 }
 
-/// Returns a duration by which all sandboxes are probably ready, if that saves a tenth of the run.
-fn enough(scenario: &Scenario) -> Option<Span> {
-    let arrivals = applies(scenario).then(|| open_arrivals(&scenario.model))?;
-    let (count, (_, last)) = arrivals.take(MOST_ARRIVALS + 1).enumerate().last()?;
-    let duration = Span(last.0) + Span(last.0 / GRACE) + Span::SECOND;
-    let is_shorter = duration.0 < scenario.model.end().0 / 10 * 9 && duration < Span::LIMIT;
-    (count < MOST_ARRIVALS && is_shorter && duration > scenario.warmup).then_some(duration)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
-
     use super::*;
+    use crate::results::Summary;
     use crate::simulate::Simulate as _;
 
     const GOALS: &str =
         "[goals]\ntime_to_ready_s.mean = '<= 1s'\nsandboxes.rejected_share = '<= 10%'";
 
     /// Lets a random scenario go on after its arrivals.
-    const LASTING: &str = "workloads.last = { count = 1, lifetime = '1m', cpu = 0, backend = 'a' }";
+    const LASTING: &str =
+        "workloads.last = { count = 1, lifetime = '1m', think = '1s', cpu = 0, backend = 'a' }";
 
-    /// Returns the settled run, and the simulated seconds that it took in all.
-    fn settled(scenario: &Scenario) -> (Results, f64) {
-        let seconds = Cell::new(0.0);
-        let simulate = |scenario: &Scenario| {
-            let run = scenario.simulate_plainly(&mut |_| Ok(()));
-            run.inspect(|run| seconds.update(|sum| sum + run.summary.length_s))
-        };
-        (settle(scenario, &simulate).unwrap(), seconds.get())
+    fn settled(scenario: &Scenario) -> Summary {
+        settle(scenario, &|it| it.simulate_plainly(&mut |_| Ok(()))).unwrap().summary
     }
 
     #[test]
-    fn a_run_ends_soon_after_its_last_arrival_unless_something_is_still_open() {
+    fn a_run_ends_soon_after_its_last_sandbox_is_ready_unless_a_goal_is_still_open() {
         let text = "nodes.n = { cores = 2, memory = '1GB' }\nbackends.vm.stop.wait = '10s'
-            workloads.w = { count = 2, arrivals.every = '32s', lifetime = '90s' }";
+            workloads.w = { count = 2, arrivals.every = '32s', lifetime = '90s', think = '0.1s' }";
         let layers = crate::presets::layers_from_text(&format!("{text}\n{GOALS}")).unwrap();
         for (key, seconds) in [
-            ("seed=1", 34.0),
-            // The second is still queued at 34 s, so the whole run of 200 s follows.
-            ("nodes.n.cores=1", 34.0 + 200.0),
-            // The second is killed as it comes, and is still stopping at 34 s.
-            ("workloads.w.resident=600MB", 34.0 + 100.0),
+            ("seed=1", 32.0),
+            // The second waits until the first has stopped.
+            ("nodes.n.cores=1", 100.0),
+            // The second is killed as it comes, and then takes 10 s to stop.
+            ("workloads.w.resident=600MB", 42.0),
             ("workloads.w.growth=1MB", 132.0),
             ("goals.makespan_s=<= 1h", 132.0),
         ] {
-            let scenario = layers.clone().set(key).unwrap().resolve().unwrap();
-            assert_eq!(settled(&scenario).1, seconds, "{key}");
+            // Each step is two events, so a stretch of them passes within a second.
+            let length = settled(&layers.clone().set(key).unwrap().resolve().unwrap()).length_s;
+            assert!((seconds..seconds + 1.0).contains(&length), "{key}: {length}");
         }
     }
 
@@ -130,9 +103,9 @@ mod tests {
                 continue;
             };
             let Ok(whole) = scenario.simulate() else { continue };
-            let (run, seconds) = settled(&scenario);
-            assert_eq!(run.summary.goals, whole.goals, "seed {seed}");
-            shortened += u64::from(seconds < whole.length_s);
+            let run = settled(&scenario);
+            assert_eq!(run.goals, whole.goals, "seed {seed}");
+            shortened += u64::from(run.length_s < whole.length_s);
         }
         assert!(shortened > 20, "only {shortened} runs ended early");
     }

@@ -9,6 +9,7 @@ mod commands;
 mod faults;
 mod leasing;
 mod placing;
+mod prefetching;
 mod scaling;
 mod status;
 mod stopping;
@@ -64,6 +65,7 @@ pub struct Model<S = ()> {
     templates: Vec<Template>,
     /// Whether any workload has an image or resident memory.
     uses_resources: bool,
+    has_many_nodes: bool,
     /// Whether any command may wait for reads, operations or swap on its node's disk.
     uses_disks: bool,
     /// The creates that are about to begin. An out-of-memory kill frees a start slot, whose next
@@ -133,6 +135,7 @@ impl<S: Default> Model<S> {
             is_halted: false,
             is_revision_1: scenario.revision == 1,
             expects_requests: true,
+            has_many_nodes: scenario.node_count() >= prefetching::MANY_NODES,
             uses_resources: scenario.all_workloads().any(|it| it.uses_resources(scenario)),
             uses_disks: scenario.uses_disks(),
             starting: VecDeque::new(),
@@ -380,23 +383,6 @@ impl<S: Default> Model<S> {
     /// Drops all later outputs, so that a halt need not answer a client that has stopped listening.
     pub(crate) fn disconnect(&mut self) {
         self.outbox.close();
-    }
-
-    #[inline(always)]
-    pub(crate) fn prefetch(
-        &self,
-        ids: impl Iterator<Item = SandboxId> + Clone,
-        is_near: bool,
-        may_end: impl Fn(&S, u32) -> bool,
-    ) {
-        if is_near {
-            self.sandboxes.prefetch_lives(ids.clone(), may_end)
-        } else {
-            self.sandboxes.prefetch_rows(ids.clone())
-        }
-        if self.uses_resources {
-            ids.for_each(|id| self.storage.prefetch(id, is_near));
-        }
     }
 
     fn handle_timer(&mut self, timer: Timer, cx: &mut Context<'_, impl World>) {

@@ -107,6 +107,7 @@ impl<S: Default> Model<S> {
         flags.set(Flags::FAILS_ON_ERROR, spec.fails_on_error);
         template.pool.inspect(|pool| self.pools.reopen(*pool));
         let id = self.sandboxes.insert(spec, flags, cx);
+        self.prefetch_free_slot();
         self.timeouts.insert(id, spec);
         if self.uses_resources {
             self.storage.insert(id, spec.needs);
@@ -346,6 +347,7 @@ impl<S: Default> Model<S> {
             });
             let sight = reading.as_ref().map(|it| it as &dyn Sight);
             let chosen = self.scheduler.choose(replica, demand, avoided, sight);
+            self.prefetch_candidates(replica, cx.world);
             if !is_member {
                 let truth = &|node| self.nodes.sample(node);
                 let sight = ReplicaView { replica, view: self.scheduler.view(replica), truth };

@@ -244,8 +244,7 @@ impl<S: Default> Model<S> {
     /// Uploads the layer that a sandbox leaves behind, if any. Returns whether it can stop at once.
     #[inline(never)]
     fn pack(&mut self, id: SandboxId, outcome: Outcome, cx: &mut Context<'_, impl World>) -> bool {
-        // The sandbox's memory and layers are released as soon as its stop is over.
-        self.memory.prefetch(id);
+        // The sandbox's layers are released as soon as its stop is over.
         self.storage.prefetch_top(id);
         self.storage.pack(self.waiter(id, OpId::Stop(id)), outcome == Outcome::Completed, cx.world)
     }

@@ -171,6 +171,7 @@ impl Memory {
         (Bytes(self.footprints[id].own), self.footprints[id].growth)
     }
 
+    #[inline]
     pub fn prefetch(&self, id: SandboxId) {
         self.footprints.prefetch(id);
     }

@@ -205,6 +205,12 @@ impl Scheduler {
         self.replicas[replica as usize].choose(demand, avoided, &self.image, sight)
     }
 
+    /// Prefetches a replica's beliefs of the nodes that it will draw next, and returns those nodes.
+    #[inline]
+    pub fn prefetch_draws(&self, replica: u32) -> [NodeId; 2] {
+        self.replicas[replica as usize].prefetch_draws()
+    }
+
     pub fn view(&self, replica: u32) -> &View {
         self.replicas[replica as usize].view()
     }

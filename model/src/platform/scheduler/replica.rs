@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::ids::NodeId;
 use crate::placement::{Candidates, Demand, Policy, Sight, Topology, View};
+use crate::prefetch::prefetch;
 use crate::random::{Random, Stream};
 use crate::resources::Layer;
 use crate::scenario::Scenario;
@@ -53,6 +54,17 @@ impl Replica {
         let chosen = self.policy.choose(&mut candidates);
         hidden.inspect(|node| self.view.set_full(*node, false));
         chosen
+    }
+
+    #[inline]
+    pub fn prefetch_draws(&self) -> [NodeId; 2] {
+        let mut random = self.random.clone();
+        std::array::from_fn(|_| {
+            let node = self.view.draw(&mut random);
+            self.view.prefetch(node);
+            prefetch(self.unsampled.as_ptr().wrapping_add(node.index()));
+            node
+        })
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! What each node has of each layer. The least recently used goes first, and never one in use.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, VecDeque};
 use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
@@ -36,8 +36,9 @@ struct Cache {
     numbers: FxHashMap<Layer, u32>,
     /// The free bytes. A cache with `None` has no limit, and so keeps no order of use.
     room: Option<u64>,
-    /// The entries that are not in use, by when they last were.
-    idle: BTreeMap<u64, u32>,
+    /// The entries that are not in use, the oldest first, each with its `last_used`. One whose
+    /// `last_used` has changed since is in use or is listed again, and is passed over.
+    idle: VecDeque<(u64, u32)>,
     /// How many fetches it is serving to peers, or `None` if the node is lost.
     serving: Option<u32>,
 }
@@ -57,6 +58,7 @@ pub(super) struct Entry {
     pub node: NodeId,
     sandboxes: u32,
     transfers: u32,
+    /// When it fell idle, or 0 while it is in use.
     last_used: u64,
     /// The room that its unpacked form takes.
     unpacked: u64,
@@ -94,7 +96,7 @@ impl Caches {
         let nodes = scenario.each_node().map(|group| Cache {
             numbers: FxHashMap::default(),
             room: group.storage.cache.map(|size| size.0),
-            idle: BTreeMap::new(),
+            idle: VecDeque::new(),
             serving: Some(0),
         });
         Self {
@@ -120,7 +122,7 @@ impl Caches {
                 .for_each(|holders| holders.entry(layer).or_default().push(number));
             number
         });
-        self.mark_used(number);
+        self[number].last_used = 0;
         self[number].sandboxes += 1;
         if is_fetched && !std::mem::replace(&mut self[number].is_announced, true) {
             self.changes.push((node, layer, true));
@@ -139,7 +141,7 @@ impl Caches {
 
     /// Keeps an entry for as long as a transfer needs it.
     pub fn pin(&mut self, number: u32) -> u32 {
-        self.mark_used(number);
+        self[number].last_used = 0;
         self[number].transfers += 1;
         number
     }
@@ -178,7 +180,7 @@ impl Caches {
         let Cache { room, idle, .. } = &self.nodes[self[number].node.index()];
         let Some(mut room) = *room else { return true };
         room >= bytes
-            || idle.values().any(|idle| {
+            || idle.iter().filter(|(at, idle)| self[*idle].last_used == *at).any(|(_, idle)| {
                 room += self[*idle].held + self[*idle].unpacked;
                 room >= bytes
             })
@@ -281,9 +283,12 @@ impl Caches {
         world: &mut impl World,
     ) -> u64 {
         while self.nodes[node.index()].room.is_some_and(|room| room < bytes)
-            && let Some((_, number)) = self.nodes[node.index()].idle.pop_first()
+            && let Some((at, number)) = self.nodes[node.index()].idle.pop_front()
         {
-            let Entry { layer, held, unpacked, .. } = self[number];
+            let Entry { layer, held, unpacked, last_used, .. } = self[number];
+            if last_used != at {
+                continue;
+            }
             let eviction = Transfer::Evict { layer, bytes: Bytes(held + unpacked) };
             transfers.begin(IoRequest::of(node, cause, eviction), world);
             self.claim(node, -((held + unpacked) as i64), world);
@@ -300,13 +305,6 @@ impl Caches {
         world.record(Fact::Gauge { node, gauge: NodeGauge::Cached, by });
     }
 
-    fn mark_used(&mut self, number: u32) {
-        let entry = &self.entries[number as usize];
-        if entry.is_idle() {
-            self.nodes[entry.node.index()].idle.remove(&entry.last_used);
-        }
-    }
-
     fn mark_unused(&mut self, number: u32) {
         let entry = &mut self.entries[number as usize];
         let cache = &mut self.nodes[entry.node.index()];
@@ -315,7 +313,11 @@ impl Caches {
             self.forget(number);
         } else if entry.is_idle() && cache.room.is_some() {
             entry.last_used = self.clock;
-            cache.idle.insert(self.clock, number);
+            if cache.idle.len() == cache.idle.capacity() {
+                cache.idle.retain(|(at, idle)| self.entries[*idle as usize].last_used == *at);
+                cache.idle.reserve(cache.idle.len());
+            }
+            cache.idle.push_back((self.clock, number));
         }
     }
 

@@ -238,8 +238,13 @@ impl Storage {
     pub fn prefetch(&self, id: SandboxId, is_near: bool) {
         let word = self.fetching.get(id.slot as usize / 64);
         if word.is_some_and(|bits| bits >> (id.slot % 64) & 1 == 1) {
-            if is_near { self.prefetch_top(id) } else { self.sandboxes.prefetch(id) }
+            if is_near { self.prefetch_top(id) } else { self.prefetch_holding(id) }
         }
+    }
+
+    #[inline]
+    pub fn prefetch_holding(&self, id: SandboxId) {
+        self.sandboxes.prefetch(id);
     }
 
     /// Prefetches the top layer's entry. Lower layers are shared more, and so are likelier in cache.
