@@ -1,6 +1,6 @@
 //! Infers how a host's kernel and hardware behave under load, each from a probe of its own.
 
-use super::inference::{Sample, mean, median};
+use super::inference::{Sample, mean, median, sorted};
 
 /// What the probes saw. Each list has an entry for each time that its probe ran.
 #[derive(Clone, Debug, Default)]
@@ -39,12 +39,14 @@ impl Probes {
         let lags = self.crowded.iter().map(|(threads, commands)| {
             Vec::from_iter(commands.iter().map(|it| it.wall / threads - it.cpu))
         });
-        let of_lags =
-            |of: fn(&[f64]) -> f64| median(&Vec::from_iter(lags.clone().map(|it| of(&it))));
+        let of_lags = |of: fn(&[f64]) -> f64| Vec::from_iter(lags.clone().map(|it| of(&it)));
+        // A change in the host's speed only ever spreads the lags, so a calm round is the truer.
+        let variances = sorted(&of_lags(variance));
+        let calm = variances.get(variances.len() / 4).unwrap_or(&0.0);
         let weights = self.idle.iter().map(|(threads, it)| (threads * it.cpu / it.wall).min(1.0));
         Mechanisms {
-            slice: (6.0 * of_lags(variance)).sqrt().min(1.0),
-            uncharged: of_lags(mean).max(0.0),
+            slice: (6.0 * calm).sqrt().min(1.0),
+            uncharged: median(&of_lags(mean)).max(0.0),
             idle_weight: median(&Vec::from_iter(weights)),
             crowding: [self.crowding(|it| it.launch), self.crowding(|it| it.cpu)],
             drift: self.drift(),
@@ -107,6 +109,13 @@ mod tests {
         let crowded = vec![(4.0, vec![sample(4.5, 1.0), sample(5.5, 1.0)])];
         let found = Probes { crowded, ..Probes::default() }.infer();
         assert_eq!((found.slice, found.uncharged), ((6.0_f64 / 64.0).sqrt(), 0.25));
+    }
+
+    #[test]
+    fn disturbed_rounds_do_not_lengthen_the_slice() {
+        let round = |by: f64| (1.0, vec![sample(2.0 - by, 1.0), sample(2.0 + by, 1.0)]);
+        let crowded = [0.25, 0.125, 0.375, 0.25, 0.125].map(round).into();
+        assert_eq!(Probes { crowded, ..Probes::default() }.infer().slice, (6.0_f64 / 64.0).sqrt());
     }
 
     #[test]

@@ -5,7 +5,8 @@ use crate::error::Error;
 use crate::twin::inference::SPINNERS_PER_CORE;
 use crate::twin::mechanisms::Probes;
 
-const THREADS_PER_CORE: u64 = 6;
+/// With few threads, one more on a core than on the next would pass for a long slice.
+const THREADS_PER_CORE: u64 = 20;
 const SECONDS_CROWDED: f64 = 0.7;
 /// A smaller population adds less to a create than the host's speed wanders.
 const POPULATION: std::ops::RangeInclusive<u64> = 256..=512;
@@ -33,7 +34,7 @@ impl Bench<'_> {
         if threads >= 2 * cores && (!quick || round == 0) {
             let lead = pace.seconds_for(threads) + 0.1;
             let workload =
-                format!("count = {threads}\nlifetime = '1h'\nexec.cpu.uniform = ['8ms', '16ms']");
+                format!("count = {threads}\nlifetime = '1h'\nexec.cpu.uniform = ['2ms', '10ms']");
             let mut commands = run(Some(lead + SECONDS_CROWDED), &workload)?.exec;
             let early = commands.len() as f64 * lead / (lead + SECONDS_CROWDED);
             probes
