@@ -43,6 +43,8 @@ pub struct Outline {
     pub threads: u16,
     /// Whether any command begins while another of its sandbox is running.
     pub has_overlaps: bool,
+    /// Whether any sandbox repeats its steps until its lifetime is over.
+    pub has_repeats: bool,
     pub has_step_columns: bool,
     pub has_tokens: bool,
     pub has_texts: bool,
@@ -227,6 +229,7 @@ impl Outline {
         self.sandboxes += 1;
         self.cpu.add(sandbox.cpu);
         self.memory.add(sandbox.memory);
+        self.has_repeats |= sandbox.repeats;
         self.is_served |= sandbox.served.is_some();
         self.unserved += u64::from(sandbox.served.as_ref().is_some_and(|it| it.is_unserved));
         for step in steps {

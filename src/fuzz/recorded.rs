@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use sandtable_model::facts::{Fact, Observer};
+use sandtable_model::ids::WorkloadId;
 use sandtable_model::scenario::{Arrivals, Workload};
+use sandtable_model::units::Time;
 use serde_json::Value;
 
 use super::{Fault, Verdict};
@@ -13,12 +16,33 @@ use crate::scenario::Scenario;
 use crate::simulate::Simulate;
 use crate::trace::Options;
 
+/// Notes whether a closed loop asked again at an instant when another workload had just asked. A
+/// trace does not say which came first, so a replay may take the two in the other order.
+struct Ties<'a> {
+    workloads: &'a [Workload],
+    last: Option<(Time, WorkloadId)>,
+    is_found: bool,
+}
+
+impl Observer for Ties<'_> {
+    fn observe(&mut self, now: Time, fact: Fact<'_>) {
+        let Fact::Arrived(sandbox) = fact else { return };
+        let Some(Workload { arrivals, .. }) = self.workloads.get(sandbox.workload.index()) else {
+            return;
+        };
+        let last = self.last.replace((now, sandbox.workload));
+        self.is_found |= last.is_some_and(|(at, other)| at == now && other != sandbox.workload)
+            && matches!(arrivals, Arrivals::Closed { clients, .. } if sandbox.index >= *clients);
+    }
+}
+
 /// Records a run in the empty folder `out`, and replays it from there.
 pub fn judge(scenario: &Scenario, out: &Path) -> Result<Verdict, Error> {
     let wanted = Wanted { trace: true, ..Wanted::default() };
     let mut folder = Folder::open(out, &[folder::TRACE], &scenario.resolved(), &[], false)?;
     let records = Records::open(&scenario.model, wanted, folder::Costs::new(), &folder)?;
-    let (first, records) = scenario.simulate_watched(records, |_, _| Ok(()))?;
+    let ties = Ties { workloads: &scenario.model.workloads, last: None, is_found: false };
+    let (first, (records, ties)) = scenario.simulate_watched((records, ties), |_, _| Ok(()))?;
     records.map(|records| records.close(&folder)).transpose()?;
     folder.commit()?;
     if first.summary.all.sandboxes.requested == 0 {
@@ -28,10 +52,7 @@ pub fn judge(scenario: &Scenario, out: &Path) -> Result<Verdict, Error> {
     let layers =
         layers.replaying(&out.join(folder::TRACE), &Options::default(), Some(&first.summary))?;
     let second = layers.resolve()?.simulate_checked()?;
-    // Within one instant, a closed loop asks after the verifiers that came before it. A trace's
-    // arrivals are known ahead, so such ties fall otherwise.
-    let has = |is: fn(&Workload) -> bool| scenario.model.workloads.iter().any(is);
-    if has(|it| matches!(it.arrivals, Arrivals::Closed { .. }) && it.options.verifier.is_some()) {
+    if ties.is_found {
         return Ok(Verdict::Sound);
     }
     Ok(compare([&first.summary, &second].map(|it| known_from_a_trace(scenario, it))))

@@ -181,3 +181,15 @@ fn a_fit_of_commands_that_include_the_exec_cost_does_not_pay_it_again() {
     desk.json("trace fit t.csv --out fit.toml");
     assert_eq!(desk.json("run fit.toml --with b.toml")["exec_s"]["mean"], 2.0);
 }
+
+#[test]
+fn a_batch_that_the_end_of_the_run_cut_short_makes_no_step_in_a_replay_either() {
+    let scenario = "duration = '6s'\nnodes.n.cores = 1\n[workloads.w]\n\
+                    [jobs.j]\nbatch = 4\nrate = '1/s'\ntrain = '100ms'";
+    let desk = Desk::with(&[("s.toml", scenario)]);
+    // The first batch comes from 0 to 3 s. Of the second, three come from 3.1 s and one at 6.1 s.
+    for summary in [desk.json("run s.toml --record trace --out a"), desk.json("replay a")] {
+        assert_eq!(summary["sandboxes"]["requested"], 7);
+        assert_eq!(summary["jobs"]["j"]["step_s"]["count"], 1);
+    }
+}

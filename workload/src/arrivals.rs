@@ -168,7 +168,14 @@ impl Calendar {
         self.schedule(Some(arrival), wake);
     }
 
-    /// Schedules `size` sandboxes, or as many as the workload has left. Returns their indices.
+    /// Whether the run is over before anything could arrive at this time. Without a `duration`, a
+    /// time that saturated is not too late, so that the run meets its limit.
+    pub fn is_too_late(&self, at: Time) -> bool {
+        at >= self.end && self.end != Time::NEVER
+    }
+
+    /// Schedules `size` sandboxes, or as many as the workload has left. Returns their indices. A
+    /// batch is not short for lack of those that would come too late, since no trace holds them.
     pub fn ask_for_batch(
         &mut self,
         workload: WorkloadId,
@@ -176,9 +183,10 @@ impl Calendar {
         now: Time,
         wake: &mut impl FnMut(Time),
     ) -> Range<u64> {
-        let source = &mut self.sources[workload.index()];
-        let (job, size) = (source.scheduled, size.min(source.count - source.scheduled));
-        source.scheduled += size;
+        let source = &self.sources[workload.index()];
+        let (job, left) = (source.scheduled, source.count.saturating_sub(source.scheduled));
+        let size = if self.is_too_late(now + source.offset(left)) { size } else { size.min(left) };
+        self.sources[workload.index()].scheduled += size;
         self.schedule((size > 0).then_some(Arrival::first(workload, job, now, size)), wake);
         job..job + size
     }
@@ -217,10 +225,7 @@ impl Calendar {
     }
 
     fn schedule(&mut self, arrival: Option<Arrival>, wake: &mut impl FnMut(Time)) {
-        // Without a `duration`, a time that saturated is scheduled too, so that the run meets its limit.
-        if let Some(arrival) =
-            arrival.filter(|arrival| arrival.at < self.end || self.end == Time::NEVER)
-        {
+        if let Some(arrival) = arrival.filter(|arrival| !self.is_too_late(arrival.at)) {
             self.sources[arrival.workload.index()].pending[usize::from(!arrival.is_new)] += 1;
             self.pending.push(Reverse(arrival));
             wake(arrival.at);
@@ -290,11 +295,15 @@ impl Source {
         Some(Arrival::first(workload, job, at, size))
     }
 
+    /// How long after the first of a burst or a batch this member comes.
+    fn offset(&self, member: u64) -> Span {
+        Span(self.pace.map_or(0.0, |rate| member as f64 * 1e9 / rate + 0.5) as u64)
+    }
+
     fn member_after(&self, arrival: Arrival) -> Option<Arrival> {
         let member = arrival.member + 1;
-        let offset = self.pace.map_or(0.0, |rate| member as f64 * 1e9 / rate + 0.5);
         (member < arrival.size).then(|| Arrival {
-            at: arrival.began + Span(offset as u64),
+            at: arrival.began + self.offset(member),
             member,
             ..arrival
         })

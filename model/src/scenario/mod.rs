@@ -300,9 +300,10 @@ impl Workload {
     /// of operations gives the steps instead, except to the children of a fork.
     pub fn repeats_instant_steps(&self) -> bool {
         let tokens = self.options.inference.as_ref().and_then(|it| it.tokens.as_ref());
-        let is_recorded = self.recording().is_some_and(|trace| trace.has_operations);
+        // A trace has only so many steps. A fork's children may draw more, if their parent repeats.
+        let recorded = self.recording().filter(|trace| trace.has_operations);
         self.steps.is_none()
-            && (!is_recorded || self.options.fork.is_some())
+            && recorded.is_none_or(|it| it.outline.has_repeats && self.options.fork.is_some())
             && [&self.think, &self.exec.cpu, &self.exec.wait].iter().all(|it| it.is_zero())
             && tokens.is_none_or(Distribution::is_zero)
     }

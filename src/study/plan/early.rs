@@ -62,7 +62,7 @@ mod tests {
 
     /// Lets a random scenario go on after its arrivals.
     const LASTING: &str =
-        "workloads.last = { count = 1, lifetime = '1m', think = '1s', cpu = 0, backend = 'a' }";
+        "workloads.last = { count = 1, steps = 60, think = '1s', cpu = 0, backend = 'a' }";
 
     fn settled(scenario: &Scenario) -> Summary {
         settle(scenario, &|it| it.simulate_plainly(&mut |_| Ok(()))).unwrap().summary
@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn a_run_ends_soon_after_its_last_sandbox_is_ready_unless_a_goal_is_still_open() {
         let text = "nodes.n = { cores = 2, memory = '1GB' }\nbackends.vm.stop.wait = '10s'
-            workloads.w = { count = 2, arrivals.every = '32s', lifetime = '90s', think = '0.1s' }";
+            workloads.w = { count = 2, arrivals.every = '32s', lifetime = '90s', steps = 800, think = '0.1s' }";
         let layers = crate::presets::layers_from_text(&format!("{text}\n{GOALS}")).unwrap();
         for (key, seconds) in [
             ("seed=1", 32.0),
@@ -82,9 +82,9 @@ mod tests {
             ("workloads.w.growth=1MB", 132.0),
             ("goals.makespan_s=<= 1h", 132.0),
         ] {
-            // Each step is two events, so a stretch of them passes within a second.
+            // With ten steps a second, a stretch of events passes within two.
             let length = settled(&layers.clone().set(key).unwrap().resolve().unwrap()).length_s;
-            assert!((seconds..seconds + 1.0).contains(&length), "{key}: {length}");
+            assert!((seconds..seconds + 2.0).contains(&length), "{key}: {length}");
         }
     }
 

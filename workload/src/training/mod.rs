@@ -274,7 +274,8 @@ impl Trainers {
         }
     }
 
-    /// Asks for as many rollouts as the trainer has room for. None starts during a weight update.
+    /// Asks for as many rollouts as the trainer has room for. None starts during a weight update,
+    /// or as the run ends.
     fn ask(
         &mut self,
         id: TrainerId,
@@ -284,7 +285,8 @@ impl Trainers {
         let Some(trainer) = self.trainers.get_mut(&id) else { return };
         let TrainerState { workload, index, step, phase, ref mut pipeline, .. } = *trainer;
         let room = pipeline.room();
-        if room == 0 || matches!(phase, Phase::Draining | Phase::UpdatingUntil(_)) {
+        let is_updating = matches!(phase, Phase::Draining | Phase::UpdatingUntil(_));
+        if room == 0 || is_updating || rollouts.calendar.is_too_late(model.now()) {
             return;
         }
         let indices = rollouts.calendar.ask_for_batch(workload, room, model.now(), &mut |at| {

@@ -64,9 +64,9 @@ impl<S: Default> Model<S> {
         self.deferred |= Deferred::RECONCILE_POOLS;
     }
 
-    /// Whether every sandbox waits in a queue, and the client waits for them.
+    /// Whether every sandbox waits in a queue with no timeout, and the client waits for them.
     pub(super) fn is_stalled(&self) -> bool {
-        !self.sandboxes.has_any_alive() && !self.expects_requests
+        !self.sandboxes.has_any_alive() && !self.expects_requests && !self.scheduler.times_out()
     }
 
     /// Takes all sandboxes, snapshots and cached layers from these nodes, which must be sorted.

@@ -142,6 +142,10 @@ impl Scheduler {
         self.when_full == WhenFull::Queue
     }
 
+    pub fn times_out(&self) -> bool {
+        self.queue_timeout.is_some()
+    }
+
     #[inline]
     pub fn queue(&self) -> &Queue {
         &self.queue
