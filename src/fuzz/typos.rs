@@ -43,7 +43,8 @@ const WORDS: &[(&str, Reader)] = &[
 ];
 
 fn axis(text: &str) {
-    _ = Grid::new(Layers::default(), &[text.into()], 1);
+    // So many seeds leave room for only 1,000 values, which are quick to spell out.
+    _ = Grid::new(Layers::default(), &[text.into()], 1000);
 }
 
 /// Returns the text with one to three typos.

@@ -25,7 +25,7 @@ impl Grid {
     pub fn new(layers: Layers, vary: &[String], seeds: usize) -> Result<Self, Error> {
         let (mut axes, mut runs) = (Vec::<Axis>::new(), seeds);
         for text in vary {
-            let axis = Axis::parse(text)?;
+            let axis = Axis::parse(text, MOST_RUNS / runs.max(1))?;
             if axes.iter().any(|other| {
                 other.path.starts_with(&axis.path) || axis.path.starts_with(&other.path)
             }) {
@@ -89,7 +89,8 @@ impl Axis {
         amounts.iter().map(|amount| Some(unit.with(unit.convert(amount)?))).collect()
     }
 
-    fn parse(text: &str) -> Result<Self, Error> {
+    /// Refuses more than `most` values before it has spelled them all out.
+    fn parse(text: &str, most: usize) -> Result<Self, Error> {
         let wrong = |problem: &str| Error::input(format!("`--vary {text}` {problem}"));
         let Some((path, list)) = keys::split(text) else {
             return Err(wrong("needs KEY=A,B,C")
@@ -112,12 +113,15 @@ impl Axis {
                     return Err(wrong(&format!("has the value `{item}`"))
                         .help("commas part the values: write 1000, not 1,000"));
                 }
-                Some((low, rest)) => values.extend(range(&path, low, rest).map_err(|problem| {
-                    wrong(problem).help("a range is LOW..HIGH, LOW..HIGH:STEP or LOW..HIGH:xFACTOR")
-                })?),
+                Some((low, rest)) => {
+                    values.extend(range(&path, low, rest, most).map_err(|problem| {
+                        wrong(problem)
+                            .help("a range is LOW..HIGH, LOW..HIGH:STEP or LOW..HIGH:xFACTOR")
+                    })?)
+                }
                 None => values.push(item.to_owned()),
             }
-            if values.len() > MOST_RUNS {
+            if values.len() > most {
                 return Err(too_many());
             }
         }
@@ -146,9 +150,9 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
     parts.map(str::trim)
 }
 
-/// Expands a range, which includes its upper end if a step lands on it. It stops one value past the
-/// limit.
-fn range(path: &Path, low: Amount, rest: &str) -> Result<Vec<String>, &'static str> {
+/// Expands a range, which includes its upper end if a step lands on it. It stops one value past
+/// `most`.
+fn range(path: &Path, low: Amount, rest: &str, most: usize) -> Result<Vec<String>, &'static str> {
     let (high, step) =
         rest.split_once(':').map_or((rest, None), |(high, step)| (high, Some(step.trim())));
     let high = Amount::parse(path, high).ok_or("has a range that does not end in a number")?;
@@ -170,7 +174,7 @@ fn range(path: &Path, low: Amount, rest: &str) -> Result<Vec<String>, &'static s
     if first > last || nth(1).number <= first || !nth(1).number.is_finite() {
         return Err("has a range that does not rise");
     }
-    Ok((0..=MOST_RUNS)
+    Ok((0..=most)
         .map(nth)
         .take_while(|value| value.number <= last)
         .map(|value| value.to_string())
@@ -201,7 +205,7 @@ mod tests {
             ),
         ];
         for (text, values) in spelled {
-            assert_eq!(Axis::parse(text).unwrap().values.join("|"), values);
+            assert_eq!(Axis::parse(text, MOST_RUNS).unwrap().values.join("|"), values);
         }
     }
 
@@ -222,7 +226,7 @@ mod tests {
             "seed=1,2",
         ];
         for text in wrong {
-            assert!(Axis::parse(text).is_err(), "{text}");
+            assert!(Axis::parse(text, MOST_RUNS).is_err(), "{text}");
         }
     }
 }
