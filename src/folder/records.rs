@@ -304,6 +304,9 @@ impl<'a> Records<'a> {
         };
         // `sandboxes.csv` needs only the length, and a sandbox that repeats lives for its lifetime.
         let needs_steps = self.trace.is_some() || !plan.repeats;
+        // A turn for one more command may have begun, and the fleet have made it outlast the lifetime.
+        let takes_turns = plan.repeats && script.workload().options.inference.is_some();
+        let begun = sandbox.commands + u32::from(takes_turns);
         let mut ideal = script.ideal_steps(index, steps);
         while needs_steps
             && steps < most
@@ -313,7 +316,7 @@ impl<'a> Records<'a> {
             if think > idle_timeout {
                 reach = reach.min(length);
             }
-            if steps >= sandbox.commands {
+            if steps >= begun {
                 if plan.steps == Plan::ENDLESS && issued >= lifetime {
                     break;
                 }

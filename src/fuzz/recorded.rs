@@ -52,7 +52,15 @@ pub fn judge(scenario: &Scenario, out: &Path) -> Result<Verdict, Error> {
     let layers =
         layers.replaying(&out.join(folder::TRACE), &Options::default(), Some(&first.summary))?;
     let second = layers.resolve()?.simulate_checked()?;
-    if ties.is_found {
+    // Nor does it say that a closed loop, had it gone on, would have come back from its verifiers to
+    // a pool.
+    let model = &scenario.model;
+    let may_keep_a_pool = |Workload { arrivals, options, .. }: &Workload| {
+        let verifier = options.verifier.map(|it| &model.workload(it).options);
+        matches!(arrivals, Arrivals::Closed { .. })
+            && verifier.is_some_and(|it| it.pool.or(options.pool).is_some())
+    };
+    if ties.is_found || model.duration.is_some() && model.workloads.iter().any(may_keep_a_pool) {
         return Ok(Verdict::Sound);
     }
     Ok(compare([&first.summary, &second].map(|it| known_from_a_trace(scenario, it))))

@@ -51,7 +51,10 @@ fn known_from_a_trace(mut summary: serde_json::Value) -> serde_json::Value {
 /// These are past the seeds above, and each once broke a rule.
 #[test]
 fn seeds_with_rare_faults_stay_sound() {
-    for seed in [4228, 5260, 8204, 8244, 8814, 54364, 65820, 101812, 159292, 167140, 320388] {
+    for seed in [
+        4228, 5260, 8204, 8244, 8814, 54364, 65820, 101812, 159292, 167140, 244820, 320388, 366596,
+        420210, 579324,
+    ] {
         let found = Desk::with(&[]).json(&format!("fuzz --seed {seed} --seeds 1"));
         assert_eq!(found["sound"], 1, "seed {seed}");
     }

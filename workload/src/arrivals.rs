@@ -129,6 +129,12 @@ impl Calendar {
         others > 0 || new > 0 && asked < count
     }
 
+    /// Whether this workload is a closed loop that has not reached its count.
+    pub fn will_loop(&self, workload: WorkloadId) -> bool {
+        let Source { arrivals, asked, count, .. } = &self.sources[workload.index()];
+        matches!(arrivals, Arrivals::Closed { .. }) && asked < count
+    }
+
     /// Takes the arrival that is due. Returns `None` if its workload has reached its count meanwhile.
     pub fn next(&mut self, wake: &mut impl FnMut(Time)) -> Result<Option<Label>, Limit> {
         let Some(Reverse(arrival)) = self.pending.pop() else { return Ok(None) };

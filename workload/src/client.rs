@@ -381,7 +381,12 @@ impl Workloads {
         workload: WorkloadId,
         model: &mut Platform<'_, impl World>,
     ) {
-        let will_ask = |it| self.calendar.has_pending(it) || self.trainers.use_workload(it);
+        let will_ask = |it| {
+            // The clients of a closed loop have nothing pending while they wait for verifiers.
+            let will_return =
+                self.verifiers.verifier_of(it).is_some() && self.calendar.will_loop(it);
+            will_return || self.calendar.has_pending(it) || self.trainers.use_workload(it)
+        };
         let verified = self.verifiers.verified_by(workload);
         let is_done = |(_, open): &mut (PoolId, u64)| {
             *open == 0

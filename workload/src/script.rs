@@ -155,7 +155,7 @@ impl Script {
             Some((recording, sandbox)) if recording.has_operations => {
                 let Recorded { lifetime, repeats, .. } = sandbox;
                 let repeats = repeats && lifetime.is_some();
-                let is_endless = repeats && self.draws_its_own(index);
+                let is_endless = repeats && steps.is_none() && self.draws_its_own(index);
                 let steps = if is_endless { Plan::ENDLESS } else { sandbox.step_count() as u32 };
                 return Plan { steps, lifetime, repeats };
             }

@@ -127,12 +127,23 @@ impl<S: Default> Model<S> {
         cx: &mut Context<'_, impl World>,
     ) -> Option<TransferId> {
         let (node, who) = (self.sandboxes.node(id), self.waiter(id, OpId::Control(id)));
+        let mut holds_back = false;
         while let Some(victim) = self.memory.oom_victim(node) {
+            // A create that gets a victim's start slot waits its turn, or it would pay for this room.
+            if self.starting.is_empty() {
+                self.starting.push_back(id);
+                holds_back = true;
+            }
             self.memory.release(victim, cx.world);
             self.terminate(victim, Reason::OutOfMemory.outcome(), cx);
         }
         let bytes = self.memory.page_out(node, cx.world);
-        (bytes > Bytes::ZERO).then(|| self.storage.page_out(who, bytes, cx.world))
+        let page_out = (bytes > Bytes::ZERO).then(|| self.storage.page_out(who, bytes, cx.world));
+        if holds_back {
+            self.starting.pop_front();
+            self.provision_in_turn(cx);
+        }
+        page_out
     }
 
     /// Notes whether a sandbox has anything left to read, write or touch. If not, commands skip that.
@@ -157,9 +168,13 @@ impl<S: Default> Model<S> {
     #[inline(never)]
     fn provision(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) {
         self.starting.push_back(id);
-        if self.starting.len() > 1 {
-            return;
+        if self.starting.len() == 1 {
+            self.provision_in_turn(cx);
         }
+    }
+
+    #[inline(never)]
+    fn provision_in_turn(&mut self, cx: &mut Context<'_, impl World>) {
         while let Some(&id) = self.starting.front() {
             // A request may have gone down with its member meanwhile.
             if self.state(id) == State::Creating {
