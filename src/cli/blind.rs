@@ -117,7 +117,7 @@ impl Arguments {
     fn predict(&self, meter: &Meter) -> Result<Predictions, Error> {
         let commands = self.commands.as_deref().map_or(Ok(Commands::usual()), Commands::read)?;
         let harness =
-            Harness { commands: Rc::new(commands), scripts: if self.quick { 2 } else { 24 } };
+            Harness { commands: Rc::new(commands), scripts: if self.quick { 2 } else { 12 } };
         let image = self.image.clone().or(self.commands.is_none().then(|| USUAL_IMAGE.into()));
         self.calibration
             .iter()

@@ -39,6 +39,8 @@ pub(super) struct Batch {
     group: usize,
     needed: usize,
     rollouts: Vec<Rollout>,
+    /// How many of them have arrived, which they do in order.
+    arrived: usize,
 }
 
 /// What is known of a rollout's latest attempt that became ready.
@@ -106,7 +108,12 @@ impl StepParts {
 impl Batch {
     pub fn new(first: u64, size: u64, group: u64, needed: u64) -> Self {
         let rollouts = vec![Rollout::default(); size as usize];
-        Self { first, group: group as usize, needed: needed as usize, rollouts }
+        Self { first, group: group as usize, needed: needed as usize, rollouts, arrived: 0 }
+    }
+
+    /// Leaves out the rollouts that the end of the run came before. No trace knows their work.
+    pub fn cut_off(&mut self) {
+        self.rollouts.truncate(self.arrived);
     }
 
     /// Takes in a fact about one of its sandboxes. `clock` turns a time of the run into the job's.
@@ -114,6 +121,7 @@ impl Batch {
         let Some(sandbox) = fact.subject() else { return };
         let at = (lineage::original(sandbox.index) - self.first) as usize;
         let Some(it) = self.rollouts.get_mut(at) else { return };
+        self.arrived = self.arrived.max(at + 1);
         let (retry, is_child) =
             (lineage::retry(sandbox.index) as u16, lineage::child(sandbox.index) > 0);
         match fact {

@@ -262,6 +262,7 @@ impl JobStats {
                 }
             }
             Fact::Ungathered { first, asked, .. } if self.waits.is_none() => {
+                self.batches.entry(first).and_modify(Batch::cut_off);
                 let parts = self.close(first, asked, now);
                 self.leave_open(parts, asked, now);
             }
