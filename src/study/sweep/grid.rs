@@ -23,19 +23,19 @@ const MOST_RUNS: usize = 1_000_000;
 
 impl Grid {
     pub fn new(layers: Layers, vary: &[String], seeds: usize) -> Result<Self, Error> {
-        let (mut axes, mut runs) = (Vec::<Axis>::new(), seeds);
+        let (mut axes, mut runs) = (Vec::<Axis>::new(), within_limit(seeds)?);
         for text in vary {
-            let axis = Axis::parse(text, MOST_RUNS / runs.max(1))?;
+            let axis = Axis::parse(text)?;
             if axes.iter().any(|other| {
                 other.path.starts_with(&axis.path) || axis.path.starts_with(&other.path)
             }) {
                 let error = Error::input(format!("`{}` is varied twice", axis.key));
                 return Err(error.help("give all its values in one --vary, with commas between"));
             }
-            runs = runs.saturating_mul(axis.values.len());
+            runs = within_limit(runs.saturating_mul(axis.values.len()))?;
             axes.push(axis);
         }
-        if runs > MOST_RUNS { Err(too_many()) } else { Ok(Self { axes, seeds, layers }) }
+        Ok(Self { axes, seeds, layers })
     }
 
     pub fn points(&self) -> usize {
@@ -89,8 +89,8 @@ impl Axis {
         amounts.iter().map(|amount| Some(unit.with(unit.convert(amount)?))).collect()
     }
 
-    /// Refuses more than `most` values before it has spelled them all out.
-    fn parse(text: &str, most: usize) -> Result<Self, Error> {
+    /// Refuses more values than any sweep may have before it has spelled them all out.
+    fn parse(text: &str) -> Result<Self, Error> {
         let wrong = |problem: &str| Error::input(format!("`--vary {text}` {problem}"));
         let Some((path, list)) = keys::split(text) else {
             return Err(wrong("needs KEY=A,B,C")
@@ -99,7 +99,8 @@ impl Axis {
         if path == ["seed"] {
             return Err(wrong("would make a point of each seed").help("use --seed and --seeds"));
         }
-        let mut values = Vec::new();
+        // Ranges may overlap.
+        let mut values = indexmap::IndexSet::new();
         for item in items(list) {
             let ends = item
                 .split_once("..")
@@ -113,22 +114,14 @@ impl Axis {
                     return Err(wrong(&format!("has the value `{item}`"))
                         .help("commas part the values: write 1000, not 1,000"));
                 }
-                Some((low, rest)) => {
-                    values.extend(range(&path, low, rest, most).map_err(|problem| {
-                        wrong(problem)
-                            .help("a range is LOW..HIGH, LOW..HIGH:STEP or LOW..HIGH:xFACTOR")
-                    })?)
-                }
-                None => values.push(item.to_owned()),
+                Some((low, rest)) => values.extend(range(&path, low, rest).map_err(|problem| {
+                    wrong(problem).help("a range is LOW..HIGH, LOW..HIGH:STEP or LOW..HIGH:xFACTOR")
+                })?),
+                None => _ = values.insert(item.to_owned()),
             }
-            if values.len() > most {
-                return Err(too_many());
-            }
+            within_limit(values.len())?;
         }
-        // Ranges that meet share an end.
-        let mut seen = std::collections::HashSet::new();
-        values.retain(|value| seen.insert(value.clone()));
-        Ok(Self { key: dotted(&path), path, values })
+        Ok(Self { key: dotted(&path), path, values: values.into_iter().collect() })
     }
 }
 
@@ -151,8 +144,8 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Expands a range, which includes its upper end if a step lands on it. It stops one value past
-/// `most`.
-fn range(path: &Path, low: Amount, rest: &str, most: usize) -> Result<Vec<String>, &'static str> {
+/// the limit.
+fn range(path: &Path, low: Amount, rest: &str) -> Result<Vec<String>, &'static str> {
     let (high, step) =
         rest.split_once(':').map_or((rest, None), |(high, step)| (high, Some(step.trim())));
     let high = Amount::parse(path, high).ok_or("has a range that does not end in a number")?;
@@ -174,16 +167,19 @@ fn range(path: &Path, low: Amount, rest: &str, most: usize) -> Result<Vec<String
     if first > last || nth(1).number <= first || !nth(1).number.is_finite() {
         return Err("has a range that does not rise");
     }
-    Ok((0..=most)
+    Ok((0..=MOST_RUNS)
         .map(nth)
         .take_while(|value| value.number <= last)
         .map(|value| value.to_string())
         .collect())
 }
 
-fn too_many() -> Error {
-    Error::input("the sweep is over the limit of 1 million runs")
-        .help("take fewer values, or fewer --seeds")
+fn within_limit(runs: usize) -> Result<usize, Error> {
+    if runs > MOST_RUNS {
+        return Err(Error::input("the sweep is over the limit of 1 million runs")
+            .help("take fewer values, or fewer --seeds"));
+    }
+    Ok(runs)
 }
 
 #[cfg(test)]
@@ -205,8 +201,18 @@ mod tests {
             ),
         ];
         for (text, values) in spelled {
-            assert_eq!(Axis::parse(text, MOST_RUNS).unwrap().values.join("|"), values);
+            assert_eq!(Axis::parse(text).unwrap().values.join("|"), values);
         }
+    }
+
+    #[test]
+    fn a_value_that_is_given_twice_counts_once_against_the_limit() {
+        let grid = |vary: &str| {
+            let layers = crate::presets::layers_from_text("").unwrap();
+            Grid::new(layers, &[vary.into()], 100_000).map(|grid| grid.runs())
+        };
+        assert_eq!(grid("k=1..8,3..10").unwrap(), MOST_RUNS);
+        assert!(grid("k=1..8,3..11").is_err());
     }
 
     #[test]
@@ -226,7 +232,7 @@ mod tests {
             "seed=1,2",
         ];
         for text in wrong {
-            assert!(Axis::parse(text, MOST_RUNS).is_err(), "{text}");
+            assert!(Axis::parse(text).is_err(), "{text}");
         }
     }
 }
