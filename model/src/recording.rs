@@ -47,6 +47,8 @@ pub struct Outline {
     pub has_repeats: bool,
     pub has_step_columns: bool,
     pub has_tokens: bool,
+    /// The most [`Step::scratch`] of any command.
+    pub scratch: Bytes,
     pub has_texts: bool,
     /// Whether any command has no text, and CPU work.
     pub has_synthetic_work: bool,
@@ -163,6 +165,8 @@ pub struct Step {
     pub lacks_cpu_work: bool,
     /// How many tokens the model generated in its think, or 0 if the trace does not say.
     pub tokens: u32,
+    /// The memory that the command holds while it runs.
+    pub scratch: Bytes,
 }
 
 impl Recording {
@@ -238,6 +242,7 @@ impl Outline {
             self.has_overlaps |= step.concurrent > 0;
             self.has_step_columns |= step.needs_step_columns();
             self.has_tokens |= step.tokens > 0;
+            self.scratch = self.scratch.max(step.scratch);
             self.has_texts |= step.command > 0;
             self.has_synthetic_work |= step.command == 0 && step.cpu > Span::ZERO;
             self.includes_overhead |= step.includes_overhead;
@@ -272,6 +277,6 @@ impl Recorded {
 impl Step {
     /// Whether a trace needs more than its usual columns to say all of it.
     pub fn needs_step_columns(&self) -> bool {
-        self.concurrent > 0 || self.includes_overhead || self.tokens > 0
+        self.concurrent > 0 || self.includes_overhead || self.tokens > 0 || self.scratch.0 > 0
     }
 }

@@ -149,6 +149,10 @@ pub struct ResourceProfile {
     pub growth: Distribution<Bytes>,
     /// What one command touches besides, and then frees.
     pub scratch: Distribution<Bytes>,
+    /// Whether its trace says that for each command. `scratch` is then the most of any.
+    pub has_recorded_scratch: bool,
+    /// The CPU work of removing what its commands have left, at a stop or a reset.
+    pub cleanup: Span,
     /// The share of a snapshot's pages that a sandbox writes to, and so holds its own copy of.
     pub rewrites: f64,
     /// The share of its resident memory that no command touches again, and that is swapped first.

@@ -19,6 +19,10 @@ impl Steal {
         self.used = self.used.saturating_add(other.used);
     }
 
+    pub fn used_seconds(self) -> f64 {
+        self.used as f64 / 100.0
+    }
+
     /// Returns the stolen share of the time for which the CPUs had work.
     pub fn share(self) -> Option<f64> {
         let wanted = self.stolen as f64 + self.used as f64;

@@ -10,6 +10,8 @@ use sandtable_model::random::Stream;
 use sandtable_model::scenario::{Backend, Cost, Drift, Scenario};
 use sandtable_model::units::{Span, Time};
 
+use crate::oversubscription;
+
 /// The stages of an action in order: those of the backend's cost, and then a command's own.
 pub(crate) const STAGES: [Stage; 7] = {
     use Stage::*;
@@ -17,6 +19,7 @@ pub(crate) const STAGES: [Stage; 7] = {
 };
 /// Positions in [`STAGES`]. The backend's CPU work runs on one thread, and a command's on its own.
 pub(crate) const COST_LAUNCH: usize = 0;
+pub(crate) const COST_DISPATCH: usize = 1;
 pub(crate) const COST_CPU: usize = 2;
 pub(crate) const COMMAND_CPU: usize = 5;
 pub(crate) const COST_WAIT: usize = 4;
@@ -89,6 +92,7 @@ impl Costs {
         let backends: Vec<_> = scenario.backends.iter().map(hosts).collect();
         let pools = scenario.pools.iter().map(|pool| [pool.lease.clone(), pool.reset.clone()]);
         let (pools, no_pool): (Vec<_>, Arc<_>) = (pools.map(Arc::new).collect(), Arc::default());
+        let depends_on_crowd = oversubscription::has_costs(scenario);
         let workloads =
             (0..).map(WorkloadId).zip(scenario.all_workloads()).map(|(id, workload)| {
                 let pool = scenario.pool_of(id).or(workload.options.pool);
@@ -98,6 +102,7 @@ impl Costs {
                 let parts = [launch, dispatch, cpu, lock, wait];
                 let is_fixed = parts.iter().all(|part| matches!(part, Distribution::Fixed(_)))
                     && backend.drift.is_none()
+                    && !depends_on_crowd
                     && backend.hosts.is_empty();
                 let largest = parts.map(Distribution::largest);
                 WorkloadCosts {

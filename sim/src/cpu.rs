@@ -28,6 +28,8 @@ pub struct Cpu {
     tasks: BinaryHeap<Reverse<CpuTask>>,
     /// The cancelled members of `tasks`. Each leaves both heaps when it reaches the top.
     cancelled: BinaryHeap<Reverse<CpuTask>>,
+    /// The nanoseconds that all threads together had waited for a core at `updated`.
+    waited: u128,
 }
 
 /// A task's mark (its virtual finish time) in the high bits, and the caller's number below.
@@ -79,6 +81,17 @@ impl Cpu {
 
     pub fn busy(&self) -> u64 {
         self.runnable.min(self.cores)
+    }
+
+    /// Returns the cores, or 1 if it has been left none.
+    pub fn cores(&self) -> u64 {
+        self.cores.max(1)
+    }
+
+    /// Returns the nanoseconds that all threads together have waited for a core so far.
+    #[inline(always)]
+    pub fn waited(&self, now: Time) -> u128 {
+        self.waited + u128::from((now - self.updated).0) * u128::from(self.runnable - self.busy())
     }
 
     /// Sets, from `now` on, how many cores there are and the share of their speed that they run at.
@@ -239,13 +252,14 @@ impl Cpu {
     #[inline]
     fn advance(&mut self, now: Time) {
         let elapsed = u128::from((now - self.updated).0) << FRACTION;
-        self.updated = now;
         self.served += if self.is_contended() && elapsed > 0 {
+            self.waited = self.waited(now);
             let share = (elapsed * u128::from(self.busy())).div_ceil(self.runnable.max(1).into());
             self.pace.map_or(share, |pace| (share * u128::from(pace)).div_ceil(FULL_SPEED.into()))
         } else {
             elapsed
         };
+        self.updated = now;
     }
 
     #[inline]

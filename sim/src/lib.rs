@@ -3,6 +3,7 @@
 //! This crate is a part of `sandtable`, which re-exports whatever has a stable interface.
 #![doc(hidden)]
 
+mod cleanup;
 mod contention;
 mod costs;
 pub mod cpu;
@@ -12,6 +13,7 @@ mod hardware;
 pub mod invariants;
 mod network;
 mod ops;
+mod oversubscription;
 mod paging;
 pub mod queue;
 mod simulation;

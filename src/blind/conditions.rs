@@ -5,18 +5,17 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::harness::Observed;
+use super::harness::{Activity, EMPTY_ROLLOUTS, Observed};
 use crate::error::Error;
 use crate::results::Summary;
 use crate::scenario::{FORMAT, quote};
-use crate::twin::inference::{median, sorted};
+use crate::twin::inference::median;
 
 pub const ROLLOUTS: &str = "rollouts";
 pub const WARM_UP: &str = "warm_up";
 /// A pool has this many seconds to boot before a scenario's own rollouts begin.
 const POOL_START: f64 = 2.0;
 const MOST_WORKERS: u64 = 4_096;
-const SCRATCH_SAMPLES: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Condition {
@@ -47,7 +46,8 @@ pub struct Recorded {
     /// What the server holds with no sandbox.
     pub at_rest: f64,
     resident: f64,
-    scratch: Vec<f64>,
+    /// The seconds that a rollout's stop took beyond that of an empty sandbox.
+    cleanup: f64,
     /// The seconds that fetching and unpacking the image added to the first create.
     unpacking: f64,
 }
@@ -110,18 +110,14 @@ impl Condition {
         let (start, file) = (self.start(), quote(&trace.to_string_lossy()));
         let _ =
             writeln!(text, "count = {rollouts}\nstart = '{start}s'\narrivals.closed = {workers}");
-        // A probe guest is smaller than the sandboxes that were recorded.
-        let own = if setting.is_probe { ", columns.memory = ''" } else { "" };
-        let _ = writeln!(
-            text,
-            "draw_from = {{ file = {file}, workload = '{ROLLOUTS}', shuffle = 1{own} }}"
-        );
-        let Recorded { resident, scratch, unpacking, .. } = recorded;
-        if !setting.is_probe {
-            let scratch = Vec::from_iter(scratch.iter().map(|it| format!("'{it:.0}B'"))).join(", ");
-            let _ = writeln!(text, "resident = '{resident:.0}B'  # measured");
-            let _ = writeln!(text, "scratch = {{ samples = [{scratch}] }}  # measured");
-        }
+        let _ = writeln!(text, "draw_from = {{ file = {file}, shuffle = 1 }}");
+        let Recorded { resident, cleanup, unpacking, .. } = recorded;
+        text += &match setting.is_probe {
+            true => "scratch = 0\n".into(),
+            false => format!(
+                "resident = '{resident:.0}B'  # measured\ncleanup = '{cleanup:.6}s'  # measured\n"
+            ),
+        };
         if self.is_cold {
             text += "image = 'image'\nloading = 'eager'\n\n[layers.image]\n";
             text += &match setting.is_probe {
@@ -161,27 +157,21 @@ impl Setting {
 
 impl Recorded {
     /// `summary` is the server's, of a run with one rollout at a time.
-    pub fn new(summary: &Summary, observed: &Observed, cores: u32) -> Self {
+    pub fn new(summary: &Summary, observed: &Observed, cleanup: f64, cores: u32) -> Self {
         let figure =
             |workload, name| summary.figure(&format!("workloads.{workload}.{name}")).unwrap_or(0.0);
-        let during = |activity: [u32; 2]| {
-            let samples = observed.memory.iter().filter(|(_, doing)| *doing == activity);
-            sorted(&Vec::from_iter(samples.map(|(bytes, _)| (bytes - observed.at_rest).max(0.0))))
-        };
-        let (resident, working) = (median(&during([1, 0])), during([0, 1]));
-        let quantile =
-            |at: usize| working.get((2 * at + 1) * working.len() / (2 * SCRATCH_SAMPLES));
-        let scratch =
-            (0..SCRATCH_SAMPLES).map(|at| quantile(at).map_or(0.0, |it| (it - resident).max(0.0)));
-        let [cold, warm] = [WARM_UP, ROLLOUTS].map(|it| figure(it, "time_to_ready_s.p50"));
+        let idle = observed.memory.iter().filter(|it| matches!(it.activity, Activity::Turn(_)));
+        let resident = median(&Vec::from_iter(idle.map(|it| it.bytes - observed.at_rest)));
+        let (cold, warm) =
+            (figure(WARM_UP, "time_to_ready_s.max"), figure(ROLLOUTS, "time_to_ready_s.p50"));
         let work = summary.figure("cpu.core_seconds").unwrap_or(0.0)
-            / summary.all.sandboxes.completed as f64;
+            / summary.all.sandboxes.completed.saturating_sub(EMPTY_ROLLOUTS) as f64;
         let length = observed.makespan / figure(ROLLOUTS, "sandboxes.completed");
         Self {
             capacity: f64::from(cores) * length / work,
             at_rest: observed.at_rest,
-            resident,
-            scratch: scratch.collect(),
+            resident: resident.max(0.0),
+            cleanup,
             unpacking: (cold - warm).max(1e-6),
         }
     }

@@ -18,6 +18,8 @@ use crate::error::{Error, ErrorKind, printable};
 const SAMPLING: Duration = Duration::from_millis(20);
 /// After the warm-up, a pool has this long to boot.
 const SETTLING: Duration = Duration::from_millis(500);
+/// The warm-up ends with so many rollouts that run nothing, to show what a stop takes by itself.
+pub const EMPTY_ROLLOUTS: u64 = 4;
 const TIMEOUT_S: u32 = 3_600;
 
 pub struct Harness {
@@ -31,15 +33,31 @@ pub struct Observed {
     pub makespan: f64,
     /// The bytes just before the first rollout.
     pub at_rest: f64,
-    /// The bytes at even intervals, each with how many sandboxes were in a turn and in a command.
-    pub memory: Vec<(f64, [u32; 2])>,
+    /// These were taken at even intervals.
+    pub memory: Vec<Reading>,
+}
+
+pub struct Reading {
+    pub bytes: f64,
+    /// What had begun last. With one worker, nothing else was going on.
+    pub activity: Activity,
+}
+
+/// A turn and the command after it have one number, which counts through all rollouts from 0.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Activity {
+    Turn(u64),
+    Command(u64),
+    #[default]
+    CreateOrStop,
 }
 
 struct Player {
     client: Client,
     commands: Rc<Commands>,
     next: Cell<u64>,
-    doing: [Cell<u32>; 2],
+    steps: Cell<u64>,
+    activity: Cell<Activity>,
 }
 
 impl Harness {
@@ -61,7 +79,9 @@ impl Harness {
                 match tokio::time::timeout(SAMPLING, workers.join_next()).await {
                     Ok(None) => return Ok::<_, Error>(samples),
                     Ok(Some(ended)) => ended.expect("a worker does not panic")?,
-                    Err(_) => samples.push((held()?, player.doing.each_ref().map(Cell::get))),
+                    Err(_) => {
+                        samples.push(Reading { bytes: held()?, activity: player.activity.get() })
+                    }
                 }
                 keep_going()?;
             }
@@ -69,8 +89,8 @@ impl Harness {
         let (scripts, rollouts) = (self.scripts, condition.rollouts);
         LocalSet::new().block_on(&runtime.map_err(environment)?, async {
             let (client, commands) = (server.client()?, self.commands.clone());
-            let player =
-                Rc::new(Player { client, commands, next: Cell::new(0), doing: Default::default() });
+            let (next, steps, activity) = Default::default();
+            let player = Rc::new(Player { client, commands, next, steps, activity });
             if !condition.is_cold {
                 let (mut warming, own) = (JoinSet::new(), player.clone());
                 warming.spawn_local(async move { own.warm_up().await });
@@ -91,6 +111,10 @@ impl Player {
     async fn warm_up(&self) -> Result<(), Error> {
         let commands = self.commands.0.iter().map(String::as_str);
         self.rollout(WARM_UP, commands.map(|command| (Duration::ZERO, command))).await?;
+        for _ in 0..EMPTY_ROLLOUTS {
+            self.rollout(WARM_UP, std::iter::empty()).await?;
+        }
+        self.steps.set(0);
         sleep(SETTLING).await;
         Ok(())
     }
@@ -116,21 +140,18 @@ impl Player {
         };
         let sandbox = self.client.create(&new).await.map_err(refused)?;
         for (turn, command) in script {
-            self.during(0, sleep(turn)).await;
-            let ran = self.during(1, run_to_success(&self.client, &sandbox, command)).await;
+            let step = self.steps.replace(self.steps.get() + 1);
+            self.activity.set(Activity::Turn(step));
+            sleep(turn).await;
+            self.activity.set(Activity::Command(step));
+            let ran = run_to_success(&self.client, &sandbox, command).await;
             ran.map_err(|failure| {
                 let said = failure.to_string().replace(command, &printable(command, 60));
                 Error::input(format!("a command failed: {said}"))
                     .help("give an --image that has its programs, or other --commands")
             })?;
         }
+        self.activity.set(Activity::CreateOrStop);
         self.client.kill(&sandbox.sandbox_id).await.map_err(refused)
-    }
-
-    async fn during<T>(&self, activity: usize, work: impl Future<Output = T>) -> T {
-        self.doing[activity].update(|count| count + 1);
-        let result = work.await;
-        self.doing[activity].update(|count| count - 1);
-        result
     }
 }

@@ -6,10 +6,12 @@ mod conditions;
 mod findings;
 mod harness;
 mod memory;
+mod rollouts;
 mod server;
 
 pub use commands::Commands;
 pub use conditions::{Condition, Recorded, Setting};
 pub use findings::{Figures, Findings, Prediction, Predictions, Row};
 pub use harness::Harness;
+pub use rollouts::{cleanup, rollouts};
 pub use server::Server;

@@ -11,7 +11,7 @@ use super::produce::RunRequest;
 use super::progress::Meter;
 use super::{answer, columns, print, run, tell, text};
 use crate::blind::{
-    Commands, Condition, Figures, Findings, Harness, Prediction, Predictions, Recorded, Row,
+    self, Commands, Condition, Figures, Findings, Harness, Prediction, Predictions, Recorded, Row,
     Server, Setting,
 };
 use crate::error::{Error, ErrorKind};
@@ -68,6 +68,7 @@ pub struct Arguments {
 }
 
 const PREDICTIONS: &str = "predictions.json";
+const ROLLOUTS: &str = "rollouts.csv";
 const USUAL_IMAGE: &str = "python:3.12";
 const PROBE_GUEST: &str = "firecracker-probe";
 const PROBE_MEMORY: Bytes = Bytes(32 << 20);
@@ -137,8 +138,12 @@ impl Arguments {
         )?;
         let observed = harness.play(&server, &low_load, &|| meter.check())?;
         server.stop()?;
-        let recorded =
-            Recorded::new(&folder::read_summary(&self.out.join(folder))?, &observed, cores);
+        let (summary, served) = (
+            folder::read_summary(&self.out.join(folder))?,
+            self.out.join(folder).join(folder::TRACE),
+        );
+        let recorded = Recorded::new(&summary, &observed, blind::cleanup(&served)?, cores);
+        folder::write_whole(&self.out.join(ROLLOUTS), &blind::rollouts(&served, &observed)?)?;
         let conditions = Condition::all(recorded.capacity, self.quick)?;
 
         let probe = Setting { memory_bytes: PROBE_MEMORY.0, is_probe: true, ..setting };
@@ -147,11 +152,11 @@ impl Arguments {
             .chain(self.probe_guest.then_some((PROBE_GUEST, probe)));
         let mut cases = Vec::new();
         for (world, setting) in worlds {
-            let calibration = self.calibrate(world, setting)?;
+            let calibration = self.calibrate(world, setting, image.as_deref())?;
             for condition in conditions.iter().cloned() {
                 let mut case =
                     Prediction { world: world.into(), setting, condition, figures: Figures::new() };
-                let text = case.condition.played(setting, &folder.join(folder::TRACE), &recorded);
+                let text = case.condition.played(setting, Path::new(ROLLOUTS), &recorded);
                 folder::write_whole(&self.scenario_file(&case), &text)?;
                 let layers = crate::presets::layers_from_file(self.scenario_file(&case))?;
                 let scenario = layers.with(&calibration)?.resolve()?;
@@ -179,7 +184,12 @@ impl Arguments {
     }
 
     /// Returns the file with a world's calibration.
-    fn calibrate(&self, world: &str, setting: Setting) -> Result<PathBuf, Error> {
+    fn calibrate(
+        &self,
+        world: &str,
+        setting: Setting,
+        image: Option<&str>,
+    ) -> Result<PathBuf, Error> {
         if let Some(given) = &self.calibration {
             return Ok(given.clone());
         }
@@ -191,8 +201,17 @@ impl Arguments {
         }
         let (cores, lifecycle) =
             (Some(setting.cores), Some(LifecycleExperiment { memory, swap: false }));
-        let subject =
-            Subject { inventory, nodes: None, cores, memory, lifecycle, quick: self.quick };
+        let with_python = image.filter(|_| !setting.is_probe).map(|it| inventory.with_image(it));
+        let with_python = with_python.transpose()?;
+        let subject = Subject {
+            inventory,
+            with_python,
+            nodes: None,
+            cores,
+            memory,
+            lifecycle,
+            quick: self.quick,
+        };
         let file = self.out.join(format!("{world}-calibration.toml"));
         tell("note", &[format!("calibrating {world}")]);
         calibrate::measure_into(&file, &Subjects::Hosts(vec![subject]), &["measured"], true)
@@ -266,7 +285,7 @@ fn serve(
     let server = Server::start(&case.condition.served(case.setting), flags, out)?;
     let observed = harness.play(&server, &case.condition, &|| meter.check())?;
     server.stop()?;
-    let peak = observed.memory.iter().map(|(bytes, _)| *bytes).reduce(f64::max);
+    let peak = observed.memory.iter().map(|it| it.bytes).reduce(f64::max);
     let summary = folder::read_summary(out)?;
     let figures = Prediction::figures_of(&summary, observed.makespan, peak);
     Ok((summary, figures))

@@ -37,6 +37,10 @@ pub struct Arguments {
     /// The memory of each sandbox, as in 512MiB [default: the least]
     #[arg(long, value_name = "SIZE", value_parser = quantity::bytes)]
     memory: Option<Bytes>,
+    /// An OCI image with python3, in which to measure how commands crowd each other out of the
+    /// caches [default: the host's image]
+    #[arg(long, value_name = "REFERENCE")]
+    image: Option<String>,
     /// Measure snapshots even above 256MiB of memory, though each writes all of it to the disk; on
     /// e2b, measure forks
     #[arg(long)]
@@ -63,14 +67,15 @@ pub enum Subjects {
 }
 
 pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
-    let Arguments { on, out, backend, cores, memory, snapshots, swap, quick, force, json, service } =
+    let Arguments { on, out, backend, cores, memory, snapshots, swap, quick, force, json, .. } =
         arguments;
     if backend.is_empty() {
         return Err(Error::input("`--backend` needs a name"));
     }
-    let inventory = on.inventory(service)?;
+    let inventory = on.inventory(&arguments.service)?;
+    let with_python = arguments.image.as_ref().map(|it| inventory.with_image(it)).transpose()?;
     let subjects = match inventory.service {
-        None => Subjects::Hosts(hosts_to_measure(arguments, &inventory)?),
+        None => Subjects::Hosts(hosts_to_measure(arguments, &inventory, with_python.as_ref())?),
         Some(_) if cores.is_some() || memory.is_some() => {
             return Err(Error::input("a service takes no `--cores` or `--memory`")
                 .help("choose a --template"));
@@ -112,6 +117,10 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
         for (key, value) in fragment::mechanisms(host) {
             text += &format!("  {key} = {value}\n");
         }
+        if host[0].cores.is_some() && host[0].mechanisms().refill[1] == 0.0 {
+            text += "\n`refill` was not measured. Its probe needs containers or Linux guests, and an \
+                --image with python3.\n";
+        }
         if let Some(error) = fragment::error(host) {
             let error = crate::answer::shortfalls(error);
             text += &format!("\nOn runs that these costs did not come from, {error}.\n");
@@ -124,7 +133,11 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
     ))
 }
 
-fn hosts_to_measure(arguments: &Arguments, inventory: &Inventory) -> Result<Vec<Subject>, Error> {
+fn hosts_to_measure(
+    arguments: &Arguments,
+    inventory: &Inventory,
+    with_python: Option<&Inventory>,
+) -> Result<Vec<Subject>, Error> {
     let Arguments { cores, memory, snapshots, swap, quick, .. } = arguments;
     let has_snapshots = |at: usize| inventory.targets[at].host.setup.has_snapshots();
     if (*snapshots || *swap) && !(0..inventory.targets.len()).all(has_snapshots) {
@@ -137,6 +150,7 @@ fn hosts_to_measure(arguments: &Arguments, inventory: &Inventory) -> Result<Vec<
     let is_cheap = |at| memory <= SMALL || !has_snapshots(at);
     let subject = |at: usize| Subject {
         inventory: inventory.only(at),
+        with_python: with_python.map(|it| it.only(at)),
         nodes: inventory.targets[at].host.nodes.clone(),
         cores: cores.map(u32::from),
         memory,

@@ -158,7 +158,15 @@ fn hosts_to_measure(
         let memory = memory.unwrap_or_default();
         let lifecycle = snapshots::lifecycle(model, &inventory.targets[at].host.setup);
         let nodes = inventory.targets[at].host.nodes.clone();
-        Some(Subject { inventory: inventory.only(at), nodes, cores, memory, lifecycle, quick })
+        Some(Subject {
+            with_python: None,
+            inventory: inventory.only(at),
+            nodes,
+            cores,
+            memory,
+            lifecycle,
+            quick,
+        })
     };
     Subjects::Hosts((0..inventory.targets.len()).filter_map(subject).collect())
 }

@@ -81,6 +81,7 @@ impl Part {
         let lost = [
             (outline.includes_overhead, "the `exec` cost that commands include"),
             (outline.has_tokens, "the tokens of each turn"),
+            (outline.scratch.0 > 0, "the memory of each command"),
             (group > 1, "the likeness within groups"),
         ];
         needs_whole.extend(lost.into_iter().filter(|it| it.0 && !whole).map(|it| it.1));

@@ -178,6 +178,11 @@ impl Refusals {
         let (rules, key) = (backend.memory, |key| ["backends", &backend.name, key]);
         let why = "a sandbox has the overhead of its runtime";
         self.add(rules.overhead > Bytes::ZERO, &key("overhead"), why, Some("0"));
+        let (why, key_of_its_own) = (
+            "a sandbox leaves only what its commands do",
+            ["workloads", &workload.name, "cleanup"],
+        );
+        self.add(workload.resources.cleanup.0 > 0, &key_of_its_own, why, Some("0"));
         let why = "guests report no free pages";
         self.add(rules.reclaim.is_some(), &key("reclaim"), why, Some("false"));
         let is_used = rules.page_cache == PageCache::Guest && !workload.resources.image.is_empty();

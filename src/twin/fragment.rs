@@ -6,7 +6,7 @@ use std::fmt::Write;
 use sandtable_model::units::Bytes;
 
 use super::calibration::{Calibration, Parts};
-use super::inference::{mean, sorted};
+use super::inference::{mean, sorted, threads_under_load};
 use super::mechanisms::Mechanisms;
 use crate::error::printable;
 use crate::scenario::{FORMAT, ModelError, dotted, quote};
@@ -88,8 +88,20 @@ pub fn mechanisms(hosts: &[Calibration]) -> impl Iterator<Item = (&'static str, 
     let (slice, weight) = (all(|it| it.slice), all(|it| it.idle_weight));
     let (launch, cpu) = (all(|it| it.crowding[0]), all(|it| it.crowding[1]));
     let (by, every) = (all(|it| it.drift[0]), all(|it| it.drift[1]).max(0.001));
+    let refill = match hosts.iter().map(|it| it.mechanisms().refill[1]).fold(0.0, f64::max) {
+        0.0 => "false".into(),
+        bytes => {
+            let by = percent(all(|it| it.refill[0]));
+            format!("{{ by = {by}, memory = \"{:.1}MB\" }}", bytes / 1e6)
+        }
+    };
+    let threads = hosts.iter().filter_map(|it| it.cores).map(|it| threads_under_load(it.into()));
     let keys = [
         ("slice", time(slice)),
+        ("dispatch_at", format!("{:.2}", mean(&Vec::from_iter(threads)))),
+        ("lag", time(all(|it| it.lag))),
+        ("background", percent(all(|it| it.background))),
+        ("refill", refill),
         ("idle_weight", percent(weight)),
         ("crowding", format!("{{ launch = {}, cpu = {} }}", time(launch), time(cpu))),
         ("drift", format!("{{ by = {}, every = {} }}", percent(by), time(every))),

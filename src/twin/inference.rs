@@ -9,6 +9,8 @@ pub struct Sample {
     pub wall: f64,
     pub cpu: f64,
     pub launch: f64,
+    /// When it ended, counted from the start of its run.
+    pub end: f64,
 }
 
 /// The samples of one experiment.
@@ -23,6 +25,13 @@ pub struct Samples {
     pub resume: Vec<Sample>,
     pub reset: Vec<Sample>,
     pub transfer: Vec<Sample>,
+    /// The commands of the workload that the measured one competes with.
+    pub rivals: Vec<Sample>,
+    /// The number that each shell command printed, if it printed one.
+    pub printed: Vec<f64>,
+    /// The CPU time that the host used over a part of the run, and what operations reported of it.
+    pub host_cpu: f64,
+    pub reported_cpu: f64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -87,8 +96,7 @@ pub struct Inference {
 
 type Operation = fn(&Samples) -> &Vec<Sample>;
 
-/// A resource whose measured utilization is this high is the bottleneck. The rest of its time goes
-/// to work that no sandbox is charged for, as in the kernel's own threads.
+/// A resource whose measured utilization is this high is the bottleneck.
 const SATURATED: f64 = 0.7;
 pub const SPINNERS_PER_CORE: u32 = 2;
 pub const PAGED: u64 = 32 << 20;
@@ -97,20 +105,23 @@ pub const MOUNTED: u32 = 4;
 
 impl Measurements {
     pub fn infer(&self) -> Inference {
-        let seconds_per_create = seconds_each(&self.bursts, &self.alone.create);
-        let (create, bound) = self.saturated(&self.bursts.concat(), seconds_per_create);
+        let (bursts, seconds_per_create) =
+            (self.bursts.concat(), seconds_each(&self.bursts, &self.alone.create));
+        let (create, bound) = self.saturated(&bursts, seconds_per_create);
         let create = self.complete(create, |of| &of.create);
 
         let (life, mut stop) = (median(&self.seconds_per_life), Cost::default());
         stop.cpu = column(&self.churn.stop, |s| s.cpu);
-        let seen = (mean(&column(&self.churn.create, |s| s.cpu)) + mean(&stop.cpu)) / self.cores;
+        let reported = mean(&column(&self.churn.create, |s| s.cpu)) + mean(&stop.cpu);
         let is_serial = mean(&create.launch).max(mean(&create.lock)) >= SATURATED * life;
-        if !is_serial && seen >= SATURATED * life {
-            stop.cpu = with_mean(&stop.cpu, mean(&stop.cpu) + (life - seen).max(0.0) * self.cores);
+        if !is_serial && self.keeps_cores_busy(reported, life) {
+            let of_create = mean(&create.cpu) - mean(&column(&bursts, |s| s.cpu));
+            let unreported = (life * self.cores - reported - of_create).max(0.0);
+            stop.cpu.iter_mut().for_each(|cpu| *cpu += unreported);
         } else if !is_serial {
             stop.lock.push(life - mean(&create.lock));
         }
-        let mechanisms = self.probes.infer();
+        let mechanisms = self.probes.infer(self.cores);
         let cpu = column(&self.alone.exec, |s| s.cpu + mechanisms.uncharged);
         let exec = Cost { cpu, ..Cost::default() };
         let mount = self.per_layer();
@@ -132,21 +143,29 @@ impl Measurements {
         }
     }
 
+    /// Whether operations that report so much `cpu`, one in `seconds_each`, saturate the cores. The
+    /// host uses more than they report, by as much as in the churn.
+    fn keeps_cores_busy(&self, cpu: f64, seconds_each: f64) -> bool {
+        let Samples { host_cpu, reported_cpu, .. } = self.churn;
+        let factor = if reported_cpu > 0.0 { (host_cpu / reported_cpu).max(1.0) } else { 1.0 };
+        cpu * factor / self.cores >= SATURATED * seconds_each
+    }
+
     /// Returns the cost that explains why a saturated node takes `seconds_each` per operation.
     fn saturated(&self, samples: &[Sample], seconds_each: f64) -> (Cost, Bound) {
         let (mut launch, mut cpu) = (column(samples, |s| s.launch), column(samples, |s| s.cpu));
         let (launcher_use, cores_use) =
             (mean(&launch) / seconds_each, mean(&cpu) / self.cores / seconds_each);
         let mut lock = Vec::new();
-        let bound = if launcher_use.max(cores_use) < SATURATED {
-            lock.push(seconds_each);
-            Bound::Lock
-        } else if launcher_use > cores_use {
+        let bound = if launcher_use >= SATURATED && launcher_use > cores_use {
             launch = with_mean(&launch, seconds_each);
             Bound::Launcher
-        } else {
+        } else if self.keeps_cores_busy(mean(&cpu), seconds_each) {
             cpu = with_mean(&cpu, seconds_each * self.cores);
             Bound::Cores
+        } else {
+            lock.push(seconds_each);
+            Bound::Lock
         };
         (Cost { launch, cpu, lock, ..Cost::default() }, bound)
     }
@@ -196,7 +215,7 @@ impl Measurements {
         let [alone, loaded] =
             [&self.alone, &self.loaded].map(|of| sorted(&column(operation(of), |s| s.wall)));
         let own = mean(&cost.launch) + mean(&cost.cpu) + mean(&cost.lock);
-        let sharing = mean(&cost.cpu) * (f64::from(SPINNERS_PER_CORE) + 1.0 / self.cores - 1.0);
+        let sharing = mean(&cost.cpu) * (threads_under_load(self.cores) - 1.0);
         // Samples are matched by rank, so that the spread of the time alone is not counted twice.
         let excess = |(rank, wall): (usize, &f64)| {
             (wall - alone[(2 * rank + 1) * alone.len() / (2 * loaded.len())].max(own) - sharing)
@@ -208,6 +227,11 @@ impl Measurements {
             ..cost
         }
     }
+}
+
+/// Returns the threads on a core while one operation runs beside the spinners.
+pub fn threads_under_load(cores: f64) -> f64 {
+    f64::from(SPINNERS_PER_CORE) + 1.0 / cores
 }
 
 pub fn mean(values: &[f64]) -> f64 {
@@ -254,9 +278,13 @@ mod tests {
     /// A host of four cores that reports these times for a create and 1 s of CPU for a stop, and
     /// on which each further create lengthens a burst by `slope`.
     fn host(launch: f64, cpu: f64, slope: f64, life: f64) -> Inference {
+        measured(launch, cpu, slope, life).infer()
+    }
+
+    fn measured(launch: f64, cpu: f64, slope: f64, life: f64) -> Measurements {
         let (create, stop) = (
-            |wall| Sample { wall, cpu, launch },
-            vec![Sample { wall: 9.0, cpu: 1.0, launch: 0.0 }],
+            |wall| Sample { wall, cpu, launch, end: 0.0 },
+            vec![Sample { wall: 9.0, cpu: 1.0, launch: 0.0, end: 0.0 }],
         );
         Measurements {
             cores: 4.0,
@@ -273,19 +301,18 @@ mod tests {
                 .into(),
             churn: Samples { create: vec![create(0.0)], stop, ..Samples::default() },
             restores: Vec::new(),
-            resets: vec![Sample { wall: 0.0, cpu: 11.0, launch }],
+            resets: vec![Sample { wall: 0.0, cpu: 11.0, launch, end: 0.0 }],
             seconds_per_reset: vec![3.0],
             seconds_per_life: vec![life],
-            mounting: vec![Sample { wall: 32.0, cpu: cpu + 4.0, launch }],
+            mounting: vec![Sample { wall: 32.0, cpu: cpu + 4.0, launch, end: 0.0 }],
             paging: Samples {
-                create: vec![Sample { wall: 0.0, cpu: cpu + 3.0, launch }],
-                stop: vec![Sample { wall: 0.0, cpu: 5.0, launch }],
-                transfer: vec![Sample { wall: 0.0, cpu: 8.0, launch }],
+                create: vec![Sample { wall: 0.0, cpu: cpu + 3.0, launch, end: 0.0 }],
+                stop: vec![Sample { wall: 0.0, cpu: 5.0, launch, end: 0.0 }],
+                transfer: vec![Sample { wall: 0.0, cpu: 8.0, launch, end: 0.0 }],
                 ..Samples::default()
             },
             probes: Probes::default(),
         }
-        .infer()
     }
 
     fn means(cost: &Cost) -> [f64; 4] {
@@ -301,8 +328,21 @@ mod tests {
         );
         // As one of nine threads on four cores, its 8 s of work take 18: that explains 30 s of 33.
         assert_eq!(inference.create.dispatch, [3.0]);
-        // A life takes 10 core-seconds, of which 7 + 1 were reported.
-        assert_eq!(means(&inference.stop), [0.0, 3.0, 0.0, 6.0]);
+        // A life takes 10 core-seconds, of which its create has 8.
+        assert_eq!(means(&inference.stop), [0.0, 2.0, 0.0, 7.0]);
+    }
+
+    #[test]
+    fn cores_that_are_busy_with_unreported_work_are_no_lock() {
+        // Creates report a third of the cores' time, and the host uses 2.5 times what is reported.
+        let mut measured = measured(0.5, 4.0, 3.0, 4.0);
+        (measured.churn.host_cpu, measured.churn.reported_cpu) = (25.0, 10.0);
+        let inference = measured.infer();
+        assert_eq!(
+            (inference.bound, means(&inference.create)),
+            (Bound::Cores, [0.5, 12.0, 0.0, 7.5])
+        );
+        assert_eq!(means(&inference.stop), [0.0, 4.0, 0.0, 5.0]);
     }
 
     #[test]

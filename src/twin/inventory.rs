@@ -5,17 +5,18 @@ use std::sync::OnceLock;
 
 use sandtable_model::ids::NodeId;
 use sandtable_model::scenario::Scenario;
-use sandtable_oci::{Image, PullOptions, Store};
+use sandtable_oci::{Image, PullOptions, Reference, Store};
 use sandtable_real::Runtime;
 use sandtable_real::coordinator::{Agent, Coordinator, Fault};
 use sandtable_real::doctor::{self, Finding};
 use sandtable_real::launch::{Program, Route};
 use sandtable_real::service::Service;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, printable};
 use crate::twin::hosts_file::{self, Host};
 use crate::{simulate, words};
 
+#[derive(Clone)]
 pub struct Inventory {
     /// A runtime's name, or the stem of the hosts file.
     pub name: String,
@@ -83,6 +84,21 @@ impl Inventory {
         let mut target = self.targets[at].clone();
         target.host.nodes = None;
         Self { name: self.name.clone(), targets: vec![target], service: self.service.clone() }
+    }
+
+    /// Returns this inventory with another OCI image for the sandboxes of each host.
+    pub fn with_image(&self, name: &str) -> Result<Self, Error> {
+        let wrong = |why: String| Error::input(format!("`--image {}` {why}", printable(name, 200)));
+        let reference: Reference =
+            name.parse().map_err(|why| wrong(format!("is no image: {why}")))?;
+        let mut inventory = self.clone();
+        for target in &mut inventory.targets {
+            if !target.host.setup.has_oci_images() {
+                return Err(wrong("needs containers, or Linux guests with a `kernel`".into()));
+            }
+            (target.host.image, target.image) = (Some(reference.clone()), OnceLock::new());
+        }
+        Ok(inventory)
     }
 
     fn of(name: String, hosts: Vec<Host>) -> Self {

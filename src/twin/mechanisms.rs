@@ -1,6 +1,7 @@
 //! Infers how a host's kernel and hardware behave under load, each from a probe of its own.
 
-use super::inference::{Sample, mean, median, sorted};
+use super::inference::{Sample, Samples, mean, median, sorted};
+use super::sharing;
 
 /// What the probes saw. Each list has an entry for each time that its probe ran.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,10 @@ pub struct Probes {
     pub populated: Vec<(u64, [Vec<Sample>; 2])>,
     /// Creates without rest for so many seconds, in the order of their ends.
     pub sustained: Vec<(f64, Vec<Sample>)>,
+    /// Short commands that come and go among longer rivals.
+    pub mixed: Vec<Samples>,
+    /// One program alone and in a crowd of its like. It prints the bytes that it holds on average.
+    pub cached: Vec<Samples>,
 }
 
 /// Times are in seconds. A mechanism that was not seen is 0.
@@ -21,6 +26,10 @@ pub struct Mechanisms {
     pub slice: f64,
     /// The CPU time that each command takes on crowded cores, and that no sandbox is charged for.
     pub uncharged: f64,
+    pub lag: f64,
+    pub background: f64,
+    /// The share that each doubling of a core's threads adds, and the bytes of the program.
+    pub refill: [f64; 2],
     pub idle_weight: f64,
     /// What a thousand sandboxes add to a create's launch and to its CPU time.
     pub crowding: [f64; 2],
@@ -34,7 +43,7 @@ const STRETCHES: usize = 4;
 const LONGEST_DRIFT: f64 = 10.0;
 
 impl Probes {
-    pub fn infer(&self) -> Mechanisms {
+    pub fn infer(&self, cores: f64) -> Mechanisms {
         // Even sharing would give a command just its CPU time in service.
         let lags = self.crowded.iter().map(|(threads, commands)| {
             Vec::from_iter(commands.iter().map(|it| it.wall / threads - it.cpu))
@@ -44,8 +53,12 @@ impl Probes {
         let variances = sorted(&of_lags(variance));
         let calm = variances.get(variances.len() / 4).unwrap_or(&0.0);
         let weights = self.idle.iter().map(|(threads, it)| (threads * it.cpu / it.wall).min(1.0));
+        let [lag, background] = sharing::lag_and_background(&self.mixed, cores);
         Mechanisms {
             slice: (6.0 * calm).sqrt().min(1.0),
+            lag,
+            background,
+            refill: sharing::refill(&self.cached),
             uncharged: median(&of_lags(mean)).max(0.0),
             idle_weight: median(&Vec::from_iter(weights)),
             crowding: [self.crowding(|it| it.launch), self.crowding(|it| it.cpu)],
@@ -95,19 +108,19 @@ mod tests {
     use super::*;
 
     fn sample(wall: f64, cpu: f64) -> Sample {
-        Sample { wall, cpu, launch: cpu / 2.0 }
+        Sample { wall, cpu, launch: cpu / 2.0, end: 0.0 }
     }
 
     #[test]
     fn probes_that_did_not_run_show_no_mechanism() {
-        assert_eq!(Probes::default().infer(), Mechanisms::default());
+        assert_eq!(Probes::default().infer(1.0), Mechanisms::default());
     }
 
     #[test]
     fn the_spread_of_lags_gives_the_slice_and_their_mean_the_uncharged_work() {
         // With four threads on a core, these commands of 1 s lag by 0.125 s and by 0.375 s.
         let crowded = vec![(4.0, vec![sample(4.5, 1.0), sample(5.5, 1.0)])];
-        let found = Probes { crowded, ..Probes::default() }.infer();
+        let found = Probes { crowded, ..Probes::default() }.infer(1.0);
         assert_eq!((found.slice, found.uncharged), ((6.0_f64 / 64.0).sqrt(), 0.25));
     }
 
@@ -115,26 +128,29 @@ mod tests {
     fn disturbed_rounds_do_not_lengthen_the_slice() {
         let round = |by: f64| (1.0, vec![sample(2.0 - by, 1.0), sample(2.0 + by, 1.0)]);
         let crowded = [0.25, 0.125, 0.375, 0.25, 0.125].map(round).into();
-        assert_eq!(Probes { crowded, ..Probes::default() }.infer().slice, (6.0_f64 / 64.0).sqrt());
+        assert_eq!(
+            Probes { crowded, ..Probes::default() }.infer(1.0).slice,
+            (6.0_f64 / 64.0).sqrt()
+        );
     }
 
     #[test]
     fn a_thread_that_runs_a_fortieth_of_the_time_beside_two_weighs_a_twentieth() {
         let idle = vec![(2.0, sample(40.0, 1.0))];
-        assert_eq!(Probes { idle, ..Probes::default() }.infer().idle_weight, 0.05);
+        assert_eq!(Probes { idle, ..Probes::default() }.infer(1.0).idle_weight, 0.05);
     }
 
     #[test]
     fn crowding_is_the_slope_for_a_thousand_sandboxes() {
         let populated = vec![(500, [vec![sample(0.0, 4.0)], vec![sample(0.0, 7.0)]])];
-        assert_eq!(Probes { populated, ..Probes::default() }.infer().crowding, [3.0, 6.0]);
+        assert_eq!(Probes { populated, ..Probes::default() }.infer(1.0).crowding, [3.0, 6.0]);
     }
 
     #[test]
     fn a_speed_that_changes_once_in_three_steps_stays_for_longer_than_a_step() {
         // The variance is 1 around 10, and half of the mean squared step is 2/3.
         let sustained = vec![(4.0, [9.0, 9.0, 11.0, 11.0].map(|cpu| sample(0.0, cpu)).into())];
-        let [by, every] = Probes { sustained, ..Probes::default() }.infer().drift;
+        let [by, every] = Probes { sustained, ..Probes::default() }.infer(1.0).drift;
         assert!((by - 3.0_f64.sqrt() / 10.0).abs() < 1e-12 && (every - 1.5).abs() < 1e-12);
     }
 }

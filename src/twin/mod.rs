@@ -16,6 +16,7 @@ pub mod inventory;
 pub mod mechanisms;
 pub mod reading;
 mod same_work;
+mod sharing;
 mod shells;
 pub mod snapshots;
 mod store_layout;

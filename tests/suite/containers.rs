@@ -86,6 +86,12 @@ fn a_blind_test_writes_its_predictions_before_it_makes_any_of_their_runs() {
         ),
     );
     assert!(desk.path("o/recorded/trace.csv").exists() && !desk.path("o/runs").exists());
+    // The loads are predicted from a trace that keeps the recorded work.
+    let work = |trace: &str| {
+        let replay = json(&desk, &format!("replay {trace} --where workload=rollouts"));
+        number(&replay, "/cpu/core_seconds")
+    };
+    assert_eq!(work("o/rollouts.csv"), work("o/recorded/trace.csv"));
     let (cases, capacity) =
         (predictions["cases"].as_array().unwrap(), number(&predictions, "/capacity"));
     assert_eq!(number(&cases[2], "/condition/workers"), (8.0 * capacity).ceil());

@@ -70,6 +70,81 @@ fn a_paused_command_never_ends_sooner_than_alone() {
 }
 
 #[test]
+fn a_command_on_crowded_cores_lags_while_the_others_run_on() {
+    // It is the third thread on the core, so it waits 3 s, and then needs 6 s for its work.
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 3 }\nbackends.b.lag = '1s'
+        workloads.long = { count = 2, exec.cpu = '50s' }
+        workloads.w = { count = 1, start = '10s', exec.cpu = '2s' }";
+    let took = "workloads.w.exec_s.max";
+    expect(scenario, &[], &[(took, 9.0), ("makespan_s", 102.0)]);
+    expect(scenario, &["workloads.w.exec.cpu=0.5s"], &[(took, 3.0)]);
+    expect(scenario, &["nodes.n.cores=3"], &[(took, 2.0)]);
+}
+
+#[test]
+fn a_wait_for_dispatch_grows_with_the_threads_on_a_core_if_the_backend_says_so() {
+    // The create is the sixth thread on two cores.
+    let scenario = "nodes.n = { cores = 2, cpu_overcommit = 3 }\nbackends.b.create.dispatch = '4s'
+        workloads.long = { count = 5, think = '10s', exec.cpu = '50s' }
+        workloads.w = { count = 1, start = '20s' }";
+    let ready = "workloads.w.time_to_ready_s.max";
+    expect(scenario, &[], &[(ready, 4.0)]);
+    expect(scenario, &["backends.b.dispatch_at=2"], &[(ready, 6.0)]);
+}
+
+#[test]
+fn background_work_takes_its_share_of_crowded_cores_only() {
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 4 }\nbackends.b.background = '20%'
+        workloads.w = { count = 4, exec.cpu = '1s' }";
+    expect(scenario, &[], &[("makespan_s", 5.0)]);
+    expect(scenario, &["nodes.n.cores=4"], &[("makespan_s", 1.0)]);
+}
+
+#[test]
+fn each_doubling_of_the_threads_adds_a_refill_in_proportion_to_a_commands_memory() {
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 8 }
+        backends.b.refill = { by = '10%', memory = '20MB' }
+        workloads.w = { count = 8, exec.cpu = '1s', scratch = '50MB' }";
+    for (keys, work) in [
+        (&[][..], 8.0 * 1.3),
+        (&["nodes.n.cores=2"], 8.0 * 1.2),
+        (&["workloads.w.scratch=10MB"], 8.0 * 1.15),
+        (&["workloads.w.class=best-effort"], 8.0 * 1.3),
+        (&["nodes.n.cores=8"], 8.0),
+    ] {
+        expect(scenario, keys, &[("cpu.core_seconds", work)]);
+    }
+    // A slow core is not a crowded one.
+    expect(scenario, &["nodes.n.cores=8", "nodes.n.busy_speed=50%"], &[("makespan_s", 2.0)]);
+}
+
+#[test]
+fn a_stop_or_the_reset_after_a_lease_cleans_up_once() {
+    let scenario = "nodes.n.cores = 2\nbackends.b.stop.cpu = '1s'
+        workloads.w = { count = 2, arrivals.closed = 1, lifetime = '1s', cleanup = '3s' }";
+    expect(scenario, &[], &[("stop_s.max", 4.0)]);
+    let pooled = ["pools.p.size=1", "workloads.w.pool=p"];
+    expect(scenario, &pooled, &[("time_to_ready_s.max", 3.0)]);
+}
+
+#[test]
+fn a_trace_gives_each_command_its_memory_unless_the_workload_does() {
+    let trace =
+        "sandbox,op,start_s,end_s,command_memory_mb\na,exec,0,1,100\na,exec,1,4,20\na,exec,4,9,\n";
+    let scenario = "nodes.n.cores = 1\nworkloads.w.trace = 't.csv'";
+    let desk = Desk::with(&[("t.csv", trace), ("s.toml", scenario)]);
+    let held = |command: &str| {
+        let summary = desk.json(command);
+        ["/memory/peak_bytes", "/memory/byte_seconds"].map(|it| number(&summary, it))
+    };
+    assert_eq!(held("run s.toml --record trace --out o"), [100e6, 160e6]);
+    assert_eq!(held("replay o"), [100e6, 160e6]);
+    assert_eq!(held("run s.toml --set workloads.w.scratch=1MB"), [1e6, 9e6]);
+    desk.output("trace import t.csv --out ours.csv");
+    assert_eq!(held("run s.toml --set workloads.w.trace=ours.csv"), [100e6, 160e6]);
+}
+
+#[test]
 fn drift_moves_all_costs_of_a_period_together() {
     let scenario = "nodes.n.cores = 1\nworkloads.w = { count = 5000, arrivals.every = '2s' }
         backends.b = { create.cpu = '1s', drift = { by = '50%', every = '2s' } }";

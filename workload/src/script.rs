@@ -235,7 +235,10 @@ impl Script {
             let Step { includes_overhead, timeout, .. } = recorded.unwrap_or_default();
             let (work, text) = (self.work_of(recorded, index, step), self.text_id(index, step));
             let planned = self.served(index).and_then(|served| served.create.planned_steps);
-            let portion = CommandDemand { of: planned.unwrap_or(parts), ..portion };
+            let mut portion = CommandDemand { of: planned.unwrap_or(parts), ..portion };
+            if self.workload().resources.has_recorded_scratch {
+                portion.scratch = recorded.unwrap_or_default().scratch;
+            }
             return ExecSpec { work, text, portion, includes_overhead, timeout };
         }
         ExecSpec {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use sandtable_model::ids::{BackendId, NodeId};
 use sandtable_model::resources::{MemoryRules, PageCache, Reclaim};
-use sandtable_model::scenario::{Backend, Cost, Drift, Scenario};
+use sandtable_model::scenario::{Backend, Cost, Drift, Refill, Scenario};
 use sandtable_model::units::{Bytes, Span};
 
 use super::declare::Key;
@@ -50,6 +50,14 @@ crate::keys! {
         crowding: CrowdingKeys = {},
         /// Threads take turns of this length, so a command on crowded cores ends early or late.
         slice: Slice = 0,
+        /// Each `dispatch` holds at this many threads on a core, and grows with them.
+        dispatch_at: Option<Threads> => "",
+        /// A command that starts on crowded cores first waits this long for each thread on a core.
+        lag: Slice = 0,
+        /// This much of crowded cores goes to work that is no sandbox's.
+        background: Background = 0,
+        /// Commands on crowded cores push each other out of the caches.
+        refill: OrFalse<RefillKeys> = false,
         /// A best-effort thread weighs this much against a normal one.
         idle_weight: Share = 0,
         /// The host's speed wanders.
@@ -102,6 +110,13 @@ crate::keys! {
         cpu: CpuTime = 0,
     }
 
+    pub struct RefillKeys {
+        /// A command needs this much more CPU time for each doubling of the threads on a core.
+        by: Share,
+        /// With less `scratch` than this, it needs less in proportion.
+        memory: Size = 0,
+    }
+
     pub struct DriftKeys {
         /// All `launch` and `cpu` costs of a node are up to this much higher or lower together.
         by: Share,
@@ -144,6 +159,10 @@ crate::keys! {
 crate::quantities! {
     Slice(Span), "time":
         |text| require(quantity::span(text)?, |it| *it <= Span::SECOND, "must be at most 1s");
+    Background(f64), "share":
+        |text| require(quantity::share(text)?, |it| *it <= 0.5, "must be at most 50%");
+    Threads(f64), "number":
+        |text| require(quantity::factor(text)?, |it| *it >= 1.0, "must be at least 1");
     Shortfall(f64), "share": quantity::tolerance;
     ReclaimDelay(Span), "time":
         |text| require(quantity::span(text)?, |it| *it >= Span::MILLISECOND, "must be at least 1ms");
@@ -245,6 +264,10 @@ impl BackendKeys {
             mount: [self.mount.cpu.0, self.mount.wait.0],
             crowding: [self.crowding.launch.0, self.crowding.cpu.0],
             slice: self.slice.0,
+            dispatch_at: self.dispatch_at.map(|it| it.0),
+            lag: self.lag.0,
+            background: self.background.0,
+            refill: self.refill.get().map(|it| Refill { by: it.by.0, memory: it.memory.0 }),
             idle_weight: self.idle_weight.0,
             drift: self.drift.get().map(|it| Drift { by: it.by.0, every: it.every.0 }),
             hosts: Vec::new(),

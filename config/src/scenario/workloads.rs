@@ -98,8 +98,10 @@ crate::keys! {
         working_set: Share = "100%",
         /// Resident memory grows by this over its commands.
         growth: Drawn<DataSize> = 0,
-        /// A command touches this much more, then frees it.
+        /// A command touches this much more, then frees it. This replaces what a trace says.
         scratch: Drawn<DataSize> = 0,
+        /// Its stop or reset takes this much more, to remove what its commands left.
+        cleanup: CpuTime = 0,
         /// Best-effort work gets only the CPU that is left.
         class: IsBestEffort = "normal",
         /// This many in a row share an image and count as one.
@@ -246,6 +248,11 @@ impl WorkloadKeys {
             resources: self.resources(key, known.images, notes)?,
             options: WorkloadOptions { profile, shuffle, ..self.options(key, known)? },
         };
+        let recorded = workload.recording().map(|it| it.outline.scratch);
+        if let Some(most) = recorded.filter(|most| most.0 > 0 && !key.has("scratch")) {
+            workload.resources.scratch = Distribution::Fixed(most);
+            workload.resources.has_recorded_scratch = true;
+        }
         if let Some(names) = self.phases.get() {
             known.phases.give(names.all(), &mut workload, key)?;
             let own = ["steps", "think", "tokens", "exec"];
@@ -324,6 +331,8 @@ impl WorkloadKeys {
             resident: self.resident.get(),
             growth: self.growth.get(),
             scratch: self.scratch.get(),
+            has_recorded_scratch: false,
+            cleanup: self.cleanup.0,
             rewrites: self.rewrites.0,
             cold_share: 1.0 - self.working_set.0,
             cpu_limit: self.cpu_limit(key)?,

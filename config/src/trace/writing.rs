@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use sandtable_columnar::Type;
 use sandtable_model::recording::{Recording, Step};
-use sandtable_model::units::Span;
+use sandtable_model::units::{Bytes, Span};
 
 use super::natural;
 use super::spill::{Sorter, key_of};
@@ -18,8 +18,8 @@ pub const OPERATIONS_HEADER: &str = "sandbox,workload,op,start_s,end_s,think_s,c
 /// These columns follow the header where a scenario has shell commands.
 pub const COMMAND_COLUMNS: &str = "command,exit_status,output_bytes";
 /// These columns follow where commands overlap, were measured with the cost of starting them, or
-/// follow turns whose tokens are known.
-pub const STEP_COLUMNS: &str = "concurrent,includes_exec,tokens";
+/// have known tokens or memory.
+pub const STEP_COLUMNS: &str = "concurrent,includes_exec,tokens,command_memory_mib";
 
 /// A spreadsheet would run a cell that starts with one of these, or drop its first character.
 pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
@@ -78,7 +78,8 @@ impl Cells {
     pub fn step_columns(&mut self, step: Option<Step>, turn: Option<u32>) -> &mut Self {
         self.ratio(step.map(|step| step.concurrent.into()), 1);
         self.text(if step.is_some_and(|step| step.includes_overhead) { "true" } else { "" });
-        self.ratio(step.map(|step| step.tokens).filter(|it| *it > 0).or(turn).map(u64::from), 1)
+        self.ratio(step.map(|step| step.tokens).filter(|it| *it > 0).or(turn).map(u64::from), 1);
+        self.ratio(step.map(|step| step.scratch.0).filter(|it| *it > 0), Bytes::MIB.0)
     }
 
     pub fn version(&mut self) -> &mut Self {

@@ -99,6 +99,13 @@ pub struct Backend {
     pub crowding: [Span; 2],
     /// How long a thread keeps a core that others wait for.
     pub slice: Span,
+    /// The threads on a core at which each `dispatch` holds, if it grows in proportion to them.
+    pub dispatch_at: Option<f64>,
+    /// The service by which a command that starts on crowded cores falls behind its even share.
+    pub lag: Span,
+    /// The share of crowded cores that goes to work which no sandbox is charged for, below 1.
+    pub background: f64,
+    pub refill: Option<Refill>,
     /// The weight of a best-effort thread against that of a normal one, from 0 to 1.
     pub idle_weight: f64,
     pub drift: Option<Drift>,
@@ -112,6 +119,15 @@ impl Backend {
     pub fn on_each_host(&self) -> impl Iterator<Item = &Self> {
         self.hosts.iter().map(|(_, host)| host).chain([self])
     }
+}
+
+/// Threads that take turns on a core push each other's memory out of its caches.
+#[derive(Clone, Copy, Debug)]
+pub struct Refill {
+    /// A command needs this share more CPU time for each doubling of the threads on a core.
+    pub by: f64,
+    /// That holds from this much scratch memory on, and in proportion below.
+    pub memory: Bytes,
 }
 
 /// A host's speed wanders, so all its CPU costs are high or low together.

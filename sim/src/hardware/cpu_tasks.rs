@@ -29,8 +29,11 @@ impl<O: Observer> Hardware<O> {
         let age = |number: u32| self.tasks_started.wrapping_sub(self.ops[number].start_order);
         self.finished.sort_unstable_by_key(|&number| std::cmp::Reverse(age(number)));
         for at in 0..self.finished.len() {
-            if self.slices.is_none() || !self.is_too_early(self.finished[at]) {
-                self.end_stage(self.finished[at]);
+            let number = self.finished[at];
+            let goes_on = self.slices.is_some() && self.is_too_early(number)
+                || self.oversubscription.is_some() && self.owes_more_work(number);
+            if !goes_on {
+                self.end_stage(number);
             }
         }
         self.finished.clear();
@@ -145,6 +148,21 @@ impl<O: Observer> Hardware<O> {
         op.cpu_task = cpu.extended(number, slices.give_back(op.node, rest), threads);
         cpu.watch(op.cpu_task);
         true
+    }
+
+    /// Lets a command run on for the work that crowded cores have added to it.
+    #[inline(never)]
+    fn owes_more_work(&mut self, number: u32) -> bool {
+        let (now, op) = (self.queue.now(), &mut self.ops[number]);
+        let cpu = self.nodes[op.node.index()].cpu_of(op.mode);
+        let charges = self.oversubscription.as_mut().filter(|_| op.position() == COMMAND_CPU);
+        let more = charges.map_or(Span::ZERO, |it| it.charge(number, op.length(), cpu, now));
+        if more > Span::ZERO {
+            op.lengths[COMMAND_CPU] += more;
+            op.cpu_task = cpu.extended(number, more, op.threads_now());
+            cpu.watch(op.cpu_task);
+        }
+        more > Span::ZERO
     }
 
     #[inline(never)]

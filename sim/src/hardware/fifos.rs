@@ -58,6 +58,7 @@ impl<O: Observer> Hardware<O> {
             undispatched.pop_front();
         }
         undispatched.push_back((number, self.ops[number].stamp));
-        self.end_stage_at(number, self.queue.now() + length);
+        let further = self.oversubscription.as_ref().map(|it| it.further_turns(number, cpu));
+        self.end_stage_at(number, self.queue.now() + length + further.unwrap_or_default());
     }
 }

@@ -19,6 +19,7 @@ use sandtable_model::scenario::incidents::{Disruption, share};
 use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Effect, Timer, World};
 
+use crate::cleanup::Cleanup;
 use crate::contention::Contention;
 use crate::costs::{COMMAND_CPU, COST_CPU, Costs, Stage, deduct_overhead, stage_mask};
 use crate::cpu::Cpu;
@@ -26,6 +27,7 @@ use crate::crowding::Crowding;
 use crate::event::{Packed, SimEvent};
 use crate::hardware::transfers::Transfers;
 use crate::ops::{CpuMode, Ops, SLICED};
+use crate::oversubscription::{self, Oversubscription};
 use crate::paging::Paging;
 use crate::queue::Queue;
 use crate::slices::Slices;
@@ -43,7 +45,9 @@ pub(crate) struct Hardware<O> {
     costs: Costs,
     paging: Option<Box<Paging>>,
     crowding: Option<Box<Crowding>>,
+    cleanup: Option<Box<Cleanup>>,
     slices: Option<Box<Slices>>,
+    oversubscription: Option<Box<Oversubscription>>,
     throttling: Option<Box<Throttling>>,
     /// The CPU mode that each workload's actions begin in.
     modes: Vec<CpuMode>,
@@ -106,7 +110,7 @@ impl<O: Observer> World for Hardware<O> {
     }
 
     fn reads_command_demand(&self) -> bool {
-        self.paging.is_some()
+        self.paging.is_some() || self.oversubscription.is_some()
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -240,6 +244,8 @@ impl<O: Observer> Hardware<O> {
             costs,
             paging: Paging::new(scenario),
             crowding: Crowding::new(scenario),
+            cleanup: Cleanup::new(scenario),
+            oversubscription: Oversubscription::new(scenario),
             throttling: Throttling::new(scenario),
             modes,
             ops: Ops::default(),
@@ -260,9 +266,9 @@ impl<O: Observer> Hardware<O> {
             _ => Default::default(),
         };
         let (mode, now) = (self.modes[label.workload.index()], self.queue.now());
-        let mut withheld = None;
+        let backend = self.costs.backend(label.workload, node);
+        let (mut withheld, mut turn) = (None, Span::ZERO);
         let number = self.ops.add(id, node, (spec.work.threads, mode), now, |lengths| {
-            let backend = self.costs.backend(label.workload, node);
             *lengths = self.costs.draw(backend, id, action, now);
             if spec.includes_overhead {
                 deduct_overhead(lengths);
@@ -271,12 +277,18 @@ impl<O: Observer> Hardware<O> {
                 paging.charge(sandbox, (label.workload, backend), task, lengths);
             }
             self.crowding.iter().for_each(|it| it.charge(node, backend, task, lengths));
+            self.cleanup.iter_mut().for_each(|it| it.charge(id, action, lengths));
+            turn = oversubscription::turn(backend, lengths);
             backend.drift.inspect(|drift| self.costs.drift(*drift, node, now, lengths));
             withheld = self.throttling.as_ref().and_then(|it| it.withhold(label, lengths));
             stage_mask(lengths) | withheld.map_or(0, |_| SLICED)
         });
         if let Some((throttling, remainder)) = self.throttling.as_mut().zip(withheld) {
             throttling.keep(number, remainder);
+        }
+        if let Some(oversubscription) = &mut self.oversubscription {
+            let cpu = self.nodes[node.index()].cpu_of(mode);
+            oversubscription.begin(number, backend, (turn, spec.portion.scratch), cpu, now);
         }
         self.enter_stage(number);
     }

@@ -151,6 +151,9 @@ fn hash(scenario: &Scenario, workload: &Workload) -> String {
         add(&[0.25, 0.5, 0.99].map(|share| resources.reads.quantile(share).0));
         add(&[resources.io_size.0]);
     }
+    if resources.cleanup.0 > 0 {
+        add(&[resources.cleanup.0]);
+    }
     if resources.cold_share > 0.0 {
         add(&[resources.cold_share.to_bits()]);
     }
@@ -181,6 +184,9 @@ fn hash(scenario: &Scenario, workload: &Workload) -> String {
                 command.wait.0,
                 command.threads.into(),
             ]);
+            if resources.has_recorded_scratch {
+                add(&[script.exec(index, step, 1).portion.scratch.0]);
+            }
         }
     }
     format!("{:016x}", hash.bits())

@@ -1,36 +1,37 @@
 //! Measures a host by running small scenarios on it, and infers what it charges.
 
+mod experiment;
 mod held_out;
 mod lifecycle;
 mod probes;
 pub mod service;
+mod sharing;
 
 use std::cell::RefCell;
-use std::path::Path;
 
 use sandtable_model::units::Bytes;
-use sandtable_real::journal::{Finished, Operation, Record};
 use sandtable_real::{Runtime, Steal, doctor};
 
 use super::budget::Budget;
-use super::hosting::Hosting;
 use super::inference::{
     BYTE_COSTS, Bound, Cost, Inference, MOUNTED, Measurements, PAGED, SPINNERS_PER_CORE, Sample,
     Samples, median,
 };
 use super::inventory::Inventory;
 use super::mechanisms::Mechanisms;
-use super::reading;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::results::Summary;
-use crate::scenario::{Layers, ModelError};
+use crate::scenario::ModelError;
 use crate::words;
+use experiment::{Experiment, SPINNERS, run_experiment};
 pub use lifecycle::LifecycleExperiment;
 
 /// The node and the sandboxes to measure.
 pub struct Subject {
     /// An inventory with the one host to measure.
     pub inventory: Inventory,
+    /// The same host with the image in which to probe its caches, if that is another.
+    pub with_python: Option<Inventory>,
     /// The nodes that the host runs, or `None` for all that no other host does.
     pub nodes: Option<Vec<String>>,
     /// The cores of the node, or `None` for all that the host has.
@@ -79,16 +80,6 @@ struct Pace {
     largest_burst: u64,
 }
 
-/// What a run of a small scenario has shown.
-struct Experiment {
-    samples: Samples,
-    summary: Summary,
-    runtime_version: String,
-    /// The host's messages about failures.
-    details: Vec<String>,
-    steal: Steal,
-}
-
 /// Each part of a cost by its name, as samples in seconds.
 pub type Parts<Samples> = [(&'static str, Samples); 5];
 
@@ -98,7 +89,6 @@ const QUICK_ROUNDS: u32 = 2;
 /// About how many seconds the sparse arrivals, and the churn, last in a round.
 const SECONDS_ALONE: f64 = 1.5;
 const SECONDS_OF_CHURN: f64 = 0.8;
-const SPINNERS: &str = "spinners";
 
 impl Pace {
     /// Returns the seconds within which a burst of this size is surely ready.
@@ -201,6 +191,7 @@ impl Bench<'_> {
                 lifecycle.measure(self, round, creates, &mut measured, &mut keep_going)?;
             }
             self.probe(round, pace, &mut measured.probes, &mut keep_going)?;
+            self.probe_sharing(round, pace, &mut measured.probes, &mut keep_going)?;
         }
         let host = summary.real.map(|real| real.host).unwrap_or_default();
         let populations = measured.probes.populated.iter().map(|(idle, _)| *idle);
@@ -268,58 +259,23 @@ impl Bench<'_> {
     fn run_scenario(
         &self,
         text: &str,
+        keep_going: impl FnMut() -> Result<(), Error>,
+    ) -> Result<(Samples, Summary, String), Error> {
+        self.run_on(&self.subject.inventory, text, keep_going)
+    }
+
+    fn run_on(
+        &self,
+        inventory: &Inventory,
+        text: &str,
         mut keep_going: impl FnMut() -> Result<(), Error>,
     ) -> Result<(Samples, Summary, String), Error> {
-        let experiment = run_experiment(&self.subject.inventory, text, &mut keep_going)?;
+        let experiment = run_experiment(inventory, text, &mut keep_going)?;
         self.steal.borrow_mut().add(experiment.steal);
         if experiment.summary.all.sandboxes.failed > 0 || !experiment.details.is_empty() {
-            return Err(experiment.failure(&self.subject.inventory));
+            return Err(experiment.failure(inventory));
         }
         Ok((experiment.samples, experiment.summary, experiment.runtime_version))
-    }
-}
-
-/// Runs the scenario with this text for real.
-fn run_experiment(
-    inventory: &Inventory,
-    text: &str,
-    keep_going: &mut dyn FnMut() -> Result<(), Error>,
-) -> Result<Experiment, Error> {
-    let scenario =
-        crate::presets::layers_from_text(text).map(Layers::for_a_service).and_then(Layers::resolve);
-    let (scenario, mut journal) = (scenario.map_err(Error::without_place)?, Vec::new());
-    let hosting = Hosting::new(&scenario.model, inventory)?;
-    let started = hosting.start(|_| keep_going().is_ok()).map_err(|error| match error.kind() {
-        ErrorKind::Input => error.help("ask for less with --cores or --memory"),
-        _ => error,
-    });
-    let started = started?;
-    let runtime_version = started.runtime_version().to_owned();
-    started.run(&mut journal)?;
-    keep_going()?;
-    let (mut samples, mut is_over) = (Samples::default(), false);
-    let reading = reading::read(&scenario, (Path::new("journal"), &journal[..]), (), |entry| {
-        if let Some(&Record::Finished(Finished { label, operation, took, work, failure: None })) =
-            entry.facts.first()
-            && let Some(kind) = samples.of(operation)
-            && !is_over
-            && scenario.model.workload(label.workload).name != SPINNERS
-        {
-            let launch = entry.annotations.launch.unwrap_or_default().seconds();
-            kind.push(Sample { wall: took.seconds(), cpu: work.seconds(), launch });
-        }
-        is_over |= entry.facts.iter().any(|fact| matches!(fact, Record::Halted | Record::Over));
-    })?;
-    let reading::Reading { results, details, steal, .. } = reading;
-    Ok(Experiment { samples, summary: results.summary, runtime_version, details, steal })
-}
-
-impl Experiment {
-    fn failure(&self, inventory: &Inventory) -> Error {
-        let (outcomes, detail) = (crate::answer::outcomes(&self.summary), self.details.join("; "));
-        let message =
-            format!("{} cannot be measured: {outcomes}; {detail}", inventory.targets[0].title());
-        Error::new(ErrorKind::Environment, message)
     }
 }
 
@@ -366,30 +322,6 @@ impl Calibration {
         let lifecycle = lifecycle.iter().map(|(name, cost)| (*name, cost));
         let all = [("create", create), ("exec", exec), ("stop", stop)].into_iter().chain(lifecycle);
         all.map(|(name, cost)| (name, parts(cost)))
-    }
-}
-
-impl Samples {
-    fn append(&mut self, mut more: Self) {
-        self.create.append(&mut more.create);
-        self.exec.append(&mut more.exec);
-        self.stop.append(&mut more.stop);
-        self.transfer.append(&mut more.transfer);
-    }
-
-    fn of(&mut self, operation: Operation) -> Option<&mut Vec<Sample>> {
-        Some(match operation {
-            Operation::Create => &mut self.create,
-            Operation::Exec(_) => &mut self.exec,
-            Operation::Stop => &mut self.stop,
-            Operation::Restore => &mut self.restore,
-            Operation::Snapshot => &mut self.fork,
-            Operation::Pause => &mut self.pause,
-            Operation::Resume => &mut self.resume,
-            Operation::Reset => &mut self.reset,
-            Operation::Transfer => &mut self.transfer,
-            _ => return None,
-        })
     }
 }
 

@@ -12,7 +12,7 @@ const SECONDS_CROWDED: f64 = 0.7;
 const POPULATION: std::ops::RangeInclusive<u64> = 256..=512;
 const CREATES: u32 = 16;
 
-type KeepGoing<'a> = &'a mut dyn FnMut() -> Result<(), Error>;
+pub(super) type KeepGoing<'a> = &'a mut dyn FnMut() -> Result<(), Error>;
 
 impl Bench<'_> {
     /// Runs one round of the probes. The slow ones run in every third.

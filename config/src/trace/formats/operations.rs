@@ -23,6 +23,7 @@ const CONCURRENT: Field = Field::new("concurrent", &["concurrent"], Measure::Cou
 const INCLUDES_EXEC: Field = Field::new("includes_exec", &["includesexec"], Measure::Text);
 const OUTPUT: Field = Field::new("output_bytes", &["outputbytes"], Measure::Text);
 const TOKENS: Field = Field::new("tokens", &["tokens"], Measure::Count);
+const SCRATCH: Field = Field::new("command_memory", &["commandmemory"], Measure::Size);
 const ASSUMED: Field = Field::new("assumed", &["assumed"], Measure::Text);
 pub(super) const NODE: Field = Field::new("node", &["node"], Measure::Text);
 
@@ -47,10 +48,10 @@ pub(super) const COMMANDS: Layout = Layout {
 };
 
 #[rustfmt::skip]
-pub(super) const fn fields(sandbox: Field) -> [Field; 22] {
+pub(super) const fn fields(sandbox: Field) -> [Field; 23] {
     [
         sandbox, WORKLOAD, OP, START, END, DURATION, THINK, WORK, WAIT, THREADS, CPU, MEMORY, LIFETIME,
-        REPEATS, OUTCOME, COMMAND, NODE, CONCURRENT, INCLUDES_EXEC, OUTPUT, TOKENS, ASSUMED,
+        REPEATS, OUTCOME, COMMAND, NODE, CONCURRENT, INCLUDES_EXEC, OUTPUT, TOKENS, SCRATCH, ASSUMED,
     ]
 }
 
@@ -61,8 +62,8 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
         table.columns([SANDBOX, WORKLOAD, OP, START, END, DURATION, OUTCOME, COMMAND]);
     let [think, work, wait, threads, cpu, memory, lifetime, repeats] =
         table.columns([THINK, WORK, WAIT, THREADS, CPU, MEMORY, LIFETIME, REPEATS]);
-    let [concurrent, includes_exec, output, tokens, assumed] =
-        table.columns([CONCURRENT, INCLUDES_EXEC, OUTPUT, TOKENS, ASSUMED]);
+    let [concurrent, includes_exec, output, tokens, scratch, assumed] =
+        table.columns([CONCURRENT, INCLUDES_EXEC, OUTPUT, TOKENS, SCRATCH, ASSUMED]);
     let assumed = if table.is_written_by_us() { assumed } else { assumed.absent() };
     let extent = Extent::new(table, Times { duration, ..Times::between(start, end) })?;
     let mut has_bare_waits = false;
@@ -118,6 +119,7 @@ fn read(table: &mut Table<'_>, collector: &mut Collector) -> Result<(), Error> {
                 command: 0,
                 lacks_cpu_work: !is_costed && !is_untold && cpu.is_none(),
                 tokens,
+                scratch: row.bytes(scratch)?.unwrap_or_default(),
                 concurrent: row.count(concurrent)?.unwrap_or(0).min(u16::MAX.into()) as u16,
                 // Only a Linux guest reports the size of a command's output.
                 includes_overhead: row.flag(includes_exec)? || has_text && !row.is_missing(output),

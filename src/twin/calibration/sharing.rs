@@ -1,0 +1,74 @@
+//! The probes of how commands share crowded cores: their lag, the host's own work, and the caches.
+
+use sandtable_model::units::Bytes;
+
+use super::experiment::RIVALS;
+use super::probes::KeepGoing;
+use super::{Bench, Pace};
+use crate::error::Error;
+use crate::scenario::quote;
+use crate::twin::mechanisms::Probes;
+
+/// Like most short commands, this is a few processes. It takes about 30 ms.
+const SHORT_COMMAND: &str = "(i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done; echo) | cat";
+const RIVALS_PER_CORE: u64 = 3;
+
+/// An interpreter loads modules and fills a table, as agents' tools do. It then prints the mean of
+/// its private memory over its CPU time.
+const PROGRAM: &str = "command -v python3 >/dev/null || exit 0; python3 -c '
+import mmap, time
+table, spent, held = {}, 0, 0
+for name in \"argparse asyncio decimal email.parser http.client json logging unittest\".split():
+    __import__(name)
+    table.update((name + str(key), [key]) for key in range(12000))
+    pages, now = open(\"/proc/self/statm\").read().split(), time.process_time()
+    held, spent = held + (int(pages[1]) - int(pages[2])) * (now - spent), now
+print(held / spent * mmap.PAGESIZE)'";
+const PROGRAM_ROOM: Bytes = Bytes(256 << 20);
+const PROGRAMS_PER_CORE: u64 = 8;
+
+impl Bench<'_> {
+    /// Runs one round of the probes. That of the caches runs in every third.
+    pub(super) fn probe_sharing(
+        &self,
+        round: u32,
+        pace: Pace,
+        probes: &mut Probes,
+        keep_going: KeepGoing<'_>,
+    ) -> Result<(), Error> {
+        let (cores, subject) = (u64::from(self.cores), self.subject);
+        let rivals = RIVALS_PER_CORE * cores;
+        if rivals + cores <= pace.largest_burst && (!subject.quick || round == 0) {
+            let command = match subject.inventory.targets[0].host.setup.has_shell() {
+                true => format!("command = {}", quote(SHORT_COMMAND)),
+                false => "cpu.uniform = ['20ms', '40ms']".into(),
+            };
+            let (steps, Bytes(memory)) = (if subject.quick { 3 } else { 5 }, subject.memory);
+            let workload = format!(
+                "count = {cores}\nsteps = {}\nthink.uniform = ['0s', '100ms']\nexec.{command}\n\
+                 [workloads.{RIVALS}]\ncount = {rivals}\ncpu = 0\nmemory = '{memory}B'\n\
+                 steps = {steps}\nthink.uniform = ['0s', '300ms']\nexec.cpu.uniform = ['60ms', '180ms']",
+                3 * steps
+            );
+            probes.mixed.push(self.run(round, subject.memory, &workload, &mut *keep_going)?.0);
+        }
+
+        // One program runs before, in and after the crowd, so that a drift in speed cancels.
+        let inventory = subject.with_python.as_ref().unwrap_or(&subject.inventory);
+        let (memory, crowd) = (subject.memory.max(PROGRAM_ROOM), PROGRAMS_PER_CORE * cores);
+        let may_have_python =
+            inventory.targets[0].host.image.is_some() && (round == 0 || !probes.cached.is_empty());
+        if may_have_python && round.is_multiple_of(3) && crowd < self.room(memory) {
+            let (program, Bytes(bytes)) = (quote(PROGRAM), memory);
+            let workload = format!(
+                "count = 1\nsteps = 16\nexec.command = {program}\n\
+                 [workloads.{RIVALS}]\ncount = {crowd}\ncpu = 0\nmemory = '{bytes}B'\n\
+                 steps = 1\nthink = '1s'\nexec.command = {program}"
+            );
+            let text = self.scenario(round, memory, &workload);
+            let samples = self.run_on(inventory, &text, keep_going)?.0;
+            probes.cached.extend((!samples.printed.is_empty()).then_some(samples));
+        }
+        Ok(())
+    }
+}
