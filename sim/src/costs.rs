@@ -10,8 +10,6 @@ use sandtable_model::random::Stream;
 use sandtable_model::scenario::{Backend, Cost, Drift, Scenario};
 use sandtable_model::units::{Span, Time};
 
-use crate::oversubscription;
-
 /// The stages of an action in order: those of the backend's cost, and then a command's own.
 pub(crate) const STAGES: [Stage; 7] = {
     use Stage::*;
@@ -62,6 +60,16 @@ pub(crate) fn deduct_overhead(lengths: &mut Lengths) {
     take(cpu, left);
 }
 
+/// Whether any costs depend on how many threads wait for a node's cores.
+pub(crate) fn depend_on_crowd(scenario: &Scenario) -> bool {
+    scenario.backends.iter().flat_map(Backend::on_each_host).any(|it| {
+        it.dispatch_at.is_some()
+            || it.lag > Span::ZERO
+            || it.background > 0.0
+            || it.refill.is_some()
+    })
+}
+
 /// The costs of each workload, and then of each pool's members.
 pub(crate) struct Costs {
     workloads: Vec<WorkloadCosts>,
@@ -92,7 +100,7 @@ impl Costs {
         let backends: Vec<_> = scenario.backends.iter().map(hosts).collect();
         let pools = scenario.pools.iter().map(|pool| [pool.lease.clone(), pool.reset.clone()]);
         let (pools, no_pool): (Vec<_>, Arc<_>) = (pools.map(Arc::new).collect(), Arc::default());
-        let depends_on_crowd = oversubscription::has_costs(scenario);
+        let depends_on_crowd = depend_on_crowd(scenario);
         let workloads =
             (0..).map(WorkloadId).zip(scenario.all_workloads()).map(|(id, workload)| {
                 let pool = scenario.pool_of(id).or(workload.options.pool);

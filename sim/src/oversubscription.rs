@@ -8,7 +8,7 @@ use sandtable_model::logarithm::ln;
 use sandtable_model::scenario::{Backend, Refill, Scenario};
 use sandtable_model::units::{Bytes, Span, Time};
 
-use crate::costs::{COMMAND_CPU, COST_DISPATCH, Lengths};
+use crate::costs::{COMMAND_CPU, COST_DISPATCH, Lengths, depend_on_crowd};
 use crate::cpu::Cpu;
 
 pub(crate) struct Oversubscription {
@@ -30,16 +30,6 @@ struct Action {
     is_charged: bool,
 }
 
-pub(crate) fn has_costs(scenario: &Scenario) -> bool {
-    let mut backends = scenario.backends.iter().flat_map(Backend::on_each_host);
-    backends.any(|it| {
-        it.dispatch_at.is_some()
-            || it.lag > Span::ZERO
-            || it.background > 0.0
-            || it.refill.is_some()
-    })
-}
-
 /// Makes an action's wait for dispatch that of one thread on a core, and returns the part of it that
 /// grows with them. No command falls behind by more than all its work.
 pub(crate) fn turn(backend: &Backend, lengths: &mut Lengths) -> Span {
@@ -52,7 +42,7 @@ pub(crate) fn turn(backend: &Backend, lengths: &mut Lengths) -> Span {
 impl Oversubscription {
     /// Returns `None` if no backend has such costs.
     pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
-        has_costs(scenario).then(|| Box::new(Self { actions: Vec::new() }))
+        depend_on_crowd(scenario).then(|| Box::new(Self { actions: Vec::new() }))
     }
 
     #[inline(never)]

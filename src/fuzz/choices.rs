@@ -109,15 +109,17 @@ pub const BACKEND: Keys = &[
     ("copy", &["'1GB/s'"]),
     ("crowding", &["{ launch = '2s', cpu = '5s' }"]),
     ("slice", &["'4ms'", "'300ms'"]),
-    ("dispatch_at", &["1", "2.5"]),
-    ("lag", &["'7ms'", "'400ms'"]),
-    ("background", &["'3%'", "'50%'"]),
-    ("refill", &["{ by = '10%', memory = '16MiB' }", "{ by = '100%', memory = '4GiB' }"]),
     ("idle_weight", &["'3%'", "'100%'"]),
     ("drift", &["{ by = '50%', every = '2s' }"]),
     ("page_cache", &["'guest'", "'host'"]),
     ("keeps_cache", YES),
     ("reclaim", &["{ after = '1s' }", "{ after = '3s', share = '40%' }"]),
+];
+pub const OVERSUBSCRIPTION: Keys = &[
+    ("dispatch_at", &["1", "2.5"]),
+    ("lag", &["'7ms'", "'400ms'"]),
+    ("background", &["'3%'", "'50%'"]),
+    ("refill", &["{ by = '10%' }", "{ by = '100%', memory = '1GiB' }"]),
 ];
 pub const STORE: Keys = &[
     ("bandwidth", &["'200MB/s'", "'500MB/s'", "'1GB/s'", "'7Gbit/s'"]),
@@ -169,7 +171,7 @@ pub const IMAGE: Keys = &[
 ];
 pub const WRITING: Keys = &[("writes", SIZE), ("pack", &["'made'"])];
 pub const RESIDENT: Keys = &[("resident", SIZE), ("rewrites", &["0", "0.2", "1"])];
-pub const GROWTH: Keys = &[("growth", SIZE), ("scratch", SIZE), ("cleanup", &["'200ms'"])];
+pub const GROWTH: Keys = &[("growth", SIZE), ("scratch", SIZE)];
 pub const CLASS: Keys = &[("class", &["'best-effort'"])];
 pub const RETRY: Values = &[
     "{ attempts = 2 }",

@@ -29,6 +29,10 @@ pub fn scenario(seed: u64) -> Draft {
     let effects = generator.effects();
     generator.workloads(effects.iter().any(|effect| effect[0].0 == "vanish"));
     generator.events(&effects);
+    // The tests name even seeds that once failed, whose scenarios must stay as they are.
+    if seed % 2 == 1 {
+        generator.oversubscription();
+    }
     generator.draft
 }
 
@@ -58,6 +62,7 @@ enum Feature {
     Scaling,
     Wear,
     Hosted,
+    Oversubscription,
 }
 use Feature::*;
 
@@ -256,6 +261,13 @@ impl Generator {
                 }
             }
         }
+    }
+
+    fn oversubscription(&mut self) {
+        for table in ["backends.a", "backends.b"] {
+            self.open(table).some_if(Oversubscription, OVERSUBSCRIPTION);
+        }
+        self.open("workloads.t0").some_if(Oversubscription, &[("cleanup", &["'200ms'"])]);
     }
 
     fn uses(&self, feature: Feature) -> bool {

@@ -26,6 +26,8 @@ for name in \"argparse asyncio decimal email.parser http.client json logging uni
 print(held / spent * mmap.PAGESIZE)'";
 const PROGRAM_ROOM: Bytes = Bytes(256 << 20);
 const PROGRAMS_PER_CORE: u64 = 8;
+/// What other tenants do to a shared cache changes within seconds, so a run has several crowds.
+const CROWDS: u64 = 3;
 
 impl Bench<'_> {
     /// Runs one round of the probes. That of the caches runs in every third.
@@ -53,17 +55,20 @@ impl Bench<'_> {
             probes.mixed.push(self.run(round, subject.memory, &workload, &mut *keep_going)?.0);
         }
 
-        // One program runs before, in and after the crowd, so that a drift in speed cancels.
+        // One program runs before, in and after the crowds, so that a drift in speed cancels.
         let inventory = subject.with_python.as_ref().unwrap_or(&subject.inventory);
         let (memory, crowd) = (subject.memory.max(PROGRAM_ROOM), PROGRAMS_PER_CORE * cores);
         let may_have_python =
             inventory.targets[0].host.image.is_some() && (round == 0 || !probes.cached.is_empty());
-        if may_have_python && round.is_multiple_of(3) && crowd < self.room(memory) {
+        if may_have_python && round.is_multiple_of(3) && CROWDS * crowd < self.room(memory) {
             let (program, Bytes(bytes)) = (quote(PROGRAM), memory);
+            let crowds = if subject.quick { 1 } else { CROWDS };
+            let own = format!("count = 1\nsteps = {}\nexec.command = {program}\n", 14 * crowds);
             let workload = format!(
-                "count = 1\nsteps = 16\nexec.command = {program}\n\
-                 [workloads.{RIVALS}]\ncount = {crowd}\ncpu = 0\nmemory = '{bytes}B'\n\
-                 steps = 1\nthink = '1s'\nexec.command = {program}"
+                "{own}[workloads.{RIVALS}]\ncount = {}\ncpu = 0\nmemory = '{bytes}B'\n\
+                 arrivals.bursts = {{ size = {crowd}, every = '3s' }}\n\
+                 think = '1s'\nexec.command = {program}",
+                crowds * crowd
             );
             let text = self.scenario(round, memory, &workload);
             let samples = self.run_on(inventory, &text, keep_going)?.0;
