@@ -10,6 +10,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use sandtable_model::logarithm::ln;
 use sandtable_model::units::{Span, Time};
 
 // All that a task needs while it runs alone is in the first 64 bytes.
@@ -28,8 +29,16 @@ pub struct Cpu {
     tasks: BinaryHeap<Reverse<CpuTask>>,
     /// The cancelled members of `tasks`. Each leaves both heaps when it reaches the top.
     cancelled: BinaryHeap<Reverse<CpuTask>>,
-    /// The nanoseconds that all threads together had waited for a core at `updated`.
-    waited: u128,
+    /// This is counted from the first time that it is asked for.
+    crowded: Option<Box<CrowdedService>>,
+}
+
+/// The part of a thread's service so far during which others waited for a core.
+#[derive(Clone, Copy, Default)]
+pub struct CrowdedService {
+    plain: u128,
+    /// Here each moment counts once for each doubling of the threads on a core.
+    by_doublings: u128,
 }
 
 /// A task's mark (its virtual finish time) in the high bits, and the caller's number below.
@@ -58,6 +67,23 @@ impl CpuTask {
     }
 }
 
+impl CrowdedService {
+    /// Returns in nanoseconds what has been added since `earlier`: as it is, and by doublings.
+    pub fn since(self, earlier: Self) -> [f64; 2] {
+        [self.plain - earlier.plain, self.by_doublings - earlier.by_doublings]
+            .map(|service| service as f64 / (1_u64 << FRACTION) as f64)
+    }
+
+    #[inline(never)]
+    fn add(&mut self, service: u128, runnable: u64, cores: u64) {
+        if runnable > cores && cores > 0 {
+            let doublings = ln(runnable as f64 / cores as f64) / std::f64::consts::LN_2;
+            self.plain += service;
+            self.by_doublings += (service as f64 * doublings) as u128;
+        }
+    }
+}
+
 impl Cpu {
     /// If `cores` is `None`, every thread gets a core of its own.
     pub fn new(cores: Option<u32>, speed: f64) -> Self {
@@ -83,15 +109,9 @@ impl Cpu {
         self.runnable.min(self.cores)
     }
 
-    /// Returns the cores, or 1 if it has been left none.
-    pub fn cores(&self) -> u64 {
-        self.cores.max(1)
-    }
-
-    /// Returns the nanoseconds that all threads together have waited for a core so far.
-    #[inline(always)]
-    pub fn waited(&self, now: Time) -> u128 {
-        self.waited + u128::from((now - self.updated).0) * u128::from(self.runnable - self.busy())
+    pub fn crowded_service(&mut self, now: Time) -> CrowdedService {
+        self.advance(now);
+        **self.crowded.get_or_insert_default()
     }
 
     /// Sets, from `now` on, how many cores there are and the share of their speed that they run at.
@@ -252,14 +272,17 @@ impl Cpu {
     #[inline]
     fn advance(&mut self, now: Time) {
         let elapsed = u128::from((now - self.updated).0) << FRACTION;
+        self.updated = now;
         self.served += if self.is_contended() && elapsed > 0 {
-            self.waited = self.waited(now);
             let share = (elapsed * u128::from(self.busy())).div_ceil(self.runnable.max(1).into());
-            self.pace.map_or(share, |pace| (share * u128::from(pace)).div_ceil(FULL_SPEED.into()))
+            let service = self
+                .pace
+                .map_or(share, |pace| (share * u128::from(pace)).div_ceil(FULL_SPEED.into()));
+            self.crowded.iter_mut().for_each(|it| it.add(service, self.runnable, self.cores));
+            service
         } else {
             elapsed
         };
-        self.updated = now;
     }
 
     #[inline]

@@ -1,15 +1,14 @@
 //! What a command loses beyond its even share while a node has more runnable threads than cores.
 //!
 //! It waits for the others' turns before its first, it refills the caches at each later one, and the
-//! host's own work takes turns too. The last two depend on how crowded the whole of its run was. They
-//! are therefore added as its own work ends, which costs one more event.
+//! host's own work takes turns too. The last two grow with the service that it has on crowded cores.
+//! They are therefore added as its own work ends, which costs one more event.
 
-use sandtable_model::logarithm::ln;
 use sandtable_model::scenario::{Backend, Refill, Scenario};
-use sandtable_model::units::{Bytes, Span, Time};
+use sandtable_model::units::{Bytes, Span};
 
 use crate::costs::{COMMAND_CPU, COST_DISPATCH, Lengths, depend_on_crowd};
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, CrowdedService};
 
 pub(crate) struct Oversubscription {
     /// By the number of each action.
@@ -23,9 +22,10 @@ struct Action {
     /// The shares of its work that `background` adds, and that each doubling of the threads does.
     background: f64,
     refill: f64,
-    /// When the work that it is doing began, and [`Cpu::waited`] at that time.
-    since: Time,
-    waited: u128,
+    /// Its node's count when it last began to run.
+    began: CrowdedService,
+    /// The service that each of its threads is due to add, in nanoseconds.
+    owed: f64,
     /// Whether it is doing work that was added, to which nothing is added again.
     is_charged: bool,
 }
@@ -46,47 +46,43 @@ impl Oversubscription {
     }
 
     #[inline(never)]
-    pub fn begin(
-        &mut self,
-        number: u32,
-        backend: &Backend,
-        (turn, scratch): (Span, Bytes),
-        cpu: &Cpu,
-        now: Time,
-    ) {
-        let refill = backend.refill.map(|Refill { by, memory }| {
+    pub fn begin(&mut self, number: u32, backend: &Backend, turn: Span, scratch: Bytes) {
+        let refill = backend.refill.map_or(0.0, |Refill { by, memory }| {
             if scratch < memory { by * scratch.0 as f64 / memory.0 as f64 } else { by }
         });
+        let background = backend.background / (1.0 - backend.background);
         self.actions.resize(self.actions.len().max(number as usize + 1), Action::default());
-        self.actions[number as usize] = Action {
-            turn,
-            background: backend.background / (1.0 - backend.background),
-            refill: refill.unwrap_or(0.0),
-            since: now,
-            waited: cpu.waited(now),
-            is_charged: false,
-        };
+        self.actions[number as usize] = Action { turn, background, refill, ..Action::default() };
     }
 
-    /// Returns what the threads on busy cores add to an action's wait for dispatch. They run
-    /// meanwhile, so the node loses nothing.
+    /// Returns what the threads on a node with no idle core add to an action's wait for dispatch.
+    /// They run meanwhile, so the node loses nothing.
     pub fn further_turns(&self, number: u32, cpu: &Cpu) -> Span {
-        let waiting = (cpu.runnable() + 1).saturating_sub(cpu.cores());
-        Span(self.actions[number as usize].turn.0.saturating_mul(waiting) / cpu.cores())
+        let waiting = cpu.runnable() + 1 - cpu.busy();
+        Span(self.actions[number as usize].turn.0.saturating_mul(waiting) / cpu.busy().max(1))
     }
 
-    /// Returns what is added to the `work` that a command has just done.
-    pub fn charge(&mut self, number: u32, work: Span, cpu: &Cpu, now: Time) -> Span {
+    /// Notes that a command begins to run, and returns whether it owes work from before a pause.
+    pub fn runs(&mut self, number: u32, count: CrowdedService) -> bool {
         let action = &mut self.actions[number as usize];
-        let (elapsed, waited) = (now - action.since, cpu.waited(now) - action.waited);
-        let waiting = if action.is_charged { 0.0 } else { waited as f64 / elapsed.0.max(1) as f64 };
-        let doublings = ln(1.0 + waiting / cpu.cores() as f64) / std::f64::consts::LN_2;
-        // With under one thread waiting on average, a core was free for a part of the time.
-        let share = action.background * waiting.min(1.0) + action.refill * doublings;
-        let more =
-            if waiting > 0.0 { Span((work.0 as f64 * share + 0.5) as u64) } else { Span::ZERO };
-        let is_charged = more > Span::ZERO;
-        *action = Action { since: now, waited: cpu.waited(now), is_charged, ..*action };
+        action.began = count;
+        action.owed > 0.0 || action.is_charged
+    }
+
+    /// Notes that a command has run until now.
+    pub fn ran(&mut self, number: u32, count: CrowdedService) {
+        let action = &mut self.actions[number as usize];
+        let [plain, by_doublings] = count.since(std::mem::replace(&mut action.began, count));
+        if !action.is_charged {
+            action.owed += action.background * plain + action.refill * by_doublings;
+        }
+    }
+
+    /// Returns the service that each thread of a command adds, now that it has done its work.
+    pub fn charge(&mut self, number: u32) -> Span {
+        let action = &mut self.actions[number as usize];
+        let more = Span((std::mem::take(&mut action.owed) + 0.5) as u64);
+        action.is_charged = more > Span::ZERO;
         more
     }
 }

@@ -118,8 +118,8 @@ pub fn calibrate(arguments: &Arguments) -> Result<(), Error> {
             text += &format!("  {key} = {value}\n");
         }
         if host[0].cores.is_some() && host[0].mechanisms().refill[1] == 0.0 {
-            text += "\n`refill` was not measured. Its probe needs containers or Linux guests, and an \
-                --image with python3.\n";
+            text += "\n`refill` was not measured. Its probe needs containers or Linux guests, an \
+                --image with python3, and room for eight sandboxes on each core.\n";
         }
         if let Some(error) = fragment::error(host) {
             let error = crate::answer::shortfalls(error);

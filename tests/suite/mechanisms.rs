@@ -119,6 +119,30 @@ fn each_doubling_of_the_threads_adds_a_refill_in_proportion_to_a_commands_memory
 }
 
 #[test]
+fn only_the_work_that_a_command_does_on_crowded_cores_is_charged() {
+    let work = |scenario: &str, keys: &[&str]| {
+        let costs = "nodes.n = { cores = 1, cpu_overcommit = 8 }\nbackends.b.refill.by = '10%'\n";
+        simulate(&format!("{costs}{scenario}"), keys).figure("cpu.core_seconds").unwrap()
+    };
+    // The short ones take 1.2 s each, and the long one has as much service among them.
+    let brief = "workloads.long = { count = 1, exec.cpu = '100s' }
+        workloads.w = { count = 3, exec.cpu = '1s' }";
+    assert_near(work(brief, &[]), 100.24 + 3.6, 1e-9);
+    // Starved work is not served at all.
+    let starved = ["workloads.long.class=best-effort", "workloads.w.count=1"];
+    assert_near(work(brief, &starved), 101.0, 1e-9);
+    let eight = "workloads.w = { count = 8, exec.cpu = '1s' }";
+    for keys in ["backends.b.exec.wait=100s", "events.e={ at = '7s', pause = 'w', for = '100s' }"] {
+        assert_near(work(eight, &[keys]), 10.4, 1e-9);
+    }
+    // Each has had half a second at the pause, and does the rest alone.
+    let paused =
+        "workloads.a = { count = 1, exec.cpu = '1s' }\nworkloads.b = { count = 1, exec.cpu = '1s' }
+        events.e = { at = '1s', pause = 'b', for = '100s' }";
+    assert_near(work(paused, &[]), 2.1, 1e-9);
+}
+
+#[test]
 fn a_stop_or_the_reset_after_a_lease_cleans_up_once() {
     let scenario = "nodes.n.cores = 2\nbackends.b.stop.cpu = '1s'
         workloads.w = { count = 2, arrivals.closed = 1, lifetime = '1s', cleanup = '3s' }";

@@ -150,19 +150,52 @@ impl<O: Observer> Hardware<O> {
         true
     }
 
+    /// Starts the action's CPU stage, or what a pause has left of it.
+    #[inline(always)]
+    pub(super) fn run(&mut self, number: u32, work: Span) {
+        self.start_cpu_task(number, work, self.ops[number].threads_now());
+        if self.oversubscription.is_some() {
+            self.begin_crowded_service(number);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_crowded_service(&mut self, number: u32) {
+        let op = &self.ops[number];
+        let cpu = self.nodes[op.node.index()].cpu_of(op.mode);
+        let charges = self.oversubscription.as_mut().filter(|_| op.position() == COMMAND_CPU);
+        let owes = charges.is_some_and(|it| it.runs(number, cpu.crowded_service(self.queue.now())));
+        // Only a shared task is charged as it ends.
+        if owes && op.mode == CpuMode::Alone {
+            self.share(number);
+        }
+    }
+
+    pub(super) fn count_crowded_service(&mut self, number: u32) {
+        let op = &self.ops[number];
+        if let Some(charges) =
+            self.oversubscription.as_mut().filter(|_| op.position() == COMMAND_CPU)
+        {
+            let cpu = self.nodes[op.node.index()].cpu_of(op.mode);
+            charges.ran(number, cpu.crowded_service(self.queue.now()));
+        }
+    }
+
     /// Lets a command run on for the work that crowded cores have added to it.
     #[inline(never)]
     fn owes_more_work(&mut self, number: u32) -> bool {
-        let (now, op) = (self.queue.now(), &mut self.ops[number]);
-        let cpu = self.nodes[op.node.index()].cpu_of(op.mode);
+        self.count_crowded_service(number);
+        let op = &mut self.ops[number];
         let charges = self.oversubscription.as_mut().filter(|_| op.position() == COMMAND_CPU);
-        let more = charges.map_or(Span::ZERO, |it| it.charge(number, op.length(), cpu, now));
-        if more > Span::ZERO {
-            op.lengths[COMMAND_CPU] += more;
-            op.cpu_task = cpu.extended(number, more, op.threads_now());
-            cpu.watch(op.cpu_task);
-        }
-        more > Span::ZERO
+        let Some(each) = charges.map(|it| it.charge(number)).filter(|it| *it > Span::ZERO) else {
+            return false;
+        };
+        let (cpu, threads) = (self.nodes[op.node.index()].cpu_of(op.mode), op.threads_now());
+        let more = cpu.work_in(Span(each.0.saturating_mul(threads.into())));
+        op.lengths[COMMAND_CPU] += more;
+        op.cpu_task = cpu.extended(number, more, threads);
+        cpu.watch(op.cpu_task);
+        true
     }
 
     #[inline(never)]

@@ -287,8 +287,7 @@ impl<O: Observer> Hardware<O> {
             throttling.keep(number, remainder);
         }
         if let Some(oversubscription) = &mut self.oversubscription {
-            let cpu = self.nodes[node.index()].cpu_of(mode);
-            oversubscription.begin(number, backend, (turn, spec.portion.scratch), cpu, now);
+            oversubscription.begin(number, backend, turn, spec.portion.scratch);
         }
         self.enter_stage(number);
     }
@@ -392,7 +391,7 @@ impl<O: Observer> Hardware<O> {
         }
         let length = op.length();
         match op.stage() {
-            Stage::Cpu => self.start_cpu_task(number, length, op.threads_now()),
+            Stage::Cpu => self.run(number, length),
             Stage::Wait => self.end_stage_at(number, self.queue.now() + length),
             stage => self.enqueue(number, stage),
         }

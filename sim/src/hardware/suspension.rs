@@ -18,6 +18,7 @@ pub(super) enum Suspension {
 impl<O: Observer> Hardware<O> {
     pub(super) fn suspend(&mut self, number: u32) {
         self.shares_if_slowed(number);
+        self.count_crowded_service(number);
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (id, threads, mode, length) = (op.node, op.threads_now(), op.mode, op.length());
         let (node, stage) = (&mut self.nodes[id.index()], op.stage());
@@ -68,9 +69,8 @@ impl<O: Observer> Hardware<O> {
         };
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         op.stage_began += now - since;
-        let threads = op.threads_now();
         match op.stage() {
-            Stage::Cpu => self.start_cpu_task(number, left, threads),
+            Stage::Cpu => self.run(number, left),
             Stage::Wait if op.has_stage() => self.end_stage_at(number, now + left),
             Stage::Wait | Stage::Launcher | Stage::Lock | Stage::Dispatch => {
                 self.enter_stage(number)

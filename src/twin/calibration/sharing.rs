@@ -24,7 +24,7 @@ for name in \"argparse asyncio decimal email.parser http.client json logging uni
     pages, now = open(\"/proc/self/statm\").read().split(), time.process_time()
     held, spent = held + (int(pages[1]) - int(pages[2])) * (now - spent), now
 print(held / spent * mmap.PAGESIZE)'";
-const PROGRAM_ROOM: Bytes = Bytes(256 << 20);
+const PROGRAM_ROOM: Bytes = Bytes(128 << 20);
 const PROGRAMS_PER_CORE: u64 = 8;
 /// What other tenants do to a shared cache changes within seconds, so a run has several crowds.
 const CROWDS: u64 = 3;
@@ -60,9 +60,10 @@ impl Bench<'_> {
         let (memory, crowd) = (subject.memory.max(PROGRAM_ROOM), PROGRAMS_PER_CORE * cores);
         let may_have_python =
             inventory.targets[0].host.image.is_some() && (round == 0 || !probes.cached.is_empty());
-        if may_have_python && round.is_multiple_of(3) && CROWDS * crowd < self.room(memory) {
+        let room = self.room(memory).saturating_sub(1) / crowd;
+        let crowds = room.min(if subject.quick { 1 } else { CROWDS });
+        if may_have_python && round.is_multiple_of(3) && crowds > 0 {
             let (program, Bytes(bytes)) = (quote(PROGRAM), memory);
-            let crowds = if subject.quick { 1 } else { CROWDS };
             let own = format!("count = 1\nsteps = {}\nexec.command = {program}\n", 14 * crowds);
             let workload = format!(
                 "{own}[workloads.{RIVALS}]\ncount = {}\ncpu = 0\nmemory = '{bytes}B'\n\
