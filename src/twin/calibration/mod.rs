@@ -191,7 +191,10 @@ impl Bench<'_> {
                 lifecycle.measure(self, round, creates, &mut measured, &mut keep_going)?;
             }
             self.probe(round, pace, &mut measured.probes, &mut keep_going)?;
-            self.probe_sharing(round, pace, &mut measured.probes, &mut keep_going)?;
+            measured.probes.mixed.extend(self.probe_lag(round, pace, &mut keep_going)?);
+            if round == 0 || round.is_multiple_of(3) && !measured.probes.cached.is_empty() {
+                measured.probes.cached.extend(self.probe_caches(round, &mut keep_going)?);
+            }
         }
         let host = summary.real.map(|real| real.host).unwrap_or_default();
         let populations = measured.probes.populated.iter().map(|(idle, _)| *idle);

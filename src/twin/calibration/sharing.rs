@@ -7,7 +7,7 @@ use super::probes::KeepGoing;
 use super::{Bench, Pace};
 use crate::error::Error;
 use crate::scenario::quote;
-use crate::twin::mechanisms::Probes;
+use crate::twin::inference::Samples;
 
 /// Like most short commands, this is a few processes. It takes about 30 ms.
 const SHORT_COMMAND: &str = "(i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done; echo) | cat";
@@ -30,51 +30,59 @@ const PROGRAMS_PER_CORE: u64 = 8;
 const CROWDS: u64 = 3;
 
 impl Bench<'_> {
-    /// Runs one round of the probes. That of the caches runs in every third.
-    pub(super) fn probe_sharing(
+    /// Runs short commands among longer rivals, if the host has room for them.
+    pub(super) fn probe_lag(
         &self,
         round: u32,
         pace: Pace,
-        probes: &mut Probes,
         keep_going: KeepGoing<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<Samples>, Error> {
         let (cores, subject) = (u64::from(self.cores), self.subject);
         let rivals = RIVALS_PER_CORE * cores;
-        if rivals + cores <= pace.largest_burst && (!subject.quick || round == 0) {
-            let command = match subject.inventory.targets[0].host.setup.has_shell() {
-                true => format!("command = {}", quote(SHORT_COMMAND)),
-                false => "cpu.uniform = ['20ms', '40ms']".into(),
-            };
-            let (steps, Bytes(memory)) = (if subject.quick { 3 } else { 5 }, subject.memory);
-            let workload = format!(
-                "count = {cores}\nsteps = {}\nthink.uniform = ['0s', '100ms']\nexec.{command}\n\
-                 [workloads.{RIVALS}]\ncount = {rivals}\ncpu = 0\nmemory = '{memory}B'\n\
-                 steps = {steps}\nthink.uniform = ['0s', '300ms']\nexec.cpu.uniform = ['60ms', '180ms']",
-                3 * steps
-            );
-            probes.mixed.push(self.run(round, subject.memory, &workload, &mut *keep_going)?.0);
+        if rivals + cores > pace.largest_burst || subject.quick && round > 0 {
+            return Ok(None);
         }
+        let command = match subject.inventory.targets[0].host.setup.has_shell() {
+            true => format!("command = {}", quote(SHORT_COMMAND)),
+            false => "cpu.uniform = ['20ms', '40ms']".into(),
+        };
+        let (steps, Bytes(memory)) = (if subject.quick { 3 } else { 5 }, subject.memory);
+        let workload = format!(
+            "count = {cores}\nsteps = {}\nthink.uniform = ['0s', '100ms']\nexec.{command}\n\
+             [workloads.{RIVALS}]\ncount = {rivals}\ncpu = 0\nmemory = '{memory}B'\n\
+             steps = {steps}\nthink.uniform = ['0s', '300ms']\nexec.cpu.uniform = ['60ms', '180ms']",
+            3 * steps
+        );
+        Ok(Some(self.run(round, subject.memory, &workload, keep_going)?.0))
+    }
 
-        // One program runs before, in and after the crowds, so that a drift in speed cancels.
+    /// Runs one program before, in and after crowds of its like, so that a drift in speed cancels.
+    /// Returns `None` if the host has no Python, or no room for a crowd.
+    pub(super) fn probe_caches(
+        &self,
+        round: u32,
+        keep_going: KeepGoing<'_>,
+    ) -> Result<Option<Samples>, Error> {
+        let subject = self.subject;
         let inventory = subject.with_python.as_ref().unwrap_or(&subject.inventory);
-        let (memory, crowd) = (subject.memory.max(PROGRAM_ROOM), PROGRAMS_PER_CORE * cores);
-        let may_have_python =
-            inventory.targets[0].host.image.is_some() && (round == 0 || !probes.cached.is_empty());
+        let (memory, crowd) =
+            (subject.memory.max(PROGRAM_ROOM), PROGRAMS_PER_CORE * u64::from(self.cores));
         let room = self.room(memory).saturating_sub(1) / crowd;
         let crowds = room.min(if subject.quick { 1 } else { CROWDS });
-        if may_have_python && round.is_multiple_of(3) && crowds > 0 {
-            let (program, Bytes(bytes)) = (quote(PROGRAM), memory);
-            let own = format!("count = 1\nsteps = {}\nexec.command = {program}\n", 14 * crowds);
-            let workload = format!(
-                "{own}[workloads.{RIVALS}]\ncount = {}\ncpu = 0\nmemory = '{bytes}B'\n\
-                 arrivals.bursts = {{ size = {crowd}, every = '3s' }}\n\
-                 think = '1s'\nexec.command = {program}",
-                crowds * crowd
-            );
-            let text = self.scenario(round, memory, &workload);
-            let samples = self.run_on(inventory, &text, keep_going)?.0;
-            probes.cached.extend((!samples.printed.is_empty()).then_some(samples));
+        if inventory.targets[0].host.image.is_none() || crowds == 0 {
+            return Ok(None);
         }
-        Ok(())
+        let (program, Bytes(bytes)) = (quote(PROGRAM), memory);
+        let workload = format!(
+            "count = 1\nsteps = {}\nexec.command = {program}\n\
+             [workloads.{RIVALS}]\ncount = {}\ncpu = 0\nmemory = '{bytes}B'\n\
+             arrivals.bursts = {{ size = {crowd}, every = '3s' }}\n\
+             think = '1s'\nexec.command = {program}",
+            14 * crowds,
+            crowds * crowd
+        );
+        let samples =
+            self.run_on(inventory, &self.scenario(round, memory, &workload), keep_going)?.0;
+        Ok((!samples.printed.is_empty()).then_some(samples))
     }
 }
