@@ -68,6 +68,19 @@ fn parquet_tables_of_format_1_still_open() {
     assert_eq!(stats("sandboxes")["sandbox_seconds"], 3.0);
 }
 
+#[test]
+fn a_blind_tests_rollouts_and_calibration_still_open() {
+    let desk = Desk::with(&[]);
+    desk.bring("tests/samples/blind-usual", "old");
+    let trace = desk.read("old/rollouts.csv");
+    let memory = trace.lines().filter_map(|row| row.rsplit(',').next()?.parse::<f64>().ok());
+    let most = memory.fold(0.0, f64::max) * f64::from(1 << 20);
+    // Its twelve rollouts came one at a time, so the largest command is the peak.
+    let summary = desk.json("replay old/rollouts.csv --with old/container-calibration.toml");
+    assert_eq!(summary["exec_s"]["count"], 12 * 7);
+    assert_eq!(summary["memory"]["peak_bytes"].as_f64(), Some(most.round()));
+}
+
 /// Its first case is for containers, which a test for microVMs says once it has read them all.
 #[test]
 fn blind_predictions_of_format_1_still_open() {
