@@ -7,6 +7,9 @@ mod linux;
 #[cfg(target_os = "linux")]
 pub use linux::*;
 
+/// Linux gives a container its CPU quota anew this often, in either version of cgroups.
+pub const CPU_PERIOD: std::time::Duration = std::time::Duration::from_millis(100);
+
 /// Something that containers need and this host lacks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem}: {remedy}")]

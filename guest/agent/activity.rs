@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::messages::{Exit, Status};
+use crate::sys;
 
 const FIRST_GAP: Duration = Duration::from_millis(2);
 /// Each later gap between two samples is this share of the command's age, within the bounds below.
@@ -45,6 +46,8 @@ struct Meter {
     awake: Duration,
     /// The time awake, weighted by the runnable threads.
     runnable: Duration,
+    /// The CPU time that its samples took, which the sandbox needs for as long as the command runs.
+    sampling: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -61,9 +64,10 @@ struct Sample {
 
 impl Meters {
     pub fn start(self: &Arc<Self>, pid: u32, began: Instant) {
-        let (sample, none) = (Sample { runnable: 1, ..Sample::default() }, Duration::ZERO);
+        let sample = Sample { runnable: 1, ..Sample::default() };
         let (taken, due) = (began, began + FIRST_GAP);
-        let meter = Meter { began, sample, taken, due, asleep: none, awake: none, runnable: none };
+        let [asleep, awake, runnable, sampling] = [Duration::ZERO; 4];
+        let meter = Meter { began, sample, taken, due, asleep, awake, runnable, sampling };
         self.all.lock().unwrap().insert(pid, meter);
         self.started.notify_one();
         // A sandbox that has no thread to spare gets its sampler with a later command.
@@ -81,11 +85,12 @@ impl Meters {
         // The children that it leaves behind have kept it awake, so their work counts too.
         let left: Duration = meter.sample.processes.iter().skip(1).filter_map(cpu_time).sum();
         let millicores = 1000 * meter.runnable.as_nanos() / meter.awake.as_nanos().max(1);
-        Some(Exit { status, cpu: cpu + left, asleep: meter.asleep, millicores: millicores as u32 })
+        let cpu = cpu + left + meter.sampling;
+        Some(Exit { status, cpu, asleep: meter.asleep, millicores: millicores as u32 })
     }
 
     fn sample_for_ever(&self) {
-        let mut all = self.all.lock().unwrap();
+        let (mut all, mut used) = (self.all.lock().unwrap(), Duration::ZERO);
         loop {
             let Some((due, pid)) = all.iter().map(|(pid, meter)| (meter.due, *pid)).min() else {
                 all = self.started.wait(all).unwrap();
@@ -100,7 +105,11 @@ impl Meters {
             let sample = latest.confirmed().unwrap_or_else(|| Sample::of(pid));
             all = self.all.lock().unwrap();
             let commands = all.len() as u32;
-            all.entry(pid).and_modify(|meter| meter.add(sample, commands));
+            let before = std::mem::replace(&mut used, sys::thread_cpu_time());
+            if let Some(meter) = all.get_mut(&pid) {
+                meter.add(sample, commands);
+                meter.sampling += used - before;
+            }
         }
     }
 }

@@ -37,6 +37,7 @@ mod c {
     unsafe extern "C" {
         pub fn accept4(socket: i32, address: *mut u8, length: *mut u32, flags: i32) -> i32;
         pub fn bind(socket: i32, address: *const [u32; 4], length: u32) -> i32;
+        pub safe fn clock_gettime(clock: i32, time: &mut [u64; 2]) -> i32;
         pub safe fn dup2(from: i32, to: i32) -> i32;
         pub safe fn getrlimit(resource: i32, limits: &mut [u64; 2]) -> i32;
         pub fn getxattr(
@@ -206,6 +207,14 @@ pub fn reap() -> Option<(u32, Status, Duration)> {
     };
     let cpu = Duration::from_secs(usage[0] + usage[2]) + Duration::from_micros(usage[1] + usage[3]);
     (pid > 0).then_some((pid as u32, status, cpu))
+}
+
+/// Returns the CPU time that the calling thread has used.
+pub fn thread_cpu_time() -> Duration {
+    const CLOCK_THREAD_CPUTIME_ID: i32 = 3;
+    let mut time = [0; 2];
+    c::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &mut time);
+    Duration::new(time[0], time[1] as u32)
 }
 
 pub fn kill(process: u32) {

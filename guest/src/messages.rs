@@ -127,7 +127,7 @@ messages! {
     #[derive(Copy)]
     pub struct Exit {
         pub status: Status,
-        /// The CPU time of the process and of its children so far.
+        /// The CPU time of the process, of its children so far, and of watching them.
         pub cpu: Duration,
         /// For how long none of their threads ran or waited for a core.
         pub asleep: Duration,

@@ -151,6 +151,8 @@ pub struct ResourceProfile {
     pub scratch: Distribution<Bytes>,
     /// Whether its trace says that for each command. `scratch` is then the most of any.
     pub has_recorded_scratch: bool,
+    /// The share of a command's CPU work over which it touches that, in [`RAMP_STEPS`] equal steps.
+    pub ramp: f64,
     /// The CPU work of removing what its commands have left, at a stop or a reset.
     pub cleanup: Span,
     /// The share of a snapshot's pages that a sandbox writes to, and so holds its own copy of.
@@ -191,6 +193,8 @@ pub struct CommandDemand {
     /// The memory that the command touches besides, and frees as it ends.
     pub scratch: Bytes,
 }
+
+pub const RAMP_STEPS: u64 = 8;
 
 impl LayerSpec {
     pub fn read(&self) -> Bytes {

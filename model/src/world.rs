@@ -88,6 +88,8 @@ pub enum Event {
     Begin,
     Timer(Timer),
     Done(Completion),
+    /// A command has done the work that takes it up the next step of its workload's `ramp`.
+    Progress(CommandId),
     /// A sandbox ended by itself, between two actions.
     Died(SandboxId),
     /// A node is gone with all that it held.

@@ -6,12 +6,13 @@ use sandtable_guest::Exit;
 use sandtable_model::api::Work;
 use sandtable_model::units::Span;
 
-/// Returns the work of a command that `ran` for so long and could use at most so many `cores`. Its
-/// wait for a core is left out, since a simulation computes that for its own cluster. The guest is
-/// not trusted, so its figures are held to what the time and the cores allow.
-pub fn work_of(exit: &Exit, ran: Span, cores: u16) -> Work {
+/// Returns the work of a command that `ran` for so long and was allowed so many `cores`. Its wait
+/// for a core is left out, since a simulation computes that for its own cluster. The guest is not
+/// trusted, so its figures are held to what the time and the cores allow. Under a quota, a command
+/// may also spend that of one `burst` on further cores.
+pub fn work_of(exit: &Exit, ran: Span, cores: u16, burst: Duration) -> Work {
     let span = |time: Duration| Span(time.as_nanos().try_into().unwrap_or(u64::MAX));
-    let cpu = span(exit.cpu).min(Span(ran.0.saturating_mul(cores.into())));
+    let cpu = span(exit.cpu).min(Span((ran + span(burst)).0.saturating_mul(cores.into())));
     let asleep = span(exit.asleep).min(ran - Span(cpu.0 / u64::from(cores.max(1))));
     let at_least = cpu.0 as f64 / (ran - asleep).0.max(1) as f64;
     let width = (f64::from(exit.millicores) / 1000.0).max(at_least).min(cores.into()).max(1.0);
@@ -41,7 +42,8 @@ mod tests {
         {
             let [used, asleep] = [cpu, asleep].map(Duration::from_nanos);
             let status = sandtable_guest::Status::Code(0);
-            let work = work_of(&Exit { status, cpu: used, asleep, millicores }, Span(ran), cores);
+            let exit = Exit { status, cpu: used, asleep, millicores };
+            let work = work_of(&exit, Span(ran), cores, Duration::ZERO);
             assert_eq!(work, Work { cpu: Span(cpu), wait: Span(wait), threads });
         }
     }
@@ -51,6 +53,18 @@ mod tests {
         let (status, most) = (sandtable_guest::Status::Code(0), Duration::MAX);
         let exit = Exit { status, cpu: most, asleep: most, millicores: u32::MAX };
         let all = Work { cpu: Span(2000), wait: Span::ZERO, threads: 2 };
-        assert_eq!(work_of(&exit, Span(1000), 2), all);
+        assert_eq!(work_of(&exit, Span(1000), 2, Duration::ZERO), all);
+        assert_eq!(
+            work_of(&exit, Span(1000), 2, Duration::from_nanos(100)),
+            Work { cpu: Span(2200), ..all }
+        );
+    }
+
+    #[test]
+    fn a_pipeline_that_bursts_onto_a_second_core_keeps_all_its_work() {
+        let (status, cpu) = (sandtable_guest::Status::Code(0), Duration::from_millis(90));
+        let exit = Exit { status, cpu, asleep: Duration::ZERO, millicores: 1500 };
+        let all = Work { cpu: Span(90_000_000), wait: Span::ZERO, threads: 1 };
+        assert_eq!(work_of(&exit, Span(60_000_000), 1, sandtable_container::CPU_PERIOD), all);
     }
 }

@@ -112,10 +112,11 @@ impl Costs {
                     && backend.drift.is_none()
                     && !depends_on_crowd
                     && backend.hosts.is_empty();
+                let is_whole =
+                    workload.resources.cpu_limit.is_none() && workload.resources.ramp == 0.0;
                 let largest = parts.map(Distribution::largest);
                 WorkloadCosts {
-                    fixed_exec: (is_fixed && workload.resources.cpu_limit.is_none())
-                        .then_some((largest, stage_mask(&largest))),
+                    fixed_exec: (is_fixed && is_whole).then_some((largest, stage_mask(&largest))),
                     hosts,
                     stream: Stream::named(scenario.seed, &["costs", &workload.name]),
                     of_pool: pool.map_or(&no_pool, |pool| &pools[pool]).clone(),
@@ -125,7 +126,7 @@ impl Costs {
     }
 
     /// Returns the cost of a workload's commands and its [`stage_mask`], if no part is random
-    /// and they have no CPU limit.
+    /// and they have neither a CPU limit nor a ramp.
     #[inline(always)]
     pub fn fixed_exec(&self, workload: WorkloadId) -> Option<(&[Span; COMMAND_CPU], u8)> {
         self.workloads[workload.index()].fixed_exec.as_ref().map(|(cost, stages)| (cost, *stages))

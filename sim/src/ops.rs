@@ -28,7 +28,7 @@ pub(crate) struct Op {
     /// The stamp changes whenever the event that would end the current stage becomes stale.
     pub stamp: u32,
     threads: u16,
-    /// A bit for the current stage and for each later stage whose length is not zero, and [`SLICED`].
+    /// A bit for the current stage and for each later stage whose length is not zero, and [`CONTINUES`].
     pending: u8,
     pub mode: CpuMode,
     pub lengths: Lengths,
@@ -40,8 +40,8 @@ pub(crate) struct Op {
     pub cpu_task: CpuTask,
 }
 
-/// Follows the stages of a command under a CPU limit, which then asks for its next slice.
-pub(crate) const SLICED: u8 = 1 << STAGES.len();
+/// Follows the stages of a command that then asks for its next instalment.
+pub(crate) const CONTINUES: u8 = 1 << STAGES.len();
 
 /// How an action's CPU task is served, and so how its end is found.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -158,20 +158,21 @@ impl Op {
         self.pending != 0
     }
 
-    /// Whether it has a stage left. One that is under way and has none waits for its next slice.
+    /// Whether it has a stage left. One that is under way and has none waits for its next instalment.
     #[inline(always)]
     pub fn has_stage(&self) -> bool {
-        self.pending & !SLICED != 0
+        self.pending & !CONTINUES != 0
     }
 
-    /// Gives a command whose stages are over this much more work or wait, and another slice after
-    /// that unless it `is_last`.
+    /// Gives a command whose stages are over this much more work or wait, and another instalment
+    /// after that unless it `is_last`.
     pub fn extend(&mut self, cpu: Span, wait: Span, is_last: bool) {
         // Only the sum of the CPU stages counts once they are over.
         let done = std::mem::replace(&mut self.lengths[COMMAND_CPU], cpu);
         self.lengths[COST_CPU] += done;
         self.lengths[COMMAND_CPU + 1] = wait;
-        self.pending = stage_mask(&[cpu, wait]) << COMMAND_CPU | if is_last { 0 } else { SLICED };
+        self.pending =
+            stage_mask(&[cpu, wait]) << COMMAND_CPU | if is_last { 0 } else { CONTINUES };
     }
 
     /// Ends the current stage, and skips the following stages of zero length.

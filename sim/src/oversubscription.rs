@@ -4,6 +4,7 @@
 //! host's own work takes turns too. The last two grow with the service that it has on crowded cores.
 //! They are therefore added as its own work ends, which costs one more event.
 
+use sandtable_model::ids::{NodeId, WorkloadId};
 use sandtable_model::scenario::{Backend, Refill, Scenario};
 use sandtable_model::units::{Bytes, Span};
 
@@ -13,6 +14,10 @@ use crate::cpu::{Cpu, CrowdedService};
 pub(crate) struct Oversubscription {
     /// By the number of each action.
     actions: Vec<Action>,
+    /// The share of its scratch memory that each workload's command holds on average.
+    held: Vec<f64>,
+    /// The threads on each node that are doing the work of a backend's cost.
+    paying: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -30,25 +35,35 @@ struct Action {
     is_charged: bool,
 }
 
-/// Makes an action's wait for dispatch that of one thread on a core, and returns the part of it that
-/// grows with them. No command falls behind by more than all its work.
-pub(crate) fn turn(backend: &Backend, lengths: &mut Lengths) -> Span {
-    let (dispatch, lag) = (lengths[COST_DISPATCH], backend.lag.min(lengths[COMMAND_CPU]));
-    let each = backend.dispatch_at.map(|threads| Span((dispatch.0 as f64 / threads) as u64));
-    lengths[COST_DISPATCH] = each.unwrap_or(dispatch) + lag;
-    each.unwrap_or_default() + lag
-}
-
 impl Oversubscription {
     /// Returns `None` if no backend has such costs.
     pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
-        depend_on_crowd(scenario).then(|| Box::new(Self { actions: Vec::new() }))
+        depend_on_crowd(scenario).then(|| {
+            let held = scenario.all_workloads().map(|it| 1.0 - it.resources.ramp / 2.0).collect();
+            Box::new(Self { actions: Vec::new(), held, paying: vec![0; scenario.node_count()] })
+        })
+    }
+
+    /// Makes an action's wait for dispatch that of one thread on a core, and returns the part of it
+    /// that grows with them. No command falls behind by more than all its work.
+    pub fn turn(backend: &Backend, lengths: &mut Lengths) -> Span {
+        let (dispatch, lag) = (lengths[COST_DISPATCH], backend.lag.min(lengths[COMMAND_CPU]));
+        let each = backend.dispatch_at.map(|threads| Span((dispatch.0 as f64 / threads) as u64));
+        lengths[COST_DISPATCH] = each.unwrap_or(dispatch) + lag;
+        each.unwrap_or_default() + lag
     }
 
     #[inline(never)]
-    pub fn begin(&mut self, number: u32, backend: &Backend, turn: Span, scratch: Bytes) {
-        let refill = backend.refill.map_or(0.0, |Refill { by, memory }| {
-            if scratch < memory { by * scratch.0 as f64 / memory.0 as f64 } else { by }
+    pub fn begin(
+        &mut self,
+        number: u32,
+        (workload, backend): (WorkloadId, &Backend),
+        turn: Span,
+        scratch: Bytes,
+    ) {
+        let held = scratch.0 as f64 * self.held[workload.index()];
+        let refill = backend.refill.map_or(0.0, |Refill { by, memory: Bytes(memory) }| {
+            if held < memory as f64 { by * held / memory as f64 } else { by }
         });
         let background = backend.background / (1.0 - backend.background);
         self.actions.resize(self.actions.len().max(number as usize + 1), Action::default());
@@ -56,10 +71,15 @@ impl Oversubscription {
     }
 
     /// Returns what the threads on a node with no idle core add to an action's wait for dispatch.
-    /// They run meanwhile, so the node loses nothing.
-    pub fn further_turns(&self, number: u32, cpu: &Cpu) -> Span {
-        let waiting = cpu.runnable() + 1 - cpu.busy();
+    /// They run meanwhile, so the node loses nothing. Other costs sleep and wake as often as this
+    /// one, and so gain nothing on it.
+    pub fn further_turns(&self, number: u32, node: NodeId, cpu: &Cpu) -> Span {
+        let waiting = (cpu.runnable() - self.paying[node.index()] + 1).saturating_sub(cpu.busy());
         Span(self.actions[number as usize].turn.0.saturating_mul(waiting) / cpu.busy().max(1))
+    }
+
+    pub fn paying(&mut self, node: NodeId) -> &mut u64 {
+        &mut self.paying[node.index()]
     }
 
     /// Notes that a command begins to run, and returns whether it owes work from before a pause.

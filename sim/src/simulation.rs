@@ -10,7 +10,7 @@ use sandtable_model::world::{Event, Timer};
 use sandtable_model::{Model, SandboxCounts};
 
 use crate::event::{Packed, SimEvent};
-use crate::hardware::Hardware;
+use crate::hardware::{Hardware, Report};
 
 /// One run in virtual time. It can be run to its end, or fed and advanced step by step.
 pub struct Simulation<C: Client, O> {
@@ -37,8 +37,8 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     pub fn advance(&mut self, events: u64) -> Result<bool, Limit> {
         self.sweep_if_due()?;
         for _ in 0..events {
-            if let Some(op) = self.hardware.next_done() {
-                self.report(op)?;
+            if let Some(report) = self.hardware.next_report() {
+                self.report(report)?;
             } else if self.driver.is_over() {
                 return self.driver.check_size().map(|()| true);
             } else if let Some(due) = self.hardware.pop(&self.driver) {
@@ -55,8 +55,8 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     pub fn advance_to(&mut self, time: Time) -> Result<(), Limit> {
         while self.next_time().is_some_and(|next| next <= time) {
             self.sweep_if_due()?;
-            if let Some(op) = self.hardware.next_done() {
-                self.report(op)?;
+            if let Some(report) = self.hardware.next_report() {
+                self.report(report)?;
             } else if let Some(due) = self.hardware.pop(&self.driver) {
                 self.take(due, false)?;
             }
@@ -70,7 +70,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
 
     /// Returns when the next event is due, if there is one.
     pub fn next_time(&mut self) -> Option<Time> {
-        if self.hardware.has_done() { Some(self.now()) } else { self.hardware.queue.next_time() }
+        if self.hardware.has_report() { Some(self.now()) } else { self.hardware.queue.next_time() }
     }
 
     /// Sends the model a request now. Its reply goes to the client.
@@ -81,8 +81,8 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     /// Ends the run now, as its `duration` would.
     pub fn end(&mut self) -> Result<(), Limit> {
         self.handle_rare(Event::Timer(Timer::End))?;
-        while let Some(op) = self.hardware.next_done() {
-            self.report(op)?;
+        while let Some(report) = self.hardware.next_report() {
+            self.report(report)?;
         }
         Ok(())
     }
@@ -131,7 +131,7 @@ impl<C: Client, O: Observer> Simulation<C, O> {
             }
             match hardware.command_completion(op) {
                 Some(completion) => driver.handle(now, Event::Done(completion), hardware),
-                None => self.report(op),
+                None => self.report(Report::Done(op)),
             }
         } else if let Some(timer) = due.client_timer() {
             driver.handle(now, Event::Timer(Timer::Client(timer)), hardware)
@@ -170,9 +170,12 @@ impl<C: Client, O: Observer> Simulation<C, O> {
     }
 
     #[inline(never)]
-    fn report(&mut self, op: u32) -> Result<(), Limit> {
-        let completion = self.hardware.completion(op);
-        self.handle_rare(Event::Done(completion))
+    fn report(&mut self, report: Report) -> Result<(), Limit> {
+        let event = match report {
+            Report::Done(op) => Event::Done(self.hardware.completion(op)),
+            Report::Progress(command) => Event::Progress(command),
+        };
+        self.handle_rare(event)
     }
 
     #[cold]

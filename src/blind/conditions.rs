@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::harness::{Activity, EMPTY_ROLLOUTS, Observed};
+use super::harness::{EMPTY_ROLLOUTS, Observed};
+use super::memory::Profile;
 use crate::error::Error;
 use crate::results::Summary;
 use crate::scenario::{FORMAT, quote};
-use crate::twin::inference::median;
 
 pub const ROLLOUTS: &str = "rollouts";
 pub const WARM_UP: &str = "warm_up";
@@ -45,7 +45,7 @@ pub struct Recorded {
     pub capacity: f64,
     /// What the server holds with no sandbox.
     pub at_rest: f64,
-    resident: f64,
+    pub memory: Profile,
     /// The seconds that a rollout's stop took beyond that of an empty sandbox.
     cleanup: f64,
     /// The seconds that fetching and unpacking the image added to the first create.
@@ -111,12 +111,18 @@ impl Condition {
         let _ =
             writeln!(text, "count = {rollouts}\nstart = '{start}s'\narrivals.closed = {workers}");
         let _ = writeln!(text, "draw_from = {{ file = {file}, shuffle = 1 }}");
-        let Recorded { resident, cleanup, unpacking, .. } = recorded;
+        let Recorded { memory: Profile { resident, growth, ramp, .. }, cleanup, unpacking, .. } =
+            recorded;
         text += &match setting.is_probe {
             true => "scratch = 0\n".into(),
-            false => format!(
-                "resident = '{resident:.0}B'  # measured\ncleanup = '{cleanup:.6}s'  # measured\n"
-            ),
+            false => [
+                format!("resident = '{resident:.0}B'"),
+                format!("growth = '{growth:.0}B'"),
+                format!("ramp = {ramp:.3}"),
+                format!("cleanup = '{cleanup:.6}s'"),
+            ]
+            .map(|line| line + "  # measured\n")
+            .concat(),
         };
         if self.is_cold {
             text += "image = 'image'\nloading = 'eager'\n\n[layers.image]\n";
@@ -157,11 +163,14 @@ impl Setting {
 
 impl Recorded {
     /// `summary` is the server's, of a run with one rollout at a time.
-    pub fn new(summary: &Summary, observed: &Observed, cleanup: f64, cores: u32) -> Self {
+    pub fn new(
+        summary: &Summary,
+        (observed, memory): (&Observed, Profile),
+        cleanup: f64,
+        cores: u32,
+    ) -> Self {
         let figure =
             |workload, name| summary.figure(&format!("workloads.{workload}.{name}")).unwrap_or(0.0);
-        let idle = observed.memory.iter().filter(|it| matches!(it.activity, Activity::Turn(_)));
-        let resident = median(&Vec::from_iter(idle.map(|it| it.bytes - observed.at_rest)));
         let (cold, warm) =
             (figure(WARM_UP, "time_to_ready_s.max"), figure(ROLLOUTS, "time_to_ready_s.p50"));
         let work = summary.figure("cpu.core_seconds").unwrap_or(0.0)
@@ -170,7 +179,7 @@ impl Recorded {
         Self {
             capacity: f64::from(cores) * length / work,
             at_rest: observed.at_rest,
-            resident: resident.max(0.0),
+            memory,
             cleanup,
             unpacking: (cold - warm).max(1e-6),
         }

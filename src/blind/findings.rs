@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::conditions::{Condition, ROLLOUTS, Setting};
 use crate::error::{Error, Place};
 use crate::results::Summary;
-use crate::twin::inference::median;
+use crate::twin::inference::{median, sorted};
 use crate::{folder, words};
 
 const FORMAT: u32 = 1;
@@ -35,6 +35,8 @@ pub struct Predictions {
     /// The number of rollouts that were recorded, and how many at once would just fill the cores.
     pub scripts: u64,
     pub capacity: f64,
+    /// The mean CPU seconds of a recorded rollout's commands.
+    pub work_s: Option<f64>,
     pub cases: Vec<Prediction>,
 }
 
@@ -55,6 +57,8 @@ pub struct Findings {
     pub repeats: usize,
     /// The median of the signed errors of all p99 figures, for each world.
     pub p99_bias: Figures,
+    /// For each warm-up, its commands' CPU time over the recorded, less 1. No prediction uses this.
+    pub drift: Vec<f64>,
     pub rows: Vec<Row>,
     pub warnings: Vec<String>,
 }
@@ -167,6 +171,7 @@ impl Findings {
     pub fn new(
         cases: &[Prediction],
         runs: &[Vec<Figures>],
+        drift: Vec<f64>,
         host: String,
         warnings: Vec<String>,
     ) -> Self {
@@ -179,10 +184,10 @@ impl Findings {
         };
         let (p99_bias, repeats) =
             (cases.iter().map(bias).collect(), runs.first().map_or(0, Vec::len));
-        Self { format: FORMAT, study: "blind", host, repeats, p99_bias, rows, warnings }
+        Self { format: FORMAT, study: "blind", host, repeats, p99_bias, drift, rows, warnings }
     }
 
-    /// Returns a sentence for each world.
+    /// Returns a sentence for each world, and one on the drift.
     pub fn verdicts(&self) -> Vec<String> {
         let verdict = |(world, bias): (&String, &f64)| {
             let count = |is: fn(&Row) -> bool| {
@@ -197,7 +202,16 @@ impl Findings {
                 bias * 100.0
             )
         };
-        self.p99_bias.iter().map(verdict).collect()
+        let drift = sorted(&self.drift);
+        let drift = drift.first().zip(drift.last()).map(|(least, most)| {
+            let [least, usual, most] = [*least, median(&drift), *most].map(|it| it * 100.0);
+            format!(
+                "Alone, just before each run, the commands’ CPU time differed from the recording’s by \
+                 {least:+.0}% to {most:+.0}%, and by {usual:+.0}% at the median. That is the host’s \
+                 own drift, and it is part of the errors."
+            )
+        });
+        self.p99_bias.iter().map(verdict).chain(drift).collect()
     }
 }
 
@@ -232,9 +246,11 @@ mod tests {
         let case = Prediction { world, setting, condition, figures: figures(15.0, 12.0, 15.0) };
         let runs =
             vec![figures(16.0, 13.0, 16.0), figures(16.0, 16.0, 16.0), figures(16.0, 18.0, 16.0)];
-        let findings = Findings::new(&[case], &[runs], String::new(), Vec::new());
+        let findings =
+            Findings::new(&[case], &[runs], vec![0.3, -0.1, 0.05], String::new(), Vec::new());
         let rows = Vec::from_iter(findings.rows.iter().map(|row| (row.error, row.spread, row.met)));
         assert_eq!(rows, [(-0.0625, 0.0, true), (-0.25, 0.3125, true), (-0.0625, 0.0, false)]);
         assert_eq!(findings.p99_bias["w"], -0.15625);
+        assert!(findings.verdicts()[1].contains("by -10% to +30%, and by +5% at the median"));
     }
 }

@@ -16,6 +16,8 @@ use super::{Commands, Server, memory};
 use crate::error::{Error, ErrorKind, printable};
 
 const SAMPLING: Duration = Duration::from_millis(20);
+/// A command that runs alone is soon over, and leaves a core to spare.
+const SAMPLING_ALONE: Duration = Duration::from_millis(5);
 /// After the warm-up, a pool has this long to boot.
 const SETTLING: Duration = Duration::from_millis(500);
 /// The warm-up ends with so many rollouts that run nothing, to show what a stop takes by itself.
@@ -73,10 +75,11 @@ impl Harness {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let baseline = memory::held().map_err(environment)?;
         let held = || memory::held().map(|bytes| bytes - baseline).map_err(environment);
+        let sampling = if condition.workers == 1 { SAMPLING_ALONE } else { SAMPLING };
         let watch = async |player: &Player, mut workers: JoinSet<Result<(), Error>>| {
             let mut samples = Vec::new();
             loop {
-                match tokio::time::timeout(SAMPLING, workers.join_next()).await {
+                match tokio::time::timeout(sampling, workers.join_next()).await {
                     Ok(None) => return Ok::<_, Error>(samples),
                     Ok(Some(ended)) => ended.expect("a worker does not panic")?,
                     Err(_) => {

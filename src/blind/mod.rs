@@ -10,8 +10,9 @@ mod rollouts;
 mod server;
 
 pub use commands::Commands;
-pub use conditions::{Condition, Recorded, Setting};
+pub use conditions::{Condition, ROLLOUTS, Recorded, Setting, WARM_UP};
 pub use findings::{Figures, Findings, Prediction, Predictions, Row};
 pub use harness::Harness;
-pub use rollouts::{cleanup, rollouts};
+pub use memory::Profile;
+pub use rollouts::{cleanup, rollouts, work};
 pub use server::Server;

@@ -1,48 +1,62 @@
 //! What the recorded rollouts demand: their commands, the memory of each, and the work of their stops.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use sandtable_model::recording::Step;
-use sandtable_model::units::{Bytes, Span};
+use sandtable_model::recording::{Recording, Step};
+use sandtable_model::units::Span;
 
 use super::conditions::{ROLLOUTS, WARM_UP};
-use super::harness::{Activity, Observed, Reading};
+use super::memory::Profile;
 use crate::error::{Error, ErrorKind};
-use crate::trace::{self, Cells, OPERATIONS_HEADER, STEP_COLUMNS, stand_ins};
+use crate::trace::{self, OPERATIONS_HEADER, OperationRow, STEP_COLUMNS, stand_ins};
 use crate::twin::inference::{mean, median};
 
-/// `served` is the server's trace of the run with one rollout at a time that the harness `observed`.
-pub fn rollouts(served: &Path, observed: &Observed) -> Result<String, Error> {
-    let trace = trace::read(served, &trace::Options::default())?;
-    let missing = || Error::new(ErrorKind::Environment, "the server recorded no rollout");
-    let recording = &trace.sandboxes.parts.get(ROLLOUTS).ok_or_else(missing)?.1;
-    let (recording, scratch) =
-        (stand_ins::keep_only_commands(recording)?, scratch(&observed.memory));
+/// `served` is the server's trace of the run with one rollout at a time, whose `memory` this is.
+pub fn rollouts(served: &Path, memory: &Profile) -> Result<String, Error> {
+    let recording = stand_ins::keep_only_commands(&recording(served, ROLLOUTS)?)?;
     let (mut text, mut number) = (format!("{OPERATIONS_HEADER},{STEP_COLUMNS}\n"), 0);
     for (index, sandbox) in recording.sandboxes().enumerate() {
         let mut now = sandbox.arrival;
         let mut write = |op, think: Span, step: Option<Step>| {
             let start = now + think;
             now = start + step.map_or(Span::ZERO, |it| it.cpu + it.wait);
-            let mut row = Cells::default();
-            row.text(&format!("{ROLLOUTS}-{index}")).text(ROLLOUTS).text(op);
-            row.seconds(Some(start.0)).seconds(Some(now.0)).seconds(None);
-            row.seconds(step.map(|it| it.cpu.0)).seconds(step.map(|it| it.wait.0));
-            row.ratio(step.map(|it| it.threads.into()), 1);
             // Each load has its own reservation and node.
-            (0..5).for_each(|_| _ = row.text(""));
-            text += row.text("ok").version().step_columns(step, None).end();
+            let row = OperationRow {
+                sandbox: &format!("{ROLLOUTS}-{index}"),
+                workload: ROLLOUTS,
+                op,
+                start: Some(start),
+                end: Some(now),
+                cost: step.map(|it| [it.cpu, it.wait]),
+                threads: step.map(|it| it.threads),
+                outcome: "ok",
+                ..OperationRow::default()
+            };
+            text += row.cells().step_columns(step, None).end();
         };
         write("create", Span::ZERO, None);
         for step in recording.steps_of(&sandbox) {
-            let scratch = scratch.get(&number).copied().unwrap_or_default();
+            let scratch = memory.scratch.get(&number).copied().unwrap_or_default();
             write("exec", step.think, Some(Step { scratch, ..step }));
             number += 1;
         }
         write("stop", sandbox.linger, None);
     }
     Ok(text)
+}
+
+/// Returns the mean CPU seconds of the commands of a workload's sandboxes that had any.
+pub fn work(served: &Path, workload: &str) -> Result<f64, Error> {
+    let recording = recording(served, workload)?;
+    let used = recording.sandboxes().filter(|it| it.step_count() > 0);
+    let each = used.map(|it| recording.steps_of(&it).map(|step| step.cpu.0 as f64 / 1e9).sum());
+    Ok(mean(&Vec::from_iter(each)))
+}
+
+fn recording(served: &Path, workload: &str) -> Result<Recording, Error> {
+    let trace = trace::read(served, &trace::Options::default())?;
+    let missing = || Error::new(ErrorKind::Environment, "the server recorded no rollout");
+    Ok(Recording::clone(&trace.sandboxes.parts.get(workload).ok_or_else(missing)?.1))
 }
 
 /// Returns the seconds by which a rollout's stop outlasted that of the warm-up's empty sandboxes.
@@ -63,19 +77,6 @@ pub fn cleanup(served: &Path) -> Result<f64, Error> {
     Ok((used - empty).max(0.0))
 }
 
-/// Returns by its number what each command held on average, beyond what the turn before it did.
-fn scratch(readings: &[Reading]) -> HashMap<u64, Bytes> {
-    let runs = readings.chunk_by(|a, b| a.activity == b.activity);
-    let means: HashMap<_, _> = runs
-        .map(|run| (run[0].activity, mean(&Vec::from_iter(run.iter().map(|it| it.bytes)))))
-        .collect();
-    let held = means.iter().filter_map(|(activity, during)| {
-        let Activity::Command(number) = *activity else { return None };
-        Some((number, Bytes((during - means.get(&Activity::Turn(number))?) as u64)))
-    });
-    held.collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -87,15 +88,5 @@ mod tests {
             rollouts,exec,0,50\nrollouts,stop,50,58\n";
         std::fs::write(&file, rows).unwrap();
         assert_eq!(cleanup(file.path()).unwrap(), 6.0);
-    }
-
-    #[test]
-    fn a_command_holds_what_the_machine_did_beyond_its_own_turn() {
-        use Activity::{Command, Turn};
-        let seen = [(Turn(0), 10.0), (Command(0), 12.0), (Command(0), 20.0), (Turn(1), 11.0)];
-        let seen = [&seen[..], &[(Turn(2), 13.0), (Command(2), 12.0)]].concat();
-        let readings = seen.into_iter().map(|(activity, bytes)| Reading { bytes, activity });
-        let expected = HashMap::from([(0, Bytes(6)), (2, Bytes::ZERO)]);
-        assert_eq!(scratch(&Vec::from_iter(readings)), expected);
     }
 }

@@ -11,8 +11,8 @@ use super::produce::RunRequest;
 use super::progress::Meter;
 use super::{answer, columns, print, run, tell, text};
 use crate::blind::{
-    self, Commands, Condition, Figures, Findings, Harness, Prediction, Predictions, Recorded, Row,
-    Server, Setting,
+    self, Commands, Condition, Figures, Findings, Harness, Prediction, Predictions, Profile,
+    Recorded, Row, Server, Setting,
 };
 use crate::error::{Error, ErrorKind};
 use crate::folder::{self, Folder};
@@ -118,7 +118,7 @@ impl Arguments {
     fn predict(&self, meter: &Meter) -> Result<Predictions, Error> {
         let commands = self.commands.as_deref().map_or(Ok(Commands::usual()), Commands::read)?;
         let harness =
-            Harness { commands: Rc::new(commands), scripts: if self.quick { 2 } else { 12 } };
+            Harness { commands: Rc::new(commands), scripts: if self.quick { 2 } else { 24 } };
         let image = self.image.clone().or(self.commands.is_none().then(|| USUAL_IMAGE.into()));
         self.calibration
             .iter()
@@ -142,8 +142,11 @@ impl Arguments {
             folder::read_summary(&self.out.join(folder))?,
             self.out.join(folder).join(folder::TRACE),
         );
-        let recorded = Recorded::new(&summary, &observed, blind::cleanup(&served)?, cores);
-        folder::write_whole(&self.out.join(ROLLOUTS), &blind::rollouts(&served, &observed)?)?;
+        let memory = Profile::new(&observed, harness.commands.0.len() as u64);
+        folder::write_whole(&self.out.join(ROLLOUTS), &blind::rollouts(&served, &memory)?)?;
+        let recorded =
+            Recorded::new(&summary, (&observed, memory), blind::cleanup(&served)?, cores);
+        let work_s = Some(blind::work(&served, blind::ROLLOUTS)?);
         let conditions = Condition::all(recorded.capacity, self.quick)?;
 
         let probe = Setting { memory_bytes: PROBE_MEMORY.0, is_probe: true, ..setting };
@@ -179,6 +182,7 @@ impl Arguments {
             commands,
             scripts,
             capacity: recorded.capacity,
+            work_s,
             cases,
         })
     }
@@ -228,6 +232,7 @@ impl Arguments {
         let harness = Harness { commands, scripts: predictions.scripts };
         let flags = self.flags(predictions.image.as_deref());
         let (mut runs, mut warnings, mut host) = (vec![Vec::new(); cases.len()], Vec::new(), None);
+        let mut drift = Vec::new();
         for repeat in 1..=self.repeats {
             for (case, runs) in cases.iter().zip(&mut runs) {
                 let name = format!("{}-{repeat}", case.name());
@@ -238,13 +243,18 @@ impl Arguments {
                     false => serve(case, (&harness, &flags), &out, meter)?,
                 };
                 runs.push(figures);
+                let has_warm_up = !case.setting.is_probe && !case.condition.is_cold;
+                if let Some(recorded) = predictions.work_s.filter(|it| has_warm_up && *it > 0.0) {
+                    let work = blind::work(&out.join(folder::TRACE), blind::WARM_UP)?;
+                    drift.push(work / recorded - 1.0);
+                }
                 let stolen = summary.real.as_ref().and_then(|real| real.stolen_share);
                 warnings
                     .extend(crate::answer::disturbance(stolen).map(|it| format!("{name}: {it}")));
                 host = host.or(summary.real.map(|real| real.host));
             }
         }
-        Ok(Findings::new(cases, &runs, host.unwrap_or_default(), warnings))
+        Ok(Findings::new(cases, &runs, drift, host.unwrap_or_default(), warnings))
     }
 
     fn run_on_the_probe_guest(

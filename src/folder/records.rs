@@ -10,14 +10,16 @@ use sandtable_model::ids::Label;
 use sandtable_model::lifecycle::{Outcome, Reason, State};
 use sandtable_model::lineage;
 use sandtable_model::scenario::{Scenario, Workload};
-use sandtable_model::units::{Bytes, Cores, Span, Time};
+use sandtable_model::units::{Span, Time};
 use sandtable_real::protocol::ShellResult;
 use sandtable_workload::{IdealStep, Plan, Script};
 
 use super::perfetto::Perfetto;
 use super::{Folder, Names, PERFETTO, SANDBOXES, TRACE};
 use crate::error::Error;
-use crate::trace::{COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS};
+use crate::trace::{
+    COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, OperationRow, STEP_COLUMNS,
+};
 
 /// What each shell command of a real run was measured to cost, by its sandbox and step.
 pub type Costs = HashMap<(Label, u32), ShellResult>;
@@ -227,7 +229,7 @@ impl<'a> Records<'a> {
                 if life.outcome == Outcome::Completed { lived } else { lived.max(ideal_length) };
             let mut row = self.row(sandbox);
             row.seconds(Some(life.arrival.0)).seconds(Some(duration.min(Span::LIMIT).0));
-            row.ratio(Some(life.cpu.0), Cores::ONE.0).ratio(Some(life.memory.0), Bytes::MIB.0);
+            row.reservation(Some(life.cpu), Some(life.memory));
             row.text(self.node_name(sandbox)).text(life.outcome.name());
             row.text(life.outcome.reason().map_or("", |reason| reason.name()));
             row.seconds(ready.map(|ready| ready.0)).seconds(Some(now.0));
@@ -334,20 +336,26 @@ impl<'a> Records<'a> {
             return;
         }
         let Operation { op, times, think, command, plan, outcome, ran, step } = operation;
-        let span = |span: Option<Span>| span.map(|span| span.min(Span::LIMIT).0);
-        let mut row = self.row(sandbox);
-        row.text(op).seconds(times.map(|(start, _)| start.0)).seconds(times.map(|(_, end)| end.0));
-        row.seconds(span(think))
-            .seconds(span(command.map(|c| c.cpu)))
-            .seconds(span(command.map(|c| c.wait)));
-        row.ratio(command.map(|command| command.threads.into()), 1);
+        let bounded = |span: Span| span.min(Span::LIMIT);
         // A pooled request has its member's reservation, which is not what it asked for.
         let asked = plan.map(|_| self.scripts[sandbox.workload.index()].reserved(sandbox.index));
-        row.ratio(asked.map(|asked| asked.cpu.0), Cores::ONE.0);
-        row.ratio(asked.map(|asked| asked.memory.0), Bytes::MIB.0);
-        row.seconds(span(plan.and_then(|plan| plan.lifetime)));
-        row.text(if plan.is_some_and(|plan| plan.repeats) { "true" } else { "" });
-        row.text(self.node_name(sandbox)).text(outcome).version();
+        let mut row = OperationRow {
+            sandbox: &self.names.sandbox(sandbox.workload, sandbox.index),
+            workload: &self.scenario.workloads[sandbox.workload.index()].name,
+            op,
+            start: times.map(|(start, _)| start - Time::ZERO),
+            end: times.map(|(_, end)| end - Time::ZERO),
+            think: think.map(bounded),
+            cost: command.map(|work| [work.cpu, work.wait].map(bounded)),
+            threads: command.map(|work| work.threads),
+            cpu: asked.map(|asked| asked.cpu),
+            memory: asked.map(|asked| asked.memory),
+            lifetime: plan.and_then(|plan| plan.lifetime).map(bounded),
+            repeats: plan.is_some_and(|plan| plan.repeats),
+            node: self.node_name(sandbox),
+            outcome,
+        }
+        .cells();
         if self.has_commands {
             let script = &self.scripts[sandbox.workload.index()];
             row.text(&step.and_then(|step| script.text(sandbox.index, step)).unwrap_or_default());

@@ -268,6 +268,7 @@ impl Generator {
             self.open(table).some_if(Oversubscription, OVERSUBSCRIPTION);
         }
         self.open("workloads.t0").some_if(Oversubscription, &[("cleanup", &["'200ms'"])]);
+        self.some_if(Oversubscription, &[("ramp", &["'60%'", "1"])]);
         // TOML opens a table only once, so these lines join the others of theirs.
         let tables = Vec::from_iter(self.draft.lines.iter().map(|line| line.table.clone()));
         self.draft.lines.sort_by_cached_key(|line| tables.iter().position(|it| *it == line.table));

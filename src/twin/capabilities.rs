@@ -259,6 +259,8 @@ impl Refusals {
             let is_used = touched(scenario, id) > bytes && !size.is_zero();
             self.add(is_used, &key(part), &of_memory, Some("0"));
         }
+        let why = "a real guest does not say how far its command has come";
+        self.add(resources.ramp > 0.0, &key("ramp"), why, Some("0"));
         let is_used = runtime == Runtime::Container && !resources.writes.is_zero();
         self.add(
             is_used,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::program::{Desk, in_project, number, skip};
+use crate::program::{Desk, assert_near, in_project, number, skip};
 use crate::real::NODE;
 
 /// Returns a desk with a scenario of these workloads, unless this host cannot run containers.
@@ -92,6 +92,7 @@ fn a_blind_test_writes_its_predictions_before_it_makes_any_of_their_runs() {
         number(&replay, "/cpu/core_seconds")
     };
     assert_eq!(work("o/rollouts.csv"), work("o/recorded/trace.csv"));
+    assert_near(2.0 * number(&predictions, "/work_s"), work("o/rollouts.csv"), 1e-6);
     let (cases, capacity) =
         (predictions["cases"].as_array().unwrap(), number(&predictions, "/capacity"));
     assert_eq!(number(&cases[2], "/condition/workers"), (8.0 * capacity).ceil());
@@ -112,6 +113,7 @@ fn a_blind_test_writes_its_predictions_before_it_makes_any_of_their_runs() {
         (&row["figure"], number(row, "/error")),
         (&"exec_s.p99".into(), predicted / measured - 1.0)
     );
+    assert_eq!(findings["drift"].as_array().unwrap().len(), 2);
     assert!(desk.read("o/report.html").contains("load-2, command p99"));
     assert!(desk.error("run s.toml --set workloads.w.count=1 --out o", 2).contains("a real run"));
 }

@@ -93,6 +93,60 @@ fn a_wait_for_dispatch_grows_with_the_threads_on_a_core_if_the_backend_says_so()
 }
 
 #[test]
+fn creates_gain_no_turns_on_each_other() {
+    // Each later create waits for one turn of 1 s, however many others are running.
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 3 }
+        backends.b = { dispatch_at = 1, create = { dispatch = '1s', cpu = '6s' } }
+        workloads.first = { count = 1 }
+        workloads.second = { count = 1, start = '1s' }
+        workloads.w = { count = 1, start = '3s' }";
+    // At 4 s the others have had 3 s and 1 s, so they end at 4 + 3 × 3 and 13 + 2 × 2.
+    let ready = |name| format!("workloads.{name}.time_to_ready_s.max");
+    expect(
+        scenario,
+        &[],
+        &[(&ready("first"), 13.0), (&ready("second"), 16.0), (&ready("w"), 15.0)],
+    );
+}
+
+#[test]
+fn a_commands_memory_rises_with_its_work_and_not_with_the_clock() {
+    let scenario = "nodes.n = { cores = 1, cpu_overcommit = 4 }
+        workloads.w = { count = 1, exec.cpu = '16s', scratch = '8GB', ramp = '50%' }";
+    // Half of the peak for half of the time, and then all of it.
+    let figures = |length: f64| {
+        let held = ("memory.byte_seconds", 0.75 * 8e9 * length);
+        [("memory.peak_bytes", 8e9), held, ("makespan_s", length)]
+    };
+    expect(scenario, &[], &figures(16.0));
+    expect(scenario, &["workloads.rival={ count = 1, exec.cpu = '16s' }"], &figures(32.0));
+    expect(
+        scenario,
+        &["workloads.w.exec={ cpu = '16s', threads = 2 }", "workloads.w.cpu=2", "nodes.n.cores=2"],
+        &figures(8.0),
+    );
+    // A pause at 3 s finds 3 GB, and with no work all is touched at once.
+    let paused = ["events.e={ at = '3s', pause = 'w', for = '10s' }"];
+    expect(scenario, &paused, &[("memory.byte_seconds", 96e9 + 30e9)]);
+    expect(scenario, &["workloads.w.exec={ wait = '2s' }"], &[("memory.byte_seconds", 16e9)]);
+    let limited = ["workloads.w.cpu_limit=0.5", "workloads.w.cpu_period=8s"];
+    expect(scenario, &limited, &[("memory.byte_seconds", 96e9 + 4.0 * (4e9 + 8e9 + 8e9))]);
+}
+
+#[test]
+fn a_rising_command_is_killed_only_once_it_outgrows_its_node() {
+    let scenario = "nodes.n = { cores = 1, memory = '5.5GB' }
+        workloads.w = { count = 1, exec.cpu = '8s', scratch = '8GB', ramp = 1 }";
+    expect(scenario, &[], &[("reasons.out_of_memory", 1.0), ("makespan_s", 5.5)]);
+    // Two fit in 12 GB if one is halfway up as the other ends.
+    let apart = [
+        "nodes.n={ cores = 2, memory = '12GB' }",
+        "workloads.v={ count = 1, start = '4s', exec.cpu = '8s', scratch = '8GB', ramp = 1 }",
+    ];
+    expect(scenario, &apart, &[("sandboxes.completed", 2.0), ("memory.peak_bytes", 12e9)]);
+}
+
+#[test]
 fn background_work_takes_its_share_of_crowded_cores_only() {
     let scenario = "nodes.n = { cores = 1, cpu_overcommit = 4 }\nbackends.b.background = '20%'
         workloads.w = { count = 4, exec.cpu = '1s' }";
@@ -109,6 +163,7 @@ fn each_doubling_of_the_threads_adds_a_refill_in_proportion_to_a_commands_memory
         (&[][..], 8.0 * 1.3),
         (&["nodes.n.cores=2"], 8.0 * 1.2),
         (&["workloads.w.scratch=10MB"], 8.0 * 1.15),
+        (&["workloads.w.scratch=20MB", "workloads.w.ramp=1"], 8.0 * 1.15),
         (&["workloads.w.class=best-effort"], 8.0 * 1.3),
         (&["nodes.n.cores=8"], 8.0),
     ] {

@@ -84,6 +84,7 @@ impl Site {
         let theirs: BTreeSet<_> = processes
             .iter()
             .flat_map(|pid| cgroups(*pid))
+            .flat_map(|it| Vec::from_iter(it.ancestors().map(PathBuf::from)))
             .filter(|it| !ours.iter().any(|own| own.starts_with(it)))
             .collect();
         let said = server.stop();
@@ -189,6 +190,10 @@ fn a_run_is_measured_and_keeps_no_secret() {
         ["cpu_s", "wait_s", "exit_status"].map(|it| rows[at][it].parse::<f64>().unwrap())
     });
     assert!(sleep[1] >= 0.4 && sleep[0] < spin[0] && spin[2] == 3.0, "{rows:?}");
+    // The sandbox's own start and stop take far less than the loop, which counts once.
+    let summary: Value = site.0.read("o/summary.json").parse().unwrap();
+    let beside = summary["cpu"]["core_seconds"].as_f64().unwrap() - sleep[0] - spin[0];
+    assert!((0.0..spin[0]).contains(&beside), "{beside} beside {rows:?}");
     let files = site.0.read("o/trace.csv") + &site.0.read("o/journal.jsonl");
     for secret in ["sesame", "WORD", &key, sandbox["envdAccessToken"].as_str().unwrap()] {
         assert!(!files.contains(secret), "{secret}");

@@ -100,6 +100,8 @@ crate::keys! {
         growth: Drawn<DataSize> = 0,
         /// A command touches this much more, then frees it. This replaces what a trace says.
         scratch: Drawn<DataSize> = 0,
+        /// It touches that evenly over this share of its CPU work. With swap, it does so at once.
+        ramp: Share = 0,
         /// Its stop or reset takes this much more, to remove what its commands left.
         cleanup: CpuTime = 0,
         /// Best-effort work gets only the CPU that is left.
@@ -253,6 +255,10 @@ impl WorkloadKeys {
             workload.resources.scratch = Distribution::Fixed(most);
             workload.resources.has_recorded_scratch = true;
         }
+        if workload.resources.scratch.is_zero() {
+            workload.resources.ramp = 0.0;
+            notes.extend(key.ignored(&["ramp"], " without `scratch`"));
+        }
         if let Some(names) = self.phases.get() {
             known.phases.give(names.all(), &mut workload, key)?;
             let own = ["steps", "think", "tokens", "exec"];
@@ -332,6 +338,7 @@ impl WorkloadKeys {
             growth: self.growth.get(),
             scratch: self.scratch.get(),
             has_recorded_scratch: false,
+            ramp: self.ramp.0,
             cleanup: self.cleanup.0,
             rewrites: self.rewrites.0,
             cold_share: 1.0 - self.working_set.0,

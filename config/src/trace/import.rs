@@ -4,14 +4,14 @@ use std::io::Write;
 use std::path::Path;
 
 use sandtable_model::recording::Recorded;
-use sandtable_model::units::{Bytes, Cores, Span, Time};
+use sandtable_model::units::Time;
 
 use super::collector::Collector;
 use super::operations::{Group, Kind, Operation, Operations};
 use super::ordering::Sandbox;
 use super::requests::{Request, Timed};
 use super::served::{self, SERVED_HEADER, ServedRow};
-use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS, Source, table};
+use super::{Cells, LIST_HEADER, OPERATIONS_HEADER, OperationRow, STEP_COLUMNS, Source, table};
 use crate::error::Error;
 
 /// Writes the rows of an imported trace, sandbox by sandbox in order of arrival.
@@ -82,7 +82,7 @@ impl<'a> TraceWriter<'a> {
         let (mut row, recorded) = (Cells::default(), &sandbox.recorded);
         row.text(sandbox.name).text(sandbox.workload);
         row.seconds(Some(recorded.arrival.0)).seconds(recorded.lifetime.map(|span| span.0));
-        reservation(&mut row, Some(recorded));
+        row.reservation(recorded.cpu, recorded.memory);
         // Only a run fills the seven columns from `node` to `commands`.
         (0..7).for_each(|_| _ = row.text(""));
         self.write(row.version().end())
@@ -135,23 +135,27 @@ impl<'a> TraceWriter<'a> {
         let (start, end) = operation.times.unzip();
         // An end would say what the command costs.
         let end = end.filter(|_| step.is_none_or(|step| !step.is_untold));
-        let (mut row, since) = (Cells::default(), |time: Time| (time - self.beginning).0);
-        row.text(&group.name).text(&group.workload).text(op);
-        row.seconds(start.map(since)).seconds(end.map(since));
-        for span in [think, cost.map(|it| it.cpu), cost.map(|it| it.wait)] {
-            row.seconds(span.map(|span| span.0));
+        let mut row = OperationRow {
+            sandbox: &group.name,
+            workload: &group.workload,
+            op,
+            start: start.map(|time| time - self.beginning),
+            end: end.map(|time| time - self.beginning),
+            think,
+            cost: cost.map(|it| [it.cpu, it.wait]),
+            threads: step.map(|step| step.threads),
+            cpu: sandbox.and_then(|it| it.cpu),
+            memory: sandbox.and_then(|it| it.memory),
+            lifetime: life.0,
+            repeats: life.1,
+            node: "",
+            outcome: match step {
+                _ if !operation.ran => "not_run",
+                Some(step) if step.is_cut_short => "abandoned",
+                _ => "ok",
+            },
         }
-        row.ratio(step.map(|step| step.threads.into()), 1);
-        reservation(&mut row, sandbox);
-        row.seconds(life.0.map(|span: Span| span.0))
-            .text(if life.1 { "true" } else { "" })
-            .text("");
-        row.text(match step {
-            _ if !operation.ran => "not_run",
-            Some(step) if step.is_cut_short => "abandoned",
-            _ => "ok",
-        });
-        row.version();
+        .cells();
         if self.has_commands {
             let at = step.and_then(|step| step.command.checked_sub(1));
             row.text(at.map_or("", |at| &group.texts[at as usize]));
@@ -185,9 +189,4 @@ impl<'a> TraceWriter<'a> {
     fn write(&mut self, text: &str) -> Result<(), Error> {
         self.out.write_all(text.as_bytes()).map_err(|cause| Error::unwritable(self.name, &cause))
     }
-}
-
-fn reservation(row: &mut Cells, sandbox: Option<&Recorded>) {
-    row.ratio(sandbox.and_then(|it| Some(it.cpu?.0)), Cores::ONE.0);
-    row.ratio(sandbox.and_then(|it| Some(it.memory?.0)), Bytes::MIB.0);
 }

@@ -51,8 +51,8 @@ pub use self::source::{STANDARD_INPUT, Source, unpacked};
 pub use self::spill::temporary_file;
 pub use self::stats::Stats;
 pub use self::writing::{
-    COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, STEP_COLUMNS, names_identify,
-    write_parquet,
+    COMMAND_COLUMNS, Cells, LIST_HEADER, OPERATIONS_HEADER, OperationRow, STEP_COLUMNS,
+    names_identify, write_parquet,
 };
 use crate::error::Error;
 use sandtable_metrics::words;

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use sandtable_columnar::Type;
 use sandtable_model::recording::{Recording, Step};
-use sandtable_model::units::{Bytes, Span};
+use sandtable_model::units::{Bytes, Cores, Span};
 
 use super::natural;
 use super::spill::{Sorter, key_of};
@@ -23,6 +23,43 @@ pub const STEP_COLUMNS: &str = "concurrent,includes_exec,tokens,command_memory_m
 
 /// A spreadsheet would run a cell that starts with one of these, or drop its first character.
 pub(super) const ESCAPED: [char; 7] = ['=', '+', '-', '@', '\'', '\t', '\r'];
+
+/// The cells of [`OPERATIONS_HEADER`]. A field that is `None` leaves its cell empty.
+#[derive(Default)]
+pub struct OperationRow<'a> {
+    pub sandbox: &'a str,
+    pub workload: &'a str,
+    pub op: &'a str,
+    /// These count from the trace's beginning.
+    pub start: Option<Span>,
+    pub end: Option<Span>,
+    pub think: Option<Span>,
+    /// A command's CPU work and its wait.
+    pub cost: Option<[Span; 2]>,
+    pub threads: Option<u16>,
+    pub cpu: Option<Cores>,
+    pub memory: Option<Bytes>,
+    pub lifetime: Option<Span>,
+    pub repeats: bool,
+    pub node: &'a str,
+    pub outcome: &'a str,
+}
+
+impl OperationRow<'_> {
+    /// Begins a row, to which further columns may be added.
+    pub fn cells(&self) -> Cells {
+        let mut row = Cells::default();
+        row.text(self.sandbox).text(self.workload).text(self.op);
+        let [work, wait] = self.cost.map_or([None; 2], |cost| cost.map(Some));
+        for span in [self.start, self.end, self.think, work, wait] {
+            row.seconds(span.map(|span| span.0));
+        }
+        row.ratio(self.threads.map(u64::from), 1).reservation(self.cpu, self.memory);
+        row.seconds(self.lifetime.map(|span| span.0)).text(if self.repeats { "true" } else { "" });
+        row.text(self.node).text(self.outcome).version();
+        row
+    }
+}
 
 /// Builds one row of CSV. A value of `None` makes an empty cell.
 pub struct Cells(String);
@@ -65,6 +102,11 @@ impl Cells {
         }
         self.0.push(',');
         self
+    }
+
+    /// Adds the cells `cpu` and `memory_mib`.
+    pub fn reservation(&mut self, cpu: Option<Cores>, memory: Option<Bytes>) -> &mut Self {
+        self.ratio(cpu.map(|it| it.0), Cores::ONE.0).ratio(memory.map(|it| it.0), Bytes::MIB.0)
     }
 
     /// Adds a float with the fewest digits that read back exactly.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -12,12 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use super::at;
 use super::spec::Spec;
+use crate::CPU_PERIOD;
 
-/// A container's cgroup is named by this prefix, its creator's process id and a unique ending.
+/// Each of our cgroups is named by this prefix, its creator's process id and a unique ending.
 const PREFIX: &str = "sandtable-container-";
 /// The threads that the agent may start, one for each call, when commands have taken all theirs.
 const AGENT_THREADS: u64 = 512;
-const PERIOD_MICROS: u64 = 100_000;
 /// How long the kernel may take to freeze or end a container's processes.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -33,9 +34,9 @@ pub struct Usage {
 /// A cgroup's folder for each controller. In version 2 they are all the same.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Cgroup {
-    pub cpu: Folder,
-    pub memory: Folder,
-    pub pids: Folder,
+    cpu: Folder,
+    memory: Folder,
+    pids: Folder,
     cpuacct: Folder,
     freezer: Folder,
 }
@@ -71,7 +72,9 @@ impl Cgroup {
     }
 
     /// Names a child, without making it.
-    pub fn child(&self, number: u64) -> Self {
+    pub fn child(&self) -> Self {
+        static NAMED: AtomicU64 = AtomicU64::new(0);
+        let number = NAMED.fetch_add(1, Ordering::Relaxed);
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         let name = format!("{PREFIX}{}-{time:x}-{number}", std::process::id());
         let mut child = self.clone();
@@ -80,21 +83,38 @@ impl Cgroup {
         child
     }
 
-    /// Removes the children whose creator is dead. The kernel keeps those that have a process.
+    /// Removes the children whose creator is dead, with theirs. The kernel keeps any with a process.
     pub fn sweep(&self) {
         for entry in self.folders().iter().flat_map(|it| it.path.read_dir()).flatten().flatten() {
             let name = entry.file_name();
             let creator = name.to_str().and_then(|it| it.strip_prefix(PREFIX)?.split_once('-'));
             if creator.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
-                let _ = fs::remove_dir(entry.path());
+                let own = entry.path().read_dir().into_iter().flatten().flatten();
+                own.chain([entry]).for_each(|it| _ = fs::remove_dir(it.path()));
             }
         }
     }
 
+    /// Makes a cgroup that holds no process, and whose children have the limits.
+    pub fn make_parent(&self) -> io::Result<()> {
+        self.make_folders()?;
+        let mut unified = self.limited().into_iter().filter(|(_, folder)| folder.is_unified);
+        unified.try_for_each(|(name, it)| it.write("cgroup.subtree_control", format!("+{name}")))
+    }
+
+    /// Removes the cgroup, unless it has a process or a child.
+    pub fn remove_if_empty(&self) {
+        self.folders().iter().for_each(|it| _ = fs::remove_dir(&it.path));
+    }
+
+    /// Returns the controllers that limit a container, by name.
+    pub fn limited(&self) -> [(&str, &Folder); 3] {
+        [("cpu", &self.cpu), ("memory", &self.memory), ("pids", &self.pids)]
+    }
+
     /// Makes the cgroup, and returns the way into it.
     pub fn make(&self, Spec { limits, is_idle, .. }: &Spec) -> io::Result<Entrance> {
-        let folders = self.folders();
-        folders.iter().try_for_each(|it| fs::create_dir(&it.path).map_err(at(&it.path)))?;
+        self.make_folders()?;
         let Self { cpu, memory, pids, .. } = self;
         memory.write(memory.pick("memory.limit_in_bytes", "memory.max"), limits.memory)?;
         let (swap, bytes) =
@@ -106,8 +126,8 @@ impl Cgroup {
         }
         pids.write("pids.max", u64::from(limits.processes) + AGENT_THREADS)?;
         if let Some(millicores) = limits.millicores {
-            // Both versions start with this period, and take no quota under a millisecond.
-            let quota = (u64::from(millicores) * PERIOD_MICROS / 1000).max(1000);
+            // Linux takes no quota under a millisecond.
+            let quota = ((CPU_PERIOD * millicores / 1000).as_micros() as u64).max(1000);
             match cpu.write(cpu.pick("cpu.cfs_quota_us", "cpu.max"), quota) {
                 // Version 1 refuses a quota above an ancestor's, which then is the one that holds.
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput && !cpu.is_unified => {}
@@ -118,7 +138,7 @@ impl Cgroup {
             cpu.write("cpu.idle", 1)?;
         }
         let mut entrance = Entrance { unified: None, tasks: Vec::new() };
-        for Folder { path, is_unified } in folders {
+        for Folder { path, is_unified } in self.folders() {
             if *is_unified {
                 entrance.unified = Some(File::open(path).map_err(at(path))?);
             } else {
@@ -205,6 +225,10 @@ impl Cgroup {
         })
     }
 
+    fn make_folders(&self) -> io::Result<()> {
+        self.folders().iter().try_for_each(|it| fs::create_dir(&it.path).map_err(at(&it.path)))
+    }
+
     fn folders(&self) -> BTreeSet<&Folder> {
         [&self.cpu, &self.memory, &self.pids, &self.cpuacct, &self.freezer].into()
     }
@@ -215,7 +239,7 @@ impl Folder {
         if self.is_unified { version_2 } else { version_1 }
     }
 
-    fn write(&self, file: &str, value: u64) -> io::Result<()> {
+    fn write(&self, file: &str, value: impl ToString) -> io::Result<()> {
         let file = self.path.join(file);
         fs::write(&file, value.to_string()).map_err(at(&file))
     }

@@ -11,7 +11,6 @@ use super::cgroup::{self, Cgroup};
 
 /// In version 2 a cgroup whose children have limits can hold no process, so ours move to this child.
 const LEAF: &str = "sandtable-host";
-const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
 /// Returns this process's own cgroup, made ready for children with limits.
 pub fn own_cgroup() -> io::Result<Cgroup> {
@@ -25,7 +24,7 @@ pub fn own_cgroup() -> io::Result<Cgroup> {
         rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).map_err(at(&folder))?;
         Ok(folder)
     })?;
-    for (controller, folder) in CONTROLLERS.into_iter().zip([&own.cpu, &own.memory, &own.pids]) {
+    for (controller, folder) in own.limited() {
         if folder.is_unified {
             enable(&folder.path, controller)?;
         }

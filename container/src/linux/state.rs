@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use sandtable_guest::{Call, Command, ErrorKind};
 
@@ -34,7 +33,10 @@ pub async fn check() -> Vec<Lack> {
 pub struct Containers {
     folder: PathBuf,
     launcher: Arc<Launcher>,
-    cgroup: Cgroup,
+    own: Cgroup,
+    /// The containers' cgroups are all in this one, so that together they weigh as much as one
+    /// program. Each would otherwise weigh as much as whatever starts, serves and stops them.
+    parent: Cgroup,
     _lock: File,
 }
 
@@ -49,7 +51,9 @@ impl Containers {
         let lock = lock(&folder).map_err(at(&folder))?;
         host.cgroup.sweep();
         let launcher = Arc::new(Launcher::new(host.bwrap, host.agent)?);
-        Ok(Self { folder, launcher, cgroup: host.cgroup, _lock: lock })
+        let parent = host.cgroup.child();
+        let containers = Self { folder, launcher, own: host.cgroup, parent, _lock: lock };
+        containers.parent.make_parent().map(|()| containers)
     }
 
     pub fn folder(&self) -> &Path {
@@ -73,11 +77,9 @@ impl Containers {
     /// Starts a container, and returns when its agent answers. If the call is cancelled, the
     /// container is destroyed.
     pub async fn create(&self, spec: Spec) -> io::Result<Container> {
-        static CREATED: AtomicU64 = AtomicU64::new(0);
         validate(&spec).map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
         let folder = self.folder.join(&spec.id).with_extension(EXTENSION);
-        let cgroup = self.cgroup.child(CREATED.fetch_add(1, Ordering::Relaxed));
-        let start = Container::start(self.launcher.clone(), spec, folder, cgroup);
+        let start = Container::start(self.launcher.clone(), spec, folder, self.parent.child());
         let (sender, started) = tokio::sync::oneshot::channel();
         tokio::spawn(async {
             if let Err(Ok(unwanted)) = sender.send(start.await) {
@@ -85,6 +87,14 @@ impl Containers {
             }
         });
         started.await.map_err(io::Error::other)?
+    }
+}
+
+impl Drop for Containers {
+    fn drop(&mut self) {
+        self.parent.remove_if_empty();
+        // The parent of adopted containers may be empty by now.
+        self.own.sweep();
     }
 }
 

@@ -26,6 +26,16 @@ async fn assert_nothing_is_left(folder: &Path, traces: Vec<PathBuf>) {
 }
 
 #[tokio::test]
+async fn all_containers_together_have_the_weight_of_one_cgroup() {
+    let host = host!();
+    let _both = (host.start("a").await, host.start("b").await);
+    let [a, b] = ["a", "b"].map(|id| traces(host.folder.path(), id).swap_remove(0));
+    assert!(a != b && a.parent() == b.parent());
+    // Had this process been in their parent, each of them would weigh as much as it does.
+    assert_eq!(fs::read_to_string(a.with_file_name("cgroup.procs")).unwrap(), "");
+}
+
+#[tokio::test]
 async fn a_frozen_container_stands_still_and_a_destroyed_one_leaves_nothing() {
     let host = host!();
     let sandbox = host.start("a").await;

@@ -103,11 +103,12 @@ impl<O: Observer> Hardware<O> {
 
     #[inline(never)]
     fn start_shared_task(&mut self, number: u32, work: Span) {
+        let lags = self.lags(number);
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
         let Node { cpu, crowded_starts, .. } = &mut self.nodes[id.index()];
         *crowded_starts = crowded_starts.wrapping_add(1);
-        let slices = self.slices.as_mut().filter(|_| op.position() == COMMAND_CPU);
+        let slices = self.slices.as_mut().filter(|_| lags);
         let work = slices.map_or(work, |it| it.with_lag(id, work));
         let (cpu_task, busy) = cpu.join(self.queue.now(), number, work, threads);
         (op.cpu_task, op.mode) = (cpu_task, CpuMode::Shared);
@@ -119,19 +120,23 @@ impl<O: Observer> Hardware<O> {
     /// Starts a task on a node with [`Node::contention`], where no task has an event of its own.
     #[inline(never)]
     fn start_contended_task(&mut self, number: u32, work: Span) {
+        let lags = self.lags(number);
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
         op.mode = if op.mode == CpuMode::Alone { CpuMode::Shared } else { op.mode };
         let cpu = self.nodes[id.index()].cpu_of(op.mode);
-        let slices = self
-            .slices
-            .as_mut()
-            .filter(|_| op.position() == COMMAND_CPU && cpu.is_short_of_cores_for(threads));
+        let slices = self.slices.as_mut().filter(|_| lags && cpu.is_short_of_cores_for(threads));
         let work = slices.map_or(work, |it| it.with_lag(id, work));
         (op.cpu_task, _) = cpu.join(self.queue.now(), number, work, threads);
         cpu.watch(op.cpu_task);
         self.rebalance(id, threads.into());
         self.watch_cpu(id);
+    }
+
+    /// Whether the action's task may lead or lag its even share.
+    fn lags(&self, number: u32) -> bool {
+        self.ops[number].position() == COMMAND_CPU
+            && !self.instalments.as_ref().is_some_and(|it| it.runs_on(number))
     }
 
     /// Lets a task run on if its lead would end it sooner than on a node of its own.
@@ -155,47 +160,8 @@ impl<O: Observer> Hardware<O> {
     pub(super) fn run(&mut self, number: u32, work: Span) {
         self.start_cpu_task(number, work, self.ops[number].threads_now());
         if self.oversubscription.is_some() {
-            self.begin_crowded_service(number);
+            self.joins_crowd(number);
         }
-    }
-
-    #[inline(never)]
-    fn begin_crowded_service(&mut self, number: u32) {
-        let op = &self.ops[number];
-        let cpu = self.nodes[op.node.index()].cpu_of(op.mode);
-        let charges = self.oversubscription.as_mut().filter(|_| op.position() == COMMAND_CPU);
-        let owes = charges.is_some_and(|it| it.runs(number, cpu.crowded_service(self.queue.now())));
-        // Only a shared task is charged as it ends.
-        if owes && op.mode == CpuMode::Alone {
-            self.share(number);
-        }
-    }
-
-    pub(super) fn count_crowded_service(&mut self, number: u32) {
-        let op = &self.ops[number];
-        if let Some(charges) =
-            self.oversubscription.as_mut().filter(|_| op.position() == COMMAND_CPU)
-        {
-            let cpu = self.nodes[op.node.index()].cpu_of(op.mode);
-            charges.ran(number, cpu.crowded_service(self.queue.now()));
-        }
-    }
-
-    /// Lets a command run on for the work that crowded cores have added to it.
-    #[inline(never)]
-    fn owes_more_work(&mut self, number: u32) -> bool {
-        self.count_crowded_service(number);
-        let op = &mut self.ops[number];
-        let charges = self.oversubscription.as_mut().filter(|_| op.position() == COMMAND_CPU);
-        let Some(each) = charges.map(|it| it.charge(number)).filter(|it| *it > Span::ZERO) else {
-            return false;
-        };
-        let (cpu, threads) = (self.nodes[op.node.index()].cpu_of(op.mode), op.threads_now());
-        let more = cpu.work_in(Span(each.0.saturating_mul(threads.into())));
-        op.lengths[COMMAND_CPU] += more;
-        op.cpu_task = cpu.extended(number, more, threads);
-        cpu.watch(op.cpu_task);
-        true
     }
 
     #[inline(never)]
@@ -224,7 +190,7 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(never)]
-    fn share(&mut self, number: u32) {
+    pub(super) fn share(&mut self, number: u32) {
         let op = &mut self.ops[number];
         (op.stamp, op.mode, op.cpu_task) =
             (op.stamp.wrapping_add(1), CpuMode::Shared, op.cpu_task.numbered(number));

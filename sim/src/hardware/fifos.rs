@@ -50,7 +50,8 @@ impl<O: Observer> Hardware<O> {
 
     #[inline(never)]
     fn await_dispatch(&mut self, number: u32, length: Span) {
-        let Node { cpu, undispatched, .. } = &mut self.nodes[self.ops[number].node.index()];
+        let node = self.ops[number].node;
+        let Node { cpu, undispatched, .. } = &mut self.nodes[node.index()];
         if cpu.has_idle_core() {
             return self.end_stage(number);
         }
@@ -58,7 +59,7 @@ impl<O: Observer> Hardware<O> {
             undispatched.pop_front();
         }
         undispatched.push_back((number, self.ops[number].stamp));
-        let further = self.oversubscription.as_ref().map(|it| it.further_turns(number, cpu));
+        let further = self.oversubscription.as_ref().map(|it| it.further_turns(number, node, cpu));
         self.end_stage_at(number, self.queue.now() + length + further.unwrap_or_default());
     }
 }

@@ -1,7 +1,9 @@
 //! The simulated nodes: they lead each action through its stages of shared CPU, lock and wait.
 
 mod cpu_tasks;
+mod crowded;
 mod fifos;
+mod instalments;
 mod suspension;
 mod throttling;
 mod transfers;
@@ -26,18 +28,18 @@ use crate::cpu::Cpu;
 use crate::crowding::Crowding;
 use crate::event::{Packed, SimEvent};
 use crate::hardware::transfers::Transfers;
-use crate::ops::{CpuMode, Ops, SLICED};
-use crate::oversubscription::{self, Oversubscription};
+use crate::ops::{CONTINUES, CpuMode, Ops};
+use crate::oversubscription::Oversubscription;
 use crate::paging::Paging;
 use crate::queue::Queue;
 use crate::slices::Slices;
+use instalments::Instalments;
 use suspension::Suspension;
-use throttling::Throttling;
 
 pub(crate) struct Hardware<O> {
     pub queue: Queue<Packed>,
-    /// The actions that have ended at this instant, and that the model has not been told of yet.
-    done: VecDeque<u32>,
+    /// What has happened at this instant, and the model has not been told of yet.
+    reports: VecDeque<Report>,
     pub observer: O,
     /// The time of the latest fact. A stale event moves the clock, but not this.
     pub last_fact: Time,
@@ -48,7 +50,7 @@ pub(crate) struct Hardware<O> {
     cleanup: Option<Box<Cleanup>>,
     slices: Option<Box<Slices>>,
     oversubscription: Option<Box<Oversubscription>>,
-    throttling: Option<Box<Throttling>>,
+    instalments: Option<Box<Instalments>>,
     /// The CPU mode that each workload's actions begin in.
     modes: Vec<CpuMode>,
     nodes: Vec<Node>,
@@ -56,6 +58,12 @@ pub(crate) struct Hardware<O> {
     tasks_started: u32,
     finished: Vec<u32>,
     suspended: BTreeMap<u32, Suspension>,
+}
+
+pub(crate) enum Report {
+    /// The action with this number has ended.
+    Done(u32),
+    Progress(CommandId),
 }
 
 #[repr(C, align(64))]
@@ -110,7 +118,7 @@ impl<O: Observer> World for Hardware<O> {
     }
 
     fn reads_command_demand(&self) -> bool {
-        self.paging.is_some() || self.oversubscription.is_some()
+        self.paging.is_some() || self.oversubscription.is_some() || self.instalments.is_some()
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -197,7 +205,7 @@ impl<O: Observer> Hardware<O> {
         if let Some(Suspension::Stopped { left, .. }) = self.suspended.remove(&number) {
             self.ops[number].cut_short(left);
             self.ops[number].give_up();
-            return self.done.push_back(number);
+            return self.reports.push_back(Report::Done(number));
         }
         self.shares_if_slowed(number);
         let (op, mut undone) = (&mut self.ops[number], Span::ZERO);
@@ -235,7 +243,7 @@ impl<O: Observer> Hardware<O> {
         });
         Self {
             queue: Queue::default(),
-            done: VecDeque::new(),
+            reports: VecDeque::new(),
             observer,
             last_fact: Time::ZERO,
             transfers: Transfers::new(scenario),
@@ -246,7 +254,7 @@ impl<O: Observer> Hardware<O> {
             crowding: Crowding::new(scenario),
             cleanup: Cleanup::new(scenario),
             oversubscription: Oversubscription::new(scenario),
-            throttling: Throttling::new(scenario),
+            instalments: Instalments::new(scenario),
             modes,
             ops: Ops::default(),
             tasks_started: 0,
@@ -267,7 +275,7 @@ impl<O: Observer> Hardware<O> {
         };
         let (mode, now) = (self.modes[label.workload.index()], self.queue.now());
         let backend = self.costs.backend(label.workload, node);
-        let (mut withheld, mut turn) = (None, Span::ZERO);
+        let (mut withheld, mut turn, scratch) = (None, Span::ZERO, spec.portion.scratch);
         let number = self.ops.add(id, node, (spec.work.threads, mode), now, |lengths| {
             *lengths = self.costs.draw(backend, id, action, now);
             if spec.includes_overhead {
@@ -278,16 +286,17 @@ impl<O: Observer> Hardware<O> {
             }
             self.crowding.iter().for_each(|it| it.charge(node, backend, task, lengths));
             self.cleanup.iter_mut().for_each(|it| it.charge(id, action, lengths));
-            turn = oversubscription::turn(backend, lengths);
+            if self.oversubscription.is_some() {
+                turn = Oversubscription::turn(backend, lengths);
+            }
             backend.drift.inspect(|drift| self.costs.drift(*drift, node, now, lengths));
-            withheld = self.throttling.as_ref().and_then(|it| it.withhold(label, lengths));
-            stage_mask(lengths) | withheld.map_or(0, |_| SLICED)
+            withheld =
+                self.instalments.as_ref().and_then(|it| it.withhold(label, scratch, lengths));
+            stage_mask(lengths) | withheld.map_or(0, |_| CONTINUES)
         });
-        if let Some((throttling, remainder)) = self.throttling.as_mut().zip(withheld) {
-            throttling.keep(number, remainder);
-        }
+        self.instalments.iter_mut().for_each(|it| it.keep(number, withheld));
         if let Some(oversubscription) = &mut self.oversubscription {
-            oversubscription.begin(number, backend, turn, spec.portion.scratch);
+            oversubscription.begin(number, (label.workload, backend), turn, scratch);
         }
         self.enter_stage(number);
     }
@@ -302,14 +311,13 @@ impl<O: Observer> Hardware<O> {
     }
 
     #[inline(always)]
-    pub fn has_done(&self) -> bool {
-        !self.done.is_empty()
+    pub fn has_report(&self) -> bool {
+        !self.reports.is_empty()
     }
 
-    /// Returns the number of an action that has ended at this instant.
     #[inline(always)]
-    pub fn next_done(&mut self) -> Option<u32> {
-        self.done.pop_front()
+    pub fn next_report(&mut self) -> Option<Report> {
+        self.reports.pop_front()
     }
 
     /// Forgets an action that is done, and returns its completion.
@@ -346,7 +354,7 @@ impl<O: Observer> Hardware<O> {
         })
     }
 
-    /// Ends a stage, and returns whether the action is done. [`Self::next_done`] then omits it.
+    /// Ends a stage, and returns whether the action is done. [`Self::next_report`] then omits it.
     #[inline(always)]
     pub fn stage_due(&mut self, number: u32, stamp: u32) -> bool {
         let mut is_done = false;
@@ -385,8 +393,8 @@ impl<O: Observer> Hardware<O> {
         let op = &self.ops[number];
         if !op.has_stage() {
             return match op.is_under_way() {
-                true => self.next_slice(number),
-                false => self.done.push_back(number),
+                true => self.next_instalment(number),
+                false => self.reports.push_back(Report::Done(number)),
             };
         }
         let length = op.length();
@@ -399,12 +407,15 @@ impl<O: Observer> Hardware<O> {
 
     #[inline(never)]
     fn end_stage(&mut self, number: u32) {
-        self.end_stage_or(number, |hardware| hardware.done.push_back(number));
+        self.end_stage_or(number, |hardware| hardware.reports.push_back(Report::Done(number)));
     }
 
     /// Ends the action's stage and begins its next, or calls `done`.
     #[inline(always)]
     fn end_stage_or(&mut self, number: u32, done: impl FnOnce(&mut Self)) {
+        if self.ops[number].position() == COST_CPU && self.oversubscription.is_some() {
+            self.leaves_crowd(number);
+        }
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (node, threads, mode, stage) = (op.node, op.threads_now(), op.mode, op.stage());
         op.end_stage(now);

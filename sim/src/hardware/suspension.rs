@@ -18,7 +18,7 @@ pub(super) enum Suspension {
 impl<O: Observer> Hardware<O> {
     pub(super) fn suspend(&mut self, number: u32) {
         self.shares_if_slowed(number);
-        self.count_crowded_service(number);
+        self.leaves_crowd(number);
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (id, threads, mode, length) = (op.node, op.threads_now(), op.mode, op.length());
         let (node, stage) = (&mut self.nodes[id.index()], op.stage());

@@ -249,7 +249,8 @@ impl<'a> Checker<'a> {
         // The costs of the backend are outside the limit, and those of paging have no bound here.
         let is_bounded = backend.touch.or(backend.read).or(backend.free).is_none()
             && backend.drift.is_none()
-            && !crate::costs::depend_on_crowd(self.scenario)
+            && backend.background == 0.0
+            && backend.refill.is_none()
             && backend.hosts.is_empty();
         let limit = workload.resources.cpu_limit.filter(|_| is_bounded);
         let Some(limit) = limit else { return };

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sandtable_model::random::Stream;
+use sandtable_model::resources::RAMP_STEPS;
 use sandtable_model::scenario::{self as model, Arrivals, Workload};
 use sandtable_workload::{Script, open_arrivals};
 use serde::{Deserialize, Serialize};
@@ -153,6 +154,9 @@ fn hash(scenario: &Scenario, workload: &Workload) -> String {
     }
     if resources.cleanup.0 > 0 {
         add(&[resources.cleanup.0]);
+    }
+    if resources.ramp > 0.0 {
+        add(&[resources.ramp.to_bits(), RAMP_STEPS]);
     }
     if resources.cold_share > 0.0 {
         add(&[resources.cold_share.to_bits()]);

@@ -311,6 +311,16 @@ impl<S: Default> Model<S> {
         }
     }
 
+    pub(super) fn command_progressed(
+        &mut self,
+        command: CommandId,
+        cx: &mut Context<'_, impl World>,
+    ) {
+        if self.memory.climb_ramp(command, || self.sandboxes.life(command.sandbox).memory, cx) {
+            self.make_room(command.sandbox, cx);
+        }
+    }
+
     /// Brings back what is in the swap of the working set of a sandbox, and of the member it has leased.
     #[inline(never)]
     fn fault_in(&mut self, id: SandboxId, cx: &mut Context<'_, impl World>) -> Bytes {

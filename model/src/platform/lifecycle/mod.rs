@@ -284,6 +284,7 @@ impl<S: Default> Model<S> {
                 }
             }
             Event::Timer(timer) => self.handle_timer(timer, cx),
+            Event::Progress(command) => self.command_progressed(command, cx),
             Event::Died(id) if self.state(id).is_serving() => {
                 self.terminate(id, Reason::Crashed.outcome(), cx);
             }

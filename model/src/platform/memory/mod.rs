@@ -1,5 +1,6 @@
 //! Resident memory: what each sandbox really holds, and whom a node that has run out must kill.
 
+mod commands;
 mod sharing;
 mod swap;
 
@@ -9,11 +10,12 @@ use rustc_hash::FxHashMap;
 
 use crate::facts::{Fact, NodeGauge};
 use crate::ids::{CommandId, NodeId, SandboxId, SnapshotId, WorkloadId};
-use crate::resources::{CommandDemand, MemoryRules, PageCache, Reclaim, ResourceDemand};
+use crate::resources::{MemoryRules, PageCache, Reclaim, ResourceDemand};
 use crate::scenario::{Scenario, Workload};
 use crate::slots::Slots;
 use crate::units::{Bytes, Span};
 use crate::world::{Context, SandboxTimer, Timer, World};
+use commands::Scratch;
 pub(super) use sharing::Backing;
 use sharing::SharedPages;
 use swap::Swap;
@@ -29,7 +31,7 @@ pub(super) struct Memory {
     ranking: Option<Vec<BinaryHeap<Rank>>>,
     creates: u64,
     /// What each running command frees as it ends, if it frees anything.
-    scratch: FxHashMap<CommandId, u64>,
+    scratch: FxHashMap<CommandId, Scratch>,
     shared: SharedPages,
     swap: Option<Box<Swap>>,
 }
@@ -38,6 +40,7 @@ pub(super) struct Memory {
 struct Profile {
     rules: MemoryRules,
     changes: bool,
+    has_ramp: bool,
     /// What a sandbox reads into pages that it shares with no other.
     reads: Bytes,
     /// The share of a snapshot's pages that it writes to.
@@ -142,7 +145,8 @@ impl Memory {
             let reads = resources.image.iter().map(own).fold(Bytes::ZERO, |sum, read| sum + read);
             let changes = resources.memory_changes(&rules) || reads > Bytes::ZERO;
             let (rewrites, cold_share) = (resources.rewrites, resources.cold_share);
-            let profile = Profile { rules, changes, reads, rewrites, cold_share };
+            let has_ramp = resources.ramp > 0.0;
+            let profile = Profile { rules, changes, has_ramp, reads, rewrites, cold_share };
             (changes || resources.uses_memory(&rules)).then_some(profile)
         };
         let limits = scenario.each_node().map(|group| group.memory.map_or(u64::MAX, |it| it.0));
@@ -222,52 +226,6 @@ impl Memory {
         self.shared.extend(id, node, Backing::Snapshot(snapshot), more);
         self.count_shared(node, more as i64, world);
         Bytes(shared + more)
-    }
-
-    /// Charges a command's memory. A guest's page cache stays within `reserved`, unless that is 0.
-    #[inline]
-    pub fn touch(
-        &mut self,
-        command: CommandId,
-        portion: CommandDemand,
-        reserved: impl FnOnce() -> Bytes,
-        cx: &mut Context<'_, impl World>,
-    ) {
-        let id = command.sandbox;
-        let Some(Profile { rules, reads, .. }) = self.profile(id) else { return };
-        let scratch = portion.scratch.0.min(LARGEST >> 16);
-        self.scratch.extend((scratch > 0).then_some((command, scratch)));
-        let mut fresh = 0;
-        self.change(id, cx.world, |footprint| {
-            footprint.own = footprint.own.saturating_add(portion.length(footprint.growth).0);
-            footprint.scratch += scratch;
-            if rules.high_water {
-                footprint.high_water = footprint.high_water.max(footprint.scratch);
-                footprint.highest = footprint.highest.max(footprint.scratch);
-            }
-            let [in_use, freed, _] = footprint.parts();
-            let room =
-                Some(reserved().0).filter(|reserved| *reserved > 0).map_or(u64::MAX, |reserved| {
-                    reserved.saturating_sub(in_use + freed + footprint.shared)
-                });
-            let grown = (footprint.page_cache + portion.length(reads).0).min(room);
-            fresh = grown.saturating_sub(std::mem::replace(&mut footprint.page_cache, grown));
-        });
-        if let Some(reclaim) = rules.reclaim {
-            let youngest = &mut self.generations[id][0];
-            if rules.high_water {
-                youngest.scratch = youngest.scratch.max(self.footprints[id].scratch);
-            }
-            youngest.page_cache += (fresh as f64 * reclaim.share) as u64;
-            self.watch(id, reclaim, cx);
-        }
-    }
-
-    /// Frees the scratch memory of a command that has ended.
-    pub fn free_scratch(&mut self, command: CommandId, world: &mut impl World) {
-        if let Some(scratch) = self.scratch.remove(&command) {
-            self.change(command.sandbox, world, |footprint| footprint.scratch -= scratch);
-        }
     }
 
     /// Gives back what has lain untouched for long enough.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use sandtable_container::CPU_PERIOD;
 use sandtable_guest::{Call, Exit, Output, Process, Status};
 use sandtable_model::units::{Bytes, Span};
 use tokio::net::UnixStream;
@@ -108,7 +109,7 @@ impl Command {
         let cost = match (instance, exit) {
             (Instance::Container(_), Some(exit)) => {
                 let cpu = Duration::from_nanos(seen.cpu.0);
-                work_of(&Exit { cpu, ..exit }, seen.alone(), instance.cores())
+                work_of(&Exit { cpu, ..exit }, seen.alone(), instance.cores(), CPU_PERIOD)
             }
             _ => seen,
         };

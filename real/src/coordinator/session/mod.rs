@@ -2,6 +2,7 @@
 
 mod actions;
 mod deliveries;
+mod ledger;
 mod served;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -21,6 +22,7 @@ use sandtable_model::units::{Span, Time};
 use sandtable_model::world::{Event, Rank, Timer};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use self::ledger::Reporter;
 pub(super) use self::served::Served;
 pub use self::served::{Existing, Order, Payload, Provisions};
 use super::attachments::Attachments;
@@ -257,6 +259,7 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
                 let (result, detail) = exit_result(outcome, ran.as_ref(), is_served);
                 let launch = (launch > Span::ZERO).then_some(launch);
                 let annotations = Annotations { launch, detail, ran, ..Annotations::default() };
+                let cpu = self.uncounted(op, Reporter::Agent, cpu);
                 self.complete(op, cpu, result, annotations)
             }
             Ok(Report::Died { sandbox, detail, .. }) => {

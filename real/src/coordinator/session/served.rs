@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
+use sandtable_container::CPU_PERIOD;
 use sandtable_guest::{Configuration, Exit, Status};
 use sandtable_model::action::{Action, OpId, SnapshotSource, Task, Transfer};
 use sandtable_model::api::{ExitStatus, Work};
@@ -18,6 +20,7 @@ use tokio::sync::oneshot;
 
 use super::actions::UNAWAITED;
 use super::deliveries::{Deliveries, Item, Need, Then, Waiter};
+use super::ledger::{CpuLedger, Reporter};
 use super::{Session, number};
 use crate::coordinator::{Fault, Guest};
 use crate::cost::work_of;
@@ -87,6 +90,8 @@ struct Sandbox {
     guest: Option<Guest>,
     /// The notes of the snapshots that were asked for and have not begun.
     notes: VecDeque<String>,
+    /// There is none before the first command that runs in it.
+    ledger: Option<CpuLedger>,
 }
 
 /// The numbers of served sandboxes, snapshots and deliveries start here, above all others.
@@ -255,14 +260,27 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
         let sandbox = self.journaled.driver.model().sandbox_status(command.sandbox);
         let cores = sandbox.map_or(1, |it| it.reserved.cpu.threads());
         let unseen = Work { wait: ran, ..Work::default() };
-        let work = exit.map_or(unseen, |exit| work_of(&exit, ran, cores));
+        let burst = if self.served.provisions.are_microvms { Duration::ZERO } else { CPU_PERIOD };
+        let work = exit.map_or(unseen, |exit| work_of(&exit, ran, cores, burst));
         let status = match exit.map(|exit| exit.status) {
             Some(Status::Code(code)) => ExitStatus(code),
             // A shell reports a signal so.
             Some(Status::Signal(signal)) => ExitStatus(128 | signal),
             None => NO_STATUS,
         };
-        self.complete(op, work.cpu, Ok(status), Annotations::default()).map(|()| Some(work))
+        let cpu = self.uncounted(op, Reporter::Guest, work.cpu);
+        self.complete(op, cpu, Ok(status), Annotations::default()).map(|()| Some(work))
+    }
+
+    /// Returns the part of the `cpu` reported for the operation `op` that no other has been charged.
+    pub(super) fn uncounted(&mut self, op: u64, reporter: Reporter, cpu: Span) -> Span {
+        let id = self.pending.get(&op).and_then(|pending| pending.op.sandbox());
+        let ledger = id.and_then(|id| self.ledger(id)?.as_mut());
+        ledger.map_or(cpu, |ledger| ledger.enter(reporter, cpu))
+    }
+
+    fn ledger(&mut self, id: SandboxId) -> Option<&mut Option<CpuLedger>> {
+        Some(&mut self.served.sandboxes.get_mut(&self.attachments.runs_in(id))?.ledger)
     }
 
     /// Returns the number that its node knows a sandbox by.
@@ -315,11 +333,17 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
             }
             (Task::Lease(member), ..) => self.lease(op, (node, sandbox), member),
             (Task::Exec(_), OpId::Exec(command), _) if is_served => {
+                self.ledger(sandbox).into_iter().for_each(|it| _ = it.get_or_insert_default());
                 // A sandbox has no guest if it has ended within the event that started the command.
                 match self.guest_on(node, self.number(sandbox), sandbox) {
                     Some(guest) => self.served.commands.push_back((command, guest)),
                     None => self.instant.push_back(op),
                 }
+            }
+            (Task::Reset, ..) => {
+                // The agent counts anew for the new instance.
+                self.ledger(sandbox).into_iter().for_each(|it| *it = None);
+                return false;
             }
             (Task::Snapshot(id), ..) => {
                 let notes = self.served.sandboxes.get_mut(&sandbox).map(|it| &mut it.notes);

@@ -1,0 +1,114 @@
+//! Commands whose work is dealt out in instalments, each of which is an ordinary CPU task. One ends
+//! where a CPU limit's quota does, or where the command's memory takes a step up its ramp.
+
+use sandtable_model::action::OpId;
+use sandtable_model::facts::{Fact, Observer, Stall};
+use sandtable_model::ids::Label;
+use sandtable_model::resources::{CpuLimit, RAMP_STEPS};
+use sandtable_model::scenario::{Scenario, Workload};
+use sandtable_model::units::{Bytes, Span, Time};
+use sandtable_model::world::World;
+
+use super::throttling::Throttling;
+use super::{Hardware, Report};
+use crate::costs::{COMMAND_CPU, Lengths};
+
+pub(super) struct Instalments {
+    /// The limit and the ramp of each workload.
+    workloads: Vec<(Option<CpuLimit>, f64)>,
+    throttling: Throttling,
+    /// What is still to come of each such command, by the number of its action.
+    commands: Vec<Option<Remainder>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Remainder {
+    label: Label,
+    limit: Option<CpuLimit>,
+    /// All its CPU work, and the part of it that has not been dealt out.
+    whole: Span,
+    cpu: Span,
+    wait: Span,
+    /// How long the command is throttled before it asks again.
+    throttled: Span,
+    ramp: f64,
+    steps: u64,
+}
+
+impl Instalments {
+    /// Returns `None` if no workload has a CPU limit or a ramp.
+    pub fn new(scenario: &Scenario) -> Option<Box<Self>> {
+        let rules = |it: &Workload| (it.resources.cpu_limit, it.resources.ramp);
+        let workloads = Vec::from_iter(scenario.all_workloads().map(rules));
+        workloads.iter().find(|(limit, ramp)| limit.is_some() || *ramp > 0.0)?;
+        Some(Box::new(Self { workloads, throttling: Throttling::default(), commands: Vec::new() }))
+    }
+
+    /// Takes a command's own work and wait out of its `lengths`, if they are to be dealt out.
+    pub fn withhold(
+        &self,
+        label: Label,
+        scratch: Bytes,
+        lengths: &mut Lengths,
+    ) -> Option<Remainder> {
+        let (limit, ramp) = self.workloads[label.workload.index()];
+        let rises = ramp > 0.0 && scratch > Bytes::ZERO;
+        (rises || limit.is_some() && lengths[COMMAND_CPU] > Span::ZERO).then(|| {
+            let [cpu, wait] = [0, 1].map(|at| std::mem::take(&mut lengths[COMMAND_CPU + at]));
+            let (throttled, steps) = (Span::ZERO, if rises { 0 } else { RAMP_STEPS });
+            Remainder { label, limit, whole: cpu, cpu, wait, throttled, ramp, steps }
+        })
+    }
+
+    pub fn keep(&mut self, number: u32, remainder: Option<Remainder>) {
+        self.commands.resize(self.commands.len().max(number as usize + 1), None);
+        self.commands[number as usize] = remainder;
+    }
+
+    /// Whether the action's task ends only for a step of its ramp, which no kernel would notice.
+    pub fn runs_on(&self, number: u32) -> bool {
+        let left = self.commands.get(number as usize).and_then(Option::as_ref);
+        left.is_some_and(|left| left.until_step() == Some(Span::ZERO))
+    }
+}
+
+impl Remainder {
+    /// Returns the work before the next step. Each is halfway through its part of the ramp, so that
+    /// the steps hold as much as an even rise would.
+    fn until_step(&self) -> Option<Span> {
+        let share = self.ramp * (self.steps as f64 + 0.5) / RAMP_STEPS as f64;
+        let due = Span((self.whole.0 as f64 * share) as u64);
+        (self.steps < RAMP_STEPS).then(|| due - (self.whole - self.cpu))
+    }
+}
+
+impl<O: Observer> Hardware<O> {
+    /// Lets a command do its next instalment, wait for the next period, or go on to its own wait.
+    #[cold]
+    pub(super) fn next_instalment(&mut self, number: u32) {
+        let (now, op) = (self.queue.now(), &mut self.ops[number]);
+        let (Some(all), OpId::Exec(command)) = (&mut self.instalments, op.id) else { return };
+        let Some(left) = &mut all.commands[number as usize] else { return };
+        let (label, throttled) = (left.label, std::mem::take(&mut left.throttled));
+        while left.until_step() == Some(Span::ZERO) {
+            left.steps += 1;
+            self.reports.push_back(Report::Progress(command));
+        }
+        if left.cpu == Span::ZERO {
+            op.extend(Span::ZERO, left.wait, true);
+        } else {
+            let (wanted, cpu) =
+                (left.until_step().unwrap_or(left.cpu), &self.nodes[op.node.index()].cpu);
+            let [work, wait] = left.limit.map_or([wanted, Span::ZERO], |limit| {
+                all.throttling.take((command.sandbox, limit), wanted, cpu, now)
+            });
+            (left.cpu, left.throttled) = (left.cpu - work, wait);
+            op.extend(work, wait, false);
+        }
+        if throttled > Span::ZERO {
+            let since = Time(now.0 - throttled.0);
+            self.record(Fact::Stalled { label, cause: Stall::Throttled, since });
+        }
+        self.enter_stage(number);
+    }
+}
