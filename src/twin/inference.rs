@@ -153,12 +153,14 @@ impl Measurements {
 
     /// Returns the cost that explains why a saturated node takes `seconds_each` per operation.
     fn saturated(&self, samples: &[Sample], seconds_each: f64) -> (Cost, Bound) {
-        let (mut launch, mut cpu) = (column(samples, |s| s.launch), column(samples, |s| s.cpu));
+        // The launcher is preempted during a few launches, for the sake of all. So each pays the mean.
+        let mut launch = vec![mean(&column(samples, |s| s.launch))];
+        let mut cpu = column(samples, |s| s.cpu);
         let (launcher_use, cores_use) =
             (mean(&launch) / seconds_each, mean(&cpu) / self.cores / seconds_each);
         let mut lock = Vec::new();
         let bound = if launcher_use >= SATURATED && launcher_use > cores_use {
-            launch = with_mean(&launch, seconds_each);
+            launch = vec![seconds_each];
             Bound::Launcher
         } else if self.keeps_cores_busy(mean(&cpu), seconds_each) {
             cpu = with_mean(&cpu, seconds_each * self.cores);
@@ -368,6 +370,13 @@ mod tests {
         let lifecycle = host(0.5, 4.0, 3.0, 5.0).lifecycle;
         let costs: Vec<_> = lifecycle.iter().map(|(name, cost)| (*name, means(cost))).collect();
         assert_eq!(costs, [("pause", [0.0, 1.0, 0.0, 8.0]), ("reset", [0.5, 12.0, 0.0, 17.5])]);
+    }
+
+    #[test]
+    fn a_stall_of_the_launcher_is_shared_among_the_creates_of_all_bursts() {
+        let mut measured = measured(0.5, 7.0, 2.0, 2.5);
+        measured.bursts[0][0].launch += 35.0;
+        assert_eq!(measured.infer().create.launch, [0.5 + 35.0 / 70.0]);
     }
 
     #[test]

@@ -36,6 +36,9 @@ fn a_run_does_work_and_commands_and_its_trace_replays() {
     let Some(desk) = desk("a run on containers", workloads) else { return };
     let run = json(&desk, "run s.toml --on container --verify --record trace --out o");
     assert_eq!(number(&run, "/sandboxes/completed"), 5.0);
+    let journal = desk.read("o/journal.jsonl");
+    let lines = journal.lines().map(|line| line.parse::<Value>().unwrap());
+    assert_eq!(lines.filter(|line| line["aside"]["launch"].as_u64() > Some(0)).count(), 5);
     let rows = desk.rows("o/trace.csv");
     let commands = rows.iter().filter(|row| row["command"].contains("mkdir"));
     assert_eq!(commands.map(|row| &row["output_bytes"]).collect::<Vec<_>>(), ["6"; 3]);

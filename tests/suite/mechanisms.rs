@@ -129,8 +129,9 @@ fn a_commands_memory_rises_with_its_work_and_not_with_the_clock() {
     let paused = ["events.e={ at = '3s', pause = 'w', for = '10s' }"];
     expect(scenario, &paused, &[("memory.byte_seconds", 96e9 + 30e9)]);
     expect(scenario, &["workloads.w.exec={ wait = '2s' }"], &[("memory.byte_seconds", 16e9)]);
-    let limited = ["workloads.w.cpu_limit=0.5", "workloads.w.cpu_period=8s"];
-    expect(scenario, &limited, &[("memory.byte_seconds", 96e9 + 4.0 * (4e9 + 8e9 + 8e9))]);
+    // It stands still for 0.5 s after each 0.5 s of work but the last: twice at each of 1 to 7 GB.
+    let limited = ["workloads.w.cpu_limit=0.5", "workloads.w.cpu_period=1s"];
+    expect(scenario, &limited, &[("memory.byte_seconds", 96e9 + 0.5 * (2.0 * 28e9 + 17.0 * 8e9))]);
 }
 
 #[test]

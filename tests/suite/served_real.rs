@@ -81,13 +81,23 @@ impl Site {
     pub fn stop(&self, server: Server) -> String {
         let processes = descendants(server.pid());
         let ours = cgroups(server.pid());
-        let theirs: BTreeSet<_> = processes
+        let mut theirs: BTreeSet<_> = processes
             .iter()
             .flat_map(|pid| cgroups(*pid))
-            .flat_map(|it| Vec::from_iter(it.ancestors().map(PathBuf::from)))
             .filter(|it| !ours.iter().any(|own| own.starts_with(it)))
             .collect();
         let said = server.stop();
+        // An agent's other cgroups hold no process, but have its id in their names.
+        let prefixes =
+            Vec::from_iter(processes.iter().map(|it| format!("sandtable-container-{it}-")));
+        let beneath = ours.iter().flat_map(|own| own.read_dir()).flatten().flatten();
+        theirs.extend(
+            beneath
+                .filter(|it| {
+                    prefixes.iter().any(|own| it.file_name().to_string_lossy().starts_with(own))
+                })
+                .map(|it| it.path()),
+        );
         let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
         let left = json!({
             "processes": Vec::from_iter(processes.into_iter().filter(|pid| is_alive(*pid))),

@@ -42,6 +42,7 @@ pub struct Container {
     keep: Keep<UnixStream>,
     /// A frozen container has a warden. Freezing, thawing, copying and destroying take turns here.
     state: Mutex<State>,
+    launch: Duration,
 }
 
 enum State {
@@ -70,6 +71,15 @@ impl Container {
 
     pub fn note(&self) -> &str {
         &self.record.note
+    }
+
+    /// Returns how long its start held the event loop, which all starts share. Later calls return zero.
+    pub fn take_launch(&mut self) -> Duration {
+        std::mem::take(&mut self.launch)
+    }
+
+    pub(super) fn launched_in(self, launch: Duration) -> Self {
+        Self { launch, ..self }
     }
 
     /// Replaces the note. If this process dies meanwhile, the record is the old one or the new one.
@@ -163,8 +173,15 @@ impl Container {
             let spawn = move || launcher.spawn(&spec, cgroup.make(&spec)?, listener.into(), log);
             let bwrap = blocking(spawn).await?;
             let ended = watch_exit(bwrap)?;
-            let mut container =
-                Self { record, folder, bwrap, ended, keep, state: Mutex::new(State::Running) };
+            let mut container = Self {
+                record,
+                folder,
+                bwrap,
+                ended,
+                keep,
+                state: Mutex::new(State::Running),
+                launch: Duration::ZERO,
+            };
             if container.keep.ready().await.is_err() {
                 let log = fs::read_to_string(path.join(LOG))?;
                 let why = log.lines().next().unwrap_or("it was killed, perhaps for lack of memory");
@@ -203,8 +220,15 @@ impl Container {
         let ended = watch_exit(bwrap)?;
         let folder = Folder::open(path)?;
         let keep = folder.keep(record.linger).await?;
-        let container =
-            Self { record, folder, bwrap, ended, keep, state: Mutex::new(State::Running) };
+        let container = Self {
+            record,
+            folder,
+            bwrap,
+            ended,
+            keep,
+            state: Mutex::new(State::Running),
+            launch: Duration::ZERO,
+        };
         if container.is_frozen() {
             container.freeze().await?;
         }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use sandtable_guest::{Call, Command, ErrorKind};
 
@@ -82,7 +83,8 @@ impl Containers {
         let start = Container::start(self.launcher.clone(), spec, folder, self.parent.child());
         let (sender, started) = tokio::sync::oneshot::channel();
         tokio::spawn(async {
-            if let Err(Ok(unwanted)) = sender.send(start.await) {
+            let (started, launch) = timed(start).await;
+            if let Err(Ok(unwanted)) = sender.send(started.map(|it| it.launched_in(launch))) {
                 let _ = unwanted.destroy().await;
             }
         });
@@ -96,6 +98,17 @@ impl Drop for Containers {
         // The parent of adopted containers may be empty by now.
         self.own.sweep();
     }
+}
+
+/// Also returns for how long the work has kept its thread from any other.
+async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
+    let (mut work, mut busy) = (std::pin::pin!(work), Duration::ZERO);
+    let result = std::future::poll_fn(|context| {
+        let (began, polled) = (Instant::now(), work.as_mut().poll(context));
+        busy += began.elapsed();
+        polled
+    });
+    (result.await, busy)
 }
 
 fn validate(Spec { id, lowers, limits, .. }: &Spec) -> Result<(), String> {
@@ -136,7 +149,8 @@ async fn trial() -> io::Result<()> {
     layers::hand_over(layer.path())?;
     let limits = Limits { millicores: Some(1000), memory: 64 << 20, processes: 16, disk: 1 << 20 };
     let spec = Spec::new("trial", vec![layer.path().into()], limits);
-    let container = Containers::open(state.path())?.create(spec).await?;
+    let containers = Containers::open(state.path())?;
+    let container = containers.create(spec).await?;
     let command = Command { argv: vec!["/missing".into()], ..Command::default() };
     let tried = async {
         match Call::new(container.connect().await?).start(command).await {

@@ -161,7 +161,10 @@ impl Instance {
 
     /// Returns how long the node's launcher thread has spent on the sandbox since the last call.
     pub fn take_launch(&mut self) -> Span {
-        if let Self::MicroVm(it) = self { it.take_launch() } else { Span::ZERO }
+        match self {
+            Self::Container(it) => span(it.take_launch()),
+            Self::MicroVm(it) => it.take_launch(),
+        }
     }
 
     /// Stops the sandbox. A container keeps its memory, even with `swap`.
