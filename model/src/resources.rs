@@ -152,6 +152,7 @@ pub struct ResourceProfile {
     /// Whether its trace says that for each command. `scratch` is then the most of any.
     pub has_recorded_scratch: bool,
     /// The share of a command's CPU work over which it touches that, in [`RAMP_STEPS`] equal steps.
+    /// It must be 0 if any node has a swap.
     pub ramp: f64,
     /// The CPU work of removing what its commands have left, at a stop or a reset.
     pub cleanup: Span,

@@ -45,17 +45,17 @@ impl Slices {
         Some(Box::new(Self { stream, nodes: nodes.collect() }))
     }
 
-    /// Returns the service that a task needs on a crowded node. Its lag is the difference of two
-    /// even draws from a slice, whose deviation is a slice over √6.
+    /// Returns the nanoseconds of service that a task needs on a crowded node beyond its work. That is
+    /// the difference of two even draws from a slice, whose deviation is a slice over √6.
     #[inline(never)]
-    pub fn with_lag(&mut self, id: NodeId, work: Span) -> Span {
+    pub fn lag(&mut self, id: NodeId, work: Span) -> i64 {
         let node = &mut self.nodes[id.index()];
         node.tasks += 1;
         let share = self.stream.child(id.0.into()).child(node.tasks).share();
         let most_lead = node.slice.min(work - Span(1)).0 as i64;
         let lag = ((share * node.slice.0 as f64) as i64 - node.balance).max(-most_lead);
         node.balance += lag;
-        Span(work.0.saturating_add_signed(lag))
+        lag
     }
 
     /// Notes that a task has had to give up this much of its lead, and returns that.
@@ -74,7 +74,7 @@ mod tests {
         let (slice, work, count) = (6_000.0, Span(50_000), 20_000);
         let nodes = vec![Node { slice: Span(slice as u64), balance: 0, tasks: 0 }];
         let mut slices = Slices { stream: Stream::named(1, &[]), nodes };
-        let lag = |_| slices.with_lag(NodeId(0), work).0 as f64 - work.0 as f64;
+        let lag = |_| slices.lag(NodeId(0), work) as f64;
         let lags: Vec<_> = (0..count).map(lag).collect();
         assert!((0.0..slice).contains(&lags.iter().sum::<f64>()));
         let variance = lags.iter().map(|lag| lag * lag).sum::<f64>() / f64::from(count);

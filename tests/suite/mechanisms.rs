@@ -51,9 +51,11 @@ fn slices_spread_the_commands_of_a_crowded_node_and_keep_their_mean() {
     let scenario = "nodes.n = { cores = 1, cpu_overcommit = 10 }\nbackends.b.slice = '4ms'
         workloads.w = { count = 10, steps = 2000, exec.cpu = '10ms' }";
     let figure = |keys: &[&str], name| simulate(scenario, keys).figure(name).unwrap();
-    assert_near(figure(&[], "exec_s.mean"), 0.1, 0.005);
-    assert_near(figure(&[], "exec_s.p99"), 0.1 + 0.04 * (1.0 - 0.02_f64.sqrt()), 0.01);
-    assert_near(figure(&[], "makespan_s"), 200.0, 1e-4);
+    for keys in [&[][..], &["workloads.w.scratch=1GB", "workloads.w.ramp=1"]] {
+        assert_near(figure(keys, "exec_s.mean"), 0.1, 0.005);
+        assert_near(figure(keys, "exec_s.p99"), 0.1 + 0.04 * (1.0 - 0.02_f64.sqrt()), 0.01);
+        assert_near(figure(keys, "makespan_s"), 200.0, 1e-4);
+    }
     assert_eq!(figure(&["nodes.n.cores=10"], "exec_s.max"), 0.01);
 }
 
@@ -165,6 +167,16 @@ fn each_doubling_of_the_threads_adds_a_refill_in_proportion_to_a_commands_memory
         (&["nodes.n.cores=2"], 8.0 * 1.2),
         (&["workloads.w.scratch=10MB"], 8.0 * 1.15),
         (&["workloads.w.scratch=20MB", "workloads.w.ramp=1"], 8.0 * 1.15),
+        (
+            &[
+                "workloads.w.scratch=20MB",
+                "workloads.w.ramp=1",
+                "nodes.n.swap=1GB",
+                "nodes.n.memory=1GB",
+                "nodes.n.disk=1GB/s",
+            ],
+            8.0 * 1.3,
+        ),
         (&["workloads.w.class=best-effort"], 8.0 * 1.3),
         (&["nodes.n.cores=8"], 8.0),
     ] {

@@ -374,6 +374,32 @@ fn a_port_is_reached_by_its_host_or_its_headers() {
 }
 
 #[test]
+fn work_outside_commands_counts_after_a_new_timeout_and_in_a_pool() {
+    for template in ["base", "pooled"] {
+        let Some(site) = Site::new("work_outside_commands", &[ONE_NODE, POOL].concat()) else {
+            return;
+        };
+        let (server, spin) = (site.serve(""), "for ((i = 0; i < 50000; i++)); do :; done");
+        let sandbox = server.create(template);
+        output(&server, &sandbox, spin);
+        assert_eq!(about(&server, &sandbox, "POST /timeout", json!({ "timeout": 99 })).status, 204);
+        // A process that outlives its command says how much CPU time it has used.
+        let told = "TIMEFORMAT=%3U; mkfifo go told; (read <go; { time ({spin}); } 2>told) >/dev/null 2>&1 &";
+        output(&server, &sandbox, &told.replace("{spin}", spin));
+        let apart: f64 = output(&server, &sandbox, "echo >go; cat told").trim().parse().unwrap();
+        about(&server, &sandbox, "DELETE", Value::Null);
+        // A pool's next request waits for the reset.
+        server.create(template);
+        site.stop(server);
+        let rows = site.0.rows("o/trace.csv");
+        let commands: f64 = rows.iter().filter_map(|row| row["cpu_s"].parse::<f64>().ok()).sum();
+        let summary: Value = site.0.read("o/summary.json").parse().unwrap();
+        let all = summary["cpu"]["core_seconds"].as_f64().unwrap();
+        assert!(all >= commands + apart, "{template}: {all} of {commands} and {apart}");
+    }
+}
+
+#[test]
 fn a_pool_hands_out_nothing_of_the_last_user() {
     let Some(site) = Site::new("a_pool_hands_out_nothing", &[ONE_NODE, POOL].concat()) else {
         return;

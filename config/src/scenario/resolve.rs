@@ -185,6 +185,7 @@ impl Layers {
             projects: &projects,
             fleets: &fleets,
             pools: &[],
+            has_swap: nodes.iter().any(|group| group.storage.swap.is_some()),
         };
         let pools = supply::pools(&keys.pools, &top.at("pools"), known, &nodes)?;
         let known = Known { pools: &pools, ..known };

@@ -100,7 +100,7 @@ crate::keys! {
         growth: Drawn<DataSize> = 0,
         /// A command touches this much more, then frees it. This replaces what a trace says.
         scratch: Drawn<DataSize> = 0,
-        /// It touches that evenly over this share of its CPU work. With swap, it does so at once.
+        /// It touches that evenly over this share of its CPU work, unless a node has `swap`.
         ramp: Share = 0,
         /// Its stop or reset takes this much more, to remove what its commands left.
         cleanup: CpuTime = 0,
@@ -187,6 +187,7 @@ pub struct Known<'a> {
     pub pools: &'a [Pool],
     pub fleets: &'a [Fleet],
     pub phases: PhaseTables<'a>,
+    pub has_swap: bool,
 }
 
 impl WorkloadKeys {
@@ -255,9 +256,14 @@ impl WorkloadKeys {
             workload.resources.scratch = Distribution::Fixed(most);
             workload.resources.has_recorded_scratch = true;
         }
-        if workload.resources.scratch.is_zero() {
+        // A command can wait for the swap only before it starts.
+        let why = match workload.resources.scratch.is_zero() {
+            true => Some(" without `scratch`"),
+            false => known.has_swap.then_some(" while a node has `swap`"),
+        };
+        if let Some(why) = why.filter(|_| workload.resources.ramp > 0.0) {
             workload.resources.ramp = 0.0;
-            notes.extend(key.ignored(&["ramp"], " without `scratch`"));
+            notes.extend(key.ignored(&["ramp"], why));
         }
         if let Some(names) = self.phases.get() {
             known.phases.give(names.all(), &mut workload, key)?;

@@ -103,13 +103,11 @@ impl<O: Observer> Hardware<O> {
 
     #[inline(never)]
     fn start_shared_task(&mut self, number: u32, work: Span) {
-        let lags = self.lags(number);
+        let work = self.with_lag(number, work);
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
         let Node { cpu, crowded_starts, .. } = &mut self.nodes[id.index()];
         *crowded_starts = crowded_starts.wrapping_add(1);
-        let slices = self.slices.as_mut().filter(|_| lags);
-        let work = slices.map_or(work, |it| it.with_lag(id, work));
         let (cpu_task, busy) = cpu.join(self.queue.now(), number, work, threads);
         (op.cpu_task, op.mode) = (cpu_task, CpuMode::Shared);
         cpu.watch(cpu_task);
@@ -120,23 +118,32 @@ impl<O: Observer> Hardware<O> {
     /// Starts a task on a node with [`Node::contention`], where no task has an event of its own.
     #[inline(never)]
     fn start_contended_task(&mut self, number: u32, work: Span) {
-        let lags = self.lags(number);
         let op = &mut self.ops[number];
         let (id, threads) = (op.node, op.threads_now());
         op.mode = if op.mode == CpuMode::Alone { CpuMode::Shared } else { op.mode };
+        let is_crowded = self.nodes[id.index()].cpu_of(op.mode).is_short_of_cores_for(threads);
+        let work = if is_crowded { self.with_lag(number, work) } else { work };
+        let op = &mut self.ops[number];
         let cpu = self.nodes[id.index()].cpu_of(op.mode);
-        let slices = self.slices.as_mut().filter(|_| lags && cpu.is_short_of_cores_for(threads));
-        let work = slices.map_or(work, |it| it.with_lag(id, work));
         (op.cpu_task, _) = cpu.join(self.queue.now(), number, work, threads);
         cpu.watch(op.cpu_task);
         self.rebalance(id, threads.into());
         self.watch_cpu(id);
     }
 
-    /// Whether the action's task may lead or lag its even share.
-    fn lags(&self, number: u32) -> bool {
-        self.ops[number].position() == COMMAND_CPU
-            && !self.instalments.as_ref().is_some_and(|it| it.runs_on(number))
+    /// Returns the service that the action's task needs, as it starts on crowded cores.
+    #[inline]
+    fn with_lag(&mut self, number: u32, work: Span) -> Span {
+        let op = &self.ops[number];
+        let Some(slices) = self.slices.as_mut().filter(|_| op.position() == COMMAND_CPU) else {
+            return work;
+        };
+        let mut draw = |work| slices.lag(op.node, work);
+        let lag = match self.instalments.as_mut().and_then(|it| it.of(number)) {
+            Some(remainder) => remainder.share_of_lag(work, draw),
+            None => draw(work),
+        };
+        Span(work.0.saturating_add_signed(lag).max(1))
     }
 
     /// Lets a task run on if its lead would end it sooner than on a node of its own.

@@ -33,6 +33,10 @@ pub(super) struct Remainder {
     throttled: Span,
     ramp: f64,
     steps: u64,
+    /// The work that follows this instalment without a break, and the nanoseconds by which that
+    /// work lags its even share, once they are known.
+    following: Span,
+    lag: Option<i64>,
 }
 
 impl Instalments {
@@ -56,7 +60,19 @@ impl Instalments {
         (rises || limit.is_some() && lengths[COMMAND_CPU] > Span::ZERO).then(|| {
             let [cpu, wait] = [0, 1].map(|at| std::mem::take(&mut lengths[COMMAND_CPU + at]));
             let (throttled, steps) = (Span::ZERO, if rises { 0 } else { RAMP_STEPS });
-            Remainder { label, limit, whole: cpu, cpu, wait, throttled, ramp, steps }
+            let (following, lag) = Default::default();
+            Remainder {
+                label,
+                limit,
+                whole: cpu,
+                cpu,
+                wait,
+                throttled,
+                ramp,
+                steps,
+                following,
+                lag,
+            }
         })
     }
 
@@ -65,14 +81,22 @@ impl Instalments {
         self.commands[number as usize] = remainder;
     }
 
-    /// Whether the action's task ends only for a step of its ramp, which no kernel would notice.
-    pub fn runs_on(&self, number: u32) -> bool {
-        let left = self.commands.get(number as usize).and_then(Option::as_ref);
-        left.is_some_and(|left| left.until_step() == Some(Span::ZERO))
+    pub fn of(&mut self, number: u32) -> Option<&mut Remainder> {
+        self.commands[number as usize].as_mut()
     }
 }
 
 impl Remainder {
+    /// Returns an instalment's part in the one lag that is drawn for all work up to the next break.
+    /// No kernel notices a step of a ramp.
+    pub fn share_of_lag(&mut self, work: Span, draw: impl FnOnce(Span) -> i64) -> i64 {
+        let all = work + self.following;
+        let lag = self.lag.unwrap_or_else(|| draw(all));
+        let share = (i128::from(lag) * i128::from(work.0) / i128::from(all.0.max(1))) as i64;
+        self.lag = (self.following > Span::ZERO).then_some(lag - share);
+        share
+    }
+
     /// Returns the work before the next step. Each is halfway through its part of the ramp, so that
     /// the steps hold as much as an even rise would.
     fn until_step(&self) -> Option<Span> {
@@ -99,10 +123,14 @@ impl<O: Observer> Hardware<O> {
         } else {
             let (wanted, cpu) =
                 (left.until_step().unwrap_or(left.cpu), &self.nodes[op.node.index()].cpu);
-            let [work, wait] = left.limit.map_or([wanted, Span::ZERO], |limit| {
-                all.throttling.take((command.sandbox, limit), wanted, cpu, now)
-            });
+            let [work, allowed, wait] =
+                left.limit.map_or([wanted, left.cpu, Span::ZERO], |limit| {
+                    all.throttling.take((command.sandbox, limit), wanted, cpu, now)
+                });
             (left.cpu, left.throttled) = (left.cpu - work, wait);
+            // Work that began with a core to itself has no lag.
+            left.lag = (left.following > Span::ZERO).then(|| left.lag.unwrap_or(0));
+            left.following = left.cpu.min(allowed);
             op.extend(work, wait, false);
         }
         if throttled > Span::ZERO {

@@ -23,14 +23,15 @@ struct Period {
 }
 
 impl Throttling {
-    /// Returns how much of the `wanted` work the quota allows now or, if none, how long until it does.
+    /// Returns how much of the `wanted` work the quota allows now, how much more it would, and how
+    /// long the command must wait if it allows none.
     pub fn take(
         &mut self,
         (sandbox, limit): (SandboxId, CpuLimit),
         wanted: Span,
         cpu: &Cpu,
         now: Time,
-    ) -> [Span; 2] {
+    ) -> [Span; 3] {
         let period = self.periods.fresh(sandbox);
         if period.sandbox != sandbox || period.ends <= now {
             *period =
@@ -38,6 +39,6 @@ impl Throttling {
         }
         let work = wanted.min(period.allowance);
         period.allowance -= work;
-        [work, if work == Span::ZERO { period.ends - now } else { Span::ZERO }]
+        [work, period.allowance, if work == Span::ZERO { period.ends - now } else { Span::ZERO }]
     }
 }

@@ -30,8 +30,7 @@ impl Memory {
         cx: &mut Context<'_, impl World>,
     ) {
         let Some(profile) = self.profile(command.sandbox) else { return };
-        // A command waits for the swap only before it starts, so with one it takes all at once.
-        let steps = if profile.has_ramp && self.swap.is_none() { 0 } else { RAMP_STEPS };
+        let steps = if profile.has_ramp { 0 } else { RAMP_STEPS };
         let scratch = Scratch { whole: portion.scratch.0.min(LARGEST >> 16), steps };
         self.scratch.extend((scratch.whole > 0).then_some((command, scratch)));
         let portion = CommandDemand { scratch: Bytes(scratch.held()), ..portion };

@@ -64,6 +64,8 @@ pub struct Sandbox {
     command: Option<(Op, Command)>,
     /// The instance's CPU time that has been charged to operations so far.
     charged: Span,
+    /// What the instance before a reset used after its last operation.
+    uncharged: Span,
 }
 
 /// What the next agent needs to adopt a sandbox. One without it was never ready.
@@ -93,8 +95,8 @@ impl Origin {
 impl Sandbox {
     pub fn new(node: Rc<Shared>, id: u64, origin: Origin) -> Self {
         let (note, charged) = (origin.spec.note.clone(), Span::ZERO);
-        let (instance, deferred, is_paused, command) = Default::default();
-        Self { node, id, origin, instance, deferred, note, is_paused, command, charged }
+        let (instance, deferred, is_paused, command, uncharged) = Default::default();
+        Self { node, id, origin, instance, deferred, note, is_paused, command, charged, uncharged }
     }
 
     /// Takes over what an earlier agent left, or destroys it if it was never ready or is broken.
@@ -180,8 +182,12 @@ impl Sandbox {
                 self.set_paused(self.is_paused);
             }
             (Message::Change(op, change), _) => {
-                let changed = self.change(change).await;
-                return self.conclude(op, changed);
+                // Nobody waits for a note, so its reply must carry no CPU time away.
+                let is_note = matches!(change, Change::Annotate(_));
+                match self.change(change).await {
+                    Ok(()) if is_note => self.node.done(op, Outcome::Ok),
+                    changed => return self.conclude(op, changed),
+                }
             }
             (Message::Cancel(id), _) => {
                 if self.command.as_ref().is_some_and(|(op, _)| op.id == id) {
@@ -218,6 +224,7 @@ impl Sandbox {
     /// Replaces the instance, if there is one, by a new one from the sandbox's origin.
     async fn reset(&mut self, op: Op, inbox: &mut UnboundedReceiver<Message>) -> Result<(), End> {
         self.end_command(Outcome::Cancelled);
+        self.uncharged = self.charge();
         self.destroy().await;
         (self.note, self.is_paused) = (self.origin.spec.note.clone(), false);
         let (is_slow, mut deferred) = (self.node.instances.are_microvms(), VecDeque::new());
@@ -396,6 +403,6 @@ impl Sandbox {
     fn charge(&mut self) -> Span {
         let cpu = self.instance.as_ref().map_or(Span::ZERO, |it| it.reading().cpu - self.charged);
         self.charged += cpu;
-        cpu
+        cpu + std::mem::take(&mut self.uncharged)
     }
 }

@@ -90,8 +90,7 @@ struct Sandbox {
     guest: Option<Guest>,
     /// The notes of the snapshots that were asked for and have not begun.
     notes: VecDeque<String>,
-    /// There is none before the first command that runs in it.
-    ledger: Option<CpuLedger>,
+    ledger: CpuLedger,
 }
 
 /// The numbers of served sandboxes, snapshots and deliveries start here, above all others.
@@ -275,11 +274,11 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
     /// Returns the part of the `cpu` reported for the operation `op` that no other has been charged.
     pub(super) fn uncounted(&mut self, op: u64, reporter: Reporter, cpu: Span) -> Span {
         let id = self.pending.get(&op).and_then(|pending| pending.op.sandbox());
-        let ledger = id.and_then(|id| self.ledger(id)?.as_mut());
+        let ledger = id.and_then(|id| self.ledger(id));
         ledger.map_or(cpu, |ledger| ledger.enter(reporter, cpu))
     }
 
-    fn ledger(&mut self, id: SandboxId) -> Option<&mut Option<CpuLedger>> {
+    fn ledger(&mut self, id: SandboxId) -> Option<&mut CpuLedger> {
         Some(&mut self.served.sandboxes.get_mut(&self.attachments.runs_in(id))?.ledger)
     }
 
@@ -333,17 +332,12 @@ impl<C: Client, O: Observer, W: Write> Session<C, O, W> {
             }
             (Task::Lease(member), ..) => self.lease(op, (node, sandbox), member),
             (Task::Exec(_), OpId::Exec(command), _) if is_served => {
-                self.ledger(sandbox).into_iter().for_each(|it| _ = it.get_or_insert_default());
+                self.ledger(sandbox).into_iter().for_each(CpuLedger::begin_command);
                 // A sandbox has no guest if it has ended within the event that started the command.
                 match self.guest_on(node, self.number(sandbox), sandbox) {
                     Some(guest) => self.served.commands.push_back((command, guest)),
                     None => self.instant.push_back(op),
                 }
-            }
-            (Task::Reset, ..) => {
-                // The agent counts anew for the new instance.
-                self.ledger(sandbox).into_iter().for_each(|it| *it = None);
-                return false;
             }
             (Task::Snapshot(id), ..) => {
                 let notes = self.served.sandboxes.get_mut(&sandbox).map(|it| &mut it.notes);
