@@ -164,6 +164,11 @@ impl Op {
         self.pending & !CONTINUES != 0
     }
 
+    /// Whether another instalment follows its stages.
+    pub fn continues(&self) -> bool {
+        self.pending & CONTINUES != 0
+    }
+
     /// Gives a command whose stages are over this much more work or wait, and another instalment
     /// after that unless it `is_last`.
     pub fn extend(&mut self, cpu: Span, wait: Span, is_last: bool) {

@@ -57,6 +57,9 @@ fn slices_spread_the_commands_of_a_crowded_node_and_keep_their_mean() {
         assert_near(figure(keys, "makespan_s"), 200.0, 1e-4);
     }
     assert_eq!(figure(&["nodes.n.cores=10"], "exec_s.max"), 0.01);
+    // A neighbour whose work comes in instalments adds only that work.
+    let neighbour = "workloads.x={ count = 1, cpu = 0, cpu_limit = 0.5, exec.cpu = '2s' }";
+    assert_near(figure(&[neighbour], "makespan_s"), 202.0, 1e-4);
 }
 
 #[test]

@@ -139,8 +139,8 @@ impl<O: Observer> Hardware<O> {
             return work;
         };
         let mut draw = |work| slices.lag(op.node, work);
-        let lag = match self.instalments.as_mut().and_then(|it| it.of(number)) {
-            Some(remainder) => remainder.share_of_lag(work, draw),
+        let lag = match self.instalments.as_mut().filter(|_| op.continues()) {
+            Some(all) => all.of(number).share_of_lag(work, draw),
             None => draw(work),
         };
         Span(work.0.saturating_add_signed(lag).max(1))

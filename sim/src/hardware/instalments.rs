@@ -17,8 +17,8 @@ pub(super) struct Instalments {
     /// The limit and the ramp of each workload.
     workloads: Vec<(Option<CpuLimit>, f64)>,
     throttling: Throttling,
-    /// What is still to come of each such command, by the number of its action.
-    commands: Vec<Option<Remainder>>,
+    /// What is still to come of each action that continues, by its number. Other entries are stale.
+    commands: Vec<Remainder>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,13 +76,13 @@ impl Instalments {
         })
     }
 
-    pub fn keep(&mut self, number: u32, remainder: Option<Remainder>) {
-        self.commands.resize(self.commands.len().max(number as usize + 1), None);
+    pub fn keep(&mut self, number: u32, remainder: Remainder) {
+        self.commands.resize(self.commands.len().max(number as usize + 1), remainder);
         self.commands[number as usize] = remainder;
     }
 
-    pub fn of(&mut self, number: u32) -> Option<&mut Remainder> {
-        self.commands[number as usize].as_mut()
+    pub fn of(&mut self, number: u32) -> &mut Remainder {
+        &mut self.commands[number as usize]
     }
 }
 
@@ -112,7 +112,7 @@ impl<O: Observer> Hardware<O> {
     pub(super) fn next_instalment(&mut self, number: u32) {
         let (now, op) = (self.queue.now(), &mut self.ops[number]);
         let (Some(all), OpId::Exec(command)) = (&mut self.instalments, op.id) else { return };
-        let Some(left) = &mut all.commands[number as usize] else { return };
+        let left = &mut all.commands[number as usize];
         let (label, throttled) = (left.label, std::mem::take(&mut left.throttled));
         while left.until_step() == Some(Span::ZERO) {
             left.steps += 1;

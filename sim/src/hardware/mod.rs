@@ -294,7 +294,9 @@ impl<O: Observer> Hardware<O> {
                 self.instalments.as_ref().and_then(|it| it.withhold(label, scratch, lengths));
             stage_mask(lengths) | withheld.map_or(0, |_| CONTINUES)
         });
-        self.instalments.iter_mut().for_each(|it| it.keep(number, withheld));
+        if let Some((instalments, remainder)) = self.instalments.as_mut().zip(withheld) {
+            instalments.keep(number, remainder);
+        }
         if let Some(oversubscription) = &mut self.oversubscription {
             oversubscription.begin(number, (label.workload, backend), turn, scratch);
         }
