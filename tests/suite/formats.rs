@@ -81,12 +81,14 @@ fn a_blind_tests_rollouts_and_calibration_still_open() {
     assert_eq!(summary["memory"]["peak_bytes"].as_f64(), Some(most.round()));
 }
 
-/// Its first case is for containers, which a test for microVMs says once it has read them all.
+/// Each begins with a case for containers, which a test for microVMs says once it has read them all.
 #[test]
 fn blind_predictions_of_format_1_still_open() {
-    let desk = Desk::with(&[]);
-    desk.bring("tests/samples/blind-1", "old");
-    std::fs::remove_file(desk.path("old/blind.json")).unwrap();
-    let said = desk.error("blind --on firecracker --resume --out old", 2);
-    assert!(said.contains("the predictions are for `--on container`"), "{said}");
+    for sample in ["blind-1", "blind-seen", "blind-unseen"] {
+        let desk = Desk::with(&[]);
+        desk.bring(&format!("tests/samples/{sample}"), "old");
+        std::fs::remove_file(desk.path("old/blind.json")).unwrap();
+        let said = desk.error("blind --on firecracker --resume --out old", 2);
+        assert!(said.contains("the predictions are for `--on container`"), "{said}");
+    }
 }

@@ -173,15 +173,7 @@ impl Container {
             let spawn = move || launcher.spawn(&spec, cgroup.make(&spec)?, listener.into(), log);
             let bwrap = blocking(spawn).await?;
             let ended = watch_exit(bwrap)?;
-            let mut container = Self {
-                record,
-                folder,
-                bwrap,
-                ended,
-                keep,
-                state: Mutex::new(State::Running),
-                launch: Duration::ZERO,
-            };
+            let mut container = Self::running(record, folder, bwrap, ended, keep);
             if container.keep.ready().await.is_err() {
                 let log = fs::read_to_string(path.join(LOG))?;
                 let why = log.lines().next().unwrap_or("it was killed, perhaps for lack of memory");
@@ -220,19 +212,22 @@ impl Container {
         let ended = watch_exit(bwrap)?;
         let folder = Folder::open(path)?;
         let keep = folder.keep(record.linger).await?;
-        let container = Self {
-            record,
-            folder,
-            bwrap,
-            ended,
-            keep,
-            state: Mutex::new(State::Running),
-            launch: Duration::ZERO,
-        };
+        let container = Self::running(record, folder, bwrap, ended, keep);
         if container.is_frozen() {
             container.freeze().await?;
         }
         Ok(container)
+    }
+
+    fn running(
+        record: Record,
+        folder: Folder,
+        bwrap: Pid,
+        ended: watch::Receiver<()>,
+        keep: Keep<UnixStream>,
+    ) -> Self {
+        let state = Mutex::new(State::Running);
+        Self { record, folder, bwrap, ended, keep, state, launch: Duration::ZERO }
     }
 
     async fn freeze_in(&self, state: &mut State) -> io::Result<()> {
